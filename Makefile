@@ -1,0 +1,64 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# An editable install copies the presets, so a change to them reinstalls.
+PRESETS := $(shell find presets)
+ARGS ?=
+
+.PHONY: setup run test lint bench screenshots clean
+
+setup: $(VENV)/.product
+
+run: setup
+	@$(BIN)/storagebench-tui $(or $(ARGS),--preset quickstart)
+
+test: $(VENV)/.dev $(VENV)/.minio
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(VENV)/minio/bin:$$PATH" $(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.bench $(VENV)/.minio
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(VENV)/minio/bin:$$PATH" $(BIN)/python -m benchmarks $(ARGS)
+
+screenshots: setup
+	$(BIN)/python scripts/screenshots.py
+
+clean:
+	rm -rf $(VENV)
+
+# Set-up talks on stderr, so that stdout holds only a run's result.
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or newer is needed: make PYTHON=python3.12" >&2; exit 2; }
+	@echo "Creating $(VENV)" >&2
+	@$(PYTHON) -m venv $(VENV) >&2 || { rm -rf $(VENV); exit 2; }
+
+$(VENV)/.product: pyproject.toml constraints.txt $(PRESETS) | $(BIN)/python
+	@echo "Installing storagebench-tui into $(VENV)" >&2
+	@$(INSTALL) -e . >&2
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/.product
+	$(INSTALL) -e '.[dev,mpich,s3dlio]'
+	@touch $@
+
+$(VENV)/.torch: constraints.txt | $(VENV)/.dev
+	$(INSTALL) torch
+	@touch $@
+
+$(VENV)/.bench: constraints.txt | $(VENV)/.torch
+	$(INSTALL) dgen-py
+	@touch $@
+
+# Without micromamba or a MinIO on PATH, the S3 tests skip and say why.
+$(VENV)/.minio: | $(BIN)/python
+	@if command -v minio >/dev/null; then :; \
+	elif command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet -p "$(CURDIR)/$(VENV)/minio" -c conda-forge minio-server \
+		&& touch $@; \
+	fi

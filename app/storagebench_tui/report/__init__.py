@@ -1,0 +1,1 @@
+"""Rich renderables, shared by headless output and the screens."""

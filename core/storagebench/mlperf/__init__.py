@@ -1,0 +1,1 @@
+"""MLPerf Storage facts as data, shared by the workloads and the submission checker."""

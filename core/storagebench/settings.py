@@ -1,0 +1,158 @@
+"""How a setting is declared, once, for flags, presets, forms and the options page."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from storagebench.errors import BadSetting, suggest
+from storagebench.units import parse_duration, parse_size, spell_size
+
+Marker = TypeVar("Marker")
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Names what a setting's value is, in help and forms: SIZE, SECONDS, PATH."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Primary:
+    """Marks one of the few settings that a form shows before the rest."""
+
+
+@dataclass(frozen=True)
+class LocalPath:
+    """Marks a path, or paths, to be made absolute, so that a saved run repeats from anywhere."""
+
+
+def _size_from_text(value: object) -> object:
+    return parse_size(value) if isinstance(value, str) else value
+
+
+def _seconds_from_text(value: object) -> object:
+    return parse_duration(value) if isinstance(value, str) else value
+
+
+def _one_or_many(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Size = Annotated[
+    int,
+    BeforeValidator(_size_from_text),
+    PlainSerializer(spell_size, when_used="json-unless-none"),
+    Unit("SIZE"),
+]
+Seconds = Annotated[float, BeforeValidator(_seconds_from_text), Unit("SECONDS")]
+Gibibytes = Annotated[float, Unit("GIB")]
+FilePath = Annotated[str, Unit("PATH"), LocalPath()]
+Repeated = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
+
+
+def flag_name(field_name: str) -> str:
+    """A field's name as flags and presets spell it."""
+    return field_name.replace("_", "-")
+
+
+def _annotation_parts(annotation: object) -> list[object]:
+    """The annotation and everything nested in it: union members, metadata, literal values."""
+    return [annotation, *(part for arg in get_args(annotation) for part in _annotation_parts(arg))]
+
+
+def marker_of(field: FieldInfo, kind: type[Marker]) -> Marker | None:
+    parts = [*field.metadata, *_annotation_parts(field.annotation)]
+    return next((part for part in parts if isinstance(part, kind)), None)
+
+
+def choices_of(field: FieldInfo) -> tuple[str, ...]:
+    literals = [part for part in _annotation_parts(field.annotation) if get_origin(part) is Literal]
+    return tuple(str(choice) for literal in literals for choice in get_args(literal))
+
+
+def is_switch(field: FieldInfo) -> bool:
+    return bool in _annotation_parts(field.annotation)
+
+
+def is_repeated(field: FieldInfo) -> bool:
+    return any(get_origin(part) is tuple for part in _annotation_parts(field.annotation))
+
+
+class Settings(BaseModel):
+    """Frozen, validated settings. A check across settings raises `BadSetting` itself."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        alias_generator=flag_name,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+    @classmethod
+    def fields(cls) -> dict[str, FieldInfo]:
+        """The settings by flag name."""
+        return {flag_name(name): field for name, field in cls.model_fields.items()}
+
+    @classmethod
+    def parse(cls, values: Mapping[str, object]) -> Self:
+        """Validate text or TOML values keyed by flag name; the first fault is a `BadSetting`."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            faults = error.errors()
+            # A mistyped key also shows up as a missing one; the mistyped key is the cause.
+            faults.sort(key=lambda fault: fault["type"] != "extra_forbidden")
+            raise cls._explain(faults[0]) from None
+
+    def to_values(self, *, changed_only: bool = False) -> dict[str, Any]:
+        """The settings by flag name, as `parse` takes them and TOML or JSON can hold them."""
+        return self.model_dump(mode="json", exclude_none=True, exclude_defaults=changed_only)
+
+    def refuse_changed(self, *field_names: str, reason: str) -> None:
+        """Refuse settings that were moved off their default but would have no effect."""
+        for name in field_names:
+            if getattr(self, name) != type(self).model_fields[name].default:
+                flag = flag_name(name)
+                raise BadSetting(flag, f"--{flag} has no effect {reason}.", "Leave it out.")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_as_typed(cls, value: object, info: ValidationInfo) -> object:
+        field = cls.model_fields[info.field_name or ""]
+        if isinstance(value, bool) and not is_switch(field):
+            raise ValueError("true and false are only for switches")
+        if isinstance(value, str):
+            if "\0" in value:
+                raise ValueError("it holds a NUL character")
+            return {c.lower(): c for c in choices_of(field)}.get(value.strip().lower(), value)
+        return value
+
+    @classmethod
+    def _explain(cls, fault: ErrorDetails) -> BadSetting:
+        name = ".".join(flag_name(part) for part in fault["loc"] if isinstance(part, str))
+        setting = name.partition(".")[0]
+        if fault["type"] == "extra_forbidden":
+            return BadSetting(setting, f"There is no setting {name}.", suggest(name, cls.fields()))
+        if fault["type"] == "missing":
+            return BadSetting(setting, f"{name} is required.", "Give it a value.")
+        if fault["type"] == "value_error":
+            reason = fault["msg"].removeprefix("Value error, ")
+            return BadSetting(setting, f"{name}: {reason}." if name else f"{reason}.")
+        reason = fault["msg"].replace("Input should", "It should")
+        return BadSetting(setting, f"{name} cannot be {str(fault['input'])[:80]!r}.", f"{reason}.")
