@@ -1,0 +1,1 @@
+"""Speed targets, measured as ratios from one run. `make bench` runs every `bench_*` module."""
