@@ -1,0 +1,1 @@
+"""KV-cache tiering: traffic, cache policies, and the real and virtual tiers under them."""

@@ -1,0 +1,130 @@
+"""The seam between traffic, a cache policy and whatever carries the policy's decisions out.
+
+A policy does no I/O and has no clock, so the same requests in the same order give the same
+operations in a real run, in trace mode and in sizing.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum, StrEnum
+from typing import Final, NamedTuple, Protocol
+
+UNBOUNDED_BYTES: Final = 1 << 62
+
+
+class Tier(IntEnum):
+    """Fastest first. The value indexes every per-tier sequence and is the trace's `Tier-N`."""
+
+    GPU = 0
+    CPU = 1
+    STORAGE = 2
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+class Action(StrEnum):
+    READ = "Read"
+    WRITE = "Write"
+    DELETE = "Delete"
+
+
+class Phase(StrEnum):
+    PREFILL = "Prefill"
+    DECODE = "Decode"
+    EVICT = "Evict"
+
+
+class Qos(IntEnum):
+    """Served in this order."""
+
+    INTERACTIVE = 0
+    RESPONSIVE = 1
+    BATCH = 2
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+# Looking a member up on its enum costs as much as building an operation, so hot loops use these.
+GPU: Final = Tier.GPU
+CPU: Final = Tier.CPU
+STORAGE: Final = Tier.STORAGE
+READ: Final = Action.READ
+WRITE: Final = Action.WRITE
+DELETE: Final = Action.DELETE
+PREFILL: Final = Phase.PREFILL
+DECODE: Final = Phase.DECODE
+EVICT: Final = Phase.EVICT
+
+
+class Segment(NamedTuple):
+    """A run of prompt tokens that other requests may have brought before."""
+
+    key: str
+    tokens: int
+
+
+class Request(NamedTuple):
+    """A prompt: `system_prompt`, `earlier_turns`, `rag_chunks`, then `context_tokens` new ones.
+
+    `key` names the new tokens; it is how a later turn lists them in `earlier_turns`. Keys are
+    made of letters, digits, `_` and `-`, since they become file names and CSV cells unquoted.
+    Traffic that names its own blocks gives `block_ids` for the whole prompt and no segments.
+    """
+
+    arrival_seconds: float
+    key: str
+    context_tokens: int
+    output_tokens: int
+    qos: Qos = Qos.BATCH
+    system_prompt: Segment | None = None
+    earlier_turns: tuple[Segment, ...] = ()
+    rag_chunks: tuple[Segment, ...] = ()
+    block_ids: Sequence[int] = ()
+
+
+class Operation(NamedTuple):
+    """One action on one entry in one tier. An entry is `shards` objects of `shard_bytes` each.
+
+    An operation starts once
+    - the earlier operations on its tier and key are done, though reads may overlap each other;
+    - the operation just before it in its list is done, if it `follows` that one;
+    - for a write, earlier deletes have freed the room.
+
+    A demotion is a read, a write that follows it and a delete that follows the write. A policy
+    writes only what the tier lacks, reads and deletes only what it holds, at the size it was
+    written, and lists the deletes that make room before the write that needs it.
+    """
+
+    action: Action
+    tier: Tier
+    key: str
+    shard_bytes: int
+    shards: int
+    phase: Phase
+    follows: bool = False
+    times: int = 1  # a read may be repeated, one after the other
+
+
+class Service(NamedTuple):
+    """What one request costs, in the order in which the policy decided it."""
+
+    awaited: Sequence[Operation]  # the request waits for these: their span is its load time
+    deferred: Sequence[Operation]  # written behind, once the awaited ones are done
+    prompt_tokens: int
+    reused_tokens: Sequence[int]  # by tier: prompt tokens found there, so not computed again
+
+
+class Occupancy(NamedTuple):
+    entries: int
+    used_bytes: int
+
+
+class Policy(Protocol):
+    """Built from capacities by tier, in bytes over all shards; a tier of 0 bytes is absent."""
+
+    def serve(self, request: Request) -> Service: ...
+
+    def occupancy(self, tier: Tier) -> Occupancy: ...
