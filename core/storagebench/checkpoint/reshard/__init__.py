@@ -1,0 +1,1 @@
+"""Resharded restore: save on one parallel layout, restore on another."""
