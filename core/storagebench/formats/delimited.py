@@ -1,0 +1,101 @@
+"""CSV as people save it: any separator, letter case or column order, under a title or not."""
+
+import csv
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from operator import itemgetter
+from pathlib import Path
+from typing import TypeVar
+
+from storagebench.errors import Refused
+from storagebench.formats.cells import CellReader, plain_word
+from storagebench.formats.streams import bad_line, read_lines
+
+Row = TypeVar("Row")
+
+HEADER_SEARCH_LINES = 50
+_SAMPLE_LINES = 200
+_SAMPLE_LINE_CHARS = 4096
+_SEPARATORS = ",;\t|"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Where a file's header is, and which of the wanted layouts it has."""
+
+    path: Path
+    layout: str
+    columns: tuple[str, ...]
+    positions: tuple[int, ...]
+    separator: str
+    header_line: int
+    sample: tuple[str, ...]
+
+    def cell_reader(self) -> CellReader:
+        # Where the comma is the decimal mark, spreadsheets separate with something else.
+        return CellReader(self.sample, "." if self.separator == "," else None)
+
+    def rows(self, parse: Callable[..., Row | None]) -> Generator[tuple[int, Row], None, None]:
+        """Each data row's line and `parse(*its cells)`, which may raise `ValueError` or skip it."""
+        pick = itemgetter(*self.positions)
+        lines = islice(read_lines(self.path), self.header_line, None)
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+        try:
+            for cells in reader:
+                try:
+                    row = parse(*pick(cells))
+                except (ValueError, IndexError) as error:
+                    if self._is_decoration(cells, reader.line_num):
+                        continue
+                    cause = error if isinstance(error, ValueError) else self._shortfall(cells)
+                    raise bad_line(self.path, self.header_line + reader.line_num, cause) from None
+                if row is not None:
+                    yield self.header_line + reader.line_num, row
+        except csv.Error as error:
+            raise bad_line(self.path, self.header_line + reader.line_num, error) from None
+
+    def _is_decoration(self, cells: list[str], lines_below_header: int) -> bool:
+        """Blank rows, comments, totals, units under the header, and the header again."""
+        filled = [cell.strip() for cell in cells if cell.strip()]
+        if not filled or filled[0].startswith(("#", "```")):
+            return True
+        words = [plain_word(cell) for cell in filled]
+        if words[0] in ("total", "totals", "sum", "grandtotal"):
+            return True
+        is_units = lines_below_header == 1 and not any(map(str.isdigit, "".join(filled)))
+        return is_units or all(plain_word(column) in words for column in self.columns)
+
+    def _shortfall(self, cells: list[str]) -> str:
+        missing = [
+            c for c, at in zip(self.columns, self.positions, strict=True) if at >= len(cells)
+        ]
+        return f"the row ends before {missing[0]}"
+
+
+def find_table(path: Path, layouts: Mapping[str, Sequence[str]], remedy: str) -> Table:
+    """The first header near the top that has every column of one of the layouts."""
+    head = [line[:_SAMPLE_LINE_CHARS] for line in islice(read_lines(path), _SAMPLE_LINES)]
+    if not any(line.strip() for line in head):
+        raise Refused(f"{path} is empty.", "Check that it is the right file.")
+    nearest: tuple[int, int, list[str]] = (1, 0, [])
+    for number, line in enumerate(head[:HEADER_SEARCH_LINES], start=1):
+        for separator in _SEPARATORS:
+            names = [plain_word(cell) for cell in _split(line, separator)]
+            for layout, columns in layouts.items():
+                missing = [column for column in columns if plain_word(column) not in names]
+                if missing:
+                    nearest = max(nearest, (len(columns) - len(missing), -number, missing))
+                    continue
+                positions = tuple(names.index(plain_word(column)) for column in columns)
+                rows = (_split(row, separator) for row in head[number:])
+                sample = tuple(row[at] for row in rows for at in positions if at < len(row))
+                return Table(path, layout, tuple(columns), positions, separator, number, sample)
+    found, minus_line, missing = nearest
+    if found > 1:
+        raise bad_line(path, -minus_line, f"the header has no {' or '.join(missing)}", remedy)
+    raise Refused(f"{path} has no header that is known here.", remedy)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
