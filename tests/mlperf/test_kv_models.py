@@ -25,18 +25,18 @@ def test_bytes_per_token():
 
 
 @pytest.mark.parametrize(
-    ("name", "mlperf", "engine", "distinct"),
+    ("name", "mlperf", "engine", "offloaded"),
     [
         ("llama3.1-70b-instruct", 40_960, 40_960, 8),
-        ("qwen3-235b-a22b", 24_064, 48_128, 4),
+        ("qwen3-235b-a22b", 24_064, 48_128, 8),
         ("deepseek-v3", 8_784, 70_272, 1),
     ],
 )
-def test_a_rank_of_eight(name, mlperf, engine, distinct):
+def test_a_rank_of_eight(name, mlperf, engine, offloaded):
     model = KV_MODELS[name]
     layout = model.rank_layout(8)
     assert model.mlperf_rank_bytes(1, 8) == mlperf
-    assert (layout.bytes_per_token, layout.distinct_shards) == (engine, distinct)
+    assert (layout.bytes_per_token, layout.offloaded_shards) == (engine, offloaded)
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,8 @@ class RankLayout:
     """What one tensor-parallel rank of a real engine holds."""
 
     tensor_parallel: int
-    distinct_shards: int
-    """Ranks whose KV differs. Fewer than all with MLA, or with more ranks than KV heads."""
+    offloaded_shards: int
+    """Ranks that save their KV: one with MLA, else all, even those that hold the same head."""
     full_bytes_per_token: int
     window_bytes_per_token: int
     """The sliding-window layers, which keep only the last `window_tokens` of a sequence."""
@@ -101,7 +101,7 @@ class KvModel(Settings):
         is_mla = self.attention_type == "mla"
         return RankLayout(
             tensor_parallel=tensor_parallel,
-            distinct_shards=1 if is_mla else min(tensor_parallel, self.kv_heads),
+            offloaded_shards=1 if is_mla else tensor_parallel,
             full_bytes_per_token=(self.num_layers - self.window_layers) * layer_bytes,
             window_bytes_per_token=self.window_layers * layer_bytes,
             window_tokens=self.window_tokens,

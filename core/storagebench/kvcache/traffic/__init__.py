@@ -1,0 +1,1 @@
+"""Recorded traffic: Mooncake, Qwen Bailian, Azure, BurstGPT and ShareGPT files as requests."""
