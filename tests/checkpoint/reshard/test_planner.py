@@ -91,7 +91,7 @@ def test_plan_equals_brute_force(case):
 
 @given(shapes.filter(len).flatmap(lambda s: st.tuples(ragged(s), tilings(s) | anywhere(s))))
 def test_plan_equals_brute_force_when_small_cases_take_the_whole_tree(case):
-    with mock.patch.multiple(boxes, _FEW_FOR_A_BOX=0, _FEW_FOR_A_STEP=0, _BATCH_PAIRS=3):
+    with mock.patch.multiple(boxes, _FEW_FOR_A_BOX=0, _FEW_FOR_A_STEP=0, _BATCH_ROWS=3):
         assert rows(plan_reads(*case)) == brute_force(*case)
 
 

@@ -13,7 +13,8 @@ Pairs = tuple[Ints, Ints]
 # Up to this many candidates, for one box or for a whole step, testing beats searching on.
 _FEW_FOR_A_BOX = 8
 _FEW_FOR_A_STEP = 8192
-_BATCH_PAIRS = 1 << 15
+# Work goes in batches that stay in the processor's cache and reuse their memory.
+_BATCH_ROWS = 1 << 13
 
 
 class Boxes(NamedTuple):
@@ -29,16 +30,22 @@ class Boxes(NamedTuple):
         return Boxes(np.maximum(self.start, other.start), np.minimum(self.end, other.end))
 
 
-def expand_ranges(first: Ints, count: Ints) -> Pairs:
+def batches(rows: int) -> Iterator[slice]:
+    return (slice(first, first + _BATCH_ROWS) for first in range(0, rows, _BATCH_ROWS))
+
+
+def _expand_ranges(first: Ints, count: Ints) -> Pairs:
     """Every member of the ranges [first, first + count): the range's index, and the member."""
     owner = np.arange(len(count)).repeat(count)
     return owner, np.arange(len(owner)) + (first - count.cumsum() + count)[owner]
 
 
-def grid_pairs(grid: Boxes, boxes: Boxes) -> Pairs | None:
+def grid_pairs(grid: Boxes, boxes: Boxes) -> Iterator[Pairs] | None:
     """The overlapping (box, cell) pairs, or None unless `grid` is a full grid around `boxes`."""
     cell_count = len(grid.start)
-    starts = [np.unique(column) for column in grid.start.T]
+    if not cell_count or not len(boxes.start):
+        return None
+    starts = [_distinct(column) for column in grid.start.T]
     if math.prod(map(len, starts)) != cell_count:
         return None
 
@@ -60,15 +67,27 @@ def grid_pairs(grid: Boxes, boxes: Boxes) -> Pairs | None:
     if cell_at.min() < 0:
         return None
 
-    box = np.arange(len(boxes.start))
-    place = np.zeros(len(box), np.int64)
-    for axis, cuts in enumerate(all_cuts):
-        if len(cuts) > 2:
-            first = cuts.searchsorted(boxes.start[:, axis], "right") - 1
-            count = cuts.searchsorted(boxes.end[:, axis]) - first
-            owner, place = expand_ranges(place * (len(cuts) - 1) + first[box], count[box])
-            box = box[owner]
-    return box, cell_at[place]
+    return _cells_under(boxes, all_cuts, cell_at)
+
+
+def _distinct(values: Ints) -> Ints:
+    # np.unique hashes, which is several times slower than sorting on these.
+    ordered = np.sort(values)
+    return ordered.compress(np.append(True, ordered[1:] != ordered[:-1]))
+
+
+def _cells_under(boxes: Boxes, all_cuts: list[Ints], cell_at: Ints) -> Iterator[Pairs]:
+    for batch in batches(len(boxes.start)):
+        start, end = boxes.start[batch], boxes.end[batch]
+        box = np.arange(len(start))
+        place = np.zeros(len(box), np.int64)
+        for axis, cuts in enumerate(all_cuts):
+            if len(cuts) > 2:
+                first = cuts.searchsorted(start[:, axis], "right") - 1
+                count = cuts.searchsorted(end[:, axis]) - first
+                owner, place = _expand_ranges(place * (len(cuts) - 1) + first[box], count[box])
+                box = box[owner]
+        yield box + batch.start, cell_at[place]
 
 
 class _Members(NamedTuple):
@@ -167,12 +186,12 @@ def _tree_nodes(low: Ints, high: Ints) -> Iterator[tuple[int, Ints, Ints]]:
 
 
 def _in_batches(first: Ints, count: Ints) -> Iterator[Pairs]:
-    """`expand_ranges`, a few ranges at a time."""
+    """`_expand_ranges`, a few ranges at a time."""
     total = count.cumsum()
     done = 0
     while done < total[-1]:
         begin = int(total.searchsorted(done, "right"))
-        stop = max(begin + 1, int(total.searchsorted(done + _BATCH_PAIRS, "right")))
-        owner, member = expand_ranges(first[begin:stop], count[begin:stop])
+        stop = max(begin + 1, int(total.searchsorted(done + _BATCH_ROWS, "right")))
+        owner, member = _expand_ranges(first[begin:stop], count[begin:stop])
         yield owner + begin, member
         done = total[stop - 1]

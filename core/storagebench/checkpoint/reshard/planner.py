@@ -1,12 +1,20 @@
 """Which pieces of which saved chunks make up each wanted chunk of a tensor."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from storagebench.checkpoint.reshard.boxes import Boxes, Ints, Pairs, grid_pairs, overlapping_pairs
+from storagebench.checkpoint.reshard.boxes import (
+    Boxes,
+    Ints,
+    Pairs,
+    batches,
+    grid_pairs,
+    overlapping_pairs,
+)
 from storagebench.errors import Refused
 
 _MAX_COORDINATE = np.iinfo(np.int64).max
@@ -40,6 +48,30 @@ class ReadPlan:
         return len(self.wanted_index)
 
 
+class _Chunks(NamedTuple):
+    boxes: Boxes
+    filled: Ints | None  # The indexes of the chunks that hold anything; None if all do.
+
+    @classmethod
+    def of(cls, chunks: Ints) -> "_Chunks":
+        # Axis by axis, as numpy is slow along short rows. A scalar is a vector of one element.
+        count, _, dimensions = chunks.shape
+        start = np.zeros((count, max(1, dimensions)), np.int64)
+        end = np.ones_like(start)
+        filled = np.ones(count, bool)
+        for batch in batches(count):
+            for axis, (offset, size) in enumerate(chunks[batch].T):
+                start[batch, axis], end[batch, axis] = offset, offset + size
+                filled[batch] &= size > 0
+        return cls(Boxes(start, end), None if filled.all() else np.flatnonzero(filled))
+
+    def filled_boxes(self) -> Boxes:
+        return self.boxes if self.filled is None else self.boxes.take(self.filled)
+
+    def index_of(self, filled_box: Ints) -> Ints:
+        return filled_box if self.filled is None else self.filled[filled_box]
+
+
 def plan_reads(saved: ArrayLike, wanted: ArrayLike) -> ReadPlan:
     """Plan the reads that fill the `wanted` chunks of a tensor from its `saved` chunks.
 
@@ -55,27 +87,16 @@ def plan_reads(saved: ArrayLike, wanted: ArrayLike) -> ReadPlan:
             f"and the wanted ones {dimensions}.",
             "Both must describe the same tensor.",
         )
-    saved_ids, sources = _filled_boxes(saved_chunks)
-    wanted_ids, targets = _filled_boxes(wanted_chunks)
-
-    on_grid = grid_pairs(sources, targets) if len(saved_ids) and len(wanted_ids) else None
-    batches = [on_grid] if on_grid else list(overlapping_pairs(targets, sources))
-    target, source = _in_order(batches, len(saved_ids))
-    into, out_of = targets.take(target), sources.take(source)
-    pieces = into.clip(out_of)
+    sources, targets = _Chunks.of(saved_chunks), _Chunks.of(wanted_chunks)
+    filled_sources, filled_targets = sources.filled_boxes(), targets.filled_boxes()
+    on_grid = grid_pairs(filled_sources, filled_targets)
+    pairs = on_grid or overlapping_pairs(filled_targets, filled_sources)
+    plan = _plan(pairs, sources, targets, dimensions)
     # A grid covers everything inside it once.
     if not on_grid:
-        _refuse_double_cover(sources, pieces, wanted_ids[target], saved_ids[source], dimensions)
-        _refuse_gaps(targets, pieces, target, wanted_ids, dimensions)
-
-    # In place: on large plans, fresh memory costs more than the arithmetic.
-    return ReadPlan(
-        wanted_index=wanted_ids[target],
-        saved_index=saved_ids[source],
-        saved_offset=np.subtract(pieces.start, out_of.start, out=out_of.start)[:, :dimensions],
-        wanted_offset=np.subtract(pieces.start, into.start, out=into.start)[:, :dimensions],
-        length=np.subtract(pieces.end, pieces.start, out=pieces.end)[:, :dimensions],
-    )
+        _refuse_double_cover(plan, filled_sources, targets.boxes)
+        _refuse_gaps(plan, targets.boxes)
+    return plan
 
 
 def _as_chunks(chunks: ArrayLike, name: str) -> Ints:
@@ -103,27 +124,34 @@ def _as_chunks(chunks: ArrayLike, name: str) -> Ints:
     return signed
 
 
-def _filled_boxes(chunks: Ints) -> tuple[Ints, Boxes]:
-    """The chunks that hold anything: their indexes and their boxes. A scalar is one element."""
-    ids = np.arange(len(chunks))
-    if not chunks.shape[2]:
-        chunks = np.broadcast_to([[0], [1]], (len(chunks), 2, 1))
-    if not chunks[:, 1].all():
-        ids = ids[chunks[:, 1].all(axis=1)]
-        chunks = chunks[ids]
-    start = np.ascontiguousarray(chunks[:, 0])
-    return ids, Boxes(start, start + chunks[:, 1])
+def _plan(pairs: Iterator[Pairs], sources: _Chunks, targets: _Chunks, dimensions: int) -> ReadPlan:
+    shift = len(sources.boxes.start).bit_length()
+    packed = (targets.index_of(one) << shift | sources.index_of(other) for one, other in pairs)
+    keys = np.concatenate([np.empty(0, np.int64), *packed])
+    if (keys[1:] < keys[:-1]).any():
+        keys.sort()
+    wanted_index = keys >> shift
+    saved_index = np.bitwise_and(keys, (1 << shift) - 1, out=keys)
+
+    figures = np.empty((3, len(keys), sources.boxes.start.shape[1]), np.int64)
+    saved_offset, wanted_offset, length = figures
+    for batch in batches(len(keys)):
+        source = sources.boxes.take(saved_index[batch])
+        target = targets.boxes.take(wanted_index[batch])
+        piece = source.clip(target)
+        np.subtract(piece.start, source.start, out=saved_offset[batch])
+        np.subtract(piece.start, target.start, out=wanted_offset[batch])
+        np.subtract(piece.end, piece.start, out=length[batch])
+    return ReadPlan(wanted_index, saved_index, *figures[:, :, :dimensions])
 
 
-def _in_order(batches: list[Pairs], source_count: int) -> Pairs:
-    keys = np.concatenate(
-        [np.empty(0, np.int64), *(target * source_count + source for target, source in batches)]
-    )
-    if len(batches) == 1 and (keys[1:] > keys[:-1]).all():
-        return batches[0]
-    keys.sort()
-    target = keys // source_count
-    return target, keys - target * source_count
+def _pieces(plan: ReadPlan, targets: Boxes) -> Boxes:
+    """Each read's place in the whole tensor."""
+    pieces = targets.take(plan.wanted_index)
+    if not plan.length.shape[1]:
+        return pieces
+    start = pieces.start + plan.wanted_offset
+    return Boxes(start, start + plan.length)
 
 
 def _first_overlap(boxes: Boxes, group: Ints | None = None) -> Ints | None:
@@ -133,38 +161,38 @@ def _first_overlap(boxes: Boxes, group: Ints | None = None) -> Ints | None:
     return None
 
 
-def _refuse_double_cover(
-    sources: Boxes, pieces: Boxes, wanted_index: Ints, saved_index: Ints, dimensions: int
-) -> None:
-    # Saved chunks are fewer than pieces, but they may overlap where nobody wants them.
-    if _first_overlap(sources) is None or (pair := _first_overlap(pieces, wanted_index)) is None:
+def _refuse_double_cover(plan: ReadPlan, sources: Boxes, targets: Boxes) -> None:
+    if _first_overlap(sources) is None:
         return
-    region = pieces.take(pair[:1]).clip(pieces.take(pair[1:]))
-    first, second = saved_index[pair]
-    raise BadChunks(
-        f"Region {_spell(region, dimensions)} of wanted chunk {wanted_index[pair[0]]} is covered "
-        f"more than once, by saved chunks {first} and {second}.",
-        "Keep one copy of each replicated chunk.",
-    )
-
-
-def _refuse_gaps(
-    targets: Boxes, pieces: Boxes, target: Ints, wanted_ids: Ints, dimensions: int
-) -> None:
-    """The pieces are known to be disjoint, so they fill a box exactly when the volumes agree."""
-    missing = _volumes(targets)
-    np.subtract.at(missing, target, _volumes(pieces).astype(missing.dtype, copy=False))
-    for short in np.flatnonzero(missing)[:1]:
-        gap = _find_gap(targets.take(short[None]), pieces.take(np.flatnonzero(target == short)))
+    # Saved chunks may overlap where nobody wants them.
+    pieces = _pieces(plan, targets)
+    if (pair := _first_overlap(pieces, plan.wanted_index)) is not None:
+        region = pieces.take(pair[:1]).clip(pieces.take(pair[1:]))
+        first, second = plan.saved_index[pair]
         raise BadChunks(
-            f"Region {_spell(gap, dimensions)} of wanted chunk {wanted_ids[short]} is not covered "
+            f"Region {_spell(region, plan)} of wanted chunk {plan.wanted_index[pair[0]]} is "
+            f"covered more than once, by saved chunks {first} and {second}.",
+            "Keep one copy of each replicated chunk.",
+        )
+
+
+def _refuse_gaps(plan: ReadPlan, targets: Boxes) -> None:
+    """The pieces are known to be disjoint, so they fill a box exactly when the volumes agree."""
+    missing = _volumes(targets.end - targets.start)
+    for batch in batches(len(plan)):
+        volumes = _volumes(plan.length[batch]).astype(missing.dtype, copy=False)
+        np.subtract.at(missing, plan.wanted_index[batch], volumes)
+    for short in np.flatnonzero(missing)[:1]:
+        pieces = _pieces(plan, targets).take(np.flatnonzero(plan.wanted_index == short))
+        gap = _find_gap(targets.take(short[None]), pieces)
+        raise BadChunks(
+            f"Region {_spell(gap, plan)} of wanted chunk {short} is not covered "
             "by any saved chunk.",
             "Check that no saved chunk is missing and that the tensor's shape is the same.",
         )
 
 
-def _volumes(boxes: Boxes) -> NDArray[Any]:
-    sizes = boxes.end - boxes.start
+def _volumes(sizes: Ints) -> NDArray[Any]:
     fits = sum(int(axis.max(initial=0)).bit_length() for axis in sizes.T) < 64
     volumes = np.ones(len(sizes), np.int64 if fits else object)
     for axis in sizes.T:
@@ -185,13 +213,15 @@ def _find_gap(region: Boxes, pieces: Boxes) -> Boxes:
         for half in (before, after):
             within = pieces.clip(half)
             within = within.take(np.flatnonzero((within.start < within.end).all(axis=1)))
-            if sum(_volumes(within).tolist()) < int(_volumes(half)[0]):
+            covered = sum(_volumes(within.end - within.start).tolist())
+            if covered < int(_volumes(half.end - half.start)[0]):
                 region, pieces = half, within
                 break
     return region
 
 
-def _spell(region: Boxes, dimensions: int) -> str:
+def _spell(region: Boxes, plan: ReadPlan) -> str:
     """As a numpy index: [0:4, 8:16], or [()] for a scalar."""
+    dimensions = plan.length.shape[1]
     bounds = zip(region.start[0, :dimensions], region.end[0, :dimensions], strict=True)
     return f"[{', '.join(f'{start}:{end}' for start, end in bounds) or '()'}]"
