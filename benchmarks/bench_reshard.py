@@ -1,0 +1,100 @@
+"""The restore planner beside PyTorch's, and how its time grows. All times are CPU time."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import version
+
+import numpy as np
+
+from benchmarks.chunk_layouts import bricks, grid, pinwheel, torch_planner, transposed
+from benchmarks.harness import Figure, alternate, cpu_seconds, median_ratio, medians
+from storagebench.checkpoint.reshard.index import ShardIndex
+from storagebench.checkpoint.reshard.layout import Layout
+from storagebench.checkpoint.reshard.planner import plan_reads
+from storagebench.checkpoint.reshard.survey import survey
+from storagebench.checkpoint.reshard.tensors import Dimensions
+from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
+from storagebench.units import KIB, MIB, format_seconds
+
+SQUARE = (10_000, 10_000)
+TALL = (32_768, 8_192)
+HUGE = (1 << 24, 1 << 24)
+# (name, shape, saved parts, wanted parts, the least speed-up)
+AGAINST_TORCH = [
+    ("8x8 > 32x32", SQUARE, (8, 8), (32, 32), 30),
+    ("100x100 > 125x125", SQUARE, (100, 100), (125, 125), 150),
+    ("1,024 > 2,048 column strips", TALL, (1, 1024), (1, 2048), 500),
+]
+# Each gives about side x side saved chunks, and the wanted ones.
+GROWING: dict[str, Callable[[int], tuple[np.ndarray, np.ndarray]]] = {
+    "grid": lambda side: (
+        grid((side * 500,) * 2, (side,) * 2),
+        grid((side * 500,) * 2, (side * 5 // 4,) * 2),
+    ),
+    "column strips": lambda side: tuple(
+        grid((1 << 30, side**2 * 2), (1, side**2 * n)) for n in (1, 2)
+    ),
+    "bricks": lambda side: (bricks(HUGE, (side,) * 2, 1), bricks(HUGE, (side * 5 // 4,) * 2, 2)),
+    "bricks > upright bricks": lambda side: (
+        bricks(HUGE, (side,) * 2, 1),
+        transposed(bricks(HUGE, (side,) * 2, 2)),
+    ),
+    "pinwheels": lambda side: (pinwheel(HUGE[0], side**2 // 4), pinwheel(HUGE[0], side**2 // 3)),
+}
+
+
+def _timer(work: Callable[[], object], calls: int = 1) -> Callable[[], float]:
+    """Seconds for one call, averaged over `calls` of them."""
+
+    def repeat() -> None:
+        for _ in range(calls):
+            work()
+
+    return lambda: cpu_seconds(repeat) / calls
+
+
+def _plan_llama3_405b() -> None:
+    model = CHECKPOINT_MODELS["llama3-405b"]
+    index = ShardIndex.build(model, Dimensions.of(model).tensors())
+    survey(index, Layout(tp=16, pp=32, dp=2), 64 * KIB, 32 * MIB)
+
+
+def measure() -> Iterator[Figure]:
+    torch = f"torch {version('torch')}"
+    for name, shape, saved_parts, wanted_parts, at_least in AGAINST_TORCH:
+        saved, wanted = grid(shape, saved_parts), grid(shape, wanted_parts)
+        ours, theirs = partial(plan_reads, saved, wanted), torch_planner(saved, wanted)
+        reads = len(ours())
+        if reads != len(theirs()):
+            raise AssertionError(f"{name}: the two planners disagree")
+        pairs = alternate(_timer(ours, calls=20), _timer(theirs))
+        our_time, their_time = map(format_seconds, medians(pairs))
+        method = f"{reads:,} reads in {our_time} as arrays; {torch}: {their_time} as objects"
+        yield Figure(f"Restore planner, {name}", 1 / median_ratio(pairs), "x", method, at_least)
+
+    for name, layouts in GROWING.items():
+        large, small = partial(plan_reads, *layouts(316)), partial(plan_reads, *layouts(100))
+        pairs = alternate(_timer(large), _timer(small, calls=3))
+        large_time, small_time = map(format_seconds, medians(pairs))
+        yield Figure(
+            f"Restore planner, time for ten times the chunks, {name}",
+            median_ratio(pairs),
+            "x",
+            f"99,856 saved chunks, {len(large()):,} reads: {large_time}; "
+            f"10,000 chunks, {len(small()):,} reads: {small_time}",
+            at_most=15,
+        )
+
+    theirs = torch_planner(grid(SQUARE, (8, 8)), grid(SQUARE, (32, 32)))
+    pairs = alternate(
+        _timer(_plan_llama3_405b), _timer(lambda: [len(theirs()) for _ in range(100)])
+    )
+    our_time, their_time = map(format_seconds, medians(pairs))
+    yield Figure(
+        "Planning all of llama3-405b, 512 > 1,024 ranks",
+        median_ratio(pairs),
+        "x",
+        f"index, reads and merged requests of every rank at tp=16,pp=32,dp=2: {our_time}; "
+        f"{torch} for 100 tensors of 8x8 > 32x32: {their_time}",
+        at_most=1,
+    )

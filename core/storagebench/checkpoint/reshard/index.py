@@ -1,0 +1,113 @@
+"""The index of a sharded checkpoint: each tensor's chunks, and where they lie in the files."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from storagebench.checkpoint.reshard.boxes import Ints
+from storagebench.checkpoint.reshard.sharding import Sharding, first_ranks, shard
+from storagebench.checkpoint.reshard.tensors import Tensor
+from storagebench.errors import RunFailed
+from storagebench.mlperf.checkpoint_models import CheckpointModel
+
+INDEX_NAME = "index.json"
+_Count = Annotated[int, Field(ge=0, lt=1 << 62)]
+
+
+def shard_file_name(rank: int) -> str:
+    return f"rank_{rank}.shards"
+
+
+class _StoredSharding(BaseModel, frozen=True):
+    chunks: list[tuple[list[_Count], list[_Count]]] = Field(min_length=1)
+    ranks: list[_Count]
+
+
+class _Entry(BaseModel, frozen=True):
+    tensor: Tensor
+    sharding: _Count
+    first_rank: _Count
+
+
+class SavedTensor(NamedTuple):
+    tensor: Tensor
+    sharding: int
+    files: Ints  # For each chunk: the rank whose file holds it, and its offset in that file.
+    offsets: Ints
+
+
+class ShardIndex(BaseModel, frozen=True):
+    """Each rank has one file. It holds the rank's chunks, row-major, back to back in this order."""
+
+    format: Literal[1] = 1
+    model: CheckpointModel  # With the layout that saved it.
+    shardings: list[_StoredSharding]
+    tensors: list[_Entry]
+
+    @classmethod
+    def build(cls, model: CheckpointModel, tensors: list[Tensor]) -> Self:
+        first_rank = first_ranks(model)
+        numbers: dict[object, int] = {}
+        shardings: list[_StoredSharding] = []
+        entries = []
+        for tensor in tensors:
+            number = numbers.setdefault((tensor.shape, tensor.parallelism), len(numbers))
+            if number == len(shardings):
+                chunks, ranks = shard(tensor, model, with_replicas=False)
+                shardings.append(_StoredSharding(chunks=chunks.tolist(), ranks=ranks.tolist()))
+            entry = _Entry(tensor=tensor, sharding=number, first_rank=first_rank[tensor.layer])
+            entries.append(entry)
+        return cls(model=model, shardings=shardings, tensors=entries)
+
+    @classmethod
+    def from_bytes(cls, content: bytes, path: str) -> Self:
+        try:
+            return cls.model_validate_json(content)
+        except ValidationError as error:
+            raise RunFailed(
+                f"The checkpoint's index {path} is damaged: {error.errors()[0]['msg']}.",
+                "Save the checkpoint again.",
+            ) from None
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    @cached_property
+    def arrays(self) -> list[Sharding]:
+        return [Sharding(np.array(s.chunks), np.array(s.ranks)) for s in self.shardings]
+
+    def saved_tensors(self) -> Iterator[SavedTensor]:
+        return self._place(np.zeros(self.model.closed_ranks, np.int64))
+
+    def file_sizes(self) -> list[int]:
+        """By rank."""
+        sizes = np.zeros(self.model.closed_ranks, np.int64)
+        for _ in self._place(sizes):
+            pass
+        return [int(size) for size in sizes]
+
+    def _place(self, file_ends: Ints) -> Iterator[SavedTensor]:
+        elements = [sharding.chunks[:, 1].prod(axis=1) for sharding in self.arrays]
+        for entry in self.tensors:
+            files = self.arrays[entry.sharding].ranks + entry.first_rank
+            yield SavedTensor(entry.tensor, entry.sharding, files, file_ends[files])
+            file_ends[files] += elements[entry.sharding] * entry.tensor.element_bytes
+
+    @model_validator(mode="after")
+    def _check_references(self) -> Self:
+        last_ranks = [ranks.max(initial=0) for _, ranks in self.arrays]
+        for entry in self.tensors:
+            tensor = entry.tensor
+            if entry.sharding >= len(self.arrays):
+                raise ValueError(f"{tensor.name} has no sharding")
+            chunks, ranks = self.arrays[entry.sharding]
+            if (
+                chunks.shape != (len(ranks), 2, len(tensor.shape))
+                or last_ranks[entry.sharding] + entry.first_rank >= self.model.closed_ranks
+                or not 0 <= tensor.layer <= self.model.num_layers + 2
+            ):
+                raise ValueError(f"{tensor.name} does not fit its sharding")
+        return self
