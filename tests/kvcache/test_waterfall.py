@@ -85,8 +85,8 @@ def test_the_three_exceptions_to_the_watermark():
 
 def test_an_entry_larger_than_the_storage_tier_is_counted_and_not_stored():
     policy = cache(storage=100)
-    assert moves(put(policy, "a", 101, output=10)) == []
-    assert policy.counts["too_large"] == policy.counts["decode_misses"] == 1
+    service = put(policy, "a", 101, output=10)
+    assert (moves(service), service.counts) == ([], {"too_large": 1, "decode_misses": 1})
 
 
 def test_decode_reads_once_and_once_more_for_each_batch_of_output():
@@ -111,9 +111,9 @@ def test_trap_4_decode_reads_are_not_reuse():
 
 def test_trap_5_a_prefix_hit_needs_stored_data():
     policy, prompt = cache(), Segment("system", 9)
-    assert moves(put(policy, "a", 10, system_prompt=prompt))[0] == (WRITE, STORAGE, "system")
-    assert moves(put(policy, "b", 10, system_prompt=prompt))[0] == (READ, STORAGE, "system")
-    assert (policy.counts["prefix_hits"], policy.counts["prefix_misses"]) == (1, 1)
+    first, second = (put(policy, key, 10, system_prompt=prompt) for key in "ab")
+    assert (moves(first)[0], first.counts["prefix_hits"]) == ((WRITE, STORAGE, "system"), 0)
+    assert (moves(second)[0], second.counts["prefix_hits"]) == ((READ, STORAGE, "system"), 1)
 
 
 def test_a_discarded_entry_frees_its_room():
@@ -122,6 +122,7 @@ def test_a_discarded_entry_frees_its_room():
     assert [(op.action, op.key) for op in policy.discard("a")] == [(DELETE, "a")]
     assert policy.discard("a") == []
     assert policy.occupancy(CPU) == (0, 0)
+    assert [moves(put(policy, key, 40))[0] for key in "bcd"][-1] == (READ, CPU, "b")
 
 
 @given(

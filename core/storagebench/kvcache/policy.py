@@ -4,8 +4,9 @@ A policy does no I/O and has no clock, so the same requests in the same order gi
 operations in a real run, in trace mode and in sizing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum, StrEnum
+from types import MappingProxyType
 from typing import Final, NamedTuple, Protocol
 
 UNBOUNDED_BYTES: Final = 1 << 62
@@ -115,6 +116,7 @@ class Service(NamedTuple):
     deferred: Sequence[Operation]  # written behind, once the awaited ones are done
     prompt_tokens: int
     reused_tokens: Sequence[int]  # by tier: prompt tokens found there, so not computed again
+    counts: Mapping[str, int] = MappingProxyType({})  # the policy's own, such as its lookups
 
 
 class Occupancy(NamedTuple):

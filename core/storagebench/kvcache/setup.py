@@ -10,7 +10,6 @@ from storagebench.settings import FilePath, Gibibytes, Primary, Seconds, Setting
 from storagebench.units import GIB
 
 DEFAULT_DURATION_SECONDS = 60.0
-DEFAULT_BLOCK_TOKENS = 256
 Speed = Annotated[Size, Field(ge=1)]
 
 
@@ -80,8 +79,7 @@ class CacheSetup(Settings):
         None,
         ge=1,
         le=1 << 20,
-        description=f"paged pattern: tokens in a block. Default: the trace's own, "
-        f"or {DEFAULT_BLOCK_TOKENS}",
+        description="paged pattern: tokens in a block. Default: the trace's own, or 256",
     )
     write_policy: Literal["write-through", "write-back"] = Field(
         "write-through",
@@ -155,7 +153,5 @@ class CacheSetup(Settings):
                 reason="without --request-trace",
             )
         else:
-            self.refuse_changed(
-                "context_scale", "disable_prefix_caching", reason="on a request trace"
-            )
+            self.refuse_changed("context_scale", reason="on a request trace")
         return self

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from storagebench.kvcache.config import WorkloadConfig
@@ -25,6 +25,9 @@ class Behaviour:
     system_prompts: bool = True
     library: Library | None = None
     prefilled: tuple[Segment, ...] = ()  # if given, every request decodes one of these
+    # As on a real engine: a conversation keeps its system prompt and ends at the context limit.
+    whole_prompts: bool = False
+    max_context_tokens: int | None = None
 
     @property
     def rag_probability(self) -> float:
@@ -57,6 +60,7 @@ class _User:
         "_draws",
         "_name",
         "_submitted",
+        "_system_prompt",
         "_turns",
         "behaviour",
         "context_tokens",
@@ -85,6 +89,7 @@ class _User:
             (share >= classes.interactive_probability) + (share >= classes.responsive_threshold)
         )
         self._turns: tuple[Segment, ...] = ()
+        self._system_prompt: Segment | None = None
         self._conversations = 0
         self._submitted = 0
 
@@ -103,25 +108,31 @@ class _User:
             key, context = behaviour.prefilled[draws.between(0, len(behaviour.prefilled) - 1)]
             return Request(at, key, context, output, self.qos, None, (), chunks)
         context = draws.between(self.context_tokens // 4 or 1, self.context_tokens)
-        prompt = None
-        prompt_probability = behaviour.config.prefix_cache.system_prompt_hit_probability
-        if behaviour.system_prompts and draws.share() < prompt_probability:
-            prompt = SYSTEM_PROMPTS[draws.between(0, len(SYSTEM_PROMPTS) - 1)]
+        earlier = self._earlier_turns(context) if behaviour.multi_turn else ()
+        if not (earlier and behaviour.whole_prompts):
+            self._system_prompt = self._pick_system_prompt()
+        if prompt := self._system_prompt:
             context = max(1, context - prompt.tokens)
         self._submitted += 1
         if not behaviour.multi_turn:
             key = f"{self._name}_req_{self._submitted:06}"
             return Request(at, key, context, output, self.qos, prompt, (), chunks)
-        earlier = self._earlier_turns()
         key = f"conv_{self._name}_{self._conversations}_turn_{len(earlier) + 1}"
         self._turns = (*earlier, Segment(key, context))
         return Request(at, key, context, output, self.qos, prompt, earlier, chunks)
 
-    def _earlier_turns(self) -> tuple[Segment, ...]:
-        limits = self.behaviour.config.conversation
+    def _pick_system_prompt(self) -> Segment | None:
+        probability = self.behaviour.config.prefix_cache.system_prompt_hit_probability
+        if self.behaviour.system_prompts and self._draws.share() < probability:
+            return SYSTEM_PROMPTS[self._draws.between(0, len(SYSTEM_PROMPTS) - 1)]
+        return None
+
+    def _earlier_turns(self, new_tokens: int) -> tuple[Segment, ...]:
+        limits, room = self.behaviour.config.conversation, self.behaviour.max_context_tokens
         if (
             0 < len(self._turns) < limits.max_turns_per_conv
             and self._draws.share() >= limits.end_conversation_probability
+            and (room is None or sum(turn.tokens for turn in self._turns) + new_tokens <= room)
         ):
             return self._turns
         self._conversations += 1
@@ -147,7 +158,7 @@ class Users:
         self._queues: list[_Upcoming] = [[] for _ in ranked]
         self._queue_of = [self._queues[ranked.index(priority)] for priority in priorities]
         self._uncounted: _Upcoming = []
-        self._offered = 0
+        self._offered = [0] * len(Qos)
         for user in self._active:
             self._enter(user, 0.0)
 
@@ -159,6 +170,15 @@ class Users:
     def requests_per_second(self) -> float:
         turns = sum(1 / user.think_seconds for user in self._active)
         return turns * (1 + self._behaviour.rag_probability) / self._stretch
+
+    @property
+    def mean_tokens(self) -> tuple[float, float]:
+        """New context and output tokens of the average request."""
+        rates = [1 / user.think_seconds for user in self._active]
+        context = sum(u.context_tokens * rate for u, rate in zip(self._active, rates, strict=True))
+        output = sum(u.output_tokens * rate for u, rate in zip(self._active, rates, strict=True))
+        # A request draws evenly from a quarter of its user's figure to all of it.
+        return 5 / 8 * context / sum(rates), 5 / 8 * output / sum(rates)
 
     def resize(self, count: int, now: float) -> None:
         """Users who leave submit nothing more; what they have submitted is still served."""
@@ -181,11 +201,11 @@ class Users:
     def first_waiting(self) -> float:
         return min([queue[0][0] for queue in self._queues if queue], default=math.inf)
 
-    def offered(self, now: float) -> int:
+    def offered(self, now: float) -> Sequence[int]:
         while self._uncounted and self._uncounted[0][0] <= now:
+            self._offered[self._uncounted[0][3].qos] += 1
             _advance(self._uncounted)
-            self._offered += 1
-        return self._offered
+        return tuple(self._offered)
 
     def in_arrival_order(self) -> Iterator[Request]:
         """Every request, without end, as a server that is never behind would take them."""

@@ -1,7 +1,6 @@
 """MLPerf's cache: an entry lives in one tier and falls to the next when it is least recent."""
 
 import heapq
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,6 +25,7 @@ from storagebench.kvcache.policy import (
 DECODE_CONTEXT_LIMIT_TOKENS = 10_000
 _ADMITS_ANYTHING_BELOW = 0.05
 _NOT_EMPTIED_BELOW = 0.2
+_DISCARDED = -1
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,10 @@ class _Entry:
 
 
 class WaterfallPolicy:
+    """A service counts `<kind>_hits` and `<kind>_misses` for prefix, turn, rag and decode."""
+
     def __init__(self, capacity_bytes: Sequence[int], rules: WaterfallRules) -> None:
-        self.counts: Counter[str] = Counter()
-        """`<kind>_hits` and `<kind>_misses` for each kind of lookup, and what was written."""
+        self._counts: dict[str, int] = {}
         self._capacity_bytes = capacity_bytes
         self._rules = rules
         self._shards = rules.shards
@@ -73,13 +74,14 @@ class WaterfallPolicy:
     def serve(self, request: Request) -> Service:
         operations: list[Operation] = []
         reused = [0, 0, 0]
+        self._counts = {}
         prompt_tokens = tokens = request.context_tokens
         if prompt := request.system_prompt:
             prompt_tokens += prompt.tokens
             if self._reuse((prompt,), "prefix", reused, operations)[1]:
                 self._write(prompt.key, prompt.tokens, operations)
             else:
-                self.counts["prefix_bytes_saved"] += operations[-1].shard_bytes * self._shards
+                self._counts["prefix_bytes_saved"] = operations[-1].shard_bytes * self._shards
         if request.earlier_turns:
             prompt_tokens += self._reuse(request.earlier_turns, "turn", reused, operations)[0]
         stored = self._entries.get(request.key)
@@ -91,17 +93,14 @@ class WaterfallPolicy:
             prompt_tokens += self._reuse(request.rag_chunks, "rag", reused, operations)[0]
         if self._rules.decodes and request.output_tokens:
             self._decode(request, stored is not None, operations)
-        return Service(operations, (), prompt_tokens, reused)
+        return Service(operations, (), prompt_tokens, reused, self._counts)
 
     def discard(self, key: str) -> list[Operation]:
         """Drop an entry from whichever tier has it."""
         entry = self._entries.pop(key, None)
         if entry is None:
             return []
-        self._by_last_use[entry.tier].remove(
-            next(item for item in self._by_last_use[entry.tier] if item[1] is entry)
-        )
-        heapq.heapify(self._by_last_use[entry.tier])
+        entry.last_use = _DISCARDED
         return [self._leave(entry)]
 
     def _reuse(
@@ -117,8 +116,8 @@ class WaterfallPolicy:
             else:
                 reused[entry.tier] += tokens
                 self._read(entry, 1, operations)
-        self.counts[kind + "_hits"] += len(segments) - misses
-        self.counts[kind + "_misses"] += misses
+        self._counts[kind + "_hits"] = len(segments) - misses
+        self._counts[kind + "_misses"] = misses
         return all_tokens, misses
 
     def _decode(self, request: Request, was_stored: bool, operations: list[Operation]) -> None:
@@ -128,10 +127,10 @@ class WaterfallPolicy:
             if entry and was_stored:
                 self._read(entry, 1, operations)
         elif entry is None:
-            self.counts["decode_misses"] += 1
+            self._counts["decode_misses"] = 1
         else:
             times = 1 - (-request.output_tokens // self._rules.decode_batch_tokens)
-            self.counts["decode_hits"] += times
+            self._counts["decode_hits"] = times
             self._read(entry, times, operations)
 
     def _read(self, entry: _Entry, times: int, operations: list[Operation]) -> None:
@@ -148,12 +147,11 @@ class WaterfallPolicy:
             return
         tier = self._make_room(GPU, shard_bytes * self._shards, operations)
         if tier is None:
-            self.counts["too_large"] += 1
+            self._counts["too_large"] = self._counts.get("too_large", 0) + 1
             return
         self._uses += 1
         self._entries[key] = entry = _Entry(key, shard_bytes, tier, self._uses)
         self._enter(entry)
-        self.counts["prefill_writes"] += 1
         operations.append(Operation(WRITE, tier, key, shard_bytes, self._shards, PREFILL, True))
 
     def _make_room(self, top: int, size: int, operations: list[Operation]) -> Tier | None:
@@ -190,7 +188,7 @@ class WaterfallPolicy:
         below = self._make_room(entry.tier + 1, shard_bytes * shards, operations)
         if below is None:
             del self._entries[key]
-            self.counts["too_large"] += 1
+            self._counts["too_large"] = self._counts.get("too_large", 0) + 1
             operations.append(self._leave(entry))
             return
         operations += (
@@ -216,6 +214,9 @@ class WaterfallPolicy:
     def _pop_least_recent(self, tier: Tier) -> _Entry:
         heap = self._by_last_use[tier]
         while (entry := heap[0][1]).last_use != heap[0][0]:
-            heapq.heapreplace(heap, (entry.last_use, entry))
+            if entry.last_use == _DISCARDED:
+                heapq.heappop(heap)
+            else:
+                heapq.heapreplace(heap, (entry.last_use, entry))
         heapq.heappop(heap)
         return entry

@@ -1,0 +1,89 @@
+"""A node on a virtual clock: operations take the time that the tiers' speeds give them."""
+
+import heapq
+from collections.abc import Callable, Iterable, Sequence
+
+from storagebench.kvcache.policy import DELETE, READ, Operation
+from storagebench.kvcache.serving import Done, Ticket
+
+
+class VirtualMachine:
+    """Issues operations in the policy's order, so that their times never go back.
+
+    Each tier moves one operation at a time, at its full speed. An operation is issued without
+    waiting for its tier, unless it follows one that is not done yet.
+    """
+
+    tick_seconds = 5.0
+
+    def __init__(
+        self,
+        read_speeds: Sequence[float],
+        write_speeds: Sequence[float],
+        log: Callable[[float, Operation], None],
+    ) -> None:
+        self._read_speeds = read_speeds
+        self._write_speeds = write_speeds
+        self._log = log
+        self._earlier_seconds = 0.0
+        self._now = 0.0
+        self._free_at = [0.0, 0.0, 0.0]
+        self._finishing: list[Done] = []
+
+    def begin(self) -> None:
+        self._earlier_seconds += self._now
+        self._now = 0.0
+        self._free_at = [0.0, 0.0, 0.0]
+
+    def now(self) -> float:
+        return self._now
+
+    def submit(self, ticket: Ticket) -> None:
+        awaited, deferred = ticket.service.awaited, ticket.service.deferred
+        loaded_at, ticket.io_seconds = self._issue(awaited)
+        heapq.heappush(self._finishing, Done(loaded_at, ticket.number, False, ticket))
+        if deferred:
+            self._now = loaded_at
+            stored_at, _ = self._issue(deferred)
+            heapq.heappush(self._finishing, Done(stored_at, ticket.number, True, ticket))
+
+    def wait(self, until: float) -> Iterable[Done]:
+        finishing = self._finishing
+        if finishing and finishing[0][0] < until:
+            until = finishing[0][0]
+        self._now = now = max(self._now, until)
+        finished = []
+        while finishing and finishing[0][0] <= now:
+            finished.append(heapq.heappop(finishing))
+        return finished
+
+    def halt(self) -> Iterable[Done]:
+        self._now = max(self._now, *self._free_at)
+        return self.wait(self._now)
+
+    def _issue(self, operations: Sequence[Operation]) -> tuple[float, float]:
+        """Gives the time when all are done, and how long the tiers worked on them."""
+        log, free_at, earlier = self._log, self._free_at, self._earlier_seconds
+        now = previous_end = last_end = self._now
+        busy_seconds = 0.0
+        for operation in operations:
+            action, tier, _, shard_bytes, shards, _, follows, times = operation
+            if follows and previous_end > now:
+                now = previous_end
+            if action is DELETE:
+                previous_end = now
+                continue
+            speeds = self._read_speeds if action is READ else self._write_speeds
+            seconds = shard_bytes * shards / speeds[tier]
+            log(earlier + now, operation)
+            previous_end = (free_at[tier] if free_at[tier] > now else now) + seconds
+            for _ in range(times - 1):
+                now = previous_end
+                log(earlier + now, operation)
+                previous_end += seconds
+            free_at[tier] = previous_end
+            busy_seconds += seconds * times
+            if previous_end > last_end:
+                last_end = previous_end
+        self._now = now
+        return last_end, busy_seconds
