@@ -42,6 +42,10 @@ class BadSetting(Refused):
         self.setting = setting
 
 
+class NothingToRead(Refused):
+    """A run reads kept data that is not there, though an earlier run may yet write it."""
+
+
 class RunFailed(StorageBenchError):
     """A run could not finish: an I/O error, wrong data read back or a lost rank."""
 

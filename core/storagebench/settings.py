@@ -1,10 +1,12 @@
 """How a setting is declared, once, for flags, presets, forms and the options page."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -34,9 +36,11 @@ class Primary:
     """Marks one of the few settings that a form shows before the rest."""
 
 
-@dataclass(frozen=True)
-class LocalPath:
-    """Marks a path, or paths, to be made absolute, so that a saved run repeats from anywhere."""
+def absolute_path(text: str) -> str:
+    """Paths are stored absolute, so that a saved run repeats from any folder."""
+    if not text.strip():
+        raise ValueError("the path is empty")
+    return os.path.abspath(os.path.expanduser(text))
 
 
 def _size_from_text(value: object) -> object:
@@ -59,7 +63,7 @@ Size = Annotated[
 ]
 Seconds = Annotated[float, BeforeValidator(_seconds_from_text), Unit("SECONDS")]
 Gibibytes = Annotated[float, Unit("GIB")]
-FilePath = Annotated[str, Unit("PATH"), LocalPath()]
+FilePath = Annotated[str, AfterValidator(absolute_path), Unit("PATH")]
 Repeated = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 
 

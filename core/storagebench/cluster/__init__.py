@@ -1,0 +1,1 @@
+"""The Group seam: ranks as processes, and how they meet and report."""

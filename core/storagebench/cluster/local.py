@@ -1,0 +1,126 @@
+"""Ranks as processes of this host. The supervisor is the hub that their collectives go through."""
+
+import os
+import selectors
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import IO
+
+from storagebench.cluster.group import STOP_GRACE_SECONDS, Work
+from storagebench.errors import RunFailed
+
+# numpy would otherwise start a BLAS thread per core in every rank.
+RANK_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
+
+
+def describe_exit(code: int) -> str:
+    return f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+
+
+class LocalJob:
+    def __init__(self, size: int, work: Work, log: IO[bytes]) -> None:
+        self._size = size
+        self._work = work
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._links: dict[int, Connection] = {}
+        self._selector = selectors.DefaultSelector()
+        self._gathered: dict[int, object] = {}
+        try:
+            for rank in range(size):
+                self._spawn(rank, log)
+        except OSError as error:
+            self.kill()
+            raise RunFailed(
+                f"Cannot start {size} ranks: {error.strerror}.",
+                "Use fewer --num-processes, or raise the limits that ulimit -a shows.",
+            ) from error
+
+    @property
+    def running(self) -> bool:
+        return bool(self._links)
+
+    def receive(self, timeout_seconds: float) -> list[object]:
+        messages: list[object] = []
+        for key, _ in self._selector.select(timeout_seconds):
+            rank = key.data
+            try:
+                kind, value = self._links[rank].recv()
+            except (EOFError, OSError):
+                messages.extend(self._reap(rank))
+                continue
+            if kind == "message":
+                messages.append(value)
+            elif kind == "ready":
+                self._send(rank, "work", self._work)
+            else:
+                self._join_collective(rank, kind, value)
+        return messages
+
+    def stop(self) -> None:
+        for rank in self._links:
+            self._send(rank, "stop", None)
+
+    def kill(self) -> None:
+        for process in self._processes:
+            process.kill()
+        # A rank in uninterruptible I/O cannot be ended; one wait for all of them is enough.
+        with suppress(subprocess.TimeoutExpired):
+            for process in self._processes:
+                process.wait(STOP_GRACE_SECONDS)
+        while self._links:
+            self._links.popitem()[1].close()
+        self._selector.close()
+
+    def _spawn(self, rank: int, log: IO[bytes]) -> None:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            # A rank frozen in the middle of a message must not hang the supervisor.
+            timeout = struct.pack("ll", int(STOP_GRACE_SECONDS), 0)
+            ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeout)
+            ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeout)
+            arguments = map(str, (rank, self._size, theirs.fileno()))
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "storagebench.cluster.local_rank", *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | RANK_ENVIRONMENT,
+                # Ctrl-C reaches the supervisor alone, which then stops the ranks in order.
+                start_new_session=True,
+            )
+            self._processes.append(process)
+            self._links[rank] = Connection(ours.detach())
+        self._selector.register(self._links[rank], selectors.EVENT_READ, rank)
+
+    def _send(self, rank: int, kind: str, value: object) -> None:
+        # A dead rank is reported when its link is next read.
+        with suppress(OSError):
+            self._links[rank].send((kind, value))
+
+    def _join_collective(self, rank: int, kind: str, value: object) -> None:
+        self._gathered[rank] = value
+        if len(self._gathered) == self._size:
+            values = [self._gathered.pop(member) for member in range(self._size)]
+            for member in self._links:
+                self._send(member, "reply", values if kind == "gather" else values[0])
+
+    def _reap(self, rank: int) -> list[RunFailed]:
+        link = self._links.pop(rank)
+        self._selector.unregister(link)
+        process = self._processes[rank]
+        try:
+            code = process.wait(STOP_GRACE_SECONDS)
+            ending = describe_exit(code)
+        except subprocess.TimeoutExpired:
+            code, ending = 1, "stopped answering"
+        link.close()
+        if code == 0:
+            return []
+        remedy = "Look in run.log, and in the kernel's log for a lack of memory."
+        return [RunFailed(f"Rank {rank} (process {process.pid}) {ending}.", remedy)]

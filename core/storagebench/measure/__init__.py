@@ -1,0 +1,1 @@
+"""What a measurement needs: meters, histograms, test data and probes of the host."""

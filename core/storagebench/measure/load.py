@@ -1,0 +1,69 @@
+"""The kernel's own view of a rank and its host, to set beside what the run counted."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+_SECTOR_BYTES = 512
+
+
+class LoadProbe:
+    """Reads cumulative counters and reports how far they moved. One rank a host reads the host's.
+
+    `devices` are the targets' block devices, as `major:minor`.
+    """
+
+    def __init__(self, *, whole_host: bool, devices: Sequence[str] = ()) -> None:
+        self._process = psutil.Process()
+        self._whole_host = whole_host
+        self._devices = sorted(set(devices))
+        self._last = self._read_counters()
+
+    def counters(self) -> dict[str, int]:
+        """The change since the last call. A counter that this system lacks is left out."""
+        last, self._last = self._last, self._read_counters()
+        return {name: max(now - last[name], 0) for name, now in self._last.items() if name in last}
+
+    def gauges(self) -> dict[str, float]:
+        gauges: dict[str, float] = {"max.rank_memory_bytes": self._process.memory_info().rss}
+        if self._whole_host:
+            gauges["max.host_memory_share"] = psutil.virtual_memory().percent / 100
+        return gauges
+
+    def _read_counters(self) -> dict[str, int]:
+        counters = {"cpu_ns": time.process_time_ns()}
+        with suppress(AttributeError, OSError, ValueError, RuntimeError, psutil.Error):
+            process_io = self._process.io_counters()
+            counters["kernel.read.bytes"] = process_io.read_bytes
+            counters["kernel.write.bytes"] = process_io.write_bytes
+        if self._whole_host:
+            counters |= _host_counters() | _device_counters(self._devices)
+        return counters
+
+
+def _host_counters() -> dict[str, int]:
+    times = psutil.cpu_times()._asdict()
+    # Guest time is counted in user time as well.
+    total = sum(seconds for name, seconds in times.items() if not name.startswith("guest"))
+    busy = total - times["idle"] - times.get("iowait", 0)
+    counters = {"host.cpu_busy_ms": round(busy * 1000), "host.cpu_total_ms": round(total * 1000)}
+    with suppress(OSError):
+        if network := psutil.net_io_counters():
+            counters["host.network_in_bytes"] = network.bytes_recv
+            counters["host.network_out_bytes"] = network.bytes_sent
+    return counters
+
+
+def _device_counters(devices: Sequence[str]) -> dict[str, int]:
+    try:
+        stats = [Path(f"/sys/dev/block/{device}/stat").read_text().split() for device in devices]
+    except OSError:
+        return {}
+    columns = {"device.read.bytes": 2, "device.write.bytes": 6} if stats else {}
+    return {
+        name: sum(int(stat[column]) for stat in stats) * _SECTOR_BYTES
+        for name, column in columns.items()
+    }

@@ -1,0 +1,129 @@
+"""Named counters, histograms and gauges, which each thread updates without meeting another.
+
+The result is built from these names, where TIER is gpu, cpu or storage and DIR read or write:
+
+    TIER.DIR.bytes, TIER.DIR.ops   counters: payload moved, and whole objects moved
+    TIER.DIR                       histogram: latency of one object
+    TIER.hits, misses              counters: lookups that a tier served, and that none did
+    TIER.used_bytes                gauge
+    storage.DIR.requests           counter: calls to the store
+    storage.DIR.request            histogram: latency of one such call
+    storage.retries, .errors       counters
+    requests.offered, .completed   counters
+    requests                       histogram: latency from the scheduled arrival
+    max.oldest_unfinished_seconds  gauge
+
+A workload may add any others. Gauges are summed over ranks, except those named `max.*`.
+"""
+
+import threading
+from dataclasses import dataclass, field
+from typing import Literal
+
+from storagebench.measure.histogram import Histogram
+
+Direction = Literal["read", "write"]
+DIRECTIONS: tuple[Direction, ...] = ("read", "write")
+
+_REQUEST_NAMES = {
+    direction: tuple(f"storage.{direction}.{name}" for name in ("bytes", "requests", "request"))
+    for direction in DIRECTIONS
+}
+
+
+@dataclass(slots=True)
+class Totals:
+    counters: dict[str, int] = field(default_factory=dict)
+    histograms: dict[str, Histogram] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> int:
+        return self.counters.get(name, 0)
+
+    def add(self, name: str, amount: int) -> None:
+        self.counters[name] = self.counters.get(name, 0) + amount
+
+    def histogram(self, name: str) -> Histogram:
+        """The named histogram, created empty if need be."""
+        return self.histograms.get(name) or self.histograms.setdefault(name, Histogram())
+
+    def merge(self, other: "Totals") -> None:
+        add_counters(self.counters, other.counters)
+        for name, histogram in other.histograms.items():
+            self.histogram(name).merge(histogram)
+
+    @property
+    def storage_bytes(self) -> int:
+        return self["storage.read.bytes"] + self["storage.write.bytes"]
+
+
+def add_counters(counters: dict[str, int], more: dict[str, int]) -> None:
+    for name, amount in more.items():
+        counters[name] = counters.get(name, 0) + amount
+
+
+class _ThreadMeter:
+    def __init__(self) -> None:
+        self.thread = threading.current_thread()
+        # Only `Meters.drain` ever contends for it, twice a second.
+        self.lock = threading.Lock()
+        self.totals = Totals()
+
+
+class Meters:
+    """A rank's meters. Any thread may update them; `drain` takes what has been added since."""
+
+    def __init__(self) -> None:
+        self._local = threading.local()
+        self._thread_meters: list[_ThreadMeter] = []
+        self._gauges: dict[str, float] = {}
+
+    def add(self, name: str, amount: int = 1) -> None:
+        meter = self._own()
+        with meter.lock:
+            meter.totals.add(name, amount)
+
+    def observe(self, name: str, duration_ns: int) -> None:
+        meter = self._own()
+        with meter.lock:
+            meter.totals.histogram(name).record(duration_ns)
+
+    def request(self, direction: Direction, payload_bytes: int, duration_ns: int) -> None:
+        """One finished call to a store. Every byte of the storage tier is counted here."""
+        bytes_name, requests_name, latency_name = _REQUEST_NAMES[direction]
+        meter = self._own()
+        with meter.lock:
+            totals = meter.totals
+            totals.add(bytes_name, payload_bytes)
+            totals.add(requests_name, 1)
+            totals.add("call_ns", duration_ns)
+            totals.histogram(latency_name).record(duration_ns)
+
+    def merge(self, totals: Totals) -> None:
+        """Add a batch, for loops too hot to update the meters at each turn."""
+        meter = self._own()
+        with meter.lock:
+            meter.totals.merge(totals)
+
+    def set_gauge(self, name: str, value: float) -> None:
+        self._gauges[name] = value
+
+    def gauges(self) -> dict[str, float]:
+        return self._gauges.copy()
+
+    def drain(self) -> Totals:
+        drained = Totals()
+        for meter in self._thread_meters.copy():
+            if not meter.thread.is_alive():
+                self._thread_meters.remove(meter)
+            with meter.lock:
+                totals, meter.totals = meter.totals, Totals()
+            drained.merge(totals)
+        return drained
+
+    def _own(self) -> _ThreadMeter:
+        try:
+            meter: _ThreadMeter = self._local.meter
+        except AttributeError:
+            meter = self._local.meter = _ThreadMeter()
+            self._thread_meters.append(meter)
+        return meter

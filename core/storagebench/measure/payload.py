@@ -1,0 +1,131 @@
+"""Test data that is unique, incompressible, cheap, and checkable at any offset.
+
+An object's content is a random pool repeated row after row, each row XORed with its own 64-bit
+key. Kept checkpoints are verified against it, so a change here needs a new PAYLOAD_VERSION.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from storagebench.units import KIB
+
+PAYLOAD_VERSION = 1
+ROW_BYTES = 256 * KIB
+BLOCK_BYTES = 4 * KIB
+WORD_BYTES = 8
+
+_WORD = np.dtype("<u8")
+_BLOCK_WORDS = BLOCK_BYTES // WORD_BYTES
+# A full check works through this many rows at a time, so that its scratch stays in the cache.
+_CHECK_ROWS = 4
+
+Words = NDArray[np.uint64]
+
+
+class Content(Protocol):
+    """What an object holds, at any offset."""
+
+    def fill(self, buffer: memoryview, offset: int) -> None: ...
+
+    def first_mismatch(self, data: memoryview, offset: int, *, sampled: bool) -> int | None:
+        """The offset in the object of the first wrong byte found, if any."""
+
+
+class Payload:
+    """One run's data. `sample_seed` picks the word of each block that a sampled check reads."""
+
+    def __init__(self, nonce: str, sample_seed: int = 0) -> None:
+        self.nonce = nonce
+        # SHAKE rather than a numpy generator, whose streams may change between versions.
+        pool = hashlib.shake_128(nonce.encode()).digest(ROW_BYTES)
+        self.pool: Words = np.frombuffer(pool, _WORD).copy()
+        self.sampled_word = sample_seed % _BLOCK_WORDS
+
+    def content(self, rank: int, name: str, generation: int = 0) -> "ObjectContent":
+        identity = f"{self.nonce}/{rank}/{generation}/{name}".encode(errors="replace")
+        digest = hashlib.blake2b(identity, digest_size=WORD_BYTES).digest()
+        return ObjectContent(self, int.from_bytes(digest, "little"))
+
+
+class ObjectContent:
+    def __init__(self, payload: Payload, object_key: int) -> None:
+        self._payload = payload
+        self._object_key = np.uint64(object_key)
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        for start, end, aligned in _split(offset, len(buffer), WORD_BYTES):
+            part = buffer[start - offset : end - offset]
+            if aligned:
+                for words, pool, keys in self._rows(part, start):
+                    np.bitwise_xor(pool, keys, out=words)
+            else:
+                part[:] = self._expected(start, end)
+
+    def first_mismatch(self, data: memoryview, offset: int, *, sampled: bool) -> int | None:
+        for start, end, aligned in _split(offset, len(data), BLOCK_BYTES):
+            part = data[start - offset : end - offset]
+            if aligned and self._blocks_match(part, start, sampled):
+                continue
+            if (mismatch := self._locate_mismatch(part, start)) is not None:
+                return mismatch
+        return None
+
+    def _blocks_match(self, blocks: memoryview, offset: int, sampled: bool) -> bool:
+        for words, pool, keys in self._rows(blocks, offset):
+            if sampled:
+                sample = slice(self._payload.sampled_word, None, _BLOCK_WORDS)
+                if not (words[:, sample] ^ pool[sample] == keys).all():
+                    return False
+                continue
+            for first in range(0, len(keys), _CHECK_ROWS):
+                rows = slice(first, first + _CHECK_ROWS)
+                if not (words[rows] ^ pool == keys[rows]).all():
+                    return False
+        return True
+
+    def _locate_mismatch(self, data: memoryview, offset: int) -> int | None:
+        for first in range(0, len(data), ROW_BYTES):
+            found = np.frombuffer(data[first : first + ROW_BYTES], np.uint8)
+            start = offset + first
+            wrong = found != np.frombuffer(self._expected(start, start + len(found)), np.uint8)
+            if wrong.any():
+                return start + int(wrong.argmax())
+        return None
+
+    def _expected(self, start: int, end: int) -> memoryview:
+        lead = start % WORD_BYTES
+        words = memoryview(bytearray(lead + end - start + -end % WORD_BYTES))
+        self.fill(words, start - lead)
+        return words[lead : lead + end - start]
+
+    def _rows(self, buffer: memoryview, offset: int) -> Iterator[tuple[Words, Words, Words]]:
+        """Whole words as (a rows x columns view of them, those columns' pool, the rows' keys)."""
+        first_row = offset // ROW_BYTES
+        keys = self._row_keys(first_row, (offset + len(buffer) - 1) // ROW_BYTES + 1)
+        for start, end, aligned in _split(offset, len(buffer), ROW_BYTES):
+            rows = (end - start) // ROW_BYTES if aligned else 1
+            words = np.frombuffer(buffer[start - offset : end - offset], _WORD).reshape(rows, -1)
+            column = start % ROW_BYTES // WORD_BYTES
+            row = start // ROW_BYTES - first_row
+            yield words, self._payload.pool[column : column + words.shape[1]], keys[row:][:rows]
+
+    def _row_keys(self, first_row: int, end_row: int) -> Words:
+        """A column of keys. Each step is a bijection, so no two rows of an object share one."""
+        keys = np.arange(first_row, end_row, dtype=np.uint64) + self._object_key
+        keys *= np.uint64(0x9E3779B97F4A7C15)
+        keys ^= keys >> np.uint64(32)
+        keys *= np.uint64(0xBF58476D1CE4E5B9)
+        return keys[:, np.newaxis]
+
+
+def _split(offset: int, length: int, unit: int) -> list[tuple[int, int, bool]]:
+    """A range as (start, end, aligned): a part of one unit, whole units, a part of one unit."""
+    end = offset + length
+    whole_start = min(offset + -offset % unit, end)
+    whole_end = max(end - end % unit, whole_start)
+    parts = (offset, whole_start, False), (whole_start, whole_end, True), (whole_end, end, False)
+    return [part for part in parts if part[0] < part[1]]

@@ -1,0 +1,220 @@
+"""The one loop that streams objects between the buffer pool and any Store."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
+from time import perf_counter_ns
+from typing import Literal, NamedTuple
+
+from storagebench.errors import RunFailed, Stopped
+from storagebench.measure.meters import Direction, Meters
+from storagebench.measure.payload import Content
+from storagebench.storage.buffers import BufferPool
+from storagebench.storage.data_wait import DataWait
+from storagebench.storage.store import IoShape, Reader, Store, Writer
+
+Verify = Literal["sampled", "full", "off"]
+# Takes the offset of a piece that was read, and the piece, valid only during the call.
+Consumer = Callable[[int, memoryview], None]
+
+
+class Transfer(NamedTuple):
+    """From the first call to the store until durable or read; and of that, making or checking."""
+
+    latency_ns: int
+    host_ns: int
+
+
+class Mover:
+    """Safe to use from many threads. All movers of a rank share one pool and one `DataWait`."""
+
+    def __init__(
+        self,
+        store: Store,
+        shape: IoShape,
+        pool: BufferPool,
+        data_wait: DataWait,
+        meters: Meters,
+        verify: Verify,
+        stopping: threading.Event,
+    ) -> None:
+        self.store = store
+        self.shape = shape
+        self.verify: Verify = verify if store.keeps_data else "off"
+        self._pool = pool
+        self._data_wait = data_wait
+        self._meters = meters
+        self._stopping = stopping
+        self._reader_threads = ThreadPoolExecutor(shape.threads, "read")
+        self._cached_shares: dict[str, float | None] = {}
+
+    def write(self, key: str, size_bytes: int, content: Content) -> Transfer:
+        """Write an object and wait until it is durable. The next chunk is made during each call."""
+        started_ns = perf_counter_ns()
+        writer: Writer | None = None
+        try:
+            writer = self.store.open_writer(key, size_bytes)
+            lead_ns = host_ns = 0
+            for offset, length in self._chunks([(0, size_bytes)]):
+                before_ns, making_ns = self._append(writer, content, offset, length)
+                if offset == 0:
+                    lead_ns = before_ns
+                else:
+                    host_ns += making_ns
+            writer.commit()
+        except BaseException as error:
+            self._count_error(error)
+            if writer is not None:
+                writer.abort()
+            raise
+        return self._finish("write", perf_counter_ns() - started_ns - lead_ns, host_ns)
+
+    def evict(self, key: str) -> None:
+        """Make the next read of `key` cold now, outside a timed step; else that read does it."""
+        self._cached_shares[key] = self.store.evict(key)
+
+    def read(self, key: str, size_bytes: int, content: Content, *, readers: int = 1) -> Transfer:
+        """Read a whole object, cold, and check it. More than one reader shares out its chunks."""
+
+        def check(offset: int, data: memoryview) -> None:
+            self.check(key, content, offset, data)
+
+        return self.read_ranges(key, size_bytes, [(0, size_bytes)], check, readers=readers)
+
+    def read_ranges(
+        self,
+        key: str,
+        size_bytes: int,
+        ranges: Iterable[tuple[int, int]],
+        consume: Consumer,
+        *,
+        readers: int = 1,
+    ) -> Transfer:
+        """Read (offset, length) ranges of an object, cold, in pieces of at most one chunk."""
+        try:
+            if key not in self._cached_shares:
+                self.evict(key)
+            cached_share = self._cached_shares.pop(key, None)
+            started_ns = perf_counter_ns()
+            with closing(self.store.open_reader(key, size_bytes)) as reader:
+                job = _ReadJob(reader, self._chunks(ranges), consume, cached_share)
+                host_ns = self._read_together(job, readers) if readers > 1 else self._read(job)
+        except BaseException as error:
+            self._count_error(error)
+            raise
+        return self._finish("read", perf_counter_ns() - started_ns, host_ns)
+
+    def check(self, key: str, content: Content, offset: int, data: memoryview) -> None:
+        if self.verify == "off":
+            return
+        mismatch = content.first_mismatch(data, offset, sampled=self.verify == "sampled")
+        if mismatch is not None:
+            self._meters.add("mismatches")
+            raise RunFailed(
+                f"Wrong data read back from {self.store.location.describe(key)} "
+                f"at offset {mismatch}.",
+                "The storage lost or changed data, or something else wrote to it; "
+                "do not trust this run's figures.",
+            )
+        self._meters.add("verified_bytes", len(data))
+
+    def close(self) -> None:
+        self._reader_threads.shutdown()
+        self.store.close()
+
+    def _chunks(self, ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+        for start, length in ranges:
+            end = start + length
+            for offset in range(start, end, self.shape.chunk_bytes):
+                if self._stopping.is_set():
+                    raise Stopped
+                yield offset, min(self.shape.chunk_bytes, end - offset)
+
+    def _append(
+        self, writer: Writer, content: Content, offset: int, length: int
+    ) -> tuple[int, int]:
+        """Returns the time until the chunk was handed over, and the part spent making it."""
+        started_ns = perf_counter_ns()
+        lease = self._pool.acquire()
+        making_from_ns = self._data_wait.shift(making=1)
+        try:
+            content.fill(lease.memory[:length], offset)
+        except BaseException:
+            self._data_wait.shift(making=-1)
+            lease.release()
+            raise
+        made_ns = self._data_wait.shift(making=-1, in_flight=1)
+        lease.on_release = self._data_wait.call_ended
+        writer.append(lease, length)
+        return made_ns - started_ns, made_ns - making_from_ns
+
+    def _read_together(self, job: "_ReadJob", readers: int) -> int:
+        futures = [self._reader_threads.submit(self._read, job, n) for n in range(readers)]
+        wait(futures)
+        return sum(future.result() for future in futures) // readers
+
+    def _read(self, job: "_ReadJob", reader_number: int | None = None) -> int:
+        """Take pieces until none is left; returns the time spent in `consume`."""
+        host_ns = 0
+        lease = self._pool.acquire()
+        try:
+            while piece := job.next_piece():
+                offset, length = piece
+                issued_ns = self._data_wait.shift(in_flight=1)
+                try:
+                    data = job.reader.read(offset, length, lease.memory)
+                finally:
+                    read_ns = self._data_wait.shift(in_flight=-1)
+                self._count_read(job, reader_number, length, read_ns - issued_ns)
+                self._data_wait.shift(making=1)
+                try:
+                    job.consume(offset, data)
+                finally:
+                    host_ns += self._data_wait.shift(making=-1) - read_ns
+        except BaseException:
+            job.abandoned = True
+            raise
+        finally:
+            lease.release()
+        return host_ns
+
+    def _count_read(self, job: "_ReadJob", number: int | None, length: int, call_ns: int) -> None:
+        if job.cached_share is not None:
+            self._meters.add("cache.probed_bytes", length)
+            self._meters.add("cache.cached_bytes", round(length * job.cached_share))
+        if number is not None:
+            self._meters.add(f"reader.{number}.bytes", length)
+            self._meters.add(f"reader.{number}.requests")
+            self._meters.add(f"reader.{number}.call_ns", call_ns)
+
+    def _count_error(self, error: BaseException) -> None:
+        if isinstance(error, RunFailed):
+            self._meters.add("storage.errors")
+
+    def _finish(self, direction: Direction, latency_ns: int, host_ns: int) -> Transfer:
+        self._meters.add(f"storage.{direction}.ops")
+        self._meters.observe(f"storage.{direction}", latency_ns)
+        return Transfer(latency_ns, host_ns)
+
+
+class _ReadJob:
+    """The pieces of one read, shared out among its readers."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        pieces: Iterator[tuple[int, int]],
+        consume: Consumer,
+        cached_share: float | None,
+    ) -> None:
+        self.reader = reader
+        self.consume = consume
+        self.cached_share = cached_share
+        self.abandoned = False
+        self._pieces = pieces
+        self._lock = threading.Lock()
+
+    def next_piece(self) -> tuple[int, int] | None:
+        with self._lock:
+            return None if self.abandoned else next(self._pieces, None)

@@ -1,0 +1,72 @@
+"""A Store that discards writes and fills no reads: what is left is the client's own ceiling."""
+
+from collections.abc import Iterator
+
+from pydantic import JsonValue
+
+from storagebench.measure.meters import Meters
+from storagebench.storage.buffers import Lease
+from storagebench.storage.location import Location
+from storagebench.storage.store import StoreContext
+
+
+class _NullObject:
+    def __init__(self, meters: Meters) -> None:
+        self._meters = meters
+
+    def append(self, lease: Lease, length: int) -> None:
+        self._meters.request("write", length, 0)
+        lease.release()
+
+    def read(self, offset: int, length: int, buffer: memoryview) -> memoryview:
+        self._meters.request("read", length, 0)
+        return buffer[:length]
+
+    def close(self) -> None:
+        pass
+
+    commit = abort = close
+
+
+class NullStore:
+    keeps_data = False
+
+    def __init__(self, location: Location, context: StoreContext) -> None:
+        self.location = location
+        self._object = _NullObject(context.meters)
+
+    def open_writer(self, key: str, size_bytes: int) -> _NullObject:
+        return self._object
+
+    def open_reader(self, key: str, size_bytes: int) -> _NullObject:
+        return self._object
+
+    def evict(self, key: str) -> float | None:
+        return None
+
+    def size(self, key: str) -> int | None:
+        return None
+
+    def list_keys(self, prefix: str) -> Iterator[str]:
+        return iter(())
+
+    def list_folders(self) -> Iterator[str]:
+        return iter(())
+
+    def delete(self, key: str) -> None:
+        pass
+
+    def prune(self, prefix: str) -> None:
+        pass
+
+    def write_note(self, key: str, content: bytes) -> None:
+        pass
+
+    def read_note(self, key: str) -> bytes | None:
+        return None
+
+    def describe(self) -> dict[str, JsonValue]:
+        return {"kind": "null"}
+
+    def close(self) -> None:
+        pass

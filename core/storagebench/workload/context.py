@@ -1,0 +1,94 @@
+"""What a workload is given in each rank: its peers, its meters, its movers and the clock."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from pydantic import JsonValue
+
+from storagebench.cluster.group import Group, Value
+from storagebench.errors import Stopped
+from storagebench.findings import Finding
+from storagebench.measure.meters import Meters
+from storagebench.measure.payload import Payload
+from storagebench.storage.mover import Mover
+from storagebench.workload.pulse import Fact, Pulser, Stage
+
+
+@dataclass
+class RankContext:
+    """A rank that neither adds to a counter, calls `beat` nor waits here is taken as stalled."""
+
+    run_id: str
+    # Every key that the run writes starts with this, which ends in `/`.
+    data_prefix: str
+    group: Group
+    meters: Meters
+    payload: Payload
+    # One for each of the plan's locations.
+    movers: tuple[Mover, ...]
+    pulser: Pulser
+    _steps_begun: Counter[str] = field(default_factory=Counter)
+
+    @contextmanager
+    def step(self, phase: str) -> Iterator[None]:
+        """One timed step, entered by every rank. All of its I/O must end inside it."""
+        # Two barriers: the host's counters start once all are idle, the clock once all are set.
+        self.barrier()
+        self.pulser.enter(Stage(phase, self._steps_begun[phase]))
+        self._steps_begun[phase] += 1
+        try:
+            self.barrier()
+            self.pulser.started_ns = time.monotonic_ns()
+            yield
+            self.pulser.ended_ns = time.monotonic_ns()
+            self.barrier()
+        finally:
+            self.pulser.enter(Stage("between steps"))
+
+    def untimed(self, name: str) -> None:
+        """Name the untimed work that follows. What it counts stays out of phases and tiers."""
+        self.pulser.enter(Stage(name))
+
+    def pause(self, seconds: float) -> None:
+        with self._waiting():
+            self.group.stopping.wait(seconds)
+        self.check_stop()
+
+    def barrier(self) -> None:
+        with self._waiting():
+            self.group.barrier()
+
+    def broadcast(self, value: Value) -> Value:
+        with self._waiting():
+            return self.group.broadcast(value)
+
+    def gather(self, value: Value) -> list[Value]:
+        with self._waiting():
+            return self.group.gather(value)
+
+    def check_stop(self) -> None:
+        if self.group.stopping.is_set():
+            raise Stopped
+
+    def beat(self) -> None:
+        """Show progress that no counter shows, such as computing or waiting for an arrival."""
+        self.pulser.advanced = True
+
+    def report(self, finding: Finding) -> None:
+        """Shown live and kept in the result; the same finding from many ranks is kept once."""
+        self.group.send(finding)
+
+    def record(self, name: str, value: JsonValue) -> None:
+        self.group.send(Fact(self.group.rank, name, value))
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        self.pulser.waiting = True
+        try:
+            yield
+        finally:
+            self.pulser.waiting = False
+            self.beat()

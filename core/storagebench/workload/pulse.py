@@ -1,0 +1,108 @@
+"""What a rank tells its supervisor, and the thread that tells it twice a second."""
+
+import threading
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pydantic import JsonValue
+
+from storagebench.cluster.group import Group
+from storagebench.measure.load import LoadProbe
+from storagebench.measure.meters import Meters, Totals, add_counters
+
+PULSE_SECONDS = 0.5
+
+
+def seconds_to_next_beat(offset_seconds: float = 0) -> float:
+    """Ranks pulse on one grid and the supervisor samples between, so each sample holds one each."""
+    return PULSE_SECONDS - (time.time() - offset_seconds) % PULSE_SECONDS
+
+
+class Stage(NamedTuple):
+    """A timed step of a phase, counted from 0; or, without `step`, untimed work."""
+
+    name: str
+    step: int | None = None
+
+
+@dataclass(slots=True)
+class Pulse:
+    rank: int
+    stage: Stage
+    # How long the rank has been in `stage` since its last pulse.
+    interval_ns: int
+    # What was counted since the rank's last pulse, all of it within `stage`.
+    totals: Totals
+    gauges: dict[str, float]
+    # False if the rank is neither advancing nor waiting on purpose.
+    progressing: bool
+    # This host's monotonic clock: when the step began, and now or when it ended.
+    started_ns: int | None
+    clock_ns: int
+    done: bool
+    # The stage's last pulse from this rank.
+    last: bool
+
+
+class Fact(NamedTuple):
+    """Something a workload learned, for its `conclude`. Kept whole, so keep it small and rare."""
+
+    rank: int
+    name: str
+    value: JsonValue
+
+
+class Pulser:
+    def __init__(self, group: Group, meters: Meters, probe: LoadProbe) -> None:
+        self.stage = Stage("setup")
+        self.waiting = False
+        self.advanced = False
+        self.started_ns: int | None = None
+        self.ended_ns: int | None = None
+        self._pulsed_ns = time.monotonic_ns()
+        self._group = group
+        self._meters = meters
+        self._probe = probe
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+        threading.Thread(target=self._keep_pulsing, name="pulse", daemon=True).start()
+
+    def enter(self, stage: Stage) -> None:
+        """Close the present stage, with everything counted so far, and begin another."""
+        with self._lock:
+            self.advanced = True
+            self._pulse(last=True)
+            self.stage, self.started_ns, self.ended_ns = stage, None, None
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+            self._pulse(last=True)
+
+    def _keep_pulsing(self) -> None:
+        while not self._closed.wait(seconds_to_next_beat()):
+            with self._lock:
+                if not self._closed.is_set():
+                    self._pulse(last=False)
+
+    def _pulse(self, *, last: bool) -> None:
+        # Read before draining: a pulse that says "done" must hold all of the step's bytes.
+        started_ns, ended_ns = self.started_ns, self.ended_ns
+        totals = self._meters.drain()
+        advanced, self.advanced = self.advanced or bool(totals.counters), False
+        before_ns, self._pulsed_ns = self._pulsed_ns, time.monotonic_ns()
+        add_counters(totals.counters, self._probe.counters())
+        pulse = Pulse(
+            rank=self._group.rank,
+            stage=self.stage,
+            interval_ns=self._pulsed_ns - before_ns,
+            totals=totals,
+            gauges=self._meters.gauges() | self._probe.gauges(),
+            progressing=advanced or self.waiting,
+            started_ns=started_ns,
+            clock_ns=ended_ns or self._pulsed_ns,
+            done=ended_ns is not None,
+            last=last,
+        )
+        self._group.send(pulse)

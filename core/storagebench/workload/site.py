@@ -1,0 +1,57 @@
+"""What planning may know about the world. Nothing here writes, or contacts another host."""
+
+import os
+from dataclasses import dataclass
+
+import platformdirs
+import psutil
+
+from storagebench.storage.location import Location
+from storagebench.storage.target import Target, inspect_target, nearest_existing
+
+APP_NAME = "storagebench-tui"
+
+
+@dataclass(frozen=True)
+class Site:
+    # False when ranks run elsewhere, so that this host's disks and memory say nothing of theirs.
+    on_this_host: bool = True
+
+    def target(self, location: Location) -> Target:
+        return inspect_target(location) if self.on_this_host else Target(location=str(location))
+
+    def available_memory_bytes(self) -> int | None:
+        if not self.on_this_host:
+            return None
+        return min((psutil.virtual_memory().available, *_cgroup_limits_bytes()))
+
+    def default_location(self) -> Location:
+        """A writable folder on a real disk: the usual temp folder is often memory."""
+        folders = (
+            os.path.join(platformdirs.user_cache_dir(APP_NAME), "data"),
+            f"/var/tmp/{APP_NAME}-{os.getuid()}",
+            os.path.abspath(f"{APP_NAME}-data"),
+        )
+        for location in (Location("file", folder) for folder in folders):
+            writable = os.access(nearest_existing(location.path), os.W_OK)
+            if writable and not inspect_target(location).in_memory:
+                return location
+        return Location("file", folders[0])
+
+
+def _cgroup_limits_bytes() -> list[int]:
+    """The memory limits of the container or batch job that this process runs in."""
+    try:
+        with open("/proc/self/cgroup") as file:
+            group = next(line[3:].strip() for line in file if line.startswith("0::"))
+    except (OSError, StopIteration):
+        return []
+    limits = []
+    parts = group.strip("/").split("/")
+    for depth in range(len(parts) + 1):
+        try:
+            with open(os.path.join("/sys/fs/cgroup", *parts[:depth], "memory.max")) as file:
+                limits.append(int(file.read()))
+        except (OSError, ValueError):
+            continue
+    return limits

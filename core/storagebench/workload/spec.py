@@ -1,0 +1,30 @@
+"""The settings that every run has."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from storagebench.cluster.settings import RankSettings
+from storagebench.settings import FilePath, Seconds
+from storagebench.storage.settings import StoreSettings
+
+
+class RunSpec(StoreSettings, RankSettings):
+    results_dir: FilePath | None = Field(
+        default=None, description="Where run folders go; your data folder unless given."
+    )
+    seed: int = Field(
+        default=42,
+        ge=0,
+        lt=1 << 63,
+        description="Fixes the workload, and the word of each block that sampled verification "
+        "reads. The data itself is new in every run.",
+    )
+    keep_data: bool = Field(default=False, description="Leave the run's data on the target.")
+    verify: Literal["sampled", "full", "off"] = Field(
+        default="sampled",
+        description="Check data read back: a word of every 4 KiB block, every byte, or nothing.",
+    )
+    stall_timeout: Seconds = Field(
+        default=300, ge=1, description="Fail when a rank makes no progress for this long."
+    )
