@@ -1,9 +1,10 @@
 """How a setting is declared, once, for flags, presets, forms and the options page."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -34,6 +35,16 @@ class Unit:
 @dataclass(frozen=True)
 class Primary:
     """Marks one of the few settings that a form shows before the rest."""
+
+
+@dataclass(frozen=True)
+class SpaceSeparated:
+    """Marks a flag that takes every word up to the next flag."""
+
+
+@dataclass(frozen=True)
+class MayStartWithDash:
+    """Marks a flag whose value may itself look like a flag."""
 
 
 def absolute_path(text: str) -> str:
@@ -107,6 +118,21 @@ class Settings(BaseModel):
         allow_inf_nan=False,
         defer_build=True,
     )
+
+    # The heading, in help and forms, of the settings that a class declares.
+    section: ClassVar[str] = "Workload"
+
+    @classmethod
+    def sections(cls) -> dict[str, dict[str, FieldInfo]]:
+        """The settings by heading and flag name, the class's own first."""
+        sections: dict[str, dict[str, FieldInfo]] = {}
+        unplaced = dict(cls.model_fields)
+        for base in cls.__mro__:
+            heading = vars(base).get("section", Settings.section)
+            for name in inspect.get_annotations(base):
+                if name in unplaced:
+                    sections.setdefault(heading, {})[flag_name(name)] = unplaced.pop(name)
+        return sections
 
     @classmethod
     def fields(cls) -> dict[str, FieldInfo]:

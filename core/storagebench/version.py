@@ -1,1 +1,2 @@
+APP_NAME = "storagebench-tui"
 __version__ = "0.1.0"

@@ -1,1 +1,17 @@
 """Saving and restoring model checkpoints."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from storagebench.checkpoint.reshard.planner import ReadPlan, plan_reads
+
+__all__ = ["ReadPlan", "plan_reads"]
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, so that reading the spec does not import numpy.
+    if name in __all__:
+        from storagebench.checkpoint.reshard import planner
+
+        return getattr(planner, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

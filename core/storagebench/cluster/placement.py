@@ -23,3 +23,8 @@ def place_ranks(settings: RankSettings, ranks: int) -> Placement:
 
 def start_job(settings: RankSettings, ranks: int, work: Work, log: IO[bytes]) -> Job:
     return LocalJob(ranks, work, log)
+
+
+def default_ranks(settings: RankSettings, workload_default: int) -> int:
+    """How many ranks run: as many as the settings ask for, else the workload's own number."""
+    return settings.num_processes or workload_default

@@ -8,6 +8,8 @@ from storagebench.settings import Primary, Settings
 
 
 class RankSettings(Settings):
+    section = "Ranks"
+
     num_processes: Annotated[int | None, Primary()] = Field(
         default=None, ge=1, le=16384, description="Ranks: processes that do I/O together."
     )

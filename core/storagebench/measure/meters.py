@@ -9,6 +9,7 @@ The result is built from these names, where TIER is gpu, cpu or storage and DIR 
     storage.DIR.requests           counter: calls to the store
     storage.DIR.request            histogram: latency of one such call
     storage.retries, .errors       counters
+    hidden.requests, .retries      counters that a store bumps when its library hides that count
     requests.offered, .completed   counters
     requests                       histogram: latency from the scheduled arrival
     max.oldest_unfinished_seconds  gauge

@@ -105,7 +105,7 @@ class ObjectContent:
     def _rows(self, buffer: memoryview, offset: int) -> Iterator[tuple[Words, Words, Words]]:
         """Whole words as (a rows x columns view of them, those columns' pool, the rows' keys)."""
         first_row = offset // ROW_BYTES
-        keys = self._row_keys(first_row, (offset + len(buffer) - 1) // ROW_BYTES + 1)
+        keys = self.row_keys(first_row, (offset + len(buffer) - 1) // ROW_BYTES + 1)
         for start, end, aligned in _split(offset, len(buffer), ROW_BYTES):
             rows = (end - start) // ROW_BYTES if aligned else 1
             words = np.frombuffer(buffer[start - offset : end - offset], _WORD).reshape(rows, -1)
@@ -113,7 +113,7 @@ class ObjectContent:
             row = start // ROW_BYTES - first_row
             yield words, self._payload.pool[column : column + words.shape[1]], keys[row:][:rows]
 
-    def _row_keys(self, first_row: int, end_row: int) -> Words:
+    def row_keys(self, first_row: int, end_row: int) -> Words:
         """A column of keys. Each step is a bijection, so no two rows of an object share one."""
         keys = np.arange(first_row, end_row, dtype=np.uint64) + self._object_key
         keys *= np.uint64(0x9E3779B97F4A7C15)

@@ -9,6 +9,8 @@ from storagebench.units import GIB, KIB
 
 
 class StoreSettings(Settings):
+    section = "I/O"
+
     io_mode: Annotated[Literal["auto", "direct", "buffered"], Primary()] = Field(
         default="auto",
         description="Direct I/O bypasses the page cache; auto falls back if it is refused.",

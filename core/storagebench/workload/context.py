@@ -33,11 +33,14 @@ class RankContext:
     _steps_begun: Counter[str] = field(default_factory=Counter)
 
     @contextmanager
-    def step(self, phase: str) -> Iterator[None]:
-        """One timed step, entered by every rank. All of its I/O must end inside it."""
+    def step(self, phase: str, *, idle: bool = False) -> Iterator[None]:
+        """One timed step, entered by every rank. All of its I/O must end inside it.
+
+        An `idle` rank has no part in this step, and is left out of its figures.
+        """
         # Two barriers: the host's counters start once all are idle, the clock once all are set.
         self.barrier()
-        self.pulser.enter(Stage(phase, self._steps_begun[phase]))
+        self.pulser.enter(Stage(phase, self._steps_begun[phase]), idle=idle)
         self._steps_begun[phase] += 1
         try:
             self.barrier()

@@ -15,6 +15,12 @@ SpecT_co = TypeVar("SpecT_co", bound=RunSpec, covariant=True)
 TierName = Literal["gpu", "cpu", "storage"]
 # What one sample of the storage tier's latency times: a call to the store, or a whole object.
 LatencyOf = Literal["request", "object"]
+DATA_FOLDER_START = "storagebench-"
+
+
+def data_prefix(run_id: str) -> str:
+    """Each run writes under a fresh prefix of its own."""
+    return f"{DATA_FOLDER_START}{run_id}/"
 
 
 class PhasePlan(BaseModel, frozen=True):
@@ -59,6 +65,8 @@ class Plan(Generic[SpecT_co]):
     key_pattern: str | None
     # Keep the data of a completed run even without --keep-data.
     keeps_data: bool = False
+    # True if ranks read what other hosts wrote, so that all must see the same target.
+    needs_shared_target: bool = False
     # Over all ranks, and spread evenly over the locations.
     space_needed_bytes: int = 0
     # What one rank holds besides the interpreter and its buffer pool.

@@ -12,6 +12,8 @@ from storagebench.measure.load import LoadProbe
 from storagebench.measure.meters import Meters, Totals, add_counters
 
 PULSE_SECONDS = 0.5
+# The fact in which rank 0 records `Store.describe`.
+STORE_FACT = "store"
 
 
 def seconds_to_next_beat(offset_seconds: float = 0) -> float:
@@ -41,6 +43,7 @@ class Pulse:
     started_ns: int | None
     clock_ns: int
     done: bool
+    idle: bool
     # The stage's last pulse from this rank.
     last: bool
 
@@ -61,6 +64,7 @@ class Pulser:
         self.started_ns: int | None = None
         self.ended_ns: int | None = None
         self._pulsed_ns = time.monotonic_ns()
+        self._idle = False
         self._group = group
         self._meters = meters
         self._probe = probe
@@ -68,12 +72,13 @@ class Pulser:
         self._closed = threading.Event()
         threading.Thread(target=self._keep_pulsing, name="pulse", daemon=True).start()
 
-    def enter(self, stage: Stage) -> None:
+    def enter(self, stage: Stage, *, idle: bool = False) -> None:
         """Close the present stage, with everything counted so far, and begin another."""
         with self._lock:
             self.advanced = True
             self._pulse(last=True)
             self.stage, self.started_ns, self.ended_ns = stage, None, None
+            self._idle = idle
 
     def close(self) -> None:
         with self._lock:
@@ -103,6 +108,7 @@ class Pulser:
             started_ns=started_ns,
             clock_ns=ended_ns or self._pulsed_ns,
             done=ended_ns is not None,
+            idle=self._idle,
             last=last,
         )
         self._group.send(pulse)

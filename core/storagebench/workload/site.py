@@ -8,8 +8,7 @@ import psutil
 
 from storagebench.storage.location import Location
 from storagebench.storage.target import Target, inspect_target, nearest_existing
-
-APP_NAME = "storagebench-tui"
+from storagebench.version import APP_NAME
 
 
 @dataclass(frozen=True)

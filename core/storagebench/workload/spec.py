@@ -10,6 +10,8 @@ from storagebench.storage.settings import StoreSettings
 
 
 class RunSpec(StoreSettings, RankSettings):
+    section = "Run"
+
     results_dir: FilePath | None = Field(
         default=None, description="Where run folders go; your data folder unless given."
     )

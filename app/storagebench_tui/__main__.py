@@ -1,0 +1,5 @@
+import sys
+
+from storagebench_tui.cli.main import main
+
+sys.exit(main())

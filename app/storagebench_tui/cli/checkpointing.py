@@ -1,0 +1,30 @@
+"""`checkpointing run` and `checkpointing datasize`."""
+
+from cyclopts import App
+
+from storagebench.checkpoint.spec import CheckpointSpec
+from storagebench.errors import ExitCode
+from storagebench_tui.cli.flags import Flags, settings_command
+from storagebench_tui.cli.run_command import workload_command
+from storagebench_tui.cli.run_options import RunOptions, resolve_runs
+from storagebench_tui.cli.terminal import Terminal
+
+
+def _datasize(flags: Flags, terminal: Terminal) -> int:
+    from storagebench.runs.batch import plan_all
+    from storagebench_tui.report.checkpoint import datasize_report
+
+    # Sizes are asked for in order to find a target, so one that is too small refuses nothing.
+    for planned in plan_all(resolve_runs(flags, "checkpointing")[1]):
+        terminal.show(planned.document, datasize_report(planned.document))
+    return ExitCode.DONE
+
+
+app = App(name="checkpointing", help="Save and restore LLM checkpoints.")
+app.command(workload_command("checkpointing", "Write checkpoints and read them back."), name="run")
+app.command(
+    settings_command(
+        _datasize, [CheckpointSpec, RunOptions], "Show the bytes, files, space and memory of a run."
+    ),
+    name="datasize",
+)

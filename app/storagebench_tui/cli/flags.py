@@ -1,0 +1,90 @@
+"""Flags derived from settings. Values stay text here; the settings validate them."""
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from typing import Annotated, Any
+
+from cyclopts import Group, Parameter
+from pydantic.fields import FieldInfo
+
+from storagebench.settings import (
+    MayStartWithDash,
+    Settings,
+    SpaceSeparated,
+    Unit,
+    choices_of,
+    flag_name,
+    is_repeated,
+    is_switch,
+    marker_of,
+)
+from storagebench_tui.cli.terminal import Injected, Terminal
+
+# The flags that were given, by name without the dashes.
+Flags = dict[str, Any]
+
+
+def describe(field: FieldInfo) -> str:
+    """A setting's help, with its default where that is a plain value."""
+    default = field.default
+    plain = not is_switch(field) and isinstance(default, int | float | str) and default != ""
+    return (field.description or "") + (f" Default: {default}." if plain else "")
+
+
+def value_name(field: FieldInfo) -> str:
+    if choices := choices_of(field):
+        return "|".join(choices)
+    if unit := marker_of(field, Unit):
+        return unit.name
+    return "N" if any(kind in str(field.annotation) for kind in ("int", "float")) else "TEXT"
+
+
+def settings_command(
+    action: Callable[[Flags, Terminal], int],
+    settings_types: Sequence[type[Settings]],
+    summary: str,
+    *,
+    positional: Sequence[str] = (),
+    omit: Collection[str] = (),
+) -> Callable[..., int]:
+    """A function for `App.command`, with a flag for each setting of these classes."""
+    parameters: dict[str, inspect.Parameter] = {}
+    groups: dict[str, Group] = {}
+    for settings_type in settings_types:
+        for heading, fields in settings_type.sections().items():
+            group = groups.setdefault(heading, Group(heading, sort_key=len(groups)))
+            for flag, field in fields.items():
+                if flag not in omit:
+                    parameters.setdefault(flag, _parameter(flag, field, group, flag in positional))
+    ordered = sorted(parameters.values(), key=lambda parameter: parameter.kind)
+    injected = inspect.Parameter("terminal", inspect.Parameter.KEYWORD_ONLY, annotation=Injected)
+    signature = inspect.Signature([*ordered, injected])
+
+    def command(*args: Any, **kwargs: Any) -> int:
+        given = dict(signature.bind(*args, **kwargs).arguments)
+        terminal = given.pop("terminal")
+        return action({flag_name(k): v for k, v in given.items() if v is not None}, terminal)
+
+    command.__doc__ = summary
+    command.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
+    command.__dict__["__signature__"] = signature
+    return command
+
+
+def _parameter(flag: str, field: FieldInfo, group: Group, positional: bool) -> inspect.Parameter:
+    switch = is_switch(field)
+    value_type: Any = bool if switch else list[str] if is_repeated(field) else str
+    options = Parameter(
+        help=describe(field),
+        group=group,
+        metavar=None if switch else value_name(field),
+        # A switch that a preset turns on is turned off with --flag=false.
+        negative=(),
+        show_default=False,
+        json_list=False,
+        consume_multiple=marker_of(field, SpaceSeparated) is not None,
+        allow_leading_hyphen=marker_of(field, MayStartWithDash) is not None,
+    )
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD if positional else inspect.Parameter.KEYWORD_ONLY
+    annotation = Annotated[value_type | None, options]
+    return inspect.Parameter(flag.replace("-", "_"), kind, default=None, annotation=annotation)

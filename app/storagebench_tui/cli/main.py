@@ -1,0 +1,80 @@
+"""The entry point. Command groups are imported only when they are named."""
+
+import io
+import os
+import sys
+
+from cyclopts import App
+
+from storagebench.errors import ExitCode, StorageBenchError
+from storagebench.version import APP_NAME, __version__
+from storagebench_tui.cli.aliases import translate
+from storagebench_tui.cli.dispatch import dispatch
+from storagebench_tui.cli.terminal import Terminal
+
+COMMANDS = {
+    "checkpointing": "Save and restore LLM checkpoints.",
+    "kvcache": "KV-cache tiering over GPU, CPU and storage: run, size and replay.",
+    "objects": "Put and get many objects.",
+    "training": "The smallest dataset for an MLPerf training run.",
+    "validate": "Check an MLPerf Storage submission.",
+    "rules": "List the submission rules, or explain one.",
+    "hosts": "Describe hosts and flag their differences.",
+    "presets": "List, show and save presets and hardware profiles.",
+    "runs": "List, show, watch, stop, compare, export and clean up runs.",
+}
+ABOUT = """How your storage behaves under LLM checkpointing and KV-cache tiering.
+
+Without a command, the interactive app opens. To try it: storagebench-tui --preset quickstart"""
+EPILOGUE = """Before or after any command:
+  --no-ui   run headless: progress on stderr, the result on stdout
+  --json    headless, with the result as JSON"""
+
+
+def build_app() -> App:
+    app = App(
+        name=APP_NAME,
+        help=ABOUT,
+        usage=f"{APP_NAME} [COMMAND | --preset NAME|FILE] [FLAGS]",
+        help_epilogue=EPILOGUE,
+        help_format="plaintext",
+        version=__version__,
+    )
+    for order, (name, summary) in enumerate(COMMANDS.items()):
+        app.command(f"storagebench_tui.cli.{name}:app", name=name, help=summary, sort_key=order)
+    return app
+
+
+def run(arguments: list[str]) -> int:
+    terminal = Terminal(json="--json" in arguments, no_ui="--no-ui" in arguments)
+    tokens = translate([word for word in arguments if word not in ("--json", "--no-ui")])
+    if not tokens and terminal.interactive:
+        from storagebench_tui.cli.interactive import open_app
+
+        return open_app(terminal)
+    app = build_app()
+    if tokens and tokens[0].startswith("-") and tokens[0] not in ("-h", "--help", "--version"):
+        from storagebench_tui.cli.run_command import preset_command
+
+        app = App(name=APP_NAME, help_format="plaintext", default_command=preset_command(tokens))
+    return dispatch(app, tokens, terminal)
+
+
+def main() -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        return run(sys.argv[1:])
+    except StorageBenchError as error:
+        from storagebench.formats.tables import printable
+
+        lines = (f"Error: {error.message}", error.remedy)
+        sys.stderr.writelines(f"{printable(line)}\n" for line in lines if line)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return ExitCode.STOPPED
+    except BrokenPipeError:
+        # The reader has left, as `head` does; Python must not fail again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return ExitCode.DONE

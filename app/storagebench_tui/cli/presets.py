@@ -1,0 +1,115 @@
+"""`presets list|show|save`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter
+
+from storagebench.errors import ExitCode, Refused
+from storagebench.runs.preset_files import Kind, TomlDocument, find_file, list_files, user_folder
+from storagebench.runs.presets import preset_text, save_user_file
+from storagebench.runs.registry import WORKLOADS
+from storagebench_tui.cli.dispatch import dispatch
+from storagebench_tui.cli.flags import Flags, settings_command
+from storagebench_tui.cli.run_command import preset_named_in, preset_spec_types
+from storagebench_tui.cli.run_options import RunOptions, resolve_runs
+from storagebench_tui.cli.terminal import Injected, Terminal
+
+KINDS: tuple[Kind, ...] = ("preset", "hardware profile")
+
+app = App(name="presets", help="List, show and save presets and hardware profiles.")
+
+
+def _entry(name: str, path: Path, kind: Kind) -> dict[str, Any]:
+    try:
+        description = str(TomlDocument.read(path).values.get("description", ""))
+    except Refused as error:
+        description = f"Unreadable: {error.message}"
+    origin = "yours" if path.parent == user_folder(kind) else "bundled"
+    return {
+        "name": name,
+        "kind": kind,
+        "origin": origin,
+        "path": str(path),
+        "description": description,
+    }
+
+
+@app.command(name="list")
+def list_presets(*, terminal: Injected) -> int:
+    """List presets and hardware profiles."""
+    from storagebench_tui.report.presets import presets_report
+
+    entries = [
+        _entry(name, path, kind) for kind in KINDS for name, path in list_files(kind).items()
+    ]
+    terminal.show(entries, presets_report(entries, user_folder()))
+    return ExitCode.DONE
+
+
+@app.command
+def show(name: str, *, terminal: Injected) -> int:
+    """Print a preset or a hardware profile as TOML.
+
+    Parameters
+    ----------
+    name
+        Its name or its file.
+    """
+    only_a_profile = name.lower() in list_files("hardware profile").keys() - list_files().keys()
+    document = TomlDocument.read(
+        find_file(name, "hardware profile" if only_a_profile else "preset")
+    )
+    if terminal.json:
+        terminal.show(document.values, "")
+    else:
+        terminal.write(document.text)
+    return ExitCode.DONE
+
+
+@app.command
+def save(
+    name: str,
+    /,
+    *words: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    description: str = "",
+    force: Annotated[bool, Parameter(negative=())] = False,
+    terminal: Injected,
+) -> int:
+    """Save a command line as a preset: presets save mine checkpointing run --model llama3-70b
+
+    Parameters
+    ----------
+    name
+        What to call it.
+    words
+        A run command with its flags, or --preset NAME with flags.
+    description
+        Shown when presets are listed.
+    force
+        Replace a preset of yours that has this name.
+    """
+
+    def store(workload: str | None, flags: Flags, terminal: Terminal) -> int:
+        options, requests = resolve_runs(flags, workload)
+        options.refuse_changed(
+            *RunOptions.model_fields.keys() - {"preset", "hardware", "target"},
+            reason="in a preset; give it when you run the preset",
+        )
+        path = save_user_file(name, preset_text(requests, description), overwrite=force)
+        note = f"Saved {path}\nRun it with: storagebench-tui --preset {path.stem}"
+        terminal.show({"name": path.stem, "path": str(path)}, note)
+        return ExitCode.DONE
+
+    entry = next((e for e in WORKLOADS.values() if words[:2] == e.command), None)
+    tokens = list(words[2:] if entry else words)
+    if entry is None and preset_named_in(tokens) is None:
+        remedy = "After the name, give a command such as checkpointing run, or --preset NAME."
+        raise Refused("There is no run to save.", remedy)
+    command = settings_command(
+        lambda flags, terminal: store(entry.name if entry else None, flags, terminal),
+        [RunOptions, *([entry.spec_type] if entry else preset_spec_types(tokens))],
+        "Save a preset.",
+        positional=entry.positional if entry else (),
+    )
+    return dispatch(App(default_command=command), tokens, terminal)

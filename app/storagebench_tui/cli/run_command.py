@@ -1,0 +1,69 @@
+"""The command that runs a workload or a preset: plan, then dry run, dashboard or headless."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from storagebench.errors import ExitCode
+from storagebench.runs.presets import load_preset
+from storagebench.runs.registry import WORKLOADS
+from storagebench.runs.request import RunRequest
+from storagebench.settings import Settings
+from storagebench_tui.cli.flags import Flags, settings_command
+from storagebench_tui.cli.run_options import RunOptions, resolve_runs
+from storagebench_tui.cli.terminal import Terminal
+
+
+def workload_command(workload: str, summary: str) -> Callable[..., int]:
+    entry = WORKLOADS[workload]
+    return settings_command(
+        partial(_launch, workload),
+        [entry.spec_type, RunOptions],
+        summary,
+        positional=entry.positional,
+    )
+
+
+def preset_named_in(tokens: Sequence[str]) -> str | None:
+    for token, following in zip(tokens, [*tokens[1:], None], strict=False):
+        if token == "--preset" or token.startswith("--preset="):
+            return token.partition("=")[2] or following
+    return None
+
+
+def preset_spec_types(tokens: Sequence[str]) -> list[type[Settings]]:
+    """A preset takes the flags of each workload in it, so it is read before they are."""
+    name = preset_named_in(tokens)
+    return [run.entry.spec_type for run in load_preset(name).runs] if name else []
+
+
+def preset_command(tokens: Sequence[str]) -> Callable[..., int]:
+    spec_types = preset_spec_types(tokens)
+    return settings_command(partial(_launch, None), [RunOptions, *spec_types], "Run a preset.")
+
+
+def _launch(workload: str | None, flags: Flags, terminal: Terminal) -> int:
+    options, requests = resolve_runs(flags, workload)
+    if options.dry_run:
+        return _dry_run(requests, terminal)
+    # The engine and the app are imported only now, to keep --help quick.
+    if terminal.interactive:
+        from storagebench_tui.cli.interactive import run_with_dashboard
+
+        return run_with_dashboard(requests, terminal)
+    from storagebench_tui.cli.headless import run_headless
+
+    return run_headless(requests, terminal)
+
+
+def _dry_run(requests: Sequence[RunRequest], terminal: Terminal) -> int:
+    from storagebench.runs.batch import plan_all
+    from storagebench_tui.report.plan import plan_report
+
+    plans = plan_all(requests)
+    for planned in plans:
+        terminal.show(planned.document, plan_report(planned.document))
+    if len(plans) < len(requests):
+        terminal.err.print("Runs that read what an earlier one writes are planned when it has.")
+    for planned in plans:
+        planned.refuse_if_blocked()
+    return ExitCode.DONE

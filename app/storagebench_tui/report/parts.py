@@ -1,0 +1,36 @@
+"""The pieces that every report is made of. Text goes through `plain`, so it is never markup."""
+
+from collections.abc import Iterable
+
+from rich.table import Table
+from rich.text import Text
+
+from storagebench.formats.tables import printable
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(printable(str(text)), style, overflow="fold")
+
+
+def heading(text: str) -> Text:
+    return plain(text, "bold")
+
+
+def figures_table(*columns: str, labels: int = 1) -> Table:
+    """The first `labels` columns hold words; the rest hold figures, aligned to the right."""
+    table = Table(box=None, pad_edge=False, header_style="bold", padding=(0, 1))
+    for position, column in enumerate(columns):
+        is_label = position < labels
+        table.add_column(
+            plain(column), justify="left" if is_label else "right", no_wrap=not is_label
+        )
+    return table
+
+
+def pairs_table(pairs: Iterable[tuple[str, object]]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="dim", no_wrap=True)
+    table.add_column()
+    for label, value in pairs:
+        table.add_row(plain(label), plain(value))
+    return table

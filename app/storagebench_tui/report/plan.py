@@ -1,0 +1,35 @@
+"""A plan: what the run will do, where, and what stands in its way."""
+
+from collections.abc import Collection, Iterator
+
+from rich.console import Group
+
+from storagebench.units import count_of, format_bytes
+from storagebench.workload.plan import PlanDocument
+from storagebench_tui.report.findings import findings_table
+from storagebench_tui.report.parts import heading, plain
+
+
+def target_lines(plan: PlanDocument) -> Iterator[str]:
+    for target in plan.targets:
+        kind = f" ({target.file_system})" if target.file_system else ""
+        fate = ", in a new folder that is " + ("kept" if plan.keeps_data else "removed afterwards")
+        yield f"Target: {target.location}{kind}{fate if plan.space_needed_bytes else ''}."
+
+
+def plan_outline(plan: PlanDocument) -> Group:
+    lines = (*plan.summary, *target_lines(plan))
+    return Group(heading(f"{plan.workload}: {plan.title}"), *map(plain, lines))
+
+
+def plan_report(plan: PlanDocument, expected_warnings: Collection[str] = ()) -> Group:
+    io = plan.io
+    shape = (
+        f"Each rank: {count_of(io.threads, 'I/O thread')}, "
+        f"{count_of(io.buffers, 'buffer')} of {format_bytes(io.chunk_bytes)}."
+    )
+    return Group(
+        plan_outline(plan),
+        *([plain(shape)] if plan.targets else []),
+        findings_table(plan.findings, expected_warnings),
+    )

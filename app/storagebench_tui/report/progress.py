@@ -1,0 +1,44 @@
+"""Where a run has got to, in one line."""
+
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from storagebench.measure.meters import DIRECTIONS
+from storagebench.runs.state import RunState
+from storagebench.units import format_clock, format_rate
+from storagebench_tui.report.parts import plain
+
+RATE_WINDOW_POINTS = 4
+
+
+def stage_label(state: RunState) -> str:
+    """`write 2/10`, or the name of what is being done untimed."""
+    stage, step = state.sample.stage, state.sample.step
+    steps = next((phase.steps for phase in state.started.plan.phases if phase.name == stage), 1)
+    return f"{stage} {step + 1}/{steps}" if step is not None and steps > 1 else stage
+
+
+def recent_rate(state: RunState, counter: str) -> float:
+    points = list(state.recent)[-RATE_WINDOW_POINTS:]
+    seconds = sum(point.seconds for point in points)
+    return sum(point.counters.get(counter, 0) for point in points) / seconds if seconds else 0
+
+
+def _activity(state: RunState) -> str:
+    rates = {
+        direction: recent_rate(state, f"storage.{direction}.bytes") for direction in DIRECTIONS
+    }
+    shown = [f"{name} {format_rate(rate)}" for name, rate in rates.items() if rate]
+    return "  ".join([stage_label(state), *(shown if state.started.plan.targets else ())])
+
+
+def progress_line(state: RunState) -> str:
+    return f"{format_clock(state.t)} {state.progress:4.0%}  {_activity(state)}"
+
+
+def progress_bar(state: RunState) -> Table:
+    row = Table.grid(padding=(0, 1))
+    row.add_row(
+        ProgressBar(total=1, completed=state.progress, width=20), plain(progress_line(state))
+    )
+    return row

@@ -1,0 +1,83 @@
+"""A result: the verdict in words, the figures, then the reasons to doubt them."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from storagebench.findings import Outcome, failures
+from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
+from storagebench.workload.result import Result
+from storagebench_tui.report.findings import findings_table
+from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
+from storagebench_tui.report.tiers import tiers_note, tiers_table
+
+# Each of these modules has `sections(result)`, the part of the report that is the workload's own.
+_WORKLOAD_REPORTS = {
+    "checkpointing": "checkpoint",
+    "kvcache": "kvcache",
+    "kvcache-replay": "replay",
+    "objects": "objects",
+}
+
+
+def verdict(result: Result) -> Text:
+    if result.status == "running":
+        return plain("Running; the figures so far are partial.", "yellow")
+    if result.partial:
+        return plain(f"{result.status.upper()}, figures are partial. {result.error}", "bold red")
+    if failed := failures(result.findings):
+        return plain(f"Completed, but {count_of(len(failed), 'check')} failed.", "bold red")
+    doubts = {f.rule for f in result.findings if f.outcome is Outcome.WARNING}
+    if unexpected := doubts - set(result.expected_warnings):
+        return plain(f"Completed, with warnings: {', '.join(sorted(unexpected))}.", "yellow")
+    return plain("Completed, with the expected warnings." if doubts else "Completed.", "green")
+
+
+def phases_table(result: Result) -> Table:
+    table = figures_table("Phase", "Storage I/O", "Time", "Bandwidth", "Data wait", "CPU", "Cached")
+    for phase in result.phases:
+        table.add_row(
+            plain(phase.name + ("" if phase.complete else " (partial)")),
+            format_bytes(phase.bytes),
+            format_seconds(phase.seconds),
+            heading(format_rate(phase.bytes_per_second)),
+            format_seconds(phase.data_wait_seconds),
+            format_seconds(phase.cpu_seconds),
+            format_share(phase.cached_share),
+        )
+    return table
+
+
+def figure_sections(result: Result) -> Iterator[RenderableType]:
+    if not result.phases:
+        return
+    if result.plan.targets:
+        yield phases_table(result)
+    yield Group(tiers_table(result), plain(tiers_note(result), "dim"))
+    module = import_module(f"storagebench_tui.report.{_WORKLOAD_REPORTS[result.workload]}")
+    yield from module.sections(result)
+
+
+def _circumstances(result: Result, folder: Path | None) -> Iterator[tuple[str, object]]:
+    mode = (result.store or {}).get("io_mode")
+    for target in result.plan.targets:
+        traits = ", ".join(filter(None, (target.file_system, f"{mode} I/O" if mode else None)))
+        yield "Target", target.location + (f" ({traits})" if traits else "")
+    for place in result.kept_data:
+        yield "Data kept", place
+    yield "Setup", f"{format_seconds(result.setup_seconds)}, untimed"
+    yield "Run", folder or result.id
+
+
+def result_report(result: Result, folder: Path | None = None) -> Group:
+    sections = [
+        Group(heading(f"{result.workload}: {result.plan.title}"), verdict(result)),
+        *figure_sections(result),
+        findings_table(result.findings, result.expected_warnings, fold_passes=True),
+        Group(pairs_table(_circumstances(result, folder)), plain(result.notice, "dim")),
+    ]
+    return Group(*(part for section in sections for part in (Text(), section)))

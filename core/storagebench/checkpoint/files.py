@@ -1,0 +1,42 @@
+"""The files of one checkpoint, by rank, at the model's own size or scaled."""
+
+from storagebench.errors import BadSetting
+from storagebench.mlperf.checkpoint_models import CheckpointModel, RankFile
+
+FilesByRank = tuple[tuple[RankFile, ...], ...]
+
+
+def checkpoint_folder(number: int) -> str:
+    """Checkpoints are counted from 1, as in MLPerf."""
+    return f"global_epoch1_step{number}/"
+
+
+def total_bytes(files: FilesByRank) -> int:
+    return sum(file.size_bytes for own in files for file in own)
+
+
+def lay_out_files(model: CheckpointModel, ranks: int, size_bytes: int | None) -> FilesByRank:
+    if ranks > model.closed_ranks and ranks % model.replica_ranks:
+        fewer = ranks - ranks % model.replica_ranks
+        raise BadSetting(
+            "num-processes",
+            f"Beyond {model.closed_ranks} ranks, {model.name} needs a multiple of "
+            f"{model.replica_ranks} (TP x PP), which {ranks} is not.",
+            f"Use {fewer} or {fewer + model.replica_ranks}.",
+        )
+    files = tuple(tuple(model.rank_files(rank, ranks)) for rank in range(ranks))
+    return files if size_bytes is None else _scale(files, size_bytes)
+
+
+def _scale(files: FilesByRank, size_bytes: int) -> FilesByRank:
+    """Scaling each file's end, not its length, makes the sizes add up exactly."""
+    full_bytes = total_bytes(files)
+    full_end = scaled_end = 0
+
+    def scaled(file: RankFile) -> RankFile:
+        nonlocal full_end, scaled_end
+        full_end += file.size_bytes
+        scaled_start, scaled_end = scaled_end, full_end * size_bytes // full_bytes
+        return file._replace(size_bytes=scaled_end - scaled_start)
+
+    return tuple(tuple(map(scaled, own)) for own in files)

@@ -1,0 +1,108 @@
+"""The settings of a checkpointing run."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from storagebench.errors import BadSetting, suggest
+from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS, CheckpointModel
+from storagebench.settings import Gibibytes, Primary, Seconds, Size
+from storagebench.storage.location import LocationText
+from storagebench.workload.spec import RunSpec
+
+DEFAULT_MODEL = "llama3-8b"
+DEFAULT_CHECKPOINTS = 10
+
+
+class CheckpointSpec(RunSpec):
+    model: Annotated[str | CheckpointModel | None, Primary()] = Field(
+        default=None,
+        description=f"{', '.join(CHECKPOINT_MODELS)}; {DEFAULT_MODEL} unless given. "
+        "A preset may define its own.",
+    )
+    checkpoint_folder: Annotated[LocationText | None, Primary()] = Field(
+        default=None,
+        description="Where checkpoints go, in a new folder; your cache folder unless given.",
+    )
+    checkpoint_size: Annotated[Size | None, Primary()] = Field(
+        default=None,
+        ge=1,
+        le=1 << 60,
+        description="Scale the model's files so that one checkpoint has this size.",
+    )
+    num_checkpoints_write: Annotated[int | None, Primary()] = Field(
+        default=None,
+        ge=0,
+        le=10_000,
+        description=f"Checkpoints to write; {DEFAULT_CHECKPOINTS} unless given. "
+        "0 reads those that an earlier run kept.",
+    )
+    num_checkpoints_read: Annotated[int | None, Primary()] = Field(
+        default=None,
+        ge=0,
+        le=10_000,
+        description="Checkpoints to read; each one once unless given. "
+        "0 keeps them for a later run to read.",
+    )
+    time_between_checkpoints: Seconds = Field(
+        default=5, ge=0, le=86_400, description="Untimed pause between one step and the next."
+    )
+    from_run: str | None = Field(
+        default=None,
+        description="Read the checkpoints that this run kept, rather than the newest.",
+    )
+    shift_restore: bool = Field(
+        default=False, description="Each rank reads the files that another host wrote."
+    )
+    client_host_memory_in_gb: Gibibytes | None = Field(
+        default=None,
+        gt=0,
+        description="Memory of each client host, to say whether a checkpoint fits in its cache.",
+    )
+    closed: bool = Field(default=False, description="Apply MLPerf's CLOSED rules to the plan.")
+    open: bool = Field(default=False, description="Apply MLPerf's OPEN rules to the plan.")
+    edition: Literal["v2.0", "v3.0"] | None = Field(
+        default=None, description="The rules for --closed or --open; the newest unless given."
+    )
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _known_or_own_model(cls, value: object) -> object:
+        if isinstance(value, dict):
+            try:
+                return CheckpointModel.parse({"name": "custom"} | value)
+            except BadSetting as error:
+                raise BadSetting("model", f"In the model: {error.message}", error.remedy) from None
+        if value is None or isinstance(value, CheckpointModel):
+            return value
+        name = str(value).strip().lower()
+        if name not in CHECKPOINT_MODELS:
+            message = f"There is no checkpoint model {value!r}."
+            raise BadSetting("model", message, suggest(name, CHECKPOINT_MODELS))
+        return name
+
+    @model_validator(mode="after")
+    def _refuse_idle_settings(self) -> Self:
+        if self.writes == 0 and self.num_checkpoints_read == 0:
+            message = "With no writes and no reads there is nothing to do."
+            raise BadSetting("num-checkpoints-read", message, "Raise one of the two.")
+        if self.writes:
+            self.refuse_changed("from_run", reason="in a run that writes its own checkpoints")
+        if self.num_checkpoints_read == 0:
+            self.refuse_changed("shift_restore", reason="without reads")
+        if self.closed and self.open:
+            raise BadSetting("open", "A run is either --closed or --open.", "Give only one.")
+        if not (self.closed or self.open):
+            self.refuse_changed("edition", reason="without --closed or --open")
+        return self
+
+    @property
+    def writes(self) -> int:
+        if self.num_checkpoints_write is not None:
+            return self.num_checkpoints_write
+        return 0 if self.from_run else DEFAULT_CHECKPOINTS
+
+    @property
+    def architecture(self) -> CheckpointModel:
+        model = self.model or DEFAULT_MODEL
+        return CHECKPOINT_MODELS[model] if isinstance(model, str) else model

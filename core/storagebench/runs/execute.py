@@ -1,0 +1,194 @@
+"""One planned run, from making its folder to saving its result."""
+
+import os
+import secrets
+import socket
+import threading
+import time
+from contextlib import closing, suppress
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from storagebench.cluster.placement import start_job
+from storagebench.errors import Refused, RunFailed, Stopped, StorageBenchError
+from storagebench.findings import Finding, Outcome
+from storagebench.runs import events
+from storagebench.runs.event_log import EventWriter
+from storagebench.runs.folder import RunFolder
+from storagebench.runs.planning import PlannedRun
+from storagebench.runs.presets import preset_text
+from storagebench.runs.rank import Assignment, run_rank
+from storagebench.runs.registry import find_workload
+from storagebench.runs.run_data import Marker, remove_run_data
+from storagebench.runs.stopping import StopSwitch
+from storagebench.runs.summary import build_result
+from storagebench.runs.supervisor import Supervisor
+from storagebench.storage.backends import open_store
+from storagebench.storage.location import Location
+from storagebench.version import __version__
+from storagebench.workload.result import Result
+
+# The supervisor's own sweep comes after the ranks', on a target that may be what hung them.
+SWEEP_STALL_SECONDS = 15
+
+
+def execute(
+    planned: PlannedRun,
+    folder: RunFolder,
+    stop: StopSwitch,
+    *,
+    next_folder: RunFolder | None = None,
+    dashboard_pid: int | None = None,
+) -> Result:
+    """Raises `Refused` before any I/O; a run that fails or is stopped returns a partial result."""
+    planned.refuse_if_blocked()
+    plan = planned.plan
+    assignment = Assignment(
+        folder.id, planned.request.workload, plan, secrets.token_hex(16), _marker(planned, folder)
+    )
+    with closing(_open_folder(planned, folder, next_folder)) as log:
+        new_folders = [path for location in plan.locations for path in _missing_folders(location)]
+        supervisor = Supervisor(log, plan.spec.stall_timeout, stop, dashboard_pid)
+        try:
+            _run_job(assignment, folder, supervisor)
+        finally:
+            error = supervisor.error
+            kept = assignment.keeps_data(completed=error is None)
+            if error and not kept and (leftovers := _sweep(assignment)):
+                log.append(events.Found(t=supervisor.t, finding=leftovers))
+            for path in new_folders:
+                with suppress(OSError):
+                    path.rmdir()
+        log.append(
+            events.Ended(
+                t=supervisor.t,
+                status="completed"
+                if not error
+                else "stopped"
+                if isinstance(error, Stopped)
+                else "failed",
+                error=str(error) if error else None,
+                kept_data=_data_places(assignment) if kept else [],
+                dashboard_cpu_seconds=supervisor.dashboard.seconds,
+            )
+        )
+        result = build_result(log.state)
+        try:
+            folder.save_result(result)
+        except OSError as fault:
+            message = f"Cannot save {folder.result_path}: {fault.strerror}. {error or ''}"
+            raise RunFailed(message.strip(), "Choose another --results-dir.") from None
+    find_workload(planned.request.workload).workload.write_outputs(plan.spec, result)
+    return result
+
+
+def _run_job(assignment: Assignment, folder: RunFolder, supervisor: Supervisor) -> None:
+    plan = assignment.plan
+    with folder.log_path.open("ab", buffering=0) as text_log:
+        try:
+            job = start_job(plan.spec, plan.ranks, partial(run_rank, assignment), text_log)
+        except StorageBenchError as error:
+            supervisor.error = error
+        else:
+            try:
+                supervisor.watch(job)
+            finally:
+                job.kill()
+        with suppress(OSError):
+            text_log.write(f"{supervisor.error or 'The run completed.'}\n".encode(errors="replace"))
+
+
+def _marker(planned: PlannedRun, folder: RunFolder) -> Marker | None:
+    if planned.plan.key_pattern is None:
+        return None
+    return Marker(
+        id=folder.id,
+        workload=planned.request.workload,
+        supervisor_host=socket.gethostname(),
+        run_folder=str(folder.path),
+        key_pattern=planned.plan.key_pattern,
+    )
+
+
+def _open_folder(
+    planned: PlannedRun, folder: RunFolder, following: RunFolder | None
+) -> EventWriter:
+    request = replace(planned.request, spec=planned.plan.spec)
+    started = events.Started(
+        id=folder.id,
+        version=__version__,
+        started_at=datetime.now().astimezone().isoformat(timespec="milliseconds"),
+        workload=request.workload,
+        preset=request.preset,
+        hardware=request.hardware,
+        labels=request.labels,
+        expected_warnings=list(request.expected_warnings),
+        spec=request.spec.to_values(),
+        plan=planned.document,
+        supervisor_host=socket.gethostname(),
+        supervisor_pid=os.getpid(),
+        next_folder=str(following.path) if following else None,
+    )
+    try:
+        folder.path.mkdir(parents=True)
+        text = preset_text([request], f"Run {folder.id}", changed_only=False)
+        folder.spec_path.write_text(text, encoding="utf-8")
+        folder.log_path.write_text(f"storagebench-tui {__version__}, run {folder.id}\n")
+        return EventWriter(folder.events_path, started)
+    except OSError as error:
+        message = f"Cannot create the run folder {folder.path}: {error.strerror}."
+        raise Refused(message, "Choose another --results-dir.") from None
+
+
+def _missing_folders(location: Location) -> list[Path]:
+    """The folders that writing to a location will create, deepest first."""
+    if not location.is_folder:
+        return []
+    path = Path(location.path)
+    return [folder for folder in (path, *path.parents) if not os.path.lexists(folder)]
+
+
+def _data_places(assignment: Assignment) -> list[str]:
+    marker = assignment.marker
+    locations = [place for place in assignment.plan.locations if place.scheme != "null"]
+    return [place.describe(marker.prefix).rstrip("/") for place in locations] if marker else []
+
+
+def _sweep(assignment: Assignment) -> Finding | None:
+    """Remove what dead ranks could not. Returns a finding if data may be left."""
+    marker, plan = assignment.marker, assignment.plan
+    if marker is None:
+        return None
+    progress_at = time.monotonic()
+    fault: str | None = "the target does not answer"
+
+    def note_progress() -> None:
+        nonlocal progress_at
+        progress_at = time.monotonic()
+
+    def sweep() -> None:
+        nonlocal fault
+        try:
+            for location in plan.locations:
+                with closing(open_store(location, plan.spec)) as store:
+                    remove_run_data(store, marker, note_progress)
+            fault = None
+        except StorageBenchError as error:
+            fault = error.message.rstrip(".")
+
+    thread = threading.Thread(target=sweep, name="sweep", daemon=True)
+    thread.start()
+    limit_seconds = min(SWEEP_STALL_SECONDS, max(plan.spec.stall_timeout, 5))
+    while thread.is_alive() and time.monotonic() - progress_at < limit_seconds:
+        thread.join(0.1)
+    if fault is None:
+        return None
+    return Finding(
+        rule="leftovers",
+        outcome=Outcome.WARNING,
+        path=", ".join(_data_places(assignment)),
+        message=f"The run's data may not all be removed: {fault}.",
+        remedy="Once the target is back, use: storagebench-tui runs clean",
+    )

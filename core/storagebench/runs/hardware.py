@@ -1,0 +1,29 @@
+"""Hardware profiles: what a machine is, as the lowest layer of a run's settings."""
+
+from storagebench.errors import suggest
+from storagebench.runs.preset_files import TomlDocument, find_file
+
+# A workload takes those that it has a setting for.
+HARDWARE_SETTINGS = (
+    "num-gpus",
+    "gpu-mem-gb",
+    "tensor-parallel",
+    "cpu-mem-gb",
+    "client-host-memory-in-gb",
+    "gpu-speed",
+    "cpu-speed",
+    "storage-read-speed",
+    "storage-write-speed",
+)
+
+
+def load_profile(name_or_path: str) -> TomlDocument:
+    return check_profile(TomlDocument.read(find_file(name_or_path, "hardware profile")))
+
+
+def check_profile(profile: TomlDocument) -> TomlDocument:
+    for key in profile.values:
+        if key not in ("description", *HARDWARE_SETTINGS):
+            remedy = suggest(key, HARDWARE_SETTINGS)
+            raise profile.fault(key, f"A hardware profile has no setting {key}.", remedy)
+    return profile

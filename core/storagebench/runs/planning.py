@@ -1,0 +1,178 @@
+"""A workload's plan, with the checks that every run gets before any I/O."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from storagebench.cluster.placement import place_ranks
+from storagebench.errors import Refused
+from storagebench.findings import Finding, Outcome, failures, worst_first
+from storagebench.runs.registry import find_workload
+from storagebench.runs.request import RunRequest
+from storagebench.storage.location import Location
+from storagebench.storage.target import Target, inspect_target, nearest_existing
+from storagebench.units import MIB, format_bytes
+from storagebench.workload.plan import Plan, PlanDocument
+from storagebench.workload.site import Site
+
+# A rank's interpreter and libraries, before it holds any data.
+RANK_BASE_BYTES = 56 * MIB
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    request: RunRequest
+    plan: Plan[Any]
+    document: PlanDocument
+
+    @property
+    def blockers(self) -> list[Finding]:
+        return failures(self.document.findings)
+
+    def refuse_if_blocked(self) -> None:
+        if blockers := self.blockers:
+            message = " ".join(finding.message for finding in blockers)
+            raise Refused(message, " ".join(finding.remedy or "" for finding in blockers).strip())
+
+
+def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
+    """Writes nothing. Raises `Refused` if there is no plan; a plan that cannot run has blockers."""
+    site = site or Site(on_this_host=place_ranks(request.spec, 1).on_this_host)
+    plan = find_workload(request.workload).workload.plan(request.spec, site)
+    placement = place_ranks(plan.spec, plan.ranks)
+    targets = [site.target(location) for location in plan.locations]
+    rank_bytes = RANK_BASE_BYTES + plan.rank_memory_bytes
+    rank_bytes += plan.io.memory_bytes if plan.locations else 0
+    memory_bytes = rank_bytes * max(placement.ranks_by_host.values())
+    # Data written to tmpfs is memory too.
+    in_memory_bytes = (
+        plan.space_needed_bytes * sum(t.in_memory for t in targets) // (len(targets) or 1)
+    )
+    findings = [
+        *plan.findings,
+        *_check_access(plan, site),
+        *_check_space(plan.space_needed_bytes, targets),
+        _check_memory(memory_bytes + in_memory_bytes, site.available_memory_bytes()),
+        *_check_targets(plan, targets, request),
+    ]
+    document = PlanDocument(
+        workload=request.workload,
+        title=plan.title,
+        summary=list(plan.summary),
+        ranks=plan.ranks,
+        ranks_by_host=placement.ranks_by_host,
+        targets=targets,
+        io=plan.io,
+        phases=list(plan.phases),
+        tiers=list(plan.tiers),
+        latency_of=plan.latency_of,
+        keeps_data=plan.key_pattern is not None and (plan.keeps_data or plan.spec.keep_data),
+        space_needed_bytes=plan.space_needed_bytes,
+        memory_needed_bytes=memory_bytes,
+        memory_per_rank_bytes=rank_bytes,
+        findings=worst_first(findings),
+        **plan.figures,
+    )
+    return PlannedRun(request, plan, document)
+
+
+def _check_access(plan: Plan[Any], site: Site) -> Iterator[Finding]:
+    if plan.key_pattern is not None and site.on_this_host:
+        for location in plan.locations:
+            if location.is_folder:
+                yield from _check_writable("target-access", location.path, "target")
+
+
+def _check_writable(rule: str, path: str, role: str) -> Iterator[Finding]:
+    place = nearest_existing(path)
+    if not place.is_dir():
+        cause = f"{place} is a file, not a folder"
+    elif not os.access(place, os.W_OK | os.X_OK):
+        cause = f"{place} is read-only for this user"
+    else:
+        return
+    yield Finding(
+        rule=rule,
+        outcome=Outcome.FAIL,
+        path=path,
+        message=f"The {role} cannot be written: {cause}.",
+        remedy=f"Choose another {role}.",
+    )
+
+
+def _check_space(needed_bytes: int, targets: list[Target]) -> Iterator[Finding]:
+    by_file_system: dict[object, list[Target]] = defaultdict(list)
+    for target in targets if needed_bytes else ():
+        by_file_system[target.file_system_id or target.location].append(target)
+    for sharing in by_file_system.values():
+        target, share_bytes = sharing[0], needed_bytes * len(sharing) // len(targets)
+        needs = f"Needs {format_bytes(share_bytes)}"
+        if target.free_bytes is None:
+            outcome, message = Outcome.UNCHECKED, f"{needs}; free space is unknown from here."
+        else:
+            outcome = Outcome.PASS if share_bytes <= target.free_bytes else Outcome.FAIL
+            free = f"{format_bytes(target.free_bytes)} is free"
+            message = f"{needs} of space; {free} on {target.mount_point} ({target.file_system})."
+        remedy = "Free some space, choose another --target, or make the run smaller."
+        yield Finding(
+            rule="space",
+            outcome=outcome,
+            path=target.location,
+            message=message,
+            expected=share_bytes,
+            found=target.free_bytes,
+            remedy=remedy if outcome is Outcome.FAIL else None,
+        )
+
+
+def _check_memory(needed_bytes: int, available_bytes: int | None) -> Finding:
+    needs = f"Needs {format_bytes(needed_bytes)} of memory"
+    if available_bytes is None:
+        outcome, message = Outcome.UNCHECKED, f"{needs} on a host; not checked from here."
+    else:
+        outcome = Outcome.PASS if needed_bytes <= available_bytes else Outcome.FAIL
+        message = f"{needs}; {format_bytes(available_bytes)} is available."
+    remedy = "Use fewer ranks, fewer or smaller buffers, or smaller tiers."
+    return Finding(
+        rule="memory",
+        outcome=outcome,
+        message=message,
+        expected=needed_bytes,
+        found=available_bytes,
+        remedy=remedy if outcome is Outcome.FAIL else None,
+    )
+
+
+def _check_targets(
+    plan: Plan[Any], targets: list[Target], request: RunRequest
+) -> Iterator[Finding]:
+    results = str(request.results_dir)
+    yield from _check_writable("results-access", results, "--results-dir")
+    results_file_system = inspect_target(Location("file", results)).file_system_id
+    if any(target.file_system_id == results_file_system for target in targets):
+        yield Finding(
+            rule="results-on-target",
+            outcome=Outcome.WARNING,
+            path=results,
+            message="Results are saved on the file system under test.",
+            remedy="Put --results-dir on another one.",
+        )
+    for target in targets:
+        if target.in_memory:
+            yield Finding(
+                rule="target-in-memory",
+                outcome=Outcome.WARNING,
+                path=target.location,
+                message=f"The target is {target.file_system}: this measures memory, not storage.",
+                remedy="Choose a --target on the storage that you want to measure.",
+            )
+    if plan.locations and plan.spec.chunk_size not in (None, plan.io.chunk_bytes):
+        yield Finding(
+            rule="chunk-size",
+            outcome=Outcome.WARNING,
+            message=f"Chunks are rounded up to {plan.io.chunk_bytes:,} bytes, a whole block.",
+            expected=plan.spec.chunk_size,
+            found=plan.io.chunk_bytes,
+        )

@@ -1,0 +1,126 @@
+"""Finding and reading the TOML files of presets and hardware profiles."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal
+
+import platformdirs
+
+from storagebench.errors import Refused, suggest
+from storagebench.formats.text import read_text
+from storagebench.settings import flag_name
+from storagebench.units import KIB
+from storagebench.version import APP_NAME
+
+Kind = Literal["preset", "hardware profile"]
+SIZE_LIMIT_BYTES = 256 * KIB
+NESTING_LIMIT = 8
+
+_RUN_HEADER = re.compile(r"\s*\[\[?\s*run\s*\]", re.IGNORECASE)
+# tomllib's time grows with the square of a dotted key's length.
+_LONG_DOTTED_KEY = re.compile(r"^[ \t\[]*(?:[^.=\n#]{1,200}\.){32}", re.MULTILINE)
+
+
+class PresetFault(Refused):
+    """A fault in a preset or profile, with its line where that is known."""
+
+    def __init__(self, source: str, line: int | None, message: str, remedy: str = "") -> None:
+        super().__init__(f"{source}{f', line {line}' if line else ''}: {message}", remedy)
+        self.line = line
+
+
+def user_folder(kind: Kind = "preset") -> Path:
+    return _kind_folder(platformdirs.user_config_path(APP_NAME) / "presets", kind)
+
+
+def bundled_folder(kind: Kind = "preset") -> Path:
+    return _kind_folder(
+        Path(str(resources.files("storagebench_presets") / "hardware")).parent, kind
+    )
+
+
+def _kind_folder(presets: Path, kind: Kind) -> Path:
+    return presets if kind == "preset" else presets / "hardware"
+
+
+def list_files(kind: Kind = "preset") -> dict[str, Path]:
+    """By name. A user's file wins over a bundled one of the same name."""
+    paths = [*bundled_folder(kind).glob("*.toml"), *user_folder(kind).glob("*.toml")]
+    return dict(sorted({path.stem.lower(): path for path in paths}.items()))
+
+
+def find_file(name_or_path: str, kind: Kind = "preset") -> Path:
+    known = list_files(kind)
+    if name_or_path.lower() in known:
+        return known[name_or_path.lower()]
+    if "/" in name_or_path or name_or_path.lower().endswith(".toml"):
+        return Path(name_or_path).expanduser()
+    raise Refused(f"There is no {kind} {name_or_path!r}.", suggest(name_or_path, known))
+
+
+@dataclass(frozen=True)
+class TomlDocument:
+    """Keys are spelled as flags: lower case, with dashes."""
+
+    source: str
+    text: str
+    values: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "TomlDocument":
+        return cls.parse(read_text(path, SIZE_LIMIT_BYTES), str(path))
+
+    @classmethod
+    def parse(cls, text: str, source: str) -> "TomlDocument":
+        too_deep = PresetFault(source, None, f"It nests deeper than {NESTING_LIMIT} levels.")
+        if _LONG_DOTTED_KEY.search(text):
+            raise too_deep
+        try:
+            return cls(source, text, _normalise(tomllib.loads(text), source, NESTING_LIMIT))
+        except RecursionError:
+            raise too_deep from None
+        except ValueError as error:
+            cause, _, place = str(error).partition(" (at line ")
+            line = int(place.partition(",")[0]) if place else None
+            remedy = 'Write each setting as TOML, with text in quotes: chunk-size = "4MiB".'
+            raise PresetFault(source, line, f"{cause}.", remedy) from None
+
+    def fault(
+        self, key: str, message: str, remedy: str = "", run: int | None = None
+    ) -> PresetFault:
+        """An error at `key`, in that [[run]] table, counted from 0, or else above the first."""
+        return PresetFault(self.source, self._line_of(key, run), message, remedy)
+
+    def _line_of(self, key: str, run: int | None) -> int | None:
+        table, header_line = -1, None
+        for number, line in enumerate(self.text.split("\n"), 1):
+            if _RUN_HEADER.match(line):
+                table += 1
+                header_line = number if table == run else header_line
+            elif table == (-1 if run is None else run):
+                name = _spelled_as_flag(line.partition("=")[0].strip(" \t\"'[]"))
+                if name.removeprefix("run.") == key:
+                    return number
+        return header_line
+
+
+def _spelled_as_flag(key: str) -> str:
+    return flag_name(key.strip().lower()).removeprefix("--")
+
+
+def _normalise(value: Any, source: str, levels: int) -> Any:
+    if levels < 0:
+        raise RecursionError
+    if isinstance(value, list):
+        return [_normalise(member, source, levels - 1) for member in value]
+    if not isinstance(value, dict):
+        return value
+    table = {}
+    for key, member in value.items():
+        if (name := _spelled_as_flag(key)) in table:
+            raise PresetFault(source, None, f"{name} is set twice.", "Remove one spelling.")
+        table[name] = _normalise(member, source, levels - 1)
+    return table

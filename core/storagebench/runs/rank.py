@@ -1,0 +1,143 @@
+"""One rank's life: set up, run the workload, clean up, and say how it went."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from storagebench.cluster.group import STOP_GRACE_SECONDS, Group
+from storagebench.cluster.inventory import Host, describe_host
+from storagebench.errors import RunFailed, Stopped, StorageBenchError
+from storagebench.measure.load import LoadProbe
+from storagebench.measure.meters import Meters
+from storagebench.measure.payload import Payload
+from storagebench.runs.registry import find_workload
+from storagebench.runs.run_data import Marker, remove_run_data
+from storagebench.storage.backends import open_store
+from storagebench.storage.buffers import BufferPool
+from storagebench.storage.data_wait import DataWait
+from storagebench.storage.mover import Mover
+from storagebench.storage.store import StoreContext
+from storagebench.storage.target import inspect_target
+from storagebench.workload.context import RankContext
+from storagebench.workload.plan import Plan, data_prefix
+from storagebench.workload.pulse import STORE_FACT, Pulser
+
+CLEAN_UP = "clean-up"
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """All that a rank needs: it reads no preset and inherits no settings."""
+
+    run_id: str
+    workload: str
+    plan: Plan[Any]
+    nonce: str
+    # None for a run that writes nothing.
+    marker: Marker | None
+
+    def keeps_data(self, *, completed: bool) -> bool:
+        return bool(self.plan.spec.keep_data) or (completed and self.plan.keeps_data)
+
+
+class Joined(NamedTuple):
+    rank: int
+    host_name: str
+    # From the first rank of each host.
+    host: Host | None
+
+
+class Finished(NamedTuple):
+    rank: int
+    completed: bool
+
+
+def run_rank(assignment: Assignment, group: Group) -> None:
+    host = describe_host(group.host) if group.first_on_host else None
+    group.send(Joined(group.rank, group.host, host))
+    meters = Meters()
+    pulser = Pulser(group, meters, _load_probe(assignment.plan, group))
+    context = RankContext(
+        run_id=assignment.run_id,
+        data_prefix=data_prefix(assignment.run_id),
+        group=group,
+        meters=meters,
+        payload=Payload(assignment.nonce, assignment.plan.spec.seed),
+        movers=(),
+        pulser=pulser,
+    )
+    completed = _attempt(_work, assignment, context)
+    context.untimed(CLEAN_UP)
+    # After a failure no rank can know that the others have stopped writing, so all sweep.
+    sweeps = group.first_on_host or not completed
+    if sweeps and not assignment.keeps_data(completed=completed):
+        _attempt(_remove_data, assignment, context)
+    pulser.close()
+    group.send(Finished(group.rank, completed))
+
+
+def _attempt(
+    part: Callable[[Assignment, RankContext], None], assignment: Assignment, context: RankContext
+) -> bool:
+    group = context.group
+    try:
+        part(assignment, context)
+    except Stopped:
+        return False
+    except StorageBenchError as error:
+        group.send(error)
+    except MemoryError:
+        group.send(RunFailed(f"Rank {group.rank} ran out of memory.", "Make the run smaller."))
+    except Exception as error:
+        logging.getLogger(__name__).exception("Rank %d failed", group.rank)
+        message = f"Rank {group.rank} hit a fault of ours: {error!r}."
+        group.send(RunFailed(message, "Please report it, with run.log."))
+    else:
+        return True
+    # Let the others stop first, or they would fail on the files that this rank removes.
+    group.stopping.wait(STOP_GRACE_SECONDS)
+    return False
+
+
+def _load_probe(plan: Plan[Any], group: Group) -> LoadProbe:
+    if not group.first_on_host:
+        return LoadProbe(whole_host=False)
+    devices = [inspect_target(location).block_device for location in plan.locations]
+    known = [device for device in devices if device]
+    return LoadProbe(whole_host=True, devices=known if known == devices else ())
+
+
+def _work(assignment: Assignment, context: RankContext) -> None:
+    workload = find_workload(assignment.workload).workload
+    context.movers = _open_movers(assignment.plan, context)
+    if assignment.marker and context.group.first_on_host:
+        for mover in context.movers:
+            assignment.marker.write(mover.store)
+    context.barrier()
+    try:
+        workload.run(assignment.plan, context)
+    finally:
+        if context.movers and context.group.rank == 0:
+            context.record(STORE_FACT, context.movers[0].store.describe())
+    context.barrier()
+
+
+def _open_movers(plan: Plan[Any], context: RankContext) -> tuple[Mover, ...]:
+    if not plan.locations:
+        return ()
+    shape, meters, group = plan.io, context.meters, context.group
+    pool = BufferPool(shape.buffers, shape.chunk_bytes)
+    data_wait = DataWait(shape.threads, meters)
+    store_context = StoreContext(shape, meters, group.rank, context.report)
+    stores = [open_store(location, plan.spec, store_context) for location in plan.locations]
+    return tuple(
+        Mover(store, shape, pool, data_wait, meters, plan.spec.verify, group.stopping)
+        for store in stores
+    )
+
+
+def _remove_data(assignment: Assignment, context: RankContext) -> None:
+    if assignment.marker:
+        for mover in context.movers:
+            remove_run_data(mover.store, assignment.marker, context.beat)
