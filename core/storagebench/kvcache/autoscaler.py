@@ -5,7 +5,13 @@ import statistics
 from collections import deque
 from typing import Literal, NamedTuple
 
+from pydantic import JsonValue
+
 from storagebench.kvcache.config import WorkloadConfig
+from storagebench.kvcache.serving import MAX_ACTIVE_REQUESTS, Limits
+from storagebench.kvcache.users import Users
+from storagebench.measure.histogram import Histogram
+from storagebench.units import NS_PER_SECOND
 
 _FLAT_VARIATION = 0.1
 _ROUNDS_OF_REST = 3
@@ -82,3 +88,54 @@ class Autoscaler:
         self._peak_throughput, self._failures = throughput, 0
         smallest, largest = _CAPACITY_STEP_USERS
         return users + max(smallest, min(largest, int(users * (0.4 if peak is None else 0.2))))
+
+
+class LoadControl:
+    """Feeds an autoscaler with samples, and applies what it decides to a running server."""
+
+    def __init__(
+        self,
+        scaler: Autoscaler,
+        interval_seconds: float,
+        users: Users,
+        limits: Limits,
+        recent_read_ns: deque[int],
+    ) -> None:
+        self._scaler = scaler
+        self._interval_seconds = interval_seconds
+        self._users = users
+        self._limits = limits
+        self._recent_read_ns = recent_read_ns
+        self._sampled_at = 0.0
+        self._decided_at = 0.0
+        self._tokens_sampled = 0
+
+    def tick(self, now: float, output_tokens: int) -> dict[str, JsonValue] | None:
+        """Gives the decision, if one was due."""
+        scaler, users = self._scaler, self._users
+        since_sample = now - self._sampled_at
+        if now >= self._limits.seconds:
+            return None
+        if since_sample < self._interval_seconds / scaler.samples_per_decision:
+            return None
+        reads = Histogram()
+        while self._recent_read_ns:
+            reads.record(self._recent_read_ns.pop())
+        read_p95 = reads.percentile_seconds(95) or reads.max_ns / NS_PER_SECOND
+        scaler.sample(read_p95, (output_tokens - self._tokens_sampled) / since_sample)
+        self._sampled_at, self._tokens_sampled = now, output_tokens
+        if now - self._decided_at < self._interval_seconds:
+            return None
+        self._decided_at, before = now, users.count
+        decision = scaler.decide(before)
+        users.resize(decision.users, now)
+        self._limits.active_requests = min(users.count, MAX_ACTIVE_REQUESTS)
+        if decision.is_final:
+            self._limits.seconds = now
+        return {
+            "seconds": now,
+            "from_users": before,
+            "to_users": users.count,
+            "saturation": decision.saturation,
+            "tokens_per_second": decision.tokens_per_second,
+        }

@@ -83,6 +83,11 @@ class QosProfile(_Section):
     target_latency_p9999_ms: Positive
     priority: Annotated[int, _Number]
 
+    @property
+    def sla(self) -> float:
+        """The seconds within which 95% of the class's requests must be answered."""
+        return self.target_latency_p95_ms / 1000
+
 
 class QosProfiles(_Section):
     interactive: QosProfile

@@ -140,6 +140,9 @@ class Executor:
     def now(self) -> float:
         return time.monotonic() - self._began
 
+    def is_busy(self) -> bool:
+        return self._jobs_out > 0
+
     def submit(self, ticket: Ticket) -> None:
         awaited = _Stage(ticket, False, len(ticket.service.awaited))
         nodes = self._link(ticket.service.awaited, awaited)

@@ -34,6 +34,13 @@ class Library:
         # Past the limit, each new document evicts the oldest.
         self.kept = self.ingested[-rag.max_documents :] if rag.max_documents else self.ingested
 
+    def evicted_by_first_chunk(self) -> dict[str, tuple[Segment, ...]]:
+        """The chunks that have to go when a document's ingestion starts."""
+        later = self.ingested[len(self.kept) :]
+        return {
+            new.chunks[0].key: old.chunks for old, new in zip(self.ingested, later, strict=False)
+        }
+
     def pick(self, draws: Draws) -> Document:
         return self.kept[draws.between(0, len(self.kept) - 1)]
 

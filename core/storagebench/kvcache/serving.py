@@ -46,6 +46,9 @@ class Machine(Protocol):
 
     def now(self) -> float: ...
 
+    def is_busy(self) -> bool:
+        """Whether real I/O is under way."""
+
     def submit(self, ticket: Ticket) -> None: ...
 
     def wait(self, until: float) -> Iterable[Done]:
@@ -84,12 +87,12 @@ class Server:
         limits: Limits,
         observer: Observer,
     ) -> None:
-        self.limits = limits
+        self._limits = limits
         self._machine = machine
         self._arrivals = arrivals
         self._serve = serve
         self._observer = observer
-        self._admitted = 0
+        self.admitted = 0
         self._active = 0
         self._unanswered: dict[int, float] = {}
         self._generating: list[tuple[float, int, Ticket]] = []
@@ -100,14 +103,14 @@ class Server:
 
     def run(self, tick: Callable[[float], None]) -> None:
         """Ends when the I/O under way at the limit has: bytes and time share one window."""
-        machine, limits = self._machine, self.limits
+        machine, limits = self._machine, self._limits
         machine.begin()
         now = next_tick = 0.0
         ticked_at_request = 0
         while now < limits.seconds:
-            if now >= next_tick or self._admitted >= ticked_at_request + _MOST_REQUESTS_PER_TICK:
+            if now >= next_tick or self.admitted >= ticked_at_request + _MOST_REQUESTS_PER_TICK:
                 tick(now)
-                next_tick, ticked_at_request = now + machine.tick_seconds, self._admitted
+                next_tick, ticked_at_request = now + machine.tick_seconds, self.admitted
             until = self._admit(now)
             if until == math.inf and not self._active:
                 if now >= limits.least_seconds:
@@ -120,20 +123,20 @@ class Server:
 
     def _admit(self, now: float) -> float:
         """Admit one request if there is one and room for it; gives the time to try again."""
-        if self._active >= self.limits.active_requests or self._admitted >= self.limits.requests:
+        if self._active >= self._limits.active_requests or self.admitted >= self._limits.requests:
             return math.inf
         request = self._arrivals.take(now)
         if request is None:
             return self._arrivals.first_waiting()
-        self._admitted += 1
+        self.admitted += 1
         self._active += 1
-        self._unanswered[self._admitted] = request.arrival_seconds
-        self._machine.submit(Ticket(self._admitted, request, self._serve(request), now))
+        self._unanswered[self.admitted] = request.arrival_seconds
+        self._machine.submit(Ticket(self.admitted, request, self._serve(request), now))
         return now
 
     def _settle(self, finished: Iterable[Done]) -> float:
         """Account for what is done and for answers that have been generated; gives the time."""
-        generating, pace = self._generating, self.limits.seconds_per_token
+        generating, pace = self._generating, self._limits.seconds_per_token
         for at, number, is_deferred, ticket in finished:
             if is_deferred:
                 self._observer.stored(ticket)

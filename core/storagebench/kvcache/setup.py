@@ -2,123 +2,137 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from storagebench.errors import BadSetting
+from storagebench.kvcache.model_config import names_model_file
 from storagebench.mlperf.kv_models import KvDtype
-from storagebench.settings import FilePath, Gibibytes, Primary, Seconds, Settings, Size, Unit
+from storagebench.settings import (
+    FilePath,
+    Gibibytes,
+    Primary,
+    Seconds,
+    Settings,
+    Size,
+    Unit,
+    absolute_path,
+)
 from storagebench.units import GIB
 
 DEFAULT_DURATION_SECONDS = 60.0
 Speed = Annotated[Size, Field(ge=1)]
 
 
+def _absolute_if_a_file(model: str) -> str:
+    return absolute_path(model) if names_model_file(model) else model
+
+
 class CacheSetup(Settings):
-    model: Annotated[str, Primary(), Unit("NAME")] = Field(
+    model: Annotated[str, AfterValidator(_absolute_if_a_file), Primary(), Unit("NAME")] = Field(
         "llama3.1-8b",
-        description="A built-in model, one from --config, or a Hugging Face config.json",
+        description="A built-in model, one from --config, or a Hugging Face config.json.",
     )
     kv_dtype: KvDtype | None = Field(
-        None, description="The cache's element type, if not the model's own"
+        None, description="The cache's element type, if not the model's own."
     )
     config: FilePath | None = Field(
-        None, description="An MLPerf config.yaml: user templates, QoS, RAG, custom models"
+        None, description="An MLPerf config.yaml: user templates, QoS, RAG, custom models."
     )
 
-    num_gpus: int = Field(1, ge=1, le=4096, description="GPUs in the node")
+    num_gpus: int = Field(1, ge=1, le=4096, description="GPUs in the node.")
     gpu_mem_gb: Annotated[Gibibytes, Primary()] = Field(
-        16, ge=0, le=65_536, description="Memory of each GPU; 0 leaves the GPU tier out"
+        16, ge=0, le=65_536, description="Memory of each GPU; 0 leaves the GPU tier out."
     )
     tensor_parallel: int = Field(
-        1, ge=1, le=4096, description="GPUs that share each entry, a shard each"
+        1, ge=1, le=4096, description="GPUs that share each entry, a shard each."
     )
     tp_ranks: Literal["all", "one"] = Field(
-        "all", description="Move every shard, or one rank's with its share of each capacity"
+        "all", description="Move every shard, or one rank's with its share of each capacity."
     )
     cpu_mem_gb: Annotated[Gibibytes, Primary()] = Field(
-        32, ge=0, le=131_072, description="Size of the CPU tier; 0 leaves it out"
+        32, ge=0, le=131_072, description="Size of the CPU tier; 0 leaves it out."
     )
     storage_capacity_gb: Gibibytes = Field(
         0,
         ge=0,
         le=1 << 30,
         description="Size of the storage tier; 0 is 80% of the free space, or unbounded "
-        "where no data is written",
+        "where no data is written.",
     )
     gpu_speed: Speed = Field(
-        2000 * GIB, description="Virtual clock: what the node's GPU tier moves a second"
+        2000 * GIB, description="Virtual clock: what the node's GPU tier moves a second."
     )
     cpu_speed: Speed = Field(
-        25 * GIB, description="Virtual clock: what the node's CPU tier moves a second"
+        25 * GIB, description="Virtual clock: what the node's CPU tier moves a second."
     )
     storage_read_speed: Speed = Field(
-        6 * GIB, description="Virtual clock: what the storage tier reads a second"
+        6 * GIB, description="Virtual clock: what the storage tier reads a second."
     )
     storage_write_speed: Speed = Field(
-        3 * GIB, description="Virtual clock: what the storage tier writes a second"
+        3 * GIB, description="Virtual clock: what the storage tier writes a second."
     )
 
     pattern: Literal["mlperf", "paged"] | None = Field(
         None,
         description="mlperf: an object per turn, read again while decoding. paged: shared token "
-        "blocks, as in LMCache and vLLM. Default: paged for traces with block ids, else mlperf",
+        "blocks, as in LMCache and vLLM. Default: paged for traces with block ids, else mlperf.",
     )
     high_watermark: float | None = Field(
         None,
         gt=0,
         le=1,
-        description="mlperf pattern: the fill at which a GPU or CPU tier demotes. Default: 0.8",
+        description="mlperf pattern: the fill at which a GPU or CPU tier demotes. Default: 0.8.",
     )
     low_watermark: float | None = Field(
         None,
         gt=0,
         le=1,
-        description="mlperf pattern: the fill that demotion goes down to. Default: the high one",
+        description="mlperf pattern: the fill that demotion goes down to. Default: the high one.",
     )
     block_tokens: int | None = Field(
         None,
         ge=1,
         le=1 << 20,
-        description="paged pattern: tokens in a block. Default: the trace's own, or 256",
+        description="paged pattern: tokens in a block. Default: the trace's own, or 256.",
     )
     write_policy: Literal["write-through", "write-back"] = Field(
         "write-through",
-        description="paged pattern: write a new block to every tier, or only as it is evicted",
+        description="paged pattern: write a new block to every tier, or only as it is evicted.",
     )
 
     num_users: Annotated[int, Primary()] = Field(
         100,
         ge=1,
         le=100_000,
-        description="Synthetic users. Also the most requests served at once, up to 500",
+        description="Synthetic users. Also the most requests served at once, up to 500.",
     )
     duration: Annotated[Seconds | None, Primary()] = Field(
         None,
         gt=0,
         le=86_400,
-        description="How long requests arrive. Default: 60 s, or all of a finite replay",
+        description="How long requests arrive. Default: 60 s, or all of a finite replay.",
     )
     request_rate: float = Field(
-        0, ge=0, le=1e6, description="The most requests a second; 0 is no limit"
+        0, ge=0, le=1e6, description="The most requests a second; 0 is no limit."
     )
     context_scale: float = Field(
-        1, ge=0.0001, le=100, description="Multiplies the length of every synthetic prompt"
+        1, ge=0.0001, le=100, description="Multiplies the length of every synthetic prompt."
     )
-    disable_multi_turn: bool = Field(False, description="Every request starts a conversation")
-    disable_prefix_caching: bool = Field(False, description="No shared system prompts")
+    disable_multi_turn: bool = Field(False, description="Every request starts a conversation.")
+    disable_prefix_caching: bool = Field(False, description="No shared system prompts.")
     request_trace: FilePath | None = Field(
         None,
         description="Real traffic in place of the synthetic users: a Mooncake, Azure, BurstGPT "
-        "or ShareGPT file, a folder or a glob",
+        "or ShareGPT file, a folder or a glob.",
     )
     trace_speedup: float = Field(
-        1, ge=0, le=1e9, description="Divides the gaps between a trace's requests; 0 is no waits"
+        1, ge=0, le=1e9, description="Divides the gaps between a trace's requests; 0 is no waits."
     )
     replay_cycles: int | None = Field(
-        None, ge=0, le=1_000_000, description="Passes over the trace; 0 is endless. Default: 1"
+        None, ge=0, le=1_000_000, description="Passes over the trace; 0 is endless. Default: 1."
     )
     max_conversations: int | None = Field(
-        None, ge=1, description="ShareGPT: how many conversations to take. Default: 500"
+        None, ge=1, description="ShareGPT: how many conversations to take. Default: 500."
     )
 
     @property

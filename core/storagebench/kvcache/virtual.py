@@ -38,6 +38,9 @@ class VirtualMachine:
     def now(self) -> float:
         return self._now
 
+    def is_busy(self) -> bool:
+        return False
+
     def submit(self, ticket: Ticket) -> None:
         awaited, deferred = ticket.service.awaited, ticket.service.deferred
         loaded_at, ticket.io_seconds = self._issue(awaited)

@@ -15,6 +15,8 @@ from storagebench.kvcache.policy import (
     Service,
 )
 
+CREATING = "creating stored entries"
+
 
 @dataclass
 class WarmWindow:

@@ -1,0 +1,129 @@
+"""What a KV run's figures mean: its verdict, its health, and the reasons to doubt them."""
+
+from collections.abc import Iterator
+
+from storagebench.findings import Finding, Outcome
+from storagebench.kvcache.details import Criterion, Health, KvDetails, Verdict
+from storagebench.kvcache.serving import MAX_ACTIVE_REQUESTS
+from storagebench.kvcache.spec import KvCacheSpec
+from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
+from storagebench.workload.result import Result
+
+
+def judge(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
+    if details.verdict and details.verdict.kept_up is not None:
+        yield _drive_verdict(details.verdict, details)
+    if details.health and details.health.status:
+        yield _health(details.health, details)
+    if too_large := details.lookups.get("too_large"):
+        yield Finding(
+            rule="entry-too-large",
+            outcome=Outcome.WARNING,
+            message=f"Entries were larger than the storage tier and not cached: {too_large:,}.",
+            found=too_large,
+            remedy="Raise --storage-capacity-gb.",
+        )
+    yield from _backlog(spec, result)
+    if result.status == "completed":
+        yield from _unjudged(spec, result, details)
+
+
+def _drive_verdict(verdict: Verdict, details: KvDetails) -> Finding:
+    subject = "The drives" if len(details.drives) > 1 else "The drive"
+    load = details.load_seconds
+    load_time = f"p99 load time {format_seconds(load.p99)}"
+    if load.p99 is None:
+        load_time = (
+            f"slowest load {format_seconds(load.max)}, of {count_of(load.count, 'request')} "
+            "(a p99 needs 100)"
+        )
+    return Finding(
+        rule="drive-verdict",
+        outcome=Outcome.PASS if verdict.kept_up else Outcome.FAIL,
+        message=f"{subject} {'kept' if verdict.kept_up else 'did not keep'} up with "
+        f"{format_rate(verdict.needed_read_bytes_per_second)} of reads and "
+        f"{format_rate(verdict.needed_write_bytes_per_second)} of writes: "
+        f"headroom {verdict.headroom or 0:.2f}x, {load_time}.",
+        expected=1,
+        found=verdict.headroom,
+        remedy=None
+        if verdict.kept_up
+        else "Add drives with more --cache-dir flags, or store less: --kv-dtype fp8 halves it.",
+    )
+
+
+def describe_criterion(criterion: Criterion) -> str:
+    if criterion.actual is None:
+        return f"{criterion.name}: too few samples"
+    unit = f" {criterion.unit}" if criterion.unit else ""
+    actual = f"{criterion.actual:,.0f}" if criterion.actual >= 100 else f"{criterion.actual:.3g}"
+    return f"{criterion.name} is {actual}{unit} (must be {criterion.target})"
+
+
+def _health(health: Health, details: KvDetails) -> Finding:
+    failed = [criterion for criterion in health.criteria if criterion.passed is False]
+    checked = sum(criterion.passed is not None for criterion in health.criteria)
+    outcome = "; ".join(map(describe_criterion, failed))
+    outcome = outcome or f"{checked} of {len(health.criteria)} criteria checked and met"
+    sizes = " and ".join(
+        f"{format_bytes(side.mean_object_bytes)} a {direction}"
+        for direction, side in details.storage.items()
+        if side.mean_object_bytes
+    )
+    return Finding(
+        rule="storage-health",
+        outcome=Outcome.FAIL if failed else Outcome.PASS,
+        message=f"MLPerf's {health.profile} profile: {outcome}.",
+        found=health.status,
+        remedy=f"Its limits ignore object size, which here was {sizes}." if failed else None,
+    )
+
+
+def _backlog(spec: KvCacheSpec, result: Result) -> Iterator[Finding]:
+    requests = result.requests
+    in_service = min(spec.num_users, MAX_ACTIVE_REQUESTS) * result.plan.ranks
+    if requests and requests.unfinished > in_service and not spec.warm_up:
+        yield Finding(
+            rule="backlog",
+            outcome=Outcome.WARNING,
+            message=f"{requests.unfinished:,} of {requests.offered:,} requests are unfinished, the "
+            f"oldest for {format_seconds(requests.oldest_unfinished_seconds)}: request latency "
+            "is mostly queueing, and grows with the run's length.",
+            expected=in_service,
+            found=requests.unfinished,
+            remedy="Tier figures hold. For request latency, lower --request-rate or --num-users.",
+        )
+
+
+def _unjudged(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
+    storage = result.tiers["storage"]
+    if not (storage.read.bytes or storage.write.bytes):
+        yield Finding(
+            rule="storage-not-reached",
+            outcome=Outcome.WARNING,
+            message="No data reached the storage tier, so this run says nothing about storage.",
+            remedy="Shrink the GPU and CPU tiers, run for longer, or add --warm-up.",
+        )
+    elif details.verdict and not storage.read.bytes:
+        yield Finding(
+            rule="storage-not-read",
+            outcome=Outcome.WARNING,
+            message="The window read nothing from storage, so the verdict is about writes only.",
+            remedy="Lengthen --duration or --warm-up.",
+        )
+    if details.verdict and details.verdict.is_cut_short:
+        yield Finding(
+            rule="window-shortened",
+            outcome=Outcome.WARNING,
+            message=f"The window was cut to {format_seconds(details.verdict.window_seconds)}, "
+            f"{format_share(details.verdict.window_seconds / (spec.window_seconds or 1))} of its "
+            "length, to fit half of the free space.",
+            remedy="Give a --cache-dir with more room.",
+        )
+    is_judged = details.health.status if details.health else details.verdict
+    if details.verdict and details.verdict.kept_up is None:
+        is_judged = None
+    if not is_judged:
+        cause = "no I/O was done" if spec.io_trace_log else "too little I/O reached any storage"
+        message = f"No verdict on storage: {cause}."
+        yield Finding(rule="storage-health", outcome=Outcome.UNCHECKED, message=message)

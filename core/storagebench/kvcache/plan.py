@@ -1,0 +1,218 @@
+"""What a KV run will do: tier sizes, space, memory, and what is knowably wrong with it."""
+
+import importlib.util
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from storagebench.errors import BadSetting, missing_extra
+from storagebench.kvcache.assembly import Cache
+from storagebench.kvcache.forecast import Forecast, forecast, plan_findings
+from storagebench.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES, Qos
+from storagebench.kvcache.spec import KvCacheSpec
+from storagebench.kvcache.wording import hardware_line, summary_lines
+from storagebench.settings import flag_name
+from storagebench.storage.backends import plan_io
+from storagebench.storage.location import Location
+from storagebench.storage.store import IoShape
+from storagebench.storage.target import Target
+from storagebench.units import MIB
+from storagebench.workload.plan import PhasePlan, Plan, TierName, TierPlan
+from storagebench.workload.site import Site
+
+PHASE = "serve"
+SAFE_SHARE_OF_FREE_SPACE = 0.8
+# A window that sizes itself takes less, as nobody asked for the space.
+WINDOW_SHARE_OF_FREE_SPACE = 0.5
+DEFAULT_IO_THREADS = 16
+TIER_NAMES: tuple[TierName, ...] = ("gpu", "cpu", "storage")
+_KEY_PATTERN = r"rank_\d+/[\w-]+\.tp\d+"
+_BYTES_PER_USER = 1500
+_BYTES_PER_BLOCK = 250
+_TORCH_BYTES = 400 * MIB
+
+
+@dataclass(frozen=True, kw_only=True)
+class KvPlan(Plan[KvCacheSpec]):
+    cache: Cache
+    forecast: Forecast
+    modelled: tuple[bool, bool, bool]
+    # One rank's.
+    capacities: tuple[int, int, int]
+
+
+def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
+    cache = Cache.of(spec)
+    ranks = spec.num_processes or 1
+    _refuse_what_cannot_run(spec, cache, ranks, site)
+    locations = _locations(spec, site)
+    spec = spec.model_copy(update={"cache_dir": tuple(map(str, locations))})
+    targets = [site.target(location) for location in locations]
+    free_bytes = usable_bytes(targets)
+    # With a warm-up the tier's size is only modelled, so the drive at hand does not bound it.
+    if free_bytes is None or spec.warm_up:
+        capacities = cache.capacities()
+    else:
+        capacities = cache.capacities(default_capacity(free_bytes, ranks))
+    is_unbounded = capacities[STORAGE] == UNBOUNDED_BYTES
+    if spec.precondition and not spec.precondition_size_gb and is_unbounded:
+        raise BadSetting(
+            "precondition-size-gb",
+            "Preconditioning writes twice the storage tier, whose size is not known here.",
+            "Give --precondition-size-gb or --storage-capacity-gb.",
+        )
+    is_virtual = spec.io_trace_log is not None
+    modelled = (spec.gpu_device is None, is_virtual or bool(spec.warm_up), is_virtual)
+    expected = forecast(spec, cache)
+    return KvPlan(
+        spec=spec,
+        cache=cache,
+        forecast=expected,
+        modelled=modelled,
+        capacities=capacities,
+        title=f"{cache.model.name} | {hardware_line(spec)}",
+        summary=summary_lines(spec, cache, capacities, ranks, expected),
+        ranks=ranks,
+        locations=locations,
+        io=_io_shape(spec, cache, locations, expected),
+        phases=(PhasePlan(name=PHASE, planned_seconds=_planned_seconds(spec, expected)),),
+        tiers=tuple(
+            TierPlan(
+                name=name,
+                modelled=is_modelled,
+                capacity_bytes=None if capacity == UNBOUNDED_BYTES else capacity * ranks,
+            )
+            for name, is_modelled, capacity in zip(TIER_NAMES, modelled, capacities, strict=True)
+            if capacity
+        ),
+        key_pattern=_KEY_PATTERN if locations else None,
+        space_needed_bytes=_space_bytes(spec, capacities[STORAGE], expected, free_bytes) * ranks,
+        rank_memory_bytes=_memory_bytes(spec, cache, capacities, modelled, expected),
+        figures={
+            "model": cache.model.name,
+            "pattern": cache.pattern,
+            "bytes_per_token": cache.model.bytes_per_token,
+            "bytes_per_token_per_rank": cache.shard_bytes_per_token,
+            "shards": cache.shards,
+            "sla_seconds": {qos.label: cache.config.qos_profiles.of(qos).sla for qos in Qos},
+        },
+        findings=tuple(plan_findings(spec, cache, capacities, expected, targets)),
+    )
+
+
+def usable_bytes(targets: Sequence[Target]) -> int | None:
+    """Drives fill evenly, so the one with the least room sets the total. None if unknown."""
+    sharing = Counter(target.file_system_id for target in targets)
+    rooms = [t.free_bytes // sharing[t.file_system_id] for t in targets if t.free_bytes is not None]
+    return min(rooms) * len(targets) if rooms else None
+
+
+def default_capacity(free_bytes: int, ranks: int) -> int:
+    return max(1, int(free_bytes * SAFE_SHARE_OF_FREE_SPACE) // ranks)
+
+
+def _locations(spec: KvCacheSpec, site: Site) -> tuple[Location, ...]:
+    if spec.io_trace_log:
+        return ()
+    locations = tuple(map(Location.parse, spec.cache_dir)) or (site.default_location(),)
+    places = {os.path.realpath(at.path) if at.is_folder else str(at) for at in locations}
+    if len(places) < len(locations):
+        raise BadSetting("cache-dir", "--cache-dir names one place twice.", "Name each drive once.")
+    if len({location.is_folder or location.scheme for location in locations}) > 1:
+        raise BadSetting("cache-dir", "--cache-dir mixes kinds of storage.", "Run each by itself.")
+    return locations
+
+
+def _io_shape(
+    spec: KvCacheSpec, cache: Cache, locations: Sequence[Location], expected: Forecast
+) -> IoShape:
+    if not locations:
+        return IoShape()
+    largest_bytes = int(expected.longest_entry_tokens * cache.shard_bytes_per_token)
+    shapes = [
+        plan_io(spec, location, largest_bytes, default_threads=DEFAULT_IO_THREADS)
+        for location in locations
+    ]
+    # Each drive has its own threads, and all share one pool.
+    return replace(shapes[0], buffers=spec.num_buffers or shapes[0].buffers * len(locations))
+
+
+def _planned_seconds(spec: KvCacheSpec, expected: Forecast) -> float | None:
+    is_open_ended = spec.io_trace_log or spec.warm_up or expected.request_limit
+    return None if is_open_ended else spec.window_seconds
+
+
+def _space_bytes(
+    spec: KvCacheSpec, capacity_bytes: int, expected: Forecast, free_bytes: int | None
+) -> int:
+    if spec.io_trace_log:
+        return 0
+    if not spec.warm_up:
+        return 0 if capacity_bytes == UNBOUNDED_BYTES else capacity_bytes
+    # An estimate: the run works out the exact figure, and checks it, before its first write.
+    if spec.duration is None and free_bytes is not None:
+        return min(expected.new_bytes, int(free_bytes * WINDOW_SHARE_OF_FREE_SPACE))
+    return min(expected.new_bytes, capacity_bytes) if _writes_all_it_makes(spec) else 0
+
+
+def _writes_all_it_makes(spec: KvCacheSpec) -> bool:
+    """Whether new entries reach storage at the pace at which they are made."""
+    return spec.trace_path is None and spec.write_policy == "write-through"
+
+
+def _memory_bytes(
+    spec: KvCacheSpec,
+    cache: Cache,
+    capacities: Sequence[int],
+    modelled: Sequence[bool],
+    expected: Forecast,
+) -> int:
+    memory_bytes = spec.num_users * _BYTES_PER_USER + (0 if modelled[CPU] else capacities[CPU])
+    if spec.gpu_device:
+        memory_bytes += _TORCH_BYTES + (capacities[GPU] if spec.gpu_device == "cpu" else 0)
+    if cache.pattern == "paged":
+        block_bytes = cache.blocking.block_tokens * cache.shard_bytes_per_token * cache.shards
+        made_bytes = expected.new_bytes + expected.warm_up_bytes
+        held_bytes = sum(min(capacity, made_bytes) for capacity in capacities)
+        memory_bytes += int(held_bytes / block_bytes) * _BYTES_PER_BLOCK
+    return memory_bytes
+
+
+def _refuse_what_cannot_run(spec: KvCacheSpec, cache: Cache, ranks: int, site: Site) -> None:
+    if cache.pattern == "paged":
+        reason = "on the paged pattern, where decoding reads no tier and prefixes are the reuse"
+        spec.refuse_changed("prefill_only", "decode_only", "enable_rag", reason=reason)
+    for name in ("io_trace_log", "warm_up"):
+        if ranks > 1 and getattr(spec, name):
+            message = f"--{flag_name(name)} models one node in one process, not {ranks}."
+            raise BadSetting("num-processes", message, "Use --num-processes 1.")
+    if spec.warm_up and not cache.has_arrival_times:
+        message = "--warm-up judges a drive at the traffic's pace, and this traffic has none."
+        raise BadSetting("warm-up", message, "Give it one with --request-rate.")
+    _check_outputs(spec, cache)
+    if spec.gpu_device and site.on_this_host:
+        if importlib.util.find_spec("torch") is None:
+            raise missing_extra("--gpu-device", "gpu")
+        if spec.gpu_device == "cuda":
+            from storagebench.kvcache.gpu_memory import find_devices
+
+            find_devices(spec.gpu_device, spec.num_gpus // cache.share_divisor)
+
+
+def _check_outputs(spec: KvCacheSpec, cache: Cache) -> None:
+    inputs = (spec.config, spec.model, *(cache.trace.paths if cache.trace else ()))
+    taken = {os.path.realpath(path) for path in inputs if path and os.path.exists(path)}
+    for name in ("io_trace_log", "output", "xlsx_output"):
+        if (path := getattr(spec, name)) is None:
+            continue
+        flag, folder = flag_name(name), os.path.dirname(path)
+        if os.path.realpath(path) in taken:
+            message = f"--{flag} would overwrite {path}, which this run also uses."
+            raise BadSetting(flag, message, "Give it a file of its own.")
+        taken.add(os.path.realpath(path))
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise BadSetting(flag, f"{path} is not a regular file.", "Name a file.")
+        if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
+            message = f"Cannot write {path}: its folder is missing or read-only."
+            raise BadSetting(flag, message, "Create the folder, or choose another.")
