@@ -1,0 +1,1 @@
+"""How much cache, and how much storage bandwidth, a stream of requests needs."""
