@@ -1,0 +1,41 @@
+"""The settings of `kvcache datasize`."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from storagebench.kvcache.setup import CacheSetup
+from storagebench.settings import Seconds, Unit
+
+
+def _split_at_commas(value: object) -> object:
+    values = value if isinstance(value, list | tuple) else [value]
+    return [
+        part.strip() if isinstance(part, str) else part
+        for each in values
+        for part in (each.split(",") if isinstance(each, str) else [each])
+    ]
+
+
+Capacities = Annotated[
+    tuple[Annotated[int, Field(ge=0, le=1 << 62)], ...],
+    BeforeValidator(_split_at_commas),
+    Unit("N,N,..."),
+]
+
+
+class SizingSpec(CacheSetup):
+    pattern: Literal["mlperf", "paged"] | None = Field(
+        default="paged",
+        description="Whose sizes and rates: paged for LMCache and vLLM, mlperf for MLPerf's "
+        "stress pattern. The curve is always of token blocks.",
+    )
+    capacity_blocks: Capacities = Field(
+        default=(), max_length=10_000, description="Give the hits at exactly these capacities."
+    )
+    peak_window: Seconds = Field(
+        default=10, ge=0.001, le=86_400, description="A peak rate is the mean over this long."
+    )
+    seed: int = Field(
+        default=42, ge=0, lt=1 << 63, description="Fixes the synthetic users and ShareGPT's order."
+    )

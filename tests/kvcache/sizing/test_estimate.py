@@ -1,0 +1,112 @@
+import json
+
+import pytest
+
+from storagebench.errors import BadSetting
+from storagebench.kvcache.sizing.estimate import size_cache
+from storagebench.kvcache.sizing.spec import SizingSpec
+from storagebench.units import GIB, MIB
+
+H200 = {"num-gpus": 8, "tensor-parallel": 8, "gpu-mem-gb": 141, "num-users": 2, "duration": 5}
+BLOCK_BYTES = 64 * MIB  # 512 tokens of llama3.1-8b
+
+
+def size(values):
+    return size_cache(SizingSpec.parse(values))
+
+
+def rules(sizing):
+    return {finding.rule for finding in sizing.findings}
+
+
+@pytest.fixture
+def small(tmp_path):
+    """Five blocks are written in 100 s. Blocks 1 and 2 come back, after two others."""
+    prompts = {0: [1, 2], 50_000: [3, 4], 55_000: [1, 2, 5], 100_000: [1]}
+    path = tmp_path / "trace.jsonl"
+    rows = (
+        {"timestamp": time, "input_length": 512 * len(ids), "output_length": 1, "hash_ids": ids}
+        for time, ids in prompts.items()
+    )
+    path.write_text("\n".join(map(json.dumps, rows)))
+    cpu_gb = 3 * BLOCK_BYTES / GIB
+    return {"request-trace": str(path), "gpu-mem-gb": 0, "cpu-mem-gb": cpu_gb}
+
+
+def test_rates_and_drive_writes(small):
+    sizing = size(small | {"storage-capacity-gb": 10, "capacity-blocks": "2, 3,4"})
+    storage = sizing.tiers["storage"]
+    hits = {point.capacity_blocks: point.hit_blocks for point in sizing.curve}
+    assert hits == {2: 0, 3: 1, 4: 3}
+    assert sizing.curve[2].capacity_bytes == 4 * BLOCK_BYTES
+    assert [tier.token_hit_ratio for tier in sizing.tiers.values()] == [0, 1 / 8, 2 / 8]
+    assert storage.read.mean_bytes_per_second == 2 * BLOCK_BYTES / 100
+    assert storage.write.mean_bytes_per_second == 5 * BLOCK_BYTES / 100
+    assert storage.write.peak_bytes_per_second == 3 * BLOCK_BYTES / 10
+    assert sizing.drive_writes_per_day == pytest.approx(5 * BLOCK_BYTES * 864 / (10 * GIB))
+    assert "storage-too-slow" not in rules(sizing)
+
+
+def test_speed_up_duration_and_a_slow_drive(small):
+    sizing = size(small | {"trace-speedup": 10, "duration": 5.2, "storage-write-speed": "1MiB"})
+    assert (sizing.traffic.requests, sizing.traffic.seconds) == (2, 5.2)
+    assert sizing.tiers["storage"].mean_load == pytest.approx(4 * 64 / 5.2)
+    assert sizing.drive_writes_per_day is None
+    assert "storage-too-slow" in rules(sizing)
+    assert size(small | {"duration": 500}).traffic.seconds == 100
+
+
+def test_write_back_writes_only_what_is_evicted(small):
+    sizing = size(small | {"write-policy": "write-back", "storage-capacity-gb": 1})
+    assert sizing.tiers["storage"].write.bytes == 4 * BLOCK_BYTES
+    assert sizing.tiers["storage"].curve_blocks == 3 + 16
+    roomy = size(small | {"write-policy": "write-back", "cpu-mem-gb": 1})
+    assert "storage-not-reached" in rules(roomy)
+
+
+def test_requests_without_times_have_no_rates(small):
+    sizing = size(small | {"trace-speedup": 0})
+    assert sizing.tiers["storage"].write.mean_bytes_per_second is None
+    assert sizing.best_token_hit_ratio == 3 / 8
+    assert "no-arrival-times" in rules(sizing)
+    with pytest.raises(BadSetting, match="endless"):
+        size(small | {"trace-speedup": 0, "replay-cycles": 0})
+
+
+def test_tokens_in_a_node_count_every_shard_and_the_weights():
+    paged = size(H200 | {"model": "llama3.1-70b-instruct"})
+    assert (paged.bytes_per_token, paged.bytes_per_token_per_rank) == (327_680, 40_960)
+    assert paged.tiers["gpu"].tokens == pytest.approx(2.896e6, rel=0.001)
+    assert paged.tiers["cpu"].tokens == 32 * GIB // 327_680 // 256 * 256
+    assert paged.tiers["storage"].tokens is None
+    assert paged.traffic.synthetic
+    assert "synthetic-traffic" in rules(paged)
+    mlperf = size(H200 | {"model": "llama3.1-70b-instruct", "pattern": "mlperf"})
+    assert mlperf.tiers["gpu"].tokens == int(0.8 * 8 * 141 * GIB / 327_680)
+
+
+def test_mla_is_whole_on_every_gpu_and_offloaded_once():
+    sizing = size(H200 | {"model": "deepseek-v3"})
+    assert sizing.bytes_per_token_per_rank == 70_272
+    assert sizing.mlperf_bytes_per_token_per_rank == 8_784
+    gpu, cpu = sizing.tiers["gpu"], sizing.tiers["cpu"]
+    assert gpu.tokens == pytest.approx(gpu.capacity_bytes / 8 / 70_272, abs=256)
+    assert cpu.tokens == pytest.approx(32 * GIB / 70_272, abs=256)
+
+
+def test_one_rank_holds_as_many_tokens_and_moves_an_eighth():
+    node, rank = size(H200), size(H200 | {"tp-ranks": "one"})
+    assert node.tiers["cpu"].tokens == rank.tiers["cpu"].tokens
+    assert node.tiers["storage"].write.bytes == 8 * rank.tiers["storage"].write.bytes
+    assert node.tiers["storage"].mean_load == pytest.approx(rank.tiers["storage"].mean_load)
+
+
+def test_weights_that_fill_the_gpu_are_reported():
+    assert "no-gpu-room" in rules(size(H200 | {"model": "llama3.1-405b", "gpu-mem-gb": 80}))
+    assert "no-gpu-room" not in rules(size(H200 | {"model": "llama3.1-405b"}))
+
+
+def test_a_trace_without_block_ids_says_that_it_shows_no_reuse(test_data):
+    sizing = size({"request-trace": str(test_data / "traces/burstgpt_head30.csv")})
+    assert (sizing.best_token_hit_ratio, sizing.knees) == (0, [])
+    assert "no-reuse-data" in rules(sizing)
