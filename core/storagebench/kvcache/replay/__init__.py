@@ -1,0 +1,1 @@
+"""Plays the storage tier of an I/O trace against a real target, or hands it to fio."""
