@@ -124,6 +124,8 @@ class KvDetails(Record):
     load_seconds: Latency
     io_seconds: Latency
     generation_seconds: Latency
+    # The longest time that a served request waited to be admitted.
+    longest_queue_seconds: float = 0
     flows: dict[str, TierFlow]
     storage: dict[str, StorageSide]
     drives: list[Drive]

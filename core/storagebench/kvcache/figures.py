@@ -71,6 +71,7 @@ def build_details(spec: KvCacheSpec, result: Result, measured: Measured) -> KvDe
         load_seconds=_latency(timed, "load"),
         io_seconds=_latency(timed, "request_io"),
         generation_seconds=_latency(timed, "generation"),
+        longest_queue_seconds=measured.gauges.get("max.queue_seconds", 0),
         flows=flows,
         storage={} if is_virtual else {way: _storage_side(timed, way) for way in DIRECTIONS},
         drives=drives,

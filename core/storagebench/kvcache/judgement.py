@@ -9,6 +9,8 @@ from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
 from storagebench.workload.result import Result
 
+LAG_SHARE = 0.05
+
 
 def judge(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
     if details.verdict and details.verdict.kept_up is not None:
@@ -23,7 +25,7 @@ def judge(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Fin
             found=too_large,
             remedy="Raise --storage-capacity-gb.",
         )
-    yield from _backlog(spec, result)
+    yield from _backlog(spec, result, details)
     if result.status == "completed":
         yield from _unjudged(spec, result, details)
 
@@ -79,10 +81,12 @@ def _health(health: Health, details: KvDetails) -> Finding:
     )
 
 
-def _backlog(spec: KvCacheSpec, result: Result) -> Iterator[Finding]:
+def _backlog(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
     requests = result.requests
     in_service = min(spec.num_users, MAX_ACTIVE_REQUESTS) * result.plan.ranks
-    if requests and requests.unfinished > in_service and not spec.warm_up:
+    if not requests or details.verdict:
+        return
+    if requests.unfinished > in_service:
         yield Finding(
             rule="backlog",
             outcome=Outcome.WARNING,
@@ -92,6 +96,17 @@ def _backlog(spec: KvCacheSpec, result: Result) -> Iterator[Finding]:
             expected=in_service,
             found=requests.unfinished,
             remedy="Tier figures hold. For request latency, lower --request-rate or --num-users.",
+        )
+    elif spec.trace_path and details.longest_queue_seconds > max(1, details.seconds * LAG_SHARE):
+        limit = "the modelled tier speeds" if spec.io_trace_log else "this host and its storage"
+        yield Finding(
+            rule="backlog",
+            outcome=Outcome.WARNING,
+            message=f"The replay fell up to {format_seconds(details.longest_queue_seconds)} behind "
+            f"the trace's pace, held back by {limit} or by serving {in_service} requests at once.",
+            found=details.longest_queue_seconds,
+            remedy="Lower --trace-speedup, or raise --num-users"
+            + (" or the speeds." if spec.io_trace_log else "."),
         )
 
 

@@ -32,6 +32,7 @@ class Tally:
         self._sla_seconds = sla_seconds
         self._occupancy = occupancy
         self._batch = Totals()
+        self._longest_wait = 0.0
         self._policy_counts: dict[str, int] = {}
         # By tier and kind of operation: entries, objects, bytes.
         self._moved = [[[0, 0, 0] for _ in range(4)] for _ in Tier]
@@ -42,6 +43,9 @@ class Tally:
         batch, service = self._batch, ticket.service
         self._count(service.awaited)
         batch.histogram("load").record(int((now - ticket.admitted_at) * NS_PER_SECOND))
+        self._longest_wait = max(
+            self._longest_wait, ticket.admitted_at - ticket.request.arrival_seconds
+        )
         batch.add("misses", service.prompt_tokens - sum(service.reused_tokens))
         for name, tokens in zip(_HIT_NAMES, service.reused_tokens, strict=True):
             if tokens:
@@ -80,6 +84,7 @@ class Tally:
             self._meters.set_gauge(f"{tier.label}.used_bytes", used_bytes)
         batch.counters = {name: count for name, count in batch.counters.items() if count}
         self._meters.merge(batch)
+        self._meters.set_gauge("max.queue_seconds", self._longest_wait)
         self._meters.set_gauge("max.oldest_unfinished_seconds", max(0.0, now - oldest_arrival))
 
     def _count(self, operations: Sequence[Operation]) -> None:

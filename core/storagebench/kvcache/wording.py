@@ -81,7 +81,7 @@ def _modes(spec: KvCacheSpec, cache: Cache) -> Iterator[str]:
     elif cache.shards > 1:
         yield f"All shards count: {cache.shards} times the bytes of MLPerf's tool, which logs one."
     if spec.warm_up:
-        yield f"First pass {format_seconds(spec.warm_up)} of traffic through the tiers, with no I/O."
+        yield f"First warm the tiers with {format_seconds(spec.warm_up)} of traffic and no I/O."
     if spec.warm_up and not spec.io_trace_log:
         shorter = "" if spec.duration else ", which is shortened if space is short"
         yield f"Create only what the timed window reads{shorter}."
