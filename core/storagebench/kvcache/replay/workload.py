@@ -2,10 +2,9 @@
 
 from contextlib import closing
 
-from pydantic import JsonValue
-
 from storagebench.findings import Finding, Outcome
 from storagebench.kvcache.executor import Executor
+from storagebench.kvcache.replay.details import ReplayDetails
 from storagebench.kvcache.replay.plan import PHASE, ReplayPlan, plan_replay
 from storagebench.kvcache.replay.player import LAG, Player
 from storagebench.kvcache.replay.schedule import WRITE, Schedule
@@ -46,22 +45,22 @@ class ReplayWorkload(Workload[ReplaySpec, ReplayPlan]):
                 Player(schedule, plan.spec.trace_speedup, executor, meters).play(on_tick)
 
     def conclude(self, spec: ReplaySpec, result: Result, measured: Measured) -> Conclusion:
-        details: dict[str, JsonValue] = {
-            "scheduled_seconds": result.plan.phases[0].planned_seconds,
-            "lag_seconds": None,
-            "kept_up": None,
-        }
         histogram = measured.timed.histograms.get(LAG)
-        if not histogram:
-            return Conclusion(details)
-        lag = Latency.of(histogram)
-        details["lag_seconds"] = lag.model_dump(mode="json")
-        worst_seconds = max(lag.max or 0, measured.gauges.get("max.oldest_unfinished_seconds", 0))
-        is_behind = (worst_seconds if result.partial else lag.max or 0) > LAG_LIMIT_SECONDS
-        if result.partial and not is_behind:
-            return Conclusion(details)
-        details["kept_up"] = not is_behind
-        return Conclusion(details, (_pace_finding(is_behind, worst_seconds),))
+        lag = Latency.of(histogram) if histogram else None
+        kept_up = None
+        findings: tuple[Finding, ...] = ()
+        if lag and lag.max is not None:
+            # A run that was cut short, or one on null://, can show only that it fell behind.
+            is_on_storage = not any(t.location.startswith("null:") for t in result.plan.targets)
+            if lag.max > LAG_LIMIT_SECONDS or (is_on_storage and not result.partial):
+                kept_up = lag.max <= LAG_LIMIT_SECONDS
+                findings = (_pace_finding(not kept_up, lag.max),)
+        details = ReplayDetails(
+            scheduled_seconds=result.plan.phases[0].planned_seconds,
+            lag_seconds=lag,
+            kept_up=kept_up,
+        )
+        return Conclusion(details.model_dump(mode="json"), findings)
 
 
 def _pace_finding(is_behind: bool, worst_seconds: float) -> Finding:

@@ -1,6 +1,7 @@
 """The settings of `kvcache datasize`."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
@@ -39,3 +40,9 @@ class SizingSpec(CacheSetup):
     seed: int = Field(
         default=42, ge=0, lt=1 << 63, description="Fixes the synthetic users and ShareGPT's order."
     )
+
+    @classmethod
+    def of_run(cls, run: CacheSetup, more: Mapping[str, object] | None = None) -> Self:
+        """The cache and traffic of a run's settings, without what only a run has, such as RAG."""
+        values = run.to_values() | {"pattern": run.pattern, "request-trace": run.trace_path}
+        return cls.parse({k: v for k, v in values.items() if k in cls.fields()} | dict(more or {}))
