@@ -1,0 +1,32 @@
+"""The editions of the MLPerf Storage rules, and what differs between them."""
+
+from enum import StrEnum
+
+
+class Edition(StrEnum):
+    V2 = "v2.0"
+    V3 = "v3.0"
+
+
+class Division(StrEnum):
+    CLOSED = "closed"
+    OPEN = "open"
+
+
+LATEST_EDITION = Edition.V3
+
+CATEGORIES = {
+    Edition.V2: ("training", "checkpointing"),
+    Edition.V3: ("training", "checkpointing", "kv_cache", "vector_database"),
+}
+TRAINING_MODELS_IN_ROUND = {
+    Edition.V2: ("unet3d", "resnet50", "cosmoflow"),
+    Edition.V3: ("unet3d", "retinanet"),
+}
+ACCELERATORS_IN_ROUND = {Edition.V2: ("a100", "h100"), Edition.V3: ("b200", "mi355")}
+ACCELERATOR_MEMORY_GIB = {"a100": 80, "h100": 80, "b200": 180, "mi355": 288}
+# The two rounds allow subset runs for opposite models.
+SUBSET_MODELS = {
+    Edition.V2: ("llama3-70b", "llama3-405b", "llama3-1t"),
+    Edition.V3: ("llama3-8b",),
+}

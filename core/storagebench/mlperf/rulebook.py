@@ -1,0 +1,240 @@
+"""What a rule is, and how one is applied so that nothing passes by default.
+
+A check is a generator of verdicts about one subject. It yields nothing where the rule does not
+apply. Reading an input that is absent raises `Lacking`, which makes the rule unchecked.
+"""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from pydantic import JsonValue
+
+from storagebench.findings import Finding, Outcome
+from storagebench.formats.tables import printable
+from storagebench.mlperf.editions import Division, Edition
+
+CHECKER_FAULT = "The checker itself failed here; this says nothing about the submission."
+_LONGEST_TEXT = 300
+_LONGEST_LIST = 20
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+class Scope(Enum):
+    """What a rule looks at. One subject may be in several scopes."""
+
+    ANY_PATH = auto()
+    ROOT = auto()
+    DIVISION = auto()
+    SUBMITTER = auto()
+    DESCRIPTION = auto()
+    CODE_POOL = auto()
+    SYSTEM = auto()
+    TRAINING = auto()
+    TRAINING_SERIES = auto()
+    TRAINING_FOLDER = auto()
+    TRAINING_RUN = auto()
+    DATAGEN = auto()
+    DATASIZE = auto()
+    CHECKPOINTING = auto()
+    CHECKPOINT_FOLDER = auto()
+    CHECKPOINT_RUN = auto()
+    KV_CACHE = auto()
+    KV_RUN = auto()
+    VECTOR = auto()
+    VECTOR_FOLDER = auto()
+    VECTOR_RUN = auto()
+    ANY_RUN = auto()
+
+
+class Lacking(Exception):
+    """An input that a rule needs is absent or unusable."""
+
+    def __init__(self, reason: str, path: str | None = None, remedy: str | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.path = path
+        self.remedy = remedy or "Restore it as the tool wrote it, then check again."
+
+    def verdict(self) -> "Verdict":
+        return Verdict(Outcome.UNCHECKED, self.reason, path=self.path, remedy=self.remedy)
+
+
+def known(read: Callable[[], Value]) -> Value | None:
+    """What `read` gives, or None if it lacks an input."""
+    try:
+        return read()
+    except Lacking:
+        return None
+
+
+def each_known(read: Callable[[Item], Value], items: Iterable[Item]) -> list[Value | None]:
+    return [known(partial(read, item)) for item in items]
+
+
+class Verdict(NamedTuple):
+    """`message` names the cause and holds no figures, so that findings group by it."""
+
+    outcome: Outcome
+    message: str
+    expected: object = None
+    found: object = None
+    path: str | None = None
+    remedy: str | None = None
+
+
+Verdicts = Iterator[Verdict]
+
+
+def require(
+    holds: object,
+    problem: str,
+    expected: object = None,
+    found: object = None,
+    *,
+    otherwise: Outcome = Outcome.FAIL,
+    path: str | None = None,
+    remedy: str | None = None,
+) -> Verdict:
+    return Verdict(Outcome.PASS if holds else otherwise, problem, expected, found, path, remedy)
+
+
+def or_pass(problems: Iterable[Verdict]) -> Verdicts:
+    """The problems, or one pass once the search for them has ended with none."""
+    is_clean = True
+    for problem in problems:
+        is_clean = False
+        yield problem
+    if is_clean:
+        yield Verdict(Outcome.PASS, "")
+
+
+class Subject(Protocol):
+    @property
+    def path(self) -> str | None: ...
+    @property
+    def edition(self) -> Edition: ...
+    @property
+    def division(self) -> Division: ...
+
+
+def _tidy(value: object) -> JsonValue:
+    """Values come from other people's files: make them short, printable and strict JSON."""
+    if isinstance(value, str):
+        text = printable(value)
+        return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "..."
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if isinstance(value, list | tuple):
+        rest = len(value) - _LONGEST_LIST
+        return [*map(_tidy, value[:_LONGEST_LIST]), *([f"and {rest} more"] if rest > 0 else [])]
+    return _tidy(str(value))
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One check. A number with several parts, such as 4.7.1, has a `Rule` for each."""
+
+    number: str
+    title: str
+    text: str
+    remedy: str
+    scope: Scope
+    check: Callable[[Any], Verdicts]
+    editions: tuple[Edition, ...]
+    division: Division | None
+    worst: Outcome
+    needs_person: bool
+
+    def apply(self, subject: Subject) -> list[Finding]:
+        verdicts: list[Verdict] = []
+        try:
+            if subject.edition in self.editions and (
+                self.division is None or subject.division is self.division
+            ):
+                # What was concluded before an exception stays in the list.
+                verdicts.extend(self.check(subject))
+        except Lacking as gap:
+            verdicts.append(gap.verdict())
+        except Exception as error:  # noqa: BLE001 - one rule's bug must not hide the other rules
+            verdicts.append(fault(error))
+        return [self.finding(verdict, subject.path) for verdict in verdicts]
+
+    def finding(self, verdict: Verdict, subject_path: str | None) -> Finding:
+        passed = verdict.outcome is Outcome.PASS
+        return Finding(
+            rule=self.number,
+            outcome=verdict.outcome,
+            path=verdict.path or subject_path,
+            message=self.title if passed else printable(verdict.message),
+            expected=_tidy(verdict.expected),
+            found=_tidy(verdict.found),
+            remedy=None if passed else printable(verdict.remedy or self.remedy),
+        )
+
+
+def fault(error: Exception, path: str | None = None) -> Verdict:
+    remedy = "Please report it to storagebench-tui, with this finding."
+    return Verdict(Outcome.UNCHECKED, CHECKER_FAULT, None, ascii(error), path, remedy)
+
+
+Check = TypeVar("Check", bound=Callable[[Any], Verdicts])
+
+
+class Rulebook(list[Rule]):
+    def add(
+        self,
+        number: str,
+        title: str,
+        scope: Scope,
+        remedy: str,
+        *,
+        only: Edition | None = None,
+        division: Division | None = None,
+        worst: Outcome = Outcome.FAIL,
+        needs_person: bool = False,
+    ) -> Callable[[Check], Check]:
+        """Registers a check; its docstring is the rule's explanation."""
+
+        def register(check: Check) -> Check:
+            text = " ".join((inspect.getdoc(check) or "").split())
+            editions = (only,) if only else tuple(Edition)
+            self.append(
+                Rule(
+                    number, title, text, remedy, scope, check, editions, division, worst,
+                    needs_person,
+                )
+            )  # fmt: skip
+            return check
+
+        return register
+
+    def add_manual(
+        self,
+        number: str,
+        title: str,
+        scope: Scope,
+        text: str,
+        *,
+        only: Edition | None = None,
+        division: Division | None = None,
+    ) -> None:
+        """Registers a rule that no file can settle. It is always unchecked."""
+
+        def ask_a_person(_: object) -> Verdicts:
+            yield Verdict(Outcome.UNCHECKED, f"A person must confirm this: {title}", text)
+
+        ask_a_person.__doc__ = text
+        remedy = "Confirm it yourself; reviewers may ask for evidence."
+        self.add(
+            number, title, scope, remedy, only=only, division=division, worst=Outcome.UNCHECKED,
+            needs_person=True,
+        )(ask_a_person)  # fmt: skip

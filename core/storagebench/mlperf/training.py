@@ -1,0 +1,149 @@
+"""The training workloads, the settings that may be changed, and the smallest dataset allowed."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+from storagebench.mlperf.editions import Division, Edition
+from storagebench.units import GIB
+
+MINIMUM_STEPS = 500
+MEMORY_MULTIPLE = 5
+TIMED_RUNS = 5
+
+
+class Step(NamedTuple):
+    """One accelerator's step. Figures from a draft of the rules are not `confirmed`."""
+
+    batch_size: int
+    seconds: float
+    confirmed: bool = True
+
+
+@dataclass(frozen=True)
+class TrainingModel:
+    name: str
+    au_floor_percent: int
+    file_format: str
+    sample_bytes: float
+    samples_per_file: int
+    epochs: int
+    steps: Mapping[str, Step]
+    sample_stdev_bytes: int | None = None
+    is_draft: bool = False
+
+    def template(self, accelerator: str) -> dict[str, object]:
+        """The settings that define the workload, keyed as in DLIO's config."""
+        step = self.steps.get(accelerator)
+        framework = "tensorflow" if self.file_format == "tfrecord" else "pytorch"
+        settings = {
+            "framework": framework,
+            "dataset.format": self.file_format,
+            "dataset.num_samples_per_file": self.samples_per_file,
+            "dataset.record_length_bytes": self.sample_bytes,
+            "dataset.record_length_bytes_stdev": self.sample_stdev_bytes,
+            "reader.data_loader": framework,
+            "reader.batch_size": step and step.batch_size,
+            "train.epochs": self.epochs,
+            "train.computation_time": step and step.seconds,
+            "metric.au": self.au_floor_percent / 100,
+        }
+        return {key: value for key, value in settings.items() if value is not None}
+
+
+_STEPS = {
+    "unet3d": {"a100": Step(7, 0.636), "h100": Step(7, 0.323), "b200": Step(7, 0.162)},
+    "resnet50": {"a100": Step(400, 0.435), "h100": Step(400, 0.224)},
+    "cosmoflow": {"a100": Step(1, 0.00551), "h100": Step(1, 0.0035)},
+    "retinanet": {"b200": Step(24, 0.04755), "mi355": Step(36, 0.071325, confirmed=False)},
+    "dlrm": {"b200": Step(12288, 0.000375), "mi355": Step(18432, 0.0005625)},
+    "flux": {"b200": Step(48, 1.35), "mi355": Step(72, 2.025)},
+}
+TRAINING_MODELS = {
+    model.name: model
+    for model in (
+        TrainingModel("unet3d", 90, "npz", 146600628, 1, 5, _STEPS["unet3d"], 68341808),
+        TrainingModel("resnet50", 90, "tfrecord", 114660.07, 1251, 5, _STEPS["resnet50"]),
+        TrainingModel("cosmoflow", 70, "tfrecord", 2828486, 1, 5, _STEPS["cosmoflow"], 71311),
+        TrainingModel("retinanet", 85, "jpeg", 322957, 1, 8, _STEPS["retinanet"]),
+        TrainingModel("dlrm", 70, "parquet", 761, 4718592, 1, _STEPS["dlrm"], is_draft=True),
+        TrainingModel("flux", 90, "parquet", 2164832, 288, 1, _STEPS["flux"], is_draft=True),
+    )
+}
+
+_CLOSED_SETTINGS = frozenset(
+    [
+        "dataset.num_files_train",
+        "dataset.num_subfolders_train",
+        "dataset.data_folder",
+        "reader.read_threads",
+        "reader.computation_threads",
+        "reader.transfer_size",
+        "reader.prefetch_size",
+        "reader.odirect",
+        "storage.storage_root",
+        "storage.storage_type",
+        "checkpoint.checkpoint_folder",
+    ]
+)
+_OPEN_SETTINGS = frozenset(
+    ("framework", "dataset.format", "dataset.num_samples_per_file", "reader.data_loader")
+)
+# All but the first are set by mlpstorage itself.
+_V3_SETTINGS = frozenset(
+    [
+        "storage.storage_options.prefetch_window",
+        "dataset.skip_listing",
+        "dataset.listing_validation_interval",
+        "dataset.num_files_generated",
+        "dataset.total_disk_bytes",
+        "storage.storage_options.storage_library",
+        "storage.storage_options.uri_scheme",
+        "storage.s3_force_path_style",
+    ]
+)
+
+
+def may_change(key: str, edition: Edition, division: Division) -> bool:
+    return (
+        key in _CLOSED_SETTINGS
+        or key.startswith("workflow.")
+        or (edition is Edition.V3 and key in _V3_SETTINGS)
+        or (division is Division.OPEN and key in _OPEN_SETTINGS)
+    )
+
+
+@dataclass(frozen=True)
+class DatasetMinimum:
+    """The two bounds on a dataset, in files and before rounding."""
+
+    by_steps: Fraction
+    by_memory: Fraction
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        batch_size: int,
+        accelerators: int,
+        samples_per_file: int,
+        sample_bytes: float | None,
+        total_memory_gib: float | None,
+    ) -> "DatasetMinimum":
+        """Without a sample size or the hosts' memory, only the steps bound applies."""
+        by_steps = Fraction(MINIMUM_STEPS * batch_size * accelerators, samples_per_file)
+        if sample_bytes is None or total_memory_gib is None:
+            return cls(by_steps, Fraction(0))
+        samples = Fraction(MEMORY_MULTIPLE * total_memory_gib * GIB) / Fraction(sample_bytes)
+        return cls(by_steps, samples / samples_per_file)
+
+    def files(self, edition: Edition) -> int:
+        """What the edition's own tool asks for."""
+        bound = max(self.by_steps, self.by_memory)
+        return max(1, math.floor(bound) if edition is Edition.V2 else math.ceil(bound))
+
+    def accepted_files(self, edition: Edition) -> int:
+        """The v3.0 review let one file fewer through, as early tools rounded down."""
+        return max(1, self.files(edition) - (edition is Edition.V3))

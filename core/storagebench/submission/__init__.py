@@ -1,0 +1,1 @@
+"""The MLPerf Storage submission checker: folders, typed records, rules, findings and tables."""

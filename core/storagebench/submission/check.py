@@ -1,0 +1,87 @@
+"""Checks a submission, or any part of one. It only ever reads."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from storagebench.findings import Finding, Outcome
+from storagebench.formats.tables import printable
+from storagebench.mlperf.editions import Edition
+from storagebench.mlperf.rulebook import CHECKER_FAULT, Rule, Scope, fault
+from storagebench.submission import tree
+from storagebench.submission.locate import locate
+from storagebench.submission.registry import RULES
+from storagebench.submission.report import Place, Report
+from storagebench.submission.results import Row, rows_of
+from storagebench.submission.runs import Run
+from storagebench.version import __version__
+
+Progress = Callable[[int, int], None]
+"""Called with the runs checked so far and their total. It may raise to cancel the check."""
+
+
+def check_submission(
+    path: Path,
+    edition: Edition | None = None,
+    *,
+    progress: Progress | None = None,
+    rules: Sequence[Rule] = RULES,
+) -> Report:
+    """Applies the rules that fit `path`, and recomputes its result rows."""
+    checked = locate(path, edition)
+    context = checked.context
+    subjects = list(checked.walk())
+    runs = sum(isinstance(subject, Run) for subject in subjects)
+    by_rule: list[list[Finding]] = [[] for _ in rules]
+    by_scope = {
+        scope: [(r, found) for r, found in zip(rules, by_rule, strict=True) if r.scope is scope]
+        for scope in Scope
+    }
+    rows: list[Row] = []
+    table_faults: list[Finding] = []
+    runs_done = 0
+    for subject in subjects:
+        for scope in subject.scopes:
+            for rule, found in by_scope[scope]:
+                found.extend(rule.apply(subject))
+        if isinstance(subject, tree.Workload):
+            try:
+                rows.extend(rows_of(subject))
+            except Exception as error:  # noqa: BLE001 - the findings still stand without this row
+                table_faults.append(Finding(rule="TABLES", **fault(error, subject.path)._asdict()))
+        elif progress and isinstance(subject, Run):
+            runs_done += 1
+            progress(runs_done, runs)
+
+    by_outcome: dict[Outcome, list[Finding]] = {outcome: [] for outcome in Outcome}
+    for found in (table_faults, *by_rule):
+        for finding in found:
+            by_outcome[finding.outcome].append(finding)
+    findings = [finding for found in by_outcome.values() for finding in found]
+    faults = sum(finding.message == CHECKER_FAULT for finding in by_outcome[Outcome.UNCHECKED])
+    return Report.model_construct(
+        version=__version__,
+        root=printable(checked.folder.top.location),
+        path=checked.path,
+        edition=context.edition,
+        edition_basis=context.edition_basis,
+        valid=not faults and not by_outcome[Outcome.FAIL],
+        runs=runs,
+        checker_faults=faults,
+        counts={outcome: len(found) for outcome, found in by_outcome.items()},
+        findings=findings,
+        rows=rows,
+        places=sorted(filter(None, map(_place_of, subjects))),
+    )
+
+
+def _place_of(subject: tree.Node | Run) -> Place | None:
+    match subject:
+        case Run():
+            return Place(subject.path, "run")
+        case tree.Workload():
+            return Place(subject.path, "workload")
+        case tree.System():
+            return Place(subject.path, "system")
+        case tree.Submitter():
+            return Place(subject.path, "submitter")
+    return None

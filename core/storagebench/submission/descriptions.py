@@ -1,0 +1,36 @@
+"""A system's description file: the few values that rules and tables read from either edition."""
+
+from functools import cached_property
+
+from storagebench.submission.fields import Field, Record, mapping, number, switch, text, whole
+from storagebench.submission.system_schema import Checked, check_description
+
+_SOLUTION = "system_under_test.solution"
+_V3_FLAGS = f"{_SOLUTION}.capabilities"
+_V2_FLAGS = "System.shared_capabilities"
+
+
+class Description(Record):
+    label = "The system's YAML file"
+    content = Field(mapping, "")
+    multi_host = Field(switch, f"{_V3_FLAGS}.multi_host", f"{_V2_FLAGS}.multi_host_support")
+    simultaneous_write = Field(
+        switch, f"{_V3_FLAGS}.simultaneous_write", f"{_V2_FLAGS}.simultaneous_write_support"
+    )
+    # The v2.0 example file has two underscores, and most submitters kept them.
+    simultaneous_read = Field(
+        switch,
+        f"{_V3_FLAGS}.simultaneous_read",
+        f"{_V2_FLAGS}.simultaneous_read__support",
+        f"{_V2_FLAGS}.simultaneous_read_support",
+    )
+    remap_seconds = Field(number, f"{_V3_FLAGS}.remap_time_in_seconds")
+    location = Field(text, f"{_SOLUTION}.architecture.storage_location", "System.storage_location")
+    benchmark_api = Field(text, f"{_SOLUTION}.architecture.benchmark_API")
+    product_api = Field(text, f"{_SOLUTION}.architecture.product_API", "System.storage_interface")
+    rack_units = Field(whole, "system_under_test.total_rack_units", "System.required_rack_units")
+
+    @cached_property
+    def schema(self) -> Checked:
+        """The file held against the v3.0 schema."""
+        return check_description(self.content)

@@ -1,0 +1,220 @@
+"""Typed records of other people's files. A bad value spoils its own field and no other."""
+
+import math
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from enum import Enum, auto
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from storagebench.errors import Refused
+from storagebench.formats.documents import MAX_JSON_BYTES, MAX_YAML_BYTES, parse_json, parse_yaml
+from storagebench.formats.text import read_text
+from storagebench.mlperf.rulebook import Lacking
+from storagebench.submission.folders import Folder
+
+PRUNED_MARK = "PRUNED BY STAFF"
+# Far from any real figure, and products and quotients of a few of these still fit a float.
+_SMALLEST, _LARGEST = 1e-30, 1e30
+
+Value = TypeVar("Value")
+
+
+class Mistyped(Exception):
+    """Its argument says what the value should have been."""
+
+
+def number(value: Any) -> float:
+    """Overrides reach the metadata as text, so a number may be spelled as one."""
+    try:
+        result = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        result = math.nan
+    if not (_SMALLEST <= result <= _LARGEST or result == 0):
+        raise Mistyped("a number, 0 or more")
+    return result
+
+
+def positive(value: Any) -> float:
+    if result := number(value):
+        return result
+    raise Mistyped("a number above 0")
+
+
+def whole(value: Any) -> int:
+    if not (result := number(value)).is_integer():
+        raise Mistyped("a whole number")
+    return int(result)
+
+
+def count(value: Any) -> int:
+    return whole(positive(value))
+
+
+def switch(value: Any) -> bool:
+    if (word := str(value).lower()) not in ("true", "false"):
+        raise Mistyped("true or false")
+    return word == "true"
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str | int | float):
+        raise Mistyped("text")
+    return str(value)
+
+
+def moment(value: Any) -> datetime:
+    """The time as written: the tools record local time, with no zone."""
+    try:
+        return datetime.fromisoformat(value).replace(tzinfo=None)
+    except (TypeError, ValueError):
+        raise Mistyped("a time such as 2026-07-24T14:16:13") from None
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise Mistyped("a mapping")
+    return value
+
+
+def list_of(convert: Callable[[Any], Value]) -> Callable[[Any], list[Value]]:
+    def convert_each(value: Any) -> list[Value]:
+        if not isinstance(value, list):
+            raise Mistyped("a list")
+        try:
+            return [convert(item) for item in value]
+        except Mistyped as wanted:
+            raise Mistyped(f"a list, each item {wanted}") from None
+
+    return convert_each
+
+
+def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
+    """Nested settings by dotted key."""
+    flat = {}
+    for key, item in mapping(value).items():
+        if isinstance(item, dict):
+            flat.update(flatten(item, f"{prefix}{key}."))
+        else:
+            flat[prefix + key] = item
+    return flat
+
+
+def same_setting(expected: object, found: object) -> bool:
+    """Whether two values agree, however each is spelled: 7, 7.0 and "7" do."""
+    if expected == found:
+        return isinstance(expected, bool) == isinstance(found, bool)
+    try:
+        return math.isclose(number(expected), number(found), rel_tol=1e-9)
+    except Mistyped:
+        return str(expected).lower() == str(found).lower()
+
+
+def dig(data: Any, keys: tuple[str, ...]) -> Any:
+    for key in keys:
+        if not isinstance(data, dict):
+            return None
+        data = data.get(key)
+    return data
+
+
+class Field(Generic[Value]):
+    """A record's value, from the first of its dotted `keys` that the file has.
+
+    A value that was read shadows this descriptor, so `__get__` runs only for one that was not.
+    """
+
+    def __init__(self, convert: Callable[[Any], Value], *keys: str, required: bool = False):
+        self.convert = convert
+        self.keys = [tuple(key.split(".")) if key else () for key in keys]
+        self.label = keys[0] or "content"
+        self.required = required
+
+    def __get__(self, record: "Record", owner: type) -> Value:
+        if record.state is not State.READ:
+            raise Lacking(record.complaint, record.path)
+        raise Lacking(f"{record.label} has no usable {self.label}.", record.path)
+
+
+class State(Enum):
+    READ = auto()
+    MISSING = auto()
+    PRUNED = auto()
+    DAMAGED = auto()
+
+
+class Record:
+    """What the rules need from one file. Reading an absent field raises `Lacking`."""
+
+    label = "The file"
+    limit_bytes: ClassVar[int | None] = None
+    _fields: ClassVar[dict[str, Field[Any]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        own = {name: field for name, field in vars(cls).items() if isinstance(field, Field)}
+        cls._fields = cls._fields | own
+
+    def __init__(self, path: str, state: State = State.READ, detail: str | None = None) -> None:
+        self.path = path
+        self.state = state
+        self.detail = detail
+        self.bad_fields: list[tuple[str, str, object]] = []
+        """Each one's key, what it should be and what it is."""
+
+    @classmethod
+    def read(cls, folder: Folder, name: str) -> Self:
+        path = folder.path_of(name)
+        if name not in folder.files:
+            return cls(path, State.MISSING, folder.listing.unusable.get(name))
+        location = folder.location_of(name)
+        is_yaml = name.endswith(".yaml")
+        limit_bytes = cls.limit_bytes or (MAX_YAML_BYTES if is_yaml else MAX_JSON_BYTES)
+        try:
+            content = read_text(location, limit_bytes)
+            if content.startswith(PRUNED_MARK):
+                return cls(path, State.PRUNED, PRUNED_MARK)
+            if not content.strip():
+                return cls(path, State.DAMAGED, f"{name} is empty.")
+            return cls.of(cls.parse(content, name), path)
+        except Refused as refusal:
+            return cls(path, State.DAMAGED, refusal.message.replace(str(location), name))
+
+    @classmethod
+    def parse(cls, content: str, name: str) -> Any:
+        data = (parse_yaml if name.endswith(".yaml") else parse_json)(content, name)
+        wants_mapping = any(field.keys[0] for field in cls._fields.values())
+        if data is None or (wants_mapping and not isinstance(data, dict)):
+            raise Refused(f"{name} holds no keys and values.")
+        return data
+
+    @classmethod
+    def of(cls, data: Any, path: str) -> Self:
+        record = cls(path)
+        values = vars(record)
+        for name, field in cls._fields.items():
+            for keys in field.keys:
+                # v2.0 writes NaN for the figures of a phase that did not run.
+                if (value := dig(data, keys)) is not None and value == value:
+                    try:
+                        values[name] = field.convert(value)
+                    except Mistyped as wanted:
+                        record.bad_fields.append((".".join(keys) or "content", str(wanted), value))
+                    break
+            else:
+                if field.required:
+                    record.bad_fields.append((field.label, "a value", "nothing"))
+        return record
+
+    def has(self, name: str) -> bool:
+        return name in vars(self)
+
+    @property
+    def complaint(self) -> str:
+        return f"{self.label} {_COMPLAINTS[self.state]}."
+
+
+_COMPLAINTS: Mapping[State, str] = {
+    State.READ: "holds a value of the wrong kind",
+    State.MISSING: "is missing",
+    State.PRUNED: "was pruned and holds only a placeholder",
+    State.DAMAGED: "cannot be read",
+}

@@ -1,0 +1,318 @@
+"""The files of a run folder, as typed records."""
+
+import re
+import shlex
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from storagebench.mlperf.dlio import Operation
+from storagebench.submission.fields import (
+    Field,
+    Mistyped,
+    Record,
+    count,
+    dig,
+    flatten,
+    list_of,
+    mapping,
+    moment,
+    number,
+    positive,
+    switch,
+    text,
+    whole,
+)
+from storagebench.units import KIB, MIB
+
+_LONGEST_COMMAND = 256 * KIB
+_KV_WRAPPER = "mlperf_wrapper.py"
+_CHECKPOINT_KEY = re.compile(r"(save|load)_ckpt\d{1,6}")
+
+
+def _filled(value: Any) -> bool:
+    if not mapping(value):
+        raise Mistyped("a mapping that is not empty")
+    return True
+
+
+def _total(value: Any) -> float:
+    """DLIO doubles some hosts' entries and zeroes others, so only their sum is sound."""
+    return positive(sum(list_of(number)(value)))
+
+
+def _series(value: Any) -> list[float]:
+    if figures := list_of(number)(value):
+        return figures
+    raise Mistyped("a list with a figure for each epoch")
+
+
+class DlioSummary(Record):
+    label = "summary.json"
+    has_metrics = Field(_filled, "metric", required=True)
+    start = Field(moment, "start")
+    end = Field(moment, "end")
+    accelerators = Field(count, "num_accelerators", required=True)
+    hosts = Field(count, "num_hosts", required=True)
+    total_memory_gib = Field(_total, "host_memory_GB")
+    cpu_model = Field(text, "host_cpuinfo.model name")
+
+
+class TrainingSummary(DlioSummary):
+    files = Field(whole, "num_files_train")
+    potential_caching = Field(list_of(number), "potential_caching")
+    au_by_epoch = Field(_series, "metric.train_au_percentage")
+    au_mean = Field(number, "metric.train_au_mean_percentage")
+    au_verdict = Field(text, "metric.train_au_meet_expectation")
+    samples_by_epoch = Field(_series, "metric.train_throughput_samples_per_second")
+    samples_mean = Field(number, "metric.train_throughput_mean_samples_per_second")
+    mib_per_second = Field(number, "metric.train_io_mean_MB_per_second")
+
+
+class Speed(NamedTuple):
+    gib_per_second: float
+    seconds: float
+
+
+class CheckpointSummary(DlioSummary):
+    size_gib = Field(positive, "metric.checkpoint_size_GB")
+    save_rate = Field(number, "metric.save_checkpoint_io_mean_GB_per_second")
+    save_seconds = Field(number, "metric.save_checkpoint_duration_mean_seconds")
+    load_rate = Field(number, "metric.load_checkpoint_io_mean_GB_per_second")
+    load_seconds = Field(number, "metric.load_checkpoint_duration_mean_seconds")
+
+    def speed(self, operation: Operation) -> Speed:
+        if operation == "save":
+            return Speed(self.save_rate, self.save_seconds)
+        return Speed(self.load_rate, self.load_seconds)
+
+
+def _checkpoint_speeds(epoch: Any) -> dict[str, list[Speed]]:
+    speeds: dict[str, list[Speed]] = {"save": [], "load": []}
+    for key, entry in mapping(epoch).items():
+        if match := _CHECKPOINT_KEY.fullmatch(key):
+            try:
+                speed = Speed(positive(entry["throughput"]), number(entry["duration"]))
+            except (Mistyped, KeyError, TypeError):
+                raise Mistyped(f"a duration and a throughput under {key}") from None
+            speeds[match[1]].append(speed)
+    return speeds
+
+
+class TrainingStatistics(Record):
+    label = "A rank's per_epoch_stats.json"
+
+
+class RankStatistics(TrainingStatistics):
+    speeds = Field(_checkpoint_speeds, "1")
+
+
+class Config(Record):
+    """What DLIO ran, by dotted key."""
+
+    label = "config.yaml"
+    values = Field(flatten, "workload", required=True)
+
+
+def _override_lines(value: Any) -> dict[str, str]:
+    """Hydra's `++workload.key=value` lines; the template's name is under `workload`."""
+    lines = (line.lstrip("+~").partition("=") for line in list_of(text)(value))
+    return {key.removeprefix("workload."): value for key, _, value in lines}
+
+
+class Overrides(Record):
+    label = "overrides.yaml"
+    values = Field(_override_lines, "")
+
+
+def _host_names(value: Any) -> list[str]:
+    entries = list_of(text)(value if isinstance(value, list) else [value])
+    return [host for entry in entries for host in entry.replace(",", " ").split()]
+
+
+def _host_sizes(value: Any) -> list[tuple[float, float]]:
+    """Memory and cores of each host that states both."""
+    sizes = [
+        (dig(host, ("memory", "total")), dig(host, ("cpu", "num_cores")))
+        for host in list_of(mapping)(value)
+    ]
+    return [(number(memory), number(cores)) for memory, cores in sizes if memory and cores]
+
+
+def _latest_collection(snapshot: Any) -> datetime:
+    hosts = mapping(snapshot).get("hosts")
+    holders = [snapshot, *(hosts if isinstance(hosts, list) else [])]
+    stamps = (dig(holder, ("collection_timestamp",)) for holder in holders)
+    return max((moment(stamp) for stamp in stamps if stamp), default=datetime.min)
+
+
+def _flags_of(arguments: str) -> dict[str, str]:
+    try:
+        words = shlex.split(arguments) if "'" in arguments or '"' in arguments else None
+    except ValueError:
+        raise Mistyped("commands with balanced quotes") from None
+    flags: dict[str, str] = {}
+    name = ""
+    for word in words or arguments.split():
+        if word.startswith("--"):
+            name, _, value = word[2:].partition("=")
+            flags[name] = value
+        else:
+            flags[name] = f"{flags.get(name, '')} {word}".strip()
+    return flags
+
+
+def _kv_commands(value: Any) -> list[dict[str, str]]:
+    """The flags of each KV-cache command; the other recorded commands are the tool's probes."""
+    commands = (text(entry.get("command", "")) for entry in list_of(mapping)(value))
+    arguments = [line.rpartition(_KV_WRAPPER)[2] for line in commands if _KV_WRAPPER in line]
+    if sum(map(len, arguments)) > _LONGEST_COMMAND:
+        raise Mistyped("commands of an ordinary length")
+    return [_flags_of(line) for line in arguments]
+
+
+class Metadata(Record):
+    """mlpstorage's account of a run. v3.0 holds a dump of every host, so it can be large."""
+
+    label = "The metadata file"
+    limit_bytes = 64 * MIB
+    category = Field(text, "benchmark_type")
+    arguments = Field(mapping, "args", required=True)
+    command = Field(text, "args.command", "command")
+    model = Field(text, "args.model", "model")
+    mode = Field(text, "args.mode")
+    is_closed = Field(switch, "args.closed")
+    processes = Field(count, "args.num_processes", "num_processes")
+    accelerator = Field(text, "args.accelerator_type", "accelerator")
+    hosts = Field(_host_names, "args.hosts")
+    v2_parameters = Field(flatten, "combined_params")
+    v3_parameters = Field(flatten, "parameters")
+    overrides = Field(flatten, "override_parameters", "params_dict")
+    host_sizes = Field(_host_sizes, "system_info.hosts", "cluster_information.hosts")
+    least_memory_bytes = Field(number, "system_info.min_memory_bytes")
+    most_memory_bytes = Field(number, "system_info.max_memory_bytes")
+    started = Field(moment, "invocation_start_time")
+    ended = Field(moment, "invocation_end_time")
+    first_collection_utc = Field(moment, "system_info.collection_timestamp")
+    last_collection_utc = Field(_latest_collection, "cluster_snapshots.end")
+    provenance_file = Field(text, "provenance_file")
+    kv_commands = Field(_kv_commands, "command_output_files")
+
+    def argument(self, name: str) -> str | None:
+        value = self.arguments.get(name)
+        return None if value is None else str(value)
+
+
+class Separation(Record):
+    label = "fs_separation.json"
+    is_shared = Field(switch, "same_filesystem", required=True)
+
+
+class ImagePointer(Record):
+    label = ".mlps-code-image"
+    limit_bytes = KIB
+    line = Field(text, "")
+
+    @classmethod
+    def parse(cls, content: str, name: str) -> Any:
+        return content.strip()
+
+
+class Provenance(Record):
+    label = "provenance.json"
+    edition = Field(text, "rules_edition", required=True)
+    code_image = Field(text, "tool.code_image", required=True)
+    config_hash = Field(text, "core_config.hash")
+    dlio_commit = Field(text, "dlio.commit")
+
+
+class Manifest(Record):
+    label = "submission.yaml"
+    edition = Field(text, "rules_edition", required=True)
+    leaves = Field(list_of(lambda run: text(mapping(run).get("leaf"))), "runs", required=True)
+
+
+def _public_ids(rows: Any) -> set[str]:
+    listed = rows if isinstance(rows, list) else []
+    return {str(public_id) for row in listed if (public_id := dig(row, ("Public ID",)))}
+
+
+class ResultTable(Record):
+    label = "results.json"
+    public_ids = Field(_public_ids, "")
+
+
+class HydraSettings(Record):
+    label = "hydra.yaml"
+
+
+class KvOptionSummary(Record):
+    label = "An option of summary.json"
+    read_rate = Field(number, "aggregated_read_bandwidth_gbps")
+    write_rate = Field(number, "aggregated_write_bandwidth_gbps")
+    tokens_per_second = Field(number, "aggregated_avg_throughput_tokens_per_sec")
+    storage_tokens_per_second = Field(number, "aggregated_storage_throughput_tokens_per_sec")
+    read_p95_ms = Field(number, "aggregated_storage_read_p95_ms")
+    device_read_p95_ms = Field(number, "aggregated_device_read_p95_ms")
+    device_write_p95_ms = Field(number, "aggregated_device_write_p95_ms")
+    ranks = Field(whole, "rank_count")
+    trials = Field(whole, "trial_count")
+    is_partial = Field(switch, "partial_failure")
+    missing_files = Field(list_of(str), "missing_files")
+    cpu_tier_ranks = Field(list_of(str), "cpu_tier_ranks")
+
+
+class KvSummary(Record):
+    label = "summary.json"
+    ranks_per_host = Field(count, "npernode")
+    hosts = Field(count, "host_count")
+    ranks = Field(count, "total_ranks", required=True)
+    trials = Field(count, "trials_per_option")
+    is_partial = Field(switch, "partial_failure")
+    has_trial_failures = Field(bool, "trial_failures")
+    options = Field(mapping, "options", required=True)
+
+
+class KvRankResult(Record):
+    label = "A rank's kvcache_results file"
+    storage_tokens_per_second = Field(number, "summary.storage_throughput_tokens_per_sec")
+    read_rate = Field(number, "summary.cache_stats.tier_storage_read_bandwidth_gbps")
+    write_rate = Field(number, "summary.cache_stats.tier_storage_write_bandwidth_gbps")
+    read_p95_ms = Field(number, "summary.cache_stats.storage_read_p95_ms")
+    device_read_p95_ms = Field(number, "summary.cache_stats.storage_read_device_p95_ms")
+    device_write_p95_ms = Field(number, "summary.cache_stats.storage_write_device_p95_ms")
+    storage_entries = Field(whole, "summary.cache_stats.storage_entries", required=True)
+
+
+def _recall(value: Any) -> float:
+    return number(value.get("mean_recall") if isinstance(value, dict) else value)
+
+
+class VectorSummary(Record):
+    label = "summary.json"
+    vectors = Field(count, "num_vectors")
+    dimension = Field(count, "dimension")
+    inserted_vectors = Field(whole, "inserted_vectors")
+    index_type = Field(text, "index_type")
+    engine = Field(text, "database.database")
+    queries_per_second = Field(number, "throughput_qps")
+    seconds = Field(number, "total_time_seconds")
+    queries = Field(whole, "query_count")
+    mean_latency_ms = Field(number, "mean_latency_ms")
+    p95_latency_ms = Field(number, "p95_latency_ms")
+    p99_latency_ms = Field(number, "p99_latency_ms")
+    p999_latency_ms = Field(number, "p999_latency_ms")
+    recall = Field(_recall, "recall")
+    read_bytes_per_second = Field(number, "disk_io.total_bytes_read_per_sec")
+    read_iops = Field(number, "disk_io.read_iops")
+    write_iops = Field(number, "disk_io.write_iops")
+
+
+class RecallStatistics(Record):
+    label = "recall_stats.json"
+    recall = Field(_recall, "mean_recall", "recall")
+
+
+class GroundTruth(Record):
+    label = "result_verdict.json"
+    is_built = Field(switch, "flat_setup.ok")
+    coverage = Field(number, "flat_setup.coverage")

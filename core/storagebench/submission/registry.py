@@ -1,0 +1,49 @@
+"""Every rule, in the order of MLPerf's numbers."""
+
+import re
+
+from storagebench.errors import Refused, suggest
+from storagebench.mlperf import checkpoint_rules
+from storagebench.mlperf.rulebook import Rule
+from storagebench.submission.rules import (
+    audits,
+    checkpointing,
+    kv_cache,
+    provenance,
+    run_files,
+    structure,
+    training,
+    vector_database,
+)
+
+_MODULES = (
+    structure,
+    run_files,
+    training,
+    checkpoint_rules,
+    checkpointing,
+    vector_database,
+    kv_cache,
+    provenance,
+    audits,
+)
+_PREFIXES = ("", "v", "CHECK", "PROV", "LEAF", "RPT", "EDN", "TREE", "AUDIT")
+
+
+def _sort_key(rule: Rule) -> tuple[int, list[int]]:
+    prefix = re.split(r"[-\d]", rule.number)[0]
+    return _PREFIXES.index(prefix), [int(part) for part in re.findall(r"\d+", rule.number)]
+
+
+RULES = tuple(sorted((rule for module in _MODULES for rule in module.RULES), key=_sort_key))
+
+
+def find_rules(number: str) -> list[Rule]:
+    """The parts of one rule, or every rule of a section such as `4.6` or `CHECK`."""
+    wanted = number.strip().rstrip(".").lower()
+    starts = (f"{wanted}.", f"{wanted}-")
+    found = [rule for rule in RULES if f"{rule.number.lower()}.".startswith(starts)]
+    if not found:
+        nearest = suggest(wanted, dict.fromkeys(rule.number.lower() for rule in RULES))
+        raise Refused(f"There is no rule {number}.", nearest)
+    return found

@@ -1,0 +1,89 @@
+"""What a check concluded: its findings, grouped by cause, and its result rows."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from storagebench.errors import ExitCode
+from storagebench.findings import Finding, Outcome
+from storagebench.mlperf.editions import Edition
+from storagebench.submission.results import Row
+
+
+class Place(NamedTuple):
+    """A folder that findings are counted under."""
+
+    path: str
+    level: Literal["submitter", "system", "workload", "run"]
+
+
+class Report(BaseModel, frozen=True):
+    """Paths are relative to `root`. Findings are listed worst first."""
+
+    format: int = 1
+    version: str
+    root: str
+    path: str
+    edition: Edition
+    edition_basis: Literal["given", "detected", "assumed"]
+    valid: bool
+    """No rule failed and none crashed. Unchecked rules may still stand between it and a result."""
+    runs: int
+    checker_faults: int
+    counts: dict[Outcome, int]
+    findings: list[Finding]
+    rows: list[Row]
+    places: list[Place] = Field(exclude=True)
+
+    @property
+    def location(self) -> Path:
+        return Path(self.root, self.path)
+
+    @property
+    def exit_code(self) -> ExitCode:
+        if self.checker_faults:
+            return ExitCode.COULD_NOT_FINISH
+        return ExitCode.DONE if self.valid else ExitCode.FINDING_FAILED
+
+    @property
+    def verdict(self) -> str:
+        return "INCOMPLETE" if self.checker_faults else "VALID" if self.valid else "INVALID"
+
+
+def count_outcomes(findings: Iterable[Finding]) -> dict[Outcome, int]:
+    counted = Counter(finding.outcome for finding in findings)
+    return {outcome: counted[outcome] for outcome in Outcome}
+
+
+class Cause(NamedTuple):
+    """Findings with one outcome and message; a lost file can leave a dozen rules unchecked."""
+
+    outcome: Outcome
+    message: str
+    findings: list[Finding]
+
+    @property
+    def rules(self) -> list[str]:
+        return list(dict.fromkeys(finding.rule for finding in self.findings))
+
+
+def group_by_cause(findings: Iterable[Finding]) -> list[Cause]:
+    """In the order of each cause's first finding."""
+    groups: dict[tuple[Outcome, str], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.outcome, finding.message), []).append(finding)
+    return [Cause(*key, grouped) for key, grouped in groups.items()]
+
+
+def spell(value: object) -> str:
+    """An expected or found value, for people."""
+    if isinstance(value, list):
+        return ", ".join(map(spell, value)) or "none"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return "" if value is None else str(value)

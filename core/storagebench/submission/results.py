@@ -1,0 +1,247 @@
+"""The published result tables, recomputed from the run files. A missing input blanks its cell."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from statistics import fmean
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from storagebench.formats.tables import Cell, printable
+from storagebench.mlperf.checkpoint_rules import official_model
+from storagebench.mlperf.dlio import OPERATIONS, Operation
+from storagebench.mlperf.editions import Edition
+from storagebench.mlperf.kv_options import KV_OPTIONS
+from storagebench.mlperf.rulebook import Lacking, known
+from storagebench.mlperf.training import TIMED_RUNS
+from storagebench.submission import tree
+from storagebench.submission.descriptions import Description
+from storagebench.submission.runs import CheckpointRun, KvOptionRun, Run, TrainingRun
+from storagebench.units import GIB, MIB
+
+AnyRun = TypeVar("AnyRun", bound=Run)
+Figures = Mapping[str, Callable[[], Cell]]
+
+_MODEL_LABELS = {
+    "llama3-8b": "8B",
+    "llama3-70b": "70B",
+    "llama3-405b": "405B",
+    "llama3-1t": "1250B",
+}
+
+
+class Row(BaseModel, frozen=True):
+    """One published result. A figure taken from the tool keeps its name, in which GB means GiB."""
+
+    path: str
+    workload: str
+    model: str
+    edition: Edition
+    division: str | None
+    submitter: str | None
+    system: str
+    metrics: dict[str, Cell]
+    system_columns: dict[str, Cell]
+    runs_used: list[str]
+    runs_dropped: dict[str, str]
+    """Why each was left out, by the name of its folder."""
+    run_metrics: dict[str, dict[str, Cell]]
+    """Each run's own figures, which is how the v2.0 results.csv files list them."""
+
+
+def _cells(figures: Figures) -> dict[str, Cell]:
+    cells = {name: known(read) for name, read in figures.items()}
+    return {name: printable(c) if isinstance(c, str) else c for name, c in cells.items()}
+
+
+def _mean(read: Callable[[AnyRun], float], runs: Sequence[AnyRun]) -> float | None:
+    return fmean(map(read, runs)) if runs else None
+
+
+def _system_columns(description: Description, edition: Edition) -> Figures:
+    def kind() -> str:
+        is_shared = description.simultaneous_write and description.simultaneous_read
+        sharing = "Shared" if is_shared else "Failover"
+        return f"{sharing} {description.location} {description.product_api}"
+
+    columns: dict[str, Callable[[], Cell]] = {
+        "type": kind,
+        "rack_units": lambda: description.rack_units,
+    }
+    if edition is Edition.V3:
+        columns |= {
+            "access_protocol": lambda: "POSIX" if description.benchmark_api == "file" else "S3",
+            "provisioned_watts": lambda: (
+                system.provisioned_watts if (system := description.schema.system) else None
+            ),
+        }
+    return columns
+
+
+def _row(
+    workload: tree.Workload,
+    figures: Figures,
+    used: Sequence[Run],
+    dropped: Mapping[Run, str],
+    run_figures: Mapping[Run, Figures] | None = None,
+) -> Row:
+    submitter = workload.system.submitter
+    return Row(
+        path=workload.focus[1].path if workload.focus else workload.path,
+        workload=workload.category,
+        model=printable(workload.model),
+        edition=workload.edition,
+        division=known(lambda: workload.division),
+        submitter=submitter and printable(submitter.folder.name),
+        system=printable(workload.system.folder.name),
+        metrics=_cells(figures),
+        system_columns=_cells(_system_columns(workload.description, workload.edition)),
+        runs_used=[printable(run.folder.name) for run in used],
+        runs_dropped={printable(run.folder.name): reason for run, reason in dropped.items()},
+        run_metrics={printable(r.folder.name): _cells(f) for r, f in (run_figures or {}).items()},
+    )
+
+
+def _training_figures(runs: Sequence[TrainingRun]) -> Figures:
+    def au(run: TrainingRun) -> float:
+        summary = run.summary
+        return fmean(summary.au_by_epoch) if summary.has("au_by_epoch") else summary.au_mean
+
+    return {
+        "accelerator": lambda: runs[0].accelerator,
+        "accelerators": lambda: runs[0].summary.accelerators,
+        "client_nodes": lambda: runs[0].summary.hosts,
+        "read_GiB_per_second": lambda: _mean(lambda r: r.summary.mib_per_second * MIB / GIB, runs),
+        "train_io_mean_MB_per_second": lambda: _mean(lambda r: r.summary.mib_per_second, runs),
+        "train_throughput_mean_samples_per_second": lambda: _mean(
+            lambda run: run.summary.samples_mean, runs
+        ),
+        "train_au_mean_percentage": lambda: _mean(au, runs),
+    }
+
+
+def _training_rows(workload: tree.Training) -> Iterator[Row]:
+    for series in workload.series:
+        used, earlier = series[-TIMED_RUNS:], series[:-TIMED_RUNS]
+        dropped: dict[Run, str] = dict.fromkeys(earlier[:-1], "before the last six")
+        dropped |= dict.fromkeys(earlier[-1:], "warm-up")
+        each: dict[Run, Figures] = {run: _training_figures([run]) for run in series}
+        yield _row(workload, _training_figures(used), used, dropped, each)
+
+
+def _operation_figures(runs: Sequence[CheckpointRun], operation: Operation) -> Figures:
+    runs = [run for run in runs if operation in run.operations]
+
+    def slowest(field: str) -> float | None:
+        speeds = [speed for run in runs for speed in run.slowest_speeds(operation)]
+        return fmean(getattr(speed, field) for speed in speeds) if speeds else None
+
+    return {
+        f"{operation}_checkpoint_io_mean_GB_per_second": lambda: _mean(
+            lambda run: run.summary.speed(operation).gib_per_second, runs
+        ),
+        f"{operation}_checkpoint_duration_mean_seconds": lambda: _mean(
+            lambda run: run.summary.speed(operation).seconds, runs
+        ),
+        f"{operation}_mean_of_min_throughput": partial(slowest, "gib_per_second"),
+        f"{operation}_mean_of_max_duration": partial(slowest, "seconds"),
+    }
+
+
+def _checkpoint_figures(runs: Sequence[CheckpointRun]) -> Figures:
+    first = runs[0]
+    figures: dict[str, Callable[[], Cell]] = {
+        "model_label": lambda: _MODEL_LABELS.get(first.model_name),
+        "checkpoint_mode": lambda: "Subset" if first.is_subset else "Full",
+        "accelerators": lambda: first.ranks,
+        "client_nodes": lambda: first.hosts,
+        "dp_instances": lambda: _published_replicas(first),
+        "checkpoint_size_GB": lambda: first.checkpoint_gib,
+    }
+    for operation in OPERATIONS:
+        figures |= _operation_figures(runs, operation)
+    return figures
+
+
+def _published_replicas(run: CheckpointRun) -> int:
+    """MLCommons' table has a constant for each model, and counts 8b's eight shards as one."""
+    model = official_model(run.model_name)
+    return 1 if model.replica_ranks == 1 else model.data_parallel
+
+
+def _checkpoint_rows(workload: tree.Checkpointing) -> Iterator[Row]:
+    if runs := workload.runs:
+        used = [run for run in runs if run.operations]
+        dropped: dict[Run, str] = {run: "no figures" for run in runs if not run.operations}
+        each: dict[Run, Figures] = {run: _checkpoint_figures([run]) for run in runs}
+        yield _row(workload, _checkpoint_figures(runs), used, dropped, each)
+
+
+def _kv_option_figures(number: str, option: Callable[[], KvOptionRun]) -> Figures:
+    def read_p95_ms() -> float:
+        if option().summary.has("read_p95_ms"):
+            return option().summary.read_p95_ms
+        return max(rank.read_p95_ms for rank in option().every_result())
+
+    return {
+        f"option_{number}_tokens_per_second": lambda: option().summary.tokens_per_second,
+        f"option_{number}_read_GiB_per_second": lambda: option().summary.read_rate,
+        f"option_{number}_write_GiB_per_second": lambda: option().summary.write_rate,
+        f"option_{number}_read_p95_ms": read_p95_ms,
+    }
+
+
+def _kv_rows(workload: tree.KvCache) -> Iterator[Row]:
+    if not workload.runs:
+        return
+    chosen = ([run for run in workload.runs if run.is_whole] or workload.runs)[-1]
+
+    def option(number: str) -> KvOptionRun:
+        if number not in chosen.options:
+            raise Lacking("The summary lacks an option.")
+        return chosen.options[number]
+
+    figures: dict[str, Callable[[], Cell]] = {
+        "clients": lambda: chosen.summary.ranks,
+        "client_nodes": lambda: chosen.summary.hosts,
+        "partial_failure": lambda: not chosen.is_whole,
+    }
+    for number in KV_OPTIONS:
+        figures |= _kv_option_figures(number, partial(option, number))
+    dropped: dict[Run, str] = {
+        run: "not the latest" if run.is_whole else "incomplete"
+        for run in workload.runs
+        if run is not chosen
+    }
+    yield _row(workload, figures, [chosen], dropped)
+
+
+def _vector_rows(workload: tree.VectorDatabase) -> Iterator[Row]:
+    if not workload.runs:
+        return
+    first, *others = workload.runs
+    summary = first.summary
+    figures: Figures = {
+        "vectors": lambda: summary.vectors,
+        "dimension": lambda: summary.dimension,
+        "throughput_qps": lambda: summary.queries_per_second,
+        "p99_latency_ms": lambda: summary.p99_latency_ms,
+        "recall": lambda: first.recall,
+        "recall_percent": lambda: first.recall * 100,
+        "read_GiB_per_second": lambda: summary.read_bytes_per_second / GIB,
+        "iops": lambda: summary.read_iops + summary.write_iops,
+    }
+    yield _row(workload, figures, [first], dict.fromkeys(others, "only the first is published"))
+
+
+def rows_of(workload: tree.Workload) -> list[Row]:
+    match workload:
+        case tree.Training():
+            return list(_training_rows(workload))
+        case tree.Checkpointing():
+            return list(_checkpoint_rows(workload))
+        case tree.KvCache():
+            return list(_kv_rows(workload))
+        case tree.VectorDatabase():
+            return list(_vector_rows(workload))
+    return []

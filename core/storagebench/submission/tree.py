@@ -1,0 +1,388 @@
+"""The levels of a submission above its runs: root, division, submitter, system and workload."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import Literal, TypeVar
+
+from storagebench.mlperf.editions import LATEST_EDITION, Division, Edition
+from storagebench.mlperf.rulebook import Lacking, Scope, each_known
+from storagebench.submission.code_images import SHARED_POOL, is_pool
+from storagebench.submission.descriptions import Description
+from storagebench.submission.fields import State, Value
+from storagebench.submission.folders import Folder
+from storagebench.submission.records import ResultTable
+from storagebench.submission.runs import (
+    CheckpointRun,
+    DatagenRun,
+    DatasizeRun,
+    KvRun,
+    Run,
+    TrainingRun,
+    VectorLoad,
+    VectorRun,
+    is_run_folder,
+)
+
+PHASES = ("datasize", "datagen", "run")
+
+AnyRun = TypeVar("AnyRun", bound=Run)
+
+
+def commonest(values: Iterable[Value | None]) -> Value | None:
+    ranked = Counter(value for value in values if value).most_common(1)
+    return ranked[0][0] if ranked else None
+
+
+def reachable(pools: list[Folder]) -> list[Folder]:
+    if not pools:
+        raise Lacking(
+            "The pool of code images lies beside closed/ and open/, and this is outside them.",
+            remedy="Check it where it lies in the submission.",
+        )
+    return pools
+
+
+@dataclass
+class Context:
+    """What holds for the whole check. The edition is set once the first runs have been seen."""
+
+    root: Folder | None
+    """The folder that holds `closed` and `open`, when the checked path is inside one."""
+    edition: Edition = LATEST_EDITION
+    edition_basis: Literal["given", "detected", "assumed"] = "assumed"
+    recorded_division: Division | None = None
+    """What the runs say of themselves; it counts only outside a `closed` or `open` folder."""
+
+
+class Node:
+    """A folder that rules apply to. Its ancestors give it a division, a submitter and a system."""
+
+    scopes: tuple[Scope, ...] = ()
+
+    def __init__(self, folder: Folder, context: Context) -> None:
+        self.folder = folder
+        self.context = context
+        self.path = folder.path
+
+    @property
+    def edition(self) -> Edition:
+        return self.context.edition
+
+    @property
+    def division(self) -> Division:
+        name = self.path.partition("/")[0].lower()
+        if self.context.root and name in ("closed", "open"):
+            return Division(name)
+        if self.context.recorded_division is None:
+            raise Lacking(
+                "Neither the path nor the metadata says whether this is CLOSED or OPEN.",
+                remedy="Check it where it lies, under closed/ or open/.",
+            )
+        return self.context.recorded_division
+
+    @property
+    def children(self) -> Sequence["Node | Run"]:
+        return ()
+
+    def walk(self) -> Iterator["Node | Run"]:
+        """Everything from here down, each level after those below it."""
+        for child in self.children:
+            yield from child.walk() if isinstance(child, Node) else (child,)
+        yield self
+
+    @property
+    def all_runs(self) -> list[Run]:
+        return [subject for subject in self.walk() if isinstance(subject, Run)]
+
+
+class Group(Node):
+    """A folder that has no rules of its own, such as `results` or `training`."""
+
+    def __init__(self, folder: Folder, context: Context, members: Sequence[Node]) -> None:
+        super().__init__(folder, context)
+        self._members = members
+
+    @property
+    def children(self) -> Sequence[Node]:
+        return self._members
+
+
+class CheckedPath(Group):
+    """The folder that was asked for, whatever its level."""
+
+    scopes = (Scope.ANY_PATH,)
+
+
+class Extent(IntEnum):
+    """How much of a workload the checked path covers."""
+
+    ONE_RUN = 1
+    ONE_PHASE = 2
+    WHOLE = 3
+
+
+class Workload(Node):
+    """One model on one system. `focus` narrows it to a phase's folder or to one run's."""
+
+    category: str
+    scopes_by_extent: tuple[tuple[Scope, Extent], ...] = ()
+
+    def __init__(
+        self,
+        folder: Folder,
+        system: "System",
+        model: str,
+        focus: tuple[str, Folder] | None = None,
+        extent: Extent = Extent.WHOLE,
+    ) -> None:
+        super().__init__(folder, system.context)
+        self.system = system
+        self.model = model
+        self.focus = focus
+        self.extent = extent
+        has_runs = focus is None or focus[0] == "run"
+        reach = extent if has_runs else Extent.ONE_RUN
+        self.scopes = tuple(scope for scope, least in self.scopes_by_extent if reach >= least)
+
+    @property
+    def description(self) -> Description:
+        return self.system.description
+
+    @property
+    def pools(self) -> list[Folder]:
+        return self.system.submitter.pools if self.system.submitter else []
+
+    def phase_folder(self, phase: str) -> Folder:
+        if self.focus and self.focus[0] == phase and self.extent is Extent.ONE_PHASE:
+            return self.focus[1]
+        return self.folder / phase
+
+    def runs_of(self, phase: str, kind: type[AnyRun]) -> list[AnyRun]:
+        if self.focus and self.focus[0] != phase:
+            return []
+        if self.focus and self.extent is Extent.ONE_RUN:
+            return [kind(self.focus[1], self)]
+        folders = self.phase_folder(phase).folders
+        return [kind(folder, self) for folder in folders if is_run_folder(folder)]
+
+    @cached_property
+    def result_table(self) -> ResultTable:
+        return ResultTable.read(self.phase_folder("run"), ResultTable.label)
+
+
+class Training(Workload):
+    category = "training"
+    scopes_by_extent = (
+        (Scope.TRAINING, Extent.ONE_RUN),
+        (Scope.TRAINING_SERIES, Extent.ONE_PHASE),
+        (Scope.TRAINING_FOLDER, Extent.WHOLE),
+    )
+
+    @property
+    def is_nested(self) -> bool:
+        """Some published v2.0 trees hold `<model>/training/run`."""
+        names = self.folder.folder_names
+        return "run" not in names and "training" in names and self.extent is Extent.WHOLE
+
+    def phase_folder(self, phase: str) -> Folder:
+        if phase == "run" and self.is_nested:
+            return self.folder / "training" / "run"
+        return super().phase_folder(phase)
+
+    @cached_property
+    def datasizes(self) -> list[DatasizeRun]:
+        return self.runs_of("datasize", DatasizeRun)
+
+    @cached_property
+    def datagens(self) -> list[DatagenRun]:
+        return self.runs_of("datagen", DatagenRun)
+
+    @cached_property
+    def runs(self) -> list[TrainingRun]:
+        return self.runs_of("run", TrainingRun)
+
+    @property
+    def children(self) -> Sequence[Run]:
+        return [*self.datasizes, *self.datagens, *self.runs]
+
+    @cached_property
+    def series(self) -> list[list[TrainingRun]]:
+        """The runs by accelerator type and count: v2.0 folders can hold several results.
+
+        A run that does not say joins the commonest kind, so that it is not counted as absent.
+        """
+        types = each_known(lambda run: run.accelerator, self.runs)
+        counts = each_known(lambda run: run.summary.accelerators, self.runs)
+        usual_type, usual_count = commonest(types), commonest(counts)
+        series: dict[object, list[TrainingRun]] = {}
+        for run, kind, count in zip(self.runs, types, counts, strict=True):
+            series.setdefault((kind or usual_type, count or usual_count), []).append(run)
+        return list(series.values())
+
+
+class Checkpointing(Workload):
+    """A `Series`, as the checkpointing rules know it."""
+
+    category = "checkpointing"
+    scopes_by_extent = (
+        (Scope.CHECKPOINTING, Extent.ONE_RUN),
+        (Scope.CHECKPOINT_FOLDER, Extent.WHOLE),
+    )
+
+    def phase_folder(self, phase: str) -> Folder:
+        return self.folder
+
+    @property
+    def is_complete(self) -> bool:
+        return self.extent is Extent.WHOLE
+
+    @cached_property
+    def runs(self) -> list[CheckpointRun]:
+        return self.runs_of("run", CheckpointRun)
+
+    @property
+    def children(self) -> Sequence[Run]:
+        return self.runs
+
+
+class KvCache(Workload):
+    category = "kv_cache"
+    scopes_by_extent = ((Scope.KV_CACHE, Extent.ONE_RUN),)
+
+    @cached_property
+    def runs(self) -> list[KvRun]:
+        return self.runs_of("run", KvRun)
+
+    @property
+    def children(self) -> Sequence[Run]:
+        return self.runs
+
+
+class VectorDatabase(Workload):
+    """Its `model` is `<engine>/<INDEX>`."""
+
+    category = "vector_database"
+    scopes_by_extent = ((Scope.VECTOR, Extent.ONE_RUN), (Scope.VECTOR_FOLDER, Extent.ONE_PHASE))
+
+    @cached_property
+    def datagens(self) -> list[VectorLoad]:
+        return self.runs_of("datagen", VectorLoad)
+
+    @cached_property
+    def runs(self) -> list[VectorRun]:
+        return self.runs_of("run", VectorRun)
+
+    @property
+    def children(self) -> Sequence[Run]:
+        return [*self.datagens, *self.runs]
+
+
+WORKLOADS = {kind.category: kind for kind in (Training, Checkpointing, KvCache, VectorDatabase)}
+
+
+class System(Node):
+    scopes = (Scope.SYSTEM,)
+
+    def __init__(self, folder: Folder, context: Context, submitter: "Submitter | None") -> None:
+        super().__init__(folder, context)
+        self.submitter = submitter
+
+    @cached_property
+    def description(self) -> Description:
+        if self.submitter is None:
+            return Description(self.path, State.MISSING)
+        return self.submitter.description_of(self.folder.name)
+
+    def workloads_in(self, category: Folder) -> list[Workload]:
+        kind = WORKLOADS[category.name]
+        if kind is VectorDatabase:
+            indexes = [(engine, index) for engine in category.folders for index in engine.folders]
+            return [kind(index, self, f"{engine.name}/{index.name}") for engine, index in indexes]
+        return [kind(folder, self, folder.name) for folder in category.folders]
+
+    @cached_property
+    def children(self) -> Sequence[Workload]:
+        categories = [folder for folder in self.folder.folders if folder.name in WORKLOADS]
+        return [workload for category in categories for workload in self.workloads_in(category)]
+
+
+class SystemFiles(Node):
+    """The YAML and PDF files that describe one system."""
+
+    scopes = (Scope.DESCRIPTION,)
+
+    def __init__(self, submitter: "Submitter", name: str) -> None:
+        super().__init__(submitter.folder / "systems", submitter.context)
+        self.submitter = submitter
+        self.name = name
+        self.path = self.folder.path_of(f"{name}.yaml")
+
+    @property
+    def description(self) -> Description:
+        return self.submitter.description_of(self.name)
+
+
+class Submitter(Node):
+    scopes = (Scope.SUBMITTER,)
+
+    def __init__(self, folder: Folder, context: Context) -> None:
+        super().__init__(folder, context)
+        self._descriptions: dict[str, Description] = {}
+
+    def description_of(self, system: str) -> Description:
+        if system not in self._descriptions:
+            self._descriptions[system] = Description.read(self.folder / "systems", f"{system}.yaml")
+        return self._descriptions[system]
+
+    @cached_property
+    def systems(self) -> list[System]:
+        return [System(folder, self.context, self) for folder in (self.folder / "results").folders]
+
+    @cached_property
+    def system_files(self) -> list[SystemFiles]:
+        folder = self.folder / "systems"
+        names = {n.rpartition(".")[0] for s in (".yaml", ".pdf") for n in folder.files_ending(s)}
+        return [SystemFiles(self, name) for name in sorted(names)]
+
+    @property
+    def pools(self) -> list[Folder]:
+        """Where its code images may be, in the order in which they are looked for."""
+        root = self.context.root
+        return [root / SHARED_POOL, root / self.folder.name] if root else []
+
+    @property
+    def children(self) -> Sequence[Node]:
+        return [*self.systems, *self.system_files]
+
+
+class DivisionFolder(Node):
+    scopes = (Scope.DIVISION,)
+
+    @cached_property
+    def children(self) -> Sequence[Submitter]:
+        return [Submitter(folder, self.context) for folder in self.folder.folders]
+
+
+class Pool(Node):
+    scopes = (Scope.CODE_POOL,)
+
+
+class Root(Node):
+    scopes = (Scope.ROOT,)
+
+    @cached_property
+    def divisions(self) -> list[DivisionFolder]:
+        folders = (f for f in self.folder.folders if f.name.lower() in ("closed", "open"))
+        return [DivisionFolder(folder, self.context) for folder in folders]
+
+    @cached_property
+    def pools(self) -> list[Pool]:
+        others = (f for f in self.folder.folders if f.name.lower() not in ("closed", "open"))
+        return [Pool(folder, self.context) for folder in others if is_pool(folder)]
+
+    @property
+    def children(self) -> Sequence[Node]:
+        return [*self.divisions, *self.pools]
