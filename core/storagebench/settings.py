@@ -102,6 +102,10 @@ def is_switch(field: FieldInfo) -> bool:
     return bool in _annotation_parts(field.annotation)
 
 
+def is_number(field: FieldInfo) -> bool:
+    return any(part in (int, float) for part in _annotation_parts(field.annotation))
+
+
 def is_repeated(field: FieldInfo) -> bool:
     return any(get_origin(part) is tuple for part in _annotation_parts(field.annotation))
 

@@ -14,6 +14,7 @@ from storagebench.settings import (
     Unit,
     choices_of,
     flag_name,
+    is_number,
     is_repeated,
     is_switch,
     marker_of,
@@ -36,7 +37,7 @@ def value_name(field: FieldInfo) -> str:
         return "|".join(choices)
     if unit := marker_of(field, Unit):
         return unit.name
-    return "N" if any(kind in str(field.annotation) for kind in ("int", "float")) else "TEXT"
+    return "N" if is_number(field) else "TEXT"
 
 
 def settings_command(
