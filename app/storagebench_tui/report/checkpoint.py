@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 from storagebench.units import GIB, format_bytes, format_rate, format_seconds
 from storagebench.workload.plan import PlanDocument
 from storagebench.workload.result import Result
+from storagebench_tui.report import reshard
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
 
@@ -27,6 +28,7 @@ def sections(result: Result) -> Iterator[RenderableType]:
             )
     if table.row_count:
         yield table
+    yield from reshard.sections(result)
     if source := result.spec.get("from-run"):
         yield plain(f"Read the checkpoints that run {source} kept.")
 
@@ -47,4 +49,9 @@ def datasize_report(plan: PlanDocument) -> Group:
         ("Space needed", _exactly(plan.space_needed_bytes)),
         ("Memory needed", f"{format_bytes(plan.memory_needed_bytes)} on a host"),
     ]
-    return Group(heading(plan.title), pairs_table(rows), findings_table(plan.findings))
+    return Group(
+        heading(plan.title),
+        pairs_table(rows),
+        *reshard.plan_sections(plan),
+        findings_table(plan.findings),
+    )

@@ -1,7 +1,12 @@
 """The files of one checkpoint, by rank, at the model's own size or scaled."""
 
+from storagebench.checkpoint.outline import READ_PHASE, Outline
+from storagebench.checkpoint.spec import CheckpointSpec
 from storagebench.errors import BadSetting
 from storagebench.mlperf.checkpoint_models import CheckpointModel, RankFile
+from storagebench.storage.backends import plan_io
+from storagebench.storage.location import Location
+from storagebench.units import count_of
 
 FilesByRank = tuple[tuple[RankFile, ...], ...]
 
@@ -26,6 +31,25 @@ def lay_out_files(model: CheckpointModel, ranks: int, size_bytes: int | None) ->
         )
     files = tuple(tuple(model.rank_files(rank, ranks)) for rank in range(ranks))
     return files if size_bytes is None else _scale(files, size_bytes)
+
+
+def outline_files(spec: CheckpointSpec, location: Location, files: FilesByRank) -> Outline:
+    model, ranks = spec.architecture, len(files)
+    sizes = [file.size_bytes for own in files for file in own]
+    subset = ranks < model.closed_ranks
+    return Outline(
+        title=f"{model.name} on {count_of(ranks, 'rank')}{', subset' if subset else ''}",
+        processes=ranks,
+        io=plan_io(spec, location, max(sizes)),
+        file_sizes=sizes,
+        unscaled_bytes=model.checkpoint_bytes(ranks) if spec.checkpoint_size else sum(sizes),
+        read_bytes={READ_PHASE: sum(sizes)},
+        figures={
+            "model_bytes": sum(f.size_bytes for own in files for f in own if f.content == "model"),
+            "largest_rank_bytes": max(total_bytes((own,)) for own in files),
+            "subset": subset,
+        },
+    )
 
 
 def _scale(files: FilesByRank, size_bytes: int) -> FilesByRank:

@@ -1,10 +1,14 @@
 """The note that makes kept checkpoints readable by a later run. It is written last."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Self
 
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError, model_validator
 
-from storagebench.checkpoint.files import FilesByRank
+from storagebench.checkpoint.files import FilesByRank, checkpoint_folder
+from storagebench.checkpoint.reshard.index import ShardIndex
+from storagebench.checkpoint.reshard.layout import LayoutText
 from storagebench.checkpoint.spec import CheckpointSpec
 from storagebench.errors import NothingToRead, Refused, StorageBenchError
 from storagebench.measure.payload import PAYLOAD_VERSION
@@ -29,7 +33,15 @@ class Manifest(BaseModel, frozen=True):
     checkpoints: int = Field(ge=1)
     # None at the model's own size.
     scaled_bytes: int | None
-    files: FilesByRank = Field(min_length=1)
+    # MLPerf's files, or else the layout of named tensors, which each checkpoint's index lists.
+    files: FilesByRank
+    save_layout: LayoutText | None = None
+
+    @model_validator(mode="after")
+    def _check_one_kind(self) -> Self:
+        if bool(self.files) == bool(self.save_layout):
+            raise ValueError("it needs either files or a layout")
+        return self
 
     def write(self, store: Store) -> None:
         content = self.model_dump_json(by_alias=True).encode()
@@ -37,27 +49,43 @@ class Manifest(BaseModel, frozen=True):
 
     def fits(self, spec: CheckpointSpec) -> bool:
         """Whether it agrees with each setting that the reading run gives."""
+        if self.save_layout:
+            ranks_fit = spec.save_layout in (None, self.save_layout)
+        else:
+            ranks_fit = not spec.sharded and spec.num_processes in (None, len(self.files))
         return (
-            (spec.model is None or spec.architecture == self.model)
-            and spec.num_processes in (None, len(self.files))
+            ranks_fit
+            and (spec.model is None or spec.architecture == self.model)
             and spec.checkpoint_size in (None, self.scaled_bytes)
         )
 
     def describe(self) -> str:
         size = f", scaled to {format_bytes(self.scaled_bytes)}" if self.scaled_bytes else ""
-        return f"{self.run_id} ({self.model.name} on {count_of(len(self.files), 'rank')}{size})"
+        ranks = self.save_layout or count_of(len(self.files), "rank")
+        return f"{self.run_id} ({self.model.name} on {ranks}{size})"
+
+    def read_index(self, location: Location, spec: CheckpointSpec) -> ShardIndex:
+        with _store_for_planning(location, spec) as store:
+            return ShardIndex.read(store, data_prefix(self.run_id) + checkpoint_folder(1))
+
+
+@contextmanager
+def _store_for_planning(location: Location, spec: CheckpointSpec) -> Iterator[Store]:
+    """No I/O has been timed yet, so any fault is a refusal."""
+    try:
+        with closing(open_store(location, spec)) as store:
+            yield store
+    except StorageBenchError as error:
+        raise Refused(error.message, error.remedy) from None
 
 
 def find_manifest(location: Location, spec: CheckpointSpec) -> tuple[Manifest, list[str]]:
     """The newest kept run that fits the spec, and why any other manifest was unreadable."""
     wanted = spec.from_run and data_prefix(spec.from_run.removeprefix(DATA_FOLDER_START))
-    try:
-        with closing(open_store(location, spec)) as store:
-            found = [f"{name}/" for name in store.list_folders()]
-            prefixes = [p for p in found if p.startswith(DATA_FOLDER_START) and wanted in (None, p)]
-            notes = {p + MANIFEST_NAME: store.read_note(p + MANIFEST_NAME) for p in prefixes}
-    except StorageBenchError as error:
-        raise Refused(error.message, error.remedy) from None
+    with _store_for_planning(location, spec) as store:
+        found = [f"{name}/" for name in store.list_folders()]
+        prefixes = [p for p in found if p.startswith(DATA_FOLDER_START) and wanted in (None, p)]
+        notes = {p + MANIFEST_NAME: store.read_note(p + MANIFEST_NAME) for p in prefixes}
 
     parsed = {key: _parse(key, note) for key, note in notes.items() if note is not None}
     faults = [
@@ -67,16 +95,23 @@ def find_manifest(location: Location, spec: CheckpointSpec) -> tuple[Manifest, l
     manifests.sort(key=lambda manifest: manifest.written_at, reverse=True)
     if fitting := [manifest for manifest in manifests if manifest.fits(spec)]:
         return fitting[0], faults
+    if manifests and spec.sharded and not any(manifest.save_layout for manifest in manifests):
+        raise NothingToRead(
+            f"Run {manifests[0].describe()} kept MLPerf's files, which have no index of tensors "
+            "to restore on a layout from.",
+            "Write checkpoints with --save-layout and --num-checkpoints-read 0 first.",
+        )
     if manifests:
         raise NothingToRead(
             f"No kept run in {location} has the model, ranks and size asked for; "
             f"the newest is {manifests[0].describe()}.",
-            "Leave out --model, --num-processes and --checkpoint-size to read it as it is.",
+            "Leave out --model, --num-processes, --checkpoint-size and --save-layout "
+            "to read it as it is.",
         )
     whose = f" of run {spec.from_run}" if spec.from_run else ""
     raise NothingToRead(
         " ".join([f"{location} holds no complete checkpoints{whose}.", *faults]),
-        "Write some first, with --num-checkpoints-read 0.",
+        f"Write some first, with {'--save-layout and ' * spec.sharded}--num-checkpoints-read 0.",
     )
 
 

@@ -4,26 +4,30 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from storagebench.checkpoint.files import FilesByRank, lay_out_files, total_bytes
+from storagebench.checkpoint.files import FilesByRank, lay_out_files, outline_files
 from storagebench.checkpoint.manifest import MANIFEST_NAME, Manifest, find_manifest
+from storagebench.checkpoint.outline import WRITE_PHASE, Outline
+from storagebench.checkpoint.reshard.index import INDEX_NAME, SHARD_FILE_PATTERN
+from storagebench.checkpoint.reshard.plan import Resharding, outline_shards
 from storagebench.checkpoint.spec import DEFAULT_MODEL, CheckpointSpec
 from storagebench.cluster.placement import default_ranks, place_ranks
 from storagebench.findings import Finding, Outcome
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS, CheckpointModel
-from storagebench.storage.backends import plan_io
 from storagebench.storage.buffers import align_up
 from storagebench.storage.location import Location
 from storagebench.units import GIB, count_of, format_bytes, format_seconds
 from storagebench.workload.plan import PhasePlan, Plan
 from storagebench.workload.site import Site
 
-_KEY_PATTERN = rf"global_epoch1_step\d+/[\w-]+_states\.pt|{re.escape(MANIFEST_NAME)}"
+_FILE_PATTERN = rf"[\w-]+_states\.pt|{SHARD_FILE_PATTERN}|{re.escape(INDEX_NAME)}"
+_KEY_PATTERN = rf"global_epoch1_step\d+/(?:{_FILE_PATTERN})|{re.escape(MANIFEST_NAME)}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointPlan(Plan[CheckpointSpec]):
+    # A checkpoint is either MLPerf's files or, with `resharding`, named tensors.
     files: FilesByRank
-    reads: int
+    resharding: Resharding | None
     # What a read-only run reads.
     source: Manifest | None
 
@@ -33,77 +37,89 @@ def plan_checkpointing(spec: CheckpointSpec, site: Site) -> CheckpointPlan:
     location = Location.parse(folder) if folder else site.default_location()
     source, faults = (None, []) if spec.writes else find_manifest(location, spec)
     spec = _settle(spec, location, source)
-    model, ranks, reads = spec.architecture, spec.num_processes or 1, spec.num_checkpoints_read or 0
-    files = source.files if source else lay_out_files(model, ranks, spec.checkpoint_size)
-    sizes = [file.size_bytes for own in files for file in own]
-    checkpoint_bytes = sum(sizes)
-    steps_by_phase = {"write": spec.writes, "read": reads}
-    subset = ", subset" if ranks < model.closed_ranks else ""
-    scaled = ", scaled" if spec.checkpoint_size else ""
-    stores_data = location.scheme != "null"
+    if spec.sharded:
+        resharding = Resharding.of(spec, source.read_index(location, spec) if source else None)
+        files: FilesByRank = ()
+        outline = outline_shards(spec, location, resharding)
+    else:
+        spec.refuse_changed("merge_gap", reason="on checkpoints that were saved without a layout")
+        ranks = len(source.files) if source else default_ranks(spec, spec.architecture.closed_ranks)
+        resharding = None
+        files = (
+            source.files
+            if source
+            else lay_out_files(spec.architecture, ranks, spec.checkpoint_size)
+        )
+        outline = outline_files(spec, location, files)
+
+    spec = spec.model_copy(update={"num_processes": outline.processes})
+    reads = spec.num_checkpoints_read or 0
+    checkpoint_bytes = sum(outline.file_sizes)
+    steps = [(WRITE_PHASE, spec.writes, checkpoint_bytes)]
+    steps += [(phase, reads, size_bytes) for phase, size_bytes in outline.read_bytes.items()]
+    stored_bytes = sum(map(align_up, outline.file_sizes)) + align_up(outline.note_bytes)
     return CheckpointPlan(
         spec=spec,
-        title=f"{model.name} on {count_of(ranks, 'rank')}{subset}{scaled}",
-        summary=tuple(_summary(spec, checkpoint_bytes, len(sizes), source)),
-        ranks=ranks,
+        title=outline.title + (", scaled" if spec.checkpoint_size else ""),
+        summary=tuple(_summary(spec, outline, source)),
+        ranks=outline.processes,
         locations=(location,),
-        io=plan_io(spec, location, max(sizes)),
+        io=outline.io,
         phases=tuple(
-            PhasePlan(name=name, steps=steps, planned_bytes=steps * checkpoint_bytes)
-            for name, steps in steps_by_phase.items()
-            if steps
+            PhasePlan(name=name, steps=count, planned_bytes=count * size_bytes)
+            for name, count, size_bytes in steps
+            if count
         ),
         latency_of="request",
         key_pattern=_KEY_PATTERN if spec.writes else None,
         keeps_data=reads == 0,
-        needs_shared_target=spec.shift_restore,
-        space_needed_bytes=spec.writes * sum(map(align_up, sizes)) if stores_data else 0,
+        needs_shared_target=spec.shift_restore or spec.sharded,
+        space_needed_bytes=spec.writes * stored_bytes if location.scheme != "null" else 0,
+        rank_memory_bytes=outline.rank_memory_bytes,
         figures={
-            "model": model.name,
+            "model": spec.architecture.name,
             "checkpoint_bytes": checkpoint_bytes,
-            "files": len(sizes),
-            "model_bytes": sum(f.size_bytes for own in files for f in own if f.content == "model"),
-            "largest_rank_bytes": max(total_bytes((own,)) for own in files),
-            "subset": bool(subset),
-            "scaled": bool(scaled),
+            "files": len(outline.file_sizes),
+            "scaled": bool(spec.checkpoint_size),
             "from_run": spec.from_run,
+            **outline.figures,
         },
-        findings=tuple(_findings(spec, checkpoint_bytes, faults)),
+        findings=(*_findings(spec, outline, faults), *outline.findings),
         files=files,
-        reads=reads,
+        resharding=resharding,
         source=source,
     )
 
 
 def _settle(spec: CheckpointSpec, location: Location, source: Manifest | None) -> CheckpointSpec:
-    """The spec with every default that depends on the model or the kept run filled in."""
+    """The spec with the defaults that depend on the model or the kept run filled in."""
     reads = spec.num_checkpoints_read
     settled: dict[str, object] = {
         "checkpoint_folder": str(location),
         "num_checkpoints_write": spec.writes,
         "num_checkpoints_read": spec.writes if reads is None else reads,
         "model": spec.model or DEFAULT_MODEL,
-        "num_processes": default_ranks(spec, spec.architecture.closed_ranks),
+        "save_layout": str(spec.layouts[0]) if spec.sharded else None,
     }
     if source:
         settled |= {
             "num_checkpoints_read": reads or source.checkpoints,
             "model": _name_if_bundled(source.model),
-            "num_processes": len(source.files),
             "checkpoint_size": source.scaled_bytes,
+            "save_layout": source.save_layout,
             "from_run": source.run_id,
         }
-    return spec.model_copy(update=settled)
+    # Parsed again, since the kept run may rule out a setting.
+    return CheckpointSpec.parse(dict(spec) | settled)
 
 
 def _name_if_bundled(model: CheckpointModel) -> str | CheckpointModel:
     return model.name if CHECKPOINT_MODELS.get(model.name) == model else model
 
 
-def _summary(
-    spec: CheckpointSpec, checkpoint_bytes: int, file_count: int, source: Manifest | None
-) -> Iterator[str]:
-    each = f"{format_bytes(checkpoint_bytes)} in {count_of(file_count, 'file')}"
+def _summary(spec: CheckpointSpec, outline: Outline, source: Manifest | None) -> Iterator[str]:
+    checkpoint_bytes = sum(outline.file_sizes)
+    each = f"{format_bytes(checkpoint_bytes)} in {count_of(len(outline.file_sizes), 'file')}"
     reads = spec.num_checkpoints_read or 0
     if source:
         yield f"Read {reads} x {each}, cold, that run {source.run_id} kept."
@@ -111,7 +127,8 @@ def _summary(
         yield f"Write {spec.writes} x {each} until durable, then read {reads} back cold."
     else:
         yield f"Write {spec.writes} x {each} until durable, for a later run to read."
-    if spec.writes + reads > 1 and spec.time_between_checkpoints:
+    yield from outline.summary
+    if spec.writes + reads * len(outline.read_bytes) > 1 and spec.time_between_checkpoints:
         yield f"Pause {format_seconds(spec.time_between_checkpoints)} between steps, untimed."
     if spec.client_host_memory_in_gb:
         hosts = len(place_ranks(spec, spec.num_processes or 1).ranks_by_host)
@@ -122,11 +139,11 @@ def _summary(
         )
 
 
-def _findings(spec: CheckpointSpec, checkpoint_bytes: int, faults: list[str]) -> Iterator[Finding]:
+def _findings(spec: CheckpointSpec, outline: Outline, faults: list[str]) -> Iterator[Finding]:
     for fault in faults:
         yield Finding(rule="manifest", outcome=Outcome.WARNING, message=f"Passed over: {fault}")
     if spec.checkpoint_size:
-        full_bytes = spec.architecture.checkpoint_bytes(spec.num_processes or 1)
+        full_bytes, checkpoint_bytes = outline.unscaled_bytes, sum(outline.file_sizes)
         yield Finding(
             rule="scaled",
             outcome=Outcome.WARNING,

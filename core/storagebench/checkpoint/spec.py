@@ -4,10 +4,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from storagebench.checkpoint.reshard.layout import Layout, LayoutText
 from storagebench.errors import BadSetting, suggest
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS, CheckpointModel
 from storagebench.settings import Gibibytes, Primary, Seconds, Size
 from storagebench.storage.location import LocationText
+from storagebench.units import GIB, KIB
 from storagebench.workload.spec import RunSpec
 
 DEFAULT_MODEL = "llama3-8b"
@@ -28,7 +30,8 @@ class CheckpointSpec(RunSpec):
         default=None,
         ge=1,
         le=1 << 60,
-        description="Scale the model's files so that one checkpoint has this size.",
+        description="Scale the model's files so that one checkpoint has this size; "
+        "with a layout, its tensors, to the nearest feasible size.",
     )
     num_checkpoints_write: Annotated[int | None, Primary()] = Field(
         default=None,
@@ -53,6 +56,22 @@ class CheckpointSpec(RunSpec):
     )
     shift_restore: bool = Field(
         default=False, description="Each rank reads the files that another host wrote."
+    )
+    save_layout: LayoutText | None = Field(
+        default=None,
+        description="Save named tensors and an index on this layout, such as tp=8,pp=1,dp=8; "
+        "with --restore-layout, the model's own unless given.",
+    )
+    restore_layout: LayoutText | None = Field(
+        default=None,
+        description="Restore on this layout, such as tp=4,pp=1,dp=2, and compare that with a "
+        "restore on the layout that saved.",
+    )
+    merge_gap: Size = Field(
+        default=64 * KIB,
+        ge=0,
+        le=GIB,
+        description="In a restore on a layout, fetch ranges this close together as one.",
     )
     client_host_memory_in_gb: Gibibytes | None = Field(
         default=None,
@@ -89,7 +108,14 @@ class CheckpointSpec(RunSpec):
         if self.writes:
             self.refuse_changed("from_run", reason="in a run that writes its own checkpoints")
         if self.num_checkpoints_read == 0:
-            self.refuse_changed("shift_restore", reason="without reads")
+            self.refuse_changed("shift_restore", "merge_gap", reason="without reads")
+        if self.sharded:
+            self.refuse_changed("shift_restore", reason="where each rank reads many ranks' files")
+            self.refuse_changed(
+                "closed", "open", reason="with a layout, which MLPerf does not have"
+            )
+        elif self.writes:
+            self.refuse_changed("merge_gap", reason="without --save-layout or --restore-layout")
         if self.closed and self.open:
             raise BadSetting("open", "A run is either --closed or --open.", "Give only one.")
         if not (self.closed or self.open):
@@ -101,6 +127,17 @@ class CheckpointSpec(RunSpec):
         if self.num_checkpoints_write is not None:
             return self.num_checkpoints_write
         return 0 if self.from_run else DEFAULT_CHECKPOINTS
+
+    @property
+    def sharded(self) -> bool:
+        """Whether checkpoints are named tensors with an index, rather than MLPerf's files."""
+        return bool(self.save_layout or self.restore_layout)
+
+    @property
+    def layouts(self) -> tuple[Layout, Layout]:
+        """The layout that saves, and the one that restores."""
+        saved = Layout.parse(self.save_layout) if self.save_layout else Layout.of(self.architecture)
+        return saved, Layout.parse(self.restore_layout) if self.restore_layout else saved
 
     @property
     def architecture(self) -> CheckpointModel:

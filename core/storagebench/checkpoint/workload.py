@@ -1,17 +1,21 @@
 """Saving checkpoints and restoring them, one timed step each."""
 
-from collections import Counter
 from datetime import UTC, datetime
 
 from storagebench.checkpoint.files import checkpoint_folder
 from storagebench.checkpoint.manifest import Manifest
+from storagebench.checkpoint.outline import WRITE_PHASE
 from storagebench.checkpoint.plan import CheckpointPlan, plan_checkpointing
+from storagebench.checkpoint.reshard.conclusion import conclude_resharding
+from storagebench.checkpoint.reshard.shards import Shards
+from storagebench.checkpoint.share import Share
 from storagebench.checkpoint.spec import CheckpointSpec
-from storagebench.findings import Finding, Outcome
+from storagebench.checkpoint.whole_files import WholeFiles
 from storagebench.measure.payload import Payload
 from storagebench.workload.context import RankContext
 from storagebench.workload.plan import data_prefix
-from storagebench.workload.seam import Workload
+from storagebench.workload.result import Result
+from storagebench.workload.seam import Conclusion, Measured, Workload
 from storagebench.workload.site import Site
 
 
@@ -20,9 +24,17 @@ class Checkpointing(Workload[CheckpointSpec, CheckpointPlan]):
         return plan_checkpointing(spec, site)
 
     def run(self, plan: CheckpointPlan, context: RankContext) -> None:
-        manifest = plan.source or _save_all(plan, context)
-        if plan.reads:
-            _restore_all(plan, context, manifest)
+        payload = Payload(plan.source.nonce, plan.spec.seed) if plan.source else context.payload
+        share: Share = (
+            Shards(plan.resharding, context, payload)
+            if plan.resharding
+            else WholeFiles(plan.files, context, payload, shift_restore=plan.spec.shift_restore)
+        )
+        manifest = plan.source or _save_all(plan, context, share)
+        _restore_all(plan, context, share, manifest)
+
+    def conclude(self, spec: CheckpointSpec, result: Result, measured: Measured) -> Conclusion:
+        return conclude_resharding(result, measured) if spec.sharded else Conclusion()
 
 
 WORKLOAD = Checkpointing()
@@ -33,15 +45,18 @@ def _pause(plan: CheckpointPlan, context: RankContext) -> None:
     context.pause(plan.spec.time_between_checkpoints)
 
 
-def _save_all(plan: CheckpointPlan, context: RankContext) -> Manifest:
-    mover, rank = context.movers[0], context.group.rank
+def _save_all(plan: CheckpointPlan, context: RankContext, share: Share) -> Manifest:
+    mover = context.movers[0]
     for number in range(1, plan.spec.writes + 1):
+        folder = context.data_prefix + checkpoint_folder(number)
+        files, notes = share.writes(number), share.notes()
         if number > 1:
             _pause(plan, context)
-        with context.step("write"):
-            for file in plan.files[rank]:
-                key = context.data_prefix + checkpoint_folder(number) + file.name
-                mover.write(key, file.size_bytes, context.payload.content(rank, file.name, number))
+        with context.step(WRITE_PHASE, idle=not files):
+            for file in files:
+                mover.write(folder + file.name, file.size_bytes, file.content)
+            for name, content in notes.items():
+                mover.store.write_note(folder + name, content)
     manifest = Manifest(
         run_id=context.run_id,
         written_at=datetime.now(UTC),
@@ -50,6 +65,7 @@ def _save_all(plan: CheckpointPlan, context: RankContext) -> Manifest:
         checkpoints=plan.spec.writes,
         scaled_bytes=plan.spec.checkpoint_size,
         files=plan.files,
+        save_layout=plan.spec.save_layout,
     )
     # Only data that stays gets one, so that no other run picks what is about to be removed.
     if context.group.first_on_host and (plan.keeps_data or plan.spec.keep_data):
@@ -57,37 +73,22 @@ def _save_all(plan: CheckpointPlan, context: RankContext) -> Manifest:
     return manifest
 
 
-def _restore_all(plan: CheckpointPlan, context: RankContext, manifest: Manifest) -> None:
+def _restore_all(
+    plan: CheckpointPlan, context: RankContext, share: Share, manifest: Manifest
+) -> None:
     mover = context.movers[0]
-    writer = _rank_on_another_host(context) if plan.spec.shift_restore else context.group.rank
-    payload = Payload(manifest.nonce, plan.spec.seed)
-    for step in range(plan.reads):
+    phases = [phase for phase in plan.phases if phase.name != WRITE_PHASE]
+    steps = [(phase.name, step) for phase in phases for step in range(phase.steps)]
+    for done, (phase, step) in enumerate(steps):
         number = step % manifest.checkpoints + 1
         folder = data_prefix(manifest.run_id) + checkpoint_folder(number)
-        if step or plan.spec.writes:
+        if done or plan.spec.writes:
             _pause(plan, context)
+        files = share.reads(phase, folder, number)
         context.untimed("eviction")
-        for file in plan.files[writer]:
-            mover.evict(folder + file.name)
+        for name in {file.name for file in files}:
+            mover.evict(folder + name)
             context.beat()
-        with context.step("read"):
-            for file in plan.files[writer]:
-                content = payload.content(writer, file.name, number)
-                mover.read(folder + file.name, file.size_bytes, content, readers=plan.io.threads)
-
-
-def _rank_on_another_host(context: RankContext) -> int:
-    hosts = context.gather(context.group.host)
-    by_host = sorted(range(len(hosts)), key=hosts.__getitem__)
-    most_on_a_host = max(Counter(hosts).values())
-    if 2 * most_on_a_host > len(hosts):
-        context.report(
-            Finding(
-                rule="shift-restore",
-                outcome=Outcome.WARNING,
-                message="One host has most of the ranks, so some read what their own host wrote.",
-                remedy="Spread the ranks evenly over two or more hosts.",
-            )
-        )
-    shift = most_on_a_host if most_on_a_host < len(hosts) else 1
-    return by_host[(by_host.index(context.group.rank) + shift) % len(hosts)]
+        with context.step(phase, idle=not files):
+            for name, size_bytes, ranges, check in files:
+                mover.read_ranges(folder + name, size_bytes, ranges, check, readers=plan.io.threads)

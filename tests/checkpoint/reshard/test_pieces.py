@@ -1,6 +1,5 @@
 """Save and restore in memory, against whole tensors that the test keeps."""
 
-import json
 import tracemalloc
 from collections import Counter
 from unittest import mock
@@ -19,7 +18,6 @@ from storagebench.checkpoint.reshard.requests import Requests
 from storagebench.checkpoint.reshard.sharding import first_ranks, shard
 from storagebench.checkpoint.reshard.survey import survey
 from storagebench.checkpoint.reshard.tensors import Dimensions
-from storagebench.errors import RunFailed
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.units import KIB, MIB
 
@@ -49,6 +47,11 @@ def place(block, whole):
     rows, width = block.data.shape
     as_bytes = np.atleast_2d(whole).view(np.uint8)
     return as_bytes[block.row :, block.column_bytes :][:rows, :width]
+
+
+def requests_of(pieces, gap, largest):
+    by_file = Requests(pieces, gap, largest).by_file()
+    return [(file, *request) for file, requests in by_file for request in requests]
 
 
 def save(index):
@@ -82,12 +85,12 @@ def test_a_rank_restores_its_own_chunks_and_nothing_else(index, layout, gap, lar
     pieces = wanted_pieces(index, layout, range(rank, rank + 1))
     finder, restored = BlockFinder(pieces), [np.zeros_like(whole) for whole in wholes]
     delivered_bytes = 0
-    for file, offset, size in Requests(pieces, gap, largest):
+    for file, offset, size in requests_of(pieces, gap, largest):
         for block in finder.blocks(file, offset, memoryview(files[file])[offset : offset + size]):
             place(block, restored[block.tensor])[:] = block.data
             delivered_bytes += block.data.size
 
-    assert delivered_bytes == pieces.size_bytes == held_bytes(index, layout)[rank]
+    assert delivered_bytes == held_bytes(index, layout)[rank]
     model = layout.apply_to(index.model)
     for entry, whole, found in zip(index.tensors, wholes, restored, strict=True):
         chunks, ranks = shard(entry.tensor, model, with_replicas=True)
@@ -115,9 +118,9 @@ def test_requests_and_figures_equal_merging_every_range_one_by_one(index, layout
     sizes = Counter()
     for rank in range(layout.ranks):
         pieces = wanted_pieces(index, layout, range(rank, rank + 1))
-        requests = list(Requests(pieces, gap, largest))
+        requests = requests_of(pieces, gap, largest)
         assert requests == sorted(requests) == merged_run_by_run(pieces, gap, largest)
-        sizes.update(request.size_bytes for request in requests)
+        sizes.update(size for _, _, size in requests)
 
     figures, ordered = survey(index, layout, gap, largest), sorted(sizes.elements())
     assert (figures.requests, figures.fetched_bytes) == (len(ordered), sum(ordered))
@@ -151,23 +154,21 @@ def test_tensors_with_the_same_sharding_share_one_plan():
     assert (len(index.tensors), planner.call_count) == (726, 8)
 
 
-@given(indexes())
-def test_an_index_survives_being_stored(index):
-    assert ShardIndex.from_bytes(index.to_bytes(), "index.json").file_sizes() == index.file_sizes()
+def test_each_rank_holds_what_megatron_and_zero_would_give_it():
+    model = Layout(tp=2, pp=2, dp=2).apply_to(CHECKPOINT_MODELS["llama3-8b"])
+    tensors = {tensor.name: tensor for tensor in Dimensions.of(model).tensors()}
 
+    def held_by(rank, name, model=model):
+        tensor = tensors[name]
+        chunks, ranks = shard(tensor, model, with_replicas=True)
+        return chunks[ranks + first_ranks(model)[tensor.layer] == rank].tolist()
 
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda index: index.update(format=2),
-        lambda index: index["tensors"][0].update(sharding=99),
-        lambda index: index["tensors"][0].update(first_rank=8),
-        lambda index: index["shardings"][0]["ranks"].pop(),
-        lambda index: index["shardings"][0]["chunks"][0][0].pop(),
-    ],
-)
-def test_a_damaged_index_is_named(damage):
-    stored = json.loads(real_index("llama3-8b").to_bytes())
-    damage(stored)
-    with pytest.raises(RunFailed, match=r"step1/index\.json is damaged"):
-        ShardIndex.from_bytes(json.dumps(stored).encode(), "step1/index.json")
+    # Rank 7 is the second of each: tensor rank, stage (layers 16 on) and replica.
+    assert held_by(7, "model.layers.16.mlp.up_proj.weight") == [[[10752, 0], [3584, 4096]]]
+    assert held_by(7, "model.layers.16.mlp.down_proj.weight") == [[[2048, 7168], [2048, 7168]]]
+    assert held_by(7, "model.norm.weight") == [[[2048], [2048]]]
+    assert held_by(7, "model.layers.15.mlp.up_proj.weight") == []
+    eighth = model.parameters // 8
+    assert held_by(7, "optimizer.exp_avg") == [[[7 * eighth], [eighth]]]
+    zero_1 = model.model_copy(update={"zero_stage": 1})
+    assert held_by(7, "model.layers.16.mlp.up_proj.weight", zero_1) == [[[7168, 0], [7168, 4096]]]

@@ -1,4 +1,4 @@
-"""What a restore on one layout asks of the storage."""
+"""The `reshard` section of a plan and of a result. Stored results must stay readable."""
 
 import bisect
 import itertools
@@ -7,6 +7,12 @@ from collections.abc import Mapping
 from typing import Self
 
 from pydantic import BaseModel
+
+from storagebench.checkpoint.outline import READ_PHASE
+
+SECTION = "reshard"
+SAME_LAYOUT_PHASE = "same-layout read"
+PLANNING_STAGE = "restore planning"
 
 
 class RequestSizes(BaseModel, frozen=True):
@@ -43,3 +49,39 @@ class RestoreFigures(BaseModel, frozen=True):
     ranges: int
     requests: int
     request_bytes: RequestSizes
+
+
+class ReshardingPlanned(BaseModel, frozen=True):
+    save_layout: str
+    save_ranks: int
+    tensors: int
+    merge_gap_bytes: int
+    # For every rank of both restores, in one process.
+    planning_seconds: float
+    restore: RestoreFigures | None
+    same_layout: RestoreFigures | None
+
+    def by_phase(self) -> dict[str, RestoreFigures]:
+        phases = {READ_PHASE: self.restore, SAME_LAYOUT_PHASE: self.same_layout}
+        return {phase: figures for phase, figures in phases.items() if figures}
+
+
+class RestoreMeasured(RestoreFigures, frozen=True):
+    """Times are the slowest rank's, averaged over the restores. `seconds` is all three."""
+
+    index_seconds: float
+    planning_seconds: float
+    io_seconds: float
+    seconds: float
+    needed_bytes_per_second: float
+    request_p50_seconds: float | None
+    request_p99_seconds: float | None
+
+
+class ReshardingMeasured(BaseModel, frozen=True):
+    save_layout: str
+    merge_gap_bytes: int
+    restore: RestoreMeasured | None
+    same_layout: RestoreMeasured | None
+    slowdown: float | None
+    io_slowdown: float | None

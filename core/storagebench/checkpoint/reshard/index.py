@@ -8,12 +8,16 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from storagebench.checkpoint.reshard.boxes import Ints
+from storagebench.checkpoint.reshard.layout import Layout
+from storagebench.checkpoint.reshard.planner import plan_reads
 from storagebench.checkpoint.reshard.sharding import Sharding, first_ranks, shard
 from storagebench.checkpoint.reshard.tensors import Tensor
 from storagebench.errors import RunFailed
 from storagebench.mlperf.checkpoint_models import CheckpointModel
+from storagebench.storage.store import Store
 
 INDEX_NAME = "index.json"
+SHARD_FILE_PATTERN = r"rank_\d+\.shards"
 _Count = Annotated[int, Field(ge=0, lt=1 << 62)]
 
 
@@ -45,7 +49,7 @@ class ShardIndex(BaseModel, frozen=True):
     format: Literal[1] = 1
     model: CheckpointModel  # With the layout that saved it.
     shardings: list[_StoredSharding]
-    tensors: list[_Entry]
+    tensors: list[_Entry] = Field(min_length=1)
 
     @classmethod
     def build(cls, model: CheckpointModel, tensors: list[Tensor]) -> Self:
@@ -63,14 +67,22 @@ class ShardIndex(BaseModel, frozen=True):
         return cls(model=model, shardings=shardings, tensors=entries)
 
     @classmethod
-    def from_bytes(cls, content: bytes, path: str) -> Self:
+    def read(cls, store: Store, folder: str) -> Self:
+        reason = "It is missing"
         try:
-            return cls.model_validate_json(content)
+            if (content := store.read_note(folder + INDEX_NAME)) is not None:
+                return cls.model_validate_json(content)
         except ValidationError as error:
-            raise RunFailed(
-                f"The checkpoint's index {path} is damaged: {error.errors()[0]['msg']}.",
-                "Save the checkpoint again.",
-            ) from None
+            reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise RunFailed(
+            f"The index {store.location.describe(folder + INDEX_NAME)} cannot be used. "
+            f"{reason.rstrip('.')}.",
+            "Save the checkpoint again.",
+        )
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.of(self.model)
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json().encode()
@@ -97,17 +109,24 @@ class ShardIndex(BaseModel, frozen=True):
             file_ends[files] += elements[entry.sharding] * entry.tensor.element_bytes
 
     @model_validator(mode="after")
-    def _check_references(self) -> Self:
+    def _check_consistency(self) -> Self:
+        """An index that passes can be planned for on any layout."""
         last_ranks = [ranks.max(initial=0) for _, ranks in self.arrays]
+        kinds: dict[int, object] = {}
         for entry in self.tensors:
-            tensor = entry.tensor
+            name, shape, element_bytes, parallelism, layer = entry.tensor
             if entry.sharding >= len(self.arrays):
-                raise ValueError(f"{tensor.name} has no sharding")
+                raise ValueError(f"{name} has no sharding")
             chunks, ranks = self.arrays[entry.sharding]
+            if entry.sharding not in kinds:
+                kinds[entry.sharding] = shape, parallelism
+                plan_reads(chunks, [[[0] * len(shape), shape]])
             if (
-                chunks.shape != (len(ranks), 2, len(tensor.shape))
+                kinds[entry.sharding] != (shape, parallelism)
+                or chunks.shape != (len(ranks), 2, 2 if parallelism in ("row", "column") else 1)
                 or last_ranks[entry.sharding] + entry.first_rank >= self.model.closed_ranks
-                or not 0 <= tensor.layer <= self.model.num_layers + 2
+                or not 0 <= layer <= self.model.num_layers + 2
+                or not 0 < element_bytes <= entry.tensor.size_bytes < 1 << 60
             ):
-                raise ValueError(f"{tensor.name} does not fit its sharding")
+                raise ValueError(f"{name} does not fit its sharding")
         return self

@@ -36,10 +36,6 @@ class Pieces(NamedTuple):
         return self.offset + (self.runs - 1) * self.stride_bytes + self.run_bytes
 
     @property
-    def size_bytes(self) -> int:
-        return int(self.runs @ self.run_bytes)
-
-    @property
     def range_count(self) -> int:
         """Contiguous byte ranges, before any are merged."""
         return int(np.where(self.run_bytes < self.stride_bytes, self.runs, 1).sum())

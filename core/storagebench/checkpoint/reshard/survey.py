@@ -5,7 +5,7 @@ from collections import Counter
 from storagebench.checkpoint.reshard.figures import RequestSizes, RestoreFigures
 from storagebench.checkpoint.reshard.index import ShardIndex
 from storagebench.checkpoint.reshard.layout import Layout
-from storagebench.checkpoint.reshard.pieces import wanted_pieces
+from storagebench.checkpoint.reshard.pieces import held_bytes, wanted_pieces
 from storagebench.checkpoint.reshard.requests import Requests
 
 _RANKS_AT_A_TIME = 64
@@ -15,17 +15,16 @@ def survey(
     index: ShardIndex, layout: Layout, merge_gap_bytes: int, largest_bytes: int
 ) -> RestoreFigures:
     sizes: Counter[int] = Counter()
-    needed_bytes = piece_count = range_count = 0
+    piece_count = range_count = 0
     for first in range(0, layout.ranks, _RANKS_AT_A_TIME):
         pieces = wanted_pieces(index, layout, range(first, first + _RANKS_AT_A_TIME))
         sizes += Requests(pieces, merge_gap_bytes, largest_bytes).sizes()
-        needed_bytes += pieces.size_bytes
         piece_count += len(pieces.rank)
         range_count += pieces.range_count
     return RestoreFigures(
         layout=str(layout),
         ranks=layout.ranks,
-        needed_bytes=needed_bytes,
+        needed_bytes=sum(held_bytes(index, layout)),
         fetched_bytes=sum(size * count for size, count in sizes.items()),
         pieces=piece_count,
         ranges=range_count,

@@ -6,12 +6,13 @@ change here needs a new index format.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from storagebench.checkpoint.reshard.blocks import Block
+from storagebench.checkpoint.reshard.blocks import Block, BlockFinder
 from storagebench.checkpoint.reshard.tensors import Tensor
 from storagebench.measure.payload import BLOCK_BYTES, ROW_BYTES, WORD_BYTES, Payload
 
@@ -76,7 +77,7 @@ class TensorValues:
             column += width
             pool = self._pool[start : start + width]
             first_row = band * _BAND_ROWS + block.row
-            keys = self._streams[block.tensor]._row_keys(first_row, first_row + len(data))
+            keys = self._streams[block.tensor].row_keys(first_row, first_row + len(data))
             if bits := 8 * (start % WORD_BYTES):
                 keys = keys >> np.uint64(bits) | keys << np.uint64(64 - bits)
             odd = width % WORD_BYTES
@@ -84,3 +85,31 @@ class TensorValues:
                 yield data[:, :whole].view(_WORD), pool[:whole].view(_WORD), keys
             if odd:
                 yield data[:, whole:], pool[whole:], keys.astype(_WORD).view(np.uint8)[:, :odd]
+
+
+class ShardFile:
+    """The `Content` of a shard file, as far as it holds one rank's pieces."""
+
+    def __init__(self, file: int, finder: BlockFinder, values: TensorValues) -> None:
+        self._blocks = partial(finder.blocks, file)
+        self._values = values
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        for block in self._blocks(offset, buffer):
+            self._values.fill(block)
+
+    def first_mismatch(self, data: memoryview, offset: int, *, sampled: bool) -> int | None:
+        for block in self._blocks(offset, data):
+            if wrong := self._values.first_mismatch(block, sampled=sampled):
+                return block.file_offset + int(np.dot(wrong, block.data.strides))
+        return None
+
+    def held_bytes(self, data: memoryview, offset: int) -> int:
+        return sum(block.data.size for block in self._blocks(offset, data))
+
+    def element_at(self, offset: int) -> str:
+        """Such as model.norm.weight[12]."""
+        block = next(self._blocks(offset, memoryview(b"?")))
+        tensor = self._values.tensors[block.tensor]
+        place = [block.row, block.column_bytes // tensor.element_bytes]
+        return f"{tensor.name}{place[-len(tensor.shape) :]}"
