@@ -1,7 +1,7 @@
 """The checkpointing rules that hold for a submitted run and for a plan alike."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from storagebench.findings import Outcome
@@ -36,6 +36,7 @@ class Change(NamedTuple):
     setting: str
     template_value: object
     value: object
+    outcome: Outcome = Outcome.FAIL
 
 
 class Counts(NamedTuple):
@@ -72,7 +73,7 @@ class Invocation(Subject, Protocol):
     @property
     def data_and_results_folders(self) -> tuple[str | None, str | None]: ...
     @property
-    def changes(self) -> Sequence[Change]: ...
+    def changes(self) -> Iterable[Change]: ...
 
 
 class Series(Subject, Protocol):
@@ -253,7 +254,7 @@ def ranks_per_host(run: Invocation) -> Verdicts:
     "4.6.3",
     "A CLOSED run keeps the workload's template.",
     Scope.CHECKPOINT_RUN,
-    "Run without that change, or in the OPEN division.",
+    "Leave it as it is for an official run, or submit in OPEN.",
     division=Division.CLOSED,
 )
 def closed_settings(run: Invocation) -> Verdicts:
@@ -261,8 +262,8 @@ def closed_settings(run: Invocation) -> Verdicts:
     writes and reads, the subset keys and the storage keys. The settings that ran are compared
     too, since a template edited in place leaves no override."""
     yield from or_pass(
-        Verdict(Outcome.FAIL, f"CLOSED does not allow a change of {setting}.", expected, found)
-        for setting, expected, found in run.changes
+        Verdict(outcome, f"CLOSED does not allow a change of {setting}.", expected, found)
+        for setting, expected, found, outcome in run.changes
     )
 
 

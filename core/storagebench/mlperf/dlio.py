@@ -10,6 +10,8 @@ Operation = Literal["save", "load"]
 OPERATIONS: tuple[Operation, ...] = ("save", "load")
 CHECKPOINTS = 10
 SECONDS_BETWEEN_CHECKPOINTS = 5
+# Marks the files that we write in this shape; DLIO has no such key.
+IMITATION_KEY = "generated_by"
 
 
 def checkpoint_template(model: CheckpointModel) -> dict[str, object]:

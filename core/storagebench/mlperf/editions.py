@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from storagebench.errors import Refused
+
 
 class Edition(StrEnum):
     V2 = "v2.0"
@@ -30,3 +32,13 @@ SUBSET_MODELS = {
     Edition.V2: ("llama3-70b", "llama3-405b", "llama3-1t"),
     Edition.V3: ("llama3-8b",),
 }
+
+
+def parse_edition(text: str | None) -> Edition | None:
+    """`v3.0`, `3.0`, `V3` and `3` are one edition."""
+    if text is None:
+        return None
+    number = text.strip().lower().removeprefix("v").removesuffix(".0")
+    if f"v{number}.0" not in tuple(Edition):
+        raise Refused(f"{text} is an unsupported edition.", f"Choose {' or '.join(Edition)}.")
+    return Edition(f"v{number}.0")

@@ -19,6 +19,7 @@ from storagebench.formats.tables import printable
 from storagebench.mlperf.editions import Division, Edition
 
 CHECKER_FAULT = "The checker itself failed here; this says nothing about the submission."
+NEEDS_PERSON = "A person must confirm this:"
 _LONGEST_TEXT = 300
 _LONGEST_LIST = 20
 
@@ -139,6 +140,17 @@ def _tidy(value: object) -> JsonValue:
     return _tidy(str(value))
 
 
+def spell(value: object) -> str:
+    """An expected or found value, for people."""
+    if isinstance(value, list):
+        return ", ".join(map(spell, value)) or "none"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return "" if value is None else str(value)
+
+
 @dataclass(frozen=True)
 class Rule:
     """One check. A number with several parts, such as 4.7.1, has a `Rule` for each."""
@@ -230,7 +242,7 @@ class Rulebook(list[Rule]):
         """Registers a rule that no file can settle. It is always unchecked."""
 
         def ask_a_person(_: object) -> Verdicts:
-            yield Verdict(Outcome.UNCHECKED, f"A person must confirm this: {title}", text)
+            yield Verdict(Outcome.UNCHECKED, f"{NEEDS_PERSON} {title}", text)
 
         ask_a_person.__doc__ = text
         remedy = "Confirm it yourself; reviewers may ask for evidence."

@@ -9,8 +9,8 @@ from storagebench.errors import Refused, RunFailed
 from storagebench.findings import Finding, Outcome
 from storagebench.formats.tables import Cell, Table, to_csv, to_markdown, to_xlsx
 from storagebench.formats.text import write_atomically
-from storagebench.mlperf.rulebook import CHECKER_FAULT
-from storagebench.submission.report import Report, spell
+from storagebench.mlperf.rulebook import CHECKER_FAULT, spell
+from storagebench.submission.report import Report
 from storagebench.submission.results import Row
 
 

@@ -5,7 +5,7 @@ import shlex
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from storagebench.mlperf.dlio import Operation
+from storagebench.mlperf.dlio import IMITATION_KEY, Operation
 from storagebench.submission.fields import (
     Field,
     Mistyped,
@@ -74,6 +74,7 @@ class Speed(NamedTuple):
 
 
 class CheckpointSummary(DlioSummary):
+    imitator = Field(text, f"{IMITATION_KEY}.tool")
     size_gib = Field(positive, "metric.checkpoint_size_GB")
     save_rate = Field(number, "metric.save_checkpoint_io_mean_GB_per_second")
     save_seconds = Field(number, "metric.save_checkpoint_duration_mean_seconds")

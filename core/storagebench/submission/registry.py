@@ -4,6 +4,7 @@ import re
 
 from storagebench.errors import Refused, suggest
 from storagebench.mlperf import checkpoint_rules
+from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import Rule
 from storagebench.submission.rules import (
     audits,
@@ -38,12 +39,21 @@ def _sort_key(rule: Rule) -> tuple[int, list[int]]:
 RULES = tuple(sorted((rule for module in _MODULES for rule in module.RULES), key=_sort_key))
 
 
-def find_rules(number: str) -> list[Rule]:
-    """The parts of one rule, or every rule of a section such as `4.6` or `CHECK`."""
+def find_rules(number: str | None, edition: Edition | None = None) -> list[Rule]:
+    """All rules, or the parts of one, or every rule of a section such as `4.6` or `CHECK`."""
+    rules = [rule for rule in RULES if edition is None or edition in rule.editions]
+    if number is None:
+        return rules
     wanted = number.strip().rstrip(".").lower()
     starts = (f"{wanted}.", f"{wanted}-")
-    found = [rule for rule in RULES if f"{rule.number.lower()}.".startswith(starts)]
+    found = [rule for rule in rules if f"{rule.number.lower()}.".startswith(starts)]
     if not found:
-        nearest = suggest(wanted, dict.fromkeys(rule.number.lower() for rule in RULES))
-        raise Refused(f"There is no rule {number}.", nearest)
+        nearest = suggest(wanted, dict.fromkeys(rule.number.lower() for rule in rules))
+        raise Refused(f"There is no rule {number} in {edition or 'either edition'}.", nearest)
     return found
+
+
+def describe(rule: Rule) -> dict[str, object]:
+    """A rule as `rules --json` lists it."""
+    fields = ("title", "text", "remedy", "editions", "division", "worst", "needs_person")
+    return {"rule": rule.number} | {name: getattr(rule, name) for name in fields}

@@ -76,14 +76,3 @@ def group_by_cause(findings: Iterable[Finding]) -> list[Cause]:
     for finding in findings:
         groups.setdefault((finding.outcome, finding.message), []).append(finding)
     return [Cause(*key, grouped) for key, grouped in groups.items()]
-
-
-def spell(value: object) -> str:
-    """An expected or found value, for people."""
-    if isinstance(value, list):
-        return ", ".join(map(spell, value)) or "none"
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float):
-        return f"{value:.10g}"
-    return "" if value is None else str(value)

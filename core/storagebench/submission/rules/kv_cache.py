@@ -10,6 +10,7 @@ from storagebench.findings import Outcome
 from storagebench.mlperf.editions import Division, Edition
 from storagebench.mlperf.kv_options import KV_OPTION_DELAY_SECONDS, KV_OPTIONS, KV_SEED, KV_TRIALS
 from storagebench.mlperf.rulebook import (
+    NEEDS_PERSON,
     Lacking,
     Rulebook,
     Scope,
@@ -182,9 +183,7 @@ def shared_results(run: KvRun) -> Verdicts:
         problem = "The summary reports missing rank files or failed trials."
         yield Verdict(Outcome.WARNING, problem, "none", missing or "a partial failure")
     else:
-        yield Verdict(
-            Outcome.UNCHECKED, "A person must confirm this: all hosts shared the results."
-        )
+        yield Verdict(Outcome.UNCHECKED, f"{NEEDS_PERSON} All hosts shared the results folder.")
 
 
 def _recompute(

@@ -5,11 +5,13 @@ import re
 from storagebench.findings import Outcome
 from storagebench.mlperf.editions import CATEGORIES, Division, Edition
 from storagebench.mlperf.rulebook import (
+    NEEDS_PERSON,
     Rulebook,
     Scope,
     Verdict,
     Verdicts,
     each_known,
+    known,
     or_pass,
     require,
 )
@@ -98,6 +100,20 @@ def one_edition(run: Run) -> Verdicts:
         problem = "The run was made by another edition's tool."
         is_same = written_for is run.edition
         yield require(is_same, problem, run.edition, written_for, otherwise=Outcome.WARNING)
+
+
+@RULES.add(
+    "TREE-03",
+    "The summary names no other tool as its maker.",
+    Scope.CHECKPOINT_RUN,
+    "Run the benchmark with MLCommons' mlpstorage: only its results are official.",
+)
+def not_an_imitation(run: CheckpointRun) -> Verdicts:
+    """Not one of MLPerf's rules. Results that storagebench-tui exports in DLIO's shape say so, and
+    fail here."""
+    if run.summary.has("has_metrics"):
+        maker = known(lambda: run.summary.imitator)
+        yield require(not maker, "The summary says that another tool wrote it.", "DLIO", maker)
 
 
 @RULES.add(
@@ -315,7 +331,7 @@ def same_system(system: tree.System) -> Verdicts:
         found = f"{memories[0]:.0f} to {memories[-1]:.0f} GiB"
         yield Verdict(Outcome.WARNING, problem, "one memory size", found)
     else:
-        yield Verdict(Outcome.UNCHECKED, "A person must confirm this: the storage was not changed.")
+        yield Verdict(Outcome.UNCHECKED, f"{NEEDS_PERSON} The storage was not changed.")
 
 
 @RULES.add(

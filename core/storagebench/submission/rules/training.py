@@ -322,7 +322,7 @@ def _template_edits(run: TrainingRun) -> Verdicts:
     accelerator = known(lambda: run.accelerator)
     step = model.steps.get(accelerator or "")
     is_confirmed = not model.is_draft and (step is None or step.confirmed)
-    for key, expected, found in run.changes_to(model.template(accelerator or "")):
+    for key, expected, found, _ in run.changes_to(model.template(accelerator or "")):
         if may_change(key, run.edition, run.division) or key in run.overrides:
             continue
         if found is not None:

@@ -1,0 +1,172 @@
+"""A submission's check: failures first and grouped by cause, then the results, then the verdict."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from storagebench.findings import Finding, Outcome
+from storagebench.formats.tables import Cell
+from storagebench.mlperf.editions import Edition
+from storagebench.mlperf.kv_options import KV_OPTIONS
+from storagebench.mlperf.rulebook import CHECKER_FAULT, NEEDS_PERSON, spell
+from storagebench.submission.report import Cause, Report, group_by_cause
+from storagebench.submission.results import Row
+from storagebench.units import count_of
+from storagebench_tui.report.findings import OUTCOME_STYLES, outcome_word
+from storagebench_tui.report.parts import heading, pairs_table, plain
+
+PATHS_SHOWN = 3
+
+
+def counts_line(counts: Mapping[Outcome, int]) -> str:
+    return (
+        f"{counts[Outcome.FAIL]:,} failed, {count_of(counts[Outcome.WARNING], 'warning')}, "
+        f"{counts[Outcome.UNCHECKED]:,} unchecked, {counts[Outcome.PASS]:,} passed"
+    )
+
+
+def verdict_word(report: Report) -> Text:
+    return Text(
+        report.verdict, f"bold {OUTCOME_STYLES[Outcome.PASS if report.valid else Outcome.FAIL]}"
+    )
+
+
+def _values(finding: Finding) -> str:
+    values = {"expected": finding.expected, "found": finding.found}
+    return "; ".join(f"{name} {spell(v)}" for name, v in values.items() if v is not None)
+
+
+def _cause(cause: Cause, verbose: bool) -> Iterator[RenderableType]:
+    label = plain(f" {', '.join(cause.rules)}  ", "bold")
+    yield outcome_word(cause.outcome) + label + plain(cause.message)
+    cases = list(dict.fromkeys((finding.path, _values(finding)) for finding in cause.findings))
+    shown = cases if verbose else cases[:PATHS_SHOWN]
+    for path, values in shown:
+        # A path is left whole, however long, so that it can be copied.
+        yield Text("    ", no_wrap=True, overflow="ignore") + plain(path)
+        if values:
+            yield Padding.indent(plain(values), 6)
+    if len(shown) < len(cases):
+        yield plain(f"    and {len(cases) - len(shown):,} more; --verbose lists them", "dim")
+    for remedy in list(dict.fromkeys(f.remedy for f in cause.findings))[:PATHS_SHOWN]:
+        yield Padding.indent(plain(f"Fix: {remedy}"), 4)
+    yield ""
+
+
+def _findings(findings: Sequence[Finding], verbose: bool) -> Iterator[RenderableType]:
+    causes = group_by_cause(finding for finding in findings if finding.outcome is not Outcome.PASS)
+    brief = Table.grid(padding=(0, 2))
+    brief.add_column(style="bold", max_width=28)
+    brief.add_column()
+    for cause in causes:
+        if verbose or cause.outcome is not Outcome.UNCHECKED or cause.message == CHECKER_FAULT:
+            yield from _cause(cause, verbose)
+        else:
+            places = {finding.path for finding in cause.findings}
+            count = f" ({len(places):,} places)" if len(places) > 1 else ""
+            message = cause.message.replace(NEEDS_PERSON, "Confirm:")
+            brief.add_row(plain(", ".join(cause.rules)), plain(message) + plain(count, "dim"))
+    if brief.row_count:
+        yield outcome_word(Outcome.UNCHECKED) + plain(" These need a person or lack an input:")
+        yield Padding.indent(brief, 4)
+        yield ""
+
+
+def _figure(cell: Cell, unit: str = "") -> str:
+    return (
+        f"{cell:,.2f}{unit}"
+        if isinstance(cell, float)
+        else "-"
+        if cell is None
+        else f"{cell}{unit}"
+    )
+
+
+def _load(row: Row, what: str) -> tuple[str, str]:
+    nodes = row.metrics["client_nodes"]
+    return "Load", f"{what} on {count_of(nodes, 'client node')}" if isinstance(nodes, int) else what
+
+
+def _training_lines(row: Row) -> Iterator[tuple[str, str]]:
+    m = row.metrics
+    yield _load(row, f"{_figure(m['accelerators'])} x {_figure(m['accelerator'])}")
+    samples = _figure(m["train_throughput_mean_samples_per_second"], " samples/s")
+    au = _figure(m["train_au_mean_percentage"], "%")
+    yield "Read", f"{_figure(m['read_GiB_per_second'], ' GiB/s')}, {samples}, AU {au}"
+
+
+def _checkpoint_lines(row: Row) -> Iterator[tuple[str, str]]:
+    m = row.metrics
+    yield _load(row, f"{_figure(m['checkpoint_mode'])}, {_figure(m['accelerators'])} processes")
+    for label, operation in (("Write", "save"), ("Read", "load")):
+        rate = _figure(m[f"{operation}_checkpoint_io_mean_GB_per_second"], " GiB/s")
+        seconds = _figure(m[f"{operation}_checkpoint_duration_mean_seconds"], " s")
+        slowest = _figure(m[f"{operation}_mean_of_min_throughput"], " GiB/s")
+        scored = ", which v2.0 scores" if row.edition is Edition.V2 else ""
+        yield label, f"{rate} in {seconds}; slowest rank{scored}: {slowest}"
+
+
+def _kv_lines(row: Row) -> Iterator[tuple[str, str]]:
+    m = row.metrics
+    state = "An incomplete run of " if m["partial_failure"] else ""
+    yield _load(row, f"{state}{_figure(m['clients'])} clients")
+    names = ("tokens_per_second", "read_GiB_per_second", "write_GiB_per_second")
+    for number in KV_OPTIONS:
+        tokens, read, write = (_figure(m[f"option_{number}_{name}"]) for name in names)
+        p95 = _figure(m[f"option_{number}_read_p95_ms"], " ms")
+        yield f"Option {number}", f"{tokens} tok/s, read {read} and write {write} GiB/s, P95 {p95}"
+
+
+def _vector_lines(row: Row) -> Iterator[tuple[str, str]]:
+    m = row.metrics
+    p99, recall = _figure(m["p99_latency_ms"], " ms"), _figure(m["recall_percent"], "%")
+    yield "Queries", f"{_figure(m['throughput_qps'], '/s')}, P99 {p99}, recall {recall}"
+    yield "Disk", f"read {_figure(m['read_GiB_per_second'], ' GiB/s')}, IOPS {_figure(m['iops'])}"
+
+
+_LINES = {
+    "training": _training_lines,
+    "checkpointing": _checkpoint_lines,
+    "kv_cache": _kv_lines,
+    "vector_database": _vector_lines,
+}
+
+
+def row_report(row: Row) -> Group:
+    lines = [*_LINES[row.workload](row), ("Used", " ".join(row.runs_used) or "none")]
+    dropped: dict[str, list[str]] = {}
+    for name, reason in row.runs_dropped.items():
+        dropped.setdefault(reason, []).append(name)
+    lines += [("Dropped", f"{' '.join(names)} ({reason})") for reason, names in dropped.items()]
+    owner = " ".join(
+        filter(None, (row.division and row.division.upper(), row.submitter, row.system))
+    )
+    title = heading(f"{row.workload} {row.model}") + plain(f"  {owner}", "not bold")
+    return Group(title, Padding.indent(pairs_table(lines), 4))
+
+
+def validation_report(report: Report, *, verbose: bool = False) -> Group:
+    edition = f"MLPerf Storage {report.edition} ({report.edition_basis})"
+    parts: list[RenderableType] = [
+        heading(f"{edition}: {count_of(report.runs, 'run folder')}"),
+        plain(f"Paths are relative to {report.root}", "dim"),
+        "",
+        *_findings(report.findings, verbose),
+    ]
+    if report.rows:
+        parts += [
+            heading("Results, recomputed from the run files"),
+            *map(row_report, report.rows),
+            "",
+        ]
+    parts.append(verdict_word(report) + plain(f"  {counts_line(report.counts)}"))
+    if report.checker_faults:
+        parts.append(plain("The checker itself failed on some rules, so this is no verdict."))
+    elif report.valid and report.counts[Outcome.UNCHECKED]:
+        parts.append(
+            plain("No rule failed. Unchecked rules have not passed: confirm them yourself.")
+        )
+    return Group(*parts)

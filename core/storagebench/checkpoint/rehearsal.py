@@ -1,0 +1,123 @@
+"""`--closed` and `--open`: the submission checker's own rules, applied to a plan."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+import psutil
+
+from storagebench.checkpoint.spec import CheckpointSpec
+from storagebench.cluster.placement import place_ranks
+from storagebench.findings import Finding, Outcome
+from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
+from storagebench.mlperf.checkpoint_rules import RULES, Change, Counts
+from storagebench.mlperf.dlio import SECONDS_BETWEEN_CHECKPOINTS
+from storagebench.mlperf.editions import LATEST_EDITION, Division, Edition
+from storagebench.mlperf.rulebook import Lacking, known, spell
+from storagebench.units import GIB, format_bytes
+from storagebench.workload.plan import Plan
+
+AnyPlan = TypeVar("AnyPlan", bound=Plan[CheckpointSpec])
+
+
+class PlannedCommand:
+    """A plan as the rules see it: one `Invocation`, and a `Series` that may go on."""
+
+    path = None
+    accelerator = None
+    is_stamped = False
+    is_complete = False
+
+    def __init__(self, plan: Plan[CheckpointSpec]) -> None:
+        spec = self.spec = plan.spec
+        model = spec.architecture
+        self.location = plan.locations[0]
+        self.placement = place_ranks(spec, plan.ranks)
+        self.runs = [self]
+        self.edition = Edition(spec.edition or LATEST_EDITION)
+        self.division = Division.CLOSED if spec.closed else Division.OPEN
+        is_official = CHECKPOINT_MODELS.get(model.name, model) == model
+        self.model_name = model.name if is_official else f"{model.name}, redefined"
+        self.ranks = plan.ranks
+        self.hosts = len(self.placement.ranks_by_host)
+        self.counts = Counts(spec.writes, spec.num_checkpoints_read or 0)
+        self.is_subset = plan.ranks < model.closed_ranks
+        self.checkpoint_gib = int(str(plan.figures["checkpoint_bytes"])) / GIB
+        self.data_and_results_folders = str(self.location), spec.results_dir or "the default"
+
+    @property
+    def fsync(self) -> bool:
+        if self.location.scheme == "null":
+            raise Lacking("null:// stores nothing.", remedy="Rehearse on the storage itself.")
+        return True
+
+    @property
+    def total_memory_gib(self) -> float:
+        if stated := self.spec.client_host_memory_in_gb:
+            return stated * self.hosts
+        if not self.placement.on_this_host:
+            raise Lacking(
+                "The hosts' memory is unknown.", remedy="Give --client-host-memory-in-gb."
+            )
+        return psutil.virtual_memory().total / GIB
+
+    @property
+    def changes(self) -> Iterator[Change]:
+        """These only shorten a rehearsal, and the mlpstorage command does not carry them."""
+        if size := self.spec.checkpoint_size:
+            yield Change("--checkpoint-size", "the full size", format_bytes(size), Outcome.WARNING)
+        if (pause := self.spec.time_between_checkpoints) != SECONDS_BETWEEN_CHECKPOINTS:
+            flag = "--time-between-checkpoints"
+            yield Change(flag, SECONDS_BETWEEN_CHECKPOINTS, pause, Outcome.WARNING)
+
+    def mlpstorage_command(self) -> str:
+        """What only the user knows is left as a name in capitals."""
+        memory_gib = known(lambda: math.ceil(self.total_memory_gib / self.hosts))
+        hosts = [f"{host}:{ranks}" for host, ranks in self.placement.ranks_by_host.items()]
+        is_object = self.location.scheme == "s3"
+        folder = str(self.location) if is_object else self.location.path
+        if self.edition is Edition.V2:
+            start, end = ["checkpointing", "run"], [f"--{self.division}"]
+        else:
+            start = [self.division, "checkpointing", "run", "object" if is_object else "file"]
+            end = ["--systemname", "SYSTEM_NAME"]
+        flags = {
+            "--model": self.model_name,
+            "--num-processes": self.ranks,
+            "--client-host-memory-in-gb": memory_gib or "MEMORY_GIB",
+            "--num-checkpoints-write": self.counts.writes,
+            "--num-checkpoints-read": self.counts.reads,
+            "--checkpoint-folder": folder or "CHECKPOINT_FOLDER",
+            "--results-dir": "RESULTS_DIR",
+        }
+        words = [str(word) for flag in flags.items() for word in flag]
+        return shlex.join(["mlpstorage", *start, "--hosts", *hosts, *words, *end])
+
+
+def _self_contained(finding: Finding) -> Finding:
+    """A plan's findings are shown as one line each, among others that have no number."""
+    message = f"Rule {finding.rule}: {finding.message}"
+    if finding.outcome is not Outcome.PASS and finding.expected is not None:
+        message += f" Expected {spell(finding.expected)}; found {spell(finding.found)}."
+    return finding.model_copy(update={"message": message})
+
+
+def rehearse(plan: AnyPlan) -> AnyPlan:
+    """The plan with the rules' findings and the official command, if it asks for a division."""
+    if not (plan.spec.closed or plan.spec.open):
+        return plan
+    planned = PlannedCommand(plan)
+    command = planned.mlpstorage_command()
+    findings = [_self_contained(finding) for rule in RULES for finding in rule.apply(planned)]
+    notice = (
+        f"This is a rehearsal of an MLPerf Storage {planned.edition} {planned.division.upper()} "
+        "run. An official result needs MLCommons' own tool:"
+    )
+    return replace(
+        plan,
+        summary=(*plan.summary, notice, command),
+        figures=plan.figures | {"mlpstorage_command": command},
+        findings=(*plan.findings, *findings),
+    )

@@ -1,0 +1,122 @@
+"""`training datasize`: the smallest dataset that rule 3.1.2 allows."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from storagebench.errors import BadSetting, suggest
+from storagebench.findings import Finding, Outcome
+from storagebench.mlperf.editions import ACCELERATORS_IN_ROUND, TRAINING_MODELS_IN_ROUND, Edition
+from storagebench.mlperf.training import TRAINING_MODELS, DatasetMinimum
+from storagebench.settings import Gibibytes, Repeated, Settings, SpaceSeparated
+
+Count = Annotated[int, Field(ge=1, le=1 << 24)]
+
+
+class DatasizeSettings(Settings):
+    model: str = Field(description=f"{', '.join(TRAINING_MODELS)}.")
+    accelerator_type: str = Field(description="a100 or h100 in v2.0; b200 or mi355 in v3.0.")
+    max_accelerators: Count = Field(description="The most accelerators that will run, in all.")
+    client_host_memory_in_gb: Gibibytes = Field(
+        gt=0, le=1 << 24, description="Memory of each client host: MemTotal, in GiB."
+    )
+    num_client_hosts: Count | None = Field(
+        default=None, description="Client hosts; those in --hosts, or else 1, unless given."
+    )
+    hosts: Annotated[Repeated, SpaceSeparated()] = Field(
+        default=(), description="The client hosts' names. They are counted, not contacted."
+    )
+    edition: Literal["v2.0", "v3.0"] | None = Field(
+        default=None, description="The rules; those of the accelerator's round unless given."
+    )
+
+    @field_validator("model", "accelerator_type")
+    @classmethod
+    def _in_lower_case(cls, name: str) -> str:
+        return name.strip().lower()
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        if self.model not in TRAINING_MODELS:
+            message = f"There is no training model {self.model!r}."
+            raise BadSetting("model", message, suggest(self.model, TRAINING_MODELS))
+        if self.accelerator_type not in (known := TRAINING_MODELS[self.model].steps):
+            message = f"No batch size is published for {self.model} on {self.accelerator_type!r}."
+            raise BadSetting("accelerator-type", message, f"Choose from {', '.join(known)}.")
+        if self.hosts and self.num_client_hosts not in (None, self.named_hosts):
+            message = f"--hosts names {self.named_hosts}, but --num-client-hosts is another number."
+            raise BadSetting("num-client-hosts", message, "Give only one of them.")
+        return self
+
+    @property
+    def named_hosts(self) -> int:
+        entries = " ".join(self.hosts).replace(",", " ").split()
+        return len({entry.partition(":")[0] for entry in entries})
+
+
+class Datasize(BaseModel, frozen=True):
+    edition: Edition
+    model: str
+    accelerator: str
+    accelerators: int
+    hosts: int
+    total_memory_gib: float
+    num_files_train: int
+    dataset_bytes: int
+    bound: Literal["steps", "memory"]
+    files_by_steps: float
+    files_by_memory: float
+    findings: list[Finding]
+
+
+def size_dataset(settings: DatasizeSettings) -> Datasize:
+    model, accelerator = TRAINING_MODELS[settings.model], settings.accelerator_type
+    own_round = next(e for e, types in ACCELERATORS_IN_ROUND.items() if accelerator in types)
+    edition = Edition(settings.edition or own_round)
+    hosts = settings.num_client_hosts or settings.named_hosts or 1
+    total_memory_gib = hosts * settings.client_host_memory_in_gb
+    minimum = DatasetMinimum.of(
+        batch_size=model.steps[accelerator].batch_size,
+        accelerators=settings.max_accelerators,
+        samples_per_file=model.samples_per_file,
+        sample_bytes=model.sample_bytes,
+        total_memory_gib=total_memory_gib,
+    )
+    doubts = (
+        (
+            "2.1.11",
+            model.name not in TRAINING_MODELS_IN_ROUND[edition],
+            f"{model.name} is not in the {edition} round.",
+        ),
+        ("3.6.2", edition is not own_round, f"{accelerator} is not in the {edition} round."),
+        (
+            "3.1.2",
+            not model.steps[accelerator].confirmed,
+            "This batch size is from a draft of the rules.",
+        ),
+        (
+            "3.3.6",
+            settings.max_accelerators % hosts,
+            "The hosts cannot run equal shares of that many accelerators.",
+        ),
+    )
+    files = minimum.files(edition)
+    return Datasize(
+        edition=edition,
+        model=model.name,
+        accelerator=accelerator,
+        accelerators=settings.max_accelerators,
+        hosts=hosts,
+        total_memory_gib=total_memory_gib,
+        num_files_train=files,
+        dataset_bytes=math.ceil(files * model.samples_per_file * model.sample_bytes),
+        bound="memory" if minimum.by_memory > minimum.by_steps else "steps",
+        files_by_steps=float(minimum.by_steps),
+        files_by_memory=float(minimum.by_memory),
+        findings=[
+            Finding(rule=rule, outcome=Outcome.WARNING, message=message)
+            for rule, applies, message in doubts
+            if applies
+        ],
+    )
