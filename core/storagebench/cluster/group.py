@@ -12,6 +12,8 @@ Value = TypeVar("Value")
 
 # How long a stopping rank may go without progress before it is ended.
 STOP_GRACE_SECONDS = 5.0
+# Many ranks importing at once from a shared file system start slowly.
+START_SECONDS = 120
 
 
 class Group(Protocol):
@@ -22,6 +24,8 @@ class Group(Protocol):
     # Ranks with the same host share a clock and a page cache.
     host: str
     first_on_host: bool
+    # Simulated hosts share one machine, whose counters must be read only once.
+    first_on_machine: bool
     stopping: threading.Event
 
     def barrier(self) -> None: ...

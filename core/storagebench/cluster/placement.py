@@ -1,30 +1,167 @@
 """Where a run's ranks go, and starting them there."""
 
+import os
 import socket
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import count, islice
 from typing import IO
 
+from storagebench.cluster import outer_launcher
 from storagebench.cluster.group import Job, Work
+from storagebench.cluster.host_list import Slots, allocated_hosts, slots_by_host
+from storagebench.cluster.launchers import Kind, Launch, find_launcher, plan_launch
 from storagebench.cluster.local import LocalJob
-from storagebench.cluster.settings import RankSettings
+from storagebench.cluster.mpi import MpiJob
+from storagebench.cluster.mpi_world import World
+from storagebench.cluster.reach import check_logins
+from storagebench.cluster.settings import LAUNCHER_SETTINGS, RankSettings
+from storagebench.errors import BadSetting, Refused, missing_extra
+from storagebench.findings import Finding, Outcome
+from storagebench.units import count_of
+
+SCHEDULERS_CHOICE = "(the scheduler's choice)"
 
 
 @dataclass(frozen=True)
 class Placement:
+    # Ranks are numbered host by host.
     ranks_by_host: dict[str, int]
     # True if what this host sees of memory and disks holds for the ranks.
     on_this_host: bool
+    # None unless we start an MPI launcher.
+    launch: Launch | None = None
+    findings: tuple[Finding, ...] = ()
 
-
-def place_ranks(settings: RankSettings, ranks: int) -> Placement:
-    """Contacts no host."""
-    return Placement({socket.gethostname(): ranks}, on_this_host=True)
-
-
-def start_job(settings: RankSettings, ranks: int, work: Work, log: IO[bytes]) -> Job:
-    return LocalJob(ranks, work, log)
+    @property
+    def most_ranks_on_a_machine(self) -> int:
+        counts = self.ranks_by_host.values()
+        return sum(counts) if self.on_this_host else max(counts)
 
 
 def default_ranks(settings: RankSettings, workload_default: int) -> int:
     """How many ranks run: as many as the settings ask for, else the workload's own number."""
-    return settings.num_processes or workload_default
+    if settings.num_processes:
+        return settings.num_processes
+    if world := outer_launcher.world():
+        return len(world.members)
+    slots = _slots(settings)
+    if any(slots.values()):
+        return sum(limit or 1 for limit in slots.values())
+    return max(workload_default, len(slots))
+
+
+def place_ranks(settings: RankSettings, ranks: int) -> Placement:
+    """Contacts no host."""
+    if world := outer_launcher.world():
+        return _place_in(world, settings)
+    slots, here = _slots(settings), socket.gethostname()
+    if not settings.uses_mpi:
+        return Placement(_spread(ranks, slots or {here: None}, False), on_this_host=True)
+    launcher = find_launcher(settings.mpi_bin)
+    unnamed = "" if launcher.kind in (Kind.SLURM, Kind.PALS) else "localhost"
+    hosts = _spread(ranks, slots or {unnamed: None}, settings.oversubscribe)
+    launch = plan_launch(settings, launcher, hosts)
+    findings = tuple(_launch_findings(launch, hosts, slots))
+    if not slots:
+        hosts = {here if unnamed else SCHEDULERS_CHOICE: ranks}
+    return Placement(hosts, launch.simulated, launch, findings)
+
+
+def start_job(
+    settings: RankSettings,
+    ranks: int,
+    work: Work,
+    log: IO[bytes],
+    environment: Mapping[str, str] | None = None,
+) -> Job:
+    """`environment` is for ranks that may not have this host's files; it may hold secrets."""
+    placement = place_ranks(settings, ranks)
+    if world := outer_launcher.world():
+        if ranks != len(world.members):
+            raise Refused(
+                f"The run needs {ranks} ranks, but the launcher started {len(world.members)}.",
+                "Start as many as the run needs, or leave out --num-processes.",
+            )
+        return MpiJob(world, ranks, work, log, environment=environment)
+    if (launch := placement.launch) is None:
+        return LocalJob(ranks, work, log)
+    if not launch.launcher.installed:
+        raise _no_launcher(launch)
+    check_logins(launch.ssh_hosts)
+    named = {} if SCHEDULERS_CHOICE in placement.ranks_by_host else placement.ranks_by_host
+    return MpiJob(
+        World.launch(launch),
+        ranks,
+        work,
+        log,
+        planned_hosts=list(Counter(named).elements()),
+        simulated=launch.simulated,
+        environment=environment,
+    )
+
+
+def _slots(settings: RankSettings) -> Slots:
+    return slots_by_host(settings.hosts) or (allocated_hosts() if settings.uses_mpi else {})
+
+
+def _spread(ranks: int, slots: Slots, oversubscribe: bool) -> dict[str, int]:
+    """As evenly as the slots allow."""
+    room = sum(limit or ranks for limit in slots.values())
+    if ranks > room and not oversubscribe:
+        raise BadSetting(
+            "num-processes",
+            f"{ranks} ranks do not fit the {count_of(room, 'slot')} of --hosts.",
+            "Give more slots, fewer --num-processes, or --oversubscribe.",
+        )
+
+    def seats() -> Iterator[str]:
+        free = list(slots)
+        for taken in count():
+            free = [name for name in free if taken < (slots[name] or ranks)]
+            yield from free or slots
+
+    return dict(Counter(islice(seats(), ranks)))
+
+
+def _place_in(world: World, settings: RankSettings) -> Placement:
+    reason = "under a launcher that you started"
+    settings.refuse_changed("hosts", *LAUNCHER_SETTINGS, reason=reason)
+    if settings.exec_type == "local":
+        settings.refuse_changed("exec_type", reason=reason)
+    members = [world.members[rank] for rank in sorted(world.members)]
+    on_this_host = all(member.machine == socket.gethostname() for member in members)
+    return Placement(dict(Counter(member.host for member in members)), on_this_host)
+
+
+def _no_launcher(launch: Launch) -> Refused:
+    program = launch.launcher.program
+    if program == "mpiexec":
+        extra = missing_extra("Without an MPI on PATH, --exec-type mpi", "mpich")
+        return Refused(extra.message, f"Load your site's MPI, or: {extra.remedy}")
+    message = f"The launcher {program} is not installed here."
+    return BadSetting("mpi-bin", message, "Load your site's MPI, or give --mpi-bin its path.")
+
+
+def _launch_findings(launch: Launch, hosts: dict[str, int], slots: Slots) -> Iterator[Finding]:
+    def warning(rule: str, message: str, remedy: str) -> Finding:
+        return Finding(rule=rule, outcome=Outcome.WARNING, message=message, remedy=remedy)
+
+    # These are no blockers, so that a run can be planned away from its cluster.
+    if not launch.launcher.installed:
+        missing = _no_launcher(launch)
+        yield warning("launcher", missing.message, missing.remedy)
+    elif launch.launcher.kind is Kind.UNKNOWN:
+        message = f"{launch.launcher.program} is of no known kind and gets only standard flags."
+        yield warning("launcher", message, "Add what it needs with --mpi-params.")
+    as_root = os.geteuid() == 0 and "OMPI_ALLOW_RUN_AS_ROOT" not in os.environ
+    open_mpi = launch.launcher.kind is Kind.OPEN_MPI
+    if open_mpi and as_root and "--allow-run-as-root" not in launch.command:
+        yield warning("launcher", "Open MPI refuses to run as root.", "Add --allow-run-as-root.")
+    if idle := [name for name in slots if name not in hosts]:
+        message = f"No rank is left for {count_of(len(idle), 'host')}, from {idle[0]} on."
+        yield warning("idle-hosts", message, "Raise --num-processes.")
+    if launch.simulated and len(hosts) > 1:
+        message = f"The {len(hosts)} hosts are simulated: they share this machine and its cache."
+        yield warning("simulated-hosts", message, "Name real hosts to measure a cluster.")

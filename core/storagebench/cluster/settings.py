@@ -1,15 +1,95 @@
 """The settings that say how many ranks run, and where."""
 
-from typing import Annotated
+import os
+import shlex
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
-from storagebench.settings import Primary, Settings
+from storagebench.cluster.host_list import MOST_RANKS, is_this_host, read_hosts, slots_by_host
+from storagebench.errors import BadSetting
+from storagebench.settings import (
+    MayStartWithDash,
+    Primary,
+    Repeated,
+    Settings,
+    SpaceSeparated,
+    Unit,
+    absolute_path,
+)
+
+LAUNCHER_SETTINGS = ("mpi_bin", "mpi_params", "mpi_btl", "allow_run_as_root", "oversubscribe")
 
 
 class RankSettings(Settings):
     section = "Ranks"
 
     num_processes: Annotated[int | None, Primary()] = Field(
-        default=None, ge=1, le=16384, description="Ranks: processes that do I/O together."
+        default=None, ge=1, le=MOST_RANKS, description="Ranks: processes that do I/O together."
     )
+    hosts: Annotated[Repeated, SpaceSeparated(), Unit("HOST[:SLOTS]|FILE")] = Field(
+        default=(),
+        description="Hosts to run on, separated by spaces or commas, or a host file. "
+        "Loopback names are simulated hosts on this machine.",
+    )
+    exec_type: Literal["local", "mpi"] | None = Field(
+        default=None, description="How ranks start; mpi if hosts or a launcher flag are given."
+    )
+    mpi_bin: Annotated[str | None, Unit("NAME|PATH")] = Field(
+        default=None, description="The launcher: mpiexec, mpirun or srun; found unless given."
+    )
+    mpi_params: Annotated[Repeated, MayStartWithDash()] = Field(
+        default=(), description="More flags for the launcher, in quotes."
+    )
+    mpi_btl: Literal["auto", "vader", "tcp"] = Field(
+        default="auto", description="Open MPI's transport: shared memory (vader) or TCP."
+    )
+    allow_run_as_root: bool = Field(
+        default=False, description="Let Open MPI run as root, as other launchers always do."
+    )
+    oversubscribe: bool = Field(
+        default=False, description="Allow more ranks on a host than it has slots."
+    )
+
+    @field_validator("hosts")
+    @classmethod
+    def _spell_out_hosts(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        """A host file is read now, so that a saved run does not depend on it."""
+        return read_hosts(given)
+
+    @field_validator("mpi_bin")
+    @classmethod
+    def _name_or_absolute_path(cls, given: str | None) -> str | None:
+        if given is not None and (os.sep in given or not given.strip()):
+            return absolute_path(given)
+        return given
+
+    @field_validator("mpi_params")
+    @classmethod
+    def _splittable(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        for text in given:
+            if "\0" in text:
+                raise ValueError("it holds a NUL character")
+            shlex.split(text)
+        return given
+
+    @model_validator(mode="after")
+    def _refuse_mpi_settings_for_local_ranks(self) -> Self:
+        if self.exec_type == "local":
+            self.refuse_changed(*LAUNCHER_SETTINGS, reason="with --exec-type local")
+            names = list(slots_by_host(self.hosts))
+            if len(names) > 1 or not all(map(is_this_host, names)):
+                message = "Local ranks cannot run on several hosts, or on another one."
+                raise BadSetting("hosts", message, "Use --exec-type mpi.")
+        return self
+
+    @property
+    def uses_mpi(self) -> bool:
+        if self.exec_type:
+            return self.exec_type == "mpi"
+        fields = RankSettings.model_fields
+        return any(getattr(self, n) != fields[n].default for n in ("hosts", *LAUNCHER_SETTINGS))
+
+    @property
+    def launcher_words(self) -> list[str]:
+        return [word for text in self.mpi_params for word in shlex.split(text)]

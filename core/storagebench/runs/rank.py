@@ -101,7 +101,7 @@ def _attempt(
 
 
 def _load_probe(plan: Plan[Any], group: Group) -> LoadProbe:
-    if not group.first_on_host:
+    if not group.first_on_machine:
         return LoadProbe(whole_host=False)
     devices = [inspect_target(location).block_device for location in plan.locations]
     known = [device for device in devices if device]

@@ -1,13 +1,10 @@
 """Noticing ranks that have stopped making progress, and naming them."""
 
-from storagebench.cluster.group import STOP_GRACE_SECONDS
+from storagebench.cluster.group import START_SECONDS, STOP_GRACE_SECONDS
 from storagebench.errors import RunFailed
 from storagebench.runs.rank import CLEAN_UP
 from storagebench.units import format_seconds
 from storagebench.workload.pulse import PULSE_SECONDS, Pulse
-
-# Many ranks importing at once from a shared file system start slowly.
-START_SECONDS = 120
 
 
 class Watchdog:

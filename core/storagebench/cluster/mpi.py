@@ -1,0 +1,118 @@
+"""One run's work on a world of MPI ranks, from the supervisor's side."""
+
+import os
+import pickle
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import IO
+
+from storagebench.cluster.group import Work
+from storagebench.cluster.mpi_faults import check_members, explain_exit
+from storagebench.cluster.mpi_world import World
+from storagebench.cluster.wire import Tag
+from storagebench.errors import StorageBenchError
+
+# Ranks inherit no shell, so they are sent what object stores read from one.
+_FORWARDED_STARTS = ("AWS_", "AZURE_", "GOOGLE_", "S3DLIO_", "SSL_CERT_")
+_FORWARDED_NAMES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+
+
+class MpiJob:
+    def __init__(
+        self,
+        world: World,
+        size: int,
+        work: Work,
+        log: IO[bytes],
+        *,
+        planned_hosts: Sequence[str] = (),
+        simulated: bool = False,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self._world = world
+        self._size = size
+        self._work = work
+        self._planned_hosts = list(planned_hosts)
+        self._simulated = simulated
+        self._environment = _forwarded_environment() | dict(environment or {})
+        # By rank; empty until the work is sent.
+        self._hosts: list[str] = []
+        self._done_ranks: set[int] = set()
+        self.running = True
+        world.log = log
+        if world.ours:
+            with suppress(OSError):
+                log.write(f"{world.command}\n".encode(errors="replace"))
+
+    def receive(self, timeout_seconds: float) -> list[object]:
+        messages: list[object] = []
+        world = self._world
+        try:
+            if not self._hosts and world.complete:
+                self._begin()
+            for tag, rank, payload in world.receive(timeout_seconds):
+                if tag == Tag.MESSAGE:
+                    messages.append(pickle.loads(payload))
+                elif tag == Tag.DONE:
+                    self._finish(rank)
+            if (code := world.exit_code()) is not None:
+                self.running = False
+                check_members(world.members, self._size)
+                if code or not self._all_done:
+                    raise explain_exit(world, code, self._size, self._hosts, self._done_ranks)
+        except StorageBenchError as error:
+            self.running = False
+            messages.append(error)
+        return messages
+
+    def stop(self) -> None:
+        if self._hosts:
+            self._world.send(Tag.STOP)
+        else:
+            self.running = False
+
+    def kill(self) -> None:
+        # The user's launcher started its ranks once, for all the runs of the command.
+        if self._world.ours:
+            self._world.kill()
+        self._world.log = None
+
+    @property
+    def _all_done(self) -> bool:
+        return len(self._done_ranks) == self._size
+
+    def _begin(self) -> None:
+        check_members(self._world.members, self._size)
+        self._hosts = self._name_hosts()
+        machines = [self._world.members[rank].machine for rank in range(self._size)]
+        # Pickled apart, so that the environment is set before the work's modules are imported.
+        orders = (self._hosts, machines, self._environment, pickle.dumps(self._work))
+        self._world.send(Tag.WORK, pickle.dumps(orders))
+
+    def _name_hosts(self) -> list[str]:
+        """The names that the user gave, unless the launcher placed the ranks in another way."""
+        planned = self._planned_hosts
+        if self._simulated:
+            return planned
+        found = [self._world.members[rank].host for rank in range(self._size)]
+        pairs = set(zip(planned, found, strict=False))
+        one_to_one = len(pairs) == len(set(planned)) == len(set(found))
+        # Slurm orders hosts in its own way, which only their names can show.
+        short = [[name.partition(".")[0] for name in names] for names in (planned, found)]
+        reordered = short[0] != short[1] and set(short[0]) == set(short[1])
+        return planned if one_to_one and not reordered else found
+
+    def _finish(self, rank: int) -> None:
+        self._done_ranks.add(rank)
+        if self._all_done and self._world.ours:
+            self._world.send(Tag.EXIT)
+        elif self._all_done:
+            self.running = False
+
+
+def _forwarded_environment() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_FORWARDED_STARTS) or name.upper() in _FORWARDED_NAMES
+    }

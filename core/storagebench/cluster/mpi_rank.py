@@ -1,0 +1,279 @@
+"""An MPI rank's process: `python -m storagebench.cluster.mpi_rank`.
+
+The main thread makes every MPI call, and none that blocks, because MPI waits by spinning. The
+work runs in another thread. Rank 0 is also the hub of collectives and the link to the supervisor.
+"""
+
+import json
+import os
+import pickle
+import queue
+import re
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from storagebench.cluster.linked_group import ORPHAN_SECONDS, LinkedGroup, Request
+from storagebench.cluster.wire import Decoder, Frame, Member, Tag, encode
+from storagebench.errors import ExitCode, Stopped
+from storagebench.version import __version__
+
+# A waiting rank sleeps for a twentieth of the time that it has waited, within these bounds. The
+# barrier that starts a clock is thus left promptly, and a long wait costs next to nothing.
+_SHORTEST_NAP_SECONDS = 0.0002
+_LONGEST_NAP_SECONDS = 0.02
+# A rank that waits for nothing only has to notice a stop.
+_WORKING_NAP_SECONDS = 0.1
+_TAGS = {"message": Tag.MESSAGE, "broadcast": Tag.BROADCAST, "gather": Tag.GATHER}
+_SEGMENT = re.compile(r"/dev/shm/(?:mpich_shm_|mpich_shar_|sm_segment\.|vader_segment\.)\S+$", re.M)
+NO_LIBRARY = "mpi4py found no MPI library"
+
+
+class _Mail:
+    """Bytes between ranks, in order for each pair."""
+
+    def __init__(self, mpi: Any) -> None:
+        self._mpi = mpi
+        self._world = mpi.COMM_WORLD
+        self._status = mpi.Status()
+        self._sending: list[tuple[Any, bytes]] = []
+        self._arriving: dict[int, deque[tuple[Any, int, bytearray]]] = {}
+
+    @property
+    def under_way(self) -> bool:
+        return bool(self._sending or self._arriving)
+
+    def send(self, rank: int, tag: int, payload: bytes) -> None:
+        self._sending.append((self._world.Isend(payload, rank, tag), payload))
+
+    def receive(self) -> Iterator[Frame]:
+        self._sending = [sending for sending in self._sending if not sending[0].Test()]
+        status = self._status
+        # A probe that finds nothing may still have brought a message in.
+        while message := self._world.Improbe(status=status) or self._world.Improbe(status=status):
+            buffer = bytearray(status.Get_count(self._mpi.BYTE))
+            arrival = (message.Irecv(buffer), status.tag, buffer)
+            self._arriving.setdefault(status.source, deque()).append(arrival)
+        for rank, arrivals in list(self._arriving.items()):
+            while arrivals and arrivals[0][0].Test():
+                _, tag, buffer = arrivals.popleft()
+                yield Frame(tag, rank, bytes(buffer))
+            if not arrivals:
+                del self._arriving[rank]
+
+
+class _Rank:
+    def __init__(self, mail: _Mail, rank: int, size: int) -> None:
+        self._mail = mail
+        self._rank = rank
+        self._size = size
+        self._outbox: queue.SimpleQueue[Frame] = queue.SimpleQueue()
+        self._group: LinkedGroup | None = None
+        self._working = False
+        self._waiting = False
+        self._stirred_at = time.monotonic()
+        self._exiting = False
+
+    def serve(self) -> None:
+        machine, parent = socket.gethostname(), os.getppid()
+        host = os.environ.get("PMI_HOSTNAME", machine)
+        hello = Member(__version__, self._size, host, machine, os.getpid())
+        self._route(Frame(Tag.HELLO, self._rank, json.dumps(hello).encode()))
+        while not self._exiting or self._mail.under_way:
+            with suppress(queue.Empty):
+                self._route(self._outbox.get(timeout=self._nap_seconds()))
+                while True:
+                    self._route(self._outbox.get_nowait())
+            self._take_mail()
+            if os.getppid() != parent:
+                self._lose_parent()
+
+    def _nap_seconds(self) -> float:
+        if self._waiting or self._mail.under_way or not self._working:
+            waited_seconds = time.monotonic() - self._stirred_at
+            return min(max(waited_seconds / 20, _SHORTEST_NAP_SECONDS), _LONGEST_NAP_SECONDS)
+        return _WORKING_NAP_SECONDS if self._rank else _LONGEST_NAP_SECONDS
+
+    def _route(self, frame: Frame) -> None:
+        if frame.tag != Tag.MESSAGE:
+            self._stirred_at = time.monotonic()
+            self._waiting = frame.tag in (Tag.BROADCAST, Tag.GATHER)
+        self._to_hub(frame)
+
+    def _to_hub(self, frame: Frame) -> None:
+        self._mail.send(0, frame.tag, frame.payload)
+
+    def _take_mail(self) -> None:
+        for frame in self._mail.receive():
+            self._obey(frame.tag, frame.payload)
+
+    def _obey(self, tag: int, payload: bytes) -> None:
+        self._waiting = False
+        if tag == Tag.WORK:
+            self._begin(payload)
+        elif tag == Tag.EXIT:
+            self._exiting = True
+        elif self._group and tag == Tag.STOP:
+            self._group.stop()
+        elif self._group:
+            self._group.deliver(pickle.loads(payload))
+
+    def _begin(self, orders: bytes) -> None:
+        hosts, machines, environment, work = pickle.loads(orders)
+        for name, value in environment.items():
+            if value:
+                os.environ[name] = value
+            else:
+                os.environ.pop(name, None)
+        self._group = LinkedGroup(self._rank, hosts, machines, self._post)
+        self._working = True
+        threading.Thread(target=self._work, args=(work,), name="work", daemon=True).start()
+
+    def _post(self, request: Request, value: object) -> None:
+        payload = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        self._outbox.put(Frame(_TAGS[request], self._rank, payload))
+
+    def _work(self, pickled_work: bytes) -> None:
+        try:
+            with suppress(Stopped):
+                pickle.loads(pickled_work)(self._group)
+        except BaseException:  # noqa: BLE001  (the other ranks would wait for this one forever)
+            _die()
+        self._working = False
+        self._outbox.put(Frame(Tag.DONE, self._rank))
+
+    def _lose_parent(self) -> NoReturn:
+        """Nobody is left to end this rank, so it cleans up and ends itself."""
+        deadline = time.monotonic() + ORPHAN_SECONDS
+        self._obey(Tag.STOP, b"")
+        while self._working and time.monotonic() < deadline:
+            time.sleep(_WORKING_NAP_SECONDS)
+        os._exit(ExitCode.COULD_NOT_FINISH)
+
+
+class _RankZero(_Rank):
+    def __init__(self, mail: _Mail, size: int, output_descriptor: int) -> None:
+        super().__init__(mail, 0, size)
+        self._output = open(output_descriptor, "wb", buffering=0)  # noqa: SIM115
+        self._reports: list[Frame] = []
+        self._gathered: dict[int, bytes] = {}
+        self._working_ranks = 0
+        self._orphaned = False
+        threading.Thread(target=self._listen, name="supervisor", daemon=True).start()
+
+    def _listen(self) -> None:
+        decoder = Decoder()
+        try:
+            for line in sys.stdin.buffer:
+                decoder.add(line)
+                self._outbox.put(Frame(Tag.LINE_READ, 0))
+                for frame in decoder.frames():
+                    self._outbox.put(frame)
+        finally:
+            self._orphaned = True
+            self._outbox.put(Frame(Tag.STOP, 0))
+        time.sleep(ORPHAN_SECONDS)
+        os._exit(ExitCode.COULD_NOT_FINISH)
+
+    def _route(self, frame: Frame) -> None:
+        if frame.tag in (Tag.WORK, Tag.STOP, Tag.EXIT):
+            if frame.tag == Tag.WORK:
+                self._working_ranks, self._gathered = self._size, {}
+            self._tell_all(frame.tag, frame.payload)
+        elif frame.tag == Tag.LINE_READ:
+            self._reports.append(frame)
+        else:
+            super()._route(frame)
+
+    def _to_hub(self, frame: Frame) -> None:
+        if frame.tag in (Tag.BROADCAST, Tag.GATHER):
+            self._join_collective(frame)
+        else:
+            self._working_ranks -= frame.tag == Tag.DONE
+            self._reports.append(frame)
+
+    def _take_mail(self) -> None:
+        for frame in self._mail.receive():
+            self._to_hub(frame)
+        reports, self._reports = self._reports, []
+        if not self._orphaned:
+            with suppress(OSError):
+                self._output.writelines(encode(reports))
+        elif not self._working_ranks and self._outbox.empty():
+            self._tell_all(Tag.EXIT, b"")
+
+    def _lose_parent(self) -> None:  # type: ignore[override]
+        """Its input has ended too, upon which it stops all ranks."""
+
+    def _join_collective(self, frame: Frame) -> None:
+        self._stirred_at = time.monotonic()
+        self._gathered[frame.rank] = frame.payload
+        if len(self._gathered) == self._size:
+            values = [self._gathered.pop(rank) for rank in range(self._size)]
+            if frame.tag == Tag.GATHER:
+                values[0] = pickle.dumps([pickle.loads(value) for value in values])
+            self._tell_all(Tag.REPLY, values[0])
+
+    def _tell_all(self, tag: int, payload: bytes) -> None:
+        if not self._exiting:
+            self._stirred_at = time.monotonic()
+            for rank in range(1, self._size):
+                self._mail.send(rank, tag, payload)
+            self._obey(tag, payload)
+
+
+def _unlink_shared_memory() -> None:
+    """Once every rank has mapped MPI's segments, their names would only outlive a killed job."""
+    with suppress(OSError):
+        for path in set(_SEGMENT.findall(Path("/proc/self/maps").read_text(errors="replace"))):
+            Path(path).unlink(missing_ok=True)
+
+
+def _die() -> NoReturn:
+    """Every launcher ends the job when a rank leaves without finalizing."""
+    traceback.print_exc()
+    sys.stderr.flush()
+    os._exit(ExitCode.COULD_NOT_FINISH)
+
+
+def main() -> None:
+    # Launchers pass Ctrl-C on to every rank; the supervisor stops them in order.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # What libraries print must not mix with our lines.
+    output_descriptor = os.dup(1)
+    os.dup2(2, 1)
+    import mpi4py
+
+    mpi4py.rc.thread_level = "funneled"
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        sys.exit(f"{error}\n{NO_LIBRARY} on {socket.gethostname()}.")
+    try:
+        world, mail = MPI.COMM_WORLD, _Mail(MPI)
+        all_started = world.Ibarrier()
+        while not all_started.Test():
+            time.sleep(5 * _SHORTEST_NAP_SECONDS)
+        _unlink_shared_memory()
+        if world.rank == 0:
+            _RankZero(mail, world.size, output_descriptor).serve()
+        else:
+            _Rank(mail, world.rank, world.size).serve()
+        MPI.Finalize()
+    except Exception:  # noqa: BLE001
+        _die()
+    # Threads that hang in I/O must not keep the process alive.
+    sys.stderr.flush()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,186 @@
+"""The supervisor's link to a set of MPI ranks: one child process, and all that it says."""
+
+import fcntl
+import json
+import os
+import selectors
+import shlex
+import subprocess
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO, Self
+
+import psutil
+
+from storagebench.cluster.group import STOP_GRACE_SECONDS
+from storagebench.cluster.launchers import RANK_COMMAND, Launch
+from storagebench.cluster.local import RANK_ENVIRONMENT
+from storagebench.cluster.wire import MARK, Decoder, Frame, Garbled, Member, Tag, encode
+from storagebench.errors import RunFailed
+from storagebench.units import MIB
+
+# MPICH's launcher gives up if rank 0's input backs up beyond one pipe's worth.
+_UNREAD_LINES = 8
+_KEPT_LINES = 200
+# What an enclosing launcher told us would mislead the one that we start.
+_OUTER_RANK_VARIABLES = ("PMI_RANK", "PMI_SIZE", "PMI_FD", "PMI_PORT", "PMI_HOSTNAME", "PMIX_RANK")
+
+
+class World:
+    def __init__(self, command: Sequence[str], environment: dict[str, str], *, ours: bool) -> None:
+        """`ours`: the child is a launcher. Otherwise it is rank 0 under the user's launcher."""
+        self.command = shlex.join(command)
+        self.ours = ours
+        self.members: dict[int, Member] = {}
+        # What the launcher and the ranks printed last.
+        self.last_lines: deque[str] = deque(maxlen=_KEPT_LINES)
+        self.log: IO[bytes] | None = None
+        self._decoder = Decoder()
+        self._unsent: deque[bytes] = deque()
+        self._unread_lines = 0
+        self._descendants: set[psutil.Process] = set()
+        self._exited_at: float | None = None
+        self._selector = selectors.DefaultSelector()
+        (self._reports, reports_end), (remarks, remarks_end) = os.pipe(), os.pipe()
+        with suppress(AttributeError, OSError):
+            fcntl.fcntl(self._reports, fcntl.F_SETPIPE_SZ, MIB)
+        self._partial_lines = {self._reports: b"", remarks: b""}
+        try:
+            self._process = subprocess.Popen(
+                command,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=reports_end,
+                stderr=remarks_end,
+                env=environment | RANK_ENVIRONMENT,
+                # Holding the read ends too, a launcher survives our death while ranks clean up.
+                pass_fds=list(self._partial_lines) if ours else (),
+                # Rank 0 finds the user's launcher through an inherited descriptor.
+                close_fds=ours,
+                # Ctrl-C reaches the supervisor alone, and nothing can prompt on its terminal.
+                start_new_session=ours,
+            )
+        except OSError as error:
+            for descriptor in self._partial_lines:
+                os.close(descriptor)
+            message = f"Cannot start {command[0]}: {error.strerror}."
+            raise RunFailed(message, "Check --mpi-bin.") from None
+        finally:
+            os.close(reports_end)
+            os.close(remarks_end)
+        for descriptor in self._partial_lines:
+            self._selector.register(descriptor, selectors.EVENT_READ)
+
+    @classmethod
+    def launch(cls, launch: Launch) -> Self:
+        inherited = {k: v for k, v in os.environ.items() if k not in _OUTER_RANK_VARIABLES}
+        environment = launch.environment | inherited | {"SSH_ASKPASS_REQUIRE": "never"}
+        return cls(launch.command, environment, ours=True)
+
+    @classmethod
+    def join(cls) -> Self:
+        return cls(RANK_COMMAND, dict(os.environ), ours=False)
+
+    @property
+    def complete(self) -> bool:
+        """Whether every rank has said hello."""
+        return 0 in self.members and len(self.members) >= self.members[0].world_size
+
+    def exit_code(self) -> int | None:
+        """None until the child has ended and its last words are in."""
+        if (code := self._process.poll()) is None:
+            return None
+        self._exited_at = self._exited_at or time.monotonic()
+        # Ranks that outlive the launcher keep its pipes open.
+        drained = not self._partial_lines or time.monotonic() - self._exited_at > 1
+        return code if drained else None
+
+    def send(self, tag: Tag, payload: bytes = b"") -> None:
+        self._unsent += encode([Frame(tag, 0, payload)])
+        self._write()
+
+    def receive(self, timeout_seconds: float) -> list[Frame]:
+        for key, _ in self._selector.select(timeout_seconds if self._partial_lines else 0.002):
+            self._read(key.fd)
+        frames = []
+        for frame in self._decoder.frames():
+            if frame.tag == Tag.LINE_READ:
+                self._unread_lines -= 1
+            elif frame.tag == Tag.HELLO:
+                self.members[frame.rank] = Member(*json.loads(frame.payload)[:5])
+                if self.complete:
+                    self._note_descendants()
+            else:
+                frames.append(frame)
+        self._write()
+        return frames
+
+    def end(self, grace_seconds: float) -> None:
+        """Ask the ranks to leave; after the grace, end whatever is left of them."""
+        self.send(Tag.EXIT)
+        self._wait(grace_seconds)
+        self.kill()
+
+    def kill(self) -> None:
+        self._note_descendants()
+        if self._process.poll() is None and self.ours:
+            # Only the launcher can end the ranks on other hosts, so it is asked first.
+            self._process.terminate()
+            self._wait(STOP_GRACE_SECONDS / 2)
+        self._process.kill()
+        for process in self._descendants:
+            with suppress(psutil.Error):
+                process.kill()
+        self._wait(STOP_GRACE_SECONDS)
+        if self._process.stdin:
+            self._process.stdin.close()
+        while self._partial_lines:
+            os.close(self._partial_lines.popitem()[0])
+        self._selector.close()
+
+    def _wait(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self.exit_code() is None and time.monotonic() < deadline:
+            with suppress(RunFailed):
+                self.receive(0.05)
+
+    def _note_descendants(self) -> None:
+        """Ranks get sessions of their own, and cannot be found once their launcher is dead."""
+        if self._process.poll() is None:
+            with suppress(psutil.Error):
+                self._descendants.update(psutil.Process(self._process.pid).children(recursive=True))
+
+    def _write(self) -> None:
+        while self._unsent and self._unread_lines < _UNREAD_LINES and self._process.stdin:
+            self._unread_lines += 1
+            # A dead launcher is reported by its exit code.
+            with suppress(OSError):
+                self._process.stdin.write(self._unsent.popleft())
+
+    def _read(self, descriptor: int) -> None:
+        data = os.read(descriptor, MIB)
+        *lines, rest = (self._partial_lines[descriptor] + data).split(b"\n")
+        self._partial_lines[descriptor] = rest[-MIB:]
+        if not data:
+            self._selector.unregister(descriptor)
+            os.close(descriptor)
+            # A line of ours that a dying launcher cut short is of no use to anyone.
+            lines = [self._partial_lines.pop(descriptor).partition(MARK)[0]]
+        for line in lines:
+            try:
+                remark = self._decoder.add(line) if descriptor == self._reports else line
+            except Garbled:
+                raise RunFailed(
+                    "The launcher garbled the ranks' reports.",
+                    "Leave out launcher flags that label or redirect output.",
+                ) from None
+            if remark.strip():
+                self._note(remark)
+
+    def _note(self, remark: bytes) -> None:
+        self.last_lines.append(remark[:400].decode(errors="replace").strip())
+        if self.log:
+            with suppress(OSError):
+                self.log.write(remark + b"\n")

@@ -1,0 +1,87 @@
+"""Running under a launcher that the user started: `mpiexec -n 8 storagebench-tui ...`.
+
+Every process but the first turns into a plain rank. The first stays the command, and hands its
+place in MPI to a child, so that supervising takes nothing from rank 0's measurement.
+"""
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from storagebench.errors import RunFailed
+
+if TYPE_CHECKING:
+    from storagebench.cluster.mpi_world import World
+
+# Each launcher's names for a rank's number and for the number of ranks, innermost first.
+_RANK_VARIABLES = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("PALS_RANKID", None),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+
+_world: "World | None" = None
+
+
+def world() -> "World | None":
+    """The ranks of the user's launcher, inside `joined`."""
+    return _world
+
+
+def rank_and_size() -> tuple[int, int | None] | None:
+    """None unless a launcher started this process as one of several."""
+    # A shell from `srun --pty` has a rank's variables, but no other rank runs our command.
+    if "SLURM_PTY_PORT" in os.environ and os.isatty(0):
+        return None
+    for rank_name, size_name in _RANK_VARIABLES:
+        rank, size = os.environ.get(rank_name, ""), os.environ.get(size_name or "", "")
+        if rank.isdecimal() and size_name is None:
+            return int(rank), None
+        if rank.isdecimal() and size.isdecimal():
+            return (int(rank), int(size)) if int(size) > 1 else None
+    return None
+
+
+@contextmanager
+def joined() -> Iterator[None]:
+    """Wraps a whole command. Under a launcher, only the first process enters the block."""
+    global _world
+    if (place := rank_and_size()) is None:
+        yield
+        return
+    from storagebench.cluster.group import STOP_GRACE_SECONDS
+    from storagebench.cluster.launchers import RANK_COMMAND
+    from storagebench.cluster.local import RANK_ENVIRONMENT
+    from storagebench.cluster.mpi_world import World
+
+    # Ranks inherit this. A launcher signals them all, and the supervisor stops them in order.
+    before = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if place[0]:
+        os.execve(RANK_COMMAND[0], RANK_COMMAND, os.environ | RANK_ENVIRONMENT)
+    _world = World.join()
+    signal.signal(signal.SIGTERM, before)
+    try:
+        _await_ranks(_world, place[1])
+        yield
+    finally:
+        _world.end(STOP_GRACE_SECONDS)
+        _world = None
+
+
+def _await_ranks(world: "World", size: int | None) -> None:
+    from storagebench.cluster.group import START_SECONDS
+    from storagebench.cluster.mpi_faults import check_members, explain_exit
+
+    deadline = time.monotonic() + START_SECONDS
+    while not world.complete:
+        world.receive(0.1)
+        if (code := world.exit_code()) is not None:
+            raise explain_exit(world, code, size or 1, (), ())
+        if time.monotonic() > deadline:
+            message = f"The launcher's other ranks did not join within {START_SECONDS} s."
+            raise RunFailed(message, "Start the same command in every rank.")
+    check_members(world.members, size or len(world.members))

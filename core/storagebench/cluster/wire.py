@@ -1,0 +1,95 @@
+"""What passes between the supervisor and MPI rank 0, over the launcher's stdin and stdout.
+
+Launchers forward text and add their own, so frames travel as marked, checked lines. The line and
+frame formats and HELLO must never change: they are how two releases learn that they differ.
+"""
+
+import binascii
+import struct
+import zlib
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+MARK = b"@storagebench:"
+# A line then fits one atomic write to a pipe.
+_LINE_PAYLOAD_BYTES = 3000
+_HEADER = struct.Struct("!BII")
+
+
+class Tag(IntEnum):
+    """The kind of a frame, and of an MPI message."""
+
+    # From a rank.
+    HELLO = 0
+    MESSAGE = 1
+    BROADCAST = 2
+    GATHER = 3
+    DONE = 4
+    # Rank 0 has read one more line of its input.
+    LINE_READ = 5
+    # To a rank.
+    WORK = 6
+    REPLY = 7
+    STOP = 8
+    EXIT = 9
+
+
+class Frame(NamedTuple):
+    tag: int
+    rank: int
+    payload: bytes = b""
+
+
+class Member(NamedTuple):
+    """A rank's HELLO, as a JSON array."""
+
+    version: str
+    world_size: int
+    # As the launcher calls it, which tells simulated hosts apart.
+    host: str
+    machine: str
+    pid: int
+
+
+class Garbled(Exception):
+    """A launcher cut into one of our lines."""
+
+
+def encode(frames: list[Frame]) -> list[bytes]:
+    stream = b"".join(_HEADER.pack(tag, rank, len(body)) + body for tag, rank, body in frames)
+    starts = range(0, len(stream), _LINE_PAYLOAD_BYTES)
+    pieces = (stream[start : start + _LINE_PAYLOAD_BYTES] for start in starts)
+    return [MARK + binascii.b2a_base64(_checksum(piece) + piece) for piece in pieces]
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._stream = bytearray()
+
+    def add(self, line: bytes) -> bytes:
+        """Returns the part of the line that is not ours."""
+        foreign, mark, ours = line.partition(MARK)
+        if mark:
+            try:
+                piece = binascii.a2b_base64(ours)
+            except binascii.Error:
+                raise Garbled from None
+            if _checksum(piece[4:]) != piece[:4]:
+                raise Garbled
+            self._stream += piece[4:]
+        return foreign
+
+    def frames(self) -> Iterator[Frame]:
+        stream = self._stream
+        while len(stream) >= _HEADER.size:
+            tag, rank, length = _HEADER.unpack_from(stream)
+            if len(stream) < (end := _HEADER.size + length):
+                return
+            payload = bytes(stream[_HEADER.size : end])
+            del stream[:end]
+            yield Frame(tag, rank, payload)
+
+
+def _checksum(piece: bytes) -> bytes:
+    return zlib.crc32(piece).to_bytes(4)
