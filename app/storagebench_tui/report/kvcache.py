@@ -1,11 +1,11 @@
 """What is particular to a KV-cache run: reuse, requests, object sizes, drives and the verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from storagebench.kvcache.details import Health, KvDetails, TraceFile, Verdict
+from storagebench.kvcache.details import Drive, Health, KvDetails, StorageSide, TraceFile, Verdict
 from storagebench.kvcache.judgement import describe_criterion
 from storagebench.units import format_bytes, format_rate, format_seconds, format_share
 from storagebench.workload.result import Latency, Result
@@ -22,9 +22,9 @@ def sections(result: Result) -> Iterator[RenderableType]:
     yield pairs_table(_traffic(result, details))
     yield requests_table(details, result)
     if any(side.by_size for side in details.storage.values()):
-        yield sizes_table(details)
+        yield sizes_table(details.storage)
     if len(details.drives) > 1:
-        yield drives_table(details)
+        yield drives_table(details.drives, details.seconds, with_headroom=bool(details.verdict))
     if details.trace:
         yield pairs_table(_trace(details.trace, result))
     if details.verdict:
@@ -100,10 +100,10 @@ def requests_table(details: KvDetails, result: Result) -> Table:
     return table
 
 
-def sizes_table(details: KvDetails) -> Table:
+def sizes_table(storage: Mapping[str, StorageSide]) -> Table:
     table = figures_table("Storage objects", "Count", "p50", "p95", "p99")
     for direction in ("write", "read"):
-        side = details.storage[direction]
+        side = storage[direction]
         rows = [(f"up to {format_bytes(r.up_to_bytes)}", r.latency_seconds) for r in side.by_size]
         rows += [("device time", side.device_seconds), ("host time", side.host_seconds)]
         if side.by_size:
@@ -117,18 +117,18 @@ def _headroom(headroom: float | None) -> str:
     return "-" if headroom is None else f"{headroom:.2f}x"
 
 
-def drives_table(details: KvDetails) -> Table:
-    last_column = "Headroom" if details.verdict else "Busy"
+def drives_table(drives: Sequence[Drive], seconds: float, *, with_headroom: bool = False) -> Table:
+    last_column = "Headroom" if with_headroom else "Busy"
     table = figures_table("Drive", "Write", "p99", "Read", "p99", last_column)
-    for drive in details.drives:
-        busy_share = min(1, drive.busy_seconds / details.seconds) if details.seconds else None
+    for drive in drives:
+        busy_share = min(1, drive.busy_seconds / seconds) if seconds else None
         table.add_row(
             plain(drive.location),
             format_rate(drive.write.bytes_per_second),
             format_seconds(drive.write.latency_seconds.p99),
             format_rate(drive.read.bytes_per_second),
             format_seconds(drive.read.latency_seconds.p99),
-            _headroom(drive.headroom) if details.verdict else format_share(busy_share),
+            _headroom(drive.headroom) if with_headroom else format_share(busy_share),
         )
     return table
 

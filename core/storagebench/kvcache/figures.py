@@ -55,7 +55,7 @@ def build_details(spec: KvCacheSpec, result: Result, measured: Measured) -> KvDe
     reused_tokens = sum(flow.reused_tokens for flow in flows.values())
     io_seconds = timed.histograms.get("request_io", Histogram()).sum_ns / NS_PER_SECOND
     window = next(iter(_facts(measured, "window")), None) if not is_virtual else None
-    drives = _drives(result, timed, seconds, window)
+    drives = drive_figures(result, timed, seconds, window)
     has_health = not (is_virtual or spec.warm_up)
     return KvDetails(
         clock="virtual" if is_virtual else "real",
@@ -73,7 +73,7 @@ def build_details(spec: KvCacheSpec, result: Result, measured: Measured) -> KvDe
         generation_seconds=_latency(timed, "generation"),
         longest_queue_seconds=measured.gauges.get("max.queue_seconds", 0),
         flows=flows,
-        storage={} if is_virtual else {way: _storage_side(timed, way) for way in DIRECTIONS},
+        storage={} if is_virtual else {way: storage_side(timed, way) for way in DIRECTIONS},
         drives=drives,
         qos={name: _qos(timed, name, sla) for name, sla in figures["sla_seconds"].items()},
         health=_health(spec, result, timed, hit_rate) if has_health else None,
@@ -109,7 +109,7 @@ def _flow(tier: str, measured: Measured) -> TierFlow:
     )
 
 
-def _storage_side(timed: Totals, direction: str) -> StorageSide:
+def storage_side(timed: Totals, direction: str) -> StorageSide:
     stream = f"storage.{direction}"
     prefix = f"{stream}.up_to."
     sizes = sorted(int(n.removeprefix(prefix)) for n in timed.histograms if n.startswith(prefix))
@@ -142,8 +142,8 @@ def _done_share(window: dict[str, Any], timed: Totals) -> float | None:
     return ratio(timed.storage_bytes, window["read_bytes"] + window["write_bytes"])
 
 
-def _drives(
-    result: Result, timed: Totals, seconds: float, window: dict[str, Any] | None
+def drive_figures(
+    result: Result, timed: Totals, seconds: float, window: dict[str, Any] | None = None
 ) -> list[Drive]:
     targets, drives = result.plan.targets, []
     for number, target in enumerate(targets):

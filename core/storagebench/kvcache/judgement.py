@@ -14,7 +14,7 @@ LAG_SHARE = 0.05
 
 def judge(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
     if details.verdict and details.verdict.kept_up is not None:
-        yield _drive_verdict(details.verdict, details)
+        yield _drive_verdict(details.verdict, details, result)
     if details.health and details.health.status:
         yield _health(details.health, details)
     if too_large := details.lookups.get("too_large"):
@@ -30,7 +30,7 @@ def judge(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Fin
         yield from _unjudged(spec, result, details)
 
 
-def _drive_verdict(verdict: Verdict, details: KvDetails) -> Finding:
+def _drive_verdict(verdict: Verdict, details: KvDetails, result: Result) -> Finding:
     subject = "The drives" if len(details.drives) > 1 else "The drive"
     load = details.load_seconds
     load_time = f"p99 load time {format_seconds(load.p99)}"
@@ -39,6 +39,8 @@ def _drive_verdict(verdict: Verdict, details: KvDetails) -> Finding:
             f"slowest load {format_seconds(load.max)}, of {count_of(load.count, 'request')} "
             "(a p99 needs 100)"
         )
+    if result.requests and (unloaded := result.requests.offered - load.count):
+        load_time += f", and {count_of(unloaded, 'request')} never loaded"
     return Finding(
         rule="drive-verdict",
         outcome=Outcome.PASS if verdict.kept_up else Outcome.FAIL,

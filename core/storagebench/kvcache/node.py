@@ -76,7 +76,7 @@ class Node:
         self._limits = Limits(
             active_requests=min(spec.num_users, MAX_ACTIVE_REQUESTS),
             seconds=spec.window_seconds or math.inf,
-            requests=spec.max_requests or math.inf,
+            requests=plan.forecast.request_limit or math.inf,
             seconds_per_token=seconds_per_token(spec, cache),
         )
 
@@ -224,6 +224,7 @@ class Node:
         services = iter(window.services)
         limits = replace(
             self._limits,
+            requests=len(window.requests) or 1,
             least_seconds=window.seconds,
             seconds=window.seconds * _CATCH_UP_FACTOR + _CATCH_UP_SECONDS,
         )
@@ -251,19 +252,17 @@ class Node:
         tally = Tally(context.meters, plan.modelled, slas, self._occupancy)
         server = Server(machine, arrivals, serve, limits, tally)
         control = self._load_control(arrivals, limits)
-        seconds = limits.least_seconds or limits.seconds
-        requests = plan.forecast.request_limit or math.inf
 
         def tick(now: float) -> None:
             context.check_stop()
             # Work that is stuck in a tier must not look like progress.
             if not machine.is_busy():
                 context.beat()
+            tally.publish(now, arrivals.offered(now), server.oldest_unanswered())
             if control and (decision := control.tick(now, tally.output_tokens)):
                 context.record("scaling", decision)
-            tally.publish(now, arrivals.offered(now), server.oldest_unanswered())
             if is_timed:
-                progress = min(1.0, max(now / seconds, server.admitted / requests))
+                progress = min(1.0, max(now / limits.seconds, server.finished / limits.requests))
                 context.meters.set_gauge("progress", progress / plan.ranks)
                 context.meters.set_gauge("max.clock_seconds", now)
 

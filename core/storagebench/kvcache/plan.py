@@ -15,6 +15,7 @@ from storagebench.kvcache.wording import hardware_line, summary_lines
 from storagebench.settings import flag_name
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
+from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import IoShape
 from storagebench.storage.target import Target
 from storagebench.units import MIB
@@ -46,7 +47,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
     cache = Cache.of(spec)
     ranks = spec.num_processes or 1
     _refuse_what_cannot_run(spec, cache, ranks, site)
-    locations = _locations(spec, site)
+    locations = () if spec.io_trace_log else locations_of(spec.cache_dir, site)
     spec = spec.model_copy(update={"cache_dir": tuple(map(str, locations))})
     targets = [site.target(location) for location in locations]
     free_bytes = usable_bytes(targets)
@@ -65,6 +66,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
     is_virtual = spec.io_trace_log is not None
     modelled = (spec.gpu_device is None, is_virtual or bool(spec.warm_up), is_virtual)
     expected = forecast(spec, cache)
+    largest_bytes = int(expected.longest_entry_tokens * cache.shard_bytes_per_token)
     return KvPlan(
         spec=spec,
         cache=cache,
@@ -75,7 +77,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
         summary=summary_lines(spec, cache, capacities, ranks, expected),
         ranks=ranks,
         locations=locations,
-        io=_io_shape(spec, cache, locations, expected),
+        io=io_shape(spec, locations, largest_bytes),
         phases=(PhasePlan(name=PHASE, planned_seconds=_planned_seconds(spec, expected)),),
         tiers=tuple(
             TierPlan(
@@ -112,10 +114,8 @@ def default_capacity(free_bytes: int, ranks: int) -> int:
     return max(1, int(free_bytes * SAFE_SHARE_OF_FREE_SPACE) // ranks)
 
 
-def _locations(spec: KvCacheSpec, site: Site) -> tuple[Location, ...]:
-    if spec.io_trace_log:
-        return ()
-    locations = tuple(map(Location.parse, spec.cache_dir)) or (site.default_location(),)
+def locations_of(cache_dirs: Sequence[str], site: Site) -> tuple[Location, ...]:
+    locations = tuple(map(Location.parse, cache_dirs)) or (site.default_location(),)
     places = {os.path.realpath(at.path) if at.is_folder else str(at) for at in locations}
     if len(places) < len(locations):
         raise BadSetting("cache-dir", "--cache-dir names one place twice.", "Name each drive once.")
@@ -124,12 +124,9 @@ def _locations(spec: KvCacheSpec, site: Site) -> tuple[Location, ...]:
     return locations
 
 
-def _io_shape(
-    spec: KvCacheSpec, cache: Cache, locations: Sequence[Location], expected: Forecast
-) -> IoShape:
+def io_shape(spec: StoreSettings, locations: Sequence[Location], largest_bytes: int) -> IoShape:
     if not locations:
         return IoShape()
-    largest_bytes = int(expected.longest_entry_tokens * cache.shard_bytes_per_token)
     shapes = [
         plan_io(spec, location, largest_bytes, default_threads=DEFAULT_IO_THREADS)
         for location in locations

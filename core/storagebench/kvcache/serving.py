@@ -92,10 +92,15 @@ class Server:
         self._arrivals = arrivals
         self._serve = serve
         self._observer = observer
-        self.admitted = 0
+        self._admitted = 0
         self._active = 0
         self._unanswered: dict[int, float] = {}
         self._generating: list[tuple[float, int, Ticket]] = []
+
+    @property
+    def finished(self) -> int:
+        """Requests that are answered and have nothing left to write."""
+        return self._admitted - self._active
 
     def oldest_unanswered(self) -> float:
         """When the oldest request without an answer arrived, or when the next one will."""
@@ -108,9 +113,9 @@ class Server:
         now = next_tick = 0.0
         ticked_at_request = 0
         while now < limits.seconds:
-            if now >= next_tick or self.admitted >= ticked_at_request + _MOST_REQUESTS_PER_TICK:
+            if now >= next_tick or self._admitted >= ticked_at_request + _MOST_REQUESTS_PER_TICK:
                 tick(now)
-                next_tick, ticked_at_request = now + machine.tick_seconds, self.admitted
+                next_tick, ticked_at_request = now + machine.tick_seconds, self._admitted
             until = self._admit(now)
             if until == math.inf and not self._active:
                 if now >= limits.least_seconds:
@@ -123,15 +128,15 @@ class Server:
 
     def _admit(self, now: float) -> float:
         """Admit one request if there is one and room for it; gives the time to try again."""
-        if self._active >= self._limits.active_requests or self.admitted >= self._limits.requests:
+        if self._active >= self._limits.active_requests or self._admitted >= self._limits.requests:
             return math.inf
         request = self._arrivals.take(now)
         if request is None:
             return self._arrivals.first_waiting()
-        self.admitted += 1
+        self._admitted += 1
         self._active += 1
-        self._unanswered[self.admitted] = request.arrival_seconds
-        self._machine.submit(Ticket(self.admitted, request, self._serve(request), now))
+        self._unanswered[self._admitted] = request.arrival_seconds
+        self._machine.submit(Ticket(self._admitted, request, self._serve(request), now))
         return now
 
     def _settle(self, finished: Iterable[Done]) -> float:

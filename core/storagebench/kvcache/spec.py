@@ -19,7 +19,7 @@ _NOT_OFFERED = {
     "enable_latency_tracing": (
         "it needs root for bpftrace",
         "Device and host latency are in every result; for an fio job, write a trace with "
-        "--io-trace-log and export it with kvcache replay.",
+        "--io-trace-log and export it with kvcache export-fio.",
     ),
     "validation_trace": (
         "it compares a hit rate that is mostly decode re-reads",
@@ -33,10 +33,14 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+CacheDirs = Annotated[
+    tuple[LocationText, ...], Field(max_length=256), BeforeValidator(_listed), Primary()
+]
+
+
 class KvCacheSpec(RunSpec, CacheSetup):
-    cache_dir: Annotated[tuple[LocationText, ...], BeforeValidator(_listed), Primary()] = Field(
+    cache_dir: CacheDirs = Field(
         (),
-        max_length=256,
         description="Where the storage tier goes; repeat it for several drives. "
         "Default: a folder on your own disk.",
     )

@@ -1,0 +1,170 @@
+"""The executor against tiers that check every rule of an operation's dependencies."""
+
+import threading
+import time
+from collections import Counter
+from contextlib import closing
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from storagebench.errors import RunFailed
+from storagebench.kvcache.arrivals import OnDemandArrivals
+from storagebench.kvcache.executor import Executor
+from storagebench.kvcache.paged import PagedPolicy
+from storagebench.kvcache.policy import (
+    DELETE,
+    PREFILL,
+    READ,
+    STORAGE,
+    WRITE,
+    Operation,
+    Qos,
+    Request,
+    Segment,
+    Service,
+    Tier,
+)
+from storagebench.kvcache.serving import Limits, Server, Ticket
+from storagebench.kvcache.tally import Tally
+from storagebench.kvcache.traffic.blocks import Blocking
+from storagebench.kvcache.waterfall import WaterfallPolicy, WaterfallRules
+from storagebench.measure.meters import Meters
+from storagebench.mlperf.kv_models import RankLayout
+
+
+class StrictTier:
+    lanes = 1
+
+    def __init__(self, capacity_bytes=10**9, threads=4):
+        self.threads = threads
+        self.capacity_bytes = capacity_bytes
+        self.open = threading.Event()
+        self.open.set()
+        self.lock = threading.Lock()
+        self.sizes, self.complete, self.reading = {}, set(), Counter()
+        self.started, self.most_writing = [], 0
+
+    def route(self, operation, shard):
+        return 0
+
+    def perform(self, operation, shard, lane):
+        name = (operation.key, shard)
+        with self.lock:
+            self.started.append((operation.action, operation.key))
+            assert (name in self.complete) == (operation.action is not WRITE)
+            if operation.action is WRITE:
+                self.sizes[name] = operation.shard_bytes
+                assert sum(self.sizes.values()) <= self.capacity_bytes
+                self.most_writing = max(self.most_writing, len(self.sizes) - len(self.complete))
+            self.reading[name] += operation.action is READ
+        assert self.open.wait(60)
+        time.sleep(0.00005)
+        with self.lock:
+            self.reading[name] -= operation.action is READ
+            if operation.action is WRITE:
+                self.complete.add(name)
+            elif operation.action is DELETE:
+                assert not self.reading[name]
+                self.complete.remove(name)
+                del self.sizes[name]
+        return 1000
+
+
+def serve_all(executor, serve, requests, limits=None):
+    meters, arrivals = Meters(), OnDemandArrivals(iter(requests))
+    tally = Tally(meters, [False] * 3, [1, 1, 1], executor.occupancy)
+    server = Server(executor, arrivals, serve, limits or Limits(50, seconds=60), tally)
+    with closing(executor):
+        server.run(lambda now: tally.publish(now, arrivals.offered(now), 0))
+    return meters.drain()
+
+
+def write(key, shards=1):
+    return Operation(WRITE, STORAGE, key, 1, shards, PREFILL)
+
+
+def service(awaited=(), deferred=()):
+    return Service(awaited, deferred, 0, (0, 0, 0))
+
+
+def policy_of(kind, capacities):
+    if kind == "waterfall":
+        return WaterfallPolicy(capacities, WaterfallRules(2, tensor_parallel=2, shards=2))
+    layout = RankLayout(2, 2, 1, 0, 0, 0)
+    return PagedPolicy(capacities, layout, Blocking(16), write_back=kind == "write-back")
+
+
+@pytest.mark.parametrize("kind", ["waterfall", "write-through", "write-back"])
+@settings(max_examples=25)
+@given(
+    capacities=st.tuples(st.integers(0, 300), st.integers(0, 300), st.integers(100, 600)),
+    turns=st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)), min_size=10, max_size=30),
+)
+def test_trap_9_order_and_capacity_hold_however_the_threads_interleave(kind, capacities, turns):
+    requests = [
+        Request(
+            0, f"k{key}", 10 + 7 * key, 40, Qos(key % 3), None, (Segment(f"k{old}", 10 + 7 * old),)
+        )
+        for key, old in turns
+    ]
+    policy, tiers = policy_of(kind, capacities), [StrictTier(size) for size in capacities]
+    executor = Executor(tiers, capacities, max_writes=3)
+    assert serve_all(executor, policy.serve, requests)["requests.completed"] == len(requests)
+    for tier in Tier:
+        assert executor.occupancy(tier) == policy.occupancy(tier)
+        assert sum(tiers[tier].sizes.values()) == policy.occupancy(tier).used_bytes
+
+
+def test_writes_at_once_are_capped():
+    tier = StrictTier(threads=8)
+    executor = Executor([None, None, tier], [0, 0, 1000], max_writes=2)
+    requests = [Request(0, f"k{n}", 1, 1) for n in range(20)]
+    serve_all(executor, lambda request: service([write(request.key, shards=4)]), requests)
+    assert len(tier.complete) == 80
+    assert tier.most_writing <= 2
+
+
+def test_loads_go_before_writes_behind_and_higher_classes_first():
+    tier = StrictTier(threads=1)
+    tier.open.clear()
+    with closing(Executor([None, None, tier], [0, 0, 1000])) as executor:
+        tickets = [
+            (Qos.INTERACTIVE, service([write("first")])),
+            (Qos.INTERACTIVE, service(deferred=[write("behind")])),
+            (Qos.BATCH, service([write("batch")])),
+            (Qos.INTERACTIVE, service([write("urgent")])),
+        ]
+        for number, (qos, work) in enumerate(tickets):
+            executor.submit(Ticket(number, Request(0, "k", 1, 1, qos), work, 0))
+        tier.open.set()
+        while executor.is_busy():
+            executor.wait(60)
+    assert [key for _, key in tier.started] == ["first", "urgent", "batch", "behind"]
+
+
+def test_trap_3_the_window_ends_when_the_io_under_way_does_and_nothing_more_starts():
+    tier = StrictTier(threads=1)
+    tier.open.clear()
+    with closing(Executor([None, None, tier], [0, 0, 1000])) as executor:
+        for number in range(3):
+            executor.submit(
+                Ticket(number, Request(0, "k", 1, 1), service([write(f"k{number}")]), 0)
+            )
+        while not tier.started:
+            time.sleep(0.001)
+        threading.Timer(0.2, tier.open.set).start()
+        finished = executor.halt()
+    assert len(finished) == len(tier.complete) == len(tier.started) >= 1
+
+
+def test_trap_15_a_failed_operation_ends_the_run_and_is_no_hit():
+    class FailingTier(StrictTier):
+        def perform(self, operation, shard, lane):
+            raise RunFailed("The disk is gone.")
+
+    executor = Executor([None, None, FailingTier()], [0, 0, 1000])
+    with pytest.raises(RunFailed, match="The disk is gone"):
+        serve_all(executor, lambda _: service([write("k")]), [Request(0, "k", 1, 1)])
+    assert executor.occupancy(STORAGE) == (0, 0)

@@ -1,0 +1,156 @@
+import pytest
+
+from storagebench.errors import BadSetting, Refused
+from storagebench.kvcache.plan import usable_bytes
+from storagebench.runs.planning import plan_run
+from storagebench.runs.presets import Preset, load_preset
+from storagebench.storage.target import Target
+from storagebench.units import GIB
+from tests.product import outcomes
+
+KV_PRESETS = (
+    *("mlperf-kv-1", "mlperf-kv-2", "mlperf-kv-3", "kv-prefill-only", "kv-decode-only"),
+    *("kv-chat-8xh200", "kv-long-context", "lmcache-8xh200", "vllm-8xh200"),
+)
+
+
+@pytest.fixture
+def plan(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = "".join(f"2023-11-16 18:15:{second:02}.0,100,10\n" for second in range(20))
+    (tmp_path / "azure.csv").write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n" + rows)
+
+    def plan(line="", hardware=None):
+        pairs = (word.partition("=") for word in line.split())
+        flags = {k: v.split("+") if "+" in v else v or True for k, _, v in pairs}
+        return plan_run(*Preset.of_workload("kvcache").requests(flags, hardware)).document
+
+    return plan
+
+
+def capacities(document):
+    return {tier.name: tier.capacity_bytes for tier in document.tiers}
+
+
+def test_the_header_names_the_gpus_and_tensor_parallelism(plan):
+    document = plan("model=llama3.1-70b-instruct io-trace-log=t.csv", "8xh200-tp8")
+    assert document.title.endswith("8x 141 GiB GPU (1128 GiB HBM) | TP=8")
+    assert document.bytes_per_token_per_rank == 40_960
+    assert "8 times the bytes of MLPerf's tool" in " ".join(document.summary)
+
+
+def test_trace_mode_allocates_no_tier(plan):
+    document = plan("io-trace-log=t.csv", "8xh200-tp8")
+    assert document.memory_needed_bytes < GIB and not document.space_needed_bytes
+    assert all(tier.modelled for tier in document.tiers) and not document.targets
+
+
+def test_trap_2_one_rank_gets_its_share_of_each_capacity(plan):
+    document = plan("io-trace-log=t.csv tp-ranks=one storage-capacity-gb=80", "8xh200-tp8")
+    assert capacities(document) == {"gpu": 141 * GIB, "cpu": 128 * GIB, "storage": 10 * GIB}
+
+
+def test_a_tier_of_size_0_is_absent_and_ranks_add_up(plan):
+    document = plan("gpu-mem-gb=0 cpu-mem-gb=0.5 storage-capacity-gb=0.25 num-processes=2")
+    assert capacities(document) == {"cpu": GIB, "storage": GIB // 2}
+    assert document.space_needed_bytes == GIB // 2
+
+
+def test_the_storage_tier_defaults_to_a_safe_share_of_the_free_space(plan):
+    document = plan("cache-dir=.")
+    free_bytes = document.targets[0].free_bytes
+    assert capacities(document)["storage"] == pytest.approx(0.8 * free_bytes, rel=0.1)
+
+
+def test_drives_fill_evenly_so_the_fullest_sets_the_total():
+    drives = [(1, 100), (1, 100), (2, 500)]
+    targets = [Target(location="", file_system_id=n, free_bytes=free) for n, free in drives]
+    assert usable_bytes(targets) == 150
+
+
+@pytest.mark.parametrize(
+    ("rule", "warned", "fine"),
+    [
+        ("tensor-parallel", "num-gpus=6 tensor-parallel=6", "num-gpus=6 tensor-parallel=2"),
+        ("storage-out-of-reach", "cpu-mem-gb=1024", "cpu-mem-gb=1024 warm-up=1h"),
+        ("gpu-room", "pattern=paged gpu-mem-gb=8", "pattern=paged gpu-mem-gb=80"),
+        ("shared-drive", "cache-dir=a+b", "cache-dir=a"),
+    ],
+)
+def test_the_plan_warns(plan, rule, warned, fine):
+    assert (outcomes(plan(warned), rule), outcomes(plan(fine), rule)) == ({"warning"}, set())
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("tensor-parallel=2", "needs more GPUs"),
+        ("prefill-only decode-only", "exclude each other"),
+        ("request-trace=azure.csv dataset-path=azure.csv", "exclude each other"),
+        ("enable-latency-tracing", "needs root"),
+        ("validation-trace=x.json", "is not offered"),
+        ("log-level=debug", "is not offered"),
+        ("rag-num-docs=5", "without --enable-rag"),
+        ("precondition-threads=2", "without --precondition"),
+        ("target-saturation=0.5", "without --enable-autoscaling"),
+        ("enable-autoscaling request-rate=5", "fixes the load"),
+        ("trace-speedup=2", "without --request-trace"),
+        ("block-tokens=16", "without --pattern paged"),
+        ("pattern=paged high-watermark=0.9", "on the paged pattern"),
+        ("pattern=paged decode-only", "on the paged pattern"),
+        ("low-watermark=0.9", "above the high one"),
+        ("request-trace=azure.csv enable-rag", "on a request trace"),
+        ("request-trace=azure.csv max-conversations=3", "not ShareGPT"),
+        ("request-trace=azure.csv warm-up=1m", "The trace ends after 19"),
+        ("request-trace=azure.csv warm-up=5 trace-speedup=0", "this traffic has none"),
+        ("request-trace=azure.csv io-trace-log=azure.csv", "would overwrite"),
+        ("output=a.json xlsx-output=a.json", "would overwrite"),
+        ("output=missing/a.json", "folder is missing"),
+        ("io-trace-log=.", "not a regular file"),
+        ("io-trace-log=t.csv io-mode=direct", "does no I/O"),
+        ("io-trace-log=t.csv precondition", "size is not known"),
+        ("io-trace-log=t.csv num-processes=2", "one process"),
+        ("gpu-mem-gb=0 gpu-device=cpu", "--gpu-mem-gb 0"),
+        ("cache-dir=a+./a", "one place twice"),
+    ],
+)
+def test_trap_10_a_setting_without_effect_or_sense_is_refused(plan, line, expected):
+    with pytest.raises(BadSetting) as refusal:
+        plan(line)
+    assert expected in str(refusal.value)
+
+
+def test_a_bad_row_is_refused_before_any_io_with_its_file_and_line(plan, tmp_path):
+    with (tmp_path / "azure.csv").open("a") as file:
+        file.write("2023-11-16 18:16:00.0,many,10\n")
+    with pytest.raises(Refused, match=r"azure\.csv, line 22"):
+        plan("request-trace=azure.csv")
+
+
+def test_mlperfs_replay_flags_are_endless_and_ours_play_once(plan):
+    assert plan("use-burst-trace burst-trace-path=azure.csv").summary[0].endswith("for 60.0 s.")
+    assert plan("request-trace=azure.csv").summary[0].endswith("for 20 requests.")
+
+
+def test_a_model_from_the_config_file(plan, tmp_path):
+    model = "{num_layers: 2, hidden_dim: 64, num_heads: 4, kv_heads: 2}"
+    (tmp_path / "config.yaml").write_text(f"model_configs: {{mine: {model}}}")
+    assert plan("config=config.yaml model=mine kv-dtype=fp8").bytes_per_token == 128
+
+
+@pytest.mark.parametrize("name", KV_PRESETS)
+def test_each_preset_plans_and_reaches_storage(name):
+    document = plan_run(*load_preset(name).requests()).document
+    assert not outcomes(document, "storage-out-of-reach") | outcomes(document, "gpu-room")
+
+
+def test_the_official_options():
+    specs = [load_preset(f"mlperf-kv-{n}").requests()[0].spec for n in (1, 2, 3)]
+    assert [(s.model, s.num_users, s.cpu_mem_gb, s.max_concurrent_allocs) for s in specs] == [
+        ("llama3.1-8b", 200, 0, 16),
+        ("llama3.1-8b", 100, 4, 16),
+        ("llama3.1-70b-instruct", 70, 0, 4),
+    ]
+    assert {(s.duration, s.gpu_mem_gb, s.generation_mode, s.seed) for s in specs} == {
+        (300, 0, "none", 42)
+    }
