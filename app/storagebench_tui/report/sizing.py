@@ -168,7 +168,10 @@ class HitChart:
         growth = self._most_blocks / self._least_blocks
         for column in range(columns):
             blocks = self._least_blocks * growth ** (column / (columns - 1))
-            yield curve[bisect_right(capacities, blocks) - 1].token_hit_ratio
+            below = bisect_right(capacities, blocks) - 1
+            low, high = curve[below], curve[min(below + 1, len(curve) - 1)]
+            way = (blocks - low.capacity_blocks) / max(1, high.capacity_blocks - low.capacity_blocks)
+            yield low.token_hit_ratio + way * (high.token_hit_ratio - low.token_hit_ratio)
 
     def _ticks(self, columns: int) -> Iterator[tuple[int, str]]:
         block_bytes = self._sizing.block_bytes

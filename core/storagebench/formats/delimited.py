@@ -1,9 +1,9 @@
 """CSV as people save it: any separator, letter case or column order, under a title or not."""
 
 import csv
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import TypeVar
@@ -17,6 +17,7 @@ Row = TypeVar("Row")
 HEADER_SEARCH_LINES = 50
 _SAMPLE_LINES = 200
 _SAMPLE_LINE_CHARS = 4096
+_STRETCH_LINES = 32
 _SEPARATORS = ",;\t|"
 
 
@@ -36,24 +37,46 @@ class Table:
         # Where the comma is the decimal mark, spreadsheets separate with something else.
         return CellReader(self.sample, "." if self.separator == "," else None)
 
-    def rows(self, parse: Callable[..., Row | None]) -> Generator[tuple[int, Row], None, None]:
-        """Each data row's line and `parse(*its cells)`, which may raise `ValueError` or skip it."""
+    def rows(
+        self, parse: Callable[..., Row], is_early: Callable[[Row], bool] | None = None
+    ) -> Generator[tuple[int, Row], None, None]:
+        """Each data row's line and `parse(*its cells)`, which raises `ValueError` for a bad one.
+
+        With `is_early`, leading stretches of rows that end in an early one are passed over unread.
+        """
         pick = itemgetter(*self.positions)
-        lines = islice(read_lines(self.path), self.header_line, None)
+        lines: Iterator[str] = islice(read_lines(self.path), self.header_line, None)
+        lines_before = self.header_line
+        if is_early:
+            lines, passed = self._pass_over(lines, lambda cells: is_early(parse(*pick(cells))))
+            lines_before += passed
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
         try:
             for cells in reader:
+                line = lines_before + reader.line_num
                 try:
                     row = parse(*pick(cells))
                 except (ValueError, IndexError) as error:
-                    if self._is_decoration(cells, reader.line_num):
+                    if self._is_decoration(cells, line - self.header_line):
                         continue
                     cause = error if isinstance(error, ValueError) else self._shortfall(cells)
-                    raise bad_line(self.path, self.header_line + reader.line_num, cause) from None
-                if row is not None:
-                    yield self.header_line + reader.line_num, row
+                    raise bad_line(self.path, line, cause) from None
+                yield line, row
         except csv.Error as error:
-            raise bad_line(self.path, self.header_line + reader.line_num, error) from None
+            raise bad_line(self.path, lines_before + reader.line_num, error) from None
+
+    def _pass_over(
+        self, lines: Iterator[str], is_early: Callable[[list[str]], bool]
+    ) -> tuple[Iterator[str], int]:
+        passed = 0
+        while stretch := list(islice(lines, _STRETCH_LINES)):
+            try:
+                if not is_early(_split(stretch[-1], self.separator)):
+                    break
+            except (ValueError, IndexError, csv.Error):
+                break
+            passed += len(stretch)
+        return chain(stretch, lines), passed
 
     def _is_decoration(self, cells: list[str], lines_below_header: int) -> bool:
         """Blank rows, comments, totals, units under the header, and the header again."""

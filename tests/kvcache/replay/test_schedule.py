@@ -116,3 +116,12 @@ def test_every_row_is_played_in_order_within_the_capacity(steps, ranks, spare_by
     assert sorted(played) == steps
     total_bytes = sum(schedule.peak_bytes for schedule in schedules)
     assert lifetimes.least_bytes <= total_bytes <= lifetimes.least_bytes + spare_bytes
+
+
+def test_a_late_slice_is_exact_and_still_names_its_lines(io_trace):
+    rows = [(second, "Write", second, f"k{second}") for second in range(1000)]
+    late = Bounds(start_seconds=900, duration_seconds=3)
+    assert list(read_slice(io_trace(*rows), late).size_bytes) == [900, 901, 902]
+    rows[901] = (901, "Write", "x", "k")
+    with pytest.raises(Refused, match="line 903"):
+        read_slice(io_trace(*rows), late)

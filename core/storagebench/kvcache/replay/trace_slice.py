@@ -1,6 +1,7 @@
 """The storage-tier rows of an I/O trace, ours or MLPerf's, within a span of time and bytes."""
 
 import contextlib
+import math
 import os
 from array import array
 from collections.abc import Iterator
@@ -28,6 +29,8 @@ _NOT_A_TRACE = (
 )
 _IS_WRITE = {"Read": False, "Write": True}
 _IS_STORAGE = {"Tier-0": False, "Tier-1": False, "Tier-2": True}
+# The time, whether it writes, the size, whether it is of the storage tier, and the key.
+_Row = tuple[float, bool, int, bool, str]
 
 
 class Bounds(NamedTuple):
@@ -120,50 +123,49 @@ def _read_slice(path: Path, bounds: Bounds, _stamp: object) -> TraceSlice:
 
 
 def _storage_rows(path: Path, bounds: Bounds) -> Iterator[tuple[int, float, bool, int, str]]:
-    """At least one. Reading ends shortly after the slice, so a huge trace's head is cheap."""
-    start = bounds.start_seconds or -np.inf
-    end = bounds.start_seconds + (bounds.duration_seconds or np.inf)
-    origin = first_storage = last_storage = None
+    """At least one. Only the rows near the slice are read, so a huge trace's slice is cheap."""
+    start = bounds.start_seconds or -math.inf
+    end = bounds.start_seconds + (bounds.duration_seconds or math.inf)
+    first = next(_rows(path), None)
+    if first is None:
+        raise Refused(f"{path} has no rows.", "Check that it is the right file.")
+    origin = first[1][0]
     latest = 0.0
     found_any = False
-    for line, (time, is_write, size_bytes, is_storage, key) in _rows(path):
-        if origin is None:
-            origin = time
+    for line, row in _rows(path, origin + start - MAX_DISORDER_SECONDS):
+        time, is_write, size_bytes, is_storage, key = row
         seconds = time - origin
         if seconds > latest:
             latest = seconds
-            if found_any and seconds > end + MAX_DISORDER_SECONDS:
-                return
+            if seconds > end + MAX_DISORDER_SECONDS:
+                break
         elif seconds < latest - MAX_DISORDER_SECONDS:
             cause = f"its time is {latest - seconds:,.0f} s before that of an earlier row"
             raise bad_line(path, line, cause, "Sort the file by time.")
-        if not is_storage:
-            continue
-        if start <= seconds < end:
+        if is_storage and start <= seconds < end:
             found_any = True
             yield line, seconds, is_write, size_bytes, key
-        elif first_storage is None:
-            first_storage = last_storage = seconds
-        else:
-            last_storage = seconds
-    if found_any:
-        return
-    if origin is None:
-        raise Refused(f"{path} has no rows.", "Check that it is the right file.")
-    if first_storage is None:
-        raise Refused(
+    if not found_any:
+        raise _nothing_to_play(path, origin)
+
+
+def _nothing_to_play(path: Path, origin: float) -> Refused:
+    times = (time - origin for _, (time, _, _, is_storage, _) in _rows(path) if is_storage)
+    first = next(times, None)
+    if first is None:
+        return Refused(
             f"{path} has no Tier-2 rows: its data never reached the storage tier.",
             "Trace again for longer, or with smaller GPU and CPU tiers.",
         )
-    raise BadSetting(
+    return BadSetting(
         "start",
         f"That slice of {path} has no Tier-2 rows; they run from "
-        f"{format_seconds(max(0, first_storage))} to {format_seconds(last_storage)}.",
+        f"{format_seconds(max(0, first))} to {format_seconds(max(times, default=first))}.",
         "Change --start or --duration.",
     )
 
 
-def _rows(path: Path) -> Iterator[tuple[int, tuple[float, bool, int, bool, str]]]:
+def _rows(path: Path, from_time: float = -math.inf) -> Iterator[tuple[int, _Row]]:
     table = find_table(path, {"io": _COLUMNS}, _NOT_A_TRACE)
     cells = table.cell_reader()
     # The shards of an entry repeat its time and size, and reading those is most of the work.
@@ -177,14 +179,12 @@ def _rows(path: Path) -> Iterator[tuple[int, tuple[float, bool, int, bool, str]]
         is_write = _choose(operation, _IS_WRITE, "Operation")
         return is_write, size_bytes, _choose(tier, _IS_STORAGE, "Tier")
 
-    def parse(
-        time: str, operation: str, size: str, tier: str, key: str
-    ) -> tuple[float, bool, int, bool, str]:
+    def parse(time: str, operation: str, size: str, tier: str, key: str) -> _Row:
         if not (key := key.strip()):
             raise ValueError("Key is empty")
         return read_time(time), *read_rest(operation, size, tier), key
 
-    return table.rows(parse)
+    return table.rows(parse, lambda row: row[0] < from_time)
 
 
 def _choose(text: str, meanings: dict[str, bool], column: str) -> bool:

@@ -18,6 +18,8 @@ from storagebench.workload.site import Site
 
 # Bursts queue on any drive, but a second's wait is as long as computing a large prompt again.
 LAG_LIMIT_SECONDS = 1.0
+OVERRUN_SHARE = 0.05
+PACE_RULE = "replay-lag"
 
 
 class ReplayWorkload(Workload[ReplaySpec, ReplayPlan]):
@@ -47,36 +49,41 @@ class ReplayWorkload(Workload[ReplaySpec, ReplayPlan]):
     def conclude(self, spec: ReplaySpec, result: Result, measured: Measured) -> Conclusion:
         histogram = measured.timed.histograms.get(LAG)
         lag = Latency.of(histogram) if histogram else None
-        kept_up = None
-        findings: tuple[Finding, ...] = ()
-        if lag and lag.max is not None:
+        scheduled_seconds = result.plan.phases[0].planned_seconds or 0
+        finding = None
+        if lag and lag.max is not None and result.phases:
+            finding = _behind(lag.max, result.phases[0].seconds, scheduled_seconds)
             # A run that was cut short, or one on null://, can show only that it fell behind.
             is_on_storage = not any(t.location.startswith("null:") for t in result.plan.targets)
-            if lag.max > LAG_LIMIT_SECONDS or (is_on_storage and not result.partial):
-                kept_up = lag.max <= LAG_LIMIT_SECONDS
-                findings = (_pace_finding(not kept_up, lag.max),)
+            if not finding and is_on_storage and not result.partial:
+                worst = format_seconds(lag.max)
+                message = f"The target kept up: no read or write started more than {worst} late."
+                finding = Finding(rule=PACE_RULE, outcome=Outcome.PASS, message=message)
         details = ReplayDetails(
-            scheduled_seconds=result.plan.phases[0].planned_seconds,
+            scheduled_seconds=scheduled_seconds if spec.trace_speedup else None,
             lag_seconds=lag,
-            kept_up=kept_up,
+            kept_up=finding.outcome is Outcome.PASS if finding else None,
         )
-        return Conclusion(details.model_dump(mode="json"), findings)
+        return Conclusion(details.model_dump(mode="json"), (finding,) if finding else ())
 
 
-def _pace_finding(is_behind: bool, worst_seconds: float) -> Finding:
-    worst = format_seconds(worst_seconds)
+def _behind(lag_seconds: float, seconds: float, scheduled_seconds: float) -> Finding | None:
+    """With threads to spare, all may start on time and still end far too late."""
+    overrun_seconds = seconds - scheduled_seconds
+    if lag_seconds > LAG_LIMIT_SECONDS:
+        message = f"Reads and writes started up to {format_seconds(lag_seconds)} late."
+    elif overrun_seconds > max(LAG_LIMIT_SECONDS, OVERRUN_SHARE * scheduled_seconds):
+        message = f"The last read or write ended {format_seconds(overrun_seconds)} late."
+    else:
+        return None
     return Finding(
-        rule="replay-lag",
-        outcome=Outcome.WARNING if is_behind else Outcome.PASS,
-        message=f"The replay fell up to {worst} behind the trace's schedule."
-        if is_behind
-        else f"The target kept up: no read or write started more than {worst} late.",
+        rule=PACE_RULE,
+        outcome=Outcome.WARNING,
+        message=f"The replay fell behind the trace's schedule. {message}",
         expected=LAG_LIMIT_SECONDS,
-        found=worst_seconds,
+        found=max(lag_seconds, overrun_seconds),
         remedy="The target is too slow for this traffic, unless more --io-threads or "
-        "--num-processes help. A lower --trace-speedup shows the pace that it can hold."
-        if is_behind
-        else None,
+        "--num-processes help. A lower --trace-speedup shows the pace that it can hold.",
     )
 
 
