@@ -170,7 +170,9 @@ class HitChart:
             blocks = self._least_blocks * growth ** (column / (columns - 1))
             below = bisect_right(capacities, blocks) - 1
             low, high = curve[below], curve[min(below + 1, len(curve) - 1)]
-            way = (blocks - low.capacity_blocks) / max(1, high.capacity_blocks - low.capacity_blocks)
+            way = (blocks - low.capacity_blocks) / max(
+                1, high.capacity_blocks - low.capacity_blocks
+            )
             yield low.token_hit_ratio + way * (high.token_hit_ratio - low.token_hit_ratio)
 
     def _ticks(self, columns: int) -> Iterator[tuple[int, str]]:

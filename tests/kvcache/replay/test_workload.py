@@ -1,0 +1,147 @@
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from storagebench.errors import BadSetting
+from storagebench.kvcache.executor import Executor
+from storagebench.kvcache.policy import DELETE, WRITE
+from storagebench.kvcache.replay.player import LAG, Player
+from storagebench.kvcache.replay.schedule import Lifetimes
+from storagebench.kvcache.replay.spec import ReplaySpec
+from storagebench.kvcache.replay.trace_slice import Bounds, read_slice
+from storagebench.kvcache.replay.workload import WORKLOAD
+from storagebench.measure.meters import Meters
+from storagebench.units import GIB, KIB
+from storagebench.workload.site import Site
+from tests.product import command, finish, outcomes, run_workload, start, wait_for_state
+
+SIZE = 100 * KIB + 3
+# Six keys, each written twice and read after each write, and one that is only read.
+ROWS = [
+    (n / 20, verb, SIZE + n, f"../k{n % 6}/tp0") for n in range(12) for verb in ("Write", "Read")
+] + [(0.6, "Read", SIZE, "old")]
+WRITE_BYTES = 12 * SIZE + sum(range(12))
+
+
+def test_a_paced_replay_on_two_ranks_and_drives_within_a_capacity(io_trace, tmp_path):
+    drives = [tmp_path / "one", tmp_path / "two"]
+    result = run_workload(
+        "kvcache-replay",
+        tmp_path / "results",
+        trace=io_trace(*ROWS),
+        cache_dir=list(map(str, drives)),
+        num_processes=2,
+        storage_capacity_gb=5.5 * SIZE / GIB,
+        verify="full",
+        keep_data=True,
+    )
+    storage, (phase,) = result.tiers["storage"], result.phases
+    assert result.status == "completed"
+    assert (storage.write.bytes, storage.read.bytes) == (WRITE_BYTES, WRITE_BYTES + SIZE)
+    assert phase.verified_bytes == storage.read.bytes
+    assert phase.seconds >= 0.6
+    assert (result.requests.offered, result.requests.completed) == (25, 25)
+    assert result.details["lag_seconds"]["count"] == 25
+    assert outcomes(result, "replay-lag") == {"pass" if result.details["kept_up"] else "warning"}
+    kept = [sum(f.stat().st_size for f in drive.rglob("object_*")) for drive in drives]
+    assert all(kept)
+    assert sum(kept) == storage.used_bytes <= result.plan.space_needed_bytes <= 5.5 * SIZE
+
+
+def test_mlperfs_trace_moves_exactly_its_storage_bytes(test_data, tmp_path):
+    trace = test_data / "traces/reference-io-trace.csv"
+    flags = ("--cache-dir", "null://", "--trace-speedup", 0, "--results-dir", tmp_path)
+    result = command("kvcache", "replay", trace, *flags, "--json").document
+    moved = {way: result["tiers"]["storage"][way] for way in ("write", "read")}
+    assert (moved["write"]["bytes"], moved["write"]["ops"]) == (4_028_006_400, 26)
+    assert (moved["read"]["bytes"], moved["read"]["ops"]) == (1_907_834_880, 8)
+    assert (result["details"]["lag_seconds"], result["details"]["kept_up"]) == (None, None)
+
+
+def test_our_own_trace_replays_and_leaves_nothing(tmp_path):
+    trace, drive = tmp_path / "trace.csv.zst", tmp_path / "drive"
+    tiers = {"gpu_mem_gb": 0, "cpu_mem_gb": 0, "num_gpus": 2, "tensor_parallel": 2}
+    traffic = {"model": "tiny-1b", "context_scale": 0.001, "num_users": 2, "duration": 2}
+    traced = run_workload("kvcache", tmp_path, io_trace_log=trace, **tiers, **traffic)
+    flags = ("--cache-dir", drive, "--trace-speedup", 10, "--results-dir", tmp_path / "results")
+    replayed = command("kvcache", "replay", trace, *flags)
+    assert replayed.code == 0
+    assert "started (lag)" in replayed.stdout
+    plan = command("kvcache", "replay", trace, *flags, "--dry-run", "--json").document
+    assert plan["read_bytes"] == traced.tiers["storage"].read.bytes > 0
+    assert plan["write_bytes"] == plan["space_needed_bytes"] == traced.tiers["storage"].write.bytes
+    assert not drive.exists()
+
+
+def test_a_stop_during_a_long_wait_cleans_up_and_gives_no_verdict(io_trace, tmp_path):
+    trace = io_trace((0, "Write", SIZE, "a"), (3000, "Read", SIZE, "a"))
+    flags = ("--cache-dir", tmp_path / "drive", "--results-dir", tmp_path / "results")
+    process = start("kvcache", "replay", trace, *flags, "--json")
+    wait_for_state(tmp_path / "results", lambda _: any(tmp_path.glob("drive/*/*/object_*")))
+    process.terminate()
+    stopped = finish(process)
+    assert (stopped.code, stopped.document["status"]) == (130, "stopped")
+    assert stopped.document["details"]["kept_up"] is not True
+    assert not (tmp_path / "drive").exists()
+
+
+def test_too_small_a_capacity_is_refused_with_one_that_works(io_trace):
+    rows = [(0, "Write", GIB, "a"), (1, "Write", 100, "b"), (2, "Read", GIB, "a")]
+    values = {"trace": str(io_trace(*rows)), "cache-dir": "null://"}
+    with pytest.raises(BadSetting, match=r"Raise it to 1\.001,"):
+        WORKLOAD.plan(ReplaySpec.parse(values | {"storage-capacity-gb": 1}), Site())
+    plan = WORKLOAD.plan(ReplaySpec.parse(values | {"storage-capacity-gb": 1.001}), Site())
+    assert plan.space_needed_bytes == GIB + 100
+
+
+class SlowDrive:
+    """Takes a while over everything, and notes the most that it ever held."""
+
+    lanes = 1
+
+    def __init__(self, threads, seconds):
+        self.threads, self.seconds = threads, seconds
+        self.held, self.most_bytes = {}, 0
+        self.lock = threading.Lock()
+
+    def route(self, operation, shard):
+        return 0
+
+    def perform(self, operation, shard, lane):
+        with self.lock:
+            if operation.action is WRITE:
+                assert operation.key not in self.held
+                self.held[operation.key] = operation.shard_bytes
+                self.most_bytes = max(self.most_bytes, sum(self.held.values()))
+        time.sleep(self.seconds)
+        with self.lock:
+            assert self.held[operation.key] == operation.shard_bytes
+            if operation.action is DELETE:
+                del self.held[operation.key]
+        return int(self.seconds * 1e9)
+
+
+def play(path: Path, drive, speedup):
+    lifetimes = Lifetimes(read_slice(path, Bounds()), 1)
+    (schedule,) = lifetimes.schedules(lifetimes.least_bytes)
+    meters = Meters()
+    with closing(Executor((None, None, drive), (0, 0, schedule.peak_bytes))) as executor:
+        Player(schedule, speedup, executor, meters).play(lambda is_idle: None)
+    return schedule, meters.drain()
+
+
+def test_flat_out_keeps_order_and_room(io_trace):
+    drive = SlowDrive(threads=8, seconds=0.001)
+    schedule, totals = play(io_trace(*ROWS[:-1]), drive, speedup=0)
+    assert drive.most_bytes == schedule.peak_bytes
+    assert LAG not in totals.histograms
+
+
+def test_queueing_behind_a_slow_drive_is_lag(io_trace):
+    reads = [(0, "Read", 1, "a")] * 4
+    _, totals = play(io_trace((0, "Write", 1, "a"), *reads), SlowDrive(1, 0.05), speedup=1)
+    assert totals.histograms[LAG].max_ns >= 4 * 0.05e9
+    assert totals.histograms["requests"].max_ns >= 5 * 0.05e9
