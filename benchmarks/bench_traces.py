@@ -1,0 +1,132 @@
+"""The hit curve against one plain LRU pass, and flat-out replay against fio."""
+
+import json
+import os
+import random
+import shutil
+from collections import OrderedDict
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.fio import run_fio
+from benchmarks.harness import (
+    Figure,
+    alternate,
+    cpu_seconds,
+    median_ratio,
+    medians,
+    scratch_folder,
+    spread,
+)
+from benchmarks.product import phase_speed, run_product
+from storagebench.kvcache.io_trace import HEADER
+from storagebench.kvcache.sizing.estimate import size_cache
+from storagebench.kvcache.sizing.spec import SizingSpec
+from storagebench.units import KIB, MIB, format_bytes
+
+LRU_BLOCKS = 10_000
+THREADS = 16
+# One rank's part of an LMCache chunk and of a vLLM block, for Llama 3.1 70B at TP=8.
+OBJECTS_BY_SIZE = {10 * MIB: 64, 640 * KIB: 512}
+READS_OF_EACH = 2
+REPLAY_PAIRS = 3
+
+
+def measure() -> Iterator[Figure]:
+    with scratch_folder() as folder:
+        yield _curve(folder)
+        for size_bytes, objects in OBJECTS_BY_SIZE.items():
+            for direction in ("write", "read"):
+                yield _replay(folder, direction, size_bytes, objects)
+
+
+def _request_trace(folder: Path) -> tuple[Path, str]:
+    if data := os.environ.get("STORAGEBENCH_TEST_DATA"):
+        path = Path(data, "traces/mooncake_conversation_trace.jsonl")
+        return path, "the one-hour Mooncake trace"
+    draw, prompts, lines = random.Random(1), [[0]], []
+    for number in range(12_000):
+        earlier = draw.choice(prompts[-2000:]) if draw.random() < 0.4 else [0]
+        prompts.append([*earlier, *range(32 * number + 1, 32 * number + draw.randint(2, 30))])
+        tokens = {"input_length": 512 * len(prompts[-1]), "output_length": 300}
+        lines.append(json.dumps({"timestamp": 300 * number, **tokens, "hash_ids": prompts[-1]}))
+    path = folder / "requests.jsonl"
+    path.write_text("\n".join(lines))
+    return path, "a generated trace of the Mooncake hour's size"
+
+
+def _lru_hits(path: Path) -> int:
+    held: OrderedDict[int, None] = OrderedDict()
+    hits = 0
+    with path.open() as file:
+        for line in file:
+            for block in json.loads(line)["hash_ids"]:
+                if block in held:
+                    hits += 1
+                    held.move_to_end(block)
+                else:
+                    held[block] = None
+                    if len(held) > LRU_BLOCKS:
+                        held.popitem(last=False)
+    return hits
+
+
+def _curve(folder: Path) -> Figure:
+    path, source = _request_trace(folder)
+    spec = SizingSpec.parse({"request-trace": str(path), "capacity-blocks": LRU_BLOCKS})
+    if size_cache(spec).curve[0].hit_blocks != _lru_hits(path):
+        raise SystemExit("The curve and the plain LRU pass disagree.")
+    pairs = alternate(
+        lambda: cpu_seconds(lambda: size_cache(spec)), lambda: cpu_seconds(lambda: _lru_hits(path))
+    )
+    ours, theirs = medians(pairs)
+    return Figure(
+        "Whole hit curve and tier rates, over one LRU pass",
+        median_ratio(pairs),
+        "x",
+        f"CPU time on {source}, parsing included: {ours:.2f} s against {theirs:.2f} s for one "
+        f"`OrderedDict` of {LRU_BLOCKS:,} blocks",
+        at_most=5,
+    )
+
+
+def _replay(folder: Path, direction: str, size_bytes: int, objects: int) -> Figure:
+    passes = READS_OF_EACH if direction == "read" else 1
+    rows = [f"0,{direction.title()},{size_bytes},Tier-2,k{n},Prefill" for n in range(objects)]
+    trace = folder / "trace.csv"
+    trace.write_text("\n".join([HEADER, *rows * passes]))
+    # A call size that divides the object, as fio leaves a remainder out.
+    call_bytes = min(size_bytes, 2 * MIB)
+
+    def ours() -> float:
+        flags = ("--trace-speedup", 0, "--io-threads", THREADS, "--chunk-size", call_bytes)
+        place = ("--cache-dir", folder / "ours", "--io-mode", "direct")
+        result = run_product(folder / "results", "kvcache", "replay", trace, *flags, *place)
+        return phase_speed(result, "replay").gib_per_second
+
+    def theirs() -> float:
+        data = folder / "fio"
+        data.mkdir()
+        job = (
+            *("--name=objects", f"--directory={data}", "--thread", f"--numjobs={THREADS}"),
+            *(f"--nrfiles={objects // THREADS}", f"--filesize={size_bytes}", f"--bs={call_bytes}"),
+            *("--ioengine=psync", "--direct=1", "--openfiles=1", "--file_service_type=sequential"),
+        )
+        speed = run_fio(*job, "--rw=write", "--create_on_open=1", "--fsync_on_close=1")
+        if direction == "read":
+            speed = run_fio(*job, "--rw=read", f"--loops={passes}")
+        shutil.rmtree(data)
+        if speed.moved_bytes != passes * objects * size_bytes:
+            raise SystemExit(f"fio moved {speed.moved_bytes:,} bytes, which is not the trace's.")
+        return speed.gib_per_second
+
+    pairs = alternate(ours, theirs, REPLAY_PAIRS)
+    our_rate, their_rate = medians(pairs)
+    return Figure(
+        f"Flat-out replay, {direction}s of {format_bytes(size_bytes)} objects, over fio",
+        median_ratio(pairs),
+        "x",
+        f"{our_rate:.2f} against {their_rate:.2f} GiB/s; {objects} files, {THREADS} threads, "
+        f"direct I/O, each write made durable; fio's runs span {spread([p[1] for p in pairs])}",
+        at_least=0.9,
+    )
