@@ -42,6 +42,7 @@ def test_one_table_as_people_save_it(read, text):
     [
         ("Time,Size_Bytes,Key\n1,2,a\n\n2,n/a,b", "table.csv, line 4: Size_Bytes is 'n/a'"),
         ("Time,Size_Bytes,Key\nNaN,2,a", "line 2: Time is 'NaN'"),
+        ("Time,Size_Bytes,Key\n# a note\n#DIV/0!,2,a", "line 3: Time is '#DIV/0!'"),
         ("Time,Size_Bytes,Key\n1,-2,a", "line 2: Size_Bytes is '-2'"),
         ("Time,Size_Bytes,Key\n1,2.5,a", "not a whole number"),
         ("Time,Size_Bytes,Key\n1,2", "line 2: the row ends before Key"),

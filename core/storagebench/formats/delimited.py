@@ -81,7 +81,8 @@ class Table:
     def _is_decoration(self, cells: list[str], lines_below_header: int) -> bool:
         """Blank rows, comments, totals, units under the header, and the header again."""
         filled = [cell.strip() for cell in cells if cell.strip()]
-        if not filled or filled[0].startswith(("#", "```")):
+        # A spreadsheet's errors, such as #DIV/0!, start like a comment.
+        if not filled or filled[0].startswith(("# ", "```")) or filled == ["#"]:
             return True
         words = [plain_word(cell) for cell in filled]
         if words[0] in ("total", "totals", "sum", "grandtotal"):

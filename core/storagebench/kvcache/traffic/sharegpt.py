@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from storagebench.formats.cells import plain_word
 from storagebench.formats.json_stream import read_objects
 from storagebench.formats.streams import bad_line
 from storagebench.kvcache.policy import Request, Segment
@@ -74,7 +75,7 @@ def _turns(turns: list[Turn], name: str, history: bool) -> Iterator[Request]:
 
 def _speaker_and_tokens(message: dict[str, Any]) -> tuple[str, int]:
     speaker = message.get("from", message.get("role"))
-    text = message.get("value", message.get("content")) or ""
-    if not isinstance(speaker, str) or not isinstance(text, str):
+    text = message.get("value", message.get("content", False))
+    if not isinstance(speaker, str) or not isinstance(text, str | None):
         raise ValueError("a message needs text under 'from' and 'value'")
-    return speaker.strip().lower(), max(1, len(text) // CHARS_PER_TOKEN)
+    return plain_word(speaker), max(1, len(text or "") // CHARS_PER_TOKEN)
