@@ -27,8 +27,8 @@ from storagebench.units import KIB, MIB, format_bytes
 LRU_BLOCKS = 10_000
 THREADS = 16
 # One rank's part of an LMCache chunk and of a vLLM block, for Llama 3.1 70B at TP=8.
-OBJECTS_BY_SIZE = {10 * MIB: 64, 640 * KIB: 512}
-READS_OF_EACH = 2
+OBJECTS_BY_SIZE = {10 * MIB: 48, 640 * KIB: 320}
+READS_OF_EACH = 4
 REPLAY_PAIRS = 3
 
 
@@ -127,6 +127,7 @@ def _replay(folder: Path, direction: str, size_bytes: int, objects: int) -> Figu
         median_ratio(pairs),
         "x",
         f"{our_rate:.2f} against {their_rate:.2f} GiB/s; {objects} files, {THREADS} threads, "
-        f"direct I/O, each write made durable; fio's runs span {spread([p[1] for p in pairs])}",
+        f"direct I/O{', an fsync each' * (direction == 'write')}; "
+        f"fio's runs span {spread([p[1] for p in pairs])}",
         at_least=0.9,
     )

@@ -9,6 +9,7 @@ from storagebench.kvcache.replay.details import ReplayDetails
 from storagebench.kvcache.replay.fio_export import FioExport
 from storagebench.units import count_of, format_bytes, format_seconds
 from storagebench.workload.result import Result
+from storagebench_tui.report.kvcache import drives_table, sizes_table
 from storagebench_tui.report.parts import figures_table, pairs_table, plain
 
 
@@ -26,6 +27,10 @@ def sections(result: Result) -> Iterator[RenderableType]:
             times = (latency.p50, latency.p95, latency.p99, latency.max)
             table.add_row(label, f"{latency.count:,}", *map(format_seconds, times))
         yield table
+    if any(side.by_size for side in details.storage.values()):
+        yield sizes_table(details.storage)
+    if len(details.drives) > 1:
+        yield drives_table(details.drives, sum(phase.seconds for phase in result.phases))
 
 
 def _slice(result: Result, details: ReplayDetails) -> Iterator[tuple[str, object]]:

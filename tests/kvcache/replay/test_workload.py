@@ -17,6 +17,7 @@ from storagebench.measure.meters import Meters
 from storagebench.units import GIB, KIB
 from storagebench.workload.site import Site
 from tests.product import command, finish, outcomes, run_workload, start, wait_for_state
+from tests.simulated_hosts import needs_mpi, two_hosts
 
 SIZE = 100 * KIB + 3
 # Six keys, each written twice and read after each write, and one that is only read.
@@ -48,7 +49,16 @@ def test_a_paced_replay_on_two_ranks_and_drives_within_a_capacity(io_trace, tmp_
     assert outcomes(result, "replay-lag") == {"pass" if result.details["kept_up"] else "warning"}
     kept = [sum(f.stat().st_size for f in drive.rglob("object_*")) for drive in drives]
     assert all(kept)
+    assert sum(drive["write"]["bytes"] for drive in result.details["drives"]) == WRITE_BYTES
     assert sum(kept) == storage.used_bytes <= result.plan.space_needed_bytes <= 5.5 * SIZE
+
+
+@needs_mpi
+def test_two_hosts_share_the_keys(io_trace, tmp_path):
+    settings = {"trace": io_trace(*ROWS), "cache_dir": tmp_path / "drive", "trace_speedup": 0}
+    (phase,) = run_workload("kvcache-replay", tmp_path, **settings, **two_hosts()).phases
+    assert phase.bytes == 2 * WRITE_BYTES + SIZE
+    assert len({rank.host for rank in phase.ranks if rank.bytes}) == 2
 
 
 def test_mlperfs_trace_moves_exactly_its_storage_bytes(test_data, tmp_path):

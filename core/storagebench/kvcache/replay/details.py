@@ -1,5 +1,6 @@
 """A replay's own section of `result.json`. The slice's figures are in the plan."""
 
+from storagebench.kvcache.details import Drive, StorageSide
 from storagebench.workload.result import Latency, Record
 
 
@@ -10,3 +11,5 @@ class ReplayDetails(Record):
     # From when a read or write was due until it started.
     lag_seconds: Latency | None
     kept_up: bool | None
+    storage: dict[str, StorageSide]
+    drives: list[Drive]

@@ -1,25 +1,24 @@
 """What a replay will do, and the space that it needs."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting
 from storagebench.findings import Finding, Outcome
+from storagebench.kvcache.plan import default_capacity, io_shape, locations_of, usable_bytes
 from storagebench.kvcache.policy import UNBOUNDED_BYTES
 from storagebench.kvcache.replay.schedule import DELETE, Lifetimes, Schedule
 from storagebench.kvcache.replay.spec import ReplaySpec, SliceSettings
 from storagebench.kvcache.replay.trace_slice import Bounds, TraceSlice, read_slice
-from storagebench.storage.backends import plan_io
-from storagebench.storage.location import Location
 from storagebench.storage.target import Target
 from storagebench.units import GIB, count_of, format_bytes, format_rate, format_seconds
 from storagebench.workload.plan import PhasePlan, Plan, TierPlan
 from storagebench.workload.site import Site
 
 PHASE = "replay"
-DEFAULT_THREADS = 16
-FREE_SPACE_SHARE = 0.8
 # A step's four columns, and a dictionary entry for its object.
 _MEMORY_BYTES_PER_STEP = 25
 _MEMORY_BYTES_PER_OBJECT = 200
@@ -52,24 +51,21 @@ def settle_capacity(
                 f"Raise it to {-(-least_bytes * 1000 // GIB) / 1000}, or {other}.",
             )
         return capacity_bytes
-    free_bytes = {t.file_system_id: t.free_bytes for t in targets if t.free_bytes is not None}
-    if not free_bytes:
+    free_bytes = usable_bytes(targets)
+    if free_bytes is None:
         return UNBOUNDED_BYTES
     # Too little space is left for the space check to report, with the figure that is needed.
-    return max(least_bytes, int(FREE_SPACE_SHARE * min(free_bytes.values()) * len(free_bytes)))
+    return max(least_bytes, default_capacity(free_bytes, 1))
 
 
 def plan_replay(spec: ReplaySpec, site: Site) -> ReplayPlan:
-    locations = tuple(map(Location.parse, spec.cache_dir)) or (site.default_location(),)
-    ranks = spec.num_processes or 1
+    locations = locations_of(spec.cache_dir, site)
+    targets = [site.target(location) for location in locations]
+    ranks = default_ranks(spec, 1)
     rows = slice_of(spec)
     lifetimes = Lifetimes(rows, ranks)
-    capacity_bytes = settle_capacity(spec, lifetimes, list(map(site.target, locations)))
+    capacity_bytes = settle_capacity(spec, lifetimes, targets)
     schedules = lifetimes.schedules(capacity_bytes)
-    shapes = [
-        plan_io(spec, location, int(rows.size_bytes.max()), default_threads=DEFAULT_THREADS)
-        for location in locations
-    ]
 
     objects = int(rows.keys.max()) + 1
     writes = int(rows.is_write.sum())
@@ -93,6 +89,8 @@ def plan_replay(spec: ReplaySpec, site: Site) -> ReplayPlan:
             f"First make the {count_of(len(made), 'object')} ({format_bytes(sum(made))}) "
             "that the slice reads without writing; that is not timed."
         )
+    if peak_bytes > (usable_bytes(targets) or math.inf):
+        summary.append("A slice needs less: see --start, --duration and --max-bytes.")
     steps = sum(map(len, schedules))
     return ReplayPlan(
         spec=spec.model_copy(
@@ -102,7 +100,7 @@ def plan_replay(spec: ReplaySpec, site: Site) -> ReplayPlan:
         summary=tuple(summary),
         ranks=ranks,
         locations=locations,
-        io=max(shapes, key=lambda shape: shape.memory_bytes),
+        io=io_shape(spec, locations, int(rows.size_bytes.max())),
         phases=(PhasePlan(name=PHASE, planned_bytes=moved_bytes, planned_seconds=paced_seconds),),
         tiers=(
             TierPlan(

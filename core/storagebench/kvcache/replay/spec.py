@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from storagebench.kvcache.spec import CacheDirs
 from storagebench.settings import FilePath, Gibibytes, Primary, Seconds, Settings, Size
-from storagebench.storage.location import LocationText
 from storagebench.workload.spec import RunSpec
 
 
@@ -34,7 +34,7 @@ class SliceSettings(Settings):
 
 
 class ReplaySpec(SliceSettings, RunSpec):
-    cache_dir: Annotated[tuple[LocationText, ...], Primary()] = Field(
+    cache_dir: CacheDirs = Field(
         default=(),
         description="Where objects go; repeat it for several drives. A folder in your cache "
         "directory unless given.",

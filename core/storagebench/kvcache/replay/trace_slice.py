@@ -180,7 +180,7 @@ def _rows(path: Path, from_time: float = -math.inf) -> Iterator[tuple[int, _Row]
         return is_write, size_bytes, _choose(tier, _IS_STORAGE, "Tier")
 
     def parse(time: str, operation: str, size: str, tier: str, key: str) -> _Row:
-        if not (key := key.strip()):
+        if not (key := key.strip(" \t\0")):
             raise ValueError("Key is empty")
         return read_time(time), *read_rest(operation, size, tier), key
 

@@ -4,12 +4,14 @@ from contextlib import closing
 
 from storagebench.findings import Finding, Outcome
 from storagebench.kvcache.executor import Executor
+from storagebench.kvcache.figures import drive_figures, storage_side
 from storagebench.kvcache.replay.details import ReplayDetails
 from storagebench.kvcache.replay.plan import PHASE, ReplayPlan, plan_replay
 from storagebench.kvcache.replay.player import LAG, Player
 from storagebench.kvcache.replay.schedule import WRITE, Schedule
 from storagebench.kvcache.replay.spec import ReplaySpec
 from storagebench.kvcache.storage_tier import StorageTier
+from storagebench.measure.meters import DIRECTIONS
 from storagebench.units import format_seconds
 from storagebench.workload.context import RankContext
 from storagebench.workload.result import Latency, Result
@@ -50,9 +52,10 @@ class ReplayWorkload(Workload[ReplaySpec, ReplayPlan]):
         histogram = measured.timed.histograms.get(LAG)
         lag = Latency.of(histogram) if histogram else None
         scheduled_seconds = result.plan.phases[0].planned_seconds or 0
+        seconds = sum(phase.seconds for phase in result.phases)
         finding = None
-        if lag and lag.max is not None and result.phases:
-            finding = _behind(lag.max, result.phases[0].seconds, scheduled_seconds)
+        if lag and lag.max is not None:
+            finding = _behind(lag.max, seconds, scheduled_seconds)
             # A run that was cut short, or one on null://, can show only that it fell behind.
             is_on_storage = not any(t.location.startswith("null:") for t in result.plan.targets)
             if not finding and is_on_storage and not result.partial:
@@ -63,6 +66,8 @@ class ReplayWorkload(Workload[ReplaySpec, ReplayPlan]):
             scheduled_seconds=scheduled_seconds if spec.trace_speedup else None,
             lag_seconds=lag,
             kept_up=finding.outcome is Outcome.PASS if finding else None,
+            storage={way: storage_side(measured.timed, way) for way in DIRECTIONS},
+            drives=drive_figures(result, measured.timed, seconds),
         )
         return Conclusion(details.model_dump(mode="json"), (finding,) if finding else ())
 
