@@ -33,7 +33,7 @@ def blocks(draw):
     row = draw(st.integers(0, len(WHOLE[tensor]) - 1))
     rows = draw(st.integers(1, len(WHOLE[tensor]) - row))
     column = draw(st.integers(0, 20) | st.integers(ROW_BYTES - 20, ROW_BYTES + 20))
-    width = draw(st.integers(1, 40) | st.integers(1, 20_000))
+    width = draw(st.integers(1, 40) | st.integers(20_000, 40_000))
     return Block(tensor, row, column, 0, WHOLE[tensor].copy()[row:, column:][:rows, :width])
 
 
@@ -64,7 +64,7 @@ def test_each_checkpoint_has_its_own_values():
 
 @pytest.mark.parametrize("width", [100, 5000, 30_002])
 def test_a_sampled_check_notices_any_lost_block_of_the_file(width):
-    block = made(0, 0, 6, (6, width))
+    block = made(0, 0, 6, (200_000 // width, width))
     for start in range(0, block.data.size, BLOCK_BYTES):
         damaged = block.data.copy()
         damaged.reshape(-1)[start : start + BLOCK_BYTES] = 0
