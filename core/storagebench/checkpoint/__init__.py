@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from storagebench.checkpoint.reshard.planner import ReadPlan, plan_reads
+    from storagebench.checkpoint.reshard.planner import BadChunks, ReadPlan, plan_reads
 
-__all__ = ["ReadPlan", "plan_reads"]
+__all__ = ["BadChunks", "ReadPlan", "plan_reads"]
 
 
 def __getattr__(name: str) -> Any:

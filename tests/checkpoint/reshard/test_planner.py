@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.chunk_layouts import bricks, grid, pinwheel, torch_planner, transposed
+from storagebench.checkpoint import plan_reads
 from storagebench.checkpoint.reshard import boxes
-from storagebench.checkpoint.reshard.planner import BadChunks, plan_reads
+from storagebench.checkpoint.reshard.planner import BadChunks
 
 shapes = st.lists(st.integers(1, 9), max_size=4)
 

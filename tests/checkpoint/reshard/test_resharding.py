@@ -2,12 +2,18 @@
 
 import json
 import shutil
+from collections import defaultdict
+from types import SimpleNamespace
 
 import pytest
 
+from storagebench.checkpoint.reshard import conclusion
 from storagebench.errors import Refused
+from storagebench.measure.meters import Totals
 from storagebench.units import GIB, MIB
+from storagebench.workload.seam import Measured
 from tests.product import command, outcomes, run_workload
+from tests.simulated_hosts import needs_mpi, two_hosts
 
 TINY = {
     "name": "tiny",
@@ -119,6 +125,34 @@ def test_without_a_restore_layout_the_saving_one_restores_and_nothing_is_compare
     section = result.details["reshard"]
     assert list(phases(result)) == ["read"]
     assert (section["restore"]["layout"], section["slowdown"]) == ("tp=2,pp=1,dp=2", None)
+
+
+@needs_mpi
+def test_one_host_saves_and_two_restore_under_mpi(tmp_path):
+    layouts = {"save_layout": "tp=1", "restore_layout": "tp=2"}
+    result = run(tmp_path, model=TINY, num_checkpoints_write=1, **layouts, **two_hosts())
+    assert (result.exit_code, outcomes(result, "restore-coverage")) == (0, {"pass"})
+    hosts = {name: {row.host for row in phase.ranks} for name, phase in phases(result).items()}
+    assert (len(hosts["write"]), len(hosts["read"])) == (1, 2)
+
+
+def test_ranks_that_feed_each_other_through_the_page_cache_are_reported():
+    def phase(kernel_read_bytes):
+        return SimpleNamespace(name="read", bytes=1000, kernel_bytes={"read": kernel_read_bytes})
+
+    buffered, direct = (SimpleNamespace(store={"io_mode": m}) for m in ("buffered", "direct"))
+    (finding,) = conclusion._shared_cache(phase(600), buffered)
+    assert (finding.rule, finding.found) == ("shared-cache", 0.4)
+    assert not list(conclusion._shared_cache(phase(1000), buffered))
+    assert not list(conclusion._shared_cache(phase(600), direct))
+
+
+def test_a_restore_that_leaves_a_piece_out_fails_its_coverage(grown):
+    _, result = grown
+    short = [p.model_copy(update={"verified_bytes": p.verified_bytes - 2}) for p in result.phases]
+    measured = Measured(Totals(), defaultdict(Totals), {}, [])
+    findings = conclusion.conclude_resharding(result.model_copy(update={"phases": short}), measured)
+    assert {(f.rule, f.outcome) for f in findings.findings} == {("restore-coverage", "fail")}
 
 
 def test_a_flipped_byte_is_named_by_file_offset_and_element(kept, tmp_path):
