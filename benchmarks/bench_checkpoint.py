@@ -15,6 +15,7 @@ from storagebench.units import GIB, MIB
 RANKS = 2
 CHUNK_BYTES = 4 * MIB
 SIZE_BYTES = 3 * GIB
+TMPFS_BYTES = GIB
 DISK_THREADS = 4
 
 Pairs = list[tuple[Speed, Speed]]
@@ -28,11 +29,11 @@ def checkpoint(folder: Path, target: object, size_bytes: int, *flags: object) ->
     )
 
 
-def fio(target: Path, direction: str, jobs: int, *options: str) -> Speed:
+def fio(target: Path, direction: str, size_bytes: int, *options: str) -> Speed:
     target.mkdir(exist_ok=True)
     return run_fio(
         *("--name=job", f"--directory={target}", f"--rw={direction}", f"--bs={CHUNK_BYTES}"),
-        *(f"--numjobs={jobs}", f"--size={SIZE_BYTES // jobs}", "--ioengine=psync", *options),
+        *(f"--numjobs={RANKS}", f"--size={size_bytes // RANKS}", *options),
     )
 
 
@@ -67,15 +68,15 @@ def on_disk(folder: Path) -> Iterator[Figure]:
         return phase_speed(results[-1], "write"), phase_speed(results[-1], "read")
 
     def theirs() -> tuple[Speed, Speed]:
-        jobs = RANKS * DISK_THREADS
-        write = fio(target, "write", jobs, "--direct=1", "--refill_buffers", "--end_fsync=1")
-        read = fio(target, "read", jobs, "--direct=1")
+        direct = ("--direct=1", "--ioengine=libaio", f"--iodepth={DISK_THREADS}")
+        write = fio(target, "write", SIZE_BYTES, *direct, "--refill_buffers", "--end_fsync=1")
+        read = fio(target, "read", SIZE_BYTES, *direct)
         discard(target)
         return write, read
 
     pairs = alternate(ours, theirs)
     writes, reads = ([(a[side], b[side]) for a, b in pairs] for side in (0, 1))
-    setting = "3 GiB, direct, 8 calls of 4 MiB in flight"
+    setting = "3 GiB, direct, 2 files with 4 calls of 4 MiB in flight each"
     yield compare("Write on the disk / fio", writes, f"{setting}, fsync", at_least=0.95)
     yield compare("Cold read on the disk / fio", reads, f"{setting}, verified", at_least=0.95)
     yield compare_cpu("CPU per GiB written to the disk / `fio --refill_buffers`", writes)
@@ -96,6 +97,10 @@ def on_tmpfs(folder: Path) -> Iterator[Figure]:
         target = memory / "data"
 
         def then_discard(run: Callable[[], Speed]) -> Speed:
+            # A virtual machine hands idle memory back to its host, and whoever touches it next
+            # pays for that. Touching it first gives both sides the same start.
+            (memory / "warm").write_bytes(bytes(3 * TMPFS_BYTES // 2))
+            (memory / "warm").unlink()
             speed = run()
             shutil.rmtree(target)
             return speed
@@ -105,11 +110,11 @@ def on_tmpfs(folder: Path) -> Iterator[Figure]:
         options = ("--refill_buffers", "--end_fsync=1", "--fallocate=none")
         pairs = alternate(
             lambda: then_discard(
-                lambda: phase_speed(checkpoint(folder, target, SIZE_BYTES, *flags), "write")
+                lambda: phase_speed(checkpoint(folder, target, TMPFS_BYTES, *flags), "write")
             ),
-            lambda: then_discard(lambda: fio(target, "write", RANKS, *options)),
+            lambda: then_discard(lambda: fio(target, "write", TMPFS_BYTES, *options)),
         )
-    setting = "3 GiB, buffered, 2 writers of 4 MiB"
+    setting = "1 GiB, buffered, 2 writers of 4 MiB"
     yield compare("Write on tmpfs / `fio --refill_buffers`", pairs, setting, at_least=1.1)
     yield compare_cpu("CPU per GiB written to tmpfs / `fio --refill_buffers`", pairs)
 

@@ -1,6 +1,7 @@
 """Running fio, the reference for bandwidth and CPU cost."""
 
 import json
+import os
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -26,7 +27,10 @@ def run_fio(*options: str) -> Speed:
     if not shutil.which("fio"):
         raise SystemExit("This benchmark needs fio: apt-get install fio")
     command = ["fio", "--output-format=json", *options]
-    jobs = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["jobs"]
+    # Our buffers are huge pages. Without them too, fio reads up to three times slower on virtio.
+    environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    done = subprocess.run(command, check=True, capture_output=True, env=environment)
+    jobs = json.loads(done.stdout)["jobs"]
     sides = [job[direction] for job in jobs for direction in ("read", "write")]
     return Speed(
         moved_bytes=sum(side["io_bytes"] for side in sides),

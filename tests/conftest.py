@@ -1,8 +1,13 @@
 import os
+import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from storagebench.storage.location import Location
+from storagebench.storage.target import inspect_target
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -36,3 +41,44 @@ def pytest_runtest_makereport(item, call):
         report.outcome = "failed"
         report.longrepr = f"Skipped in CI: {report.longrepr}"
     return report
+
+
+def _folder_on(parents, *, in_memory):
+    for parent in filter(os.path.isdir, parents):
+        if inspect_target(Location.parse(parent)).in_memory == in_memory:
+            with tempfile.TemporaryDirectory(prefix="storagebench-test-", dir=parent) as folder:
+                yield Path(folder)
+            return
+    pytest.skip(f"none of {parents} is {'in memory' if in_memory else 'on a disk'}")
+
+
+@pytest.fixture
+def disk_path():
+    """A folder on a real disk, which the usual temp folder may not be."""
+    yield from _folder_on([tempfile.gettempdir(), "/var/tmp"], in_memory=False)
+
+
+@pytest.fixture
+def memory_path():
+    yield from _folder_on(["/dev/shm"], in_memory=True)
+
+
+@pytest.fixture
+def mount(tmp_path):
+    """Mounts a small real file system: mount("tmpfs", "size=8m") gives its folder."""
+    mounted = []
+
+    def mount_one(kind, options):
+        folder = tmp_path / f"mount-{len(mounted)}"
+        folder.mkdir()
+        done = subprocess.run(
+            ["mount", "-t", kind, "-o", options, kind, folder], capture_output=True
+        )
+        if done.returncode:
+            pytest.skip("mounting a file system needs root")
+        mounted.append(folder)
+        return folder
+
+    yield mount_one
+    for folder in mounted:
+        subprocess.run(["umount", "--lazy", folder], check=True)

@@ -1,0 +1,99 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from storagebench.checkpoint.files import lay_out_files, total_bytes
+from storagebench.errors import Refused
+from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
+from storagebench.runs.planning import plan_run
+from storagebench.runs.presets import Preset
+from tests.product import outcomes
+
+
+def plan(**settings):
+    flags = {name.replace("_", "-"): value for name, value in settings.items()}
+    return plan_run(Preset.of_workload("checkpointing").requests(flags)[0]).document
+
+
+@given(
+    st.sampled_from(list(CHECKPOINT_MODELS.values())), st.integers(1, 8), st.integers(1, 1 << 42)
+)
+def test_scaling_gives_exactly_that_size_in_the_real_proportions(model, ranks, size_bytes):
+    full, scaled = lay_out_files(model, ranks, None), lay_out_files(model, ranks, size_bytes)
+    assert total_bytes(scaled) == size_bytes
+    for before, after in zip(sum(full, ()), sum(scaled, ()), strict=True):
+        assert after.name == before.name
+        assert abs(after.size_bytes - before.size_bytes * size_bytes / total_bytes(full)) < 1.01
+
+
+def test_the_default_is_mlperfs_closed_run():
+    document = plan(model="LLAMA3-70B")
+    assert (document.ranks, document.files, document.checkpoint_bytes) == (64, 128, 978406572032)
+    assert [(phase.name, phase.steps) for phase in document.phases] == [("write", 10), ("read", 10)]
+    assert 0 <= document.space_needed_bytes - 10 * 978406572032 < 10 * 128 * 4096
+
+
+def test_memory_does_not_follow_the_size():
+    sizes = {plan(checkpoint_size=size).memory_per_rank_bytes for size in ("1GiB", "1TiB")}
+    assert len(sizes) == 1
+    assert sizes.pop() <= 256 << 20
+
+
+def test_a_model_of_ones_own():
+    shape = {"num-layers": 2, "hidden-size": 8, "ffn-hidden-size": 16, "vocab-size": 10}
+    document = plan(model=shape | {"num-attention-heads": 2, "num-kv-heads": 1})
+    parameters = 2 * 10 * 8 + 8 + 2 * (16 + 8 * 16 + 64 + 3 * 16 * 8)
+    assert document.checkpoint_bytes == 2 * parameters + 12 * (parameters + 5 * 8)
+
+
+def test_space_and_memory_are_checked_before_any_io(tmp_path):
+    assert outcomes(plan(checkpoint_size="900PiB", target=str(tmp_path)), "space") == {"fail"}
+    huge_pool = plan(chunk_size="1GiB", num_buffers=4096, num_processes=8)
+    assert outcomes(huge_pool, "memory") == {"fail"}
+    small = plan(checkpoint_size="1MiB", num_processes=1, target=str(tmp_path))
+    assert outcomes(small, "space") == outcomes(small, "memory") == {"pass"}
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_where_results_and_data_go_is_audited(disk_path, memory_path):
+    together = plan(target=str(disk_path), results_dir=str(disk_path))
+    apart = plan(target=str(memory_path), results_dir=str(disk_path))
+    assert (
+        outcomes(together, "results-on-target")
+        == outcomes(apart, "target-in-memory")
+        == {"warning"}
+    )
+    assert outcomes(apart, "results-on-target") == outcomes(together, "target-in-memory") == set()
+
+
+def test_the_default_target_is_not_in_memory(memory_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(memory_path))
+    assert not plan().targets[0].in_memory
+
+
+def test_an_odd_chunk_size_is_rounded_and_says_so():
+    document = plan(chunk_size="1MB")
+    assert document.io.chunk_bytes == 1003520
+    assert outcomes(document, "chunk-size") == {"warning"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"model": "llama3-7b"}, "Did you mean llama3-70b"),
+        ({"model": {"num-layer": 2}}, "Did you mean num-layers"),
+        ({"model": "llama3-70b", "num_processes": 68}, "Use 64 or 72"),
+        ({"num_checkpoints_write": 0, "num_checkpoints_read": 0}, "nothing to do"),
+        ({"num_checkpoints_write": 0}, "no complete checkpoints"),
+        ({"num_checkpoints_write": 1, "from_run": "x"}, "--from-run has no effect"),
+        ({"fadvise": "none"}, "Add --io-mode buffered"),
+        ({"target": "direct:///x", "io_mode": "buffered"}, "contradict"),
+        ({"target": "null://", "io_mode": "direct"}, "no effect on null://"),
+        ({"target": "ftp://x"}, "ftp:// is not known"),
+        ({"io_threads": 8, "num_buffers": 2}, "cannot all work"),
+        ({"edition": "v2.0"}, "no effect without --closed"),
+    ],
+)
+def test_what_would_be_wrong_or_idle_is_refused(settings, words):
+    with pytest.raises(Refused, match=words):
+        plan(**settings)

@@ -1,0 +1,131 @@
+"""What is particular to files: short transfers, refused direct I/O, hints and durability."""
+
+import errno
+import os
+import threading
+
+import pytest
+
+from storagebench.errors import Refused, RunFailed
+from storagebench.measure import page_cache
+from storagebench.measure.meters import Meters
+from storagebench.measure.payload import Payload
+from storagebench.storage.backends import open_store
+from storagebench.storage.buffers import BufferPool
+from storagebench.storage.data_wait import DataWait
+from storagebench.storage.location import Location
+from storagebench.storage.mover import Mover
+from storagebench.storage.settings import StoreSettings
+from storagebench.storage.store import IoShape, StoreContext
+
+SHAPE = IoShape(threads=2, chunk_bytes=64 << 10, buffers=3)
+SIZE = 5 * SHAPE.chunk_bytes + 1234
+CONTENT = Payload("nonce").content(0, "object")
+
+
+class Rig:
+    def __init__(self, folder, **settings):
+        self.meters, self.findings = Meters(), []
+        context = StoreContext(SHAPE, self.meters, report=self.findings.append)
+        self.store = open_store(Location.parse(str(folder)), StoreSettings(**settings), context)
+        pool, data_wait = BufferPool(SHAPE.buffers, SHAPE.chunk_bytes), DataWait(2, self.meters)
+        self.mover = Mover(
+            self.store, SHAPE, pool, data_wait, self.meters, "full", threading.Event()
+        )
+
+    def round_trip(self):
+        self.mover.write("a/object", SIZE, CONTENT)
+        self.mover.read("a/object", SIZE, CONTENT, readers=2)
+        totals = self.meters.drain()
+        assert totals["storage.write.bytes"] == totals["verified_bytes"] == SIZE
+
+
+@pytest.mark.parametrize(("io_mode", "most_bytes"), [("direct", 8192), ("buffered", 5001)])
+def test_short_writes_and_reads_are_finished(disk_path, monkeypatch, io_mode, most_bytes):
+    for name in ("pwritev", "preadv"):
+
+        def short(descriptor, parts, offset, real=getattr(os, name)):  # noqa: B008
+            return real(descriptor, [parts[0][:most_bytes]], offset)
+
+        monkeypatch.setattr(os, name, short)
+    Rig(disk_path, io_mode=io_mode).round_trip()
+
+
+def test_a_write_that_moves_nothing_fails_and_leaves_no_file(disk_path, monkeypatch):
+    rig = Rig(disk_path)
+    with monkeypatch.context() as patch, pytest.raises(RunFailed, match="accepts no more data"):
+        patch.setattr(os, "pwritev", lambda *_: 0)
+        rig.mover.write("object", SIZE, CONTENT)
+    assert list(disk_path.iterdir()) == []
+    assert rig.meters.drain()["storage.errors"] == 1
+    rig.round_trip()  # every buffer came back to the pool
+
+
+def test_auto_falls_back_where_direct_io_is_refused_and_says_so(mount):
+    folder = mount("ramfs", "mode=755")
+    rig = Rig(folder)
+    rig.round_trip()
+    assert rig.store.describe()["io_mode"] == "buffered"
+    assert [finding.rule for finding in rig.findings] == ["io-mode"]
+    with pytest.raises(Refused, match="refuses direct I/O"):
+        Rig(folder, io_mode="direct").round_trip()
+
+
+def test_auto_falls_back_when_only_the_first_write_is_refused(disk_path, monkeypatch):
+    real, refusals = os.pwritev, [OSError(errno.EINVAL, "Invalid argument")]
+
+    def refuse_once(*arguments):
+        if refusals:
+            raise refusals.pop()
+        return real(*arguments)
+
+    monkeypatch.setattr(os, "pwritev", refuse_once)
+    rig = Rig(disk_path)
+    rig.round_trip()
+    assert rig.store.describe()["io_mode"] == "buffered"
+
+
+@pytest.mark.parametrize(
+    ("settings", "stays_cached"),
+    [
+        ({"io_mode": "direct"}, False),
+        ({"io_mode": "buffered"}, False),
+        ({"io_mode": "buffered", "fadvise": "none"}, True),
+        ({"io_mode": "buffered", "fadvise": "sequential"}, True),
+    ],
+)
+def test_the_mode_and_the_hint_decide_what_stays_cached(disk_path, settings, stays_cached):
+    Rig(disk_path, **settings).mover.write("object", SIZE, CONTENT)
+    with open(disk_path / "object", "rb") as file:
+        assert (page_cache.cached_share(file.fileno(), SIZE) > 0.5) == stays_cached
+
+
+def test_a_write_returns_only_after_the_whole_file_and_its_folders_are_flushed(
+    disk_path, monkeypatch
+):
+    flushed, real = [], os.fsync
+
+    def fsync(descriptor):
+        flushed.append((os.readlink(f"/proc/self/fd/{descriptor}"), os.fstat(descriptor).st_size))
+        real(descriptor)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    Rig(disk_path).mover.write("a/object", SIZE, CONTENT)
+    assert [path for path, _ in flushed] == [
+        str(disk_path / name) for name in ("", "a/object", "a")
+    ]
+    assert flushed[1][1] == SIZE
+
+
+def test_a_key_cannot_leave_the_location(disk_path):
+    with pytest.raises(RunFailed, match="points outside"):
+        Rig(disk_path / "inner").store.delete("../victim")
+
+
+def test_a_lease_goes_back_to_the_pool_only_once():
+    pool = BufferPool(2, 4096)
+    first = pool.acquire()
+    first.release()
+    second = pool.acquire()
+    first.release()
+    assert pool.acquire().memory is not second.memory
