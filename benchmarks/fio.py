@@ -26,7 +26,7 @@ def run_fio(*options: str) -> Speed:
     """Time and CPU are fio's own account of its jobs, which leaves out start-up as ours does."""
     if not shutil.which("fio"):
         raise SystemExit("This benchmark needs fio: apt-get install fio")
-    command = ["fio", "--output-format=json", *options]
+    command = ["fio", "--output-format=json", "--iomem_align=2m", *options]
     # Our buffers are huge pages. Without them too, fio reads up to three times slower on virtio.
     environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
     done = subprocess.run(command, check=True, capture_output=True, env=environment)

@@ -20,8 +20,11 @@ ALIASES = {
     "-ncw": ["--num-checkpoints-write"],
     "-ncr": ["--num-checkpoints-read"],
     "-et": ["--exec-type"],
+    "-g": ["--accelerator-type"],
+    "-ma": ["--max-accelerators"],
+    "--num-accelerators": ["--max-accelerators"],
+    "-nc": ["--num-client-hosts"],
 }
-DIVISIONS = ("closed", "open")
 
 _USE_MLPSTORAGE = "Run it with mlpstorage, then check its results: storagebench-tui validate PATH"
 _REFUSED_COMMANDS = {
@@ -31,9 +34,22 @@ _REFUSED_COMMANDS = {
 }
 
 
+def _bare_words_as_flags(tokens: list[str]) -> list[str]:
+    match tokens:
+        case ["closed" | "open", "training", *rest]:
+            # The smallest dataset is the same in both divisions.
+            return _bare_words_as_flags(["training", *rest])
+        case ["closed" | "open" as division, group, command, *rest]:
+            return [*_bare_words_as_flags([group, command, *rest]), f"--{division}"]
+        case ["training", model, "datasize" | "datagen" | "run" as command, *rest]:
+            return ["training", command, "--model", model, *rest]
+        case [group, "run" | "datasize" as command, "file" | "object" as kind, *rest]:
+            return [group, command, f"--{kind}", *rest]
+    return tokens
+
+
 def translate(tokens: list[str]) -> list[str]:
-    if tokens and tokens[0] in DIVISIONS:
-        tokens = [*tokens[1:], f"--{tokens[0]}"]
+    tokens = _bare_words_as_flags(tokens)
     for command, what in _REFUSED_COMMANDS.items():
         if tuple(tokens[: len(command)]) == command:
             raise Refused(f"{what} are not made here.", _USE_MLPSTORAGE)

@@ -53,11 +53,11 @@ class Terminal:
 
 def print_report(console: "Console", report: "RenderableType") -> None:
     if console.is_terminal:
-        console.print(report)
+        console.print(report, crop=False)
         return
     # Tables pad their lines, which a file or a pipe has no use for.
     with console.capture() as capture:
-        console.print(report)
+        console.print(report, crop=False)
     console.file.writelines(f"{line.rstrip()}\n" for line in capture.get().splitlines())
     console.file.flush()
 

@@ -64,7 +64,8 @@ class EventWriter:
 
 def has_writer(path: Path) -> bool:
     try:
-        with path.open("rb") as log:
+        # Without blocking, as opening a pipe in a damaged folder would never return.
+        with open(path, "rb", opener=lambda at, flags: os.open(at, flags | os.O_NONBLOCK)) as log:
             try:
                 fcntl.flock(log, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:

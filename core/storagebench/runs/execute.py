@@ -11,6 +11,8 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
+import psutil
+
 from storagebench.cluster.placement import start_job
 from storagebench.errors import Refused, RunFailed, Stopped, StorageBenchError
 from storagebench.findings import Finding, Outcome
@@ -103,12 +105,16 @@ def _run_job(assignment: Assignment, folder: RunFolder, supervisor: Supervisor) 
 def _marker(planned: PlannedRun, folder: RunFolder) -> Marker | None:
     if planned.plan.key_pattern is None:
         return None
+    supervisor = psutil.Process()
     return Marker(
         id=folder.id,
         workload=planned.request.workload,
         supervisor_host=socket.gethostname(),
         run_folder=str(folder.path),
         key_pattern=planned.plan.key_pattern,
+        user=supervisor.username(),
+        supervisor_pid=supervisor.pid,
+        supervisor_started_at=supervisor.create_time(),
     )
 
 

@@ -42,6 +42,14 @@ class RunFolder:
     def result_path(self) -> Path:
         return self.path / "result.json"
 
+    @property
+    def going_on_path(self) -> Path:
+        """Locked from this run's end until the next run of its batch has ended."""
+        return self.path / "going-on.lock"
+
+    def batch_goes_on(self) -> bool:
+        return has_writer(self.going_on_path)
+
     def is_live(self) -> bool:
         return has_writer(self.events_path)
 
@@ -64,7 +72,7 @@ class RunFolder:
     def request_stop(self) -> None:
         """Ask the run's supervisor to stop, as Ctrl-C would."""
         state = self.reader().advance(0)
-        if state is None or not self.is_live():
+        if state is None or not (self.is_live() or self.batch_goes_on()):
             raise Refused(f"Run {self.id} is not running.")
         host, pid = state.started.supervisor_host, state.started.supervisor_pid
         if host != socket.gethostname():
