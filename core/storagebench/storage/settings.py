@@ -2,13 +2,66 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from storagebench.settings import Primary, Settings, Size
+from storagebench.settings import FilePath, Primary, Repeated, Settings, Size, Unit
+from storagebench.storage.s3.endpoints import parse_endpoints
 from storagebench.units import GIB, KIB
 
+Library = Literal["minio", "s3torchconnector", "s3dlio"]
 
-class StoreSettings(Settings):
+
+class ObjectStoreSettings(Settings):
+    """Keys are no settings, so that they reach no argument, preset or result."""
+
+    section = "Object storage"
+
+    storage_library: Library | None = Field(
+        default=None,
+        description="The client that moves the data; minio for s3://, s3dlio for az:// and gs://.",
+    )
+    endpoint: Annotated[Repeated, AfterValidator(parse_endpoints), Unit("URL")] = Field(
+        default=(),
+        description="An S3 server; repeat it for several that serve the same bucket. "
+        "AWS_ENDPOINT_URL, the profile's or AWS itself unless given.",
+    )
+    endpoint_spread: Literal["round-robin", "rank"] | None = Field(
+        default=None,
+        description="Each rank takes the endpoints in turn, or keeps to one; "
+        "in turn unless given, except with s3dlio.",
+    )
+    part_size: Size | None = Field(
+        default=None,
+        ge=1,
+        description="Bytes in one part of an upload, and in one ranged read; "
+        "16 MiB unless given, or as much as keeps an object within 10,000 parts.",
+    )
+    aws_profile: Annotated[str | None, Unit("NAME")] = Field(
+        default=None, description="The profile in ~/.aws to take keys from, before any variable."
+    )
+    region: Annotated[str | None, Unit("NAME")] = Field(
+        default=None, description="AWS_REGION, the profile's or us-east-1 unless given."
+    )
+    ca_bundle: FilePath | None = Field(
+        default=None,
+        description="A PEM file of the authorities to trust; AWS_CA_BUNDLE unless given.",
+    )
+    addressing_style: Literal["path", "virtual"] | None = Field(
+        default=None,
+        description="Name the bucket in the URL's path or in its host; "
+        "in the path unless the server is AWS.",
+    )
+    sign_payload: bool = Field(
+        default=False,
+        description="Hash each part for the server to check, which costs the client CPU time.",
+    )
+    skip_preflight: bool = Field(
+        default=False,
+        description="Start without trying the bucket from this host, if only the ranks reach it.",
+    )
+
+
+class StoreSettings(ObjectStoreSettings):
     section = "I/O"
 
     io_mode: Annotated[Literal["auto", "direct", "buffered"], Primary()] = Field(

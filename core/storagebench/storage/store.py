@@ -10,6 +10,7 @@ from storagebench.findings import Finding
 from storagebench.measure.meters import Meters
 from storagebench.storage.buffers import SLACK_BYTES, Lease
 from storagebench.storage.location import Location
+from storagebench.storage.s3.access import Access
 from storagebench.units import MIB
 
 NOTE_LIMIT_BYTES = 16 * MIB
@@ -39,6 +40,10 @@ class StoreContext:
     meters: Meters = field(default_factory=Meters)
     rank: int = 0
     report: Callable[[Finding], None] = lambda finding: None
+    # What `preflight` returned on the supervisor's host; None to look on this one.
+    access: Access | None = None
+    # How long a remote store may leave a call unanswered.
+    stall_seconds: float = 15
 
 
 class Writer(Protocol):
@@ -57,7 +62,7 @@ class Writer(Protocol):
 
 class Reader(Protocol):
     def read(self, offset: int, length: int, buffer: memoryview) -> memoryview:
-        """Exactly that range, as a view into a pool buffer. Safe to call from several threads."""
+        """Exactly that range, in `buffer` or in memory of the library's. Safe from many threads."""
 
     def close(self) -> None: ...
 
@@ -72,7 +77,7 @@ class Store(Protocol):
     def open_writer(self, key: str, size_bytes: int) -> Writer: ...
 
     def open_reader(self, key: str, size_bytes: int) -> Reader:
-        """An object of any other size fails, here or at its first read."""
+        """An object of any other size fails, at the latest when its last byte is read."""
 
     def evict(self, key: str) -> float | None:
         """Drop the object from this host's cache; return the share still cached, if known."""

@@ -1,0 +1,186 @@
+"""The minio client for one endpoint, with bounded waits and retries that are counted."""
+
+import http.client
+import random
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from datetime import datetime
+from functools import cache
+from typing import Any, TypeVar
+from xml.etree.ElementTree import ParseError
+
+import certifi
+import urllib3
+from minio import Minio
+from minio.credentials.credentials import Credentials
+from minio.credentials.providers import IamAwsProvider, Provider, StaticProvider
+from minio.error import MinioException
+from minio.helpers import DictType
+
+from storagebench.errors import Refused, RunFailed
+from storagebench.storage.location import Location
+from storagebench.storage.s3.access import Access
+from storagebench.storage.s3.faults import BadAnswer, Fault, diagnose
+from storagebench.storage.s3.tally import Tally
+
+Answer = TypeVar("Answer")
+
+MOST_ATTEMPTS = 10
+FIRST_PAUSE_SECONDS = 0.05
+LONGEST_PAUSE_SECONDS = 2.0
+# For clean-up on an endpoint that has already used up a call's patience.
+LAST_CHANCE_SECONDS = 2.0
+ROLE_SECONDS = 2.0
+_CLIENT_ERRORS = (
+    BadAnswer,
+    MinioException,
+    urllib3.exceptions.HTTPError,
+    http.client.HTTPException,
+    OSError,
+    ParseError,
+    ValueError,
+)
+
+
+class RequestFailed(RunFailed):
+    """`code` is S3's name for the error, if it gave one."""
+
+    code: str | None = None
+
+
+class Connection:
+    def __init__(
+        self,
+        location: Location,
+        endpoint: str,
+        access: Access,
+        tally: Tally,
+        *,
+        patience_seconds: float,
+        connections: int,
+        sign_payload: bool,
+    ) -> None:
+        self.location = location
+        self.endpoint = endpoint
+        self.tally = tally
+        self.gave_up = False
+        self._keys_from = access.keys_from
+        self._patience_seconds = patience_seconds
+        secure = endpoint.startswith("https:")
+        self._pool = _Pool(
+            maxsize=connections,
+            retries=False,
+            ssl_context=_trust(access.ca_bundle) if secure else None,
+        )
+        self.client = (Minio if sign_payload else _UnhashedMinio)(
+            endpoint.partition("://")[2],
+            secure=secure,
+            region=access.region,
+            http_client=self._pool,
+            credentials=_provider(access),
+        )
+        self.client._base_url.virtual_style_flag = not access.path_style
+
+    def call(self, action: str, key: str, request: Callable[[], Answer]) -> Answer:
+        """Repeat one request while its faults may pass; a failure names the first of them."""
+        patience_seconds = LAST_CHANCE_SECONDS if self.gave_up else self._patience_seconds
+        deadline = time.monotonic() + patience_seconds
+        self._pool.wait.seconds = patience_seconds
+        faults: list[Fault] = []
+        while True:
+            self.tally.sent()
+            try:
+                return request()
+            except _CLIENT_ERRORS as error:
+                faults.append(diagnose(error, self._pool.wait.seconds))
+            if not faults[-1].worth_retrying:
+                raise self.failure(action, key, faults[-1])
+            pause_seconds = min(FIRST_PAUSE_SECONDS * 2 ** (len(faults) - 1), LONGEST_PAUSE_SECONDS)
+            left_seconds = deadline - time.monotonic() - pause_seconds
+            if len(faults) == MOST_ATTEMPTS or left_seconds <= 0:
+                self.gave_up = True
+                tries = f", in {len(faults)} tries" if len(faults) > 1 else ""
+                raise self.failure(action, key, faults[0]._replace(cause=faults[0].cause + tries))
+            time.sleep(random.uniform(pause_seconds / 2, pause_seconds))
+            self._pool.wait.seconds = left_seconds
+            self.tally.retried()
+
+    def failure(self, action: str, key: str, fault: Fault) -> RequestFailed:
+        self.tally.failed()
+        error = RequestFailed(
+            f"Cannot {action} {self.location.describe(key)} at {self.endpoint}: {fault.cause}.",
+            fault.remedy.format(keys_from=self._keys_from),
+        )
+        error.code = fault.code
+        return error
+
+    def close(self) -> None:
+        self._pool.clear()
+
+
+class _Pool(urllib3.PoolManager):
+    """minio passes no timeout on, so each thread leaves its own here."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.wait = threading.local()
+
+    def urlopen(  # type: ignore[override]
+        self, method: str, url: str, **options: Any
+    ) -> urllib3.BaseHTTPResponse:
+        return super().urlopen(method, url, redirect=False, timeout=self.wait.seconds, **options)
+
+
+class _UnhashedMinio(Minio):
+    """Hashing parts is two thirds of minio's CPU time; reading them back checks them anyway."""
+
+    def _build_headers(
+        self,
+        host: str,
+        headers: DictType | None = None,
+        body: bytes | None = None,
+        creds: Credentials | None = None,
+    ) -> tuple[DictType, datetime]:
+        if not isinstance(body, memoryview) or not body:
+            return super()._build_headers(host, headers, body, creds)
+        headers, date = super()._build_headers(host, headers, None, creds)
+        headers.pop("Content-MD5", None)
+        headers["Content-Length"] = str(len(body))
+        headers["x-amz-content-sha256"] = "UNSIGNED-PAYLOAD"
+        return headers, date
+
+
+@cache
+def _trust(ca_bundle: str | None) -> ssl.SSLContext:
+    """The system's authorities, which the native libraries trust too, unless a file is named."""
+    system = ssl.get_default_verify_paths()
+    fallback = None if system.cafile or system.capath else certifi.where()
+    try:
+        return ssl.create_default_context(cafile=ca_bundle or fallback)
+    except OSError as error:
+        reason = (
+            "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        )
+        raise Refused(
+            f"Cannot use {ca_bundle} as the CA bundle: {reason}.",
+            "Give --ca-bundle or AWS_CA_BUNDLE a PEM file that every host has.",
+        ) from None
+
+
+def _provider(access: Access) -> Provider:
+    if keys := access.keys:
+        return StaticProvider(keys.access_key, keys.secret_key, keys.session_token)
+    return _RoleProvider(http_client=urllib3.PoolManager(timeout=ROLE_SECONDS, retries=False))
+
+
+class _RoleProvider(IamAwsProvider):
+    def retrieve(self) -> Credentials:
+        try:
+            return super().retrieve()
+        except (*_CLIENT_ERRORS, KeyError):
+            raise Refused(
+                "No keys for S3 were found, and this host's role gave none.",
+                "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name an --aws-profile.",
+            ) from None

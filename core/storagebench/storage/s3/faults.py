@@ -1,0 +1,131 @@
+"""What a server or a library said, as a cause and a remedy."""
+
+import re
+import socket
+import ssl
+from typing import NamedTuple
+from xml.etree.ElementTree import ParseError
+
+import urllib3.exceptions
+from minio.error import InvalidResponseError, S3Error, ServerError
+
+from storagebench.units import format_seconds
+
+_CHECK_ENDPOINT = "Check --endpoint: its host, its port, and http:// or https://."
+CHECK_SERVER = "Check the server and the network."
+_CHECK_KEYS = "Check the keys in {keys_from}."
+_CHECK_REGION = "Give the bucket's own --region."
+_EASE_OFF = "The server is overloaded or throttles us; use fewer ranks or --io-threads."
+_NO_ROOM = "Free some space in the bucket, or make the run smaller."
+_REMEDIES = {
+    "InvalidAccessKeyId": _CHECK_KEYS,
+    "SignatureDoesNotMatch": "The secret key is wrong. " + _CHECK_KEYS,
+    "InvalidToken": _CHECK_KEYS,
+    "InvalidTokenId": _CHECK_KEYS,
+    "ExpiredToken": "Renew the keys in {keys_from}; they must last for the whole run.",
+    "AccessDenied": "The keys in {keys_from} lack this permission; grant it, or use others.",
+    "NoSuchBucket": "Check the bucket's name, or create it first.",
+    "InvalidBucketName": "Check the bucket's name.",
+    "NoSuchKey": "Check that nothing else removes objects from the bucket.",
+    "NoSuchUpload": "Check that nothing else aborts uploads in the bucket.",
+    "InvalidRange": "The object was cut short or replaced; write it again.",
+    "AuthorizationHeaderMalformed": _CHECK_REGION,
+    "PermanentRedirect": _CHECK_REGION,
+    "RequestTimeTooSkewed": "Set this host's clock.",
+    "XAmzContentSHA256Mismatch": "If the server wants hashed parts, add --sign-payload.",
+    "EntityTooSmall": "Use a larger --part-size.",
+    "EntityTooLarge": "Use a smaller --part-size.",
+    "SlowDown": _EASE_OFF,
+    "QuotaExceeded": _NO_ROOM,
+    "XMinioStorageFull": _NO_ROOM,
+    "XMinioAdminBucketQuotaExceeded": _NO_ROOM,
+}
+_THROTTLED = (429, 503)
+_PASSING = (408, 500, 502, 504, *_THROTTLED)
+_LIBRARY_TEXT_LIMIT = 300
+
+
+class Fault(NamedTuple):
+    cause: str
+    # May hold `{keys_from}`.
+    remedy: str
+    worth_retrying: bool = False
+    code: str | None = None
+
+
+class BadAnswer(Exception):
+    """The server reported success, and sent something else."""
+
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+def diagnose(error: Exception, waited_seconds: float) -> Fault:
+    """For what the minio client raises."""
+    match error:
+        case BadAnswer():
+            return error.fault
+        case S3Error():
+            status, code = error.response.status, error.code or "Error"
+            remedy = _REMEDIES.get(code) or (_EASE_OFF if status in _THROTTLED else CHECK_SERVER)
+            cause = f"{code} ({_one_line(error.message or str(status))})"
+            return Fault(cause, remedy, status in _PASSING or code == "RequestTimeout", code)
+        case ServerError():
+            return _plain_status(error.status_code)
+        case InvalidResponseError():
+            return _plain_status(error._code)
+        case ParseError() | ValueError() if not isinstance(error, OSError):
+            return Fault("its answer is not S3's", _CHECK_ENDPOINT)
+    return _connection_fault(error, waited_seconds)
+
+
+def diagnose_library(library: str, error: Exception) -> Fault:
+    """For what a native library raises, which is only text."""
+    text = _one_line(str(error))
+    code = next((code for code in _REMEDIES if code in text), None)
+    if code is None and re.search(r"slow ?down|throttl|\b503\b", text, re.IGNORECASE):
+        code = "SlowDown"
+    shown = text if len(text) <= _LIBRARY_TEXT_LIMIT else f"{text[:_LIBRARY_TEXT_LIMIT]}..."
+    return Fault(f"{library} says: {shown}", _REMEDIES.get(code or "", CHECK_SERVER), code=code)
+
+
+def _one_line(text: str) -> str:
+    """Without queries and signatures, which may hold a token."""
+    text = re.sub(r"(?<=\S)\?\S+=\S+|(Credential|Signature|Security-Token)\W+\S+", "", text)
+    return " ".join(text.split()).rstrip(".")
+
+
+def _plain_status(status: int) -> Fault:
+    if status in _PASSING:
+        return Fault(f"HTTP {status}", _EASE_OFF if status in _THROTTLED else CHECK_SERVER, True)
+    return Fault(f"it answers HTTP {status}, and not as S3 does", _CHECK_ENDPOINT)
+
+
+def _connection_fault(error: BaseException, waited_seconds: float) -> Fault:
+    # urllib3 keeps the system's error as the cause, or as an argument.
+    inner = next((arg for arg in error.args if isinstance(arg, Exception)), error.__cause__)
+    match error:
+        case ssl.SSLCertVerificationError():
+            return Fault(
+                f"its certificate is not trusted ({error.verify_message.rstrip('.')})",
+                "Give its authority's PEM file as --ca-bundle, and use a name that it lists.",
+            )
+        case ssl.SSLError() if error.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+            return Fault("it does not speak TLS", "Begin --endpoint with http://.")
+        case socket.gaierror():
+            remedy = "Check --endpoint and --addressing-style."
+            return Fault("its name is not known", remedy, error.errno == socket.EAI_AGAIN)
+        case ConnectionRefusedError():
+            return Fault("the connection was refused", f"Is it running? {_CHECK_ENDPOINT}", True)
+        case TimeoutError():
+            remedy = f"{CHECK_SERVER} If it is only slow, raise --stall-timeout."
+            return Fault(f"no answer for {format_seconds(waited_seconds)}", remedy, True, "Timeout")
+        case urllib3.exceptions.HTTPError() if inner:
+            return _connection_fault(inner, waited_seconds)
+    reason = getattr(error, "strerror", None) or _one_line(str(error))[:_LIBRARY_TEXT_LIMIT]
+    return Fault(f"the connection failed ({reason})", CHECK_SERVER, True)
+
+
+def wrong_size(found: str, size_bytes: int) -> BadAnswer:
+    cause = f"it holds {found} bytes, but {size_bytes:,} were written"
+    return BadAnswer(Fault(cause, _REMEDIES["InvalidRange"]))

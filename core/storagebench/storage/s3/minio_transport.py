@@ -1,0 +1,150 @@
+"""Data through minio's private calls, which send from and receive into our own buffers."""
+
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from http.client import IncompleteRead
+from time import perf_counter_ns
+from typing import Any, cast
+
+from minio.datatypes import Part
+from urllib3 import BaseHTTPResponse
+
+from storagebench.errors import StorageBenchError
+from storagebench.storage.buffers import Lease
+from storagebench.storage.s3.connection import Answer, Connection
+from storagebench.storage.s3.faults import CHECK_SERVER, BadAnswer, Fault, wrong_size
+from storagebench.storage.s3.tally import FIRST_BYTE
+from storagebench.storage.s3.writers import SinglePut
+from storagebench.storage.store import Writer
+
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
+
+
+class MinioTransport:
+    def __init__(self, via: Connection, part_bytes: int, threads: ThreadPoolExecutor) -> None:
+        self._via = via
+        self._part_bytes = part_bytes
+        self._threads = threads
+
+    def open_writer(self, key: str, size_bytes: int) -> Writer:
+        if size_bytes > self._part_bytes:
+            return _MultipartUpload(self._via, key, self._threads)
+        via, location = self._via, self._via.location
+
+        def put(data: memoryview) -> None:
+            name, body = location.object_name(key), cast(bytes, data)
+            via.call("write", key, lambda: via.client._put_object(location.bucket, name, body))
+
+        return SinglePut(put, via.tally)
+
+    def read(
+        self, key: str, size_bytes: int, offset: int, length: int, buffer: memoryview
+    ) -> memoryview:
+        via, location, data = self._via, self._via.location, buffer[:length]
+        wanted = {"Range": f"bytes={offset}-{offset + length - 1}"} if length < size_bytes else {}
+        started_ns = perf_counter_ns()
+
+        def get() -> int:
+            response = via.client._execute(
+                "GET",
+                location.bucket,
+                location.object_name(key),
+                headers={**wanted},
+                preload_content=False,
+            )
+            answered_ns = perf_counter_ns()
+            try:
+                _check_range(response, size_bytes, offset, length)
+                # urllib3's own `readinto` reads and then copies; the response under it does not.
+                if (received := cast(Any, response)._fp.readinto(data)) < length:
+                    raise IncompleteRead(b"", length - received)
+            except BaseException:
+                response.close()
+                raise
+            finally:
+                response.release_conn()
+            return answered_ns
+
+        via.tally.meters.observe(FIRST_BYTE, via.call("read", key, get) - started_ns)
+        via.tally.finished("read", length, perf_counter_ns() - started_ns)
+        return data
+
+
+def _check_range(response: BaseHTTPResponse, size_bytes: int, offset: int, length: int) -> None:
+    sent_bytes = int(response.headers.get("Content-Length", length))
+    stated = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
+    first, whole_bytes = map(int, stated.groups()) if stated else (0, sent_bytes)
+    if whole_bytes != size_bytes:
+        raise wrong_size(f"{whole_bytes:,}", size_bytes)
+    if (first, sent_bytes) != (offset, length):
+        remedy = "Check that the server, and any proxy before it, supports ranged reads."
+        raise BadAnswer(Fault("it sent another range than was asked for", remedy))
+
+
+class _MultipartUpload:
+    def __init__(self, via: Connection, key: str, threads: ThreadPoolExecutor) -> None:
+        self._via = via
+        self._key = key
+        self._threads = threads
+        self._object = via.location.bucket, via.location.object_name(key)
+        self._sent: list[Future[Part | None]] = []
+        self._errors: list[Exception] = []
+        self._abandoned = threading.Event()
+        self._id = self._call(
+            "start", lambda: via.client._create_multipart_upload(*self._object, {})
+        )
+
+    def append(self, lease: Lease, length: int) -> None:
+        self._sent.append(self._threads.submit(self._send, lease, length, len(self._sent) + 1))
+        self._raise_first_error()
+
+    def commit(self) -> None:
+        parts = [part for sent in self._sent if (part := sent.result())]
+        self._raise_first_error()
+
+        def complete() -> None:
+            # S3 sends 200 at once, and only later, in the body, whether the upload succeeded.
+            if not self._via.client._complete_multipart_upload(*self._object, self._id, parts).etag:
+                raise BadAnswer(Fault("the server could not join the parts", CHECK_SERVER, True))
+
+        self._call("complete", complete)
+
+    def abort(self) -> None:
+        self._abandoned.set()
+        wait(self._sent)
+        with suppress(StorageBenchError):
+            client = self._via.client
+            self._call("abort", lambda: client._abort_multipart_upload(*self._object, self._id))
+
+    def _send(self, lease: Lease, length: int, number: int) -> Part | None:
+        via, body = self._via, cast(bytes, lease.memory[:length])
+        try:
+            if self._abandoned.is_set():
+                return None
+            started_ns = perf_counter_ns()
+            etag = via.call(
+                "write",
+                self._key,
+                lambda: via.client._upload_part(*self._object, body, None, self._id, number),
+            )
+            via.tally.finished("write", length, perf_counter_ns() - started_ns)
+            return Part(number, etag)
+        except StorageBenchError as error:
+            self._errors.append(error)
+            self._abandoned.set()
+            return None
+        finally:
+            lease.release()
+
+    def _raise_first_error(self) -> None:
+        if self._errors:
+            raise self._errors[0]
+
+    def _call(self, action: str, request: Callable[[], Answer]) -> Answer:
+        started_ns = perf_counter_ns()
+        answer = self._via.call(f"{action} the upload of", self._key, request)
+        self._via.tally.meters.add("call_ns", perf_counter_ns() - started_ns)
+        return answer

@@ -1,0 +1,95 @@
+"""Putting an object store together from a location, its settings and its library."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib.metadata import version
+
+from pydantic import JsonValue
+
+from storagebench.storage.location import Location
+from storagebench.storage.s3.access import Access, find_access
+from storagebench.storage.s3.bucket import Bucket
+from storagebench.storage.s3.connection import Connection
+from storagebench.storage.s3.minio_transport import MinioTransport
+from storagebench.storage.s3.shape import library_for, spread_for
+from storagebench.storage.s3.store import ObjectStore, Transport
+from storagebench.storage.s3.tally import Tally
+from storagebench.storage.settings import Library, StoreSettings
+from storagebench.storage.store import IoShape, StoreContext
+
+_PACKAGES = {"s3torchconnector": "s3torchconnectorclient"}
+
+
+def open_object_store(
+    location: Location, settings: StoreSettings, context: StoreContext | None
+) -> ObjectStore:
+    """With a context, the library is loaded now, so that no timed step pays for it."""
+    given, context = context, context or StoreContext()
+    access = context.access or find_access(settings, s3=location.scheme == "s3")
+    store = _open_s3(location, settings, context, access)
+    if given:
+        store.transports  # noqa: B018
+    return store
+
+
+def connect(
+    location: Location, settings: StoreSettings, context: StoreContext, access: Access
+) -> list[Connection]:
+    """One for each endpoint, beginning with the rank's own."""
+    first = context.rank % len(access.endpoints)
+    return [
+        Connection(
+            location,
+            endpoint,
+            access,
+            Tally(context.meters, endpoint),
+            patience_seconds=context.stall_seconds,
+            # Each buffer may be in flight, while each thread starts, completes or deletes.
+            connections=context.shape.buffers + context.shape.threads,
+            sign_payload=settings.sign_payload,
+        )
+        for endpoint in access.endpoints[first:] + access.endpoints[:first]
+    ]
+
+
+def _open_s3(
+    location: Location, settings: StoreSettings, context: StoreContext, access: Access
+) -> ObjectStore:
+    library = library_for(location, settings)
+    spread = spread_for(library, settings)
+    connections = connect(location, settings, context, access)
+    used = connections[:1] if spread == "rank" else connections
+    description: dict[str, JsonValue] = {
+        **_describe(location, library, context.shape),
+        "endpoints": list(access.endpoints),
+        "endpoint_spread": spread if len(connections) > 1 else None,
+        "region": access.region,
+        "addressing_style": "path" if access.path_style else "virtual",
+        "payload_signed": settings.sign_payload,
+    }
+    open_transports = partial(_open_transports, library, used, settings, context.shape, access)
+    return ObjectStore(location, Bucket(connections, context.report), open_transports, description)
+
+
+def _open_transports(
+    library: Library,
+    connections: Sequence[Connection],
+    settings: StoreSettings,
+    shape: IoShape,
+    access: Access,
+) -> list[Transport]:
+    threads = ThreadPoolExecutor(shape.threads, "write")
+    return [MinioTransport(via, shape.chunk_bytes, threads) for via in connections]
+
+
+def _describe(location: Location, library: Library, shape: IoShape) -> dict[str, JsonValue]:
+    return {
+        "kind": location.scheme,
+        "library": library,
+        "library_version": version(_PACKAGES.get(library, library)),
+        "part_bytes": shape.chunk_bytes,
+        "forced_copies": shape.forced_copies,
+        # Only minio tells when a part is acknowledged.
+        "write_call": "part" if library == "minio" else "object",
+    }

@@ -1,0 +1,118 @@
+"""The Store on object storage: one library's transports for data, and a catalog for the rest."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Protocol
+
+from pydantic import JsonValue
+
+from storagebench.storage.location import Location
+from storagebench.storage.store import Writer
+
+
+class Transport(Protocol):
+    """One library's way to one endpoint."""
+
+    def open_writer(self, key: str, size_bytes: int) -> Writer: ...
+
+    def read(
+        self, key: str, size_bytes: int, offset: int, length: int, buffer: memoryview
+    ) -> memoryview: ...
+
+
+class Catalog(Protocol):
+    """The calls of a Store that are not timed."""
+
+    def size(self, key: str) -> int | None: ...
+
+    def list_keys(self, prefix: str) -> Iterator[str]: ...
+
+    def list_folders(self) -> Iterator[str]: ...
+
+    def delete(self, key: str) -> None: ...
+
+    def prune(self, prefix: str) -> None: ...
+
+    def write_note(self, key: str, content: bytes) -> None: ...
+
+    def read_note(self, key: str) -> bytes | None: ...
+
+    def close(self) -> None: ...
+
+
+class ObjectStore:
+    """Transports take turns: an upload at a time, and a ranged read at a time."""
+
+    keeps_data = True
+
+    def __init__(
+        self,
+        location: Location,
+        catalog: Catalog,
+        open_transports: Callable[[], Sequence[Transport]],
+        description: dict[str, JsonValue],
+    ) -> None:
+        self.location = location
+        self._catalog = catalog
+        self._open_transports = open_transports
+        self._description = description
+        self._uploads = itertools.count()
+        self._reads = itertools.count()
+
+    @cached_property
+    def transports(self) -> Sequence[Transport]:
+        """On demand, so that listing and clean-up load no native library."""
+        return self._open_transports()
+
+    def open_writer(self, key: str, size_bytes: int) -> Writer:
+        return self._take_turn(self._uploads).open_writer(key, size_bytes)
+
+    def open_reader(self, key: str, size_bytes: int) -> "_ObjectReader":
+        return _ObjectReader(lambda: self._take_turn(self._reads), key, size_bytes)
+
+    def evict(self, key: str) -> float | None:
+        return None
+
+    def size(self, key: str) -> int | None:
+        return self._catalog.size(key)
+
+    def list_keys(self, prefix: str) -> Iterator[str]:
+        return self._catalog.list_keys(prefix)
+
+    def list_folders(self) -> Iterator[str]:
+        return self._catalog.list_folders()
+
+    def delete(self, key: str) -> None:
+        self._catalog.delete(key)
+
+    def prune(self, prefix: str) -> None:
+        self._catalog.prune(prefix)
+
+    def write_note(self, key: str, content: bytes) -> None:
+        self._catalog.write_note(key, content)
+
+    def read_note(self, key: str) -> bytes | None:
+        return self._catalog.read_note(key)
+
+    def describe(self) -> dict[str, JsonValue]:
+        return self._description
+
+    def close(self) -> None:
+        self._catalog.close()
+
+    def _take_turn(self, turns: Iterator[int]) -> Transport:
+        return self.transports[next(turns) % len(self.transports)]
+
+
+class _ObjectReader:
+    def __init__(self, next_transport: Callable[[], Transport], key: str, size_bytes: int) -> None:
+        self._next_transport = next_transport
+        self._key = key
+        self._size_bytes = size_bytes
+
+    def read(self, offset: int, length: int, buffer: memoryview) -> memoryview:
+        return self._next_transport().read(self._key, self._size_bytes, offset, length, buffer)
+
+    def close(self) -> None:
+        pass

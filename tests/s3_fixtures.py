@@ -1,0 +1,47 @@
+"""Fixtures for tests on S3: `bucket` is a new, empty one on a real MinIO."""
+
+import os
+import shutil
+from contextlib import ExitStack
+from unittest import mock
+
+import pytest
+
+from tests.s3_proxy import Proxy
+from tests.s3_server import ENVIRONMENT, NO_MINIO, running_minio
+
+
+@pytest.fixture(scope="session")
+def minio_server(tmp_path_factory):
+    if not shutil.which("minio"):
+        pytest.skip(NO_MINIO)
+    with running_minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3_environment():
+    """Dummy keys, and nothing of the user's own; what a library exports is undone too."""
+    with mock.patch.dict(os.environ):
+        for name in [name for name in os.environ if name.startswith(("AWS_", "S3DLIO_"))]:
+            del os.environ[name]
+        os.environ.update(ENVIRONMENT)
+        yield
+
+
+@pytest.fixture
+def bucket(minio_server, s3_environment):
+    os.environ["AWS_ENDPOINT_URL"] = minio_server.endpoint
+    return minio_server.new_bucket()
+
+
+@pytest.fixture
+def new_proxy(minio_server):
+    """Makes proxies before the server, which pass everything on until they are told otherwise."""
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(Proxy(minio_server.port))
+
+
+@pytest.fixture
+def proxy(new_proxy):
+    return new_proxy()
