@@ -130,7 +130,7 @@ def _tidy(value: object) -> JsonValue:
     if isinstance(value, str):
         text = printable(value)
         return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "..."
-    if value is None or isinstance(value, int):
+    if value is None or (isinstance(value, int) and value.bit_length() < 64):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)

@@ -181,7 +181,7 @@ class Record:
     @classmethod
     def parse(cls, content: str, name: str) -> Any:
         data = (parse_yaml if name.endswith(".yaml") else parse_json)(content, name)
-        wants_mapping = any(field.keys[0] for field in cls._fields.values())
+        wants_mapping = all(field.keys[0] for field in cls._fields.values())
         if data is None or (wants_mapping and not isinstance(data, dict)):
             raise Refused(f"{name} holds no keys and values.")
         return data

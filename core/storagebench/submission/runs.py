@@ -93,7 +93,8 @@ class Run:
 
     @cached_property
     def metadata(self) -> records.Metadata:
-        names = self.folder.files_ending(METADATA_SUFFIX)
+        unusable = (name for name in self.folder.listing.unusable if name.endswith(METADATA_SUFFIX))
+        names = self.folder.files_ending(METADATA_SUFFIX) or sorted(unusable)
         return records.Metadata.read(self.folder, names[0] if names else f"*{METADATA_SUFFIX}")
 
     @cached_property

@@ -92,16 +92,16 @@ def fixed_sequence(run: KvRun) -> Verdicts:
             if (found := run.metadata.argument(name)) is None:
                 yield Verdict(Outcome.UNCHECKED, f"The metadata has no {name}.", remedy=RESTORE)
             elif not same_setting(value, found):
-                yield Verdict(Outcome.FAIL, f"CLOSED does not allow another {name}.", value, found)
+                yield Verdict(Outcome.FAIL, f"CLOSED fixes the {name}.", value, found)
         if known(lambda: run.summary.trials) not in (None, KV_TRIALS):
-            problem = "CLOSED does not allow another trials."
+            problem = "CLOSED fixes the trials."
             yield Verdict(Outcome.FAIL, problem, KV_TRIALS, run.summary.trials)
         for flags in _commands(run):
             config = run.metadata.argument("config") or flags.get("config", _STOCK_CONFIG)
             if not config.endswith(_STOCK_CONFIG):
                 yield Verdict(Outcome.FAIL, "A user's configuration ran.", _STOCK_CONFIG, config)
             if not same_setting(KV_SEED, seed := flags.get("seed-base", KV_SEED)):
-                yield Verdict(Outcome.FAIL, "CLOSED does not allow another seed.", KV_SEED, seed)
+                yield Verdict(Outcome.FAIL, "CLOSED fixes the seed.", KV_SEED, seed)
 
     yield from or_pass(_once_each(problems()))
 

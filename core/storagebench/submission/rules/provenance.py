@@ -35,6 +35,7 @@ from storagebench.submission.runs import (
     KvRun,
     Run,
     TrainingRun,
+    VectorLoad,
     VectorRun,
 )
 
@@ -184,9 +185,10 @@ def manifest_is_current(submitter: tree.Submitter) -> Verdicts:
 def one_metadata_file(run: Run) -> Verdicts:
     """Only its metadata identifies a KV-cache or vector database run. With none, or with two, the
     run is left out of the published table."""
+    if isinstance(run, KvRun | VectorLoad):
+        yield from damage(run.metadata)
     if isinstance(run, KvRun | VectorRun):
         count = len(run.folder.files_ending(METADATA_SUFFIX))
-        yield from damage(run.metadata)
         yield require(count == 1, "The run has no metadata file, or several.", 1, count)
 
 

@@ -230,7 +230,7 @@ def _output_files(run: DlioRun) -> Verdicts:
     """These hold every step's timing and can be huge, so only their ends are read."""
     for name in run.folder.files_ending("output.json"):
         head, tail = (end.strip(b" \t\r\n\0") for end in run.folder.ends_of(name, _ENDS_BYTES))
-        if not tail.endswith((b"}", b"]")):
+        if not tail.endswith(b"}"):
             found = PRUNED_MARK if head.startswith(PRUNED_MARK.encode()) else "no closing bracket"
             problem = "A rank's output.json is empty, cut short or pruned."
             yield Verdict(Outcome.WARNING, problem, "whole JSON", found, run.folder.path_of(name))

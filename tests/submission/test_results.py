@@ -1,0 +1,102 @@
+import csv
+import json
+from xml.etree import ElementTree
+
+import openpyxl
+import pytest
+
+from storagebench.errors import Refused
+from storagebench.submission.exports import write_report
+from tests.submission.trees import checkpoints, edit, summary
+
+
+def row_of(report, workload):
+    (row,) = (row for row in report.rows if row.workload == workload)
+    return row
+
+
+def test_training_drops_the_warm_up_and_averages_the_rest(tree):
+    runs = tree.runs("training/unet3d/run")
+    for run, gib_per_second in zip(runs, (100, 1, 2, 3, 4, 10), strict=True):
+        summary(run, {"metric.train_io_mean_MB_per_second": gib_per_second * 1024})
+    row = row_of(tree.check(), "training")
+    assert row.metrics["read_GiB_per_second"] == 4
+    assert row.runs_used == [run.name for run in runs[1:]]
+    assert row.runs_dropped == {runs[0].name: "warm-up"}
+    assert row.system_columns == {
+        "type": "Shared remote file",
+        "rack_units": 4,
+        "access_protocol": "POSIX",
+        "provisioned_watts": 2 * 2 * 1200,
+    }
+
+
+def test_the_slowest_rank_is_taken_for_each_checkpoint(tree):
+    checkpoints(tree, (2, 0))
+    edit(tree.write / "3_per_epoch_stats.json", {"1.save_ckpt1.throughput": 2.0})
+    edit(tree.write / "5_per_epoch_stats.json", {"1.save_ckpt2.throughput": 4.0})
+    metrics = row_of(tree.check(), "checkpointing").metrics
+    assert metrics["save_mean_of_min_throughput"] == 3
+    assert metrics["save_checkpoint_io_mean_GB_per_second"] == pytest.approx(8.025)
+    assert metrics["load_checkpoint_io_mean_GB_per_second"] is None
+    (tree.write / "3_per_epoch_stats.json").unlink()
+    assert row_of(tree.check(), "checkpointing").metrics["save_mean_of_min_throughput"] is None
+
+
+def test_kv_takes_the_latest_whole_run_and_its_worst_rank(tree):
+    writer = tree.rewrite("kv_cache")
+    first, second, third = (writer.kv_cache(ranks) for ranks in (1, 2, 1))
+    summary(third, {"partial_failure": True})
+    rank = next(second.glob("option_3/trial_1/rank_1/*"))
+    edit(rank, {"summary.cache_stats.storage_read_p95_ms": 999.0})
+    row = row_of(tree.check(), "kv_cache")
+    assert row.runs_dropped == {first.name: "not the latest", third.name: "incomplete"}
+    assert (row.metrics["option_1_read_p95_ms"], row.metrics["option_3_read_p95_ms"]) == (180, 999)
+
+
+def test_the_vector_row_is_the_first_run(tree):
+    summary(tree.query, {"throughput_qps": 5.0, "recall": {"mean_recall": 0.5}})
+    metrics = row_of(tree.check(), "vector_database").metrics
+    names = ("throughput_qps", "recall_percent", "read_GiB_per_second", "iops")
+    assert [metrics[name] for name in names] == [5, 50, 2, 400_050]
+
+
+def test_every_format_carries_the_rows_or_the_findings(tree, tmp_path):
+    (tree.train / "dlio.log").unlink()
+    report = tree.check()
+    rate = row_of(report, "training").metrics["read_GiB_per_second"]
+    files = {
+        suffix: tmp_path / f"report.{suffix}" for suffix in ("json", "csv", "XLSX", "md", "xml")
+    }
+    for file in files.values():
+        write_report(report, file)
+
+    document = json.loads(files["json"].read_text())
+    assert (document["edition"], document["valid"]) == ("v3.0", False)
+    assert document["findings"][0]["rule"] == "2.1.19"
+    assert len(document["findings"]) == sum(document["counts"].values())
+    records = {r["workload"]: r for r in csv.DictReader(files["csv"].read_text().splitlines())}
+    assert float(records["training"]["read_GiB_per_second"]) == rate
+    with files["XLSX"].open("rb") as content:
+        book = openpyxl.load_workbook(content)
+    assert book["Findings"].max_row == len(report.findings) + 1
+    assert dict(zip(*book["training"].values, strict=True))["read_GiB_per_second"] == pytest.approx(
+        rate
+    )
+    assert "| fail | 2.1.19 |" in files["md"].read_text()
+    junit = ElementTree.parse(files["xml"]).getroot()
+    assert (junit.get("failures"), junit.get("tests")) == ("1", str(len(report.findings)))
+    assert junit.get("skipped") == str(report.counts["unchecked"])
+
+
+def test_a_report_is_not_written_into_the_tree_or_in_an_unknown_format(tree, tmp_path):
+    report = tree.check(tree.system)
+    causes = {
+        tree.system / "results.csv": "never written to",
+        tmp_path / "report.pdf": "Cannot tell a format",
+        tmp_path / "absent/report.csv": "Cannot write",
+    }
+    for path, cause in causes.items():
+        with pytest.raises(Refused, match=cause):
+            write_report(report, path)
+        assert not path.exists()
