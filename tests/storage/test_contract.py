@@ -24,7 +24,7 @@ from tests.s3_server import LIBRARIES
 CHUNK = 5 * MIB
 # More chunks than the pool has buffers, and an end that fits no block.
 LARGE = 3 * CHUNK + 4099
-KEEPING = ("direct", "buffered", *LIBRARIES[:1])
+KEEPING = ("direct", "buffered", *LIBRARIES)
 PAYLOAD = Payload("contract")
 
 on_all = pytest.mark.parametrize("rig", [*KEEPING, "null"], indirect=True)

@@ -9,11 +9,10 @@ from functools import partial
 
 from minio.datatypes import Object, Upload, parse_list_objects
 
-from storagebench.errors import Refused
 from storagebench.findings import Finding, Outcome
-from storagebench.storage.s3.connection import Answer, Connection, RequestFailed
+from storagebench.storage.s3.connection import Answer, Connection
+from storagebench.storage.s3.remote import NOT_ALLOWED, RequestFailed
 from storagebench.storage.store import NOTE_LIMIT_BYTES
-from storagebench.units import format_bytes
 
 PAGE_KEYS = 1000
 
@@ -55,12 +54,7 @@ class Bucket:
             with closing(via.client.get_object(self._bucket, name)) as response:
                 return response.read(NOTE_LIMIT_BYTES + 1)
 
-        content = self._unless_missing("read", key, fetch)
-        if content and len(content) > NOTE_LIMIT_BYTES:
-            limit = format_bytes(NOTE_LIMIT_BYTES)
-            message = f"{self._location.describe(key)} is larger than the limit of {limit}."
-            raise Refused(message, "Check that it is the right object.")
-        return content
+        return self._unless_missing("read", key, fetch)
 
     def prune(self, prefix: str) -> None:
         """Each endpoint is asked, as a MinIO node lists only the uploads that it began."""
@@ -81,9 +75,7 @@ class Bucket:
                     remedy=failures[0].remedy,
                 )
             )
-        broken = [
-            error for error in failures if error.code not in ("AccessDenied", "NotImplemented")
-        ]
+        broken = [error for error in failures if error.code not in NOT_ALLOWED]
         if len(broken) == (len(answering) or 1):
             raise broken[0]
 
@@ -121,7 +113,7 @@ class Bucket:
             try:
                 uploads = list(self._list_uploads(via, prefix, ""))
             except RequestFailed as error:
-                if error.code != "AccessDenied":
+                if error.code not in NOT_ALLOWED:
                     raise
         return [upload for upload in uploads if upload.object_name.startswith(ours)]
 

@@ -7,8 +7,8 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import datetime
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, partial
+from typing import Any, TypeVar, cast
 from xml.etree.ElementTree import ParseError
 
 import certifi
@@ -19,11 +19,12 @@ from minio.credentials.providers import IamAwsProvider, Provider, StaticProvider
 from minio.error import MinioException
 from minio.helpers import DictType
 
-from storagebench.errors import Refused, RunFailed
+from storagebench.errors import Refused
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.faults import BadAnswer, Fault, diagnose
-from storagebench.storage.s3.tally import Tally
+from storagebench.storage.s3.remote import Remote
+from storagebench.storage.store import StoreContext
 
 Answer = TypeVar("Answer")
 
@@ -44,33 +45,23 @@ _CLIENT_ERRORS = (
 )
 
 
-class RequestFailed(RunFailed):
-    """`code` is S3's name for the error, if it gave one."""
-
-    code: str | None = None
-
-
-class Connection:
+class Connection(Remote):
     def __init__(
         self,
         location: Location,
         endpoint: str,
         access: Access,
-        tally: Tally,
+        context: StoreContext,
         *,
-        patience_seconds: float,
-        connections: int,
         sign_payload: bool,
     ) -> None:
-        self.location = location
-        self.endpoint = endpoint
-        self.tally = tally
+        super().__init__(location, endpoint, context.meters, access.keys_from)
         self.gave_up = False
-        self._keys_from = access.keys_from
-        self._patience_seconds = patience_seconds
+        self._patience_seconds = context.stall_seconds
         secure = endpoint.startswith("https:")
         self._pool = _Pool(
-            maxsize=connections,
+            # Each buffer may be in flight, while each thread starts, completes or deletes.
+            maxsize=context.shape.buffers + context.shape.threads,
             retries=False,
             ssl_context=_trust(access.ca_bundle) if secure else None,
         )
@@ -107,14 +98,37 @@ class Connection:
             self._pool.wait.seconds = left_seconds
             self.tally.retried()
 
-    def failure(self, action: str, key: str, fault: Fault) -> RequestFailed:
-        self.tally.failed()
-        error = RequestFailed(
-            f"Cannot {action} {self.location.describe(key)} at {self.endpoint}: {fault.cause}.",
-            fault.remedy.format(keys_from=self._keys_from),
+    def try_upload(self, key: str) -> None:
+        """Begin an upload, send a part of it and abort it."""
+        client, place = self.client, (self.location.bucket, self.location.object_name(key))
+        upload = self.call(
+            "start the upload of", key, lambda: client._create_multipart_upload(*place, {})
         )
-        error.code = fault.code
-        return error
+        part = cast(bytes, memoryview(b"probe"))
+        try:
+            self.call("write", key, lambda: client._upload_part(*place, part, None, upload, 1))
+        finally:
+            self.call(
+                "abort the upload of", key, lambda: client._abort_multipart_upload(*place, upload)
+            )
+
+    def stored_parts(self, key: str, *, after: int) -> set[int] | None:
+        """The numbers of the parts that the key's one open upload has, if there is just one."""
+        client, bucket, name = self.client, self.location.bucket, self.location.object_name(key)
+        listing = self.call(
+            "write", key, lambda: client._list_multipart_uploads(bucket, prefix=name)
+        )
+        uploads = [upload.upload_id for upload in listing.uploads if upload.object_name == name]
+        if len(uploads) != 1:
+            return None
+        fetch = partial(client._list_parts, bucket, name, uploads[0] or "")
+        numbers: set[int] = set()
+        while True:
+            page = self.call("write", key, partial(fetch, part_number_marker=str(after)))
+            numbers.update(part.part_number for part in page.parts)
+            if not page.is_truncated or max(numbers, default=0) <= after:
+                return numbers
+            after = max(numbers)
 
     def close(self) -> None:
         self._pool.clear()

@@ -1,5 +1,6 @@
 """What a server or a library said, as a cause and a remedy."""
 
+import html
 import re
 import socket
 import ssl
@@ -39,6 +40,12 @@ _REMEDIES = {
     "QuotaExceeded": _NO_ROOM,
     "XMinioStorageFull": _NO_ROOM,
     "XMinioAdminBucketQuotaExceeded": _NO_ROOM,
+}
+_LIBRARY_WORDS = {
+    r"throttled|status: 503": "SlowDown",
+    r"forbidden": "AccessDenied",
+    r"bucket does not exist|ContainerNotFound": "NoSuchBucket",
+    r"key does not exist|not[ _]?found|no such (file|object)": "NoSuchKey",
 }
 _THROTTLED = (429, 503)
 _PASSING = (408, 500, 502, 504, *_THROTTLED)
@@ -82,9 +89,12 @@ def diagnose(error: Exception, waited_seconds: float) -> Fault:
 def diagnose_library(library: str, error: Exception) -> Fault:
     """For what a native library raises, which is only text."""
     text = _one_line(str(error))
-    code = next((code for code in _REMEDIES if code in text), None)
-    if code is None and re.search(r"slow ?down|throttl|\b503\b", text, re.IGNORECASE):
-        code = "SlowDown"
+    # The server's own answer, where a dump of the response holds it.
+    if answer := re.search(r"<Code>(\w+)</Code><Message>([^<]*)", str(error)):
+        text = f"{answer[1]} ({html.unescape(answer[2])})"
+    named = (code for code in _REMEDIES if code in text)
+    described = (code for words, code in _LIBRARY_WORDS.items() if re.search(words, text, re.I))
+    code = next(named, None) or next(described, None)
     shown = text if len(text) <= _LIBRARY_TEXT_LIMIT else f"{text[:_LIBRARY_TEXT_LIMIT]}..."
     return Fault(f"{library} says: {shown}", _REMEDIES.get(code or "", CHECK_SERVER), code=code)
 
@@ -126,6 +136,6 @@ def _connection_fault(error: BaseException, waited_seconds: float) -> Fault:
     return Fault(f"the connection failed ({reason})", CHECK_SERVER, True)
 
 
-def wrong_size(found: str, size_bytes: int) -> BadAnswer:
+def wrong_size(found: str, size_bytes: int) -> Fault:
     cause = f"it holds {found} bytes, but {size_bytes:,} were written"
-    return BadAnswer(Fault(cause, _REMEDIES["InvalidRange"]))
+    return Fault(cause, _REMEDIES["InvalidRange"])

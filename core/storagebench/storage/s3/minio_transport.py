@@ -78,7 +78,7 @@ def _check_range(response: BaseHTTPResponse, size_bytes: int, offset: int, lengt
     stated = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
     first, whole_bytes = map(int, stated.groups()) if stated else (0, sent_bytes)
     if whole_bytes != size_bytes:
-        raise wrong_size(f"{whole_bytes:,}", size_bytes)
+        raise BadAnswer(wrong_size(f"{whole_bytes:,}", size_bytes))
     if (first, sent_bytes) != (offset, length):
         remedy = "Check that the server, and any proxy before it, supports ranged reads."
         raise BadAnswer(Fault("it sent another range than was asked for", remedy))

@@ -12,9 +12,11 @@ from storagebench.storage.s3.access import Access, find_access
 from storagebench.storage.s3.bucket import Bucket
 from storagebench.storage.s3.connection import Connection
 from storagebench.storage.s3.minio_transport import MinioTransport
+from storagebench.storage.s3.other_clouds import OtherCloud
+from storagebench.storage.s3.remote import Remote
+from storagebench.storage.s3.s3dlio_transport import S3dlioTransport
 from storagebench.storage.s3.shape import library_for, spread_for
 from storagebench.storage.s3.store import ObjectStore, Transport
-from storagebench.storage.s3.tally import Tally
 from storagebench.storage.settings import Library, StoreSettings
 from storagebench.storage.store import IoShape, StoreContext
 
@@ -27,6 +29,8 @@ def open_object_store(
     """With a context, the library is loaded now, so that no timed step pays for it."""
     given, context = context, context or StoreContext()
     access = context.access or find_access(settings, s3=location.scheme == "s3")
+    if location.scheme != "s3":
+        return _open_other_cloud(location, context, access)
     store = _open_s3(location, settings, context, access)
     if given:
         store.transports  # noqa: B018
@@ -39,16 +43,7 @@ def connect(
     """One for each endpoint, beginning with the rank's own."""
     first = context.rank % len(access.endpoints)
     return [
-        Connection(
-            location,
-            endpoint,
-            access,
-            Tally(context.meters, endpoint),
-            patience_seconds=context.stall_seconds,
-            # Each buffer may be in flight, while each thread starts, completes or deletes.
-            connections=context.shape.buffers + context.shape.threads,
-            sign_payload=settings.sign_payload,
-        )
+        Connection(location, endpoint, access, context, sign_payload=settings.sign_payload)
         for endpoint in access.endpoints[first:] + access.endpoints[:first]
     ]
 
@@ -68,7 +63,7 @@ def _open_s3(
         "addressing_style": "path" if access.path_style else "virtual",
         "payload_signed": settings.sign_payload,
     }
-    open_transports = partial(_open_transports, library, used, settings, context.shape, access)
+    open_transports = partial(_open_transports, library, used, settings, context, access)
     return ObjectStore(location, Bucket(connections, context.report), open_transports, description)
 
 
@@ -76,11 +71,30 @@ def _open_transports(
     library: Library,
     connections: Sequence[Connection],
     settings: StoreSettings,
-    shape: IoShape,
+    context: StoreContext,
     access: Access,
 ) -> list[Transport]:
+    if library == "s3torchconnector":
+        access.export()
+        from storagebench.storage.s3.crt_transport import CrtTransport
+
+        return [CrtTransport(via, access, context) for via in connections]
+    if library == "s3dlio":
+        return [
+            S3dlioTransport(connections[0], access, context, sign_payload=settings.sign_payload)
+        ]
+    shape = context.shape
     threads = ThreadPoolExecutor(shape.threads, "write")
     return [MinioTransport(via, shape.chunk_bytes, threads) for via in connections]
+
+
+def _open_other_cloud(location: Location, context: StoreContext, access: Access) -> ObjectStore:
+    service = f"{location.scheme}://{location.bucket}"
+    cloud = OtherCloud(
+        Remote(location, service, context.meters, "the environment"), access, context
+    )
+    description = _describe(location, "s3dlio", context.shape)
+    return ObjectStore(location, cloud, lambda: [cloud], description)
 
 
 def _describe(location: Location, library: Library, shape: IoShape) -> dict[str, JsonValue]:

@@ -1,19 +1,25 @@
 """Trying a bucket before a run, so that a wrong endpoint, key or permission costs seconds."""
 
 import secrets
-from collections.abc import Sequence
-from contextlib import closing, suppress
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, suppress
 
 from storagebench.errors import Refused, StorageBenchError
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access, find_access
 from storagebench.storage.s3.bucket import Bucket
-from storagebench.storage.s3.connection import Connection, RequestFailed
-from storagebench.storage.s3.opening import connect
+from storagebench.storage.s3.opening import connect, open_object_store
+from storagebench.storage.s3.remote import RequestFailed
+from storagebench.storage.s3.store import Catalog
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import StoreContext
 
 PATIENCE_SECONDS = 5
+# For all calls together, as s3dlio's cannot be bounded one by one.
+OTHER_CLOUD_SECONDS = 20
+_SILENT = "Check the endpoint and the network; if only the ranks reach it, add --skip-preflight."
 
 
 def try_locations(
@@ -23,44 +29,70 @@ def try_locations(
     context = StoreContext(access=access, stall_seconds=PATIENCE_SECONDS)
     try:
         for location in () if settings.skip_preflight else locations:
-            _try_s3(connect(location, settings, context, access), writes)
+            if location.scheme == "s3":
+                _try_s3(location, settings, context, access, writes)
+            else:
+                _try_other_cloud(location, settings, access, writes)
     except StorageBenchError as error:
         silent = isinstance(error, RequestFailed) and error.code == "Timeout"
-        remedy = "Check --endpoint and the network, or add --skip-preflight." if silent else None
-        raise Refused(error.message, remedy or error.remedy) from None
+        raise Refused(error.message, _SILENT if silent else error.remedy) from None
     return access
 
 
-def _try_s3(connections: Sequence[Connection], writes: bool) -> None:
+def _try_s3(
+    location: Location, settings: StoreSettings, context: StoreContext, access: Access, writes: bool
+) -> None:
+    connections = connect(location, settings, context, access)
+    with ExitStack() as stack:
+        buckets = {
+            via.endpoint: stack.enter_context(closing(Bucket([via], context.report)))
+            for via in connections
+        }
+        key = _try_catalogs(location, buckets, writes)
+        if writes:
+            connections[0].try_upload(key)
+
+
+def _try_other_cloud(
+    location: Location, settings: StoreSettings, access: Access, writes: bool
+) -> None:
+    outcome: Future[str] = Future()
+
+    def attempt() -> None:
+        try:
+            store = open_object_store(location, settings, StoreContext(access=access))
+            outcome.set_result(_try_catalogs(location, {str(location): store}, writes))
+        except StorageBenchError as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, name="preflight", daemon=True).start()
+    try:
+        outcome.result(OTHER_CLOUD_SECONDS)
+    except TimeoutError:
+        raise Refused(f"{location} gave no answer in {OTHER_CLOUD_SECONDS} s.", _SILENT) from None
+
+
+def _try_catalogs(location: Location, by_endpoint: Mapping[str, Catalog], writes: bool) -> str:
+    """Returns a key of our own that holds nothing."""
     folder = f"storagebench-preflight-{secrets.token_hex(8)}/"
     key = folder + "probe"
-    first, *others = buckets = [Bucket([via], lambda finding: None) for via in connections]
-    with closing(Bucket(connections, lambda finding: None)):
-        for bucket in buckets:
-            list(bucket.list_keys(folder))
-            bucket.read_note(key)
-        if not writes:
-            return
-        # Deleting what is not there needs the permission too, and without it we write nothing.
-        first.delete(key)
-        try:
-            _try_upload(connections[0], key)
-            for bucket, via in zip(others, connections[1:], strict=True):
-                if bucket.size(key) is None:
-                    raise Refused(
-                        f"{via.endpoint} does not see what {connections[0].endpoint} wrote "
-                        f"to {via.location}.",
-                        "Give only endpoints that serve the same bucket.",
-                    )
-        finally:
-            with suppress(StorageBenchError):
-                first.delete(key)
-
-
-def _try_upload(via: Connection, key: str) -> None:
-    client, place = via.client, (via.location.bucket, via.location.object_name(key))
-    via.call("write", key, lambda: client._put_object(*place, memoryview(b"probe")))  # type: ignore[arg-type]
-    upload_id = via.call(
-        "start the upload of", key, lambda: client._create_multipart_upload(*place, {})
-    )
-    via.call("abort the upload of", key, lambda: client._abort_multipart_upload(*place, upload_id))
+    for catalog in by_endpoint.values():
+        list(catalog.list_keys(folder))
+        catalog.read_note(key)
+    if not writes:
+        return key
+    first, writer = next(iter(by_endpoint.items()))
+    # Deleting what is not there needs the permission too, and without it we write nothing.
+    writer.delete(key)
+    writer.write_note(key, b"probe")
+    try:
+        for endpoint, catalog in by_endpoint.items():
+            if catalog.read_note(key) != b"probe":
+                raise Refused(
+                    f"{endpoint} does not see what {first} wrote to {location}.",
+                    "Give only endpoints that serve the same bucket.",
+                )
+    finally:
+        with suppress(StorageBenchError):
+            writer.delete(key)
+    return key

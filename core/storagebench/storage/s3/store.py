@@ -7,8 +7,10 @@ from typing import Protocol
 
 from pydantic import JsonValue
 
+from storagebench.errors import Refused
 from storagebench.storage.location import Location
-from storagebench.storage.store import Writer
+from storagebench.storage.store import NOTE_LIMIT_BYTES, Writer
+from storagebench.units import format_bytes
 
 
 class Transport(Protocol):
@@ -36,7 +38,8 @@ class Catalog(Protocol):
 
     def write_note(self, key: str, content: bytes) -> None: ...
 
-    def read_note(self, key: str) -> bytes | None: ...
+    def read_note(self, key: str) -> bytes | None:
+        """At most one byte more than a note may have."""
 
     def close(self) -> None: ...
 
@@ -93,7 +96,12 @@ class ObjectStore:
         self._catalog.write_note(key, content)
 
     def read_note(self, key: str) -> bytes | None:
-        return self._catalog.read_note(key)
+        content = self._catalog.read_note(key)
+        if content and len(content) > NOTE_LIMIT_BYTES:
+            limit = format_bytes(NOTE_LIMIT_BYTES)
+            message = f"{self.location.describe(key)} is larger than the limit of {limit}."
+            raise Refused(message, "Check that it is the right object.")
+        return content
 
     def describe(self) -> dict[str, JsonValue]:
         return self._description

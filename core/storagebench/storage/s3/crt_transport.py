@@ -1,0 +1,120 @@
+"""Data through s3torchconnector's client, which is AWS's Common Runtime (CRT)."""
+
+from time import perf_counter_ns
+
+from s3torchconnectorclient._mountpoint_s3_client import (
+    MountpointS3Client,
+    PutObjectStream,
+    S3Exception,
+)
+
+from storagebench.errors import RunFailed
+from storagebench.storage.buffers import Lease
+from storagebench.storage.s3.access import Access
+from storagebench.storage.s3.connection import Connection
+from storagebench.storage.s3.native import NativeCalls
+from storagebench.storage.s3.shape import SMALLEST_PART_BYTES, crt_connections, crt_queue_bytes
+from storagebench.storage.s3.tally import COPY_NS
+from storagebench.storage.store import StoreContext
+from storagebench.units import KIB
+
+# CRT takes no number of connections, but opens one for each 0.4 Gbit/s that it aims at.
+_GIGABITS_PER_CONNECTION = 0.4
+# It takes only `bytes`, which it copies again: a slice this small is still in the cache by then.
+SLICE_BYTES = 512 * KIB
+# What it says of a write after a part has failed, in place of why.
+_TOO_LATE = "AWS_ERROR_S3_REQUEST_HAS_COMPLETED"
+
+
+class CrtTransport:
+    def __init__(self, via: Connection, access: Access, context: StoreContext) -> None:
+        part_bytes = max(context.shape.chunk_bytes, SMALLEST_PART_BYTES)
+        connections = crt_connections(context.shape.threads)
+        self._via = via
+        self._calls = NativeCalls("s3torchconnector", S3Exception, via)
+        self._queue_bytes = crt_queue_bytes(context.shape.threads, part_bytes)
+        with self._calls.explained("open", ""):
+            self._client = MountpointS3Client(
+                access.region,
+                endpoint=via.endpoint,
+                force_path_style=access.path_style,
+                part_size=part_bytes,
+                throughput_target_gbps=(connections - 0.5) * _GIGABITS_PER_CONNECTION,
+                # Its pauses double from half a second, and must end before the stall timeout.
+                max_attempts=min(max(int(context.stall_seconds).bit_length(), 2), 10),
+            )
+
+    def open_writer(self, key: str, size_bytes: int) -> "_CrtUpload":
+        location, started_ns = self._via.location, perf_counter_ns()
+        self._calls.tally.hidden()
+        with self._calls.explained("start the upload of", key):
+            stream = self._client.put_object(location.bucket, location.object_name(key))
+        return _CrtUpload(stream, key, self._calls, self._via, self._queue_bytes, started_ns)
+
+    def read(
+        self, key: str, size_bytes: int, offset: int, length: int, buffer: memoryview
+    ) -> memoryview:
+        def fetch(start: int, end: int) -> list[bytes]:
+            # Only bounded ranges: a whole object would be buffered however slowly it is taken.
+            location = self._via.location
+            return list(
+                self._client.get_object(location.bucket, location.object_name(key), start, end)
+            )
+
+        return self._calls.read(fetch, key, size_bytes, offset, length, buffer)
+
+
+class _CrtUpload:
+    """Only `close` acknowledges, so bytes count once they can no longer be in CRT's queue."""
+
+    def __init__(
+        self,
+        stream: PutObjectStream,
+        key: str,
+        calls: NativeCalls,
+        via: Connection,
+        queue_bytes: int,
+        started_ns: int,
+    ) -> None:
+        self._stream = stream
+        self._key = key
+        self._calls = calls
+        self._via = via
+        self._queue_bytes = queue_bytes
+        self._started_ns = started_ns
+        self._uncounted_bytes = 0
+
+    def append(self, lease: Lease, length: int) -> None:
+        copy_ns = 0
+        try:
+            with self._calls.explained("write", self._key):
+                for start in range(0, length, SLICE_BYTES):
+                    before_ns = perf_counter_ns()
+                    piece = bytes(lease.memory[start : min(start + SLICE_BYTES, length)])
+                    copy_ns += perf_counter_ns() - before_ns
+                    self._stream.write(piece)
+        except RunFailed as error:
+            if _TOO_LATE in error.message:
+                self._find_cause()
+            raise
+        finally:
+            lease.release()
+        self._calls.tally.meters.add(COPY_NS, copy_ns)
+        sent_bytes = max(self._uncounted_bytes + length - self._queue_bytes, 0)
+        self._uncounted_bytes += length - sent_bytes
+        self._calls.tally.streamed(sent_bytes)
+
+    def commit(self) -> None:
+        with self._calls.explained("write", self._key):
+            self._stream.close()
+        duration_ns = perf_counter_ns() - self._started_ns
+        self._calls.tally.finished("write", self._uncounted_bytes, duration_ns)
+
+    def abort(self) -> None:
+        """It has no call for this, but aborts a stream that is dropped."""
+        del self._stream
+
+    def _find_cause(self) -> None:
+        """Send a part through minio, which raises the server's own error if it still has one."""
+        self._via.gave_up = True
+        self._via.try_upload(self._key)

@@ -1,0 +1,91 @@
+"""Azure Blob Storage and Google Cloud Storage, through the calls that s3dlio has for all."""
+
+import mmap
+from collections.abc import Callable, Iterator
+from functools import partial
+from time import perf_counter_ns
+
+from storagebench.storage.buffers import Lease
+from storagebench.storage.s3.access import Access
+from storagebench.storage.s3.remote import Remote, RequestFailed
+from storagebench.storage.s3.s3dlio_transport import WholeObjects, load_s3dlio
+from storagebench.storage.s3.tally import COPY_NS, Tally
+from storagebench.storage.s3.writers import SinglePut
+from storagebench.storage.store import NOTE_LIMIT_BYTES, StoreContext, Writer
+
+
+class OtherCloud(WholeObjects):
+    """Both the transport and the catalog of such a store."""
+
+    def __init__(self, remote: Remote, access: Access, context: StoreContext) -> None:
+        super().__init__(load_s3dlio(access, context), remote)
+        self._location = remote.location
+        self._chunk_bytes = context.shape.chunk_bytes
+
+    def open_writer(self, key: str, size_bytes: int) -> Writer:
+        put, tally = partial(self.put, key), self.calls.tally
+        tally.hidden()
+        if size_bytes <= self._chunk_bytes:
+            return SinglePut(put, tally)
+        return _GatheredPut(put, tally, size_bytes)
+
+    def size(self, key: str) -> int | None:
+        try:
+            with self.calls.explained("inspect", key):
+                return int(self.s3dlio.stat(self._location.describe(key))["size"])
+        except RequestFailed as error:
+            if error.code == "NoSuchKey":
+                return None
+            raise
+
+    def list_keys(self, prefix: str) -> Iterator[str]:
+        with self.calls.explained("list", prefix):
+            uris = self.s3dlio.list(self._location.describe(prefix), recursive=True)
+        return (uri.removeprefix(self._location.describe("")) for uri in uris)
+
+    def list_folders(self) -> Iterator[str]:
+        # Only a full listing has the same form on every service.
+        return iter({key.partition("/")[0] for key in self.list_keys("") if "/" in key})
+
+    def delete(self, key: str) -> None:
+        with self.calls.explained("delete", key):
+            self.s3dlio.delete(self._location.describe(key))
+
+    def prune(self, prefix: str) -> None:
+        """Both services drop unfinished uploads by themselves, and s3dlio cannot list them."""
+
+    def write_note(self, key: str, content: bytes) -> None:
+        self.put(key, content)
+
+    def read_note(self, key: str) -> bytes | None:
+        if not (size_bytes := self.size(key)):
+            return None if size_bytes is None else b""
+        length = min(size_bytes, NOTE_LIMIT_BYTES + 1)
+        with self.calls.explained("read", key):
+            return bytes(self.s3dlio.get_range(self._location.describe(key), 0, length))
+
+    def close(self) -> None:
+        pass
+
+
+class _GatheredPut:
+    """s3dlio streams only to S3, so the whole object is put together in memory first."""
+
+    def __init__(self, put: Callable[[memoryview], None], tally: Tally, size_bytes: int) -> None:
+        self._put = put
+        self._tally = tally
+        self._whole = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+
+    def append(self, lease: Lease, length: int) -> None:
+        started_ns = perf_counter_ns()
+        self._whole.write(lease.memory[:length])
+        lease.release()
+        self._tally.meters.add(COPY_NS, perf_counter_ns() - started_ns)
+
+    def commit(self) -> None:
+        started_ns = perf_counter_ns()
+        self._put(memoryview(self._whole))
+        self._tally.finished("write", len(self._whole), perf_counter_ns() - started_ns)
+
+    def abort(self) -> None:
+        """The memory goes with the writer."""
