@@ -1,0 +1,71 @@
+"""Runs made of pulses with chosen figures, for what a real disk cannot be made to show."""
+
+from storagebench.cluster.inventory import describe_host
+from storagebench.measure.meters import Totals
+from storagebench.runs import events
+from storagebench.runs.merger import Merger
+from storagebench.runs.planning import plan_run
+from storagebench.runs.presets import Preset
+from storagebench.runs.state import RunState
+from storagebench.runs.summary import build_result
+from storagebench.workload.pulse import Pulse, Stage
+
+STEP_BYTES = 1 << 30
+
+
+def started_event(ranks=2, steps=1):
+    flags = {"num-processes": ranks, "checkpoint-size": STEP_BYTES, "num-checkpoints-read": 0}
+    (request,) = Preset.of_workload("checkpointing").requests(
+        flags | {"num-checkpoints-write": steps}
+    )
+    planned = plan_run(request)
+    return events.Started(
+        id="synthetic",
+        version="0",
+        started_at="2026-01-01T00:00:00+00:00",
+        workload="checkpointing",
+        preset=None,
+        hardware=None,
+        labels={},
+        expected_warnings=[],
+        spec=planned.plan.spec.to_values(),
+        plan=planned.document,
+        supervisor_host="host",
+        supervisor_pid=1,
+        next_folder=None,
+    )
+
+
+def pulse(rank, step, seconds, counters, *, started_seconds=0, samples=0, done=True):
+    totals = Totals(dict(counters))
+    for sample in range(samples):
+        totals.histogram("storage.write.request").record(1_000_000 + 9_000 * sample)
+    return Pulse(
+        rank=rank,
+        stage=Stage("write", step),
+        interval_ns=0,
+        totals=totals,
+        gauges={},
+        progressing=True,
+        started_ns=round(started_seconds * 1e9),
+        clock_ns=round(seconds * 1e9),
+        done=done,
+        idle=False,
+        last=done,
+    )
+
+
+def result_of(pulses, ranks=2, steps=1, hosts=None):
+    """Each pulse is followed by a sample, half a second after the one before."""
+    state, merger = RunState(started_event(ranks, steps)), Merger(ranks)
+    merger.host_of.update(enumerate(hosts or ["host"] * ranks))
+    host = describe_host("host").model_copy(update={"allowed_cpus": 4})
+    state.apply(events.HostsJoined(t=0, hosts=[host]))
+    for count, one in enumerate(pulses, 1):
+        step = merger.add(one, count / 2)
+        state.apply(merger.sample(count / 2))
+        if step:
+            state.apply(step)
+    ended = {"error": None, "kept_data": [], "dashboard_cpu_seconds": None}
+    state.apply(events.Ended(t=state.t, status="completed", **ended))
+    return build_result(state)
