@@ -9,7 +9,7 @@ from storagebench_tui.cli import main
 from storagebench_tui.cli.aliases import translate
 from tests.product import Outcome, command
 
-TINY = "--checkpoint-size 1MiB --num-processes 1 --num-checkpoints-write 1 --time-between-checkpoints 0"
+TINY = "--checkpoint-size 1MiB -np 1 -ncw 1 --time-between-checkpoints 0"
 
 
 @pytest.fixture
@@ -62,7 +62,8 @@ def test_quickstart_moves_data_on_every_tier_and_folds_its_expected_warnings(tmp
 
 def test_a_preset_may_write_in_one_run_and_read_in_the_next(tmp_path):
     run = "[[run]]\nworkload = 'checkpointing'\nnum-checkpoints-"
-    text = f"checkpoint-size = 99\nnum-processes = 1\n{run}write = 1\nnum-checkpoints-read = 0\n{run}write = 0"
+    text = "checkpoint-size = 99\nnum-processes = 1\n"
+    text += f"{run}write = 1\nnum-checkpoints-read = 0\n{run}write = 0"
     (tmp_path / "split.toml").write_text(text)
     written, read = command("--preset", tmp_path / "split.toml", "--json").documents
     assert read["spec"]["from-run"] == written["id"]

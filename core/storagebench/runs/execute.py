@@ -27,7 +27,7 @@ from storagebench.runs.run_data import Marker, remove_run_data
 from storagebench.runs.stopping import StopSwitch
 from storagebench.runs.summary import build_result
 from storagebench.runs.supervisor import Supervisor
-from storagebench.storage.backends import open_store
+from storagebench.storage.backends import open_store, preflight
 from storagebench.storage.location import Location
 from storagebench.version import __version__
 from storagebench.workload.result import Result
@@ -47,6 +47,7 @@ def execute(
     """Raises `Refused` before any I/O; a run that fails or is stopped returns a partial result."""
     planned.refuse_if_blocked()
     plan = planned.plan
+    preflight(plan.locations, plan.spec, writes=plan.key_pattern is not None)
     assignment = Assignment(
         folder.id, planned.request.workload, plan, secrets.token_hex(16), _marker(planned, folder)
     )
@@ -58,7 +59,7 @@ def execute(
         finally:
             error = supervisor.error
             kept = assignment.keeps_data(completed=error is None)
-            if error and not kept and (leftovers := _sweep(assignment)):
+            if error and (leftovers := _sweep(assignment, kept)):
                 log.append(events.Found(t=supervisor.t, finding=leftovers))
             for path in new_folders:
                 with suppress(OSError):
@@ -162,7 +163,7 @@ def _data_places(assignment: Assignment) -> list[str]:
     return [place.describe(marker.prefix).rstrip("/") for place in locations] if marker else []
 
 
-def _sweep(assignment: Assignment) -> Finding | None:
+def _sweep(assignment: Assignment, kept: bool) -> Finding | None:
     """Remove what dead ranks could not. Returns a finding if data may be left."""
     marker, plan = assignment.marker, assignment.plan
     if marker is None:
@@ -179,7 +180,10 @@ def _sweep(assignment: Assignment) -> Finding | None:
         try:
             for location in plan.locations:
                 with closing(open_store(location, plan.spec)) as store:
-                    remove_run_data(store, marker, note_progress)
+                    if kept:
+                        store.prune(marker.prefix)
+                    else:
+                        remove_run_data(store, marker, note_progress)
             fault = None
         except StorageBenchError as error:
             fault = error.message.rstrip(".")
