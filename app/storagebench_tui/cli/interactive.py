@@ -1,16 +1,52 @@
-"""From the command line into the terminal app."""
+"""From the command line into the terminal app, and back out with results and an exit code."""
 
+import shlex
 from collections.abc import Sequence
 
-from storagebench.errors import Refused
+from storagebench.errors import ExitCode
+from storagebench.runs.batch import Batch, plan_all
+from storagebench.runs.detached import DetachedBatch
+from storagebench.runs.folder import RunFolder
 from storagebench.runs.request import RunRequest
-from storagebench_tui.cli.headless import run_headless
+from storagebench.version import APP_NAME
+from storagebench_tui.app import StorageBenchApp
+from storagebench_tui.cli.headless import show_result
 from storagebench_tui.cli.terminal import Terminal
+from storagebench_tui.watch import Watch
 
 
 def open_app(terminal: Terminal) -> int:
-    raise Refused("Name a command or a --preset.", "--help lists them.")
+    return _show(StorageBenchApp(), terminal)
+
+
+def watch_run(folder: RunFolder, terminal: Terminal) -> int:
+    """Follows a live run, and replays a finished one."""
+    return _show(StorageBenchApp(Watch([folder]), replay=not folder.is_live()), terminal)
 
 
 def run_with_dashboard(requests: Sequence[RunRequest], terminal: Terminal) -> int:
-    return run_headless(requests, terminal)
+    for planned in plan_all(requests):
+        planned.refuse_if_blocked()
+    launched = DetachedBatch(Batch.of(requests))
+    app_code = _show(StorageBenchApp(Watch(launched.batch.folders, launched)), terminal)
+    exit_code = launched.exit_code()
+    if exit_code is None:
+        return app_code
+    for folder in launched.batch.folders:
+        if folder.events_path.exists():
+            show_result(folder.result(), folder, terminal)
+    if refusal := launched.refusal():
+        terminal.err.print(f"Error: {refusal}", soft_wrap=True)
+    return exit_code
+
+
+def _show(app: StorageBenchApp, terminal: Terminal) -> int:
+    app.run()
+    if app.launched and app.is_running_batch:
+        folders = app.launched.batch.folders
+        folder = next((one for one in folders if not one.result_path.exists()), folders[-1])
+        terminal.err.print("The run goes on. To watch it again, or to stop it:")
+        for verb in ("watch", "stop"):
+            command = shlex.join([APP_NAME, "runs", verb, str(folder.path)])
+            terminal.err.print(f"  {command}", soft_wrap=True)
+    return ExitCode.COULD_NOT_FINISH if app.return_code else ExitCode.DONE

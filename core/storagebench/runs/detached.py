@@ -2,13 +2,17 @@
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
-from storagebench.errors import StorageBenchError
+from storagebench.errors import ExitCode, StorageBenchError
 from storagebench.runs.batch import Batch
+from storagebench.runs.folder import RunFolder
 from storagebench.runs.stopping import stop_on_signals
 
 
@@ -31,7 +35,11 @@ class DetachedBatch:
 
     def exit_code(self) -> int | None:
         """None while it runs."""
-        return self._process.poll()
+        code = self._process.poll()
+        if code is None or code >= 0:
+            return code
+        # A stop that comes before the batch listens for one ends the process itself.
+        return ExitCode.STOPPED if -code == signal.SIGTERM else ExitCode.COULD_NOT_FINISH
 
     def refusal(self) -> str | None:
         """The message of an error that no run folder holds."""
@@ -42,6 +50,19 @@ class DetachedBatch:
     def stop(self) -> None:
         with suppress(OSError):
             self._process.terminate()
+
+
+def live_runs(results_dirs: Iterable[Path]) -> list[tuple[RunFolder, str]]:
+    """The runs that are going on, each with its title."""
+    folders = (RunFolder(path) for parent in results_dirs for path in sorted(parent.glob("*/")))
+    return [
+        (folder, state.started.plan.title)
+        for folder in folders
+        if not folder.result_path.exists()
+        and folder.events_path.is_file()
+        and folder.is_live()
+        and (state := folder.reader().advance(0))
+    ]
 
 
 def main() -> int:

@@ -1,0 +1,255 @@
+"""The app: its screens, the keys that work everywhere, and the run that it started."""
+
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, cast
+
+from textual.app import App, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.dom import DOMNode
+from textual.reactive import var
+from textual.screen import Screen
+from textual.theme import Theme
+
+from storagebench.errors import Refused, StorageBenchError
+from storagebench.runs.batch import Batch
+from storagebench.runs.detached import DetachedBatch, live_runs
+from storagebench.runs.folder import RunFolder
+from storagebench.runs.preset_files import list_files
+from storagebench.runs.request import RunRequest, default_results_dir
+from storagebench.version import APP_NAME
+from storagebench_tui import themes
+from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain, in_thread
+from storagebench_tui.screens.dialogs import Choose, ShowCommand
+from storagebench_tui.screens.help import Commands, Help
+from storagebench_tui.watch import Watch
+from storagebench_tui.widgets.dashboard import TALL_ROWS, WIDE_COLUMNS
+from storagebench_tui.widgets.tab_bar import MODES, screen_class_name
+
+if TYPE_CHECKING:
+    from textual.actions import ActionParseResult
+
+
+def _new_screen(mode: str) -> Screen[Any]:
+    module = import_module(f"storagebench_tui.screens.{mode}")
+    return cast("Screen[Any]", getattr(module, screen_class_name(mode))())
+
+
+class StorageBenchApp(App[None]):
+    TITLE = APP_NAME
+    CSS_PATH = "app.tcss"
+    MODES: ClassVar = {mode: partial(_new_screen, mode) for mode in MODES}
+    COMMANDS: ClassVar[set[Any]] = {Commands}
+    HORIZONTAL_BREAKPOINTS: ClassVar = [(0, "-narrow"), (WIDE_COLUMNS, "-wide")]
+    VERTICAL_BREAKPOINTS: ClassVar = [(0, "-short"), (TALL_ROWS, "-tall")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *(
+            Binding(str(number), f"show('{mode}')", f"Go to {mode.title()}", show=False, id=mode)
+            for number, mode in enumerate(MODES, 1)
+        ),
+        Binding("question_mark,f1", "help", "Help", tooltip="This screen's keys", id="help"),
+        Binding("ctrl+t", "flip_theme", "Light or dark", show=False, id="theme"),
+        Binding("ctrl+c", "interrupt", show=False, system=True),
+        Binding("q", "quit", "Quit", tooltip="Quit; a run can be left running", id="quit"),
+        Binding("ctrl+q", "quit", "Quit", show=False, priority=True),
+    ]
+
+    # How the run that was started here is doing, for the tab bar.
+    status = var("")
+
+    def __init__(self, opening: Watch | None = None, *, replay: bool = False) -> None:
+        super().__init__()
+        # Textual greys the screen itself; charts need to know, to tell series apart by shape.
+        self.console.no_color = self.no_color
+        self.animation_level = "none"
+        self.launched = opening.launched if opening else None
+        self.is_stopping = False
+        self.results_dirs: list[Path] = [default_results_dir()]
+        self._opening = opening
+        self._opens_replay = replay
+        self._quits_when_stopped = False
+        for theme in (themes.DARK, themes.LIGHT):
+            self.register_theme(theme)
+        # Their colours are the terminal's own, which charts cannot blend.
+        for name in [name for name in self.available_themes if "ansi" in name]:
+            self.unregister_theme(name)
+        remembered = themes.remembered_theme() or ""
+        self.theme = remembered if remembered in self.available_themes else themes.DARK.name
+
+    async def on_mount(self) -> None:
+        self._match_terminal_colours(self.current_theme)
+        self.theme_changed_signal.subscribe(self, self._match_terminal_colours, immediate=True)
+        self.set_interval(0.5, self._check_batch)
+        if self._opening:
+            await self._follow(self._opening, replay=self._opens_replay)
+        else:
+            await self.switch_mode("run")
+            self.offer_live_runs()
+
+    def _match_terminal_colours(self, theme: Theme) -> None:
+        colours = themes.terminal_colours(theme.to_color_system().generate())
+        self.ansi_theme_dark = self.ansi_theme_light = colours
+        if theme.name != (themes.remembered_theme() or themes.DARK.name):
+            themes.remember_theme(theme.name)
+
+    def complain(self, message: str) -> None:
+        self.notify(message, severity="error", timeout=12, markup=False)
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        try:
+            yield
+        except (StorageBenchError, OSError) as error:
+            self.complain(explain(error))
+
+    async def run_action(
+        self,
+        action: "str | ActionParseResult",
+        default_namespace: DOMNode | None = None,
+        namespaces: Mapping[str, DOMNode] | None = None,
+    ) -> bool:
+        with self.guard():
+            return await super().run_action(action, default_namespace, namespaces)
+        return True
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        return ()
+
+    def palette_entries(self) -> Iterator[PaletteEntry]:
+        yield PaletteEntry("Choose a theme", "Among all of Textual's", self.search_themes)
+        for name in list_files():
+            yield PaletteEntry(f"Preset {name}", "Open it in Run", partial(self.edit_run, name))
+
+    async def _open(self, mode: str) -> Any:
+        while len(self.screen_stack) > 1:
+            await self.pop_screen()
+        await self.switch_mode(mode)
+        return self.screen
+
+    async def action_show(self, mode: str) -> None:
+        await self._open(mode)
+
+    def edit_run(self, preset: str) -> None:
+        """Load a preset, by name or path, in the Run screen."""
+
+        async def load() -> None:
+            (await self._open("run")).load(preset)
+
+        self.call_next(load)
+
+    def edit_preset(self, name: str) -> None:
+        async def load() -> None:
+            (await self._open("presets")).load(name)
+
+        self.call_next(load)
+
+    async def open_result(self, folder: RunFolder) -> None:
+        (await self._open("results")).show_run(folder)
+
+    def watch_run(self, folder: RunFolder, replay: bool = False) -> None:
+        self.call_next(self._follow, Watch([folder]), replay=replay)
+
+    async def _follow(self, watch: Watch, *, replay: bool = False) -> None:
+        for folder in watch.folders:
+            if folder.path.parent not in self.results_dirs:
+                self.results_dirs.append(folder.path.parent)
+        (await self._open("live")).follow(watch, replay=replay)
+
+    def show_command(self, command: str) -> None:
+        self.copy_to_clipboard(command)
+        self.push_screen(ShowCommand(command))
+
+    def show_shell_words(self, *words: str) -> None:
+        self.show_command(shlex.join([APP_NAME, *words]))
+
+    @property
+    def is_running_batch(self) -> bool:
+        return self.launched is not None and self.launched.exit_code() is None
+
+    def start(self, requests: Sequence[RunRequest]) -> None:
+        if self.is_running_batch:
+            message = "A run is going on, and a second would spoil the figures of both."
+            raise Refused(message, "Wait for it, or stop it on the Live screen (2).")
+        self.launched, self.is_stopping = DetachedBatch(Batch.of(requests)), False
+        self.call_next(self._follow, Watch(self.launched.batch.folders, self.launched))
+
+    def _check_batch(self) -> None:
+        running = self.is_running_batch
+        if self.status and not running and self.current_mode != "live":
+            self.notify("The run has ended. Its results are on the Live screen (2).")
+        self.status = ("● stopping" if self.is_stopping else "● running") if running else ""
+        if self._quits_when_stopped and not running:
+            self.exit()
+
+    def offer_live_runs(self, *, asked: bool = False) -> None:
+        async def offer() -> None:
+            with self.guard():
+                found = await in_thread(lambda: live_runs(self.results_dirs))
+                labels = {str(folder.path): f"{folder.id}  {title}" for folder, title in found}
+                if labels:
+                    message = "Watching it does not disturb it."
+                    self.push_screen(Choose("A run is going on", message, labels), attach)
+                elif asked:
+                    self.notify("No run is going on.")
+
+        def attach(path: str | None) -> None:
+            if path:
+                self.watch_run(RunFolder(Path(path)))
+
+        self.run_worker(offer)
+
+    def confirm_stop(self, folder: RunFolder | None = None) -> None:
+        """Of the run in that folder, or else of the runs that were started here."""
+
+        def answered(answer: str | None) -> None:
+            if answer == "stop":
+                with self.guard():
+                    folder.request_stop() if folder else self._stop_batch()
+
+        message = "Its data is removed. The figures so far are kept, marked as partial."
+        labels = {"stop": "Stop it", "go on": "Let it run"}
+        self.push_screen(Choose("Stop the run?", message, labels), answered)
+
+    def _stop_batch(self) -> None:
+        if self.launched:
+            self.is_stopping = True
+            self.launched.stop()
+
+    def action_interrupt(self) -> None:
+        if self.is_running_batch:
+            self._ask_before_quitting()
+        else:
+            self.notify("Press q, or ctrl+q, to quit.")
+
+    async def action_quit(self) -> None:
+        if self.is_running_batch:
+            self._ask_before_quitting()
+        else:
+            self.exit()
+
+    def _ask_before_quitting(self) -> None:
+        def answered(answer: str | None) -> None:
+            if answer == "stop":
+                self._quits_when_stopped = True
+                self._stop_batch()
+            elif answer == "leave":
+                self.exit()
+
+        labels = {
+            "stop": "Stop it, keep the figures so far, and quit",
+            "leave": "Leave it running and quit; attach again later",
+            "stay": "Keep watching",
+        }
+        if not isinstance(self.screen, Choose):
+            self.push_screen(Choose("The run is still going", "", labels), answered)
+
+    def action_help(self) -> None:
+        if isinstance(self.screen, MainScreen):
+            self.push_screen(Help(self.screen))
+
+    def action_flip_theme(self) -> None:
+        self.theme = (themes.LIGHT if self.current_theme.dark else themes.DARK).name

@@ -1,0 +1,188 @@
+"""A run as it is being edited: a preset and flags on top, resolved as a command line is."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from pydantic.fields import FieldInfo
+
+from storagebench.errors import BadSetting, Refused
+from storagebench.runs.hardware import HARDWARE_SETTINGS, load_profile
+from storagebench.runs.presets import TARGET, Preset, load_preset, settings_for
+from storagebench.runs.registry import WORKLOADS
+from storagebench.runs.request import RunRequest
+from storagebench.settings import SpaceSeparated, is_repeated, is_switch, marker_of
+from storagebench.version import APP_NAME
+from storagebench_tui.cli.flags import Flags
+from storagebench_tui.cli.run_options import RunOptions, resolve_runs
+
+# The scope of the flags that belong to no one workload.
+ALL_RUNS = ""
+
+
+class Key(NamedTuple):
+    """A field of the form: a flag, for one workload's runs or for all."""
+
+    scope: str
+    flag: str
+
+    @property
+    def field(self) -> FieldInfo:
+        settings = WORKLOADS[self.scope].spec_type if self.scope else RunOptions
+        return settings.fields()[self.flag]
+
+
+class FieldFault(Refused):
+    def __init__(self, key: Key, error: BadSetting) -> None:
+        super().__init__(error.message, error.remedy)
+        self.key = key
+
+
+@dataclass(frozen=True)
+class Draft:
+    preset: Preset
+    # What `--preset` takes; None for a workload with its defaults.
+    source: str | None
+    edits: dict[Key, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_preset(cls, name_or_path: str) -> "Draft":
+        return cls(load_preset(name_or_path), name_or_path)
+
+    @classmethod
+    def of_workload(cls, workload: str) -> "Draft":
+        return cls(Preset.of_workload(workload), None)
+
+    @property
+    def workloads(self) -> list[str]:
+        return list(dict.fromkeys(run.entry.name for run in self.preset.runs))
+
+    def edited(self, key: Key, text: str) -> "Draft":
+        """Empty text, or the preset's own, takes the edit back."""
+        edits = {other: value for other, value in self.edits.items() if other != key}
+        unset = spell(key.field.default) if is_switch(key.field) else ""
+        if text.strip() not in ("", self.inherited(key) or unset):
+            edits[key] = text.strip()
+        return replace(self, edits=edits)
+
+    def inherited(self, key: Key) -> str:
+        """What the preset and its hardware profile give, if all its runs agree."""
+        if key == Key(ALL_RUNS, "hardware"):
+            return self.preset.hardware or ""
+        profile: dict[str, Any] = {}
+        texts = set()
+        with suppress(Refused):
+            if hardware := self.edits.get(Key(ALL_RUNS, "hardware"), self.preset.hardware):
+                profile = load_profile(hardware).values if key.flag in HARDWARE_SETTINGS else {}
+        for run in self.preset.runs:
+            if key.scope == run.entry.name or key == Key(ALL_RUNS, TARGET):
+                flag = key.flag if key.scope else run.entry.location_setting
+                layers = (profile, self.preset.shared, run.values)
+                with suppress(Refused):
+                    values = {
+                        k: v for one in layers for k, v in settings_for(run.entry, one).items()
+                    }
+                    texts.add(spell(values.get(flag)))
+        return texts.pop() if len(texts) == 1 else ""
+
+    def requests(self) -> list[RunRequest]:
+        """Raises `FieldFault` for what one field can mend, else `Refused`."""
+        requests = []
+        for workload, flags in self._commands():
+            try:
+                requests += resolve_runs(flags, workload)[1]
+            except BadSetting as error:
+                raise self.fault(error, workload) from None
+        return requests
+
+    def savable_requests(self) -> list[RunRequest]:
+        for key in self.edits:
+            if key.scope == ALL_RUNS and key.flag not in ("hardware", TARGET):
+                remedy = "Empty it to save, and give it when you run the preset."
+                raise Refused(f"A preset does not hold {key.flag}.", remedy)
+        return self.requests()
+
+    def fault(self, error: BadSetting, workload: str | None) -> Refused:
+        """The error, placed at the field that was edited, or else at the first of its name."""
+        scopes = [workload] if workload else self.workloads
+        keys = [Key(s, error.setting) for s in scopes if error.setting in _flags_of(s)]
+        is_location = any(WORKLOADS[s].location_setting == error.setting for s in scopes)
+        flag = TARGET if is_location else error.setting
+        keys = [Key(ALL_RUNS, flag)] * (flag in RunOptions.fields()) + keys
+        keys.sort(key=lambda key: key not in self.edits)
+        return FieldFault(keys[0], error) if keys else error
+
+    def command_line(self) -> str:
+        lines = []
+        for workload, flags in self._commands():
+            words = [APP_NAME, *(WORKLOADS[workload].command if workload else ())]
+            for flag, value in flags.items():
+                scopes = [s for s in (ALL_RUNS, *self.workloads) if flag in _flags_of(s)]
+                words += _words(
+                    flag, value, Key(workload if scopes[0] and workload else scopes[0], flag)
+                )
+            lines.append(shlex.join(words))
+        return " && ".join(lines)
+
+    def _commands(self) -> list[tuple[str | None, Flags]]:
+        """One command, unless its workloads are to differ in a flag that they share."""
+        common: Flags = {"preset": self.source} if self.source else {}
+        common |= self._flags(ALL_RUNS)
+        own = {workload: self._flags(workload) for workload in self.workloads}
+        merged = {flag: value for flags in own.values() for flag, value in flags.items()}
+        agree = all(
+            flags.get(flag) == value
+            for workload, flags in own.items()
+            for flag, value in merged.items()
+            if flag in _flags_of(workload)
+        )
+        if self.source and agree:
+            return [(None, common | merged)]
+        return [(workload, common | flags) for workload, flags in own.items()]
+
+    def _flags(self, scope: str) -> Flags:
+        return {
+            key.flag: _value(key, text) for key, text in self.edits.items() if key.scope == scope
+        }
+
+
+def _flags_of(scope: str) -> dict[str, FieldInfo]:
+    return (WORKLOADS[scope].spec_type if scope else RunOptions).fields()
+
+
+def spell(value: object) -> str:
+    """A preset's value, or a default, as it would be typed into a field."""
+    match value:
+        case None:
+            return ""
+        case bool():
+            return "on" if value else "off"
+        case list() | tuple():
+            return shlex.join(map(str, value))
+        case dict():
+            return ",".join(f"{name}={member}" for name, member in value.items())
+    return str(value)
+
+
+def _value(key: Key, text: str) -> object:
+    if is_switch(key.field):
+        return text == "on"
+    if not is_repeated(key.field):
+        return text
+    try:
+        return shlex.split(text)
+    except ValueError:
+        error = BadSetting(key.flag, "A quote is not closed.", "Put spaces between the values.")
+        raise FieldFault(key, error) from None
+
+
+def _words(flag: str, value: object, key: Key) -> Iterator[str]:
+    if isinstance(value, bool):
+        yield f"--{flag}" if value else f"--{flag}=false"
+    elif isinstance(value, list) and marker_of(key.field, SpaceSeparated):
+        yield from (f"--{flag}", *value)
+    else:
+        for text in map(str, value if isinstance(value, list) else [value]):
+            yield from [f"--{flag}={text}"] if text.startswith("-") else [f"--{flag}", text]

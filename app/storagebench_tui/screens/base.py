@@ -1,0 +1,97 @@
+"""What the five main screens share: the tab bar, the footer, and work off the UI's thread."""
+
+import asyncio
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar, cast
+
+from textual.app import ComposeResult
+from textual.screen import Screen
+from textual.widgets import Footer
+
+from storagebench.errors import StorageBenchError
+from storagebench.formats.tables import printable
+from storagebench_tui.widgets.tab_bar import TabBar
+
+if TYPE_CHECKING:
+    from storagebench_tui.app import StorageBenchApp
+
+Value = TypeVar("Value")
+
+
+class PaletteEntry(NamedTuple):
+    title: str
+    help: str
+    callback: Callable[[], object]
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, StorageBenchError):
+        return printable(str(error))
+    if isinstance(error, OSError):
+        return printable(f"{error.filename or 'The system refused'}: {error.strerror or error}.")
+    return printable(f"Unexpected {type(error).__name__}: {error}. Please report this fault.")
+
+
+async def in_thread(work: Callable[[], Value], turn: "threading.Lock | None" = None) -> Value:
+    """A daemon thread, so that a slow plan or a hung mount never holds up quitting."""
+    outcome: Future[Value] = Future()
+
+    def run() -> None:
+        with turn or threading.Lock():
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(work())
+                except Exception as error:  # noqa: BLE001  (raised again where it is awaited)
+                    outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
+
+class MainScreen(Screen[None]):
+    """Its bindings also fill the help overlay and the command palette."""
+
+    HELP: ClassVar[str] = ""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    @property
+    def shell(self) -> "StorageBenchApp":
+        return cast("StorageBenchApp", self.app)
+
+    def compose(self) -> ComposeResult:
+        yield TabBar(type(self).__name__)
+        yield from self.compose_body()
+        yield Footer(compact=True, show_command_palette=False)
+
+    def compose_body(self) -> ComposeResult:
+        yield from ()
+
+    def palette_entries(self) -> Iterable[PaletteEntry]:
+        """What the palette offers here besides the screen's keys."""
+        return ()
+
+    def background(
+        self,
+        name: str,
+        work: Callable[[], Value],
+        done: Callable[[Value], object],
+        failed: Callable[[str], object] | None = None,
+    ) -> None:
+        """Work of one name runs in turn, and only the newest reports back."""
+
+        async def run() -> None:
+            try:
+                value = await in_thread(work, self._turns[name])
+            except Exception as error:  # noqa: BLE001  (no error closes the app)
+                (failed or self.shell.complain)(explain(error))
+            else:
+                with self.shell.guard():
+                    done(value)
+
+        self.run_worker(run, name=name, group=name, exclusive=True)

@@ -1,0 +1,296 @@
+"""The Live screen: a run as it goes, or replayed from its folder."""
+
+from functools import partial
+from typing import ClassVar
+
+from rich.console import Group, RenderableType
+from rich.rule import Rule
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalScroll
+from textual.widgets import Static
+
+from storagebench.workload.pulse import PULSE_SECONDS
+from storagebench_tui.report.findings import findings_table
+from storagebench_tui.report.parts import plain
+from storagebench_tui.report.result import result_report
+from storagebench_tui.screens.base import MainScreen
+from storagebench_tui.watch import Frame, Watch
+from storagebench_tui.widgets.dashboard import Dashboard
+from storagebench_tui.widgets.live_figures import headline_lines
+from storagebench_tui.widgets.marks import TRACK, Fitted
+
+NOTHING_TO_WATCH = """Nothing is being watched.
+
+Start a run on the Run screen (1), replay one from Results (3),
+or press a to attach to one that was left running."""
+# However long the run, a replay takes at most this long, and this many key presses to cross.
+REPLAY_SECONDS = 60
+SEEK_STEPS = 40
+_PAGES = {"findings": "Findings", "report": "Results"}
+
+
+def _zoom_key(key: str, pane: str, name: str, what: str, *, show: bool = False) -> Binding:
+    tooltip = f"Fill the screen with {what}"
+    return Binding(key, f"zoom('{pane}')", name, show=show, tooltip=tooltip, id=f"live.{pane}")
+
+
+class LiveScreen(MainScreen):
+    HELP = (
+        "The run is a process of its own: freezing the view, or leaving, does not touch it. "
+        "Mean rates and percentiles cover the timed phases so far. A dash means too few samples."
+    )
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "unzoom", "Dashboard", tooltip="Back to all panes", id="live.back"),
+        Binding("x", "stop", "Stop", tooltip="Stop the run, keeping its figures", id="live.stop"),
+        Binding("space", "freeze", "Freeze", tooltip="Hold the view, or let go", id="live.freeze"),
+        Binding("space", "play", "Play", tooltip="Play or pause a finished run", id="live.play"),
+        Binding("left_square_bracket", "seek(-1)", "Back", tooltip="Seek back", id="live.earlier"),
+        Binding("right_square_bracket", "seek(1)", "On", tooltip="Seek on", id="live.later"),
+        Binding("home", "rewind", "To the start", show=False, id="live.start"),
+        Binding("end", "catch_up", "To the end", show=False, id="live.end"),
+        Binding("n", "next_run", "Next run", tooltip="The next run of a preset", id="live.next"),
+        _zoom_key("w", "work", "Workload", "the tiers and requests, or the steps and ranks"),
+        _zoom_key("t", "traffic", "Traffic", "the table of rates and percentiles"),
+        _zoom_key("b", "bandwidth", "Bandwidth", "the bandwidth chart"),
+        _zoom_key("l", "latency", "Latency", "the latency chart"),
+        _zoom_key("d", "distribution", "Distribution", "the latency distribution"),
+        _zoom_key("c", "client", "Client", "the client's CPU, memory, device and network"),
+        _zoom_key("f", "findings", "Findings", "every finding and its remedy", show=True),
+        Binding("v", "next_pane", "View", tooltip="Each pane in turn, enlarged", id="live.view"),
+        Binding("r", "zoom('report')", "Report", tooltip="The results in full", id="live.report"),
+        Binding("enter", "results", "Open in Results", show=False, id="live.results"),
+        Binding("a", "attach", "Attach", tooltip="Watch a run that is going on", id="live.attach"),
+        Binding("y", "command", "Copy command", show=False, id="live.command"),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._watch: Watch | None = None
+        self.frame: Frame | None = None
+        self._index = 0
+        # The time in the run that is shown; None follows its end.
+        self._at: float | None = None
+        self._playing = False
+        # Whether to move on when the run ends: to the next run, and at last to the results.
+        self._following = False
+        self._reading = False
+        self._zoomed: str | None = None
+        self._shown_keys: object = None
+
+    def compose_body(self) -> ComposeResult:
+        yield Static(NOTHING_TO_WATCH, id="waiting", classes="hint", markup=False)
+        yield Static(id="headline")
+        yield Dashboard()
+        with VerticalScroll(id="page", classes="pane"):
+            yield Static()
+
+    def on_mount(self) -> None:
+        self._draw()
+        self.set_interval(PULSE_SECONDS, self._tick)
+        self.app.theme_changed_signal.subscribe(self, lambda _: self._draw())
+
+    def on_screen_resume(self) -> None:
+        self._tick()
+
+    def follow(self, watch: Watch, *, replay: bool = False) -> None:
+        self._watch, self._zoomed = watch, None
+        self._turn_to(0)
+        self._at, self._playing, self._following = (0 if replay else None), replay, not replay
+        self._say("Starting the run..." if watch.launched else "Opening the run...")
+        self._read()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        frame, watch = self.frame, self._watch
+        if action not in _OWN_ACTIONS:
+            return super().check_action(action, parameters)
+        if frame is None or watch is None:
+            return action == "attach" or (action == "stop" and self.shell.is_running_batch)
+        return {
+            "unzoom": self._zoomed is not None,
+            "stop": frame.is_live,
+            "freeze": frame.is_live,
+            "play": not frame.is_live,
+            "seek": not frame.is_live or self._at is not None,
+            "next_run": len(watch.folders) > 1 and not frame.is_live,
+            "attach": not frame.is_live and (self.shell.is_running_batch or not watch.launched),
+            "zoom": parameters != ("report",) or not frame.is_live,
+        }.get(action, True)
+
+    def _turn_to(self, index: int) -> None:
+        self._index, self._at, self._playing = index, None, False
+
+    def _say(self, message: str) -> None:
+        self.frame = None
+        self.query_one("#waiting", Static).update(plain(message))
+        self._draw()
+
+    def _tick(self) -> None:
+        frame = self.frame
+        if self._reading or self.app.current_mode != "live":
+            return
+        if self._playing and frame and self._at is not None:
+            self._move_to(self._at + PULSE_SECONDS * max(frame.last_t / REPLAY_SECONDS, 1))
+        elif self._following or (frame and frame.is_live):
+            self._read()
+
+    def _read(self) -> None:
+        if self._watch:
+            self._reading = True
+            work = partial(self._watch.frame, self._index, self._at)
+            self.background("frame", work, self._arrived, self._failed)
+
+    def _failed(self, message: str) -> None:
+        self._reading = self._following = self._playing = False
+        if self._index and self.frame:
+            self._turn_to(self._index - 1)
+            self._zoom("report")
+            self.shell.complain(f"The next run did not start. {message}")
+        else:
+            self._say(f"{message}\n\nChange it on the Run screen (1).")
+
+    def _arrived(self, frame: Frame | None) -> None:
+        self._reading = False
+        if frame is None or self._watch is None:
+            return
+        before, self.frame = self.frame, frame
+        if self._following and not frame.is_live and self._at is None:
+            if self._watch.following(self._index) and not frame.result.partial:
+                self._turn_to(self._index + 1)
+            else:
+                self._following = False
+                if before or self._watch.launched:
+                    self._zoom("report")
+                    return
+        self._draw()
+
+    def _draw(self) -> None:
+        frame, on_page = self.frame, self._zoomed in _PAGES
+        headline, page = self.query_one("#headline", Static), self.query_one("#page")
+        dashboard = self.query_one(Dashboard)
+        self.query_one("#waiting").display = frame is None
+        headline.display = frame is not None
+        page.display = frame is not None and on_page
+        dashboard.display = frame is not None and not on_page
+        keys = (frame and frame.is_live, self._zoomed, self._at is None, self._watch)
+        if keys != self._shown_keys:
+            self._shown_keys = keys
+            self.refresh_bindings()
+        if frame is None:
+            return
+        view, place = self._view(frame), self._place(frame)
+        headline.update(Fitted(lambda w, _: headline_lines(frame, view, place, w)), layout=False)
+        if self._zoomed == "findings":
+            self._fill_page(findings_table(frame.result.findings))
+        elif not on_page:
+            dashboard.show(frame, self._zoomed)
+
+    def _view(self, frame: Frame) -> str:
+        if frame.is_live and self.shell.is_stopping:
+            return "stopping"
+        if self._at is None:
+            return ""
+        return "frozen" if frame.is_live else "replay" if self._playing else "paused"
+
+    def _place(self, frame: Frame) -> str:
+        folders = self._watch.folders if self._watch else []
+        ids = [folder.id for folder in folders]
+        parts = [frame.result.preset, *frame.result.labels.values()]
+        if len(ids) > 1 and frame.result.id in ids:
+            parts.append(f"run {ids.index(frame.result.id) + 1} of {len(ids)}")
+        return " · ".join(filter(None, parts))
+
+    def _zoom(self, pane: str | None) -> None:
+        self._zoomed = pane
+        self._draw()
+        page = self.query_one("#page")
+        self.set_focus(page if pane in _PAGES else None)
+        if pane in _PAGES:
+            page.border_title = _PAGES[pane]
+            page.scroll_home(animate=False)
+        if pane == "report" and self._watch:
+            self._fill_page("Reading the results...")
+            self.background("report", partial(_reports, self._watch), self._show_report)
+
+    def _show_report(self, report: RenderableType) -> None:
+        if self._zoomed == "report":
+            self._fill_page(report)
+
+    def _fill_page(self, content: RenderableType) -> None:
+        self.query_one("#page > Static", Static).update(content)
+
+    def _move_to(self, t: float) -> None:
+        if frame := self.frame:
+            self._at = max(t, 0) if t < frame.last_t else None
+            self._playing = self._playing and self._at is not None
+            if self._zoomed == "report":
+                self._zoom(None)
+            self._read()
+
+    def action_zoom(self, pane: str) -> None:
+        self._zoom(None if pane == self._zoomed else pane)
+
+    def action_unzoom(self) -> None:
+        self._zoom(None)
+
+    def action_next_pane(self) -> None:
+        order = [None, "work", "bandwidth", "latency", "distribution", "client", "findings"]
+        position = order.index(self._zoomed) if self._zoomed in order else -1
+        self._zoom(order[(position + 1) % len(order)])
+
+    def action_freeze(self) -> None:
+        if self.frame:
+            self._at = self.frame.state.t if self._at is None else None
+            self._draw()
+
+    def action_play(self) -> None:
+        self._playing = not self._playing
+        self._move_to(self._at or 0)
+
+    def action_seek(self, direction: int) -> None:
+        if frame := self.frame:
+            step = max(frame.last_t / SEEK_STEPS, PULSE_SECONDS)
+            self._move_to((frame.last_t if self._at is None else self._at) + direction * step)
+
+    def action_rewind(self) -> None:
+        self._move_to(0)
+
+    def action_catch_up(self) -> None:
+        self._move_to(float("inf"))
+
+    def action_next_run(self) -> None:
+        if self._watch:
+            following = self._watch.following(self._index)
+            self._turn_to(self._index + 1 if following and following.path.exists() else 0)
+            self._zoom(None if self._zoomed == "report" else self._zoomed)
+            self._read()
+
+    def action_stop(self) -> None:
+        if self._watch:
+            self.shell.confirm_stop(
+                None if self._watch.launched else self._watch.folders[self._index]
+            )
+
+    def action_attach(self) -> None:
+        self.shell.offer_live_runs(asked=True)
+
+    async def action_results(self) -> None:
+        if self._watch:
+            await self.shell.open_result(self._watch.folders[self._index])
+
+    def action_command(self) -> None:
+        if self._watch:
+            self.shell.show_shell_words("runs", "watch", str(self._watch.folders[self._index].path))
+
+
+_OWN_ACTIONS = {n.removeprefix("action_") for n in vars(LiveScreen) if n.startswith("action_")}
+
+
+def _reports(watch: Watch) -> RenderableType:
+    parts: list[RenderableType] = []
+    for folder in watch.folders:
+        if folder.events_path.exists():
+            parts += [Rule(style=TRACK)] * bool(parts) + [
+                result_report(folder.result(), folder.path)
+            ]
+    return Group(*parts)

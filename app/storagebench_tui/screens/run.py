@@ -1,0 +1,291 @@
+"""The Run screen: choose a preset, change its settings, read the plan, and start."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.events import DescendantFocus
+from textual.timer import Timer
+from textual.widgets import OptionList, Static
+
+from storagebench.errors import BadSetting, Refused
+from storagebench.kvcache.setup import CacheSetup
+from storagebench.runs.preset_files import list_files
+from storagebench.runs.presets import preset_text
+from storagebench.runs.registry import WORKLOADS
+from storagebench.settings import Unit, is_repeated, marker_of
+from storagebench_tui.draft import Draft, FieldFault, Key
+from storagebench_tui.report.parts import plain
+from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain
+from storagebench_tui.screens.saving import ask_name_and_save
+from storagebench_tui.widgets.form import HARDWARE, FieldRow, Form, groups_of
+from storagebench_tui.widgets.plan_view import Outlook, PlanView
+from storagebench_tui.widgets.preset_list import (
+    FIRST_PRESET,
+    PresetList,
+    description_of,
+    names_by_origin,
+)
+from storagebench_tui.widgets.sizing_view import SizingView, cache_among, size
+
+TYPING_PAUSE_SECONDS = 0.25
+# Starts the list's key of a workload without a preset; no file's name can.
+_BLANK = "/blank/"
+
+
+def _look_ahead(draft: Draft) -> Outlook | Refused:
+    try:
+        requests = draft.requests()
+        try:
+            return Outlook.of(requests)
+        except BadSetting as error:
+            return draft.fault(error, None)
+    except Refused as error:
+        return error
+
+
+class RunScreen(MainScreen):
+    HELP = (
+        "Choose a preset and change what you need; the plan follows each edit, and nothing is "
+        "written until you start. Fields are named as the flags are, * marks those that you "
+        "changed, and an emptied one goes back to the preset's value."
+    )
+    AUTO_FOCUS = "RowList"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+r", "start", "Start", tooltip="Start, and watch it live", id="run.start"),
+        Binding("escape", "to_list", "Presets", tooltip="Back to the list", id="run.back"),
+        Binding("y", "command", "Copy command", tooltip="Copy as a command line", id="run.copy"),
+        Binding("ctrl+s", "save", "Save", tooltip="Save as a preset of yours", id="run.save"),
+        Binding("slash", "filter", "Filter", tooltip="Filter the presets", id="run.filter"),
+        Binding("p", "plan", "Plan", tooltip="Enlarge the plan and the KV curve", id="run.plan"),
+        Binding("e", "edit", "Edit preset", show=False, tooltip="Edit its file", id="run.edit"),
+        Binding("u", "reset", "Undo changes", show=False, id="run.reset"),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._list = PresetList()
+        self._form = Form()
+        self._plan = PlanView()
+        self._sizing = SizingView()
+        self._about = Static(id="about")
+        self._chosen = FIRST_PRESET
+        # Edits outlast a look at another preset.
+        self._edits: dict[str, dict[Key, str]] = {}
+        self._replan: Timer | None = None
+        self._sized: CacheSetup | None = None
+        self._unreadable: str | None = None
+        self.outlook: Outlook | None = None
+
+    def compose_body(self) -> ComposeResult:
+        with Horizontal():
+            yield self._list
+            with Vertical(id="editing"):
+                with Vertical(id="settings", classes="pane"):
+                    yield self._form
+                    yield self._about
+                with Vertical(id="outlook"):
+                    yield self._plan
+                    yield self._sizing
+
+    async def on_screen_resume(self) -> None:
+        await self._choose(self._chosen)
+
+    def load(self, preset: str) -> None:
+        self._edits.pop(preset, None)
+        self.call_later(self._choose, preset)
+        self.action_to_list()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        if action == "to_list":
+            return not self._list.has_focus_within
+        if action == "edit":
+            return self._chosen in list_files()
+        if action == "start":
+            # Greyed in the footer; the plan names the remedy.
+            return True if self.outlook is None or not self.outlook.blockers else None
+        return super().check_action(action, parameters)
+
+    def palette_entries(self) -> Iterator[PaletteEntry]:
+        for group in groups_of(self._form.draft) if not self._unreadable else ():
+            for key in group.keys:
+                title = f"Setting {key.flag}" + f"  ({key.scope})" * bool(key.scope)
+                yield PaletteEntry(
+                    title, key.field.description or "", partial(self.focus_field, key)
+                )
+
+    async def focus_field(self, key: Key) -> None:
+        self.remove_class("-planning")
+        if row := await self._form.row_of(key):
+            self.call_after_refresh(row.control.focus)
+
+    async def _choose(self, chosen: str) -> None:
+        own, bundled = names_by_origin()
+        self._chosen = chosen
+        is_listed = chosen in (*own, *bundled) or chosen.startswith(_BLANK)
+        groups = {
+            "Loaded": {} if is_listed else {chosen: _short_name(chosen)},
+            "Yours": {name: name for name in own},
+            "Bundled": {name: name for name in bundled},
+            "From scratch": {_BLANK + name: name for name in WORKLOADS},
+        }
+        self._list.show(groups, chosen)
+        await self._open_draft()
+
+    async def _open_draft(self) -> None:
+        chosen = self._chosen
+        self.query_one("#settings").border_title = plain(_short_name(chosen))
+        try:
+            if chosen.startswith(_BLANK):
+                draft = Draft.of_workload(chosen.removeprefix(_BLANK))
+            else:
+                draft = Draft.of_preset(chosen)
+        except Refused as error:
+            self._unreadable = explain(error)
+            self.workers.cancel_group(self, "plan")
+            self._plan.show_refusal(self._unreadable)
+        else:
+            self._unreadable = None
+            edits = {
+                k: v
+                for k, v in self._edits.get(chosen, {}).items()
+                if k.scope in ("", *draft.workloads)
+            }
+            await self._form.load(Draft(draft.preset, draft.source, edits))
+            self._plan_soon(0.05)
+        self._form.display = not self._unreadable
+        self._sizing.display = not self._unreadable and "kvcache" in self._form.draft.workloads
+        self._describe()
+
+    async def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
+        current = self._list.rows.current
+        if current and current != self._chosen:
+            self._chosen = current
+            await self._open_draft()
+
+    def on_option_list_option_selected(self) -> None:
+        self.focus_next()
+
+    def on_form_changed(self) -> None:
+        self._edits[self._chosen] = self._form.draft.edits
+        self._describe()
+        self._plan_soon(TYPING_PAUSE_SECONDS)
+
+    def on_descendant_focus(self, _: DescendantFocus) -> None:
+        self._describe()
+
+    def _describe(self) -> None:
+        row = next((row for row in self.query(FieldRow) if row.control.has_focus), None)
+        if self._unreadable:
+            text = "This preset cannot be read. Press e to mend it."
+        elif row is None:
+            draft = getattr(self._form, "draft", None)
+            text = (draft and draft.preset.description) or "Press enter to go to the settings."
+        elif row.key == HARDWARE:
+            text = description_of(row.control.value, "hardware profile") or "No hardware profile."
+        else:
+            field, unit = row.key.field, marker_of(row.key.field, Unit)
+            text = f"{unit.name}. " if unit else ""
+            text += (field.description or "") + " Spaces between values." * is_repeated(field)
+        self._about.update(plain(text), layout=False)
+
+    def _plan_soon(self, delay_seconds: float) -> None:
+        self.outlook = None
+        self.workers.cancel_group(self, "plan")
+        self._plan.show_planning()
+        if self._replan:
+            self._replan.stop()
+        self._replan = self.set_timer(delay_seconds, self._plan_now)
+
+    def _plan_now(self) -> None:
+        if not self._unreadable:
+            work = partial(_look_ahead, self._form.draft)
+            self.background("plan", work, self._planned, self._plan.show_refusal)
+
+    def _planned(self, outlook: Outlook | Refused) -> None:
+        key = outlook.key if isinstance(outlook, FieldFault) else None
+        if isinstance(outlook, Refused):
+            self.call_later(self._form.show_fault, key, explain(outlook))
+            self._plan.show_refusal(explain(outlook))
+            self._size(None)
+        else:
+            self.outlook = outlook
+            self.call_later(self._form.show_fault, None, "")
+            self._plan.show_outlook(outlook)
+            self._size(cache_among(outlook.requests))
+        self.refresh_bindings()
+
+    def _size(self, cache: CacheSetup | None) -> None:
+        if cache is None:
+            self.workers.cancel_group(self, "sizing")
+            self._sizing.say("The curve is drawn once there is a plan.")
+        elif self.shell.is_running_batch:
+            self._sizing.say("Not worked out during a run, which needs the processor.")
+            cache = None
+        elif cache != self._sized:
+            self._sizing.say("Working out the curve...")
+            self.background("sizing", partial(size, cache), self._sizing.show, self._sizing.say)
+        self._sized = cache
+
+    def _draft(self) -> Draft:
+        if self._unreadable:
+            raise Refused(self._unreadable)
+        return self._form.draft
+
+    def action_start(self) -> None:
+        def start(outlook: Outlook | Refused) -> None:
+            self._planned(outlook)
+            if isinstance(outlook, Refused):
+                raise outlook
+            for planned in outlook.plans:
+                planned.refuse_if_blocked()
+            self.shell.start(outlook.requests)
+
+        # Planned afresh: the last edit may be newer than the plan on show.
+        self.background("start", partial(_look_ahead, self._draft()), start)
+
+    def action_to_list(self) -> None:
+        self.remove_class("-planning")
+        self._list.rows.focus()
+
+    def action_filter(self) -> None:
+        self.remove_class("-planning")
+        self._list.filter.open()
+
+    def action_plan(self) -> None:
+        if self.has_class("-planning"):
+            self.action_to_list()
+        else:
+            self.add_class("-planning")
+            self._plan.focus()
+
+    def action_command(self) -> None:
+        self.shell.show_command(self._draft().command_line())
+
+    def action_edit(self) -> None:
+        self.shell.edit_preset(self._chosen)
+
+    async def action_reset(self) -> None:
+        self._edits.pop(self._chosen, None)
+        await self._open_draft()
+
+    def action_save(self) -> None:
+        draft = self._draft()
+        text = preset_text(draft.savable_requests(), draft.preset.description)
+        name = _short_name(self._chosen)
+        suggestion = name if name in names_by_origin()[0] else f"my-{name}"
+
+        def saved(path: Path) -> None:
+            self._edits.pop(self._chosen, None)
+            self.load(path.stem)
+
+        ask_name_and_save(self.shell, "preset", text, suggestion, saved)
+
+
+def _short_name(chosen: str) -> str:
+    path = Path(chosen)
+    return path.parent.name if path.name == "spec.toml" else path.name.removesuffix(".toml")

@@ -1,0 +1,71 @@
+"""Following runs through their folders, live or replayed. Nothing here draws."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from storagebench.errors import Refused
+from storagebench.runs.detached import DetachedBatch
+from storagebench.runs.folder import RunFolder
+from storagebench.runs.state import RunState
+from storagebench.runs.summary import build_result
+from storagebench.workload.result import Result
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One moment of a run, which later events leave alone."""
+
+    state: RunState
+    result: Result
+    progress: float
+    # How far the log goes, and whether more is to come.
+    last_t: float
+    is_live: bool
+
+
+class Watch:
+    """A run, and those that its supervisor starts after it. One thread at a time may read it."""
+
+    def __init__(self, folders: Sequence[RunFolder], launched: DetachedBatch | None = None) -> None:
+        self.folders = list(folders)
+        self.launched = launched
+        self._folder: RunFolder | None = None
+
+    def following(self, index: int) -> RunFolder | None:
+        return self.folders[index + 1] if index + 1 < len(self.folders) else None
+
+    def frame(self, index: int, t: float | None = None) -> Frame | None:
+        """That run at that time, or at its latest; None while it has yet to start."""
+        folder = self.folders[index]
+        if folder != self._folder:
+            self._folder, self._head, self._cursor = folder, folder.reader(), folder.reader()
+        # Asked first: a run that ends in between must not look lost.
+        awaited = self.launched is not None and self.launched.exit_code() is None
+        is_live = folder.is_live()
+        head = self._head.advance() if self._head.state else self._head.seek()
+        if head is None:
+            if awaited or is_live:
+                return None
+            raise self._never_started(folder)
+        if head.started.next_folder and self.following(index) is None:
+            self.folders.append(RunFolder(Path(head.started.next_folder)))
+        state = head if t is None or t >= head.t else self._rewound(t) or head
+        result = build_result(state, live=is_live or state is not head)
+        kept = replace(
+            state,
+            steps=list(state.steps),
+            recent=state.recent.copy(),
+            timeline=replace(state.timeline, points=list(state.timeline.points)),
+        )
+        return Frame(kept, result, state.progress, head.t, is_live and head.ended is None)
+
+    def _rewound(self, t: float) -> RunState | None:
+        state = self._cursor.state
+        is_just_ahead = state is not None and 0 <= t - state.t <= 120
+        return self._cursor.advance(t) if is_just_ahead else self._cursor.seek(t)
+
+    def _never_started(self, folder: RunFolder) -> Refused:
+        if self.launched:
+            return Refused(self.launched.refusal() or "The run was stopped before it began.")
+        return Refused(f"{folder.path} holds no readable run.")

@@ -1,0 +1,241 @@
+"""A chart with axes as a Rich renderable: braille lines, or stacked areas of blocks."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
+from typing import Literal, NamedTuple
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.text import Text
+
+from storagebench.formats.tables import printable
+from storagebench_tui.widgets.marks import EIGHTHS, MUTED, TRACK, Fitted, line
+
+DEFAULT_HEIGHT = 12
+# Without colour, series differ by these.
+_LINE_MARKERS = "•xo+*#"
+_AREA_SHADES = "█▒░"
+# The bit of each dot in a braille cell, by column and then row.
+_DOTS = ((1, 2, 4, 64), (8, 16, 32, 128))
+_BRAILLE = 0x2800
+
+Cell = tuple[str, str]
+Grid = list[list[Cell]]
+_BLANK: Cell = (" ", "")
+
+
+class Series(NamedTuple):
+    """Points ascend in x. A y of None is a gap; in an area, a point covers the span up to its x."""
+
+    label: str
+    points: Sequence[tuple[float, float | None]]
+    colour: str = "blue"
+
+
+class _Axis(NamedTuple):
+    low: float
+    high: float
+    log: bool
+
+    def share(self, value: float) -> float:
+        if self.high <= self.low:
+            return 0.5
+        if self.log:
+            return math.log(max(value, self.low) / self.low) / math.log(self.high / self.low)
+        return (value - self.low) / (self.high - self.low)
+
+    def value(self, share: float) -> float:
+        if self.log:
+            return self.low * math.pow(self.high / self.low, share)
+        return self.low + share * (self.high - self.low)
+
+    def cell(self, value: float, cells: int) -> int:
+        return min(max(round(self.share(value) * (cells - 1)), 0), cells - 1)
+
+
+def _number(value: float) -> str:
+    return f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Fills the height that it is given, unless it has its own."""
+
+    series: Sequence[Series]
+    format_y: Callable[[float], str] = _number
+    format_x: Callable[[float], str] = _number
+    kind: Literal["line", "area"] = "line"
+    log_y: bool = False
+    log_x: bool = False
+    height: int | None = None
+    # Upright lines, by x, with their labels.
+    marks: Mapping[float, str] = field(default_factory=dict)
+    x_range: tuple[float, float] | None = None
+    # False where the caller shows `legend` itself.
+    with_legend: bool = True
+    when_empty: str = "Nothing to chart."
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        height = self.height or options.height or DEFAULT_HEIGHT
+        yield Fitted(lambda width, _: self.lines(width, height, without_colour(console)))
+
+    def legend(self, mono: bool) -> Text:
+        signs = (_AREA_SHADES if self.kind == "area" else _LINE_MARKERS) if mono else "■"
+        return Text("  ").join(
+            line((f"{signs[number % len(signs)]} ", series.colour), printable(series.label))
+            for number, series in enumerate(self.series)
+        )
+
+    def lines(self, width: int, height: int, mono: bool = False) -> Iterator[Text]:
+        points = [(x, y) for one in self.series for x, y in one.points if y is not None]
+        if not any(y > 0 for _, y in points):
+            yield from [line()] * ((height - 1) // 2)
+            yield line((self.when_empty.center(width), MUTED))
+            return
+        has_legend, has_x_labels = self.with_legend and height > 4, height > 3
+        rows = max(height - has_legend - has_x_labels, 1)
+        x_axis = self._x_axis([x for x, _ in points])
+        y_axis = self._y_axis([y for _, y in points])
+        labels = self._y_labels(y_axis, rows)
+        margin = max(map(len, labels.values()))
+        columns = max(width - margin - 2, 1)
+        grid = [[_BLANK] * columns for _ in range(rows)]
+        draw = self._draw_areas if self.kind == "area" else self._draw_lines
+        draw(grid, x_axis, y_axis, mono)
+        self._draw_marks(grid, x_axis)
+        if has_legend:
+            yield line(" " * (margin + 2), self.legend(mono))
+        for row, cells in enumerate(grid):
+            label, tick = (labels[row], " ┤") if row in labels else ("", " │")
+            runs = groupby(cells, key=lambda cell: cell[1])
+            drawn = (("".join(sign for sign, _ in run), style) for style, run in runs)
+            yield line((label.rjust(margin), MUTED), (tick, TRACK), *drawn)
+        if has_x_labels:
+            yield line(" " * (margin + 2), (self._x_labels(x_axis, columns), MUTED))
+
+    def _x_axis(self, values: list[float]) -> _Axis:
+        values = list(self.x_range or [*values, *self.marks])
+        positive = [value for value in values if value > 0]
+        if self.log_x and positive:
+            return _Axis(min(positive), max(positive), True)
+        return _Axis(min(values), max(values), False)
+
+    def _y_axis(self, values: list[float]) -> _Axis:
+        if self.kind == "area":
+            stacks: dict[float, float] = {}
+            for x, y in (point for series in self.series for point in series.points):
+                stacks[x] = stacks.get(x, 0) + (y or 0)
+            return _Axis(0, max(stacks.values()), False)
+        if not self.log_y:
+            return _Axis(0, max(values), False)
+        low = math.floor(math.log10(min(value for value in values if value > 0)))
+        return _Axis(10.0**low, 10.0 ** max(math.ceil(math.log10(max(values))), low + 1), True)
+
+    def _y_labels(self, axis: _Axis, rows: int) -> dict[int, str]:
+        if axis.log:
+            decades = range(round(math.log10(axis.high / axis.low)) + 1)
+            values = [axis.low * 10**decade for decade in decades]
+        else:
+            values = [0, *([axis.high / 2] if rows > 4 and rows % 2 else []), axis.high]
+        return {rows - 1 - axis.cell(v, rows): self.format_y(v) if v else "0" for v in values}
+
+    def _x_labels(self, axis: _Axis, columns: int) -> str:
+        """A few points are labelled where they are; many, at even distances."""
+        values = sorted({x for series in self.series for x, _ in series.points})
+        if self.x_range or len(values) > 12:
+            count = max(columns // 18, 1)
+            values = [axis.value(tick / count) for tick in range(count + 1)]
+        text, before = "", None
+        for value in values:
+            label = printable(self.format_x(value))
+            start = max(min(axis.cell(value, columns) - len(label) // 2, columns - len(label)), 0)
+            if label != before and (not text or start > len(text)):
+                text, before = text.ljust(start) + label, label
+        return text
+
+    def _draw_lines(self, grid: Grid, x_axis: _Axis, y_axis: _Axis, mono: bool) -> None:
+        across, down = 2 * len(grid[0]), 4 * len(grid)
+        for number, series in enumerate(self.series):
+            dots = [
+                None if y is None else (x_axis.cell(x, across), down - 1 - y_axis.cell(y, down))
+                for x, y in series.points
+            ]
+            bits: dict[tuple[int, int], int] = {}
+            for x, y in _joined(dots):
+                bits[y // 4, x // 2] = bits.get((y // 4, x // 2), 0) | _DOTS[x % 2][y % 4]
+            marker = _LINE_MARKERS[number % len(_LINE_MARKERS)]
+            by_marker = mono and len(self.series) > 1
+            for (row, column), cell in bits.items():
+                grid[row][column] = (marker if by_marker else chr(_BRAILLE + cell), series.colour)
+            for x, y in filter(None, dots if len(dots) <= 12 and not self.x_range else ()):
+                grid[y // 4][x // 2] = (marker if by_marker else "●", series.colour)
+
+    def _draw_areas(self, grid: Grid, x_axis: _Axis, y_axis: _Axis, mono: bool) -> None:
+        rows, columns = len(grid), len(grid[0])
+        edges = [x_axis.value(column / columns) for column in range(columns + 1)]
+        layers = [_column_means(series.points, edges) for series in self.series]
+        for column, values in enumerate(zip(*layers, strict=True)):
+            tops, total = [], 0.0
+            for value in values:
+                total += value
+                tops.append(math.ceil(y_axis.share(total) * rows * 8 - 1e-9))
+            for level in range(min(math.ceil(tops[-1] / 8), rows)):
+                grid[rows - 1 - level][column] = self._area_cell(tops, level * 8, mono)
+
+    def _area_cell(self, tops: list[int], floor: int, mono: bool) -> Cell:
+        """`tops` are the stacked series' heights and `floor` the cell's, in eighths of a row."""
+        lower = next(number for number, top in enumerate(tops) if top > floor)
+        filled, own = min(tops[-1] - floor, 8), min(tops[lower] - floor, 8)
+        upper = next(number for number, top in enumerate(tops) if top >= floor + filled)
+        if filled == 8 and own < 8 and not mono:
+            return EIGHTHS[own], f"{self.series[lower].colour} on {self.series[upper].colour}"
+        shown = lower if 2 * own >= filled else upper
+        sign = _AREA_SHADES[shown % len(_AREA_SHADES)] if mono and shown else EIGHTHS[filled]
+        return sign, self.series[shown].colour
+
+    def _draw_marks(self, grid: Grid, axis: _Axis) -> None:
+        columns = len(grid[0])
+        placed = [(axis.cell(x, columns), printable(label)) for x, label in self.marks.items()]
+        for column, _ in placed:
+            for cells in grid:
+                if cells[column] is _BLANK:
+                    cells[column] = ("┊", MUTED)
+        for column, label in placed:
+            starts = [
+                s for s in (column + 1, column - len(label)) if 0 <= s <= columns - len(label)
+            ]
+            for cells, start in ((cells, start) for cells in grid for start in starts):
+                if all(cell is _BLANK for cell in cells[start : start + len(label)]):
+                    cells[start : start + len(label)] = [(sign, "bold") for sign in label]
+                    break
+
+
+def without_colour(console: Console) -> bool:
+    return console.no_color or console.color_system is None
+
+
+def _joined(dots: list[tuple[int, int] | None]) -> Iterator[tuple[int, int]]:
+    yield from filter(None, dots)
+    for start, end in pairwise(dots):
+        if start and end:
+            across, down = end[0] - start[0], end[1] - start[1]
+            steps = max(abs(across), abs(down))
+            for step in range(1, steps):
+                yield start[0] + round(across * step / steps), start[1] + round(down * step / steps)
+
+
+def _column_means(points: Sequence[tuple[float, float | None]], edges: list[float]) -> list[float]:
+    """The mean height over each column, so that the area under the chart stays true."""
+    ends = [x for x, _ in points]
+    means = []
+    for left, right in pairwise(edges):
+        area, start = 0.0, left
+        for index in range(bisect_left(ends, left), len(ends)):
+            end = min(ends[index], right)
+            area += (points[index][1] or 0) * (end - start)
+            if (start := end) >= right:
+                break
+        means.append(area / (start - left) if start > left else 0)
+    return means

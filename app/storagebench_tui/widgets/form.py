@@ -1,0 +1,295 @@
+"""A form made from the specs: the settings that matter first, the rest folded by section."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.message import Message
+from textual.widget import Widget
+from textual.widgets import Input, Static
+
+from storagebench.formats.tables import printable
+from storagebench.runs.hardware import HARDWARE_SETTINGS
+from storagebench.runs.preset_files import list_files
+from storagebench.runs.presets import TARGET
+from storagebench.runs.registry import WORKLOADS
+from storagebench.settings import Primary, Unit, choices_of, is_repeated, is_switch, marker_of
+from storagebench.units import spell_size
+from storagebench_tui.cli.run_options import RunOptions
+from storagebench_tui.draft import ALL_RUNS, Draft, Key, spell
+from storagebench_tui.report.parts import plain
+from storagebench_tui.widgets.marks import MUTED, TRACK, Fitted, line
+
+HARDWARE = Key(ALL_RUNS, "hardware")
+# The list beside the form, and the plan below it, do the work of these flags.
+_NOT_FIELDS = ("preset", "dry-run")
+_UNSET = "-"
+
+
+@dataclass(frozen=True)
+class Group:
+    scope: str
+    # None for the fields that are never folded.
+    section: str | None
+    keys: tuple[Key, ...]
+
+
+def groups_of(draft: Draft) -> Iterator[Group]:
+    has_hardware = set(HARDWARE_SETTINGS) & set(draft.preset.setting_names())
+    first = (Key(ALL_RUNS, TARGET), *([HARDWARE] if has_hardware else []))
+    yield Group(ALL_RUNS, None, first)
+    hidden = (*_NOT_FIELDS, TARGET, HARDWARE.flag)
+    rest = tuple(Key(ALL_RUNS, flag) for flag in RunOptions.fields() if flag not in hidden)
+    yield Group(ALL_RUNS, "Repeats and labels", rest)
+    for workload in draft.workloads:
+        entry = WORKLOADS[workload]
+        folded: dict[str, list[Key]] = {}
+        primary = []
+        for heading, fields in entry.spec_type.sections().items():
+            for flag, field in fields.items():
+                # The target field stands for it, unless it can name several drives.
+                if flag == entry.location_setting and not is_repeated(field):
+                    continue
+                if flag != entry.location_setting and marker_of(field, Primary):
+                    primary.append(Key(workload, flag))
+                else:
+                    folded.setdefault(heading, []).append(Key(workload, flag))
+        yield Group(workload, None, tuple(primary))
+        yield from (Group(workload, heading, tuple(keys)) for heading, keys in folded.items())
+
+
+def _default_text(key: Key) -> str:
+    unit, default = marker_of(key.field, Unit), key.field.default
+    if key.field.is_required():
+        return "required"
+    if unit == Unit("SIZE") and isinstance(default, int):
+        return spell_size(default)
+    return spell(default) or "default"
+
+
+def _options(key: Key) -> tuple[str, ...]:
+    if key == HARDWARE:
+        return tuple(list_files("hardware profile"))
+    return ("off", "on") if is_switch(key.field) else choices_of(key.field)
+
+
+class Choice(Widget, can_focus=True):
+    """One of a few words. All are shown if they fit."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("right,space,enter", "turn(1)", "Change", key_display="←→"),
+        Binding("left", "turn(-1)", show=False),
+    ]
+
+    class Changed(Message):
+        pass
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.options: Sequence[str] = ()
+        self.value = ""
+
+    def render(self) -> Fitted:
+        return Fitted(self._lines)
+
+    def _lines(self, width: int, _: int) -> Iterator[Text]:
+        words = [
+            Text(printable(f"[{word}]"), "bold")
+            if word == self.value
+            else Text(printable(word), MUTED)
+            for word in self.options
+        ]
+        everything = Text(" ").join(words)
+        fits = everything.cell_len <= width
+        yield everything if fits else line(("‹ ", MUTED), printable(self.value), (" ›", MUTED))  # noqa: RUF001
+
+    def action_turn(self, steps: int) -> None:
+        self.value = self.options[(self.options.index(self.value) + steps) % len(self.options)]
+        self.refresh()
+        self.post_message(self.Changed())
+
+    def on_click(self) -> None:
+        self.action_turn(1)
+
+
+class FieldRow(Vertical):
+    @dataclass
+    class Edited(Message):
+        key: Key
+        text: str
+
+    def __init__(self, key: Key, draft: Draft) -> None:
+        super().__init__()
+        self.key = key
+        self.control = Choice() if key == HARDWARE or _options(key) else Input(compact=True)
+        self._label = Static(classes="label")
+        self._fault: Static | None = None
+        self._draft = draft
+
+    def compose(self) -> ComposeResult:
+        yield Horizontal(self._label, self.control)
+
+    def on_mount(self) -> None:
+        self.fill(self._draft)
+
+    def fill(self, draft: Draft) -> None:
+        inherited = draft.inherited(self.key)
+        text, control = draft.edits.get(self.key, inherited), self.control
+        if isinstance(control, Input):
+            control.placeholder = printable(inherited) or _default_text(self.key)
+            with self.prevent(Input.Changed):
+                control.value = printable(text)
+            control.cursor_position = 0
+        else:
+            # A flag can replace a preset's value but not unset it.
+            fallback = inherited or spell(self.key.field.default) or _UNSET
+            options = _options(self.key)
+            control.options = options if fallback in options else (fallback, *options)
+            control.value = text if text in control.options else fallback
+            control.refresh()
+        self.mark(draft)
+
+    def mark(self, draft: Draft) -> None:
+        edited = self.key in draft.edits
+        self._label.update(f"{'*' if edited else ' '}{self.key.flag}", layout=False)
+        self.set_class(edited, "-edited")
+
+    def show_fault(self, message: str | None) -> None:
+        self.set_class(message is not None, "-faulty")
+        if message and self._fault is None:
+            self._fault = Static(classes="fault")
+            self.mount(self._fault)
+        if self._fault:
+            self._fault.display = message is not None
+            self._fault.update(plain(f"▲ {message}"))
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        event.stop()
+        self.post_message(self.Edited(self.key, event.value))
+
+    def on_choice_changed(self) -> None:
+        value = self.control.value
+        self.post_message(self.Edited(self.key, "" if value == _UNSET else value))
+
+
+class FoldTitle(Static, can_focus=True):
+    ALLOW_SELECT = False
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,space", "flip", "Fold or unfold")]
+
+    class Flipped(Message):
+        pass
+
+    def action_flip(self) -> None:
+        self.post_message(self.Flipped())
+
+    def on_click(self) -> None:
+        self.action_flip()
+
+
+class Fold(Vertical):
+    """Its fields exist only while it is open: a KV run has about a hundred."""
+
+    def __init__(self, group: Group) -> None:
+        super().__init__()
+        self.group = group
+        self.is_open = False
+        self._title = FoldTitle()
+
+    def compose(self) -> ComposeResult:
+        yield self._title
+
+    def mark(self, draft: Draft) -> None:
+        keys = self.group.keys
+        edited = sum(key in draft.edits for key in keys)
+        preset = sum(bool(draft.inherited(key)) and key not in draft.edits for key in keys)
+        note = f"  {len(keys)} more" + f", {preset} set" * bool(preset)
+        title = f"{'▾' if self.is_open else '▸'} {self.group.section}"
+        text = line(title, (note, MUTED), (f", {edited} changed" * bool(edited), "yellow"))
+        self._title.update(Fitted(lambda *_: [text.copy()]), layout=False)
+
+    async def set_open(self, is_open: bool, draft: Draft) -> None:
+        if is_open != self.is_open:
+            self.is_open = is_open
+            self.mark(draft)
+            if is_open:
+                await self.mount_all(FieldRow(key, draft) for key in self.group.keys)
+            else:
+                await self.remove_children(FieldRow)
+
+    async def on_fold_title_flipped(self) -> None:
+        await self.set_open(not self.is_open, self.query_ancestor(Form).draft)
+        self.scroll_visible(top=self.is_open, animate=False)
+
+
+class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down", "app.focus_next", show=False),
+        Binding("up", "app.focus_previous", show=False),
+    ]
+    draft: Draft
+
+    class Changed(Message):
+        pass
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._groups: list[Group] = []
+
+    async def load(self, draft: Draft) -> None:
+        self.draft = draft
+        groups = list(groups_of(draft))
+        if groups != self._groups:
+            self._groups = groups
+            async with self.batch():
+                await self.remove_children()
+                await self.mount_all(self._widgets())
+        self._fill()
+        await self.show_fault(None, "")
+
+    def _widgets(self) -> Iterator[Widget]:
+        for group in self._groups:
+            if group.section:
+                yield Fold(group)
+                continue
+            if group.scope:
+                title = line((f"{group.scope} ", "bold blue"), ("─" * 200, TRACK))
+                yield Static(Fitted(lambda w, _, title=title: [title[:w]]), classes="workload")  # type: ignore[misc]
+            yield from (FieldRow(key, self.draft) for key in group.keys)
+
+    def _fill(self) -> None:
+        for row in self.query(FieldRow):
+            row.fill(self.draft)
+        for fold in self.query(Fold):
+            fold.mark(self.draft)
+
+    def on_field_row_edited(self, event: FieldRow.Edited) -> None:
+        draft = self.draft.edited(event.key, event.text)
+        if draft.edits == self.draft.edits:
+            return
+        self.draft = draft
+        if event.key == HARDWARE:
+            self._fill()
+        for part in (*self.query(FieldRow), *self.query(Fold)):
+            part.mark(draft)
+        self.post_message(self.Changed())
+
+    def on_input_submitted(self) -> None:
+        self.screen.focus_next()
+
+    async def row_of(self, key: Key) -> FieldRow | None:
+        """Unfolds its section if need be."""
+        for fold in self.query(Fold):
+            if key in fold.group.keys:
+                await fold.set_open(True, self.draft)
+        return next((row for row in self.query(FieldRow) if row.key == key), None)
+
+    async def show_fault(self, key: Key | None, message: str) -> None:
+        faulty = await self.row_of(key) if key else None
+        for row in self.query(FieldRow):
+            row.show_fault(message if row is faulty else None)
+        if faulty and (faulty.has_focus_within or not self.has_focus_within):
+            self.call_after_refresh(faulty.scroll_visible, animate=False)

@@ -1,0 +1,183 @@
+"""The lines of the Live screen that every workload has: headline, traffic, client and findings."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from storagebench.findings import Outcome
+from storagebench.formats.tables import printable
+from storagebench.runs.state import RunState
+from storagebench.units import (
+    NS_PER_SECOND,
+    count_of,
+    format_bytes,
+    format_clock,
+    format_rate,
+    format_seconds,
+    format_share,
+)
+from storagebench.workload.result import Result
+from storagebench_tui.report.findings import OUTCOME_STYLES, OUTCOME_WORDS, outcome_word
+from storagebench_tui.report.progress import recent_rate, stage_label
+from storagebench_tui.report.tiers import TrafficRow, traffic_rows
+from storagebench_tui.watch import Frame
+from storagebench_tui.widgets.marks import (
+    DIRECTION_COLOURS,
+    MUTED,
+    TIER_COLOURS,
+    TIER_NAMES,
+    bar,
+    line,
+    spread_out,
+    trend,
+)
+
+_ENDINGS = {"completed": "green", "stopped": "yellow", "failed": "red", "lost": "red"}
+_BUSY_SHARE = 0.85
+
+
+def badge(word: str, colour: str) -> Text:
+    return Text(f" {word.upper()} ", f"bold reverse {colour}")
+
+
+def rate_now(frame: Frame, counter: str) -> float | None:
+    return recent_rate(frame.state, counter) if frame.result.status == "running" else None
+
+
+def headline_lines(frame: Frame, view: str, place: str, width: int) -> Iterator[Text]:
+    """`view` is what the viewer is doing to the run, if anything: frozen, replay, stopping."""
+    state, result = frame.state, frame.result
+    title = line((f"{result.workload}  ", "bold blue"), (printable(result.plan.title), "bold"))
+    yield spread_out(title, line((printable(place), MUTED)), width)
+    if result.status != "running":
+        word, colour, stage = result.status, _ENDINGS[result.status], "partial" * result.partial
+    elif state.sample.step is None:
+        word, colour, stage = "untimed", MUTED, state.sample.stage
+    else:
+        word, colour, stage = "measuring", "green", stage_label(state)
+    left = line(badge(view, "yellow") + " " if view else "", badge(word, colour))
+    left.append(f" {printable(stage)}")
+    left.pad_right(max(24 - left.cell_len, 1))
+    clock = format_clock(state.t)
+    if state.t < frame.last_t:
+        clock += f" / {format_clock(frame.last_t)}"
+    right = line((f" {frame.progress:4.0%}", "bold"), (f"  {clock}", MUTED))
+    room = width - left.cell_len - right.cell_len
+    yield line(left, bar(frame.progress, room, "blue"), right)
+
+
+def timed_rows(result: Result) -> list[TrafficRow]:
+    return [row for row in traffic_rows(result) if not row.tier.modelled]
+
+
+def traffic_lines(frame: Frame, width: int) -> Iterator[Text]:
+    if not (rows := timed_rows(frame.result)):
+        yield line(("This run does no I/O: its tiers are counted, not timed.", MUTED))
+        return
+    roomy = width >= 96
+    running = frame.result.status == "running"
+    percents = (50, 95, 99, 99.9, 99.99) if roomy else (50, 99, 99.9)
+    heads = f"{'':13}{'now' if running else 'moved':>12}{'mean':>12}"
+    heads += "".join(f"{f'p{percent}':>9}" for percent in percents)
+    trend_width = width - len(heads) - 2
+    yield line((heads + ("  trend" if trend_width > 4 else ""), MUTED))
+    for row in rows:
+        counter, colour = f"{row.name}.{row.direction}.bytes", DIRECTION_COLOURS[row.direction]
+        first = (
+            format_rate(rate_now(frame, counter)) if running else format_bytes(row.traffic.bytes)
+        )
+        percentiles = row.traffic.latency_seconds.percentiles
+        rates = [point.rate(counter) for point in frame.state.recent]
+        yield line(
+            (
+                f"{TIER_NAMES[row.name] if row.direction == 'write' else '':8}",
+                TIER_COLOURS[row.name],
+            ),
+            (f"{row.direction:5}", colour),
+            f"{first:>12}",
+            (f"{format_rate(row.traffic.bytes_per_second):>12}", "bold"),
+            *(f"{format_seconds(percentiles[percent]):>9}" for percent in percents),
+            line("  ", trend(rates, trend_width, colour)) if trend_width > 4 else "",
+        )
+
+
+def _counted(state: RunState, counter: str) -> bool:
+    return any(counter in totals.counters for totals in state.totals.values())
+
+
+def client_lines(frame: Frame, width: int) -> Iterator[Text]:
+    """The present while it runs; afterwards the mean over its timed phases."""
+    state, result = frame.state, frame.result
+    timed_seconds = sum(phase.seconds for phase in result.phases)
+
+    def rate(counter: str) -> float | None:
+        if not _counted(state, counter):
+            return None
+        if result.status == "running":
+            return recent_rate(state, counter)
+        total = sum(state.totals[phase.name][counter] for phase in result.phases)
+        return total / timed_seconds if timed_seconds else None
+
+    def gauge(label: str, share: float | None, note: str) -> Text:
+        colour = "yellow" if (share or 0) > _BUSY_SHARE else "blue"
+        meter = bar(share, width - 29, colour)
+        return line(
+            (f"{label:8}", MUTED), meter, f"{format_share(share):>6}", (f"{note:>15}", MUTED)
+        )
+
+    def pair(label: str, *sides: tuple[str, str]) -> Text:
+        text = line((f"{label:7}", MUTED))
+        for word, counter in sides:
+            figure = format_rate(rate(counter))
+            text += line(
+                (f" {word:>{len(word)}} ", MUTED), f"{figure:{max((width - 7) // 2 - 5, 1)}}"
+            )
+        return text
+
+    busy, whole, ours = rate("host.cpu_busy_ms"), rate("host.cpu_total_ms"), rate("cpu_ns")
+    cores = "" if ours is None else f"ours {ours / NS_PER_SECOND:.1f} cores"
+    yield gauge("CPU", (busy or 0) / whole if whole else None, cores)
+    gauges = state.sample.gauges if result.status == "running" else state.peak_gauges
+    rank_bytes = format_bytes(gauges.get("max.rank_memory_bytes"))
+    yield gauge("Memory", gauges.get("max.host_memory_share"), f"rank {rank_bytes}")
+    yield pair("Device", ("wr ", "device.write.bytes"), ("rd ", "device.read.bytes"))
+    yield pair("Network", ("out", "host.network_out_bytes"), ("in ", "host.network_in_bytes"))
+
+
+def client_note(result: Result) -> str:
+    if not result.hosts:
+        return ""
+    hosts = f"{count_of(len(result.hosts), 'host')}, " if len(result.hosts) > 1 else ""
+    cores = count_of(sum(host.allowed_cpus for host in result.hosts), "core")
+    return f"{hosts}{cores}" + ("" if result.status == "running" else ", mean while timed")
+
+
+def outcome_counts(result: Result) -> Text:
+    counts = Counter(finding.outcome for finding in result.findings)
+    return Text("  ").join(
+        Text(f"{counts[outcome]} {OUTCOME_WORDS[outcome]}", OUTCOME_STYLES[outcome])
+        for outcome in Outcome
+        if counts[outcome]
+    )
+
+
+def finding_lines(result: Result) -> Iterator[Text]:
+    """What matters most comes first: faults, surprises, then what is being verified."""
+    if result.error:
+        yield line(outcome_word(Outcome.FAIL), " ", printable(result.error))
+    expected: dict[str, None] = {}
+    rest = []
+    for finding in result.findings:
+        text = line(outcome_word(finding.outcome), " ", printable(finding.message))
+        if finding.outcome is Outcome.WARNING and finding.rule in result.expected_warnings:
+            expected[finding.rule] = None
+        elif finding.outcome in (Outcome.FAIL, Outcome.WARNING):
+            yield text
+        else:
+            rest.append((finding.rule != "verification", finding.outcome is not Outcome.PASS, text))
+    rest.sort(key=lambda entry: entry[:2])
+    yield from (text for later, _, text in rest if not later)
+    if expected:
+        yield line(outcome_word(Outcome.WARNING), f" Expected here: {', '.join(expected)}")
+    yield from (text for later, _, text in rest if later)

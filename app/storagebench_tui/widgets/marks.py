@@ -1,0 +1,65 @@
+"""Bars, trends and aligned rows in one line of text, and the colours that stand for things."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.text import Text
+
+from storagebench.formats.tables import printable
+
+DIRECTION_COLOURS = {"write": "magenta", "read": "cyan"}
+TIER_COLOURS = {"gpu": "bright_green", "cpu": "bright_yellow", "storage": "blue"}
+TIER_NAMES = {"gpu": "GPU", "cpu": "CPU", "storage": "Storage"}
+MUTED = "white"
+TRACK = "bright_black"
+EIGHTHS = " ▁▂▃▄▅▆▇█"
+
+Part = str | tuple[str, str] | Text
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Lines that are drawn for the room there is, and cut rather than wrapped."""
+
+    draw: Callable[[int, int], Iterable[Text]]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for text in self.draw(options.max_width, options.height or options.max_height):
+            text.truncate(options.max_width, overflow="ellipsis")
+            yield from text.render(console, end="\n")
+
+
+def line(*parts: Part) -> Text:
+    return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
+
+
+def spread_out(left: Text, right: Text, width: int) -> Text:
+    """`right` at the right edge; `left` gives way."""
+    left.truncate(max(width - right.cell_len - 2, 1), overflow="ellipsis")
+    return line(left, " " * (width - left.cell_len - right.cell_len), right)
+
+
+def cut(text: str, width: int) -> str:
+    """Someone's text in exactly this many cells."""
+    fitted = Text(printable(text))
+    fitted.truncate(width, overflow="ellipsis", pad=True)
+    return fitted.plain
+
+
+def bar(share: float | None, width: int, colour: str, *, thick: bool = False) -> Text:
+    """The filled part differs in shape too, so that it shows without colour."""
+    width = max(width, 0)
+    filled = round(min(max(share or 0, 0), 1) * width)
+    full, empty = "▇▁" if thick else "━─"
+    return line((full * filled, colour), (empty * (width - filled), TRACK))
+
+
+def trend(values: Sequence[float], width: int, colour: str) -> Text:
+    """The newest values, at the right. Measured from zero, so that a steady rate looks steady."""
+    values = [0.0] * (width - len(values)) + list(values[-width:]) if width > 0 else []
+    top = max(values, default=0)
+    text = line()
+    for value in values:
+        text.append(*((EIGHTHS[max(round(value / top * 7), 1)], colour) if value else ("▁", TRACK)))
+    return text
