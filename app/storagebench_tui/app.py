@@ -15,7 +15,7 @@ from textual.reactive import var
 from textual.screen import Screen
 from textual.theme import Theme
 
-from storagebench.errors import Refused, StorageBenchError
+from storagebench.errors import Refused
 from storagebench.runs.batch import Batch
 from storagebench.runs.detached import DetachedBatch, live_runs
 from storagebench.runs.folder import RunFolder
@@ -44,8 +44,8 @@ class StorageBenchApp(App[None]):
     CSS_PATH = "app.tcss"
     MODES: ClassVar = {mode: partial(_new_screen, mode) for mode in MODES}
     COMMANDS: ClassVar[set[Any]] = {Commands}
-    HORIZONTAL_BREAKPOINTS: ClassVar = [(0, "-narrow"), (WIDE_COLUMNS, "-wide")]
-    VERTICAL_BREAKPOINTS: ClassVar = [(0, "-short"), (TALL_ROWS, "-tall")]
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (WIDE_COLUMNS, "-wide")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (TALL_ROWS, "-tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
         *(
             Binding(str(number), f"show('{mode}')", f"Go to {mode.title()}", show=False, id=mode)
@@ -69,6 +69,8 @@ class StorageBenchApp(App[None]):
         self.launched = opening.launched if opening else None
         self.is_stopping = False
         self.results_dirs: list[Path] = [default_results_dir()]
+        # Edits on the Presets screen, by the file's kind and name.
+        self.unsaved_texts: dict[tuple[str, str], str] = {}
         self._opening = opening
         self._opens_replay = replay
         self._quits_when_stopped = False
@@ -103,7 +105,7 @@ class StorageBenchApp(App[None]):
     def guard(self) -> Iterator[None]:
         try:
             yield
-        except (StorageBenchError, OSError) as error:
+        except Exception as error:  # noqa: BLE001  (no error closes the app)
             self.complain(explain(error))
 
     async def run_action(
@@ -200,7 +202,7 @@ class StorageBenchApp(App[None]):
             if path:
                 self.watch_run(RunFolder(Path(path)))
 
-        self.run_worker(offer)
+        self.run_worker(offer())
 
     def confirm_stop(self, folder: RunFolder | None = None) -> None:
         """Of the run in that folder, or else of the runs that were started here."""
@@ -221,11 +223,26 @@ class StorageBenchApp(App[None]):
 
     def action_interrupt(self) -> None:
         if self.is_running_batch:
-            self._ask_before_quitting()
+            self.call_next(self.action_quit)
         else:
             self.notify("Press q, or ctrl+q, to quit.")
 
     async def action_quit(self) -> None:
+        if not self.unsaved_texts:
+            self._quit_or_ask()
+        elif not isinstance(self.screen, Choose):
+            names = ", ".join(name for _, name in self.unsaved_texts)
+            labels = {"back": "Go to Presets", "quit": "Quit and lose them"}
+            question = Choose("Changes are not saved", names, labels)
+            self.push_screen(question, self._answered_about_unsaved)
+
+    async def _answered_about_unsaved(self, answer: str | None) -> None:
+        if answer == "quit":
+            self._quit_or_ask()
+        elif answer:
+            self.call_next(self._open, "presets")
+
+    def _quit_or_ask(self) -> None:
         if self.is_running_batch:
             self._ask_before_quitting()
         else:

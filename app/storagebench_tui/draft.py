@@ -181,7 +181,7 @@ def _value(key: Key, text: str) -> object:
 def _words(flag: str, value: object, key: Key) -> Iterator[str]:
     if isinstance(value, bool):
         yield f"--{flag}" if value else f"--{flag}=false"
-    elif isinstance(value, list) and marker_of(key.field, SpaceSeparated):
+    elif isinstance(value, list) and marker_of(key.field, SpaceSeparated) is not None:
         yield from (f"--{flag}", *value)
     else:
         for text in map(str, value if isinstance(value, list) else [value]):

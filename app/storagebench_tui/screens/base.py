@@ -5,7 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
 
 from textual.app import ComposeResult
 from textual.screen import Screen
@@ -94,4 +94,5 @@ class MainScreen(Screen[None]):
                 with self.shell.guard():
                     done(value)
 
-        self.run_worker(run, name=name, group=name, exclusive=True)
+        # Not a coroutine yet: one that is replaced before its turn would never be awaited.
+        self.run_worker(cast("Any", run), name=name, group=name, exclusive=True)

@@ -8,11 +8,12 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 from textual.actions import parse as parse_action
-from textual.app import App, ComposeResult
+from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.command import DiscoveryHit, Hit, Hits, Provider
 from textual.containers import VerticalScroll
 from textual.content import Content
+from textual.dom import DOMNode
 from textual.widgets import Static
 
 from storagebench.formats.tables import printable
@@ -32,7 +33,7 @@ _MOVING = {
 }
 
 
-def described_bindings(owner: MainScreen | App[None]) -> dict[str, list[Binding]]:
+def described_bindings(owner: DOMNode) -> dict[str, list[Binding]]:
     """By action: those that the class declares with a description."""
     by_action: dict[str, list[Binding]] = {}
     for binding in Binding.make_bindings(owner.BINDINGS):
@@ -61,7 +62,7 @@ class Help(Dialog):
         with VerticalScroll():
             yield Static(Group(Text(self._about.HELP), "", keys, "", Text(NOTICE, MUTED)))
 
-    def _rows(self, owner: MainScreen | App[None]) -> Iterator[tuple[str, str]]:
+    def _rows(self, owner: DOMNode) -> Iterator[tuple[str, str]]:
         for action, bindings in described_bindings(owner).items():
             if not action.startswith("show(") or owner is not self.app:
                 keys = dict.fromkeys(map(self.app.get_key_display, bindings))

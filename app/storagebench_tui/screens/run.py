@@ -211,15 +211,15 @@ class RunScreen(MainScreen):
         if isinstance(outlook, Refused):
             self.call_later(self._form.show_fault, key, explain(outlook))
             self._plan.show_refusal(explain(outlook))
-            self._size(None)
+            self._draw_curve(None)
         else:
             self.outlook = outlook
             self.call_later(self._form.show_fault, None, "")
             self._plan.show_outlook(outlook)
-            self._size(cache_among(outlook.requests))
+            self._draw_curve(cache_among(outlook.requests))
         self.refresh_bindings()
 
-    def _size(self, cache: CacheSetup | None) -> None:
+    def _draw_curve(self, cache: CacheSetup | None) -> None:
         if cache is None:
             self.workers.cancel_group(self, "sizing")
             self._sizing.say("The curve is drawn once there is a plan.")

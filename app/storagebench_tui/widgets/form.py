@@ -54,7 +54,7 @@ def groups_of(draft: Draft) -> Iterator[Group]:
                 # The target field stands for it, unless it can name several drives.
                 if flag == entry.location_setting and not is_repeated(field):
                     continue
-                if flag != entry.location_setting and marker_of(field, Primary):
+                if flag != entry.location_setting and marker_of(field, Primary) is not None:
                     primary.append(Key(workload, flag))
                 else:
                     folded.setdefault(heading, []).append(Key(workload, flag))

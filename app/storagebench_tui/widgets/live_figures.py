@@ -50,6 +50,7 @@ def headline_lines(frame: Frame, view: str, place: str, width: int) -> Iterator[
     state, result = frame.state, frame.result
     title = line((f"{result.workload}  ", "bold blue"), (printable(result.plan.title), "bold"))
     yield spread_out(title, line((printable(place), MUTED)), width)
+    word: str
     if result.status != "running":
         word, colour, stage = result.status, _ENDINGS[result.status], "partial" * result.partial
     elif state.sample.step is None:

@@ -46,7 +46,7 @@ class PresetList(Vertical):
         if groups == self._groups and current == self.rows.current:
             return
         self._groups = groups
-        if not any(
+        if current and not any(
             self.filter.lets_through(rows[current]) for rows in groups.values() if current in rows
         ):
             with self.filter.prevent(ListFilter.Changed):

@@ -17,7 +17,8 @@ from storagebench_tui.widgets.marks import MUTED, TIER_NAMES
 
 
 def cache_among(requests: Sequence[RunRequest]) -> CacheSetup | None:
-    return next((r.spec for r in requests if isinstance(r.spec, CacheSetup)), None)
+    specs: list[object] = [request.spec for request in requests]
+    return next((spec for spec in specs if isinstance(spec, CacheSetup)), None)
 
 
 def size(cache: CacheSetup) -> Sizing:
