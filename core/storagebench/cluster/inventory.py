@@ -1,10 +1,40 @@
-"""What a host is, as recorded with each run."""
+"""What a host is, as recorded with each run. Fields added later have defaults."""
 
 import os
 import platform
+import re
+import socket
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 from pydantic import BaseModel
+
+_BITS_PER_MEGABIT = 1_000_000
+# Options that hold a secret, or that differ between hosts by nature.
+_PRIVATE_OPTION = re.compile(r"[^=]*(?:pass|secret|key|token|addr)[^=]*=", re.IGNORECASE)
+
+
+class Link(BaseModel, frozen=True):
+    """A network link that is up."""
+
+    name: str
+    bits_per_second: int | None
+    mtu: int | None = None
+
+
+class Mount(BaseModel, frozen=True):
+    """A target as one host sees it."""
+
+    location: str
+    file_system: str | None
+    mount_point: str | None
+    source: str | None
+    options: str | None
+    # The block device's name and model, where the file system sits on one.
+    device: str | None
+    free_bytes: int | None
 
 
 class Host(BaseModel, frozen=True):
@@ -12,18 +42,39 @@ class Host(BaseModel, frozen=True):
     system: str
     kernel: str
     cpus: int | None
+    # Over all of the host's ranks.
     allowed_cpus: int
     memory_bytes: int
+    # What the system calls itself; simulated hosts have the same.
+    machine: str | None = None
+    cpu_model: str | None = None
+    ranks: int | None = None
+    links: list[Link] = []
+    mounts: list[Mount] = []
+
+
+def allowed_cpu_numbers() -> frozenset[int]:
+    """The cores that this process may use, which a launcher or a container may have cut."""
+    if hasattr(os, "sched_getaffinity"):
+        return frozenset(os.sched_getaffinity(0))
+    return frozenset(range(os.cpu_count() or 1))
 
 
 def allowed_cpus() -> int:
-    """The cores that this process may use, which a launcher or a container may have cut."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return len(allowed_cpu_numbers())
 
 
-def describe_host(name: str) -> Host:
+def machines(hosts: Iterable[Host]) -> list[Host]:
+    """One host for each real machine, for sums that must count nothing twice."""
+    return list({host.machine or host.name: host for host in hosts}.values())
+
+
+def total_memory_bytes(hosts: Iterable[Host]) -> int | None:
+    return sum(host.memory_bytes for host in machines(hosts)) or None
+
+
+def describe_host(name: str, mounts: Sequence[Mount] = ()) -> Host:
+    model = re.search(r"^model name\s*: (.*)", _read(Path("/proc/cpuinfo")), re.MULTILINE)
     return Host(
         name=name,
         system=platform.system(),
@@ -31,4 +82,49 @@ def describe_host(name: str) -> Host:
         cpus=os.cpu_count(),
         allowed_cpus=allowed_cpus(),
         memory_bytes=psutil.virtual_memory().total,
+        machine=socket.gethostname(),
+        cpu_model=model[1] if model else platform.machine(),
+        links=[*_network_links(), *_infiniband_links()],
+        mounts=list(mounts),
     )
+
+
+def mount_options(mount_point: str | None) -> str | None:
+    mounts = {mount.mountpoint: mount.opts for mount in psutil.disk_partitions(all=True)}
+    options = mounts.get(mount_point or "", "").split(",")
+    return ",".join(option for option in options if not _PRIVATE_OPTION.match(option)) or None
+
+
+def device_name(numbers: str | None) -> str | None:
+    """From `major:minor`."""
+    if numbers is None:
+        return None
+    place = Path(f"/sys/dev/block/{numbers}").resolve()
+    # A partition's model is its disk's.
+    model = _read(place / "device/model") or _read(place.parent / "device/model")
+    return f"{place.name} ({model})" if model else place.name
+
+
+def _network_links() -> Iterator[Link]:
+    with suppress(OSError):
+        for name, link in sorted(psutil.net_if_stats().items()):
+            # Containers add virtual links by the dozen, and none carries storage traffic.
+            virtual = name.startswith(("veth", "docker", "br-", "cali", "virbr"))
+            if link.isup and "loopback" not in link.flags and not virtual:
+                rate = link.speed * _BITS_PER_MEGABIT if link.speed > 0 else None
+                yield Link(name=name, bits_per_second=rate, mtu=link.mtu)
+
+
+def _infiniband_links() -> Iterator[Link]:
+    for port in sorted(Path("/sys/class/infiniband").glob("*/ports/*")):
+        if "ACTIVE" in _read(port / "state"):
+            gigabits = re.match(r"\d+(?:\.\d+)?", _read(port / "rate"))
+            rate = round(float(gigabits[0]) * 1000 * _BITS_PER_MEGABIT) if gigabits else None
+            yield Link(name=f"{port.parents[1].name}/{port.name}", bits_per_second=rate)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""

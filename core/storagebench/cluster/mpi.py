@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO
 
@@ -12,9 +12,8 @@ from storagebench.cluster.mpi_world import World
 from storagebench.cluster.wire import Tag
 from storagebench.errors import StorageBenchError
 
-# Ranks inherit no shell, so they are sent what object stores read from one.
-_FORWARDED_STARTS = ("AWS_", "AZURE_", "GOOGLE_", "S3DLIO_", "SSL_CERT_")
-_FORWARDED_NAMES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+# Ranks inherit no shell, so they are sent what libraries read from one. Keys come with the work.
+_FORWARDED_NAMES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "AWS_EC2_METADATA_DISABLED")
 
 
 class MpiJob:
@@ -27,14 +26,12 @@ class MpiJob:
         *,
         planned_hosts: Sequence[str] = (),
         simulated: bool = False,
-        environment: Mapping[str, str] | None = None,
     ) -> None:
         self._world = world
         self._size = size
         self._work = work
         self._planned_hosts = list(planned_hosts)
         self._simulated = simulated
-        self._environment = _forwarded_environment() | dict(environment or {})
         # By rank; empty until the work is sent.
         self._hosts: list[str] = []
         self._done_ranks: set[int] = set()
@@ -86,7 +83,7 @@ class MpiJob:
         self._hosts = self._name_hosts()
         machines = [self._world.members[rank].machine for rank in range(self._size)]
         # Pickled apart, so that the environment is set before the work's modules are imported.
-        orders = (self._hosts, machines, self._environment, pickle.dumps(self._work))
+        orders = (self._hosts, machines, _forwarded_environment(), pickle.dumps(self._work))
         self._world.send(Tag.WORK, pickle.dumps(orders))
 
     def _name_hosts(self) -> list[str]:
@@ -111,8 +108,4 @@ class MpiJob:
 
 
 def _forwarded_environment() -> dict[str, str]:
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith(_FORWARDED_STARTS) or name.upper() in _FORWARDED_NAMES
-    }
+    return {name: value for name, value in os.environ.items() if name.upper() in _FORWARDED_NAMES}

@@ -128,11 +128,7 @@ class _Rank:
 
     def _begin(self, orders: bytes) -> None:
         hosts, machines, environment, work = pickle.loads(orders)
-        for name, value in environment.items():
-            if value:
-                os.environ[name] = value
-            else:
-                os.environ.pop(name, None)
+        os.environ.update(environment)
         self._group = LinkedGroup(self._rank, hosts, machines, self._post)
         self._working = True
         threading.Thread(target=self._work, args=(work,), name="work", daemon=True).start()

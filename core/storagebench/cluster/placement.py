@@ -3,7 +3,7 @@
 import os
 import socket
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count, islice
 from typing import IO
@@ -69,14 +69,12 @@ def place_ranks(settings: RankSettings, ranks: int) -> Placement:
     return Placement(hosts, launch.simulated, launch, findings)
 
 
-def start_job(
-    settings: RankSettings,
-    ranks: int,
-    work: Work,
-    log: IO[bytes],
-    environment: Mapping[str, str] | None = None,
-) -> Job:
-    """`environment` is for ranks that may not have this host's files; it may hold secrets."""
+def runs_on_this_host(settings: RankSettings) -> bool:
+    """Known before the workload has said how many ranks it needs."""
+    return place_ranks(settings, default_ranks(settings, 1)).on_this_host
+
+
+def start_job(settings: RankSettings, ranks: int, work: Work, log: IO[bytes]) -> Job:
     placement = place_ranks(settings, ranks)
     if world := outer_launcher.world():
         if ranks != len(world.members):
@@ -84,7 +82,7 @@ def start_job(
                 f"The run needs {ranks} ranks, but the launcher started {len(world.members)}.",
                 "Start as many as the run needs, or leave out --num-processes.",
             )
-        return MpiJob(world, ranks, work, log, environment=environment)
+        return MpiJob(world, ranks, work, log)
     if (launch := placement.launch) is None:
         return LocalJob(ranks, work, log)
     if not launch.launcher.installed:
@@ -98,7 +96,6 @@ def start_job(
         log,
         planned_hosts=list(Counter(named).elements()),
         simulated=launch.simulated,
-        environment=environment,
     )
 
 

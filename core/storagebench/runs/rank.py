@@ -6,17 +6,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from storagebench.cluster.group import STOP_GRACE_SECONDS, Group
-from storagebench.cluster.inventory import Host, describe_host
+from storagebench.cluster.inventory import Host, allowed_cpu_numbers
 from storagebench.errors import RunFailed, Stopped, StorageBenchError
 from storagebench.measure.load import LoadProbe
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
 from storagebench.runs.registry import find_workload
 from storagebench.runs.run_data import Marker, remove_run_data
+from storagebench.runs.shared_target import mark_target
+from storagebench.runs.survey import describe_this_host
 from storagebench.storage.backends import open_store
 from storagebench.storage.buffers import BufferPool
 from storagebench.storage.data_wait import DataWait
 from storagebench.storage.mover import Mover
+from storagebench.storage.s3.access import Access
 from storagebench.storage.store import StoreContext
 from storagebench.storage.target import inspect_target
 from storagebench.workload.context import RankContext
@@ -36,6 +39,10 @@ class Assignment:
     nonce: str
     # None for a run that writes nothing.
     marker: Marker | None
+    # False if planning could not check the ranks' hosts, so that they must.
+    on_this_host: bool = True
+    # What reaches an object store. It holds keys, so an assignment is never stored or logged.
+    access: Access | None = None
 
     def keeps_data(self, *, completed: bool) -> bool:
         return bool(self.plan.spec.keep_data) or (completed and self.plan.keeps_data)
@@ -46,6 +53,7 @@ class Joined(NamedTuple):
     host_name: str
     # From the first rank of each host.
     host: Host | None
+    cpu_numbers: frozenset[int]
 
 
 class Finished(NamedTuple):
@@ -54,8 +62,9 @@ class Finished(NamedTuple):
 
 
 def run_rank(assignment: Assignment, group: Group) -> None:
-    host = describe_host(group.host) if group.first_on_host else None
-    group.send(Joined(group.rank, group.host, host))
+    locations = assignment.plan.locations
+    host = describe_this_host(group.host, locations) if group.first_on_host else None
+    group.send(Joined(group.rank, group.host, host, allowed_cpu_numbers()))
     meters = Meters()
     pulser = Pulser(group, meters, _load_probe(assignment.plan, group))
     context = RankContext(
@@ -110,10 +119,8 @@ def _load_probe(plan: Plan[Any], group: Group) -> LoadProbe:
 
 def _work(assignment: Assignment, context: RankContext) -> None:
     workload = find_workload(assignment.workload).workload
-    context.movers = _open_movers(assignment.plan, context)
-    if assignment.marker and context.group.first_on_host:
-        for mover in context.movers:
-            assignment.marker.write(mover.store)
+    context.movers = _open_movers(assignment, context)
+    mark_target(assignment.plan, assignment.marker, context)
     context.barrier()
     try:
         workload.run(assignment.plan, context)
@@ -123,13 +130,16 @@ def _work(assignment: Assignment, context: RankContext) -> None:
     context.barrier()
 
 
-def _open_movers(plan: Plan[Any], context: RankContext) -> tuple[Mover, ...]:
+def _open_movers(assignment: Assignment, context: RankContext) -> tuple[Mover, ...]:
+    plan = assignment.plan
     if not plan.locations:
         return ()
     shape, meters, group = plan.io, context.meters, context.group
     pool = BufferPool(shape.buffers, shape.chunk_bytes)
     data_wait = DataWait(shape.threads, meters)
-    store_context = StoreContext(shape, meters, group.rank, context.report)
+    store_context = StoreContext(
+        shape, meters, group.rank, context.report, assignment.access, plan.spec.stall_timeout
+    )
     stores = [open_store(location, plan.spec, store_context) for location in plan.locations]
     return tuple(
         Mover(store, shape, pool, data_wait, meters, plan.spec.verify, group.stopping)
@@ -140,4 +150,6 @@ def _open_movers(plan: Plan[Any], context: RankContext) -> tuple[Mover, ...]:
 def _remove_data(assignment: Assignment, context: RankContext) -> None:
     if assignment.marker:
         for mover in context.movers:
-            remove_run_data(mover.store, assignment.marker, context.beat)
+            # A bucket throttles many listings, and each rank has aborted its own uploads.
+            if context.group.rank == 0 or not mover.store.location.is_object_store:
+                remove_run_data(mover.store, assignment.marker, context.beat)

@@ -1,10 +1,12 @@
 """Watching a job's ranks until they have ended, and turning what they send into events."""
 
 import time
+from collections import Counter
 from contextlib import suppress
 
 import psutil
 
+from storagebench.cluster.differences import compare_hosts
 from storagebench.cluster.group import Job
 from storagebench.cluster.inventory import Host
 from storagebench.errors import RunFailed, Stopped, StorageBenchError
@@ -32,13 +34,19 @@ class Supervisor:
         self._size = log.state.started.plan.ranks
         self._merger = Merger(self._size)
         self._watchdog = Watchdog(self._size, stall_seconds)
-        self._hosts: list[Host] = []
+        self._hosts: dict[int, Host] = {}
+        self._cpus_by_host: dict[str, set[int]] = {}
         self._completed_ranks: set[int] = set()
         self._started_at = time.monotonic()
 
     @property
     def t(self) -> float:
         return round(time.monotonic() - self._started_at, 6)
+
+    @property
+    def lost_ranks(self) -> bool:
+        """Whether ranks began their work, and some ended without cleaning up."""
+        return bool(self._merger.host_of) and not self._watchdog.all_finished
 
     def watch(self, job: Job) -> None:
         tick_at = self._next_tick()
@@ -88,11 +96,21 @@ class Supervisor:
 
     def _join(self, joined: Joined) -> None:
         self._merger.host_of[joined.rank] = joined.host_name
+        self._cpus_by_host.setdefault(joined.host_name, set()).update(joined.cpu_numbers)
         if joined.host:
-            self._hosts.append(joined.host)
-        if len(self._merger.host_of) == self._size:
-            hosts = sorted(self._hosts, key=lambda host: host.name)
-            self._log.append(events.HostsJoined(t=self.t, hosts=hosts))
+            self._hosts[joined.rank] = joined.host
+        if len(self._merger.host_of) < self._size:
+            return
+        ranks, cpus = Counter(self._merger.host_of.values()), self._cpus_by_host
+        hosts = [
+            host.model_copy(
+                update={"ranks": ranks[host.name], "allowed_cpus": len(cpus[host.name])}
+            )
+            for _, host in sorted(self._hosts.items())
+        ]
+        self._log.append(events.HostsJoined(t=self.t, hosts=hosts))
+        for finding in compare_hosts(hosts):
+            self._log.append(events.Found(t=self.t, finding=finding))
 
     def _finish(self, finished: Finished) -> None:
         self._watchdog.finished(finished.rank)

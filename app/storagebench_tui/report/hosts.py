@@ -1,0 +1,93 @@
+"""Hosts: where ranks will go, what each host is, and what each one did."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from storagebench.cluster.differences import describe_speed
+from storagebench.cluster.host_list import some_of
+from storagebench.cluster.inventory import Host, machines
+from storagebench.units import count_of, format_bytes, format_rate, format_seconds
+from storagebench.workload.result import Result
+from storagebench_tui.report.findings import findings_table
+from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
+
+if TYPE_CHECKING:
+    from storagebench.runs.survey import Survey
+
+SLOWEST_HOSTS_SHOWN = 8
+
+
+def hosts_line(ranks_by_host: Mapping[str, int]) -> str:
+    hosts = [f"{name} ({count_of(ranks, 'rank')})" for name, ranks in ranks_by_host.items()]
+    return f"Hosts: {some_of(hosts)}."
+
+
+def launch_report(ranks_by_host: Mapping[str, int], command: Sequence[str] | None) -> Group:
+    launch = [plain(f"Launch: {shlex.join(command)}")] if command else []
+    return Group(plain(hosts_line(ranks_by_host)), *launch)
+
+
+def survey_report(survey: "Survey") -> Group:
+    """Hosts that are the same in all that is shown share one block."""
+    names_by_traits: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for host in survey.hosts:
+        names_by_traits.setdefault(tuple(_traits(host)), []).append(host.name)
+    parts: list[RenderableType] = []
+    for traits, names in names_by_traits.items():
+        parts += [heading(", ".join(names)), pairs_table(traits), Text()]
+    parts.append(plain(f"{hosts_total(survey.hosts)}."))
+    return Group(*parts, *([findings_table(survey.findings)] if survey.findings else []))
+
+
+def hosts_total(hosts: Sequence[Host]) -> str:
+    real = machines(hosts)
+    simulated = f" on {count_of(len(real), 'machine')}" if len(real) < len(hosts) else ""
+    memory = format_bytes(sum(host.memory_bytes for host in real))
+    cpus = count_of(sum(host.allowed_cpus for host in real), "CPU")
+    return f"{count_of(len(hosts), 'host')}{simulated}, with {memory} of memory and {cpus} in all"
+
+
+def host_sections(result: Result) -> Iterator[RenderableType]:
+    if len(result.hosts) > 1:
+        yield Group(_host_rows(result), plain(f"{hosts_total(result.hosts)}.", "dim"))
+
+
+def _host_rows(result: Result) -> Table:
+    table = figures_table(
+        "Phase", "Host, slowest first", "Ranks", "Moved", "Time", "Bandwidth", labels=2
+    )
+    for phase in result.phases:
+        by_host: dict[str, list[tuple[int, float]]] = {}
+        for rank in phase.ranks:
+            by_host.setdefault(rank.host, []).append((rank.bytes, rank.seconds))
+        rows = [
+            (max(seconds for _, seconds in ranks), host, len(ranks), sum(n for n, _ in ranks))
+            for host, ranks in by_host.items()
+        ]
+        for seconds, host, count, moved in sorted(rows, reverse=True)[:SLOWEST_HOSTS_SHOWN]:
+            rate = format_rate(moved / seconds if seconds else None)
+            figures = (str(count), format_bytes(moved), format_seconds(seconds), rate)
+            table.add_row(plain(phase.name), plain(host), *figures)
+    return table
+
+
+def _traits(host: Host) -> Iterator[tuple[str, str]]:
+    yield "Memory", format_bytes(host.memory_bytes)
+    allowed = f", {host.allowed_cpus} allowed" if host.allowed_cpus != host.cpus else ""
+    yield "CPUs", f"{host.cpus or '?'} x {host.cpu_model}{allowed}"
+    yield "Kernel", f"{host.system} {host.kernel}"
+    for link in host.links:
+        yield "Link", f"{link.name}: {describe_speed(link)}"
+    for mount in host.mounts:
+        yield "Target", f"{mount.location}, {format_bytes(mount.free_bytes)} free"
+        yield (
+            "Mount",
+            f"{mount.source} on {mount.mount_point}: {mount.file_system}, {mount.options}",
+        )
+        if mount.device:
+            yield "Device", mount.device
