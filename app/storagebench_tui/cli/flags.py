@@ -19,6 +19,7 @@ from storagebench.settings import (
     is_switch,
     marker_of,
 )
+from storagebench_tui.cli.completers import value_completer
 from storagebench_tui.cli.terminal import Injected, Terminal
 
 # The flags that were given, by name without the dashes.
@@ -83,6 +84,7 @@ def _parameter(flag: str, field: FieldInfo, group: Group, positional: bool) -> i
         negative=(),
         show_default=False,
         json_list=False,
+        completer=value_completer(flag, field),
         consume_multiple=marker_of(field, SpaceSeparated) is not None,
         allow_leading_hyphen=marker_of(field, MayStartWithDash) is not None,
     )

@@ -7,6 +7,7 @@ from storagebench.errors import ExitCode
 from storagebench.runs.presets import load_preset
 from storagebench.runs.registry import WORKLOADS
 from storagebench.runs.request import RunRequest
+from storagebench.runs.series import describe_sweep, is_first_repeat
 from storagebench.settings import Settings
 from storagebench_tui.cli.flags import Flags, settings_command
 from storagebench_tui.cli.run_options import RunOptions, resolve_runs
@@ -56,14 +57,19 @@ def _launch(workload: str | None, flags: Flags, terminal: Terminal) -> int:
 
 
 def _dry_run(requests: Sequence[RunRequest], terminal: Terminal) -> int:
-    from storagebench.runs.batch import plan_all
+    from storagebench.runs.batch import plan_all, refuse_if_blocked
     from storagebench_tui.report.plan import plan_report
 
     plans = plan_all(requests)
-    for planned in plans:
-        terminal.show(planned.document, plan_report(planned.document))
+    shown = [planned for planned in plans if is_first_repeat(planned.request.labels)]
+    for planned in shown:
+        if place := describe_sweep(planned.request.labels):
+            terminal.err.print(f"With {place}:")
+        report = plan_report(planned.document, planned.request.expected_warnings)
+        terminal.show(planned.document, report)
+    if len(shown) < len(plans):
+        terminal.err.print(f"{len(requests)} runs in all; repeats have the same plan.")
     if len(plans) < len(requests):
         terminal.err.print("Runs that read what an earlier one writes are planned when it has.")
-    for planned in plans:
-        planned.refuse_if_blocked()
+    refuse_if_blocked(plans)
     return ExitCode.DONE

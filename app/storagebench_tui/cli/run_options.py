@@ -10,13 +10,14 @@ from storagebench.runs.hardware import HARDWARE_SETTINGS
 from storagebench.runs.presets import TARGET, Preset, load_preset
 from storagebench.runs.registry import WORKLOADS
 from storagebench.runs.request import RunRequest
-from storagebench.settings import Settings, Unit
+from storagebench.runs.series import Series
+from storagebench.settings import Unit
 from storagebench.storage.location import Location, LocationText
 from storagebench_tui.cli.flags import Flags
 
 
-class RunOptions(Settings):
-    section = "Presets and series"
+class RunOptions(Series):
+    section = Series.section
 
     preset: Annotated[str | None, Unit("NAME|FILE")] = Field(
         default=None, description="A saved run to start from; flags override it."
@@ -48,12 +49,12 @@ def resolve_runs(flags: Flags, workload: str | None) -> tuple[RunOptions, list[R
         raise BadSetting("preset", "Name a command or a --preset.", "--help lists them.")
     if options.hardware and not set(HARDWARE_SETTINGS) & set(preset.setting_names()):
         options.refuse_changed("hardware", reason="on this workload")
-    requests = preset.requests(settings, options.hardware)
+    requests = options.requests(preset, settings, options.hardware)
     if options.target_kind:
         for request in requests:
             _check_target_kind(request, options.target_kind)
     labels = {"system": options.system_name} if options.system_name else {}
-    return options, [replace(request, labels=labels) for request in requests]
+    return options, [replace(request, labels=labels | request.labels) for request in requests]
 
 
 def _check_target_kind(request: RunRequest, kind: str) -> None:

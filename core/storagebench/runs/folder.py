@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from storagebench.errors import Refused
 from storagebench.formats.text import read_text, write_atomically
 from storagebench.runs.event_log import EventReader, has_writer
+from storagebench.runs.request import batch_id
 from storagebench.runs.summary import build_result
 from storagebench.units import MIB
 from storagebench.workload.result import RESULT_FORMAT, Result
@@ -44,8 +45,8 @@ class RunFolder:
 
     @property
     def going_on_path(self) -> Path:
-        """Locked from this run's end until the next run of its batch has ended."""
-        return self.path / "going-on.lock"
+        """Locked for as long as a batch of several runs lasts, its pauses included."""
+        return self.path.parent / f".{batch_id(self.id) or self.id}.lock"
 
     def batch_goes_on(self) -> bool:
         return has_writer(self.going_on_path)

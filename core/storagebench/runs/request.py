@@ -1,5 +1,6 @@
 """A run that is asked for: a workload, its settings, and where they came from."""
 
+import re
 import secrets
 import time
 from dataclasses import dataclass, field
@@ -10,6 +11,8 @@ import platformdirs
 from storagebench.version import APP_NAME
 from storagebench.workload.spec import RunSpec
 
+_RUN_ID = re.compile(r"(\d{8}-\d{6}-[0-9a-f]{6})(?:-\d+)?")
+
 
 def default_results_dir() -> Path:
     return platformdirs.user_data_path(APP_NAME) / "runs"
@@ -17,6 +20,12 @@ def default_results_dir() -> Path:
 
 def new_run_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+
+
+def batch_id(run_id: str) -> str | None:
+    """What the ids of runs that were started together share; None if it is no id of ours."""
+    match = _RUN_ID.fullmatch(run_id)
+    return match[1] if match else None
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,8 @@ class RunRequest:
     hardware: str | None = None
     expected_warnings: tuple[str, ...] = ()
     labels: dict[str, str] = field(default_factory=dict)
+    # How long a batch waits before it starts this run.
+    pause_seconds: float = 0
 
     @property
     def results_dir(self) -> Path:
