@@ -66,6 +66,10 @@ def test_a_file_cut_short_is_not_taken_for_whole(save, pack):
 
 def test_zip_archives(save):
     assert list(read_lines(save(zipped(TEXT)))) == LINES
+    damaged = bytearray(zipped(TEXT))
+    damaged[damaged.rindex(b"PK\1\2") + 6] = 197  # the version that it needs
+    with pytest.raises(Refused, match="damaged"):
+        list(read_lines(save(damaged)))
     with pytest.raises(Refused, match="Save the sheet as CSV"):
         list(read_lines(save(zipped("", ["xl/workbook.xml", "other"]))))
 

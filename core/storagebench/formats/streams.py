@@ -29,7 +29,16 @@ _PIECE_BYTES = 256 * KIB
 # zstd cannot cap one call's output, so the input is rationed: this expands to 32 MiB at most.
 _ZSTD_INPUT_BYTES = KIB
 _XZ_MEMORY_BYTES = 256 * MIB
-_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError, zipfile.BadZipFile)
+# zipfile reports a damaged header as any of the last three.
+_DAMAGE = (
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    zstandard.ZstdError,
+    zipfile.BadZipFile,
+    RuntimeError,
+    ValueError,
+)
 
 
 def bad_line(path: Path, line: int, cause: object, remedy: str = "") -> Refused:

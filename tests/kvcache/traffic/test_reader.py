@@ -146,10 +146,11 @@ def test_a_folder_or_pattern_is_read_in_order_and_a_restarted_clock_is_a_new_rec
         (AZURE, "holds no requests"),
         ('[{"conversations": []}]', "holds no requests"),
         ('[\n{"conversations": 3}]', "line 2: it has no list of messages"),
+        (json.dumps(chat(*[1] * 5001)), "over the limit of 5,000 messages"),
         ('{"prompt": "hello"}', "not a request of a known format"),
         ("Timestamp,Operation,Object_Size_Bytes,Tier,Key,Phase\n", "kvcache replay"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_trace_is_refused_with_its_cause(trace, text, cause):
     with pytest.raises(Refused, match=cause):

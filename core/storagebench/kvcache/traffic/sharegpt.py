@@ -16,6 +16,8 @@ from storagebench.kvcache.policy import Request, Segment
 CHARS_PER_TOKEN = 4
 MAX_MESSAGE_TOKENS = 16_384
 MAX_ANSWER_TOKENS = 2_048
+# Each turn lists all before it, so the cost grows with the square of this.
+MAX_MESSAGES = 5_000
 _ASKERS = ("human", "user")
 _ANSWERERS = ("gpt", "assistant", "chatgpt", "bing", "bard")
 CONVERSATION_FIELDS = ("conversations", "conversation", "messages")
@@ -32,6 +34,8 @@ def read_conversations(path: Path) -> Iterator[list[Turn]]:
         messages = next((fields[name] for name in CONVERSATION_FIELDS if name in fields), None)
         if not isinstance(messages, list) or not all(isinstance(m, dict) for m in messages):
             raise bad_line(path, line, "it has no list of messages under 'conversations'")
+        if len(messages) > MAX_MESSAGES:
+            raise bad_line(path, line, f"it is over the limit of {MAX_MESSAGES:,} messages")
         try:
             spoken = [_speaker_and_tokens(message) for message in messages]
         except ValueError as error:
