@@ -40,7 +40,7 @@ def outline_files(spec: CheckpointSpec, location: Location, files: FilesByRank) 
     return Outline(
         title=f"{model.name} on {count_of(ranks, 'rank')}{', subset' if subset else ''}",
         processes=ranks,
-        io=plan_io(spec, location, max(sizes)),
+        io=plan_io(spec, location, max(sizes), objects_at_once=1),
         file_sizes=sizes,
         unscaled_bytes=model.checkpoint_bytes(ranks) if spec.checkpoint_size else sum(sizes),
         read_bytes={READ_PHASE: sum(sizes)},

@@ -127,6 +127,25 @@ def test_without_a_restore_layout_the_saving_one_restores_and_nothing_is_compare
     assert (section["restore"]["layout"], section["slowdown"]) == ("tp=2,pp=1,dp=2", None)
 
 
+@pytest.mark.parametrize("library", ["minio", "s3torchconnector", "s3dlio"])
+def test_ranged_reads_restore_from_s3(bucket, tmp_path, library):
+    if library == "s3dlio":
+        pytest.importorskip(library)
+    result = run(
+        tmp_path,
+        model=TINY,
+        checkpoint_folder=bucket.location,
+        storage_library=library,
+        restore_layout="tp=3",
+        merge_gap=200,
+        num_checkpoints_write=1,
+        num_processes=1,
+    )
+    assert (result.exit_code, outcomes(result, "restore-coverage")) == (0, {"pass"}), result.error
+    assert result.details["reshard"]["restore"]["fetched_bytes"] < 1.2 * TINY_BYTES
+    assert not bucket.keys()
+
+
 @needs_mpi
 def test_one_host_saves_and_two_restore_under_mpi(tmp_path):
     layouts = {"save_layout": "tp=1", "restore_layout": "tp=2"}

@@ -51,7 +51,7 @@ def outline_shards(spec: CheckpointSpec, location: Location, resharding: Reshard
     processes = spec.num_processes or min(default_ranks(spec, ranks), ranks)
     findings = tuple(_check_processes(processes, ranks))
     sizes = index.file_sizes()
-    io = plan_io(spec, location, max(sizes))
+    io = plan_io(spec, location, max(sizes), objects_at_once=1)
     planned = _survey(resharding, io.chunk_bytes)
     restores = planned.by_phase()
     pieces = sum(len(index.arrays[entry.sharding].ranks) for entry in index.tensors)
