@@ -1,0 +1,1 @@
+"""Putting and getting many objects."""
