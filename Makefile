@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 PRESETS := $(shell find presets)
 ARGS ?=
 
-.PHONY: setup run test lint bench screenshots clean
+.PHONY: setup run test lint bench docs screenshots clean
 
 setup: $(VENV)/.product
 
@@ -24,6 +24,9 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.bench $(VENV)/.minio
 	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(VENV)/minio/bin:$$PATH" $(BIN)/python -m benchmarks $(ARGS)
+
+docs: setup
+	$(BIN)/python scripts/options_page.py
 
 screenshots: setup
 	$(BIN)/python scripts/screenshots.py

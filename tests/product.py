@@ -7,10 +7,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from storagebench.runs.batch import Batch
+import storagebench
 from storagebench.runs.folder import RunFolder
-from storagebench.runs.presets import Preset
-from storagebench.runs.stopping import StopSwitch
 
 COMMAND = [sys.executable, "-m", "storagebench_tui"]
 WAIT_SECONDS = 120
@@ -59,13 +57,7 @@ def command(*arguments, **options):
 
 def run_workload(workload, results_dir, **settings):
     """One real run through the engine, which is cheaper than `command`. Returns its Result."""
-    flags = {name.replace("_", "-"): value for name, value in settings.items()}
-    flags = {
-        name: str(value) if isinstance(value, Path) else value for name, value in flags.items()
-    }
-    requests = Preset.of_workload(workload).requests(flags | {"results-dir": str(results_dir)})
-    (result,) = Batch.of(requests).run(StopSwitch())
-    return result
+    return storagebench.run(workload, results_dir=results_dir, **settings)
 
 
 def wait_for(condition):

@@ -2,17 +2,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import storagebench
 from storagebench.checkpoint.files import lay_out_files, total_bytes
 from storagebench.errors import Refused
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
-from storagebench.runs.planning import plan_run
-from storagebench.runs.presets import Preset
 from tests.product import outcomes
 
 
 def plan(**settings):
-    flags = {name.replace("_", "-"): value for name, value in settings.items()}
-    return plan_run(Preset.of_workload("checkpointing").requests(flags)[0]).document
+    return storagebench.plan("checkpointing", **settings)
 
 
 @given(

@@ -1,0 +1,67 @@
+"""The public functions. Settings are keyword arguments, named as the flags are with `_` for `-`."""
+
+import os
+from pathlib import Path
+
+from storagebench.errors import BadSetting, suggest
+from storagebench.mlperf.editions import Edition
+from storagebench.runs.batch import Batch
+from storagebench.runs.folder import RunFolder
+from storagebench.runs.planning import plan_run
+from storagebench.runs.presets import Preset, load_preset
+from storagebench.runs.request import RunRequest
+from storagebench.runs.stopping import stop_on_signals
+from storagebench.settings import flag_name
+from storagebench.submission.check import check_submission
+from storagebench.submission.report import Report
+from storagebench.workload.plan import PlanDocument
+from storagebench.workload.result import Result
+
+AnyPath = str | os.PathLike[str]
+
+
+def plan(workload: str, *, hardware: str | None = None, **settings: object) -> PlanDocument:
+    """What `--dry-run` shows. A plan that could not run has a failed finding."""
+    (request,) = _requests(Preset.of_workload(workload), hardware, settings)
+    return plan_run(request).document
+
+
+def run(workload: str, *, hardware: str | None = None, **settings: object) -> Result:
+    """Run one workload. A run that fails or is stopped returns a result marked `partial`."""
+    (result,) = _run_all(_requests(Preset.of_workload(workload), hardware, settings))
+    return result
+
+
+def run_preset(preset: AnyPath, *, hardware: str | None = None, **settings: object) -> list[Result]:
+    """Run a preset, by name or file, up to its first run that does not complete."""
+    return _run_all(_requests(load_preset(os.fspath(preset)), hardware, settings))
+
+
+def read_result(run_folder: AnyPath) -> Result:
+    """The result of a finished run, or of a running or lost one so far."""
+    return RunFolder(Path(run_folder)).result()
+
+
+def validate(path: AnyPath, *, edition: str | None = None) -> Report:
+    """Check an MLPerf Storage submission, or any part of one."""
+    if edition is not None and edition not in list(Edition):
+        raise BadSetting("edition", f"There is no edition {edition!r}.", suggest(edition, Edition))
+    return check_submission(Path(path), Edition(edition) if edition else None)
+
+
+def _requests(
+    preset: Preset, hardware: str | None, settings: dict[str, object]
+) -> list[RunRequest]:
+    flags = {flag_name(name): _plain(value) for name, value in settings.items()}
+    return preset.requests(flags, hardware)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_plain(member) for member in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _run_all(requests: list[RunRequest]) -> list[Result]:
+    with stop_on_signals() as stop:
+        return list(Batch.of(requests).run(stop))
