@@ -7,6 +7,7 @@ from rich.console import Group
 from storagebench.units import count_of, format_bytes
 from storagebench.workload.plan import PlanDocument
 from storagebench_tui.report.findings import findings_table
+from storagebench_tui.report.hosts import launch_report
 from storagebench_tui.report.parts import heading, plain
 
 
@@ -24,6 +25,7 @@ def plan_outline(plan: PlanDocument) -> Group:
 
 def plan_report(plan: PlanDocument, expected_warnings: Collection[str] = ()) -> Group:
     io = plan.io
+    on_cluster = plan.launch_command or len(plan.ranks_by_host) > 1
     shape = (
         f"Each rank: {count_of(io.threads, 'I/O thread')}, "
         f"{count_of(io.buffers, 'buffer')} of {format_bytes(io.chunk_bytes)}."
@@ -31,5 +33,6 @@ def plan_report(plan: PlanDocument, expected_warnings: Collection[str] = ()) -> 
     return Group(
         plan_outline(plan),
         *([plain(shape)] if plan.targets else []),
+        *([launch_report(plan.ranks_by_host, plan.launch_command)] if on_cluster else []),
         findings_table(plan.findings, expected_warnings),
     )

@@ -12,6 +12,7 @@ from storagebench.findings import Outcome, failures
 from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
 from storagebench.workload.result import Result
 from storagebench_tui.report.findings import findings_table
+from storagebench_tui.report.hosts import host_sections
 from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
 from storagebench_tui.report.tiers import tiers_note, tiers_table
 
@@ -60,6 +61,7 @@ def figure_sections(result: Result) -> Iterator[RenderableType]:
     yield Group(tiers_table(result), plain(tiers_note(result), "dim"))
     module = import_module(f"storagebench_tui.report.{_WORKLOAD_REPORTS[result.workload]}")
     yield from module.sections(result)
+    yield from host_sections(result)
 
 
 def _circumstances(result: Result, folder: Path | None) -> Iterator[tuple[str, object]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from pydantic import JsonValue
 
+from storagebench.cluster.inventory import machines
 from storagebench.findings import Finding, Outcome
 from storagebench.measure.histogram import samples_needed
 from storagebench.measure.meters import DIRECTIONS
@@ -136,7 +137,7 @@ def _client_bound(phase: Phase, result: Result) -> Iterator[Finding]:
     # Over less time, the wait for the first chunk and the clock's grain dominate both shares.
     if phase.seconds < 0.1:
         return
-    cores = sum(host.allowed_cpus for host in result.hosts) or 1
+    cores = sum(host.allowed_cpus for host in machines(result.hosts)) or 1
     wait_share = phase.data_wait_seconds / phase.seconds
     cpu_share = min(phase.cpu_seconds / phase.seconds / cores, 1)
     yield _judge(

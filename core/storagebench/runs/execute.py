@@ -19,6 +19,7 @@ from storagebench.findings import Finding, Outcome
 from storagebench.runs import events
 from storagebench.runs.event_log import EventWriter
 from storagebench.runs.folder import RunFolder
+from storagebench.runs.host_sweep import sweep_other_hosts
 from storagebench.runs.planning import PlannedRun
 from storagebench.runs.presets import preset_text
 from storagebench.runs.rank import Assignment, run_rank
@@ -49,7 +50,12 @@ def execute(
     plan = planned.plan
     preflight(plan.locations, plan.spec, writes=plan.key_pattern is not None)
     assignment = Assignment(
-        folder.id, planned.request.workload, plan, secrets.token_hex(16), _marker(planned, folder)
+        folder.id,
+        planned.request.workload,
+        plan,
+        secrets.token_hex(16),
+        _marker(planned, folder),
+        planned.on_this_host,
     )
     with closing(_open_folder(planned, folder, next_folder)) as log:
         new_folders = [path for location in plan.locations for path in _missing_folders(location)]
@@ -59,7 +65,10 @@ def execute(
         finally:
             error = supervisor.error
             kept = assignment.keeps_data(completed=error is None)
-            if error and (leftovers := _sweep(assignment, kept)):
+            leftovers = _sweep(assignment) if error and not kept else None
+            if supervisor.lost_ranks and not (kept or leftovers):
+                leftovers = sweep_other_hosts(assignment, stop)
+            if leftovers:
                 log.append(events.Found(t=supervisor.t, finding=leftovers))
             for path in new_folders:
                 with suppress(OSError):
@@ -83,6 +92,9 @@ def execute(
         except OSError as fault:
             message = f"Cannot save {folder.result_path}: {fault.strerror}. {error or ''}"
             raise RunFailed(message.strip(), "Choose another --results-dir.") from None
+    if isinstance(error, Refused) and not result.phases:
+        # A host turned the run down at the start, as planning would have.
+        raise error
     find_workload(planned.request.workload).workload.write_outputs(plan.spec, result)
     return result
 

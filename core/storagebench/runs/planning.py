@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from storagebench.cluster.placement import place_ranks
+from storagebench.cluster.placement import place_ranks, runs_on_this_host
 from storagebench.errors import Refused
 from storagebench.findings import Finding, Outcome, failures, worst_first
 from storagebench.runs.registry import find_workload
@@ -19,6 +19,7 @@ from storagebench.workload.site import Site
 
 # A rank's interpreter and libraries, before it holds any data.
 RANK_BASE_BYTES = 56 * MIB
+MPI_BYTES = 20 * MIB
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class PlannedRun:
     request: RunRequest
     plan: Plan[Any]
     document: PlanDocument
+    on_this_host: bool = True
 
     @property
     def blockers(self) -> list[Finding]:
@@ -39,22 +41,16 @@ class PlannedRun:
 
 def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
     """Writes nothing. Raises `Refused` if there is no plan; a plan that cannot run has blockers."""
-    site = site or Site(on_this_host=place_ranks(request.spec, 1).on_this_host)
+    site = site or Site(on_this_host=runs_on_this_host(request.spec))
     plan = find_workload(request.workload).workload.plan(request.spec, site)
     placement = place_ranks(plan.spec, plan.ranks)
     targets = [site.target(location) for location in plan.locations]
-    rank_bytes = RANK_BASE_BYTES + plan.rank_memory_bytes
-    rank_bytes += plan.io.memory_bytes if plan.locations else 0
-    memory_bytes = rank_bytes * max(placement.ranks_by_host.values())
-    # Data written to tmpfs is memory too.
-    in_memory_bytes = (
-        plan.space_needed_bytes * sum(t.in_memory for t in targets) // (len(targets) or 1)
-    )
+    rank_bytes, launch = _rank_bytes(plan), placement.launch
     findings = [
         *plan.findings,
-        *_check_access(plan, site),
-        *_check_space(plan.space_needed_bytes, targets),
-        _check_memory(memory_bytes + in_memory_bytes, site.available_memory_bytes()),
+        *placement.findings,
+        *check_host(plan, site, placement.most_ranks_on_a_machine),
+        *check_space(plan.space_needed_bytes, targets),
         *_check_targets(plan, targets, request),
     ]
     document = PlanDocument(
@@ -63,6 +59,7 @@ def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
         summary=list(plan.summary),
         ranks=plan.ranks,
         ranks_by_host=placement.ranks_by_host,
+        launch_command=list(launch.command) if launch else None,
         targets=targets,
         io=plan.io,
         phases=list(plan.phases),
@@ -70,12 +67,30 @@ def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
         latency_of=plan.latency_of,
         keeps_data=plan.key_pattern is not None and (plan.keeps_data or plan.spec.keep_data),
         space_needed_bytes=plan.space_needed_bytes,
-        memory_needed_bytes=memory_bytes,
+        memory_needed_bytes=rank_bytes * placement.most_ranks_on_a_machine,
         memory_per_rank_bytes=rank_bytes,
         findings=worst_first(findings),
         **plan.figures,
     )
-    return PlannedRun(request, plan, document)
+    return PlannedRun(request, plan, document, site.on_this_host)
+
+
+def check_host(plan: Plan[Any], site: Site, ranks: int) -> Iterator[Finding]:
+    """Access and memory for a host with this many ranks. Other hosts check their own."""
+    yield from _check_access(plan, site)
+    targets = [site.target(location) for location in plan.locations]
+    # Data written to tmpfs is memory too.
+    in_memory_bytes = (
+        plan.space_needed_bytes * sum(t.in_memory for t in targets) // (len(targets) or 1)
+    )
+    needed_bytes = _rank_bytes(plan) * ranks + in_memory_bytes * ranks // plan.ranks
+    yield _check_memory(needed_bytes, site.available_memory_bytes())
+
+
+def _rank_bytes(plan: Plan[Any]) -> int:
+    pool_bytes = plan.io.memory_bytes if plan.locations else 0
+    mpi_bytes = MPI_BYTES if plan.spec.uses_mpi else 0
+    return RANK_BASE_BYTES + mpi_bytes + plan.rank_memory_bytes + pool_bytes
 
 
 def _check_access(plan: Plan[Any], site: Site) -> Iterator[Finding]:
@@ -102,7 +117,7 @@ def _check_writable(rule: str, path: str, role: str) -> Iterator[Finding]:
     )
 
 
-def _check_space(needed_bytes: int, targets: list[Target]) -> Iterator[Finding]:
+def check_space(needed_bytes: int, targets: list[Target]) -> Iterator[Finding]:
     by_file_system: dict[object, list[Target]] = defaultdict(list)
     for target in targets if needed_bytes else ():
         by_file_system[target.file_system_id or target.location].append(target)

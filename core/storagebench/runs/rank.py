@@ -11,6 +11,7 @@ from storagebench.errors import RunFailed, Stopped, StorageBenchError
 from storagebench.measure.load import LoadProbe
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
+from storagebench.runs.host_checks import check_access_and_memory, check_free_space
 from storagebench.runs.registry import find_workload
 from storagebench.runs.run_data import Marker, remove_run_data
 from storagebench.runs.shared_target import mark_target
@@ -119,8 +120,12 @@ def _load_probe(plan: Plan[Any], group: Group) -> LoadProbe:
 
 def _work(assignment: Assignment, context: RankContext) -> None:
     workload = find_workload(assignment.workload).workload
+    if not assignment.on_this_host:
+        check_access_and_memory(assignment.plan, context)
     context.movers = _open_movers(assignment, context)
-    mark_target(assignment.plan, assignment.marker, context)
+    shared = mark_target(assignment.plan, assignment.marker, context)
+    if not assignment.on_this_host:
+        check_free_space(assignment.plan, context, shared=shared)
     context.barrier()
     try:
         workload.run(assignment.plan, context)

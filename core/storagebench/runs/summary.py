@@ -5,8 +5,9 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from storagebench.cluster.inventory import total_memory_bytes
 from storagebench.errors import Refused
-from storagebench.findings import worst_first
+from storagebench.findings import Outcome, worst_first
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import DIRECTIONS, Direction, Totals
 from storagebench.runs.audit import audit
@@ -56,6 +57,7 @@ def build_result(state: RunState, *, live: bool = True) -> Result:
         spec=started.spec,
         plan=started.plan,
         hosts=state.hosts,
+        hosts_memory_bytes=total_memory_bytes(state.hosts),
         store=_store(state),
         kept_data=ended.kept_data if ended else [],
         setup_seconds=state.sample.setup_seconds,
@@ -70,11 +72,13 @@ def build_result(state: RunState, *, live: bool = True) -> Result:
         expected_warnings=started.expected_warnings,
     )
     conclusion = _conclude(result, Measured(timed, state.totals, state.sample.gauges, state.facts))
+    # What planning could not check from here, the ranks have checked on their hosts.
+    settled = {(finding.rule, Outcome.UNCHECKED) for finding in state.findings}
     findings = (
         *state.findings,
         *conclusion.findings,
         *audit(result, state),
-        *started.plan.findings,
+        *(f for f in started.plan.findings if (f.rule, f.outcome) not in settled),
     )
     return result.model_copy(
         update={"details": conclusion.details, "findings": worst_first(findings)}

@@ -86,6 +86,8 @@ class PlanDocument(BaseModel):
     summary: list[str]
     ranks: int
     ranks_by_host: dict[str, int]
+    # None unless the run starts an MPI launcher.
+    launch_command: list[str] | None = None
     targets: list[Target]
     io: IoShape
     phases: list[PhasePlan]

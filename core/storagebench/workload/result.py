@@ -152,6 +152,8 @@ class Result(Record):
     spec: dict[str, JsonValue]
     plan: PlanDocument
     hosts: list[Host]
+    # Summed over the hosts; simulated hosts count as the one machine that they are.
+    hosts_memory_bytes: int | None = None
     # How I/O was really done, as the store describes it.
     store: dict[str, JsonValue] | None
     # Where the run's data still is.
