@@ -30,6 +30,8 @@ def plan_report(plan: PlanDocument, expected_warnings: Collection[str] = ()) -> 
         f"Each rank: {count_of(io.threads, 'I/O thread')}, "
         f"{count_of(io.buffers, 'buffer')} of {format_bytes(io.chunk_bytes)}."
     )
+    if io.forced_copies:
+        shape += " The storage library makes us copy each byte that is written."
     return Group(
         plan_outline(plan),
         *([plain(shape)] if plan.targets else []),

@@ -11,6 +11,7 @@ from rich.text import Text
 from storagebench.findings import Outcome, failures
 from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
 from storagebench.workload.result import Result
+from storagebench_tui.report.endpoints import endpoints_section
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.hosts import host_sections
 from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
@@ -59,6 +60,8 @@ def figure_sections(result: Result) -> Iterator[RenderableType]:
     if result.plan.targets:
         yield phases_table(result)
     yield Group(tiers_table(result), plain(tiers_note(result), "dim"))
+    if result.endpoints:
+        yield endpoints_section(result)
     module = import_module(f"storagebench_tui.report.{_WORKLOAD_REPORTS[result.workload]}")
     yield from module.sections(result)
     yield from host_sections(result)

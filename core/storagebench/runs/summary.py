@@ -11,8 +11,10 @@ from storagebench.findings import Outcome, worst_first
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import DIRECTIONS, Direction, Totals
 from storagebench.runs.audit import audit
+from storagebench.runs.endpoints import endpoint_rows
 from storagebench.runs.registry import find_workload
 from storagebench.runs.state import RunState
+from storagebench.storage.s3.tally import COPY_NS
 from storagebench.units import NS_PER_SECOND
 from storagebench.workload.plan import PhasePlan, TierPlan
 from storagebench.workload.pulse import STORE_FACT
@@ -42,6 +44,7 @@ def build_result(state: RunState, *, live: bool = True) -> Result:
     for phase in phases:
         timed.merge(state.totals[phase.name])
     peak_memory_bytes = state.peak_gauges.get("max.rank_memory_bytes")
+    store = _store(state)
     result = Result(
         id=started.id,
         version=started.version,
@@ -58,7 +61,7 @@ def build_result(state: RunState, *, live: bool = True) -> Result:
         plan=started.plan,
         hosts=state.hosts,
         hosts_memory_bytes=total_memory_bytes(state.hosts),
-        store=_store(state),
+        store=store,
         kept_data=ended.kept_data if ended else [],
         setup_seconds=state.sample.setup_seconds,
         untimed_seconds=state.sample.untimed_seconds,
@@ -66,6 +69,7 @@ def build_result(state: RunState, *, live: bool = True) -> Result:
         dashboard_cpu_seconds=ended.dashboard_cpu_seconds if ended else None,
         phases=phases,
         tiers={plan.name: _tier(state, plan, phases, timed) for plan in started.plan.tiers},
+        endpoints=endpoint_rows(phases, state.totals, timed, (store or {}).get("endpoints")),
         requests=_requests(state, timed),
         details={},
         findings=[],
@@ -132,6 +136,7 @@ def _phase(state: RunState, plan: PhasePlan) -> Phase | None:
         data_wait_seconds=totals["data_wait_ns"]
         / NS_PER_SECOND
         / (len(ranks) or state.started.plan.ranks),
+        copy_seconds=totals[COPY_NS] / NS_PER_SECOND,
         cached_share=_ratio(totals["cache.cached_bytes"], totals["cache.probed_bytes"]),
         verified_bytes=totals["verified_bytes"],
         kernel_bytes=_by_direction(totals, "kernel"),

@@ -77,6 +77,17 @@ class Tier(Record):
     write: Traffic
 
 
+class EndpointRow(Record):
+    """One server of an object store. `requests` is all that it was sent, retries included."""
+
+    endpoint: str
+    requests: int | None
+    retries: int | None
+    errors: int
+    read: Traffic
+    write: Traffic
+
+
 class Step(Record):
     bytes: int
     seconds: float
@@ -115,6 +126,8 @@ class Phase(Record):
     cpu_seconds: float
     call_seconds: float
     data_wait_seconds: float
+    # Spent, over all threads, on copies that the store's library forces.
+    copy_seconds: float = 0
     cached_share: float | None
     verified_bytes: int
     # What the kernel counted for our processes, and for the target's device, by direction.
@@ -166,6 +179,7 @@ class Result(Record):
     dashboard_cpu_seconds: float | None
     phases: list[Phase]
     tiers: dict[TierName, Tier]
+    endpoints: list[EndpointRow] = []
     requests: Requests | None
     # The workload's own section.
     details: dict[str, JsonValue]

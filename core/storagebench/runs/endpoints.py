@@ -1,0 +1,42 @@
+"""A result's figures for each endpoint of an object store."""
+
+from storagebench.measure.histogram import Histogram
+from storagebench.measure.meters import Direction, Totals
+from storagebench.storage.s3.tally import ENDPOINT_MARK
+from storagebench.workload.result import EndpointRow, Latency, Phase, Traffic
+
+
+def endpoint_rows(
+    phases: list[Phase], by_stage: dict[str, Totals], timed: Totals, configured: object
+) -> list[EndpointRow]:
+    """An endpoint that was configured and never used gets a row too."""
+    used = {name.partition(ENDPOINT_MARK)[2] for name in timed.counters} - {""}
+    listed = list(map(str, configured)) if isinstance(configured, list) else []
+    return [_row(url, phases, by_stage, timed) for url in listed + sorted(used - set(listed))]
+
+
+def _row(url: str, phases: list[Phase], by_stage: dict[str, Totals], timed: Totals) -> EndpointRow:
+    suffix = ENDPOINT_MARK + url
+
+    def traffic(direction: Direction) -> Traffic:
+        # The same time as the storage tier's, so that the endpoints' rates add up to its rate.
+        moving = [p for p in phases if by_stage[p.name][f"storage.{direction}.bytes"]]
+        seconds = sum(phase.seconds for phase in moving)
+        moved_bytes = timed[f"{direction}.bytes{suffix}"]
+        latency = Latency.of(timed.histograms.get(direction + suffix) or Histogram())
+        return Traffic(
+            bytes=moved_bytes,
+            ops=latency.count,
+            bytes_per_second=moved_bytes / seconds if seconds else None,
+            latency_seconds=latency,
+        )
+
+    hidden = timed["hidden" + suffix]
+    return EndpointRow(
+        endpoint=url,
+        requests=None if hidden else timed["requests" + suffix],
+        retries=None if hidden else timed["retries" + suffix],
+        errors=timed["errors" + suffix],
+        write=traffic("write"),
+        read=traffic("read"),
+    )
