@@ -3,19 +3,17 @@
 import os
 import secrets
 import socket
-import threading
-import time
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import psutil
 
 from storagebench.cluster.placement import start_job
 from storagebench.errors import Refused, RunFailed, Stopped, StorageBenchError
-from storagebench.findings import Finding, Outcome
 from storagebench.runs import events
 from storagebench.runs.event_log import EventWriter
 from storagebench.runs.folder import RunFolder
@@ -24,17 +22,15 @@ from storagebench.runs.planning import PlannedRun
 from storagebench.runs.presets import preset_text
 from storagebench.runs.rank import Assignment, run_rank
 from storagebench.runs.registry import find_workload
-from storagebench.runs.run_data import Marker, remove_run_data
+from storagebench.runs.run_data import Marker
 from storagebench.runs.stopping import StopSwitch
 from storagebench.runs.summary import build_result
 from storagebench.runs.supervisor import Supervisor
-from storagebench.storage.backends import open_store, preflight
+from storagebench.runs.sweep import data_places, sweep_from_here
+from storagebench.storage.backends import preflight
 from storagebench.storage.location import Location
 from storagebench.version import __version__
 from storagebench.workload.result import Result
-
-# The supervisor's own sweep comes after the ranks', on a target that may be what hung them.
-SWEEP_STALL_SECONDS = 15
 
 
 def execute(
@@ -48,7 +44,7 @@ def execute(
     """Raises `Refused` before any I/O; a run that fails or is stopped returns a partial result."""
     planned.refuse_if_blocked()
     plan = planned.plan
-    preflight(plan.locations, plan.spec, writes=plan.key_pattern is not None)
+    access = preflight(plan.locations, plan.spec, writes=plan.key_pattern is not None)
     assignment = Assignment(
         folder.id,
         planned.request.workload,
@@ -56,6 +52,7 @@ def execute(
         secrets.token_hex(16),
         _marker(planned, folder),
         planned.on_this_host,
+        access,
     )
     with closing(_open_folder(planned, folder, next_folder)) as log:
         new_folders = [path for location in plan.locations for path in _missing_folders(location)]
@@ -65,7 +62,7 @@ def execute(
         finally:
             error = supervisor.error
             kept = assignment.keeps_data(completed=error is None)
-            leftovers = _sweep(assignment) if error and not kept else None
+            leftovers = sweep_from_here(assignment, kept=kept) if error else None
             if supervisor.lost_ranks and not (kept or leftovers):
                 leftovers = sweep_other_hosts(assignment, stop)
             if leftovers:
@@ -76,13 +73,9 @@ def execute(
         log.append(
             events.Ended(
                 t=supervisor.t,
-                status="completed"
-                if not error
-                else "stopped"
-                if isinstance(error, Stopped)
-                else "failed",
+                status=_status(error),
                 error=str(error) if error else None,
-                kept_data=_data_places(assignment) if kept else [],
+                kept_data=data_places(assignment) if kept else [],
                 dashboard_cpu_seconds=supervisor.dashboard.seconds,
             )
         )
@@ -97,6 +90,12 @@ def execute(
         raise error
     find_workload(planned.request.workload).workload.write_outputs(plan.spec, result)
     return result
+
+
+def _status(error: StorageBenchError | None) -> Literal["completed", "stopped", "failed"]:
+    if error is None:
+        return "completed"
+    return "stopped" if isinstance(error, Stopped) else "failed"
 
 
 def _run_job(assignment: Assignment, folder: RunFolder, supervisor: Supervisor) -> None:
@@ -167,50 +166,3 @@ def _missing_folders(location: Location) -> list[Path]:
         return []
     path = Path(location.path)
     return [folder for folder in (path, *path.parents) if not os.path.lexists(folder)]
-
-
-def _data_places(assignment: Assignment) -> list[str]:
-    marker = assignment.marker
-    locations = [place for place in assignment.plan.locations if place.scheme != "null"]
-    return [place.describe(marker.prefix).rstrip("/") for place in locations] if marker else []
-
-
-def _sweep(assignment: Assignment, kept: bool) -> Finding | None:
-    """Remove what dead ranks could not. Returns a finding if data may be left."""
-    marker, plan = assignment.marker, assignment.plan
-    if marker is None:
-        return None
-    progress_at = time.monotonic()
-    fault: str | None = "the target does not answer"
-
-    def note_progress() -> None:
-        nonlocal progress_at
-        progress_at = time.monotonic()
-
-    def sweep() -> None:
-        nonlocal fault
-        try:
-            for location in plan.locations:
-                with closing(open_store(location, plan.spec)) as store:
-                    if kept:
-                        store.prune(marker.prefix)
-                    else:
-                        remove_run_data(store, marker, note_progress)
-            fault = None
-        except StorageBenchError as error:
-            fault = error.message.rstrip(".")
-
-    thread = threading.Thread(target=sweep, name="sweep", daemon=True)
-    thread.start()
-    limit_seconds = min(SWEEP_STALL_SECONDS, max(plan.spec.stall_timeout, 5))
-    while thread.is_alive() and time.monotonic() - progress_at < limit_seconds:
-        thread.join(0.1)
-    if fault is None:
-        return None
-    return Finding(
-        rule="leftovers",
-        outcome=Outcome.WARNING,
-        path=", ".join(_data_places(assignment)),
-        message=f"The run's data may not all be removed: {fault}.",
-        remedy="Once the target is back, use: storagebench-tui runs clean",
-    )
