@@ -11,6 +11,7 @@ from rich.console import Console
 from storagebench.kvcache.details import KvDetails
 from storagebench_tui.report.result import result_report
 from tests.product import finish, outcomes, run_workload, start, wait_for
+from tests.simulated_hosts import needs_mpi, two_hosts
 
 TINY = {
     "model": "tiny-1b",
@@ -164,6 +165,15 @@ def test_trap_14_ranks_have_their_own_users_and_remove_only_their_own_files(tmp_
     assert first.bytes and second.bytes and first.bytes != second.bytes
     assert result.requests.completed == result.requests.latency_seconds.count == 80
     assert [path.name for path in (tmp_path / "cache").iterdir()] == ["theirs.npy"]
+
+
+@needs_mpi
+def test_ranks_on_two_hosts_size_their_own_storage_tier_and_merge_their_histograms(tmp_path):
+    result = run(tmp_path, storage_capacity_gb=0, max_requests=40, **two_hosts())
+    written = result.tiers["storage"].write
+    assert len({row.host for row in result.phases[0].ranks if row.bytes}) == 2
+    assert written.latency_seconds.count == written.ops > 0
+    assert result.requests.completed == 80
 
 
 def test_trap_13_memory_does_not_grow_with_users_or_entry_size(tmp_path):

@@ -8,8 +8,10 @@ from storagebench.errors import BadSetting
 from storagebench.findings import Finding, Outcome
 from storagebench.kvcache.assembly import Cache
 from storagebench.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES
+from storagebench.kvcache.rag import document_lengths
 from storagebench.kvcache.serving import MAX_ACTIVE_REQUESTS
 from storagebench.kvcache.spec import KvCacheSpec
+from storagebench.kvcache.users import SYSTEM_PROMPTS
 from storagebench.storage.target import Target
 from storagebench.units import GIB, format_bytes, format_seconds
 
@@ -46,8 +48,10 @@ def forecast(spec: KvCacheSpec, cache: Cache) -> Forecast:
         if pace := seconds_per_token(spec, cache):
             slots = min(spec.num_users, MAX_ACTIVE_REQUESTS)
             served_rate = min(rate, slots / (output_tokens * pace))
-        templates = cache.config.user_templates.all
-        longest = math.ceil(max(t.context_range[1] for t in templates) * spec.context_scale)
+        lengths = [template.context_range[1] for template in cache.config.user_templates.all]
+        if spec.enable_rag:
+            lengths.append(document_lengths(cache.config.rag, cache.model)[1])
+        longest = max(math.ceil(max(lengths) * spec.context_scale), SYSTEM_PROMPTS[-1].tokens)
     else:
         summary = cache.trace.summary()
         context_tokens = summary.prompt_tokens / summary.requests
@@ -61,6 +65,8 @@ def forecast(spec: KvCacheSpec, cache: Cache) -> Forecast:
             _refuse_warm_up_past_the_end(spec, limit / rate)
         elif spec.warm_up and rate == math.inf:
             _refuse_warm_up_past_the_end(spec, 0)
+    if spec.precondition or spec.decode_only:
+        longest = max(longest, filler_tokens(spec, cache))
     requests = min(limit, served_rate * (spec.window_seconds or math.inf))
     request_bytes = context_tokens * cache.shard_bytes_per_token * cache.shards
     return Forecast(

@@ -1,20 +1,29 @@
 """Writes tier operations as the CSV that MLPerf's --io-trace-log writes."""
 
 import contextlib
+import functools
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 import zstandard
 
 from storagebench.errors import RunFailed
-from storagebench.kvcache.policy import Operation
+from storagebench.kvcache.policy import Action, Operation, Phase, Tier
 
 HEADER = "Timestamp,Operation,Object_Size_Bytes,Tier,Key,Phase"
 ZSTD_LEVEL = 3
 _LINE_END = "\r\n"
-_TIER_NAMES = ("Tier-0", "Tier-1", "Tier-2")
-_OPERATIONS_PER_BATCH = 4096
+_ACTION_CELLS = {action: f",{action}," for action in Action}
+_TIER_CELLS = [f",Tier-{tier.value}," for tier in Tier]
+_PHASE_CELLS = {phase: f",{phase}{_LINE_END}" for phase in Phase}
+_ROWS_PER_BATCH = 16_384
+
+
+@functools.cache
+def _shard_marks(shards: int) -> list[str]:
+    return [f"/tp{rank}" for rank in range(shards)]
 
 
 class TraceWriter:
@@ -28,7 +37,7 @@ class TraceWriter:
         # A whole second, so that two runs differ by exactly a constant.
         self._epoch_us = int(time.time()) * 1_000_000
         self._lines = [HEADER + _LINE_END]
-        self._shard_endings: dict[int, list[str]] = {}
+        self._next_batch_at_row = _ROWS_PER_BATCH
         is_compressed = path.suffix.lower() == ".zst"
         self._compressor = zstandard.ZstdCompressor(ZSTD_LEVEL) if is_compressed else None
         try:
@@ -36,32 +45,31 @@ class TraceWriter:
         except OSError as error:
             raise self._failure(error) from None
 
-    def add(self, seconds: float, operation: Operation) -> None:
-        """A row for each shard."""
+    def add(self, operation: Operation, seconds: Sequence[float]) -> None:
+        """A row for each shard, at each of the times."""
         action, tier, key, shard_bytes, shards, phase, _, _ = operation
-        digits = str(self._epoch_us + int(seconds * 1e6))
-        start = f"{digits[:-6]}.{digits[-6:]},{action!s},{shard_bytes},{_TIER_NAMES[tier]},{key}"
-        if shards == 1:
-            self._lines.append(f"{start},{phase!s}{_LINE_END}")
-        else:
-            end = f",{phase!s}{_LINE_END}"
-            self._lines.append(start + (end + start).join(self._endings(shards)) + end)
-        self.rows += shards
-        if len(self._lines) >= _OPERATIONS_PER_BATCH // shards:
+        middle = f"{_ACTION_CELLS[action]}{shard_bytes}{_TIER_CELLS[tier]}{key}"
+        end, lines = _PHASE_CELLS[phase], self._lines
+        # Joined by a timestamp, these are the rows of all shards.
+        parts = ["", *(middle + mark + end for mark in _shard_marks(shards))] if shards > 1 else ()
+        for second in seconds:
+            digits = str(self._epoch_us + int(second * 1e6))
+            if parts:
+                lines.append(f"{digits[:-6]}.{digits[-6:]}".join(parts))
+            else:
+                lines.append(f"{digits[:-6]}.{digits[-6:]}{middle}{end}")
+        self.rows += shards * len(seconds)
+        if self.rows >= self._next_batch_at_row:
             self._write_batch()
 
     def close(self) -> None:
         with self._file:
             self._write_batch()
 
-    def _endings(self, shards: int) -> list[str]:
-        if shards not in self._shard_endings:
-            self._shard_endings[shards] = [f"/tp{rank}" for rank in range(shards)]
-        return self._shard_endings[shards]
-
     def _write_batch(self) -> None:
         text = "".join(self._lines).encode()
         self._lines.clear()
+        self._next_batch_at_row = self.rows + _ROWS_PER_BATCH
         if not text:
             return
         content = self._compressor.compress(text) if self._compressor else text

@@ -1,11 +1,13 @@
 """What a KV run will do: tier sizes, space, memory, and what is knowably wrong with it."""
 
 import importlib.util
+import math
 import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting, missing_extra
 from storagebench.kvcache.assembly import Cache
 from storagebench.kvcache.forecast import Forecast, forecast, plan_findings
@@ -45,7 +47,7 @@ class KvPlan(Plan[KvCacheSpec]):
 
 def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
     cache = Cache.of(spec)
-    ranks = spec.num_processes or 1
+    ranks = default_ranks(spec, 1)
     _refuse_what_cannot_run(spec, cache, ranks, site)
     locations = () if spec.io_trace_log else locations_of(spec.cache_dir, site)
     spec = spec.model_copy(update={"cache_dir": tuple(map(str, locations))})
@@ -66,7 +68,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
     is_virtual = spec.io_trace_log is not None
     modelled = (spec.gpu_device is None, is_virtual or bool(spec.warm_up), is_virtual)
     expected = forecast(spec, cache)
-    largest_bytes = int(expected.longest_entry_tokens * cache.shard_bytes_per_token)
+    largest_bytes = math.ceil(expected.longest_entry_tokens * cache.shard_bytes_per_token)
     return KvPlan(
         spec=spec,
         cache=cache,

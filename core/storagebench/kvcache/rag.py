@@ -15,15 +15,19 @@ class Document(NamedTuple):
     chunks: tuple[Segment, ...]
 
 
+def document_lengths(rag: Rag, model: KvModel) -> tuple[int, int]:
+    """The least and the most tokens in a document."""
+    if model.hidden_dim >= 8192 or model.num_layers >= 64:
+        return rag.large_model_doc_tokens_min, rag.large_model_doc_tokens_max
+    return rag.small_model_doc_tokens_min, rag.small_model_doc_tokens_max
+
+
 class Library:
     def __init__(
         self, rag: Rag, count: int, model: KvModel, context_scale: float, seed: int
     ) -> None:
         self._rag = rag
-        if model.hidden_dim >= 8192 or model.num_layers >= 64:
-            lengths = (rag.large_model_doc_tokens_min, rag.large_model_doc_tokens_max)
-        else:
-            lengths = (rag.small_model_doc_tokens_min, rag.small_model_doc_tokens_max)
+        lengths = document_lengths(rag, model)
         chunk_tokens = min(rag.chunk_size_tokens, rag.max_chunk_bytes // model.bytes_per_token)
         chunk_tokens = max(1, round(chunk_tokens * context_scale))
         draws = Draws(seed, "documents")

@@ -33,6 +33,9 @@ class Tally:
         self._occupancy = occupancy
         self._batch = Totals()
         self._longest_wait = 0.0
+        self._published_tokens = 0
+        # For each request: its prompt tokens, then those reused from each tier.
+        self._prompts: list[tuple[int, ...]] = []
         self._policy_counts: dict[str, int] = {}
         # By tier and kind of operation: entries, objects, bytes.
         self._moved = [[[0, 0, 0] for _ in range(4)] for _ in Tier]
@@ -46,10 +49,7 @@ class Tally:
         self._longest_wait = max(
             self._longest_wait, ticket.admitted_at - ticket.request.arrival_seconds
         )
-        batch.add("misses", service.prompt_tokens - sum(service.reused_tokens))
-        for name, tokens in zip(_HIT_NAMES, service.reused_tokens, strict=True):
-            if tokens:
-                batch.add(name, tokens)
+        self._prompts.append((service.prompt_tokens, *service.reused_tokens))
         counts = self._policy_counts
         for name, count in service.counts.items():
             counts[name] = counts.get(name, 0) + count
@@ -61,18 +61,16 @@ class Tally:
         batch, request = self._batch, ticket.request
         seconds = now - request.arrival_seconds
         latency_ns = int(seconds * NS_PER_SECOND)
-        batch.histogram("requests").record(latency_ns)
         batch.histogram(_QOS_NAMES[request.qos]).record(latency_ns)
         batch.histogram("request_io").record(int(ticket.io_seconds * NS_PER_SECOND))
         batch.histogram("generation").record(int(generation_seconds * NS_PER_SECOND))
-        batch.add("requests.completed", 1)
-        batch.add("output_tokens", request.output_tokens)
         self.output_tokens += request.output_tokens
         if seconds <= self._sla_seconds[request.qos]:
             batch.add(_QOS_ON_TIME_NAMES[request.qos], 1)
 
     def publish(self, now: float, offered: Sequence[int], oldest_arrival: float) -> None:
         batch, self._batch = self._batch, Totals()
+        self._add_answered(batch)
         self._add_offered(batch, now, offered)
         for name, count in self._policy_counts.items():
             batch.add(f"policy.{name}", count)
@@ -108,6 +106,20 @@ class Tally:
             if self._modelled[tier]:
                 batch.add(f"{name}.ops", objects)
                 batch.add(f"{name}.bytes", size_bytes)
+
+    def _add_answered(self, batch: Totals) -> None:
+        for name in _QOS_NAMES:
+            if histogram := batch.histograms.get(name):
+                batch.histogram("requests").merge(histogram)
+                batch.add("requests.completed", histogram.count)
+        batch.add("output_tokens", self.output_tokens - self._published_tokens)
+        self._published_tokens = self.output_tokens
+        if self._prompts:
+            prompt_tokens, *reused_tokens = map(sum, zip(*self._prompts, strict=True))
+            self._prompts.clear()
+            batch.add("misses", prompt_tokens - sum(reused_tokens))
+            for name, tokens in zip(_HIT_NAMES, reused_tokens, strict=True):
+                batch.add(name, tokens)
 
     def _add_offered(self, batch: Totals, now: float, offered: Sequence[int]) -> None:
         """A request is due once it is older than its class's target, answered or not."""

@@ -12,6 +12,9 @@ from storagebench.kvcache.rag import Library
 
 SYSTEM_PROMPTS = tuple(Segment(f"system_prompt_{n}", tokens) for n, tokens in enumerate((5, 6, 9)))
 RAG_ANSWER_TOKENS = (50, 200)
+# Steps of this size cover [0, 1) evenly, at a fraction of the cost of a draw. That matters, as an
+# overloaded run counts dozens of arrivals for each request that it serves.
+_GOLDEN_STEP = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -37,21 +40,29 @@ class Behaviour:
 class _Schedule:
     """When one user submits. Two schedules of the same user give the same times."""
 
-    __slots__ = ("_draws", "_rag_probability", "_think_seconds", "at", "is_rag_question")
+    __slots__ = ("_draws", "_jitter", "_rag_probability", "_think_seconds", "at", "is_rag_question")
 
     def __init__(self, user: "_User", start: float, think_seconds: float) -> None:
         self._draws = Draws(user.behaviour.seed, "schedule", user.number)
         self._think_seconds = think_seconds
         self._rag_probability = user.behaviour.rag_probability
         self.at = start + self._draws.share() * think_seconds
+        self._jitter = self._draws.share()
         self.is_rag_question = False
 
-    def advance(self) -> float:
-        may_ask = self._rag_probability and not self.is_rag_question
-        self.is_rag_question = bool(may_ask) and self._draws.share() < self._rag_probability
-        if not self.is_rag_question:
-            self.at += self._think_seconds * (0.8 + 0.4 * self._draws.share())
-        return self.at
+    def advance(self, past: float = -math.inf) -> int:
+        """Go on to the next request, and further until after `past`; gives the steps taken."""
+        share, rag_probability, at = self._draws.share, self._rag_probability, self.at
+        shortest, spread = 0.8 * self._think_seconds, 0.4 * self._think_seconds
+        is_question, jitter, steps = self.is_rag_question, self._jitter, 0
+        while not steps or at <= past:
+            steps += 1
+            is_question = rag_probability > 0 and not is_question and share() < rag_probability
+            if not is_question:
+                jitter = (jitter + _GOLDEN_STEP) % 1.0
+                at += shortest + spread * jitter
+        self.at, self.is_rag_question, self._jitter = at, is_question, jitter
+        return steps
 
 
 class _User:
@@ -203,8 +214,8 @@ class Users:
 
     def offered(self, now: float) -> Sequence[int]:
         while self._uncounted and self._uncounted[0][0] <= now:
-            self._offered[self._uncounted[0][3].qos] += 1
-            _advance(self._uncounted)
+            user = self._uncounted[0][3]
+            self._offered[user.qos] += _advance(self._uncounted, min(now, user.leaves_at))
         return tuple(self._offered)
 
     def in_arrival_order(self) -> Iterator[Request]:
@@ -227,9 +238,11 @@ class Users:
         return request
 
 
-def _advance(upcoming: _Upcoming) -> None:
+def _advance(upcoming: _Upcoming, past: float = -math.inf) -> int:
     _, number, schedule, user = upcoming[0]
-    if (at := schedule.advance()) <= user.leaves_at:
-        heapq.heapreplace(upcoming, (at, number, schedule, user))
+    steps = schedule.advance(past)
+    if schedule.at <= user.leaves_at:
+        heapq.heapreplace(upcoming, (schedule.at, number, schedule, user))
     else:
         heapq.heappop(upcoming)
+    return steps

@@ -20,7 +20,7 @@ class VirtualMachine:
         self,
         read_speeds: Sequence[float],
         write_speeds: Sequence[float],
-        log: Callable[[float, Operation], None],
+        log: Callable[[Operation, Sequence[float]], None],
     ) -> None:
         self._read_speeds = read_speeds
         self._write_speeds = write_speeds
@@ -78,14 +78,16 @@ class VirtualMachine:
                 continue
             speeds = self._read_speeds if action is READ else self._write_speeds
             seconds = shard_bytes * shards / speeds[tier]
-            log(earlier + now, operation)
+            issued_at = [earlier + now]
             previous_end = (free_at[tier] if free_at[tier] > now else now) + seconds
-            for _ in range(times - 1):
-                now = previous_end
-                log(earlier + now, operation)
-                previous_end += seconds
-            free_at[tier] = previous_end
             busy_seconds += seconds * times
+            while times > 1:
+                times -= 1
+                now = previous_end
+                issued_at.append(earlier + now)
+                previous_end += seconds
+            log(operation, issued_at)
+            free_at[tier] = previous_end
             if previous_end > last_end:
                 last_end = previous_end
         self._now = now

@@ -1,8 +1,9 @@
 """MLPerf's cache: an entry lives in one tier and falls to the next when it is least recent."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from storagebench.kvcache.policy import (
     CPU,
@@ -14,8 +15,10 @@ from storagebench.kvcache.policy import (
     READ,
     STORAGE,
     WRITE,
+    Action,
     Occupancy,
     Operation,
+    Phase,
     Request,
     Segment,
     Service,
@@ -26,6 +29,9 @@ DECODE_CONTEXT_LIMIT_TOKENS = 10_000
 _ADMITS_ANYTHING_BELOW = 0.05
 _NOT_EMPTIED_BELOW = 0.2
 _DISCARDED = -1
+# Twice as fast as calling the class, which is a tenth of the time in trace mode.
+_operation: Callable[[tuple[Action, Tier, str, int, int, Phase, bool, int]], Operation]
+_operation = partial(tuple.__new__, Operation)
 
 
 @dataclass(frozen=True)
@@ -135,11 +141,8 @@ class WaterfallPolicy:
 
     def _read(self, entry: _Entry, times: int, operations: list[Operation]) -> None:
         self._uses = entry.last_use = self._uses + 1
-        operations.append(
-            Operation(
-                READ, entry.tier, entry.key, entry.shard_bytes, self._shards, DECODE, True, times
-            )
-        )
+        fields = (READ, entry.tier, entry.key, entry.shard_bytes, self._shards, DECODE, True, times)
+        operations.append(_operation(fields))
 
     def _write(self, key: str, tokens: int, operations: list[Operation]) -> None:
         shard_bytes = tokens * self._rules.bytes_per_token // self._rules.tensor_parallel
@@ -152,7 +155,9 @@ class WaterfallPolicy:
         self._uses += 1
         self._entries[key] = entry = _Entry(key, shard_bytes, tier, self._uses)
         self._enter(entry)
-        operations.append(Operation(WRITE, tier, key, shard_bytes, self._shards, PREFILL, True))
+        operations.append(
+            _operation((WRITE, tier, key, shard_bytes, self._shards, PREFILL, True, 1))
+        )
 
     def _make_room(self, top: int, size: int, operations: list[Operation]) -> Tier | None:
         """The fastest tier from `top` down that takes `size` bytes, once it has room for them."""
@@ -192,8 +197,8 @@ class WaterfallPolicy:
             operations.append(self._leave(entry))
             return
         operations += (
-            Operation(READ, entry.tier, key, shard_bytes, shards, EVICT, True),
-            Operation(WRITE, below, key, shard_bytes, shards, EVICT, True),
+            _operation((READ, entry.tier, key, shard_bytes, shards, EVICT, True, 1)),
+            _operation((WRITE, below, key, shard_bytes, shards, EVICT, True, 1)),
             self._leave(entry),
         )
         entry.tier = below
@@ -207,8 +212,8 @@ class WaterfallPolicy:
     def _leave(self, entry: _Entry) -> Operation:
         self._used_bytes[entry.tier] -= entry.shard_bytes * self._shards
         self._entry_counts[entry.tier] -= 1
-        return Operation(
-            DELETE, entry.tier, entry.key, entry.shard_bytes, self._shards, EVICT, True
+        return _operation(
+            (DELETE, entry.tier, entry.key, entry.shard_bytes, self._shards, EVICT, True, 1)
         )
 
     def _pop_least_recent(self, tier: Tier) -> _Entry:
