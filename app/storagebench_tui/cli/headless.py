@@ -1,35 +1,114 @@
-"""Running without the app: progress on stderr, results on stdout."""
+"""Running or following without the app: progress on stderr, results on stdout."""
 
+import time
 from collections.abc import Sequence
+from contextlib import suppress
+
+from rich.console import Group, RenderableType
+from rich.text import Text
 
 from storagebench.errors import ExitCode
 from storagebench.runs.batch import Batch
 from storagebench.runs.folder import RunFolder
-from storagebench.runs.request import RunRequest
+from storagebench.runs.history import (
+    POLL_SECONDS,
+    Selection,
+    StoredRun,
+    damage_explained,
+    following_folder,
+    read_result,
+)
+from storagebench.runs.request import RunRequest, batch_id
+from storagebench.runs.series import describe_place, in_series
 from storagebench.runs.stopping import stop_on_signals
+from storagebench.units import format_seconds
 from storagebench.workload.result import Result
 from storagebench_tui.cli.progress import ProgressDisplay
-from storagebench_tui.cli.terminal import Terminal
+from storagebench_tui.cli.terminal import Terminal, print_report
+from storagebench_tui.report.parts import heading, plain
 from storagebench_tui.report.result import result_report
+from storagebench_tui.report.stored_run import is_series, opening, selection_report
 
 
 def run_headless(requests: Sequence[RunRequest], terminal: Terminal) -> int:
     batch = Batch.of(requests)
-    exit_code = ExitCode.DONE
+    runs: list[StoredRun] = []
     with stop_on_signals() as stop:
         results = batch.run(stop)
-        for folder in batch.folders:
+        try:
+            for number, (request, folder) in enumerate(zip(requests, batch.folders, strict=True)):
+                if len(requests) > 1:
+                    _announce(request, number + 1, len(requests), terminal)
+                with ProgressDisplay(folder, terminal.err):
+                    runs.append(StoredRun(next(results), folder))
+                show_result(runs[-1].result, folder, terminal)
+                if runs[-1].result.partial:
+                    break
+        finally:
+            results.close()
+            # Also when a later run is refused, or the series is stopped between two.
+            _show_series(runs, terminal)
+    return _exit_code(runs)
+
+
+def follow(folders: Sequence[RunFolder], terminal: Terminal) -> int:
+    """Runs that another process makes, until the last of their batch has ended."""
+    runs: list[StoredRun] = []
+    waiting = list(folders)
+    while waiting:
+        folder = waiting.pop(0)
+        was_going = folder.is_live() or folder.batch_goes_on()
+        if folder.is_live():
             with ProgressDisplay(folder, terminal.err):
-                result = next(results)
-            show_result(result, folder, terminal)
-            exit_code = max(exit_code, result.exit_code)
-            if result.partial:
-                break
-    return exit_code
+                while folder.is_live():
+                    time.sleep(POLL_SECONDS)
+        runs.append(StoredRun(read_result(folder), folder))
+        show_result(runs[-1].result, folder, terminal)
+        if was_going and not waiting and (following := following_folder(folder)):
+            waiting.append(following)
+    _show_series(runs, terminal)
+    return _exit_code(runs)
+
+
+def show_finished(folders: Sequence[RunFolder], terminal: Terminal) -> int:
+    """What a headless run would have printed for these; returns its exit code."""
+    runs = [StoredRun(read_result(folder), folder) for folder in folders]
+    for run, folder in zip(runs, folders, strict=True):
+        show_result(run.result, folder, terminal)
+    _show_series(runs, terminal)
+    return _exit_code(runs)
 
 
 def show_result(result: Result, folder: RunFolder, terminal: Terminal) -> None:
-    terminal.show(result, result_report(result, folder.path))
+    with damage_explained(folder.path):
+        terminal.show(result, "" if terminal.json else _report(result, folder))
     # Whoever reads only stderr must still learn why the run ended.
     if result.error and (terminal.json or not terminal.out.is_terminal):
-        terminal.err.print(f"{result.error} Log: {folder.log_path}", soft_wrap=True)
+        terminal.err.print(plain(f"{result.error} Log: {folder.log_path}"), soft_wrap=True)
+
+
+def _report(result: Result, folder: RunFolder) -> RenderableType:
+    """In a series, a run that went well gets a few lines: the summary follows."""
+    if result.exit_code or not in_series(result.labels):
+        return result_report(result, folder.path)
+    return Group(heading(f"{result.id}: {describe_place(result.labels)}"), *opening(result))
+
+
+def _announce(request: RunRequest, number: int, count: int, terminal: Terminal) -> None:
+    place = describe_place(request.labels)
+    pause = f", in {format_seconds(request.pause_seconds)}" if request.pause_seconds else ""
+    words = f"Run {number} of {count}{pause}" + (f": {place}" if place else "")
+    with suppress(OSError):
+        terminal.err.print(plain("\n" * (number > 1) + words, "dim"))
+
+
+def _show_series(runs: list[StoredRun], terminal: Terminal) -> None:
+    name = (batch_id(runs[0].result.id) or runs[0].result.id) if runs else ""
+    if is_series(selection := Selection(name, tuple(runs))):
+        # Under --json, stdout holds results and nothing else.
+        console = terminal.err if terminal.json else terminal.out
+        print_report(console, Group(Text(), selection_report(selection)))
+
+
+def _exit_code(runs: list[StoredRun]) -> int:
+    return max((run.result.exit_code for run in runs), default=ExitCode.DONE)

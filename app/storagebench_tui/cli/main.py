@@ -6,6 +6,7 @@ import sys
 
 from cyclopts import App
 
+from storagebench.cluster import outer_launcher
 from storagebench.errors import ExitCode, StorageBenchError
 from storagebench.version import APP_NAME, __version__
 from storagebench_tui.cli.aliases import translate
@@ -22,6 +23,7 @@ COMMANDS = {
     "hosts": "Describe hosts and flag their differences.",
     "presets": "List, show and save presets and hardware profiles.",
     "runs": "List, show, watch, stop, compare, export and clean up runs.",
+    "completion": "Print the completion script for bash, zsh or fish.",
 }
 ABOUT = """How your storage behaves under LLM checkpointing and KV-cache tiering.
 
@@ -45,6 +47,15 @@ def build_app() -> App:
     return app
 
 
+def build_completing_app() -> App:
+    """With the flags that need no command, which `run` parses apart."""
+    from storagebench_tui.cli.run_command import preset_command
+
+    app = build_app()
+    app.default(preset_command([]))
+    return app
+
+
 def run(arguments: list[str]) -> int:
     terminal = Terminal(json="--json" in arguments, no_ui="--no-ui" in arguments)
     tokens = translate([word for word in arguments if word not in ("--json", "--no-ui")])
@@ -52,7 +63,7 @@ def run(arguments: list[str]) -> int:
         from storagebench_tui.cli.interactive import open_app
 
         return open_app(terminal)
-    app = build_app()
+    app = build_completing_app() if tokens[:1] == ["__complete"] else build_app()
     if tokens and tokens[0].startswith("-") and tokens[0] not in ("-h", "--help", "--version"):
         from storagebench_tui.cli.run_command import preset_command
 
@@ -65,7 +76,8 @@ def main() -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        return run(sys.argv[1:])
+        with outer_launcher.joined():
+            return run(sys.argv[1:])
     except StorageBenchError as error:
         from storagebench.formats.tables import printable
 

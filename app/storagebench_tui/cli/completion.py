@@ -1,0 +1,38 @@
+"""`completion`: the script that makes Tab work."""
+
+from typing import Literal
+
+from cyclopts import App
+
+from storagebench.errors import ExitCode, Refused
+from storagebench.version import APP_NAME
+from storagebench_tui.cli.terminal import Injected
+
+ABOUT = f"""Print the completion script for your shell.
+
+bash: {APP_NAME} completion bash > ~/.local/share/bash-completion/completions/{APP_NAME}
+zsh:  {APP_NAME} completion zsh > ~/.zfunc/_{APP_NAME}   (with ~/.zfunc in fpath)
+fish: {APP_NAME} completion fish > ~/.config/fish/completions/{APP_NAME}.fish"""
+
+app = App(name="completion", help=ABOUT)
+
+
+@app.default
+def completion(
+    shell: Literal["bash", "zsh", "fish"] | None = None, /, *, terminal: Injected
+) -> int:
+    """
+    Parameters
+    ----------
+    shell
+        The one that you are using, unless given.
+    """
+    from cyclopts.completion import ShellDetectionError
+
+    from storagebench_tui.cli.main import build_completing_app
+
+    try:
+        terminal.write(build_completing_app().generate_completion(shell=shell))
+    except ShellDetectionError:
+        raise Refused("Cannot tell which shell this is.", "Name it: bash, zsh or fish.") from None
+    return ExitCode.DONE

@@ -1,0 +1,370 @@
+"""`runs list|show|watch|stop|compare|export|clean`. The engine is imported once one is called."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import App, Parameter
+
+from storagebench.errors import ExitCode, Refused, RunFailed
+from storagebench.runs.request import batch_id, default_results_dir
+from storagebench.settings import absolute_path
+from storagebench_tui.cli.completers import paths
+from storagebench_tui.cli.terminal import Injected, Terminal, print_report
+
+if TYPE_CHECKING:
+    from storagebench.runs.folder import RunFolder
+    from storagebench.runs.history import Selection
+    from storagebench.runs.leftovers import Place
+
+ABOUT = """List, show, watch, stop, compare, export and clean up runs.
+
+Name a run by its id, the end of its id, its folder, latest or previous.
+An id without its last number names all the runs that one command started."""
+STOP_WAIT_SECONDS = 120
+
+app = App(name="runs", help=ABOUT)
+
+
+def _run_names(context: Any) -> list[str]:
+    from storagebench.runs.history import RECENT_NAMES, by_batch, list_folders
+
+    if os.sep in context.incomplete:
+        return paths(context)
+    folders = list_folders(_results_dirs(context["results_dir"].value or None))
+    return [*RECENT_NAMES, *dict.fromkeys([*by_batch(folders), *(f.id for f in folders)])]
+
+
+Name = Annotated[str, Parameter(completer=_run_names, metavar="RUN")]
+ResultsDir = Annotated[
+    str | None,
+    Parameter(
+        help="The folder of runs; your data folder unless given.", metavar="PATH", completer=paths
+    ),
+]
+Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
+Several = Annotated[list[str] | None, Parameter(negative=(), json_list=False)]
+
+
+def _results_dirs(given: str | None) -> list[Path]:
+    if given is None:
+        return [default_results_dir()]
+    if not (given.strip() and os.path.isdir(path := absolute_path(given))):
+        raise Refused(f"--results-dir {given} is not a folder.", "Check the path.")
+    return [Path(path)]
+
+
+def _select(names: Sequence[str], results_dir: str | None) -> "list[Selection]":
+    from storagebench.runs.history import select
+
+    if not names:
+        raise Refused("Name a run.", "Try latest, or an id from: storagebench-tui runs list")
+    return [select(name, _results_dirs(results_dir)) for name in names]
+
+
+@app.command(name="list", sort_key=0)
+def list_runs(
+    *words: str,
+    limit: Annotated[int | None, Parameter(metavar="N")] = None,
+    results_dir: ResultsDir = None,
+    terminal: Injected,
+) -> int:
+    """List stored runs, the newest last.
+
+    Parameters
+    ----------
+    words
+        Only runs with each of these in their id, status, workload, title, labels or target.
+    limit
+        Only the newest so many.
+    """
+    from storagebench.runs.history import list_folders
+    from storagebench.runs.listing import Listing
+
+    if limit is not None and limit < 1:
+        raise Refused(f"--limit cannot be {limit}.", "Give 1 or more.")
+    dirs, listings = _results_dirs(results_dir), list[Listing]()
+    for folder in reversed(list_folders(dirs)):
+        if (listing := Listing.of(folder)).matches(" ".join(words)):
+            listings.insert(0, listing)
+        if len(listings) == limit:
+            break
+    if terminal.json:
+        terminal.show([listing.document() for listing in listings], "")
+    elif listings:
+        from storagebench_tui.report.history import history_lines
+
+        print_report(terminal.out, history_lines(listings, terminal.out.width))
+    else:
+        hint = "Try fewer words." if words else "Try: storagebench-tui --preset quickstart"
+        fitting = " that fit" if words else ""
+        terminal.err.print(f"There are no runs{fitting} in {dirs[0]}. {hint}", soft_wrap=True)
+    return ExitCode.DONE
+
+
+@app.command(sort_key=1)
+def show(run: Name = "latest", /, *, results_dir: ResultsDir = None, terminal: Injected) -> int:
+    """Show a run in full, or the medians of a repeat or a sweep.
+
+    Parameters
+    ----------
+    run
+        A run, a series, or a JSON file of results.
+    """
+    from storagebench.runs.history import damage_explained
+    from storagebench_tui.report.stored_run import selection_report
+
+    (selection,) = _select([run], results_dir)
+    if terminal.json:
+        for result in selection.results:
+            terminal.show(result, "")
+        _tell(selection.faults, terminal)
+        return ExitCode.DONE
+    with damage_explained(selection.name):
+        print_report(terminal.out, selection_report(selection))
+    return ExitCode.DONE
+
+
+def _tell(lines: Sequence[str], terminal: Terminal) -> None:
+    from storagebench.formats.tables import printable
+
+    for line in lines:
+        terminal.err.print(printable(line), soft_wrap=True)
+
+
+def _only_going(name: str | None, results_dir: str | None) -> "RunFolder":
+    from storagebench.runs.history import find_folders, going_folders, list_folders
+
+    dirs = _results_dirs(results_dir)
+    going = going_folders(list_folders(dirs) if name is None else find_folders(name, dirs))
+    if not going:
+        message = f"Run {name} is not running." if name else f"No run is running in {dirs[0]}."
+        raise Refused(message, "storagebench-tui runs list shows what there is.")
+    if len(going) > 1:
+        ids = ", ".join(folder.id for folder in going)
+        raise Refused(f"{len(going)} runs are running.", f"Name one: {ids}")
+    return going[0]
+
+
+@app.command(sort_key=2)
+def watch(run: Name | None = None, /, *, results_dir: ResultsDir = None, terminal: Injected) -> int:
+    """Attach to a running run, or replay one that has ended. Leaving does not stop it.
+
+    Parameters
+    ----------
+    run
+        The one that is running, unless given.
+    """
+    from storagebench.runs.history import find_folders, going_folders, read_result
+    from storagebench_tui.cli.headless import follow
+
+    if run is None:
+        folders = [_only_going(None, results_dir)]
+    else:
+        folders = find_folders(run, _results_dirs(results_dir))
+    if not terminal.interactive:
+        return follow(folders, terminal)
+    from storagebench_tui.cli.interactive import watch_run
+
+    folder = (going_folders(folders) or folders)[0]
+    read_result(folder)
+    return watch_run(folder, terminal)
+
+
+@app.command(sort_key=3)
+def stop(run: Name | None = None, /, *, results_dir: ResultsDir = None, terminal: Injected) -> int:
+    """Stop a run, and the rest of its series, as Ctrl-C would; wait until it has cleaned up.
+
+    Parameters
+    ----------
+    run
+        The one that is running, unless given.
+    """
+    from storagebench.runs.history import read_result, wait_for_batch
+
+    folder = _only_going(run, results_dir)
+    folder.request_stop()
+    if (last := wait_for_batch(folder, STOP_WAIT_SECONDS)) is None:
+        message = f"Run {folder.id} was asked to stop, but is still cleaning up."
+        raise RunFailed(message, "Stop it once more to end it at once.")
+    result = read_result(last)
+    outcome = "its figures are partial" if result.partial else "no further run starts"
+    terminal.show(result, f"Run {last.id}: {result.status}; {outcome}.")
+    return ExitCode.DONE
+
+
+@app.command(sort_key=4)
+def compare(
+    *runs: Name,
+    fail_below: Annotated[float | None, Parameter(metavar="RATIO")] = None,
+    figure: Annotated[Several, Parameter(metavar="KEY")] = None,
+    results_dir: ResultsDir = None,
+    terminal: Injected,
+) -> int:
+    """Compare runs or series with the first: changed settings, then figures with their spread.
+
+    Parameters
+    ----------
+    runs
+        The baseline, then the others. A JSON export serves too. One series compares with itself.
+    fail_below
+        Exit with 1 if a headline figure is below this share of the baseline's, or a run is partial.
+    figure
+        Judge this figure, such as read_p99_seconds, in place of the headline ones. May be repeated.
+    """
+    from storagebench.findings import failures
+    from storagebench.runs import compare as comparing
+    from storagebench.runs.gate import judge
+    from storagebench.runs.history import damage_explained
+    from storagebench_tui.report.comparison import comparison_report
+
+    if figure and fail_below is None:
+        raise Refused("--figure has no effect without --fail-below.", "Leave it out.")
+    selections = _select(runs, results_dir)
+    if len(selections) == 1 and len(selections[0].runs) + len(selections[0].faults) == 1:
+        raise Refused("One run has nothing to be compared with.", "Name a baseline before it.")
+    with damage_explained(" or ".join(runs)):
+        comparison = comparing.compare(selections)
+        gate = [] if fail_below is None else judge(comparison, fail_below, figure or ())
+        document = comparison.model_dump(mode="json") | {
+            "passed": not failures(gate) if gate else None,
+            "findings": [finding.model_dump(mode="json") for finding in gate],
+        }
+        terminal.show(document, comparison_report(comparison, gate))
+    return ExitCode.FINDING_FAILED if failures(gate) else ExitCode.DONE
+
+
+@app.command(sort_key=5)
+def export(
+    *runs: Name,
+    format: Annotated[
+        str | None,
+        Parameter(
+            metavar="html|xlsx|csv|json|mlperf",
+            completer=lambda context: ["html", "xlsx", "csv", "json", "mlperf"],
+        ),
+    ] = None,
+    output: Annotated[
+        str | None,
+        Parameter(alias="-o", metavar="PATH", completer=paths, allow_leading_hyphen=True),
+    ] = None,
+    results_dir: ResultsDir = None,
+    terminal: Injected,
+) -> int:
+    """Export runs as JSON, CSV, XLSX, one HTML report with charts, or in DLIO's shape.
+
+    Parameters
+    ----------
+    runs
+        Runs or series. XLSX and HTML also compare them.
+    format
+        What --output ends in unless given, or else json.
+    output
+        The file, or for mlperf the folder. Without it, json and csv go to stdout.
+    """
+    from storagebench_tui.report import export as exporting
+
+    path = Path(os.path.expanduser(output)) if output not in (None, "-") else None
+    kind = exporting.choose_format(format, path)
+    selections = _select(runs, results_dir)
+    _tell([f"Left out: {fault}" for one in selections for fault in one.faults], terminal)
+    if output == "-" or (output is None and kind in ("json", "csv")):
+        if kind in ("xlsx", "mlperf") or (terminal.json and kind != "json"):
+            raise Refused(f"{kind} cannot go to stdout here.", "Give --output a path.")
+        terminal.write(exporting.export_content(selections, kind).decode())
+        return ExitCode.DONE
+    path = path or Path(exporting.default_name([one.name for one in selections], kind))
+    files = [str(file) for file in exporting.export(selections, kind, path)]
+    if terminal.json:
+        terminal.show({"format": kind, "files": files}, "")
+    else:
+        _tell([f"Wrote {files[0] if kind != 'mlperf' else path}"], terminal)
+    return ExitCode.DONE
+
+
+@app.command(sort_key=6)
+def clean(
+    *names: Annotated[str, Parameter(completer=_run_names, metavar="RUN|LOCATION")],
+    yes: Annotated[Switch, Parameter(alias="-y")] = False,
+    dry_run: Switch = False,
+    ended: Annotated[Several, Parameter(metavar="ID")] = None,
+    endpoint: Annotated[Several, Parameter(metavar="URL")] = None,
+    storage_library: Annotated[str | None, Parameter(metavar="NAME")] = None,
+    aws_profile: Annotated[str | None, Parameter(metavar="NAME")] = None,
+    region: Annotated[str | None, Parameter(metavar="NAME")] = None,
+    ca_bundle: Annotated[str | None, Parameter(metavar="PATH", completer=paths)] = None,
+    addressing_style: Annotated[str | None, Parameter(metavar="path|virtual")] = None,
+    results_dir: ResultsDir = None,
+    terminal: Injected,
+) -> int:
+    """List the data that runs kept or left behind, and remove it once you agree. Results stay.
+
+    Parameters
+    ----------
+    names
+        Runs, or locations to search: a folder or s3://bucket/prefix. Every stored run unless given.
+    yes
+        Remove without asking.
+    dry_run
+        Only list.
+    ended
+        The id of another host's run that you know to have ended. May be repeated.
+    endpoint
+        The server of an s3:// location. This and the flags below are as for a run.
+    """
+    from storagebench.runs.leftovers import Cleaner
+    from storagebench_tui.report.history import leftover_size, leftovers_report
+
+    if yes and dry_run:
+        raise Refused("--yes and --dry-run contradict each other.", "Give only one.")
+    access = {
+        "endpoint": endpoint,
+        "storage-library": storage_library,
+        "aws-profile": aws_profile,
+        "region": region,
+        "ca-bundle": ca_bundle,
+        "addressing-style": addressing_style,
+    }
+    dirs = _results_dirs(results_dir)
+    cleaner = Cleaner(dirs, ended or ())
+    survey = cleaner.survey(_places(names, dirs, {k: v for k, v in access.items() if v}))
+    asks = bool(survey.removable) and terminal.interactive and not (yes or dry_run)
+    if asks:
+        print_report(terminal.out, leftovers_report(survey))
+        with suppress(EOFError):
+            yes = input(f"\nRemove {leftover_size(survey.removable)}? [y/N] ").lower() in (
+                "y",
+                "yes",
+            )
+    if yes:
+        survey = cleaner.remove(survey)
+    if yes or not asks:
+        document = {"data": [left.document() for left in survey.leftovers], "errors": survey.faults}
+        terminal.show(document, leftovers_report(survey))
+    if survey.removable:
+        terminal.err.print("Nothing was removed." + ("" if asks else " To remove it, add --yes."))
+    return ExitCode.COULD_NOT_FINISH if survey.faults else ExitCode.DONE
+
+
+def _places(names: Sequence[str], dirs: list[Path], access: dict[str, Any]) -> "list[Place]":
+    from storagebench.runs.history import find_folders, is_run_folder, list_folders
+    from storagebench.runs.leftovers import named_place, places_of
+    from storagebench.storage.settings import StoreSettings
+
+    settings = StoreSettings.parse(access)
+    named, folders = [], [] if names else list_folders(dirs)
+    for name in names:
+        path = Path(os.path.expanduser(name))
+        is_location = bool(name) and os.path.isdir(path) and not is_run_folder(path)
+        if is_location or "://" in name:
+            named.append(named_place(name, settings))
+        elif os.sep in name and not (os.path.isdir(path) or batch_id(path.name)):
+            raise Refused(f"{name} is not a folder.", "Name a run or a target.")
+        else:
+            folders += find_folders(name, dirs)
+    if access and all(place.location.is_folder for place in named):
+        message = f"--{next(iter(access))} has no effect without an s3:// location."
+        raise Refused(message, "Stored runs are reached as they were run.")
+    return [*named, *places_of(folders)]

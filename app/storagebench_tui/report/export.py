@@ -1,0 +1,98 @@
+"""Stored runs as a file for someone else: JSON, CSV, XLSX, an HTML report, or DLIO's shape."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from storagebench.errors import Refused, suggest
+from storagebench.formats.tables import render
+from storagebench.formats.text import write_atomically
+from storagebench.runs.compare import Comparison, compare
+from storagebench.runs.folder import RunFolder
+from storagebench.runs.history import Selection, damage_explained, is_run_folder
+from storagebench.runs.mlperf_export import mlperf_files
+from storagebench.runs.result_tables import result_tables
+from storagebench_tui.report.page import html_page
+from storagebench_tui.report.stored_run import is_series
+
+FILE_FORMATS = ("html", "xlsx", "csv", "json")
+FORMATS = (*FILE_FORMATS, "mlperf")
+
+
+def choose_format(asked: str | None, output: Path | None) -> str:
+    """The format that was asked for, or else the one that the file's name ends in."""
+    ending = output.suffix.lower().lstrip(".") if output else ""
+    ending = {"htm": "html", "jsonl": "json"}.get(ending, ending)
+    kind = asked.strip().lower() if asked else ending if output else "json"
+    if asked and kind not in FORMATS:
+        raise Refused(f"There is no format {asked!r}.", suggest(kind, FORMATS))
+    if not asked and kind not in FILE_FORMATS:
+        remedy = f"End it in .{', .'.join(FILE_FORMATS)}, or add --format."
+        raise Refused(f"The name {output} does not tell the format.", remedy)
+    if ending in FILE_FORMATS and ending != kind:
+        raise Refused(f"--format {kind} does not fit the name {output}.", "Change one of the two.")
+    return kind
+
+
+def default_name(names: Sequence[str], kind: str) -> str:
+    stem = Path(names[0]).stem + "-compared" * (len(names) > 1)
+    return f"{stem}-mlperf" if kind == "mlperf" else f"{stem}.{kind}"
+
+
+def export_content(selections: Sequence[Selection], kind: str) -> bytes:
+    results = [result for selection in selections for result in selection.results]
+    if kind == "json":
+        return "".join(f"{result.model_dump_json()}\n" for result in results).encode()
+    with damage_explained(", ".join(selection.name for selection in selections)):
+        comparison = _comparison(selections)
+        if kind == "html":
+            return html_page(selections, comparison).encode()
+        return render(result_tables(results, comparison), f".{kind}")
+
+
+def _comparison(selections: Sequence[Selection]) -> Comparison | None:
+    # Runs of different workloads can be exported together, though not compared.
+    with suppress(Refused):
+        if len(selections) > 1 or is_series(selections[0]):
+            return compare(selections)
+    return None
+
+
+def export(selections: Sequence[Selection], kind: str, output: Path) -> list[Path]:
+    """Returns the files written. For mlperf, `output` is a folder."""
+    try:
+        if kind == "mlperf":
+            return _export_mlperf(selections, output)
+        if os.path.isdir(output):
+            output /= default_name([selection.name for selection in selections], kind)
+        _refuse_to_replace(output)
+        write_atomically(Path(os.path.realpath(output)), export_content(selections, kind))
+    except OSError as error:
+        raise Refused(f"Cannot write {output}: {error.strerror}.", "Choose another path.") from None
+    return [output]
+
+
+def _refuse_to_replace(output: Path) -> None:
+    real = Path(os.path.realpath(output))
+    own = RunFolder(real.parent)
+    own_files = (own.result_path, own.events_path, own.spec_path, own.log_path)
+    if real in own_files and is_run_folder(own.path):
+        raise Refused(f"{output} is a stored run's own file.", "Choose another name.")
+    if os.path.exists(output) and not os.path.isfile(output):
+        raise Refused(f"{output} is not a regular file.", "For stdout, use --output -")
+
+
+def _export_mlperf(selections: Sequence[Selection], output: Path) -> list[Path]:
+    runs = [run for selection in selections for run in selection.runs]
+    if len(runs) > 1 or runs[0].folder is None:
+        ids = ", ".join(run.result.id for run in runs[:3])
+        raise Refused("The mlperf format holds one run, read from its folder.", f"Name one: {ids}")
+    with damage_explained(runs[0].folder.path):
+        files = {output / name: text for name, text in mlperf_files(runs[0].folder).items()}
+    if taken := [path for path in files if os.path.lexists(path)]:
+        raise Refused(f"{taken[0]} exists.", "Choose a new or empty folder.")
+    output.mkdir(parents=True, exist_ok=True)
+    for path, text in files.items():
+        write_atomically(path, text)
+    return list(files)

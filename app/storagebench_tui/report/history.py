@@ -1,0 +1,89 @@
+"""The list of stored runs, and of the data that they left."""
+
+from collections.abc import Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from storagebench.formats.tables import printable
+from storagebench.runs.leftovers import Leftover, Survey
+from storagebench.runs.listing import Listing
+from storagebench.runs.series import describe_place
+from storagebench.units import count_of, format_bytes
+from storagebench_tui.report.comparison import spaced
+from storagebench_tui.report.parts import plain
+from storagebench_tui.widgets.marks import cut, line
+
+
+def status_word(listing: Listing) -> Text:
+    if listing.status == "running":
+        return plain("running", "cyan")
+    if listing.status != "completed":
+        return plain(listing.status, "yellow" if listing.status == "stopped" else "red")
+    if listing.failed_rules:
+        return plain("FAIL", "red")
+    return plain("WARN", "yellow") if listing.warnings else plain("ok", "green")
+
+
+def what_ran(listing: Listing) -> str:
+    name = listing.preset if listing.preset not in (None, "spec") else None
+    about = describe_place(listing.labels) or listing.labels.get("system") or listing.title
+    return f"{name or listing.workload}: {about}" if listing.workload else "unreadable"
+
+
+def rates(listing: Listing) -> tuple[str, str]:
+    """Write and read bandwidth; a partial run has neither."""
+    if listing.status != "completed":
+        return "", "partial" if listing.workload else ""
+    by_side: dict[str, str] = {}
+    for figure, value in listing.headline.items():
+        if figure.unit == "bytes_per_second":
+            by_side.setdefault(figure.direction, figure.format(value))
+    return by_side.get("write", "-"), by_side.get("read", "-")
+
+
+def history_lines(listings: Sequence[Listing], width: int) -> Text:
+    """A line for each. Laid out here, as a table takes seconds over a thousand rows."""
+    id_width = max(len(printable(listing.folder.id)) for listing in listings)
+    longest = max(len(what_ran(listing)) for listing in listings)
+    what_width = max(min(longest, width - id_width - 31), 4)
+
+    def row(run: str, status: Text, what: str, write: str, read: str) -> Text:
+        status.truncate(8, pad=True)
+        rest = f"{cut(what, what_width)} {write:>10} {read:>10}"
+        return line(printable(run).ljust(id_width + 1), status, rest)
+
+    head = row("Run", Text("Status"), "What", "Write", "Read")
+    head.stylize("bold")
+    rows = (row(one.folder.id, status_word(one), what_ran(one), *rates(one)) for one in listings)
+    return Text("\n", no_wrap=True, overflow="ignore").join([head, *rows])
+
+
+def leftover_size(leftovers: Sequence[Leftover]) -> str:
+    size = format_bytes(sum(leftover.size_bytes for leftover in leftovers))
+    over = "" if all(leftover.size_is_whole for leftover in leftovers) else "over "
+    return f"{over}{size} in {count_of(sum(leftover.files for leftover in leftovers), 'file')}"
+
+
+def leftovers_report(survey: Survey) -> Group:
+    table = Table.grid(padding=(0, 1))
+    table.add_column(no_wrap=True)
+    table.add_column()
+    for leftover in survey.leftovers:
+        marker = leftover.marker
+        about = [f"{marker.workload}, {leftover_size([leftover])}."] if marker else []
+        if leftover.other_files:
+            about.append(f"Not ours, so left alone: {count_of(leftover.other_files, 'file')}.")
+        word = plain("REMOVED", "green") if leftover.removed else plain("FOUND", "bold")
+        if leftover.reason_to_keep:
+            word = plain("KEEP", "yellow")
+            about.append(leftover.reason_to_keep)
+        table.add_row(word, plain(leftover.path))
+        table.add_row("", plain(" ".join(about), "dim"))
+    for fault in survey.faults:
+        table.add_row(plain("ERROR", "bold red"), plain(fault))
+    parts: list[RenderableType] = [table] if table.row_count else []
+    if removed := [leftover for leftover in survey.leftovers if leftover.removed]:
+        parts.append(plain(f"Removed {leftover_size(removed)}."))
+    return spaced(parts or [plain("No data of our runs was found.")])

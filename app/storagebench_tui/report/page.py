@@ -1,0 +1,182 @@
+"""One self-contained HTML page, made of the same reports that the terminal shows."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from rich.console import Console, Group
+from rich.style import Style
+from rich.table import Table
+from rich.text import Text
+
+from storagebench.runs.compare import Comparison
+from storagebench.runs.history import Selection, StoredRun
+from storagebench.runs.series import describe_place
+from storagebench.units import count_of, format_seconds, format_share
+from storagebench.version import APP_NAME, __version__
+from storagebench.workload.result import NOTICE, Latency, Result
+from storagebench_tui.report.comparison import Bars, comparison_report, spread_text
+from storagebench_tui.report.parts import heading
+from storagebench_tui.report.stored_run import stored_run_report
+from storagebench_tui.report.svg import bar_svg, chart_svg, text
+from storagebench_tui.widgets.chart import Chart, Series
+from storagebench_tui.widgets.marks import DIRECTION_COLOURS
+
+# With more runs than this, each is folded away under its name.
+_MOST_OPEN_RUNS = 2
+_STYLE = """
+:root { color-scheme: light dark; --ink: #1c2330; --dim: #5d6778; --rule: #dde1e8; --paper: #fff;
+  --red: #c0272d; --green: #1a7a3c; --yellow: #9a6200; --cyan: #0c7f9c; --magenta: #a13fb5 }
+@media (prefers-color-scheme: dark) { :root { --ink: #e3e7ee; --dim: #9aa4b5; --rule: #333b49;
+  --paper: #161a21; --red: #ff7b7b; --green: #62d088; --yellow: #e9b44c; --cyan: #4cc3e0;
+  --magenta: #d58be6 } }
+body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(--paper);
+  max-width: 880px; margin: 2em auto; padding: 0 1em }
+h1 { font-size: 1.5em; margin: 0 }
+h3 { font-size: 1em; margin: 1em 0 .2em }
+section, details { border-top: 1px solid var(--rule); margin-top: 1.2em; padding-top: .6em }
+section > h3:first-child, details > h3:first-of-type { font-size: 1.2em; margin-top: .4em }
+summary { cursor: pointer }
+p { margin: .15em 0; overflow-wrap: anywhere }
+.gap { height: .8em }
+.scroll { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .15em 1.1em .15em 0; text-align: left; vertical-align: top }
+td { white-space: pre-wrap }
+td:last-child { overflow-wrap: anywhere }
+th { border-bottom: 1px solid var(--rule) }
+.right { text-align: right }
+.right, .whole { white-space: pre }
+.bold { font-weight: 600 }
+.dim { color: var(--dim) } .red { color: var(--red) } .green { color: var(--green) }
+.yellow { color: var(--yellow) } .cyan { color: var(--cyan) } .magenta { color: var(--magenta) }
+figure { margin: 0; break-inside: avoid }
+figcaption span { margin-right: 1em; font-size: .9em }
+svg text { font-size: 12px; fill: var(--dim) }
+svg circle, svg rect { fill: currentColor }
+svg rect { opacity: .7 }
+svg.bar { width: 320px; vertical-align: middle }
+.grid { stroke: var(--rule) }
+.range { stroke: currentColor }
+.line { fill: none; stroke: currentColor; stroke-width: 1.6 }
+.area { fill: currentColor; fill-opacity: .22; stroke: currentColor; stroke-width: 1.3 }
+"""
+
+
+def html_page(selections: Sequence[Selection], comparison: Comparison | None) -> str:
+    runs = [run for selection in selections for run in selection.runs]
+    title = text(f"Storage benchmark: {', '.join(selection.name for selection in selections)}")
+    body = [f"<section>{_html(comparison_report(comparison))}</section>"] if comparison else []
+    if not comparison:
+        body += [f'<p class="red">{text(f)}</p>' for one in selections for f in one.faults]
+    body += [_run(run, folded=len(runs) > _MOST_OPEN_RUNS, named=len(runs) > 1) for run in runs]
+    about = f"{count_of(len(runs), 'run')}, reported by {APP_NAME} {__version__}. {NOTICE}"
+    return f"""<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{title}</title><style>{_STYLE}</style></head>
+<body><h1>{title}</h1><p class="dim">{text(about)}</p>
+{"".join(body)}
+</body></html>
+"""
+
+
+def _run(run: StoredRun, *, folded: bool, named: bool) -> str:
+    result = run.result
+    parts = list(stored_run_report(run).renderables)
+    # With the other charts, before the settings, the machine and the notice, and their gaps.
+    parts[-5:-5] = _distribution(result)
+    content = _html(Group(*parts[:-2]))
+    if not named:
+        return f"<section>{content}</section>"
+    about = (result.id, result.workload, describe_place(result.labels), result.status)
+    summary = f"<summary>{text(' · '.join(filter(None, about)))}</summary>"
+    return f"<details{'' if folded else ' open'}>{summary}{content}</details>"
+
+
+def _distribution(result: Result) -> list[Group | Text]:
+    def within(latency: Latency) -> list[tuple[float, float | None]]:
+        buckets = [(bound, count) for bound, count in latency.buckets if bound > 0]
+        totals = list(accumulate(count for _, count in buckets))
+        return [
+            (b, total / (totals[-1] or 1)) for (b, _), total in zip(buckets, totals, strict=True)
+        ]
+
+    storage = result.tiers.get("storage")
+    sides = {"write": storage.write, "read": storage.read} if storage else {}
+    series = [
+        Series(direction, points, DIRECTION_COLOURS[direction])
+        for direction, side in sides.items()
+        if (points := within(side.latency_seconds))
+    ]
+    chart = Chart(series, format_share, format_seconds, log_x=True)
+    title = heading("Storage latency: the share that was done within each time")
+    return [Group(title, chart), Text()] if series else []
+
+
+def _html(part: object) -> str:
+    match part:
+        case Group():
+            return "\n".join(map(_html, part.renderables))
+        case Table():
+            return _table(part)
+        case Chart():
+            return chart_svg(part)
+        case Bars():
+            return _bars(part)
+        case Text() if part.style == "bold":
+            return f"<h3>{_inline(part)}</h3>"
+        case Text() if not part.plain:
+            return '<div class="gap"></div>'
+        case Text() | str():
+            return f"<p>{_inline(part)}</p>"
+    console = Console(width=100, markup=False, color_system=None)
+    with console.capture() as capture:
+        console.print(part)
+    return f"<pre>{text(capture.get())}</pre>"
+
+
+def _classes(style: Style | str | None) -> Iterator[str]:
+    style = Style.parse(style) if isinstance(style, str) else style or Style()
+    yield from (name for name, is_on in (("bold", style.bold), ("dim", style.dim)) if is_on)
+    if style.color:
+        yield style.color.name
+
+
+def _inline(cell: object) -> str:
+    if not isinstance(cell, Text):
+        return text(cell) if isinstance(cell, str) else _html(cell)
+    console = Console()
+    base = console.get_style(cell.style)
+    pieces = []
+    for segment in cell.render(console):
+        classes = " ".join(_classes(base + segment.style))
+        words = text(segment.text)
+        pieces.append(f'<span class="{classes}">{words}</span>' if classes and words else words)
+    return "".join(pieces)
+
+
+def _table(table: Table) -> str:
+    classes = [
+        " ".join([column.justify, *["whole"] * column.no_wrap, *_classes(column.style)])
+        for column in table.columns
+    ]
+
+    def row(tag: str, cells: Sequence[object]) -> str:
+        pairs = zip(classes, cells, strict=True)
+        return f"<tr>{''.join(f'<{tag} class={c!r}>{_inline(v)}</{tag}>' for c, v in pairs)}</tr>"
+
+    rows = [row("th", [column.header for column in table.columns])] if table.show_header else []
+    rows += [row("td", cells) for cells in zip(*(c.cells for c in table.columns), strict=True)]
+    return f'<div class="scroll"><table>{"".join(rows)}</table></div>'
+
+
+def _bars(bars: Bars) -> str:
+    top = max((one.spread.max for one in bars.bars if one.spread), default=0)
+    rows = [
+        f"<tr><td>{text(one.label)}</td><td>{bar_svg(one.spread, top, bars.colour)}</td>"
+        f'<td class="right">{bars.figure.format(one.spread.median if one.spread else None)}</td>'
+        f'<td class="dim">{spread_text(one.spread)}</td><td>{_inline(one.remark)}</td></tr>'
+        for one in bars.bars
+    ]
+    return f'{_html(bars.title)}<div class="scroll"><table>{"".join(rows)}</table></div>'

@@ -1,0 +1,127 @@
+"""A stored run in full: the verdict and the doubts, then figures, timeline, settings, machine."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from rich.console import Group, RenderableType
+
+from storagebench.errors import Refused
+from storagebench.runs.compare import circumstances, compare
+from storagebench.runs.figures import figures_of
+from storagebench.runs.folder import RunFolder
+from storagebench.runs.history import Selection, StoredRun, damage_explained
+from storagebench.runs.listing import is_whole
+from storagebench.runs.registry import find_workload
+from storagebench.runs.series import describe_place, in_series
+from storagebench.runs.timeline import Point
+from storagebench.units import count_of, format_bytes, format_seconds
+from storagebench.workload.result import Result
+from storagebench_tui.report.comparison import comparison_report, spaced
+from storagebench_tui.report.findings import findings_table
+from storagebench_tui.report.parts import heading, pairs_table, plain
+from storagebench_tui.report.result import figure_sections, verdict
+from storagebench_tui.widgets.run_charts import bandwidth_chart, latency_chart
+
+_CHART_HEIGHT = 9
+_MOST_HOSTS = 8
+
+
+def is_series(selection: Selection) -> bool:
+    return len(selection.runs) > 1 and any(in_series(r.labels) for r in selection.results)
+
+
+def selection_report(selection: Selection) -> Group:
+    """A repeat or a sweep as its summary; other runs one after another."""
+    if is_series(selection):
+        return comparison_report(compare([selection]))
+    faults = [plain(fault, "red") for fault in selection.faults]
+    return spaced([*faults, *map(stored_run_report, selection.runs)])
+
+
+def stored_run_report(run: StoredRun) -> Group:
+    result = run.result
+    with damage_explained(run.folder.path if run.folder else result.id):
+        return spaced(
+            [
+                Group(heading(f"{result.workload}: {result.plan.title}"), *opening(result)),
+                findings_table(result.findings, result.expected_warnings, fold_passes=True),
+                *figure_sections(result),
+                *_timeline(run),
+                Group(heading("Settings"), pairs_table(_settings(result))),
+                Group(heading("Run and machine"), pairs_table(_setting_of(run))),
+                plain(result.notice, "dim"),
+            ]
+        )
+
+
+def opening(result: Result) -> Iterator[RenderableType]:
+    yield verdict(result)
+    figures = figures_of(result).items() if is_whole(result) else ()
+    words = [
+        f"{figure.label} {figure.format(value)}" for figure, value in figures if figure.headline
+    ]
+    if sentence := ", ".join(words):
+        yield plain(f"{sentence[0].upper()}{sentence[1:]}.")
+
+
+def _points(folder: RunFolder) -> list[Point]:
+    with suppress(Refused), damage_explained(folder.events_path):
+        if state := folder.reader().seek():
+            return state.timeline.points
+    return []
+
+
+def _timeline(run: StoredRun) -> Iterator[RenderableType]:
+    if not (run.folder and run.result.plan.targets and run.result.phases):
+        return
+    if not (points := _points(run.folder)):
+        yield plain(f"No timeline: {run.folder.events_path.name} is missing or damaged.", "dim")
+        return
+    charts = {
+        "Storage bandwidth over time": bandwidth_chart(points),
+        "Storage latency over time": latency_chart(points, run.result.plan.latency_of),
+    }
+    for title, chart in charts.items():
+        yield Group(heading(title), replace(chart, height=_CHART_HEIGHT, x_range=(0, points[-1].t)))
+
+
+def _settings(result: Result) -> Iterator[tuple[str, object]]:
+    """Those that are not at their default, and how I/O was shaped."""
+    try:
+        spec = find_workload(result.workload).spec_type.parse(result.spec)
+        names = [*spec.to_values(changed_only=True)]
+    except Refused:
+        names = [*result.spec]
+    facts = circumstances(result)
+    shape = ("io-threads", "chunk-size", "num-buffers")
+    for name in dict.fromkeys([*names, *shape, *(n for n in facts if n.startswith("store "))]):
+        if name in facts:
+            yield name, facts[name]
+
+
+def _setting_of(run: StoredRun) -> Iterator[tuple[str, object]]:
+    result = run.result
+    started = result.started_at[:19].replace("T", " ")
+    yield "Started", f"{started}, took {format_seconds(result.elapsed_seconds)}"
+    known = {
+        "Series": describe_place(result.labels),
+        "System": result.labels.get("system"),
+        "Preset": result.preset,
+        "Hardware": result.hardware,
+    }
+    yield from ((label, value) for label, value in known.items() if value)
+    for target in result.plan.targets:
+        traits = " on ".join(filter(None, (target.file_system, target.source)))
+        yield "Target", target.location + (f" ({traits})" if traits else "")
+    for place in result.kept_data:
+        yield "Data kept", place
+    for host in result.hosts[:_MOST_HOSTS]:
+        size = f"{count_of(host.allowed_cpus, 'core')}, {format_bytes(host.memory_bytes)}"
+        yield "Host", f"{host.name}: {size}, {host.system} {host.kernel}"
+    if len(result.hosts) > _MOST_HOSTS:
+        yield "", f"and {len(result.hosts) - _MOST_HOSTS:,} more"
+    yield "Version", result.version
+    yield "Run", result.id
+    if run.folder:
+        yield "Folder", run.folder.path
