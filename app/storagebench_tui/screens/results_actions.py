@@ -1,0 +1,150 @@
+"""What the Results screen asks before it acts: export, rerun, clean up, open another folder."""
+
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from storagebench.errors import Refused
+from storagebench.formats.tables import printable
+from storagebench.runs.history import list_folders
+from storagebench.runs.leftovers import Cleaner, Place, Survey, named_place, places_of
+from storagebench.runs.request import default_results_dir
+from storagebench.runs.rerun import rerun_flags
+from storagebench.settings import absolute_path
+from storagebench.storage.settings import StoreSettings
+from storagebench.version import APP_NAME
+from storagebench_tui.cli.run_options import resolve_runs
+from storagebench_tui.report import export as exporting
+from storagebench_tui.report.history import leftover_size, leftovers_report
+from storagebench_tui.report.parts import plain
+from storagebench_tui.screens.dialogs import Ask, Choose, Dialog
+from storagebench_tui.screens.results_list import Entry
+
+if TYPE_CHECKING:
+    from storagebench_tui.screens.results import ResultsScreen
+
+_FORMATS = {
+    "html": "HTML    one page with charts, for a colleague",
+    "xlsx": "XLSX    a workbook with every figure",
+    "csv": "CSV     a row for each run",
+    "json": "JSON    the results whole; a baseline for the gate",
+    "mlperf": "MLPerf  a checkpoint run in DLIO's shape, marked as ours",
+}
+_MOST_PATHS_SHOWN = 4
+
+
+def _ask(screen: "ResultsScreen", dialog: Dialog, then: Callable[[str], object]) -> None:
+    def answered(answer: str | None) -> None:
+        if answer:
+            with screen.shell.guard():
+                then(answer)
+
+    screen.app.push_screen(dialog, answered)
+
+
+def export(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
+    def choose_path(kind: str) -> None:
+        name = exporting.default_name([entry.id for entry in entries], kind)
+        what = "folder" if kind == "mlperf" else "file"
+        prompt = f"The {what} to write, in {Path.cwd()} unless you give a path:"
+        _ask(screen, Ask("Export", prompt, name), lambda path: confirm(kind, path))
+
+    def confirm(kind: str, typed: str) -> None:
+        path = Path(absolute_path(typed))
+        exporting.choose_format(kind, path)
+        if os.path.isfile(path):
+            labels = {"": "Keep it", "replace": "Replace it"}
+            _ask(screen, Choose("That file exists", str(path), labels), lambda _: write(kind, path))
+        else:
+            write(kind, path)
+
+    def write(kind: str, path: Path) -> None:
+        names = map(screen.name_of, entries)
+        screen.show_twin(["runs", "export", *names, "--format", kind, "--output", str(path)])
+        screen.background(
+            f"export {path}",
+            lambda: exporting.export([entry.select() for entry in entries], kind, path),
+            lambda files: screen.notify(printable(f"Wrote {files[0]}"), markup=False),
+        )
+
+    about = "\n".join(entry.id for entry in entries[:_MOST_PATHS_SHOWN])
+    _ask(screen, Choose("Export", about, _FORMATS), choose_path)
+
+
+def rerun(screen: "ResultsScreen", entry: Entry) -> None:
+    flags = rerun_flags(entry.select())
+    words = [
+        word
+        for flag, given in flags.items()
+        for value in ([given] if isinstance(given, str) else given)
+        for word in (f"--{flag}", value)
+    ]
+
+    def answered(answer: str) -> None:
+        if answer == "edit":
+            screen.shell.edit_run(str(flags["preset"]))
+        else:
+            screen.shell.start(resolve_runs(dict(flags), None)[1])
+
+    screen.show_twin(words)
+    first = "its first run" if len(entry.listings) > 1 else "it"
+    labels = {"edit": f"Open {first} in Run, to see the plan or change it", "start": "Start now"}
+    _ask(screen, Choose("Run it again", shlex.join([APP_NAME, *words]), labels), answered)
+
+
+def clean(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
+    dirs = list(screen.shell.results_dirs)
+    cleaner = Cleaner(dirs)
+
+    def search(places: Callable[[], list[Place]], names: list[str]) -> None:
+        twin = ["runs", "clean", *names]
+        screen.present("Clean up", lambda: plain("Looking for our data...", "dim"), twin)
+        screen.background("clean", lambda: cleaner.survey(places()), lambda s: offer(s, twin))
+
+    def offer(survey: Survey, twin: list[str]) -> None:
+        screen.present("Clean up", lambda: leftovers_report(survey), twin)
+        if found := survey.removable:
+            lines = [leftover.path for leftover in found[:_MOST_PATHS_SHOWN]]
+            lines += [f"and {len(found) - len(lines):,} more"] * (len(found) > len(lines))
+            labels = {"": "Keep it", "remove": f"Remove {leftover_size(found)}; results stay"}
+            question = Choose("Remove this data?", "\n".join(lines), labels)
+            _ask(screen, question, lambda _: remove(survey, [*twin, "--yes"]))
+
+    def remove(survey: Survey, twin: list[str]) -> None:
+        def done(after: Survey) -> None:
+            screen.present("Clean up", lambda: leftovers_report(after), twin)
+
+        screen.present("Clean up", lambda: plain("Removing...", "dim"), twin)
+        screen.background("remove", lambda: cleaner.remove(survey), done)
+
+    def search_location(text: str) -> None:
+        search(lambda: [named_place(text, StoreSettings())], [text])
+
+    def answered(scope: str) -> None:
+        if scope == "location":
+            _ask(screen, Ask("Clean up", "A folder, or s3://bucket/prefix:"), search_location)
+        elif scope == "chosen":
+            folders = [folder for entry in entries for folder in entry.folders]
+            search(lambda: places_of(folders), list(map(screen.name_of, entries)))
+        else:
+            home = Path(scope)
+            flag = [] if home == default_results_dir() else ["--results-dir", scope]
+            search(lambda: places_of(list_folders([home])), flag)
+
+    labels = {"chosen": f"Of {', '.join(entry.id for entry in entries)}"} if entries else {}
+    labels |= {str(home): f"Of every run in {home}" for home in dirs}
+    labels |= {str(default_results_dir()): "Of every stored run", "location": "In a location..."}
+    message = "Look for data that runs kept or left behind. You see it before anything is removed."
+    _ask(screen, Choose("Clean up", message, labels), answered)
+
+
+def add_folder(screen: "ResultsScreen") -> None:
+    def answered(typed: str) -> None:
+        path = Path(absolute_path(typed))
+        if not (folders := list_folders([path])):
+            raise Refused(f"{path} holds no runs.", "Name a folder that was a --results-dir.")
+        screen.show_run(folders[-1])
+
+    _ask(screen, Ask("Open a results folder", "A --results-dir to list as well:"), answered)
