@@ -21,6 +21,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from storagebench.cluster.group import STOP_GRACE_SECONDS
 from storagebench.cluster.linked_group import ORPHAN_SECONDS, LinkedGroup, Request
 from storagebench.cluster.wire import Decoder, Frame, Member, Tag, encode
 from storagebench.errors import ExitCode, Stopped
@@ -93,7 +94,8 @@ class _Rank:
                 while True:
                     self._route(self._outbox.get_nowait())
             self._take_mail()
-            if os.getppid() != parent:
+            # Rank 0 learns of it from the end of its input, and stops all that it can reach.
+            if self._rank and os.getppid() != parent:
                 self._lose_parent()
 
     def _nap_seconds(self) -> float:
@@ -168,11 +170,13 @@ class _RankZero(_Rank):
     def _listen(self) -> None:
         decoder = Decoder()
         try:
-            for line in sys.stdin.buffer:
-                decoder.add(line)
-                self._outbox.put(Frame(Tag.LINE_READ, 0))
-                for frame in decoder.frames():
-                    self._outbox.put(frame)
+            # Not sys.stdin, whose lock Python needs when it exits.
+            with open(0, "rb", closefd=False) as orders:
+                for line in orders:
+                    decoder.add(line)
+                    self._outbox.put(Frame(Tag.LINE_READ, 0))
+                    for frame in decoder.frames():
+                        self._outbox.put(frame)
         finally:
             self._orphaned = True
             self._outbox.put(Frame(Tag.STOP, 0))
@@ -205,9 +209,6 @@ class _RankZero(_Rank):
                 self._output.writelines(encode(reports))
         elif not self._working_ranks and self._outbox.empty():
             self._tell_all(Tag.EXIT, b"")
-
-    def _lose_parent(self) -> None:  # type: ignore[override]
-        """Its input has ended too, upon which it stops all ranks."""
 
     def _join_collective(self, frame: Frame) -> None:
         self._stirred_at = time.monotonic()
@@ -266,9 +267,11 @@ def main() -> None:
         MPI.Finalize()
     except Exception:  # noqa: BLE001
         _die()
-    # Threads that hang in I/O must not keep the process alive.
-    sys.stderr.flush()
-    os._exit(0)
+    # MPICH takes leave of its launcher in an exit handler, so the process must exit normally;
+    # but threads that hang in I/O must not keep it alive.
+    last_resort = threading.Timer(STOP_GRACE_SECONDS / 2, os._exit, [0])
+    last_resort.daemon = True
+    last_resort.start()
 
 
 if __name__ == "__main__":

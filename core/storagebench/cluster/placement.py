@@ -55,7 +55,7 @@ def default_ranks(settings: RankSettings, workload_default: int) -> int:
 def place_ranks(settings: RankSettings, ranks: int) -> Placement:
     """Contacts no host."""
     if world := outer_launcher.world():
-        return _place_in(world, settings)
+        return _place_in(world, settings, ranks)
     slots, here = _slots(settings), socket.gethostname()
     if not settings.uses_mpi:
         return Placement(_spread(ranks, slots or {here: None}, False), on_this_host=True)
@@ -77,11 +77,6 @@ def runs_on_this_host(settings: RankSettings) -> bool:
 def start_job(settings: RankSettings, ranks: int, work: Work, log: IO[bytes]) -> Job:
     placement = place_ranks(settings, ranks)
     if world := outer_launcher.world():
-        if ranks != len(world.members):
-            raise Refused(
-                f"The run needs {ranks} ranks, but the launcher started {len(world.members)}.",
-                "Start as many as the run needs, or leave out --num-processes.",
-            )
         return MpiJob(world, ranks, work, log)
     if (launch := placement.launch) is None:
         return LocalJob(ranks, work, log)
@@ -122,14 +117,23 @@ def _spread(ranks: int, slots: Slots, oversubscribe: bool) -> dict[str, int]:
     return dict(Counter(islice(seats(), ranks)))
 
 
-def _place_in(world: World, settings: RankSettings) -> Placement:
+def _place_in(world: World, settings: RankSettings, ranks: int) -> Placement:
     reason = "under a launcher that you started"
     settings.refuse_changed("hosts", *LAUNCHER_SETTINGS, reason=reason)
     if settings.exec_type == "local":
         settings.refuse_changed("exec_type", reason=reason)
     members = [world.members[rank] for rank in sorted(world.members)]
     on_this_host = all(member.machine == socket.gethostname() for member in members)
-    return Placement(dict(Counter(member.host for member in members)), on_this_host)
+    misfit = Finding(
+        rule="world-size",
+        outcome=Outcome.FAIL,
+        message=f"The run needs {count_of(ranks, 'rank')}; the launcher started {len(members)}.",
+        expected=ranks,
+        found=len(members),
+        remedy="Give the launcher and --num-processes the same number.",
+    )
+    hosts = dict(Counter(member.host for member in members))
+    return Placement(hosts, on_this_host, findings=() if ranks == len(members) else (misfit,))
 
 
 def _no_launcher(launch: Launch) -> Refused:

@@ -1,6 +1,7 @@
 """The settings that say how many ranks run, and where."""
 
 import os
+import re
 import shlex
 from typing import Annotated, Literal, Self
 
@@ -19,6 +20,7 @@ from storagebench.settings import (
 )
 
 LAUNCHER_SETTINGS = ("mpi_bin", "mpi_params", "mpi_btl", "allow_run_as_root", "oversubscribe")
+_SECRET_WITH_VALUE = re.compile(r"\b([A-Z_]*(?:SECRET|TOKEN|PASSWORD|_KEY)[A-Z_]*)(?:=| +[^-\s])")
 
 
 class RankSettings(Settings):
@@ -71,6 +73,12 @@ class RankSettings(Settings):
             if "\0" in text:
                 raise ValueError("it holds a NUL character")
             shlex.split(text)
+        if secret := _SECRET_WITH_VALUE.search(" ".join(given)):
+            raise BadSetting(
+                "mpi-params",
+                f"--mpi-params would show {secret[1]} to other users and store it in the result.",
+                "Leave it out: keys in this shell reach every rank by themselves.",
+            )
         return given
 
     @model_validator(mode="after")

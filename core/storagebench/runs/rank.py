@@ -123,6 +123,8 @@ def _work(assignment: Assignment, context: RankContext) -> None:
     if not assignment.on_this_host:
         check_access_and_memory(assignment.plan, context)
     context.movers = _open_movers(assignment, context)
+    # Now for the clean-up of a killed run, and again once it is known how I/O was really done.
+    _record_store(context)
     shared = mark_target(assignment.plan, assignment.marker, context)
     if not assignment.on_this_host:
         check_free_space(assignment.plan, context, shared=shared)
@@ -130,9 +132,13 @@ def _work(assignment: Assignment, context: RankContext) -> None:
     try:
         workload.run(assignment.plan, context)
     finally:
-        if context.movers and context.group.rank == 0:
-            context.record(STORE_FACT, context.movers[0].store.describe())
+        _record_store(context)
     context.barrier()
+
+
+def _record_store(context: RankContext) -> None:
+    if context.movers and context.group.rank == 0:
+        context.record(STORE_FACT, context.movers[0].store.describe())
 
 
 def _open_movers(assignment: Assignment, context: RankContext) -> tuple[Mover, ...]:

@@ -33,7 +33,7 @@ class Supervisor:
         self._stop = stop
         self._size = log.state.started.plan.ranks
         self._merger = Merger(self._size)
-        self._watchdog = Watchdog(self._size, stall_seconds)
+        self._watchdog = Watchdog(self._size, stall_seconds, self._merger.host_of)
         self._hosts: dict[int, Host] = {}
         self._cpus_by_host: dict[str, set[int]] = {}
         self._completed_ranks: set[int] = set()
