@@ -9,11 +9,13 @@ from rich.text import Text
 from storagebench.formats.tables import printable
 from storagebench.runs.leftovers import Leftover, Survey
 from storagebench.runs.listing import Listing
-from storagebench.runs.series import describe_place
+from storagebench.runs.series import REPEAT_LABEL, describe_place, describe_sweep
 from storagebench.units import count_of, format_bytes
 from storagebench_tui.report.comparison import spaced
 from storagebench_tui.report.parts import plain
 from storagebench_tui.widgets.marks import cut, line
+
+_SHORT_WORKLOADS = {"checkpointing": "ckpt", "kvcache": "kv", "kvcache-replay": "replay"}
 
 
 def status_word(listing: Listing) -> Text:
@@ -26,10 +28,23 @@ def status_word(listing: Listing) -> Text:
     return plain("WARN", "yellow") if listing.warnings else plain("ok", "green")
 
 
+def short_name(listing: Listing) -> str:
+    """Its preset, or else its workload. A rerun's preset is only a file called spec."""
+    if listing.preset not in (None, "spec"):
+        return listing.preset or ""
+    return _SHORT_WORKLOADS.get(listing.workload or "", listing.workload or "unreadable")
+
+
+def short_place(listing: Listing) -> str:
+    """`io-threads=4 (2/3)`: the swept values, and which repeat it is."""
+    repeat = listing.labels.get(REPEAT_LABEL)
+    sweep = describe_sweep(listing.labels)
+    return f"{sweep} ({repeat})" if sweep and repeat else describe_place(listing.labels)
+
+
 def what_ran(listing: Listing) -> str:
-    name = listing.preset if listing.preset not in (None, "spec") else None
-    about = describe_place(listing.labels) or listing.labels.get("system") or listing.title
-    return f"{name or listing.workload}: {about}" if listing.workload else "unreadable"
+    about = (short_place(listing), listing.labels.get("system"), listing.title)
+    return " ".join(filter(None, (short_name(listing), ", ".join(filter(None, about)))))
 
 
 def rates(listing: Listing) -> tuple[str, str]:

@@ -1,7 +1,6 @@
 """One self-contained HTML page, made of the same reports that the terminal shows."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 
 from rich.console import Console, Group
 from rich.style import Style
@@ -11,15 +10,13 @@ from rich.text import Text
 from storagebench.runs.compare import Comparison
 from storagebench.runs.history import Selection, StoredRun
 from storagebench.runs.series import describe_place
-from storagebench.units import count_of, format_seconds, format_share
+from storagebench.units import count_of
 from storagebench.version import APP_NAME, __version__
-from storagebench.workload.result import NOTICE, Latency, Result
+from storagebench.workload.result import NOTICE
 from storagebench_tui.report.comparison import Bars, comparison_report, spread_text
-from storagebench_tui.report.parts import heading
 from storagebench_tui.report.stored_run import stored_run_report
 from storagebench_tui.report.svg import bar_svg, chart_svg, text
-from storagebench_tui.widgets.chart import Chart, Series
-from storagebench_tui.widgets.marks import DIRECTION_COLOURS
+from storagebench_tui.widgets.chart import Chart
 
 # With more runs than this, each is folded away under its name.
 _MOST_OPEN_RUNS = 2
@@ -83,35 +80,12 @@ def html_page(selections: Sequence[Selection], comparison: Comparison | None) ->
 
 def _run(run: StoredRun, *, folded: bool, named: bool) -> str:
     result = run.result
-    parts = list(stored_run_report(run).renderables)
-    # With the other charts, before the settings, the machine and the notice, and their gaps.
-    parts[-5:-5] = _distribution(result)
-    content = _html(Group(*parts[:-2]))
+    content = _html(stored_run_report(run))
     if not named:
         return f"<section>{content}</section>"
     about = (result.id, result.workload, describe_place(result.labels), result.status)
     summary = f"<summary>{text(' · '.join(filter(None, about)))}</summary>"
     return f"<details{'' if folded else ' open'}>{summary}{content}</details>"
-
-
-def _distribution(result: Result) -> list[Group | Text]:
-    def within(latency: Latency) -> list[tuple[float, float | None]]:
-        buckets = [(bound, count) for bound, count in latency.buckets if bound > 0]
-        totals = list(accumulate(count for _, count in buckets))
-        return [
-            (b, total / (totals[-1] or 1)) for (b, _), total in zip(buckets, totals, strict=True)
-        ]
-
-    storage = result.tiers.get("storage")
-    sides = {"write": storage.write, "read": storage.read} if storage else {}
-    series = [
-        Series(direction, points, DIRECTION_COLOURS[direction])
-        for direction, side in sides.items()
-        if (points := within(side.latency_seconds))
-    ]
-    chart = Chart(series, format_share, format_seconds, log_x=True)
-    title = heading("Storage latency: the share that was done within each time")
-    return [Group(title, chart), Text()] if series else []
 
 
 def _html(part: object) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import accumulate
 
 from rich.console import Group, RenderableType
 
@@ -15,16 +16,20 @@ from storagebench.runs.listing import is_whole
 from storagebench.runs.registry import find_workload
 from storagebench.runs.series import describe_place, in_series
 from storagebench.runs.timeline import Point
-from storagebench.units import count_of, format_bytes, format_seconds
+from storagebench.units import count_of, format_bytes, format_seconds, format_share
 from storagebench.workload.result import Result
 from storagebench_tui.report.comparison import comparison_report, spaced
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.parts import heading, pairs_table, plain
 from storagebench_tui.report.result import figure_sections, verdict
+from storagebench_tui.widgets.chart import Chart, Series
+from storagebench_tui.widgets.marks import DIRECTION_COLOURS
 from storagebench_tui.widgets.run_charts import bandwidth_chart, latency_chart
 
 _CHART_HEIGHT = 9
 _MOST_HOSTS = 8
+# The phases and the tiers come before the charts; what is the workload's own comes after.
+_SHARED_SECTIONS = 2
 
 
 def is_series(selection: Selection) -> bool:
@@ -42,12 +47,15 @@ def selection_report(selection: Selection) -> Group:
 def stored_run_report(run: StoredRun) -> Group:
     result = run.result
     with damage_explained(run.folder.path if run.folder else result.id):
+        sections = list(figure_sections(result))
         return spaced(
             [
                 Group(heading(f"{result.workload}: {result.plan.title}"), *opening(result)),
                 findings_table(result.findings, result.expected_warnings, fold_passes=True),
-                *figure_sections(result),
+                *sections[:_SHARED_SECTIONS],
                 *_timeline(run),
+                *_distribution(result),
+                *sections[_SHARED_SECTIONS:],
                 Group(heading("Settings"), pairs_table(_settings(result))),
                 Group(heading("Run and machine"), pairs_table(_setting_of(run))),
                 plain(result.notice, "dim"),
@@ -84,6 +92,21 @@ def _timeline(run: StoredRun) -> Iterator[RenderableType]:
     }
     for title, chart in charts.items():
         yield Group(heading(title), replace(chart, height=_CHART_HEIGHT, x_range=(0, points[-1].t)))
+
+
+def _distribution(result: Result) -> Iterator[RenderableType]:
+    storage = result.tiers.get("storage")
+    series = []
+    for direction, side in (
+        {"write": storage.write, "read": storage.read}.items() if storage else ()
+    ):
+        buckets = [bucket for bucket in side.latency_seconds.buckets if min(bucket) > 0]
+        totals = list(accumulate(count for _, count in buckets))
+        shares = [(b[0], total / totals[-1]) for b, total in zip(buckets, totals, strict=True)]
+        series += [Series(direction, shares, DIRECTION_COLOURS[direction])] if shares else []
+    if series:
+        chart = Chart(series, format_share, format_seconds, log_x=True, height=_CHART_HEIGHT)
+        yield Group(heading("Storage latency: the share done within each time"), chart)
 
 
 def _settings(result: Result) -> Iterator[tuple[str, object]]:

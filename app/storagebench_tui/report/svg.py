@@ -25,7 +25,7 @@ def text(words: object) -> str:
 
 def _even_ticks(high: float, *, binary: bool) -> list[float]:
     """From zero to the first round value at or above `high`."""
-    unit = 1024.0 ** math.floor(math.log(max(high / 4, 1), 1024)) if binary else 1
+    unit = 1024.0 ** math.floor(math.log(max(high, 1), 1024)) if binary else 1
     decade = 10.0 ** math.floor(math.log10(high / unit / 4))
     step = unit * next(decade * m for m in (1, 2, 5, 10) if high / unit / (decade * m) <= 5)
     return [step * number for number in range(math.ceil(high / step - 1e-9) + 1)]

@@ -17,9 +17,9 @@ from storagebench.runs.folder import RunFolder
 from storagebench.runs.history import Selection, select_folders
 from storagebench.runs.listing import Listing
 from storagebench.runs.request import batch_id
-from storagebench.runs.series import REPEAT_LABEL, describe_place, in_series, swept_values
+from storagebench.runs.series import PART_LABEL, REPEAT_LABEL, in_series, swept_values
 from storagebench.units import count_of
-from storagebench_tui.report.history import rates, status_word, what_ran
+from storagebench_tui.report.history import rates, short_name, short_place, status_word, what_ran
 from storagebench_tui.widgets.marks import MUTED, cut, line
 
 # From this width on, a row has room for its bandwidths.
@@ -52,11 +52,14 @@ class Entry:
 
     def describe(self) -> str:
         first = self.listings[0]
+        if len(self.listings) == 1 and self.is_member and first.workload:
+            of_several = PART_LABEL in first.labels or not in_series(first.labels)
+            return " ".join(filter(None, (short_place(first), first.title if of_several else "")))
         if len(self.listings) == 1:
-            return (describe_place(first.labels) if self.is_member else "") or what_ran(first)
+            return what_ran(first)
         swept = dict.fromkeys(flag for one in self.listings for flag in swept_values(one.labels))
         repeats = first.labels.get(REPEAT_LABEL, "").partition("/")[2]
-        words = [first.preset or first.workload or "", *swept, f"x{repeats}" * bool(repeats)]
+        words = [short_name(first), *swept, f"x{repeats}" * bool(repeats)]
         if not in_series(first.labels):
             words.append(f"({count_of(len(self.listings), 'run')})")
         return " ".join(filter(None, words))
