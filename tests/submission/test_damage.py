@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from collections import Counter
 from random import Random
 
 import pytest
@@ -194,3 +195,12 @@ def test_no_value_in_any_file_crashes_a_rule(tree, seed):
                 replace(path, json.dumps(data))
     report = tree.check()
     assert json.loads(report.model_dump_json())["runs"] == 17
+
+
+def test_each_file_is_read_once(tree, monkeypatch):
+    opened, real_open = Counter(), os.open
+    monkeypatch.setattr(
+        os, "open", lambda path, *how: opened.update([path]) or real_open(path, *how)
+    )
+    tree.check()
+    assert opened[str(tree.train / "summary.json")] == max(opened.values()) == 1

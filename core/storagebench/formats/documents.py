@@ -1,7 +1,8 @@
 """JSON and YAML files as plain data, within limits on size, nesting and aliases."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ MAX_JSON_CONTAINERS = 2_000_000
 MAX_YAML_VALUES = 200_000
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_SCALARS: Any = yaml.SafeLoader("")
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _TYPED_TAGS = frozenset(_TAG_PREFIX + name for name in ("null", "bool", "int", "float"))
 _PLAIN_TAGS = _TYPED_TAGS | {None, "!"} | {_TAG_PREFIX + name for name in ("str", "seq", "map")}
@@ -41,7 +43,8 @@ def load_yaml(path: Path, limit_bytes: int = MAX_YAML_BYTES) -> Any:
 def parse_json(text: str, source: str) -> Any:
     if not text.strip():
         raise Refused(f"{source} is empty.", _WRONG_FILE)
-    if text.count("[") + text.count("{") > MAX_JSON_CONTAINERS:
+    containers = text.count("[") + text.count("{")
+    if containers > MAX_JSON_CONTAINERS:
         limit = f"{MAX_JSON_CONTAINERS:,} lists and objects"
         raise Refused(f"{source} holds more than the limit of {limit}.", _WRONG_FILE)
     try:
@@ -57,7 +60,7 @@ def parse_json(text: str, source: str) -> Any:
         raise Refused(f"{source} {_TOO_DEEP}.", _WRONG_FILE) from None
     except ValueError:
         raise Refused(f"{source} holds a number of thousands of digits.", _WRONG_FILE) from None
-    if _is_too_deep(value):
+    if containers > MAX_NESTING and _is_too_deep(value):
         raise Refused(f"{source} {_TOO_DEEP}.", _WRONG_FILE)
     return value
 
@@ -90,28 +93,36 @@ def parse_yaml(text: str, source: str) -> Any:
         raise Refused(f"{source}, line {line}, holds a control character.", "Remove it.") from None
 
 
+@lru_cache(maxsize=4096)
+def _typed_scalar(text: str, tag: str | None) -> Any:
+    """Cached, as a few words and numbers make up most files. With no tag, the text decides."""
+    tag = tag or _SCALARS.resolve(yaml.ScalarNode, text, (True, False))
+    if tag not in _TYPED_TAGS:
+        return text
+    try:
+        return _SCALARS.yaml_constructors[tag](_SCALARS, yaml.ScalarNode(tag, text))
+    except (ValueError, LookupError):
+        return text
+
+
 class _YamlBuilder:
     """Builds from parser events, as libyaml's composer has no bounds and can overflow the stack."""
 
     def __init__(self, text: str, source: str) -> None:
         self._source = source
-        self._parser: Any = _Parser(text)
+        self._next_event: Callable[[], Any] = _Parser(text).get_event
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = 0
         self._deepest = 0
 
     def build(self) -> Any:
         documents = []
-        for event in self._events_until(yaml.StreamEndEvent):
+        while type(event := self._next_event()) is not yaml.StreamEndEvent:
             if isinstance(event, yaml.NodeEvent) and (value := self._value(event, 0)) is not None:
                 documents.append(value)
                 if len(documents) > 1:
                     raise self._refusal(event, "starts a second document", "Keep one in a file.")
         return documents[0] if documents else None
-
-    def _events_until(self, end: type) -> Iterator[Any]:
-        while type(event := self._parser.get_event()) is not end:
-            yield event
 
     def _refusal(self, event: Any, problem: str, remedy: str = _WRONG_FILE) -> Refused:
         return Refused(f"{self._source}, line {event.start_mark.line + 1}, {problem}.", remedy)
@@ -146,33 +157,25 @@ class _YamlBuilder:
         if event.tag not in _PLAIN_TAGS:
             raise self._refusal(event, f"has the tag {event.tag[:80]}", "Use plain values only.")
         if type(event) is yaml.ScalarEvent:
+            text = event.value
             # Long text weighs more, or aliases of it could still spell out gigabytes.
-            self._spend(event, 1 + len(event.value) // 256, depth)
-            return self._scalar(event)
+            self._spend(event, 1 + len(text) // 256, depth)
+            is_typed = (event.tag or event.implicit[0]) and len(text) <= _LONGEST_NUMBER
+            return _typed_scalar(text, event.tag) if is_typed else text
         self._spend(event, 1, depth + 1)
-        if type(event) is yaml.SequenceStartEvent:
-            return [self._value(e, depth + 1) for e in self._events_until(yaml.SequenceEndEvent)]
-        return self._mapping(depth + 1)
-
-    def _scalar(self, event: Any) -> Any:
-        if len(event.value) > _LONGEST_NUMBER:
-            return event.value
-        tag = event.tag or self._parser.resolve(yaml.ScalarNode, event.value, event.implicit)
-        if tag not in _TYPED_TAGS:
-            return event.value
-        try:
-            return self._parser.yaml_constructors[tag](
-                self._parser, yaml.ScalarNode(tag, event.value)
-            )
-        except (ValueError, LookupError):
-            return event.value
+        if type(event) is yaml.MappingStartEvent:
+            return self._mapping(depth + 1)
+        items = []
+        while type(item := self._next_event()) is not yaml.SequenceEndEvent:
+            items.append(self._value(item, depth + 1))
+        return items
 
     def _mapping(self, depth: int) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
-        for key in self._events_until(yaml.MappingEndEvent):
+        while type(key := self._next_event()) is not yaml.MappingEndEvent:
             if type(key) is not yaml.ScalarEvent:
                 raise self._refusal(key, "has a key that is not text", "Quote the key.")
-            value = self._value(self._parser.get_event(), depth)
+            value = self._value(self._next_event(), depth)
             if key.value != "<<" or not key.implicit[0]:
                 mapping[key.value] = value
                 continue

@@ -181,16 +181,16 @@ class Rule:
         return [self.finding(verdict, subject.path) for verdict in verdicts]
 
     def finding(self, verdict: Verdict, subject_path: str | None) -> Finding:
-        passed = verdict.outcome is Outcome.PASS
-        return Finding(
-            rule=self.number,
-            outcome=verdict.outcome,
-            path=verdict.path or subject_path,
-            message=self.title if passed else printable(verdict.message),
-            expected=_tidy(verdict.expected),
-            found=_tidy(verdict.found),
-            remedy=None if passed else printable(verdict.remedy or self.remedy),
-        )
+        outcome, message, expected, found, path, remedy = verdict
+        # Only what is there is passed on: a round has many findings, most of them bare passes.
+        details: dict[str, Any] = {"message": self.title}
+        if outcome is not Outcome.PASS:
+            details = {"message": printable(message), "remedy": printable(remedy or self.remedy)}
+        if expected is not None:
+            details["expected"] = _tidy(expected)
+        if found is not None:
+            details["found"] = _tidy(found)
+        return Finding(rule=self.number, outcome=outcome, path=path or subject_path, **details)
 
 
 def fault(error: Exception, path: str | None = None) -> Verdict:

@@ -48,6 +48,9 @@ def check_submission(
                 rows.extend(rows_of(subject))
             except Exception as error:  # noqa: BLE001 - the findings still stand without this row
                 table_faults.append(Finding(rule="TABLES", **fault(error, subject.path)._asdict()))
+        elif isinstance(subject, tree.System):
+            for run in subject.all_runs:
+                run.release()
         elif progress and isinstance(subject, Run):
             runs_done += 1
             progress(runs_done, runs)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from storagebench.errors import Refused
@@ -25,6 +26,8 @@ class Mistyped(Exception):
 
 def number(value: Any) -> float:
     """Overrides reach the metadata as text, so a number may be spelled as one."""
+    if type(value) is float and _SMALLEST <= value <= _LARGEST:
+        return value
     try:
         result = math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -169,20 +172,21 @@ class Record:
         is_yaml = name.endswith(".yaml")
         limit_bytes = cls.limit_bytes or (MAX_YAML_BYTES if is_yaml else MAX_JSON_BYTES)
         try:
-            content = read_text(location, limit_bytes)
+            content = read_text(Path(location), limit_bytes)
             if content.startswith(PRUNED_MARK):
                 return cls(path, State.PRUNED, PRUNED_MARK)
             if not content.strip():
                 return cls(path, State.DAMAGED, f"{name} is empty.")
             return cls.of(cls.parse(content, name), path)
         except Refused as refusal:
-            return cls(path, State.DAMAGED, refusal.message.replace(str(location), name))
+            return cls(path, State.DAMAGED, refusal.message.replace(location, name))
 
     @classmethod
     def parse(cls, content: str, name: str) -> Any:
         data = (parse_yaml if name.endswith(".yaml") else parse_json)(content, name)
-        wants_mapping = all(field.keys[0] for field in cls._fields.values())
-        if data is None or (wants_mapping and not isinstance(data, dict)):
+        if not isinstance(data, dict) and (
+            data is None or all(field.keys[0] for field in cls._fields.values())
+        ):
             raise Refused(f"{name} holds no keys and values.")
         return data
 
@@ -192,8 +196,11 @@ class Record:
         values = vars(record)
         for name, field in cls._fields.items():
             for keys in field.keys:
+                value = data
+                for key in keys:
+                    value = value.get(key) if type(value) is dict else None
                 # v2.0 writes NaN for the figures of a phase that did not run.
-                if (value := dig(data, keys)) is not None and value == value:
+                if value is not None and value == value:
                     try:
                         values[name] = field.convert(value)
                     except Mistyped as wanted:

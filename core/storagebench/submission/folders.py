@@ -33,8 +33,8 @@ class Folder:
             name = printable(name).replace("\n", "\\n").replace("\t", "\\t")
         return f"{self.path}/{name}" if self.parent else name
 
-    def location_of(self, name: str) -> Path:
-        return Path(f"{self.location}/{name}")
+    def location_of(self, name: str) -> str:
+        return f"{self.location}/{name}"
 
     def __truediv__(self, name: str) -> "Folder":
         """A subfolder; one that is absent, or is a link, lists as empty."""
@@ -46,7 +46,7 @@ class Folder:
     def exists(self) -> bool:
         return self.listing is not _ABSENT
 
-    @property
+    @cached_property
     def files(self) -> set[str]:
         return self.listing.files
 
@@ -60,7 +60,7 @@ class Folder:
         return [self / name for name in self.folder_names]
 
     def files_ending(self, suffix: str) -> list[str]:
-        return sorted(name for name in self.files if name.endswith(suffix) and name[0] != ".")
+        return sorted([name for name in self.files if name.endswith(suffix) and name[0] != "."])
 
     def listed_folders(self) -> Iterator["Folder"]:
         """This folder and those below it that have been listed so far."""
@@ -72,7 +72,7 @@ class Folder:
     def ends_of(self, name: str, size_bytes: int) -> tuple[bytes, bytes]:
         """The first and last bytes of a file that may be too large to read; empty if unreadable."""
         try:
-            descriptor = os.open(f"{self.location}/{name}", os.O_RDONLY | os.O_NONBLOCK)
+            descriptor = os.open(self.location_of(name), os.O_RDONLY | os.O_NONBLOCK)
             try:
                 head = os.read(descriptor, size_bytes)
                 if len(head) < size_bytes:
@@ -86,7 +86,11 @@ class Folder:
 
     @cached_property
     def listing(self) -> Listing:
-        if self.parent and os.path.islink(self.location):
+        if (
+            self.parent
+            and self.name not in self.parent.listing.folders
+            and os.path.islink(self.location)
+        ):
             return _ABSENT
         listing = Listing([], set(), {})
         try:

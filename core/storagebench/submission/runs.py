@@ -84,6 +84,11 @@ class Run:
     def division(self) -> Division:
         return self.place.division
 
+    def release(self) -> None:
+        """Drops the records that no rule above a system reads, so that a round fits in memory."""
+        kept = ("folder", "place", "path", "pointer", "provenance")
+        self.__dict__ = {name: value for name, value in vars(self).items() if name in kept}
+
     @cached_property
     def named_time(self) -> datetime:
         """The local time at which the tool started."""

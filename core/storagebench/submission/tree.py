@@ -71,7 +71,7 @@ class Node:
     def edition(self) -> Edition:
         return self.context.edition
 
-    @property
+    @cached_property
     def division(self) -> Division:
         name = self.path.partition("/")[0].lower()
         if self.context.root and name in ("closed", "open"):

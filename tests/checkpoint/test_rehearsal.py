@@ -1,0 +1,84 @@
+import shlex
+from itertools import pairwise
+
+import pytest
+
+from storagebench.runs.planning import plan_run
+from storagebench.runs.presets import Preset
+from tests.product import command, outcomes
+
+
+def plan(**settings):
+    flags = {name.replace("_", "-"): value for name, value in settings.items()}
+    (request,) = Preset.of_workload("checkpointing").requests(
+        {"checkpoint-folder": "null://"} | flags
+    )
+    return plan_run(request).document
+
+
+def failed_rules(document):
+    return {f.rule for f in document.findings if f.outcome == "fail" and f.rule[0].isdigit()}
+
+
+@pytest.mark.parametrize(
+    ("settings", "failures"),
+    [
+        ({"closed": True}, set()),
+        ({"closed": True, "num_processes": 16}, {"4.6.1"}),
+        ({"closed": True, "num_processes": 2}, {"4.3.5", "4.6.1", "4.6.2"}),
+        ({"closed": True, "model": "llama3-70b", "num_processes": 8}, {"4.3.5", "4.6.1"}),
+        ({"closed": True, "model": "llama3-70b", "num_processes": 8, "edition": "v2.0"}, set()),
+        ({"closed": True, "num_checkpoints_write": 11}, {"4.7.1"}),
+        ({"open": True, "num_processes": 16, "num_checkpoints_write": 11}, set()),
+        ({"open": True, "model": "llama3-405b", "num_processes": 16}, {"4.3.5", "4.6.4"}),
+    ],
+)
+def test_the_rules_judge_the_plan(settings, failures):
+    assert failed_rules(plan(**settings)) == failures
+
+
+def test_a_redefined_model_is_not_mlperfs():
+    shape = {"num-layers": 2, "hidden-size": 64, "ffn-hidden-size": 64, "data-parallel": 8}
+    model = {"name": "llama3-8b", "num-attention-heads": 2, "num-kv-heads": 2, **shape}
+    assert failed_rules(plan(closed=True, model=model)) == {"4.3.3"}
+
+
+def test_half_a_result_and_a_shortened_rehearsal_only_warn():
+    document = plan(closed=True, num_checkpoints_read=0, checkpoint_size="64MiB")
+    assert outcomes(document, "4.7.1") == outcomes(document, "4.6.3") == {"warning"}
+    assert outcomes(document, "4.3.2") == {"unchecked"}
+    assert failed_rules(document) == set()
+
+
+def test_without_a_division_no_rule_applies():
+    document = plan(num_processes=2)
+    assert failed_rules(document) == set() and "rehearsal" not in " ".join(document.summary)
+
+
+@pytest.mark.parametrize(
+    ("edition", "start", "last"),
+    [
+        ("v3.0", "mlpstorage closed checkpointing run file", "SYSTEM_NAME"),
+        ("v2.0", "mlpstorage checkpointing run", "--closed"),
+    ],
+)
+def test_the_plan_gives_the_official_command(tmp_path, edition, start, last):
+    folder = str(tmp_path / "my data; $x")
+    document = plan(
+        closed=True, edition=edition, checkpoint_folder=folder, client_host_memory_in_gb=512
+    )
+    assert "rehearsal" in document.summary[-2] and document.summary[-1].startswith(start)
+    words = shlex.split(document.mlpstorage_command)
+    flags = dict(pairwise(words))
+    assert (flags["--checkpoint-folder"], flags["--num-processes"]) == (folder, "8")
+    assert (flags["--client-host-memory-in-gb"], words[-1]) == ("512", last)
+
+
+def test_a_wrong_process_count_is_refused_before_any_io(tmp_path):
+    outcome = command(
+        *("closed", "checkpointing", "run", "--num-processes", 9, "--checkpoint-size", "1MiB"),
+        *("--checkpoint-folder", tmp_path / "data", "--results-dir", tmp_path / "results"),
+    )
+    assert outcome.code == 2
+    assert "Rule 4.6.1" in outcome.stderr and "--num-processes 8" in outcome.stderr
+    assert list(tmp_path.iterdir()) == []
