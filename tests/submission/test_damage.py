@@ -200,7 +200,7 @@ def test_no_value_in_any_file_crashes_a_rule(tree, seed):
 def test_each_file_is_read_once(tree, monkeypatch):
     opened, real_open = Counter(), os.open
     monkeypatch.setattr(
-        os, "open", lambda path, *how: opened.update([path]) or real_open(path, *how)
+        os, "open", lambda path, *how: opened.update([str(path)]) or real_open(path, *how)
     )
     tree.check()
     assert opened[str(tree.train / "summary.json")] == max(opened.values()) == 1
