@@ -26,7 +26,7 @@ def detect_encoding(head: bytes) -> str:
     return "utf-8-sig"
 
 
-def read_bytes(path: Path, limit_bytes: int) -> bytes:
+def read_bytes(path: Path | str, limit_bytes: int) -> bytes:
     """A regular file's content. Pipes and devices are refused, as reading them may never end."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -39,19 +39,25 @@ def read_bytes(path: Path, limit_bytes: int) -> bytes:
                     f"{path} is larger than the limit of {format_bytes(limit_bytes)}.",
                     "Check that it is the right file.",
                 )
-            with open(descriptor, "rb", closefd=False) as file:
-                return file.read(status.st_size)
+            content = os.read(descriptor, status.st_size)
+            while len(content) < status.st_size and (
+                more := os.read(descriptor, status.st_size - len(content))
+            ):
+                content += more
+            return content
         finally:
             os.close(descriptor)
     except OSError as error:
         raise Refused(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
 
 
-def read_text(path: Path, limit_bytes: int) -> str:
+def read_text(path: Path | str, limit_bytes: int) -> str:
     """A file's text with plain line feeds. What is not Unicode is read as Windows-1252."""
     content = read_bytes(path, limit_bytes)
     try:
-        text = content.decode(detect_encoding(content))
+        encoding = detect_encoding(content)
+        # The utf-8-sig codec is written in Python, and costs more than reading a small file.
+        text = content.decode(encoding.removesuffix("-sig")).removeprefix("\ufeff")
     except UnicodeDecodeError:
         text = content.decode("cp1252", errors="replace")
     if "\0" in text:
