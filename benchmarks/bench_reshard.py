@@ -6,7 +6,14 @@ from importlib.metadata import version
 
 import numpy as np
 
-from benchmarks.chunk_layouts import bricks, grid, pinwheel, torch_planner, transposed
+from benchmarks.chunk_layouts import (
+    bricks,
+    grid,
+    pinwheel,
+    random_splits,
+    torch_planner,
+    transposed,
+)
 from benchmarks.harness import Figure, alternate, cpu_seconds, median_ratio, medians
 from storagebench.checkpoint.reshard.index import ShardIndex
 from storagebench.checkpoint.reshard.layout import Layout
@@ -40,6 +47,10 @@ GROWING: dict[str, Callable[[int], tuple[np.ndarray, np.ndarray]]] = {
         transposed(bricks(HUGE, (side,) * 2, 2)),
     ),
     "pinwheels": lambda side: (pinwheel(HUGE[0], side**2 // 4), pinwheel(HUGE[0], side**2 // 3)),
+    "random splits": lambda side: (
+        random_splits(HUGE, side**2, 1),
+        random_splits(HUGE, side**2, 2),
+    ),
 }
 
 

@@ -46,6 +46,20 @@ def pinwheel(size: int, rings: int) -> np.ndarray:
     return np.array([*chunks, [[rings * step] * 2, [size - 2 * rings * step] * 2]])
 
 
+def random_splits(shape: Sequence[int], count: int, seed: int) -> np.ndarray:
+    """Chunks cut in two along a random axis, again and again, so that hardly any cuts line up."""
+    random = np.random.default_rng(seed)
+    chunks = np.array([[[0] * len(shape), shape]])
+    while len(chunks) < count:
+        cut = random.permutation(len(chunks))[: count - len(chunks)]
+        axis, rest = random.integers(0, len(shape), len(cut)), chunks[cut]
+        kept = (chunks[cut, 1, axis] * random.uniform(0.3, 0.7, len(cut))).astype(np.int64)
+        chunks[cut, 1, axis] = kept
+        rest[np.arange(len(cut)), :, axis] += np.stack([kept, -kept], axis=1)
+        chunks = np.concatenate([chunks, rest])
+    return chunks
+
+
 def torch_planner(saved: np.ndarray, wanted: np.ndarray) -> Callable[[], list]:
     """PyTorch's planner, with its input objects already built."""
     import torch

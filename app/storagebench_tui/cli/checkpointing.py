@@ -24,7 +24,10 @@ app = App(name="checkpointing", help="Save and restore LLM checkpoints.")
 app.command(workload_command("checkpointing", "Write checkpoints and read them back."), name="run")
 app.command(
     settings_command(
-        _datasize, [CheckpointSpec, RunOptions], "Show the bytes, files, space and memory of a run."
+        _datasize,
+        [CheckpointSpec, RunOptions],
+        "Show the bytes, files, space and memory of a run.",
+        omit=("repeat", "time-between-runs", "system-name", "dry-run"),
     ),
     name="datasize",
 )

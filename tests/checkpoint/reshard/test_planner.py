@@ -9,7 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.chunk_layouts import bricks, grid, pinwheel, torch_planner, transposed
+from benchmarks.chunk_layouts import (
+    bricks,
+    grid,
+    pinwheel,
+    random_splits,
+    torch_planner,
+    transposed,
+)
 from storagebench.checkpoint import plan_reads
 from storagebench.checkpoint.reshard import boxes
 from storagebench.checkpoint.reshard.planner import BadChunks
@@ -123,6 +130,7 @@ SQUARE = (6000, 6000)
         (bricks(SQUARE, (4, 150), 1), transposed(bricks(SQUARE, (5, 140), 2))),
         (transposed(bricks(SQUARE, (25, 25), 1)), bricks(SQUARE, (30, 20), 2)),
         (pinwheel(6000, 100), pinwheel(6000, 130)),
+        (random_splits((999,) * 4, 700, 1), random_splits((999,) * 4, 500, 2)),
         (pinwheel(6000, 100), grid(SQUARE, (20, 20))),
         (bricks((90,) * 3, (8,) * 3, 1), transposed(bricks((90,) * 3, (9,) * 3, 2))),
         (bricks((20,) * 8, (2,) * 8, 1), transposed(bricks((20,) * 8, (2,) * 8, 2))),

@@ -18,7 +18,7 @@ def test_the_named_tensors_hold_exactly_the_models_parameters(model):
     assert len({tensor.name for tensor in tensors}) == 9 * model.num_layers + 6
 
 
-@given(st.sampled_from(MODELS), st.integers(MIB, 100 << 30))
+@given(st.sampled_from(MODELS), st.integers(MIB, 1 << 60) | st.integers(MIB, 1 << 30))
 def test_scaling_keeps_the_layers_and_comes_as_near_as_a_vocabulary_row(model, size_bytes):
     scaled = Dimensions.of(model).scaled_to(size_bytes)
     assert scaled.layers == model.num_layers
@@ -30,7 +30,7 @@ def test_scaling_keeps_the_layers_and_comes_as_near_as_a_vocabulary_row(model, s
 
 
 @pytest.mark.parametrize("model", MODELS, ids=CHECKPOINT_MODELS)
-def test_scaling_stops_at_the_real_model_and_at_single_elements(model):
+def test_the_real_size_is_the_real_model_and_the_smallest_has_single_elements(model):
     real = Dimensions.of(model)
     assert real.scaled_to(real.checkpoint_bytes) == real
     assert real.scaled_to(1) == (model.num_layers, 1, 1, 1, 1)

@@ -76,7 +76,7 @@ class Dimensions(NamedTuple):
             return Dimensions(self.layers, *widths)
 
         fitting = bisect.bisect_right(
-            range(1, self.hidden + 1), size_bytes, key=lambda n: with_hidden(n).checkpoint_bytes
+            range(1, 1 << 31), size_bytes, key=lambda n: with_hidden(n).checkpoint_bytes
         )
         scaled = with_hidden(max(1, fitting))
         for name, rounded in (("ffn", math.floor), ("vocab", round)):
