@@ -116,15 +116,18 @@ def overlapping_pairs(left: Boxes, right: Boxes, groups: Pairs | None = None) ->
     positions = np.stack([np.unique(axis, return_inverse=True)[1] for axis in edges])
     # The last axis needs no tree, so it should be the one with the most cuts.
     positions = positions[positions.max(axis=1).argsort()]
-    start, end = positions[:, :count], positions[:, count:]
-    box = np.arange(count)
     group = np.concatenate(groups) if groups else np.zeros(count, np.int64)
+    # Numbered along the first axis, the boxes that meet in a node lie together in memory.
+    box = np.arange(count)
+    given = ((box >= split) * 2 * count + positions[0, :count]).argsort()
+    start, end = positions.take(given, axis=1), positions.take(given + count, axis=1)
+    group = group[given]
     for left_box, right_box in _join(
         _Members(start, end, box[:split], group[:split]),
         _Members(start, end, box[split:], group[split:]),
         axis=0,
     ):
-        yield left_box, right_box - split
+        yield given[left_box], given[right_box] - split
 
 
 def _join(left: _Members, right: _Members, axis: int) -> Iterator[Pairs]:
