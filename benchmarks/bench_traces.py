@@ -19,7 +19,7 @@ from benchmarks.harness import (
     spread,
 )
 from benchmarks.product import phase_speed, run_product
-from storagebench.kvcache.io_trace import HEADER
+from storagebench.kvcache.mlperf_tool.io_trace import HEADER
 from storagebench.kvcache.sizing.estimate import size_cache
 from storagebench.kvcache.sizing.spec import SizingSpec
 from storagebench.units import KIB, MIB, format_bytes

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from storagebench.kvcache.details import Drive, Health, KvDetails, StorageSide, TraceFile, Verdict
-from storagebench.kvcache.judgement import describe_criterion
+from storagebench.kvcache.outcome.judgement import describe_criterion
 from storagebench.units import format_bytes, format_rate, format_seconds, format_share
 from storagebench.workload.result import Latency, Result
 from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain

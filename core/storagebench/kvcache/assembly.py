@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from storagebench.errors import BadSetting
-from storagebench.kvcache.config import WorkloadConfig, load_config
+from storagebench.kvcache.mlperf_tool.config import WorkloadConfig, load_config
 from storagebench.kvcache.model_config import resolve_model
 from storagebench.kvcache.paged import PagedPolicy
 from storagebench.kvcache.policy import UNBOUNDED_BYTES, Policy, Request
 from storagebench.kvcache.setup import CacheSetup
 from storagebench.kvcache.traffic.blocks import DEFAULT_BLOCK_TOKENS, Blocking
 from storagebench.kvcache.traffic.reader import RequestTrace, open_request_trace
-from storagebench.kvcache.users import Behaviour, Users
+from storagebench.kvcache.users.pool import Behaviour, Users
 from storagebench.kvcache.waterfall import WaterfallPolicy, WaterfallRules
 from storagebench.mlperf.kv_models import KvModel, RankLayout
 from storagebench.units import GIB

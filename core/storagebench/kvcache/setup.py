@@ -27,7 +27,9 @@ def _absolute_if_a_file(model: str) -> str:
     return absolute_path(model) if names_model_file(model) else model
 
 
-class CacheSetup(Settings):
+class CacheSettings(Settings):
+    section = "Cache"
+
     model: Annotated[str, AfterValidator(_absolute_if_a_file), Primary(), Unit("NAME")] = Field(
         "llama3.1-8b",
         description="A built-in model, one from --config, or a Hugging Face config.json.",
@@ -59,18 +61,6 @@ class CacheSetup(Settings):
         description="Size of the storage tier; 0 is 80% of the free space, or unbounded "
         "where no data is written.",
     )
-    gpu_speed: Speed = Field(
-        2000 * GIB, description="Virtual clock: what the node's GPU tier moves a second."
-    )
-    cpu_speed: Speed = Field(
-        25 * GIB, description="Virtual clock: what the node's CPU tier moves a second."
-    )
-    storage_read_speed: Speed = Field(
-        6 * GIB, description="Virtual clock: what the storage tier reads a second."
-    )
-    storage_write_speed: Speed = Field(
-        3 * GIB, description="Virtual clock: what the storage tier writes a second."
-    )
 
     pattern: Literal["mlperf", "paged"] | None = Field(
         None,
@@ -99,6 +89,10 @@ class CacheSetup(Settings):
         "write-through",
         description="paged pattern: write a new block to every tier, or only as it is evicted.",
     )
+
+
+class TrafficSettings(Settings):
+    section = "Traffic"
 
     num_users: Annotated[int, Primary()] = Field(
         100,
@@ -135,6 +129,19 @@ class CacheSetup(Settings):
         None, ge=1, description="ShareGPT: how many conversations to take. Default: 500."
     )
 
+
+class TierSpeeds(Settings):
+    section = "Virtual clock"
+
+    gpu_speed: Speed = Field(2000 * GIB, description="What the node's GPU tier moves a second.")
+    cpu_speed: Speed = Field(25 * GIB, description="What the node's CPU tier moves a second.")
+    storage_read_speed: Speed = Field(6 * GIB, description="What the storage tier reads a second.")
+    storage_write_speed: Speed = Field(
+        3 * GIB, description="What the storage tier writes a second."
+    )
+
+
+class CacheSetup(CacheSettings, TrafficSettings, TierSpeeds):
     @property
     def trace_path(self) -> str | None:
         return self.request_trace

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from storagebench.errors import BadSetting
 from storagebench.kvcache.setup import CacheSetup
-from storagebench.settings import FilePath, Gibibytes, Primary, Seconds, flag_name
+from storagebench.settings import FilePath, Gibibytes, Primary, Seconds, Settings, flag_name
 from storagebench.storage.location import LocationText
 from storagebench.storage.settings import StoreSettings
 from storagebench.workload.spec import RunSpec
@@ -38,12 +38,9 @@ CacheDirs = Annotated[
 ]
 
 
-class KvCacheSpec(RunSpec, CacheSetup):
-    cache_dir: CacheDirs = Field(
-        (),
-        description="Where the storage tier goes; repeat it for several drives. "
-        "Default: a folder on your own disk.",
-    )
+class _WorkloadSettings(Settings):
+    section = "Workload"
+
     generation_mode: Literal["none", "fast", "realistic"] = Field(
         "realistic", description="Time to generate a token: 0, 2 or 30 ms."
     )
@@ -59,13 +56,6 @@ class KvCacheSpec(RunSpec, CacheSetup):
     prefill_only: bool = Field(False, description="mlperf pattern: leave out the decode reads.")
     decode_only: bool = Field(
         False, description="mlperf pattern: write ten entries a user first, then only read."
-    )
-    warm_up: Seconds = Field(
-        0,
-        ge=0,
-        le=7 * 86_400,
-        description="Judge the drive: pass this much traffic through all tiers without I/O, then "
-        "do only the storage tier's I/O for --duration, by default 120 s or what fits.",
     )
     precondition: bool = Field(False, description="Fill the tiers before timing starts.")
     precondition_size_gb: Gibibytes = Field(
@@ -86,10 +76,11 @@ class KvCacheSpec(RunSpec, CacheSetup):
     autoscaler_interval: Seconds = Field(
         10, ge=0.1, le=3600, description="Time between the autoscaler's decisions."
     )
-    gpu_device: Literal["cuda", "cpu"] | None = Field(
-        None,
-        description="Make the GPU tier real memory on this torch device. Default: it is modelled.",
-    )
+
+
+class _OutputSettings(Settings):
+    section = "Output"
+
     io_trace_log: FilePath | None = Field(
         None,
         description="Do no I/O: write the operations to this CSV file, on a virtual clock. "
@@ -101,6 +92,11 @@ class KvCacheSpec(RunSpec, CacheSetup):
     xlsx_output: FilePath | None = Field(
         None, description="Also write a workbook with the sheets of MLPerf's tool."
     )
+
+
+class _InheritedSettings(Settings):
+    section = "MLPerf compatibility"
+
     use_burst_trace: bool = Field(
         False, description="Replay --burst-trace-path, without end unless --replay-cycles is given."
     )
@@ -114,6 +110,27 @@ class KvCacheSpec(RunSpec, CacheSetup):
     validation_trace: FilePath | None = Field(None, description="MLPerf's flag; refused here.")
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"] = Field(
         "INFO", description="MLPerf's flag; only INFO is taken."
+    )
+
+
+class KvCacheSpec(CacheSetup, _WorkloadSettings, _OutputSettings, RunSpec, _InheritedSettings):
+    section = "Cache"
+
+    cache_dir: CacheDirs = Field(
+        (),
+        description="Where the storage tier goes; repeat it for several drives. "
+        "Default: a folder on your own disk.",
+    )
+    warm_up: Seconds = Field(
+        0,
+        ge=0,
+        le=7 * 86_400,
+        description="Judge the drive: pass this much traffic through all tiers without I/O, then "
+        "do only the storage tier's I/O for --duration, by default 120 s or what fits.",
+    )
+    gpu_device: Literal["cuda", "cpu"] | None = Field(
+        None,
+        description="Make the GPU tier real memory on this torch device. Default: it is modelled.",
     )
 
     @property

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from storagebench.errors import RunFailed
 from storagebench.formats.tables import to_xlsx
 from storagebench.formats.text import write_atomically
-from storagebench.kvcache.figures import build_details
-from storagebench.kvcache.judgement import judge
-from storagebench.kvcache.mlperf_summary import mlperf_document
-from storagebench.kvcache.mlperf_workbook import mlperf_sheets
-from storagebench.kvcache.plan import KvPlan, plan_run
+from storagebench.kvcache.mlperf_tool.summary import mlperf_document
+from storagebench.kvcache.mlperf_tool.workbook import mlperf_sheets
+from storagebench.kvcache.outcome.figures import build_details
+from storagebench.kvcache.outcome.judgement import judge
+from storagebench.kvcache.planning.plan import KvPlan, plan_run
 from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.workload.result import Result
 from storagebench.workload.seam import Conclusion, Measured, Workload
@@ -27,7 +27,7 @@ class KvCacheWorkload(Workload[KvCacheSpec, KvPlan]):
 
     def run(self, plan: KvPlan, context: "RankContext") -> None:
         # Only ranks need numpy, which it brings.
-        from storagebench.kvcache.node import Node
+        from storagebench.kvcache.serving.node import Node
 
         Node(plan, context).run()
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from storagebench.errors import BadSetting
-from storagebench.kvcache.executor import Executor
 from storagebench.kvcache.policy import DELETE, WRITE
 from storagebench.kvcache.replay.player import LAG, Player
 from storagebench.kvcache.replay.schedule import Lifetimes
 from storagebench.kvcache.replay.spec import ReplaySpec
 from storagebench.kvcache.replay.trace_slice import Bounds, read_slice
 from storagebench.kvcache.replay.workload import WORKLOAD
+from storagebench.kvcache.tiers.executor import Executor
 from storagebench.measure.meters import Meters
 from storagebench.units import GIB, KIB
 from storagebench.workload.site import Site

@@ -8,7 +8,12 @@ from pathlib import Path
 from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting
 from storagebench.findings import Finding, Outcome
-from storagebench.kvcache.plan import default_capacity, io_shape, locations_of, usable_bytes
+from storagebench.kvcache.planning.plan import (
+    default_capacity,
+    io_shape,
+    locations_of,
+    usable_bytes,
+)
 from storagebench.kvcache.policy import UNBOUNDED_BYTES
 from storagebench.kvcache.replay.schedule import DELETE, Lifetimes, Schedule
 from storagebench.kvcache.replay.spec import ReplaySpec, SliceSettings

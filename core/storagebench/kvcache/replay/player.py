@@ -5,10 +5,10 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable
 
-from storagebench.kvcache.executor import Executor
 from storagebench.kvcache.policy import PREFILL, STORAGE, Action, Operation, Request, Service
 from storagebench.kvcache.replay.schedule import DELETE, Schedule
-from storagebench.kvcache.serving import Ticket
+from storagebench.kvcache.serving.server import Ticket
+from storagebench.kvcache.tiers.executor import Executor
 from storagebench.measure.meters import Meters
 from storagebench.units import NS_PER_SECOND
 

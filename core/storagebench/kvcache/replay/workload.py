@@ -3,14 +3,14 @@
 from contextlib import closing
 
 from storagebench.findings import Finding, Outcome
-from storagebench.kvcache.executor import Executor
-from storagebench.kvcache.figures import drive_figures, storage_side
+from storagebench.kvcache.outcome.figures import drive_figures, storage_side
 from storagebench.kvcache.replay.details import ReplayDetails
 from storagebench.kvcache.replay.plan import PHASE, ReplayPlan, plan_replay
 from storagebench.kvcache.replay.player import LAG, Player
 from storagebench.kvcache.replay.schedule import WRITE, Schedule
 from storagebench.kvcache.replay.spec import ReplaySpec
-from storagebench.kvcache.storage_tier import StorageTier
+from storagebench.kvcache.tiers.executor import Executor
+from storagebench.kvcache.tiers.storage import StorageTier
 from storagebench.measure.meters import DIRECTIONS
 from storagebench.units import format_seconds
 from storagebench.workload.context import RankContext

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from pydantic import JsonValue
 
-from storagebench.kvcache.config import WorkloadConfig
-from storagebench.kvcache.serving import MAX_ACTIVE_REQUESTS, Limits
-from storagebench.kvcache.users import Users
+from storagebench.kvcache.mlperf_tool.config import WorkloadConfig
+from storagebench.kvcache.serving.server import MAX_ACTIVE_REQUESTS, Limits
+from storagebench.kvcache.users.pool import Users
 from storagebench.measure.histogram import Histogram
 from storagebench.units import NS_PER_SECOND
 

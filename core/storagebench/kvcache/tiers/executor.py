@@ -14,7 +14,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from storagebench.kvcache.policy import DELETE, READ, WRITE, Occupancy, Operation, Tier
-from storagebench.kvcache.serving import Done, Ticket
+from storagebench.kvcache.serving.server import Done, Ticket
 from storagebench.units import NS_PER_SECOND
 
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from storagebench.errors import BadSetting, RunFailed
-from storagebench.kvcache.memory_tier import STAGING_BYTES, FreeSpace, HostMemory, MemoryTier
 from storagebench.kvcache.policy import CPU, DELETE, PREFILL, READ, WRITE, Operation
+from storagebench.kvcache.tiers.memory import STAGING_BYTES, FreeSpace, HostMemory, MemoryTier
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
 
@@ -34,7 +34,7 @@ def memory(request):
     if request.param == "host":
         return HostMemory(size_bytes)
     pytest.importorskip("torch")
-    from storagebench.kvcache.gpu_memory import GpuMemory
+    from storagebench.kvcache.tiers.gpu import GpuMemory
 
     return GpuMemory("cpu", size_bytes)
 
@@ -66,7 +66,7 @@ def test_an_entry_in_pieces_reads_back_and_a_changed_byte_is_found(memory):
 
 def test_asking_for_gpus_that_are_absent_is_an_error():
     pytest.importorskip("torch")
-    from storagebench.kvcache.gpu_memory import find_devices
+    from storagebench.kvcache.tiers.gpu import find_devices
 
     with pytest.raises(BadSetting, match="needs 4,096 GPUs, and torch finds"):
         find_devices("cuda", 4096)

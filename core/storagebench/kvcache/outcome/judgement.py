@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from storagebench.findings import Finding, Outcome
 from storagebench.kvcache.details import Criterion, Health, KvDetails, Verdict
-from storagebench.kvcache.serving import MAX_ACTIVE_REQUESTS
+from storagebench.kvcache.serving.server import MAX_ACTIVE_REQUESTS
 from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
 from storagebench.workload.result import Result

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from storagebench.kvcache.arrivals import Arrivals
 from storagebench.kvcache.policy import Request, Service
+from storagebench.kvcache.serving.arrivals import Arrivals
 
 MAX_ACTIVE_REQUESTS = 500
 # On a virtual clock, any amount of work can fall between two ticks.

@@ -1,7 +1,7 @@
 import pytest
 
 from storagebench.errors import BadSetting, Refused
-from storagebench.kvcache.plan import usable_bytes
+from storagebench.kvcache.planning.plan import usable_bytes
 from storagebench.runs.planning import plan_run
 from storagebench.runs.presets import Preset, load_preset
 from storagebench.storage.target import Target

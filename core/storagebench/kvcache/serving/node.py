@@ -8,17 +8,13 @@ from pathlib import Path
 
 from storagebench.cluster.inventory import allowed_cpus
 from storagebench.errors import BadSetting
-from storagebench.kvcache.arrivals import Arrivals, OnDemandArrivals, RecordedArrivals
-from storagebench.kvcache.autoscaler import Autoscaler, LoadControl
-from storagebench.kvcache.executor import Backend, Executor
-from storagebench.kvcache.forecast import (
+from storagebench.kvcache.mlperf_tool.io_trace import TraceWriter
+from storagebench.kvcache.planning.forecast import (
     PREFILLED_ENTRIES_PER_USER,
     filler_tokens,
     seconds_per_token,
 )
-from storagebench.kvcache.io_trace import TraceWriter
-from storagebench.kvcache.memory_tier import HostMemory, Memory, MemoryTier
-from storagebench.kvcache.plan import (
+from storagebench.kvcache.planning.plan import (
     PHASE,
     SAFE_SHARE_OF_FREE_SPACE,
     WINDOW_SHARE_OF_FREE_SPACE,
@@ -38,13 +34,17 @@ from storagebench.kvcache.policy import (
     Service,
     Tier,
 )
-from storagebench.kvcache.rag import Library
-from storagebench.kvcache.serving import MAX_ACTIVE_REQUESTS, Limits, Machine, Server
-from storagebench.kvcache.storage_tier import StorageTier
-from storagebench.kvcache.tally import Tally
-from storagebench.kvcache.users import Users
-from storagebench.kvcache.virtual import VirtualMachine
-from storagebench.kvcache.warm_window import CREATING, WarmWindow, prepare_window
+from storagebench.kvcache.serving.arrivals import Arrivals, OnDemandArrivals, RecordedArrivals
+from storagebench.kvcache.serving.server import MAX_ACTIVE_REQUESTS, Limits, Machine, Server
+from storagebench.kvcache.serving.tally import Tally
+from storagebench.kvcache.serving.warm_window import CREATING, WarmWindow, prepare_window
+from storagebench.kvcache.tiers.executor import Backend, Executor
+from storagebench.kvcache.tiers.memory import HostMemory, Memory, MemoryTier
+from storagebench.kvcache.tiers.storage import StorageTier
+from storagebench.kvcache.tiers.virtual import VirtualMachine
+from storagebench.kvcache.users.autoscaler import Autoscaler, LoadControl
+from storagebench.kvcache.users.pool import Users
+from storagebench.kvcache.users.rag import Library
 from storagebench.kvcache.waterfall import WaterfallPolicy
 from storagebench.storage.target import inspect_target
 from storagebench.units import GIB, format_bytes, format_seconds
@@ -129,7 +129,7 @@ class Node:
             for _ in memory.touch():
                 self._keep_going()
         else:
-            from storagebench.kvcache.gpu_memory import GpuMemory, find_devices
+            from storagebench.kvcache.tiers.gpu import GpuMemory, find_devices
 
             count = self._spec.num_gpus // self._cache.share_divisor
             names = find_devices(self._spec.gpu_device or "", count, context.group.rank)

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from storagebench.kvcache.policy import DELETE, EVICT, READ, Occupancy, Operation, Qos, Tier
-from storagebench.kvcache.serving import Ticket
+from storagebench.kvcache.serving.server import Ticket
 from storagebench.measure.meters import Meters, Totals
 from storagebench.units import NS_PER_SECOND
 

@@ -4,12 +4,12 @@ from itertools import islice, pairwise
 
 import pytest
 
-from storagebench.kvcache.arrivals import OnDemandArrivals, RecordedArrivals
-from storagebench.kvcache.config import load_config, parse_config
-from storagebench.kvcache.draws import Draws
+from storagebench.kvcache.mlperf_tool.config import load_config, parse_config
 from storagebench.kvcache.policy import Qos, Request, Segment
-from storagebench.kvcache.rag import Library
-from storagebench.kvcache.users import Behaviour, Users
+from storagebench.kvcache.serving.arrivals import OnDemandArrivals, RecordedArrivals
+from storagebench.kvcache.users.draws import Draws
+from storagebench.kvcache.users.pool import Behaviour, Users
+from storagebench.kvcache.users.rag import Library
 from storagebench.mlperf.kv_models import KV_MODELS
 
 CONFIG = load_config(None)

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import torch
 
 from storagebench.errors import BadSetting, RunFailed
-from storagebench.kvcache.memory_tier import STAGING_BYTES, Bytes
+from storagebench.kvcache.tiers.memory import STAGING_BYTES, Bytes
 from storagebench.units import count_of, format_bytes
 
 

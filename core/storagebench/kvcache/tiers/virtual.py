@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Callable, Iterable, Sequence
 
 from storagebench.kvcache.policy import DELETE, READ, Operation
-from storagebench.kvcache.serving import Done, Ticket
+from storagebench.kvcache.serving.server import Done, Ticket
 
 
 class VirtualMachine:

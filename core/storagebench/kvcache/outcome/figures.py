@@ -16,8 +16,8 @@ from storagebench.kvcache.details import (
     TraceFile,
     Verdict,
 )
+from storagebench.kvcache.serving.warm_window import CREATING
 from storagebench.kvcache.spec import KvCacheSpec
-from storagebench.kvcache.warm_window import CREATING
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import DIRECTIONS, Totals
 from storagebench.units import GIB, NS_PER_SECOND

@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from storagebench.kvcache.config import WorkloadConfig
-from storagebench.kvcache.draws import Draws
+from storagebench.kvcache.mlperf_tool.config import WorkloadConfig
 from storagebench.kvcache.policy import Qos, Request, Segment
-from storagebench.kvcache.rag import Library
+from storagebench.kvcache.users.draws import Draws
+from storagebench.kvcache.users.rag import Library
 
 SYSTEM_PROMPTS = tuple(Segment(f"system_prompt_{n}", tokens) for n, tokens in enumerate((5, 6, 9)))
 RAG_ANSWER_TOKENS = (50, 200)

@@ -1,5 +1,5 @@
-from storagebench.kvcache.autoscaler import Autoscaler
-from storagebench.kvcache.config import parse_config
+from storagebench.kvcache.mlperf_tool.config import parse_config
+from storagebench.kvcache.users.autoscaler import Autoscaler
 
 
 def scaler(mode, **rules):

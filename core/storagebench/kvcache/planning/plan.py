@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting, missing_extra
 from storagebench.kvcache.assembly import Cache
-from storagebench.kvcache.forecast import Forecast, forecast, plan_findings
+from storagebench.kvcache.planning.forecast import Forecast, forecast, plan_findings
+from storagebench.kvcache.planning.wording import hardware_line, summary_lines
 from storagebench.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES, Qos
 from storagebench.kvcache.spec import KvCacheSpec
-from storagebench.kvcache.wording import hardware_line, summary_lines
 from storagebench.settings import flag_name
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
@@ -194,7 +194,7 @@ def _refuse_what_cannot_run(spec: KvCacheSpec, cache: Cache, ranks: int, site: S
         if importlib.util.find_spec("torch") is None:
             raise missing_extra("--gpu-device", "gpu")
         if spec.gpu_device == "cuda":
-            from storagebench.kvcache.gpu_memory import find_devices
+            from storagebench.kvcache.tiers.gpu import find_devices
 
             find_devices(spec.gpu_device, spec.num_gpus // cache.share_divisor)
 

@@ -3,9 +3,9 @@
 import heapq
 from typing import NamedTuple
 
-from storagebench.kvcache.config import Rag
-from storagebench.kvcache.draws import Draws
+from storagebench.kvcache.mlperf_tool.config import Rag
 from storagebench.kvcache.policy import Segment
+from storagebench.kvcache.users.draws import Draws
 from storagebench.mlperf.kv_models import KvModel
 
 

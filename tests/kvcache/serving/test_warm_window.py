@@ -1,5 +1,5 @@
 from storagebench.kvcache.policy import DELETE, STORAGE, Request, Segment
-from storagebench.kvcache.warm_window import prepare_window
+from storagebench.kvcache.serving.warm_window import prepare_window
 from storagebench.kvcache.waterfall import WaterfallPolicy, WaterfallRules
 
 REQUESTS = [

@@ -3,8 +3,8 @@
 from typing import Any
 
 from storagebench.kvcache.details import Health, KvDetails, QosRow
-from storagebench.kvcache.figures import ratio
-from storagebench.kvcache.plan import TIER_NAMES
+from storagebench.kvcache.outcome.figures import ratio
+from storagebench.kvcache.planning.plan import TIER_NAMES
 from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.units import GIB
 from storagebench.workload.result import Latency, Result, Traffic

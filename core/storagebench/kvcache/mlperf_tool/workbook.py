@@ -3,7 +3,7 @@
 from typing import Any
 
 from storagebench.formats.tables import Cell, Table
-from storagebench.kvcache.mlperf_summary import PERCENTILE_KEYS
+from storagebench.kvcache.mlperf_tool.summary import PERCENTILE_KEYS
 from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.units import GIB
 from storagebench.workload.result import Result

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from storagebench.kvcache.assembly import Cache
-from storagebench.kvcache.forecast import Forecast
+from storagebench.kvcache.planning.forecast import Forecast
 from storagebench.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES
 from storagebench.kvcache.setup import CacheSetup
 from storagebench.kvcache.spec import KvCacheSpec

@@ -10,8 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from storagebench.errors import RunFailed
-from storagebench.kvcache.arrivals import OnDemandArrivals
-from storagebench.kvcache.executor import Executor
 from storagebench.kvcache.paged import PagedPolicy
 from storagebench.kvcache.policy import (
     DELETE,
@@ -26,8 +24,10 @@ from storagebench.kvcache.policy import (
     Service,
     Tier,
 )
-from storagebench.kvcache.serving import Limits, Server, Ticket
-from storagebench.kvcache.tally import Tally
+from storagebench.kvcache.serving.arrivals import OnDemandArrivals
+from storagebench.kvcache.serving.server import Limits, Server, Ticket
+from storagebench.kvcache.serving.tally import Tally
+from storagebench.kvcache.tiers.executor import Executor
 from storagebench.kvcache.traffic.blocks import Blocking
 from storagebench.kvcache.waterfall import WaterfallPolicy, WaterfallRules
 from storagebench.measure.meters import Meters

@@ -8,10 +8,10 @@ from storagebench.errors import BadSetting
 from storagebench.findings import Finding, Outcome
 from storagebench.kvcache.assembly import Cache
 from storagebench.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES
-from storagebench.kvcache.rag import document_lengths
-from storagebench.kvcache.serving import MAX_ACTIVE_REQUESTS
+from storagebench.kvcache.serving.server import MAX_ACTIVE_REQUESTS
 from storagebench.kvcache.spec import KvCacheSpec
-from storagebench.kvcache.users import SYSTEM_PROMPTS
+from storagebench.kvcache.users.pool import SYSTEM_PROMPTS
+from storagebench.kvcache.users.rag import document_lengths
 from storagebench.storage.target import Target
 from storagebench.units import GIB, format_bytes, format_seconds
 

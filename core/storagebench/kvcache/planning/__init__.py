@@ -1,0 +1,1 @@
+"""What a KV run will do, worked out before any I/O."""

@@ -1,0 +1,1 @@
+"""Synthetic traffic: MLPerf's users, their documents, and scaling their number."""
