@@ -3,11 +3,15 @@
 import ctypes
 import mmap
 import os
+import random
 import sys
 
 import numpy as np
 
 from storagebench.units import GIB
+
+CLEAN_PROBES_TO_TRUST = 64
+SHARE_PROBED_WHEN_TRUSTED = 1 / 32
 
 _WINDOW_BYTES = GIB
 _MAP_FAILED = ctypes.c_void_p(-1).value
@@ -19,20 +23,33 @@ _libc.mincore.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 
 
-def evict(path: str) -> float | None:
-    """Drop the file's pages, and return the share that is still cached; None if unknown."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        status = os.fstat(descriptor)
-        # Linux calls every page resident to a user who could not write the file.
-        measurable = status.st_uid == os.geteuid() or os.access(path, os.W_OK)
-        share = cached_share(descriptor, status.st_size) if measurable else None
-        if share == 0 or sys.platform != "linux":
-            return share
-        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-        return cached_share(descriptor, status.st_size) if measurable else None
-    finally:
-        os.close(descriptor)
+class Evictor:
+    """Probing a small object costs more CPU than reading it. So where direct I/O keeps leaving
+    nothing in the cache, only a sample of files is probed, until one turns out to be cached.
+    """
+
+    def __init__(self) -> None:
+        self._clean_in_a_row = 0
+
+    def evict(self, path: str, *, direct: bool = False) -> float | None:
+        """Drop the file's pages, and return the share that is still cached; None if unknown."""
+        is_trusted = direct and self._clean_in_a_row >= CLEAN_PROBES_TO_TRUST
+        # A random sample, as a regular one could keep missing the same shard of every entry.
+        if is_trusted and random.random() >= SHARE_PROBED_WHEN_TRUSTED:
+            return None
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            status = os.fstat(descriptor)
+            # Linux calls every page resident to a user who could not write the file.
+            measurable = status.st_uid == os.geteuid() or os.access(path, os.W_OK)
+            share = cached_share(descriptor, status.st_size) if measurable else None
+            self._clean_in_a_row = self._clean_in_a_row + 1 if share == 0 else 0
+            if share == 0 or sys.platform != "linux":
+                return share
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+            return cached_share(descriptor, status.st_size) if measurable else None
+        finally:
+            os.close(descriptor)
 
 
 def cached_share(descriptor: int, size_bytes: int) -> float | None:

@@ -20,6 +20,9 @@ WORD_BYTES = 8
 
 _WORD = np.dtype("<u8")
 _BLOCK_WORDS = BLOCK_BYTES // WORD_BYTES
+_ROW_SAMPLE_BYTES = ROW_BYTES // _BLOCK_WORDS
+# A key times this is the key once for each block of a row.
+_EACH_SAMPLE = sum(1 << 8 * at for at in range(0, _ROW_SAMPLE_BYTES, WORD_BYTES))
 # A full check works through this many rows at a time, so that its scratch stays in the cache.
 _CHECK_ROWS = 4
 
@@ -44,6 +47,9 @@ class Payload:
         pool = hashlib.shake_128(nonce.encode()).digest(ROW_BYTES)
         self.pool: Words = np.frombuffer(pool, _WORD).copy()
         self.sampled_word = sample_seed % _BLOCK_WORDS
+        self.row_samples = int.from_bytes(
+            self.pool[self.sampled_word :: _BLOCK_WORDS].tobytes(), "little"
+        )
 
     def content(self, rank: int, name: str, generation: int = 0) -> "ObjectContent":
         identity = f"{self.nonce}/{rank}/{generation}/{name}".encode(errors="replace")
@@ -68,19 +74,25 @@ class ObjectContent:
     def first_mismatch(self, data: memoryview, offset: int, *, sampled: bool) -> int | None:
         for start, end, aligned in _split(offset, len(data), BLOCK_BYTES):
             part = data[start - offset : end - offset]
-            if aligned and self._blocks_match(part, start, sampled):
+            if aligned and (self._samples_match if sampled else self._blocks_match)(part, start):
                 continue
             if (mismatch := self._locate_mismatch(part, start)) is not None:
                 return mismatch
         return None
 
-    def _blocks_match(self, blocks: memoryview, offset: int, sampled: bool) -> bool:
+    def _samples_match(self, blocks: memoryview, offset: int) -> bool:
+        """Without numpy, whose short loops would each hand the interpreter to another thread."""
+        payload = self._payload
+        found = blocks.cast("Q")[payload.sampled_word :: _BLOCK_WORDS].tobytes()
+        keys = self.row_keys(offset // ROW_BYTES, -(-(offset + len(blocks)) // ROW_BYTES))
+        rows = [
+            (payload.row_samples ^ key * _EACH_SAMPLE).to_bytes(_ROW_SAMPLE_BYTES, "little")
+            for (key,) in keys.tolist()
+        ]
+        return b"".join(rows).startswith(found, offset % ROW_BYTES // _BLOCK_WORDS)
+
+    def _blocks_match(self, blocks: memoryview, offset: int) -> bool:
         for words, pool, keys in self._rows(blocks, offset):
-            if sampled:
-                sample = slice(self._payload.sampled_word, None, _BLOCK_WORDS)
-                if not (words[:, sample] ^ pool[sample] == keys).all():
-                    return False
-                continue
             for first in range(0, len(keys), _CHECK_ROWS):
                 rows = slice(first, first + _CHECK_ROWS)
                 if not (words[rows] ^ pool == keys[rows]).all():

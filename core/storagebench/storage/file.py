@@ -33,6 +33,7 @@ class FileStore:
         self._mode = IoMode(asked, settings.fadvise or "dontneed", context.report)
         self._threads = ThreadPoolExecutor(context.shape.threads, "write")
         self._made_folders = {location.path}
+        self._evictor = page_cache.Evictor()
 
     def open_writer(self, key: str, size_bytes: int) -> "_FileWriter":
         path = self._path(key)
@@ -49,19 +50,12 @@ class FileStore:
         path = self._path(key)
         with explained("open", path):
             file = OpenFile(path, os.O_RDONLY, self._mode)
-            found_bytes = os.fstat(file.descriptor).st_size
-        if found_bytes != size_bytes:
-            file.close()
-            raise RunFailed(
-                f"{path} holds {found_bytes:,} bytes, but {size_bytes:,} were written.",
-                "The file was cut short or replaced; write it again.",
-            )
-        return _FileReader(file, self._context.meters)
+        return _FileReader(file, size_bytes, self._context.meters)
 
     def evict(self, key: str) -> float | None:
         path = self._path(key)
         with explained("open", path):
-            return page_cache.evict(path)
+            return self._evictor.evict(path, direct=self._mode.direct)
 
     def size(self, key: str) -> int | None:
         path = self._path(key)
@@ -194,16 +188,35 @@ class _FileWriter:
 
 
 class _FileReader:
-    def __init__(self, file: OpenFile, meters: Meters) -> None:
+    def __init__(self, file: OpenFile, size_bytes: int, meters: Meters) -> None:
         self._file = file
+        self._size_bytes = size_bytes
+        self._size_is_checked = False
         self._meters = meters
 
     def read(self, offset: int, length: int, buffer: memoryview) -> memoryview:
-        started_ns = perf_counter_ns()
         with explained("read", self._file.path):
-            data = self._file.read(buffer, offset, length)
+            started_ns = perf_counter_ns()
+            # Each call hands the interpreter to another thread, so a small object gets only one.
+            if length == self._size_bytes and self._file.read_whole(buffer, length):
+                data = buffer[:length]
+            else:
+                self._check_size()
+                data = self._file.read(buffer, offset, length)
         self._meters.request("read", length, perf_counter_ns() - started_ns)
         return data
+
+    def _check_size(self) -> None:
+        if self._size_is_checked:
+            return
+        found_bytes = os.fstat(self._file.descriptor).st_size
+        if found_bytes != self._size_bytes:
+            raise RunFailed(
+                f"{self._file.path} holds {found_bytes:,} bytes, "
+                f"but {self._size_bytes:,} were written.",
+                "The file was cut short or replaced; write it again.",
+            )
+        self._size_is_checked = True
 
     def close(self) -> None:
         self._file.close()

@@ -20,6 +20,7 @@ class IoMode:
     def __init__(self, asked: str, fadvise: str, report: Callable[[Finding], None]) -> None:
         self.direct = asked != "buffered"
         self.fadvise = fadvise
+        self.direct_is_accepted = False
         self._may_fall_back = asked == "auto"
         self._report = report
 
@@ -46,6 +47,10 @@ class OpenFile:
     def __init__(self, path: str, flags: int, mode: IoMode) -> None:
         self.path = path
         self._mode = mode
+        if mode.direct and mode.direct_is_accepted and sys.platform == "linux":
+            self.descriptor = os.open(path, flags | os.O_DIRECT, 0o666)
+            self.direct = True
+            return
         # Opened buffered and then switched: a refused O_DIRECT open may still create the file.
         self.descriptor = os.open(path, flags, 0o666)
         try:
@@ -99,6 +104,14 @@ class OpenFile:
         self._drop_pages(offset, length)
         return buffer[lead:wanted]
 
+    def read_whole(self, buffer: memoryview, size_bytes: int) -> bool:
+        """One call that asks for more, to see the file end. False unless it ends at that size."""
+        part = buffer[: align_up(size_bytes + 1)]
+        if self._attempt(os.preadv, part, 0, self.direct) != size_bytes:
+            return False
+        self._drop_pages(0, 0)
+        return True
+
     def make_durable(self, size_bytes: int) -> None:
         if size_bytes % ALIGNMENT_BYTES and os.fstat(self.descriptor).st_size > size_bytes:
             os.ftruncate(self.descriptor, size_bytes)
@@ -134,6 +147,7 @@ class OpenFile:
         except OSError:
             self._mode.fall_back(self.path)
             return False
+        self._mode.direct_is_accepted = True
         return True
 
     def _drop_pages(self, offset: int, length: int) -> None:
