@@ -117,6 +117,18 @@ def test_a_write_returns_only_after_the_whole_file_and_its_folders_are_flushed(
     assert flushed[1][1] == SIZE
 
 
+def test_a_flush_of_the_folder_serves_only_the_files_created_before_it(disk_path, monkeypatch):
+    flushed = []
+    monkeypatch.setattr(os, "fsync", lambda at: flushed.append(os.readlink(f"/proc/self/fd/{at}")))
+    store = Rig(disk_path).store
+    first, second = store.open_writer("first", 0), store.open_writer("second", 0)
+    first.commit()
+    third = store.open_writer("third", 0)
+    second.commit()
+    third.commit()
+    assert flushed == [str(disk_path / name) for name in ("first", "", "second", "third", "")]
+
+
 def test_a_key_cannot_leave_the_location(disk_path):
     with pytest.raises(RunFailed, match="points outside"):
         Rig(disk_path / "inner").store.delete("../victim")

@@ -34,6 +34,7 @@ class FileStore:
         self._threads = ThreadPoolExecutor(context.shape.threads, "write")
         self._made_folders = {location.path}
         self._evictor = page_cache.Evictor()
+        self._folder_flushes = _FolderFlushes()
 
     def open_writer(self, key: str, size_bytes: int) -> "_FileWriter":
         path = self._path(key)
@@ -44,7 +45,7 @@ class FileStore:
         if not one_chunk and self._context.shape.threads > 1:
             file.reserve(size_bytes)
         threads = None if one_chunk else self._threads
-        return _FileWriter(file, size_bytes, threads, self._context.meters)
+        return _FileWriter(file, size_bytes, threads, self._folder_flushes, self._context.meters)
 
     def open_reader(self, key: str, size_bytes: int) -> "_FileReader":
         path = self._path(key)
@@ -137,15 +138,35 @@ class FileStore:
             yield from entries
 
 
+class _FolderFlushes:
+    """One flush of a folder serves every file that was created in it before the flush began."""
+
+    def __init__(self) -> None:
+        self._latest_began_ns: dict[str, int] = {}
+
+    def cover(self, folder: str, created_ns: int) -> None:
+        if self._latest_began_ns.get(folder, 0) <= created_ns:
+            began_ns = perf_counter_ns()
+            flush_folder(folder)
+            self._latest_began_ns[folder] = began_ns
+
+
 class _FileWriter:
     """Without `threads`, writes are made by the caller: one chunk is not worth a hand-over."""
 
     def __init__(
-        self, file: OpenFile, size_bytes: int, threads: ThreadPoolExecutor | None, meters: Meters
+        self,
+        file: OpenFile,
+        size_bytes: int,
+        threads: ThreadPoolExecutor | None,
+        folder_flushes: _FolderFlushes,
+        meters: Meters,
     ) -> None:
         self._file = file
         self._size_bytes = size_bytes
         self._threads = threads
+        self._folder_flushes = folder_flushes
+        self._created_ns = perf_counter_ns()
         self._meters = meters
         self._offset = 0
         self._pending: deque[Future[None]] = deque()
@@ -167,7 +188,7 @@ class _FileWriter:
         with explained("flush", self._file.path):
             self._file.make_durable(self._size_bytes)
             self._file.close()
-            flush_folder(os.path.dirname(self._file.path))
+            self._folder_flushes.cover(os.path.dirname(self._file.path), self._created_ns)
         self._meters.add("call_ns", perf_counter_ns() - started_ns)
 
     def abort(self) -> None:

@@ -17,6 +17,7 @@ from storagebench.measure.meters import Meters
 from storagebench.units import GIB, KIB
 from storagebench.workload.site import Site
 from tests.product import command, finish, outcomes, run_workload, start, wait_for_state
+from tests.s3_proxy import take
 from tests.simulated_hosts import needs_mpi, two_hosts
 
 SIZE = 100 * KIB + 3
@@ -59,6 +60,20 @@ def test_two_hosts_share_the_keys(io_trace, tmp_path):
     (phase,) = run_workload("kvcache-replay", tmp_path, **settings, **two_hosts()).phases
     assert phase.bytes == 2 * WRITE_BYTES + SIZE
     assert len({rank.host for rank in phase.ranks if rank.bytes}) == 2
+
+
+@pytest.mark.parametrize(("threads", "cause"), [(1, "started up to"), (2, "ended")])
+def test_a_slow_bucket_falls_behind_with_or_without_a_queue(
+    io_trace, tmp_path, bucket, proxy, threads, cause
+):
+    proxy.on(lambda request: request.body_bytes == SIZE, take(1.2))
+    trace = io_trace((0, "Write", SIZE, "a"), (0, "Write", SIZE, "b"))
+    settings = {"cache_dir": bucket.location, "endpoint": proxy.endpoint, "io_threads": threads}
+    result = run_workload("kvcache-replay", tmp_path, trace=trace, **settings)
+    (finding,) = (finding for finding in result.findings if finding.rule == "replay-lag")
+    assert (finding.outcome, result.details["kept_up"]) == ("warning", False)
+    assert cause in finding.message or result.details["lag_seconds"]["max"] > 1
+    assert not bucket.keys()
 
 
 def test_mlperfs_trace_moves_exactly_its_storage_bytes(test_data, tmp_path):
