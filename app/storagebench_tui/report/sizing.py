@@ -49,7 +49,10 @@ def _facts(sizing: Sizing) -> Iterator[tuple[str, object]]:
     yield "A token", token
     if sizing.window_bytes_per_rank and sizing.pattern == "paged":
         growth, fixed = sizing.growth_bytes_per_token_per_rank, sizing.window_bytes_per_rank
-        yield "Windows", f"past them a rank adds {growth:,} bytes a token to {format_bytes(fixed)}"
+        yield (
+            "Windows",
+            f"a long prompt needs {format_bytes(fixed)} + {growth:,} B a token on a rank",
+        )
     block = f"{sizing.block_tokens:,} tokens, {format_bytes(sizing.block_bytes)}"
     yield "A block", f"{block} in {count_of(sizing.shards, 'shard')}"
     traffic = sizing.traffic

@@ -1,6 +1,5 @@
 """Finds the model that `--model` names: a known one, or a Hugging Face `config.json`."""
 
-import json
 import os
 import re
 from collections.abc import Mapping
@@ -26,6 +25,8 @@ _OTHER_SPELLINGS = {
 _WINDOW_LAYER_TYPES = ("sliding_attention", "chunked_attention")
 # Layers of these hybrids that keep no KV are described in ways of their own.
 _HYBRID_MARKS = ("hybrid_override_pattern", "attn_layer_period", "block_configs")
+# Families whose configs may leave out how often a layer has no window.
+_FULL_LAYER_EVERY = {"gemma2": 2, "gemma3": 6, "gemma3_text": 6, "llama4": 4, "llama4_text": 4}
 _WEIGHT_BITS = {"fp8": 8, "fbgemm_fp8": 8, "mxfp4": 4.25}
 
 
@@ -53,16 +54,13 @@ def names_model_file(name: str) -> bool:
 
 
 def _read_json(path: Path, limit_bytes: int) -> dict[str, Any]:
+    # Imported late: the settings import this module, and that one brings in the YAML library.
+    from storagebench.formats.documents import parse_json
+
     text = read_text(path, limit_bytes)
     # What pasting and editing by hand leave: code fences, comment lines and a last comma.
     text = re.sub(r"(?m)^[ \t]*(?:```|//).*$|,(?=[ \t]*\n[ \t]*[}\]])", "", text)
-    try:
-        document = json.loads(text)
-    except json.JSONDecodeError as error:
-        message = f"{path}, line {error.lineno}: this is not valid JSON ({error.msg})."
-        raise Refused(message, "Download the file again.") from None
-    except (RecursionError, ValueError):
-        document = None
+    document = parse_json(text, str(path))
     if not isinstance(document, dict):
         raise Refused(f"{path} is not a model's config.json.", "Check that it is the right file.")
     return document
@@ -138,13 +136,10 @@ class _Config:
             return layers // interval, 0
         if not has_window:
             return layers, 0
-        usual = {"gemma2": 2, "gemma3": 6, "gemma3_text": 6, "llama4": 4, "llama4_text": 4}
-        every = self._number("sliding_window_pattern", usual.get(str(self._model_type()), 0))
+        usual = _FULL_LAYER_EVERY.get(str(self._fields.get("model_type")), 0)
+        every = self._number("sliding_window_pattern", usual)
         full = layers // every if every else min(layers, self._number("max_window_layers", 0))
         return layers, layers - full
-
-    def _model_type(self) -> object:
-        return self._fields.get("model_type")
 
     def _indexed_weights_bytes(self) -> int | None:
         index = self._path.with_name("model.safetensors.index.json")

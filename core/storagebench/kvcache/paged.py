@@ -58,7 +58,7 @@ class PagedPolicy:
     ) -> None:
         shard_bytes = layout.sequence_bytes(blocking.block_tokens)
         self._pools_by_tier = [
-            _Pool(tier, capacities[tier], shard_bytes, shards_in(tier, layout) if all_ranks else 1)
+            _Pool(tier, capacities[tier], shard_bytes, _shards_in(tier, layout) if all_ranks else 1)
             for tier in Tier
         ]
         self._pools = [pool for pool in self._pools_by_tier if pool.capacity_blocks]
@@ -70,9 +70,6 @@ class PagedPolicy:
         has_only_windows = not layout.full_bytes_per_token
         window_blocks = -(-layout.window_tokens // blocking.block_tokens)
         self._window_blocks = window_blocks if has_only_windows else None
-
-    def capacity_blocks(self, tier: Tier) -> int:
-        return self._pools_by_tier[tier].capacity_blocks
 
     def occupancy(self, tier: Tier) -> Occupancy:
         pool = self._pools_by_tier[tier]
@@ -194,6 +191,6 @@ class PagedPolicy:
         operations.append(pool.operation(DELETE, victim, EVICT, follows=is_demoted))
 
 
-def shards_in(tier: Tier, layout: RankLayout) -> int:
+def _shards_in(tier: Tier, layout: RankLayout) -> int:
     """Every GPU holds a shard; of MLA's identical shards, engines offload one."""
     return layout.tensor_parallel if tier is GPU else layout.offloaded_shards
