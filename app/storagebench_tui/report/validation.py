@@ -19,6 +19,7 @@ from storagebench_tui.report.findings import OUTCOME_STYLES, outcome_word
 from storagebench_tui.report.parts import heading, pairs_table, plain
 
 PATHS_SHOWN = 3
+FINDINGS_IN_DETAIL = 20
 
 
 def counts_line(counts: Mapping[Outcome, int]) -> str:
@@ -39,9 +40,13 @@ def _values(finding: Finding) -> str:
     return "; ".join(f"{name} {spell(v)}" for name, v in values.items() if v is not None)
 
 
-def _cause(cause: Cause, verbose: bool) -> Iterator[RenderableType]:
+def _cause_title(cause: Cause) -> Text:
     label = plain(f" {', '.join(cause.rules)}  ", "bold")
-    yield outcome_word(cause.outcome) + label + plain(cause.message)
+    return Text.assemble(outcome_word(cause.outcome), label, plain(cause.message))
+
+
+def _cause(cause: Cause, verbose: bool) -> Iterator[RenderableType]:
+    yield _cause_title(cause)
     cases = list(dict.fromkeys((finding.path, _values(finding)) for finding in cause.findings))
     shown = cases if verbose else cases[:PATHS_SHOWN]
     for path, values in shown:
@@ -54,6 +59,24 @@ def _cause(cause: Cause, verbose: bool) -> Iterator[RenderableType]:
     for remedy in list(dict.fromkeys(f.remedy for f in cause.findings))[:PATHS_SHOWN]:
         yield Padding.indent(plain(f"Fix: {remedy}"), 4)
     yield ""
+
+
+def cause_detail(cause: Cause) -> Group:
+    """One cause in full, for the Check screen."""
+    parts: list[RenderableType] = [_cause_title(cause)]
+    for finding in cause.findings[:FINDINGS_IN_DETAIL]:
+        facts = {
+            "Rule": finding.rule if len(cause.rules) > 1 else None,
+            "Path": finding.path,
+            "Expected": spell(finding.expected),
+            "Found": spell(finding.found),
+        }
+        parts += ["", pairs_table((label, value) for label, value in facts.items() if value)]
+    if (rest := len(cause.findings) - FINDINGS_IN_DETAIL) > 0:
+        parts += ["", plain(f"And {rest:,} more: choose a branch, filter, or export.", "dim")]
+    remedies = list(dict.fromkeys(f.remedy for f in cause.findings if f.remedy))[:PATHS_SHOWN]
+    parts[1:1] = [Text.assemble(("Fix: ", "bold"), plain(remedy)) for remedy in remedies]
+    return Group(*parts)
 
 
 def _findings(findings: Sequence[Finding], verbose: bool) -> Iterator[RenderableType]:
@@ -70,7 +93,9 @@ def _findings(findings: Sequence[Finding], verbose: bool) -> Iterator[Renderable
             message = cause.message.replace(NEEDS_PERSON, "Confirm:")
             brief.add_row(plain(", ".join(cause.rules)), plain(message) + plain(count, "dim"))
     if brief.row_count:
-        yield outcome_word(Outcome.UNCHECKED) + plain(" These need a person or lack an input:")
+        yield Text.assemble(
+            outcome_word(Outcome.UNCHECKED), " These need a person or lack an input:"
+        )
         yield Padding.indent(brief, 4)
         yield ""
 
@@ -162,7 +187,7 @@ def validation_report(report: Report, *, verbose: bool = False) -> Group:
             *map(row_report, report.rows),
             "",
         ]
-    parts.append(verdict_word(report) + plain(f"  {counts_line(report.counts)}"))
+    parts.append(Text.assemble(verdict_word(report), f"  {counts_line(report.counts)}"))
     if report.checker_faults:
         parts.append(plain("The checker itself failed on some rules, so this is no verdict."))
     elif report.valid and report.counts[Outcome.UNCHECKED]:

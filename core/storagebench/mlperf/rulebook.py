@@ -4,7 +4,6 @@ A check is a generator of verdicts about one subject. It yields nothing where th
 apply. Reading an input that is absent raises `Lacking`, which makes the rule unchecked.
 """
 
-import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -217,7 +216,7 @@ class Rulebook(list[Rule]):
         """Registers a check; its docstring is the rule's explanation."""
 
         def register(check: Check) -> Check:
-            text = " ".join((inspect.getdoc(check) or "").split())
+            text = " ".join((check.__doc__ or "").replace("`", "").split())
             editions = (only,) if only else tuple(Edition)
             self.append(
                 Rule(

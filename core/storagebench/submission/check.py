@@ -10,10 +10,12 @@ from storagebench.mlperf.rulebook import CHECKER_FAULT, Rule, Scope, fault
 from storagebench.submission import tree
 from storagebench.submission.locate import locate
 from storagebench.submission.registry import RULES
-from storagebench.submission.report import Place, Report
+from storagebench.submission.report import Report
 from storagebench.submission.results import Row, rows_of
 from storagebench.submission.runs import Run
 from storagebench.version import __version__
+
+_PLACES = (tree.Submitter, tree.System, tree.Workload, Run)
 
 Progress = Callable[[int, int], None]
 """Called with the runs checked so far and their total. It may raise to cancel the check."""
@@ -73,18 +75,5 @@ def check_submission(
         counts={outcome: len(found) for outcome, found in by_outcome.items()},
         findings=findings,
         rows=rows,
-        places=sorted(filter(None, map(_place_of, subjects))),
+        places=sorted(subject.path for subject in subjects if isinstance(subject, _PLACES)),
     )
-
-
-def _place_of(subject: tree.Node | Run) -> Place | None:
-    match subject:
-        case Run():
-            return Place(subject.path, "run")
-        case tree.Workload():
-            return Place(subject.path, "workload")
-        case tree.System():
-            return Place(subject.path, "system")
-        case tree.Submitter():
-            return Place(subject.path, "submitter")
-    return None

@@ -1,6 +1,5 @@
 """What a check concluded: its findings, grouped by cause, and its result rows."""
 
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -11,13 +10,6 @@ from storagebench.errors import ExitCode
 from storagebench.findings import Finding, Outcome
 from storagebench.mlperf.editions import Edition
 from storagebench.submission.results import Row
-
-
-class Place(NamedTuple):
-    """A folder that findings are counted under."""
-
-    path: str
-    level: Literal["submitter", "system", "workload", "run"]
 
 
 class Report(BaseModel, frozen=True):
@@ -36,7 +28,8 @@ class Report(BaseModel, frozen=True):
     counts: dict[Outcome, int]
     findings: list[Finding]
     rows: list[Row]
-    places: list[Place] = Field(exclude=True)
+    places: list[str] = Field(default=[], exclude=True)
+    """The paths of submitters, systems, workloads and runs, in order."""
 
     @property
     def location(self) -> Path:
@@ -51,11 +44,6 @@ class Report(BaseModel, frozen=True):
     @property
     def verdict(self) -> str:
         return "INCOMPLETE" if self.checker_faults else "VALID" if self.valid else "INVALID"
-
-
-def count_outcomes(findings: Iterable[Finding]) -> dict[Outcome, int]:
-    counted = Counter(finding.outcome for finding in findings)
-    return {outcome: counted[outcome] for outcome in Outcome}
 
 
 class Cause(NamedTuple):
