@@ -1,13 +1,17 @@
 """Tiny real runs: real memory, real files."""
 
+import contextlib
 import io
+import itertools
 import json
+import os
 import signal
 
 import openpyxl
 import pytest
 from rich.console import Console
 
+from storagebench.errors import BadSetting
 from storagebench.kvcache.details import KvDetails
 from storagebench_tui.report.result import result_report
 from tests.product import finish, outcomes, run_workload, start, wait_for
@@ -239,15 +243,16 @@ def test_a_window_that_does_not_fit_is_refused_before_it_writes(tmp_path):
     huge = {"model": "llama3.1-405b", "block_tokens": 1 << 16, "context_scale": 100}
     settings = TINY | WARMED | huge | {"request_rate": 1000, "warm_up": 0.1, "duration": 3600}
     settings |= {"write_policy": "write-back", "storage_capacity_gb": 1 << 30, "num_users": 5000}
-    result = run_workload("kvcache", tmp_path, cache_dir=tmp_path / "cache", **settings)
-    assert "The window needs more than" in result.error and not result.phases
+    with pytest.raises(BadSetting, match="The window needs more than"):
+        run_workload("kvcache", tmp_path, cache_dir=tmp_path / "cache", **settings)
+    assert not (tmp_path / "cache").exists()
 
 
-def start_tiny(folder):
+def start_tiny(folder, *more_words):
     flags = TINY | {"cache_dir": folder / "cache", "duration": 600, "storage_capacity_gb": 0.2}
     flags |= {"gpu_mem_gb": 0, "cpu_mem_gb": 0}
     words = [word for key, value in flags.items() for word in (f"--{key.replace('_', '-')}", value)]
-    process = start("kvcache", "run", "--json", *words)
+    process = start("kvcache", "run", "--json", *words, *more_words)
     wait_for(lambda: len(stored_files(folder / "cache")) > 3 or process.poll() is not None)
     return process
 
@@ -265,6 +270,18 @@ def test_trap_15_a_lost_object_fails_the_run_and_is_counted(tmp_path):
     assert (outcome.code, outcome.document["status"]) == (3, "failed")
     assert ".tp0" in outcome.document["error"]
     assert outcome.document["details"]["health"]["status"] is None
+
+
+def test_a_drive_that_hangs_is_a_stall_although_requests_go_on_arriving(tmp_path):
+    process = start_tiny(tmp_path, "--stall-timeout", 2)
+    folder = stored_files(tmp_path / "cache")[0].parent
+    # Opening a pipe that nobody reads never returns. Every user soon starts a conversation.
+    for user, conversation in itertools.product(range(1, 7), range(1, 200)):
+        with contextlib.suppress(FileExistsError):
+            os.mkfifo(folder / f"conv_user_{user:04}_{conversation}_turn_1.tp0")
+    outcome = finish(process)
+    assert (outcome.code, outcome.document["status"]) == (3, "failed")
+    assert "no progress" in outcome.document["error"]
 
 
 def test_ctrl_c_keeps_a_partial_result_and_removes_the_data(tmp_path):

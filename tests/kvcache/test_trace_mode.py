@@ -29,8 +29,11 @@ NODE = {
 def read_text(path):
     if path.suffix != ".zst":
         return path.read_bytes().decode()
-    with zstandard.open(path, "rt", newline="") as file:
-        return file.read()
+    # One whole frame: some readers stop, without a word, at the end of the first.
+    decompressor = zstandard.ZstdDecompressor().decompressobj()
+    text = decompressor.decompress(path.read_bytes()).decode()
+    assert decompressor.eof and not decompressor.unused_data
+    return text
 
 
 def read_rows(path):
@@ -177,6 +180,13 @@ def test_mooncake_through_the_paged_pattern_reuses_the_published_share(tmp_path,
     assert round(result.tiers["storage"].hit_share, 4) == 0.4313
     summary = json.loads((tmp_path / "summary.json").read_text())["summary"]
     assert summary["cache_stats"]["storage_health"]["overall_status"] is None
+
+
+def test_a_full_disk_leaves_whole_rows(tmp_path, mount):
+    path = mount("tmpfs", "size=2m") / "trace.csv"
+    result = run_workload("kvcache", tmp_path, io_trace_log=path, **NODE | {"duration": 86_400})
+    assert f"Cannot write the trace {path}: No space left" in result.error
+    assert {len(row) for row in read_rows(path)} == {6}
 
 
 def test_a_stopped_run_leaves_a_readable_file(tmp_path):

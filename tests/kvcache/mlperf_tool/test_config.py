@@ -50,6 +50,7 @@ def test_a_custom_model(load):
         ("- a", "not made of keys and values"),
         ("user_templates: {coding: {context_range: [9, 1]}}", "smaller end comes first"),
         ("user_templates: {coding: {context_range: 9}}", "is not a range"),
+        ("qos_profiles: {batch: {target_latency_p99_ms: 1}}", "has no effect"),
         ("gpu_backend: {memory_fraction: 0.5}", "has no effect"),
         ("model_configs: {m: {num_layers: 2}}", "model_configs.m: hidden-dim is required"),
         ("model_configs: {m: {kv_head: 2}}", "Did you mean kv_heads?"),

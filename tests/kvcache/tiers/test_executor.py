@@ -139,7 +139,7 @@ def test_loads_go_before_writes_behind_and_higher_classes_first():
         for number, (qos, work) in enumerate(tickets):
             executor.submit(Ticket(number, Request(0, "k", 1, 1, qos), work, 0))
         tier.open.set()
-        while executor.is_busy():
+        while len(tier.complete) < len(tickets):
             executor.wait(60)
     assert [key for _, key in tier.started] == ["first", "urgent", "batch", "behind"]
 

@@ -296,6 +296,7 @@ def parse_config(document: object, source: str) -> WorkloadConfig:
             raise _fault(source, f"there is no section {name[:80]}", suggest(name, known))
         section = _drop_keys_without_effect(name, _mapping(content, source, name), source)
         values[name] = _overlay(_DEFAULTS.get(name, {}), section, source, name)
+    _refuse_changed_tail_targets(values["qos_profiles"], source)
     try:
         return WorkloadConfig.model_validate({n: values[n] for n in _DEFAULTS} | {"models": models})
     except ValidationError as error:
@@ -344,6 +345,14 @@ def _drop_keys_without_effect(name: str, section: dict[str, Any], source: str) -
             remedy = f"Leave it out, or at {accepted[0]}."
             raise _fault(source, f"{name}.{key} has no effect, since {reason}", remedy)
     return section
+
+
+def _refuse_changed_tail_targets(profiles: dict[str, Any], source: str) -> None:
+    for name, stock in _DEFAULTS["qos_profiles"].items():
+        for key in stock.keys() - {"target_latency_p95_ms", "priority"}:
+            if profiles[name][key] != stock[key]:
+                problem = f"qos_profiles.{name}.{key} has no effect, since an SLA is judged at p95"
+                raise _fault(source, problem, f"Leave it out, or at {stock[key]}.")
 
 
 def _custom_models(content: object, source: str) -> dict[str, KvModel]:

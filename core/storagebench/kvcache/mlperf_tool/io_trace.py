@@ -27,19 +27,22 @@ def _shard_marks(shards: int) -> list[str]:
 
 
 class TraceWriter:
-    """The file grows by whole rows, and whole zstd frames, so it is readable at any time."""
+    """The file grows by whole rows, compressed or not, so even a killed run's can be read."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.rows = 0
         self.text_bytes = 0
         self.file_bytes = 0
+        self._has_failed = False
         # A whole second, so that two runs differ by exactly a constant.
         self._epoch_us = int(time.time()) * 1_000_000
         self._lines = [HEADER + _LINE_END]
         self._next_batch_at_row = _ROWS_PER_BATCH
         is_compressed = path.suffix.lower() == ".zst"
-        self._compressor = zstandard.ZstdCompressor(ZSTD_LEVEL) if is_compressed else None
+        self._compressor = None
+        if is_compressed:
+            self._compressor = zstandard.ZstdCompressor(ZSTD_LEVEL).compressobj()
         try:
             self._file: BinaryIO = path.open("wb", buffering=0)
         except OSError as error:
@@ -64,20 +67,22 @@ class TraceWriter:
 
     def close(self) -> None:
         with self._file:
-            self._write_batch()
+            if not self._has_failed:
+                self._write_batch(zstandard.COMPRESSOBJ_FLUSH_FINISH)
 
-    def _write_batch(self) -> None:
+    def _write_batch(self, flush_mode: int = zstandard.COMPRESSOBJ_FLUSH_BLOCK) -> None:
         text = "".join(self._lines).encode()
         self._lines.clear()
         self._next_batch_at_row = self.rows + _ROWS_PER_BATCH
-        if not text:
-            return
-        content = self._compressor.compress(text) if self._compressor else text
+        content = text
+        if self._compressor:
+            content = self._compressor.compress(text) + self._compressor.flush(flush_mode)
         try:
             left = memoryview(content)
             while left:
                 left = left[self._file.write(left) :]
         except OSError as error:
+            self._has_failed = True
             with contextlib.suppress(OSError):
                 self._file.truncate(self.file_bytes)
             raise self._failure(error) from None

@@ -29,6 +29,8 @@ SAFE_SHARE_OF_FREE_SPACE = 0.8
 # A window that sizes itself takes less, as nobody asked for the space.
 WINDOW_SHARE_OF_FREE_SPACE = 0.5
 DEFAULT_IO_THREADS = 16
+# LMCache has 4 disk workers in each of a node's 8 ranks; vLLM has 16 to read and 16 to write.
+PAGED_IO_THREADS = 32
 TIER_NAMES: tuple[TierName, ...] = ("gpu", "cpu", "storage")
 _KEY_PATTERN = r"rank_\d+/[\w-]+\.tp\d+"
 _BYTES_PER_USER = 1500
@@ -69,6 +71,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
     modelled = (spec.gpu_device is None, is_virtual or bool(spec.warm_up), is_virtual)
     expected = forecast(spec, cache)
     largest_bytes = math.ceil(expected.longest_entry_tokens * cache.shard_bytes_per_token)
+    threads = PAGED_IO_THREADS if cache.pattern == "paged" else DEFAULT_IO_THREADS
     return KvPlan(
         spec=spec,
         cache=cache,
@@ -79,7 +82,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
         summary=summary_lines(spec, cache, capacities, ranks, expected),
         ranks=ranks,
         locations=locations,
-        io=io_shape(spec, locations, largest_bytes),
+        io=io_shape(spec, locations, largest_bytes, threads),
         phases=(PhasePlan(name=PHASE, planned_seconds=_planned_seconds(spec, expected)),),
         tiers=tuple(
             TierPlan(
@@ -126,12 +129,16 @@ def locations_of(cache_dirs: Sequence[str], site: Site) -> tuple[Location, ...]:
     return locations
 
 
-def io_shape(spec: StoreSettings, locations: Sequence[Location], largest_bytes: int) -> IoShape:
+def io_shape(
+    spec: StoreSettings,
+    locations: Sequence[Location],
+    largest_bytes: int,
+    threads: int = DEFAULT_IO_THREADS,
+) -> IoShape:
     if not locations:
         return IoShape()
     shapes = [
-        plan_io(spec, location, largest_bytes, default_threads=DEFAULT_IO_THREADS)
-        for location in locations
+        plan_io(spec, location, largest_bytes, default_threads=threads) for location in locations
     ]
     # Each drive has its own threads, and all share one pool.
     return replace(shapes[0], buffers=spec.num_buffers or shapes[0].buffers * len(locations))

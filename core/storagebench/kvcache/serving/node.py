@@ -255,10 +255,11 @@ class Node:
 
         def tick(now: float) -> None:
             context.check_stop()
-            # Work that is stuck in a tier must not look like progress.
-            if not machine.is_busy():
+            offered = arrivals.offered(now)
+            # Any count shows progress, and requests go on arriving at a drive that has hung.
+            if not machine.is_held_up():
                 context.beat()
-            tally.publish(now, arrivals.offered(now), server.oldest_unanswered())
+                tally.publish(now, offered, server.oldest_unanswered())
             if control and (decision := control.tick(now, tally.output_tokens)):
                 context.record("scaling", decision)
             if is_timed:

@@ -46,8 +46,8 @@ class Machine(Protocol):
 
     def now(self) -> float: ...
 
-    def is_busy(self) -> bool:
-        """Whether real I/O is under way."""
+    def is_held_up(self) -> bool:
+        """Whether real I/O is under way, and none has ended since this was last asked."""
 
     def submit(self, ticket: Ticket) -> None: ...
 

@@ -117,6 +117,7 @@ class Executor:
         self._held_writes: list[_Job] = []
         self._numbers = itertools.count()
         self._jobs_out = 0
+        self._has_moved = False
         self._halted = False
         self._began = time.monotonic()
         self._finished: list[Done] = []
@@ -140,8 +141,9 @@ class Executor:
     def now(self) -> float:
         return time.monotonic() - self._began
 
-    def is_busy(self) -> bool:
-        return self._jobs_out > 0
+    def is_held_up(self) -> bool:
+        has_moved, self._has_moved = self._has_moved, False
+        return self._jobs_out > 0 and not has_moved
 
     def submit(self, ticket: Ticket) -> None:
         awaited = _Stage(ticket, False, len(ticket.service.awaited))
@@ -261,6 +263,7 @@ class Executor:
 
     def _collect(self, job: _Job, latency_ns: int | None, error: BaseException | None) -> None:
         self._jobs_out -= 1
+        self._has_moved = True
         if error:
             raise error
         node = job.node

@@ -38,7 +38,7 @@ class VirtualMachine:
     def now(self) -> float:
         return self._now
 
-    def is_busy(self) -> bool:
+    def is_held_up(self) -> bool:
         return False
 
     def submit(self, ticket: Ticket) -> None:
