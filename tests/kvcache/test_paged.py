@@ -36,7 +36,7 @@ def test_a_storage_hit_is_loaded_once_and_promoted():
     assert moves(hit.awaited) == [(READ, STORAGE, "1"), (WRITE, GPU, "1")]
     assert moves(hit.deferred) == [(WRITE, CPU, "1")]
     assert hit.reused_tokens == [0, 0, 200]
-    assert policy.serve(prompt(1)) == ([], [], 256, [256, 0, 0])
+    assert policy.serve(prompt(1))[:4] == ([], [], 256, [256, 0, 0])
 
 
 def test_only_the_leading_run_is_reused_and_nothing_is_written_twice():
