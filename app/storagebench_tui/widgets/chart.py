@@ -14,6 +14,8 @@ from storagebench.formats.tables import printable
 from storagebench_tui.widgets.marks import EIGHTHS, MUTED, TRACK, Fitted, line
 
 DEFAULT_HEIGHT = 12
+# An area's scale is known only once it is drawn; this fits any rate.
+_AREA_MARGIN = len("1023 MiB/s")
 # Without colour, series differ by these.
 _LINE_MARKERS = "•xo+*#"
 _AREA_SHADES = "█▒░"
@@ -98,12 +100,15 @@ class Chart:
         rows = max(height - has_legend - has_x_labels, 1)
         x_axis = self._x_axis([x for x, _ in points])
         y_axis = self._y_axis([y for _, y in points])
-        labels = self._y_labels(y_axis, rows)
-        margin = max(map(len, labels.values()))
+        margin = max(map(len, self._y_labels(y_axis, rows).values()))
+        margin = max(margin, _AREA_MARGIN) if self.kind == "area" else margin
         columns = max(width - margin - 2, 1)
         grid = [[_BLANK] * columns for _ in range(rows)]
-        draw = self._draw_areas if self.kind == "area" else self._draw_lines
-        draw(grid, x_axis, y_axis, mono)
+        if self.kind == "area":
+            y_axis = self._draw_areas(grid, x_axis, mono)
+        else:
+            self._draw_lines(grid, x_axis, y_axis, mono)
+        labels = self._y_labels(y_axis, rows)
         self._draw_marks(grid, x_axis)
         if has_legend:
             yield line(" " * (margin + 2), self.legend(mono))
@@ -123,11 +128,6 @@ class Chart:
         return _Axis(min(values), max(values), False)
 
     def _y_axis(self, values: list[float]) -> _Axis:
-        if self.kind == "area":
-            stacks: dict[float, float] = {}
-            for x, y in (point for series in self.series for point in series.points):
-                stacks[x] = stacks.get(x, 0) + (y or 0)
-            return _Axis(0, max(stacks.values()), False)
         if not self.log_y:
             return _Axis(0, max(values), False)
         low = math.floor(math.log10(min(value for value in values if value > 0)))
@@ -135,8 +135,11 @@ class Chart:
 
     def _y_labels(self, axis: _Axis, rows: int) -> dict[int, str]:
         if axis.log:
-            decades = range(round(math.log10(axis.high / axis.low)) + 1)
-            values = [axis.low * 10**decade for decade in decades]
+            decades = round(math.log10(axis.high / axis.low))
+            gaps = max(
+                n for n in range(1, decades + 1) if n == 1 or (decades % n == 0 and 2 * n < rows)
+            )
+            values = [axis.value(gap / gaps) for gap in range(gaps + 1)]
         else:
             values = [0, *([axis.high / 2] if rows > 4 and rows % 2 else []), axis.high]
         return {rows - 1 - axis.cell(v, rows): self.format_y(v) if v else "0" for v in values}
@@ -172,17 +175,21 @@ class Chart:
             for x, y in filter(None, dots if len(dots) <= 12 and not self.x_range else ()):
                 grid[y // 4][x // 2] = (marker if by_marker else "●", series.colour)
 
-    def _draw_areas(self, grid: Grid, x_axis: _Axis, y_axis: _Axis, mono: bool) -> None:
+    def _draw_areas(self, grid: Grid, x_axis: _Axis, mono: bool) -> _Axis:
+        """Returns the y axis, which ends at the highest column."""
         rows, columns = len(grid), len(grid[0])
         edges = [x_axis.value(column / columns) for column in range(columns + 1)]
         layers = [_column_means(series.points, edges) for series in self.series]
-        for column, values in enumerate(zip(*layers, strict=True)):
+        stacks = list(zip(*layers, strict=True))
+        y_axis = _Axis(0, max(map(sum, stacks)) or 1, False)
+        for column, values in enumerate(stacks):
             tops, total = [], 0.0
             for value in values:
                 total += value
                 tops.append(math.ceil(y_axis.share(total) * rows * 8 - 1e-9))
             for level in range(min(math.ceil(tops[-1] / 8), rows)):
                 grid[rows - 1 - level][column] = self._area_cell(tops, level * 8, mono)
+        return y_axis
 
     def _area_cell(self, tops: list[int], floor: int, mono: bool) -> Cell:
         """`tops` are the stacked series' heights and `floor` the cell's, in eighths of a row."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from rich.rule import Rule
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -27,7 +28,7 @@ from storagebench_tui.widgets.marks import MUTED, TRACK, Fitted, line
 HARDWARE = Key(ALL_RUNS, "hardware")
 # The list beside the form, and the plan below it, do the work of these flags.
 _NOT_FIELDS = ("preset", "dry-run")
-_UNSET = "-"
+_UNSET = "unset"
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ def groups_of(draft: Draft) -> Iterator[Group]:
 
 def _default_text(key: Key) -> str:
     unit, default = marker_of(key.field, Unit), key.field.default
+    if key.flag == TARGET:
+        return "default: your cache folder"
     if key.field.is_required():
         return "required"
     if unit == Unit("SIZE") and isinstance(default, int):
@@ -129,6 +132,17 @@ class FieldRow(Vertical):
         self._label = Static(classes="label")
         self._fault: Static | None = None
         self._draft = draft
+        self._is_focused = False
+        # A path needs the room more than its short label does.
+        self.set_class(key in (Key(ALL_RUNS, TARGET), HARDWARE), "-roomy")
+
+    def on_descendant_focus(self) -> None:
+        self._is_focused = True
+        self.mark(self._draft)
+
+    def on_descendant_blur(self) -> None:
+        self._is_focused = False
+        self.mark(self._draft)
 
     def compose(self) -> ComposeResult:
         yield Horizontal(self._label, self.control)
@@ -154,8 +168,9 @@ class FieldRow(Vertical):
         self.mark(draft)
 
     def mark(self, draft: Draft) -> None:
-        edited = self.key in draft.edits
-        self._label.update(f"{'*' if edited else ' '}{self.key.flag}", layout=False)
+        self._draft, edited = draft, self.key in draft.edits
+        sign = "▸" if self._is_focused else " "
+        self._label.update(f"{sign}{self.key.flag}{'*' * edited}", layout=False)
         self.set_class(edited, "-edited")
 
     def show_fault(self, message: str | None) -> None:
@@ -176,12 +191,16 @@ class FieldRow(Vertical):
         self.post_message(self.Edited(self.key, "" if value == _UNSET else value))
 
 
-class FoldTitle(Static, can_focus=True):
+class FoldTitle(Widget, can_focus=True):
     ALLOW_SELECT = False
+    words = Text()
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,space", "flip", "Fold or unfold")]
 
     class Flipped(Message):
         pass
+
+    def render(self) -> Fitted:
+        return Fitted(lambda *_: [line("▸" if self.has_focus else " ", self.words)])
 
     def action_flip(self) -> None:
         self.post_message(self.Flipped())
@@ -207,9 +226,10 @@ class Fold(Vertical):
         edited = sum(key in draft.edits for key in keys)
         preset = sum(bool(draft.inherited(key)) and key not in draft.edits for key in keys)
         note = f"  {len(keys)} more" + f", {preset} set" * bool(preset)
-        title = f"{'▾' if self.is_open else '▸'} {self.group.section}"
+        title = f"{'-' if self.is_open else '+'} {self.group.section}"
         text = line(title, (note, MUTED), (f", {edited} changed" * bool(edited), "yellow"))
-        self._title.update(Fitted(lambda *_: [text.copy()]), layout=False)
+        self._title.words = text
+        self._title.refresh()
 
     async def set_open(self, is_open: bool, draft: Draft) -> None:
         if is_open != self.is_open:
@@ -256,8 +276,8 @@ class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
                 yield Fold(group)
                 continue
             if group.scope:
-                title = line((f"{group.scope} ", "bold blue"), ("─" * 200, TRACK))
-                yield Static(Fitted(lambda w, _, title=title: [title[:w]]), classes="workload")  # type: ignore[misc]
+                rule = Rule(Text(group.scope, "bold"), align="left", style=TRACK)
+                yield Static(rule, classes="workload")
             yield from (FieldRow(key, self.draft) for key in group.keys)
 
     def _fill(self) -> None:

@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Input, OptionList
 from textual.widgets.option_list import Option
 
-from storagebench_tui.widgets.marks import MUTED, line
+from storagebench_tui.widgets.marks import line
 
 
 class RowList(OptionList):
@@ -34,7 +34,7 @@ class RowList(OptionList):
         for heading, rows in groups.items():
             if heading and rows:
                 gap = "\n" if options else ""
-                options.append(Option(Text(gap + heading.upper(), f"bold {MUTED}"), disabled=True))
+                options.append(Option(Text(f"{gap}  {heading.upper()}"), disabled=True))
             options += [Option(line("  ", text), key) for key, text in rows.items()]
         self.set_options(options)
         if self._rows:

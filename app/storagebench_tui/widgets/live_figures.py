@@ -57,7 +57,7 @@ def headline_lines(frame: Frame, view: str, place: str, width: int) -> Iterator[
         word, colour, stage = "untimed", MUTED, state.sample.stage
     else:
         word, colour, stage = "measuring", "green", stage_label(state)
-    left = line(badge(view, "yellow") + " " if view else "", badge(word, colour))
+    left = line(*([badge(view, "yellow"), " "] if view else []), badge(word, colour))
     left.append(f" {printable(stage)}")
     left.pad_right(max(24 - left.cell_len, 1))
     clock = format_clock(state.t)
@@ -79,10 +79,10 @@ def traffic_lines(frame: Frame, width: int) -> Iterator[Text]:
     roomy = width >= 96
     running = frame.result.status == "running"
     percents = (50, 95, 99, 99.9, 99.99) if roomy else (50, 99, 99.9)
-    heads = f"{'':13}{'now' if running else 'moved':>12}{'mean':>12}"
-    heads += "".join(f"{f'p{percent}':>9}" for percent in percents)
+    heads = f"{'':13}{'now' if running else 'moved':>11}{'mean':>11}"
+    heads += "".join(f"{f'p{percent}':>8}" for percent in percents)
     trend_width = width - len(heads) - 2
-    yield line((heads + ("  trend" if trend_width > 4 else ""), MUTED))
+    yield line((heads + ("  last 60 s" if trend_width > 8 else ""), MUTED))
     for row in rows:
         counter, colour = f"{row.name}.{row.direction}.bytes", DIRECTION_COLOURS[row.direction]
         first = (
@@ -96,10 +96,10 @@ def traffic_lines(frame: Frame, width: int) -> Iterator[Text]:
                 TIER_COLOURS[row.name],
             ),
             (f"{row.direction:5}", colour),
-            f"{first:>12}",
-            (f"{format_rate(row.traffic.bytes_per_second):>12}", "bold"),
-            *(f"{format_seconds(percentiles[percent]):>9}" for percent in percents),
-            line("  ", trend(rates, trend_width, colour)) if trend_width > 4 else "",
+            f"{first:>11}",
+            (f"{format_rate(row.traffic.bytes_per_second):>11}", "bold"),
+            *(f"{format_seconds(percentiles[percent]):>8}" for percent in percents),
+            line("  ", trend(rates, trend_width, colour)) if trend_width > 8 else "",
         )
 
 
@@ -122,19 +122,21 @@ def client_lines(frame: Frame, width: int) -> Iterator[Text]:
 
     def gauge(label: str, share: float | None, note: str) -> Text:
         colour = "yellow" if (share or 0) > _BUSY_SHARE else "blue"
-        meter = bar(share, width - 29, colour)
+        meter = bar(share, min(width, 80) - 29, colour)
         return line(
             (f"{label:8}", MUTED), meter, f"{format_share(share):>6}", (f"{note:>15}", MUTED)
         )
 
+    def columns(label: str, *sides: tuple[str, str]) -> Text:
+        room = min((width - 7) // 2, 24)
+        cells = ((f" {word} ", figure) for word, figure in sides)
+        return line(
+            (f"{label:7}", MUTED),
+            *(line((word, MUTED), figure.rjust(room - len(word))) for word, figure in cells),
+        )
+
     def pair(label: str, *sides: tuple[str, str]) -> Text:
-        text = line((f"{label:7}", MUTED))
-        for word, counter in sides:
-            figure = format_rate(rate(counter))
-            text += line(
-                (f" {word:>{len(word)}} ", MUTED), f"{figure:{max((width - 7) // 2 - 5, 1)}}"
-            )
-        return text
+        return columns(label, *((word, format_rate(rate(counter))) for word, counter in sides))
 
     busy, whole, ours = rate("host.cpu_busy_ms"), rate("host.cpu_total_ms"), rate("cpu_ns")
     cores = "" if ours is None else f"ours {ours / NS_PER_SECOND:.1f} cores"
@@ -142,8 +144,15 @@ def client_lines(frame: Frame, width: int) -> Iterator[Text]:
     gauges = state.sample.gauges if result.status == "running" else state.peak_gauges
     rank_bytes = format_bytes(gauges.get("max.rank_memory_bytes"))
     yield gauge("Memory", gauges.get("max.host_memory_share"), f"rank {rank_bytes}")
-    yield pair("Device", ("wr ", "device.write.bytes"), ("rd ", "device.read.bytes"))
-    yield pair("Network", ("out", "host.network_out_bytes"), ("in ", "host.network_in_bytes"))
+    yield pair("Device", ("wr", "device.write.bytes"), ("rd", "device.read.bytes"))
+    yield pair("Network", ("out", "host.network_out_bytes"), ("in", "host.network_in_bytes"))
+    counted = list(state.totals.values())
+    errors = sum(totals["storage.errors"] for totals in counted)
+    retries = sum(totals["storage.retries"] for totals in counted)
+    hidden = any(totals["hidden.retries"] for totals in counted)
+    yield columns(
+        "Calls", ("failed", f"{errors:,}"), ("retried", "-" if hidden else f"{retries:,}")
+    )
 
 
 def client_note(result: Result) -> str:

@@ -61,8 +61,8 @@ def request_lines(frame: Frame, width: int) -> Iterator[Text]:
     details = KvDetails.model_validate(frame.result.details)
 
     def row(label: str, figure: str, note: str = "", style: str = "bold") -> Text:
-        gap = " " * max(width - 11 - len(figure) - len(note), 1)
-        return line((f"{label:11}", MUTED), (figure, style), gap, (note, MUTED))
+        left = line((f"{label:10}", MUTED), (f"{figure:>11}", style))
+        return line(left, (f" {note}".rjust(min(width, 44) - 21), MUTED))
 
     def times(label: str, latency: Latency) -> Text:
         p50, p99 = format_seconds(latency.p50), format_seconds(latency.p99)

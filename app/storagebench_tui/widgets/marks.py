@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean
 
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
@@ -56,10 +58,13 @@ def bar(share: float | None, width: int, colour: str, *, thick: bool = False) ->
 
 
 def trend(values: Sequence[float], width: int, colour: str) -> Text:
-    """The newest values, at the right. Measured from zero, so that a steady rate looks steady."""
-    values = [0.0] * (width - len(values)) + list(values[-width:]) if width > 0 else []
+    """The newest at the right. Measured from zero, so that a steady rate looks steady."""
+    if len(values) > width:
+        ends = [len(values) * column // width for column in range(width + 1)]
+        values = [fmean(values[start:end]) for start, end in pairwise(ends)]
+    values = [0.0] * (width - len(values)) + list(values)
     top = max(values, default=0)
     text = line()
     for value in values:
-        text.append(*((EIGHTHS[max(round(value / top * 7), 1)], colour) if value else ("▁", TRACK)))
+        text.append(*((EIGHTHS[max(round(value / top * 6), 1)], colour) if value else ("▁", TRACK)))
     return text

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from rich.console import Group
-from rich.text import Text
 from textual.widgets import Static
 
 from storagebench.kvcache.setup import CacheSetup
@@ -57,7 +56,7 @@ class SizingView(Static, can_focus=True):
 
     def show(self, sizing: Sizing) -> None:
         self.update(sizing_chart(sizing), layout=False)
-        self.border_subtitle = Text(plain(sizing.traffic.source).plain, MUTED)
+        self.border_subtitle = plain(sizing.traffic.source)
 
     def say(self, message: str) -> None:
         self.update(Group(plain(message, MUTED)), layout=False)
