@@ -153,7 +153,10 @@ class StorageBenchApp(App[None]):
         (await self._open("results")).show_run(folder)
 
     def watch_run(self, folder: RunFolder, replay: bool = False) -> None:
-        self.call_next(self._follow, Watch([folder]), replay=replay)
+        watch = Watch([folder])
+        if self.launched and self.is_running_batch and folder in self.launched.batch.folders:
+            watch, replay = Watch(self.launched.batch.folders, self.launched), False
+        self.call_next(self._follow, watch, replay=replay)
 
     async def _follow(self, watch: Watch, *, replay: bool = False) -> None:
         for folder in watch.folders:
@@ -183,6 +186,7 @@ class StorageBenchApp(App[None]):
         running = self.is_running_batch
         if self.status and not running and self.current_mode != "live":
             self.notify("The run has ended. Its results are on the Live screen (2).")
+        self.is_stopping = self.is_stopping and running
         self.status = ("● stopping" if self.is_stopping else "● running") if running else ""
         if self._quits_when_stopped and not running:
             self.exit()

@@ -1,5 +1,6 @@
 """Following runs through their folders, live or replayed. Nothing here draws."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,9 @@ from storagebench.runs.folder import RunFolder
 from storagebench.runs.state import RunState
 from storagebench.runs.summary import build_result
 from storagebench.workload.result import Result
+
+# Up to this far ahead, reading on is quicker than seeking.
+_NEAR_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,9 @@ class Frame:
     # How far the log goes, and whether more is to come.
     last_t: float
     is_live: bool
+    # Whether its supervisor is still at work, on this run or on those after it.
+    goes_on: bool
+    next_has_started: bool
 
 
 class Watch:
@@ -31,6 +38,7 @@ class Watch:
         self.folders = list(folders)
         self.launched = launched
         self._folder: RunFolder | None = None
+        self._read_at = 0.0
 
     def following(self, index: int) -> RunFolder | None:
         return self.folders[index + 1] if index + 1 < len(self.folders) else None
@@ -43,9 +51,12 @@ class Watch:
         # Asked first: a run that ends in between must not look lost.
         awaited = self.launched is not None and self.launched.exit_code() is None
         is_live = folder.is_live()
-        head = self._head.advance() if self._head.state else self._head.seek()
+        goes_on = awaited or is_live or folder.batch_goes_on()
+        is_near = self._head.state and time.monotonic() - self._read_at < _NEAR_SECONDS
+        head = self._head.advance() if is_near else self._head.seek()
+        self._read_at = time.monotonic()
         if head is None:
-            if awaited or is_live:
+            if goes_on:
                 return None
             raise self._never_started(folder)
         if head.started.next_folder and self.following(index) is None:
@@ -58,11 +69,20 @@ class Watch:
             recent=state.recent.copy(),
             timeline=replace(state.timeline, points=list(state.timeline.points)),
         )
-        return Frame(kept, result, state.progress, head.t, is_live and head.ended is None)
+        following = self.following(index)
+        return Frame(
+            kept,
+            result,
+            state.progress,
+            last_t=head.t,
+            is_live=is_live and head.ended is None,
+            goes_on=goes_on,
+            next_has_started=following is not None and following.events_path.exists(),
+        )
 
     def _rewound(self, t: float) -> RunState | None:
         state = self._cursor.state
-        is_just_ahead = state is not None and 0 <= t - state.t <= 120
+        is_just_ahead = state is not None and 0 <= t - state.t <= _NEAR_SECONDS
         return self._cursor.advance(t) if is_just_ahead else self._cursor.seek(t)
 
     def _never_started(self, folder: RunFolder) -> Refused:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from storagebench.errors import ExitCode
-from storagebench.runs.batch import Batch, plan_all
+from storagebench.runs.batch import Batch, plan_all, refuse_if_blocked
 from storagebench.runs.detached import DetachedBatch
 from storagebench.runs.folder import RunFolder
 from storagebench.runs.request import RunRequest
@@ -21,12 +21,12 @@ def open_app(terminal: Terminal) -> int:
 
 def watch_run(folder: RunFolder, terminal: Terminal) -> int:
     """Follows a live run, and replays a finished one."""
-    return _show(StorageBenchApp(Watch([folder]), replay=not folder.is_live()), terminal)
+    is_over = not (folder.is_live() or folder.batch_goes_on())
+    return _show(StorageBenchApp(Watch([folder]), replay=is_over), terminal)
 
 
 def run_with_dashboard(requests: Sequence[RunRequest], terminal: Terminal) -> int:
-    for planned in plan_all(requests):
-        planned.refuse_if_blocked()
+    refuse_if_blocked(plan_all(requests))
     launched = DetachedBatch(Batch.of(requests))
     app_code = _show(StorageBenchApp(Watch(launched.batch.folders, launched)), terminal)
     exit_code = launched.exit_code()
@@ -44,7 +44,7 @@ def _show(app: StorageBenchApp, terminal: Terminal) -> int:
     app.run()
     if app.launched and app.is_running_batch:
         folders = app.launched.batch.folders
-        folder = next((one for one in folders if not one.result_path.exists()), folders[-1])
+        folder = next((one for one in reversed(folders) if one.path.exists()), folders[0])
         terminal.err.print("The run goes on. To watch it again, or to stop it:")
         for verb in ("watch", "stop"):
             command = shlex.join([APP_NAME, "runs", verb, str(folder.path)])

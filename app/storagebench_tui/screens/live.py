@@ -10,9 +10,10 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.widgets import Static
 
+from storagebench.formats.tables import printable
+from storagebench.runs.series import describe_place
 from storagebench.workload.pulse import PULSE_SECONDS
 from storagebench_tui.report.findings import findings_table
-from storagebench_tui.report.parts import plain
 from storagebench_tui.report.result import result_report
 from storagebench_tui.screens.base import MainScreen
 from storagebench_tui.watch import Frame, Watch
@@ -30,9 +31,9 @@ SEEK_STEPS = 40
 _PAGES = {"findings": "Findings", "report": "Results"}
 
 
-def _zoom_key(key: str, pane: str, name: str, what: str, *, show: bool = False) -> Binding:
-    tooltip = f"Fill the screen with {what}"
-    return Binding(key, f"zoom('{pane}')", name, show=show, tooltip=tooltip, id=f"live.{pane}")
+def _zoom_key(key: str, pane: str, name: str, what: str) -> Binding:
+    tooltip = f"Enlarge {what}"
+    return Binding(key, f"zoom('{pane}')", name, show=False, tooltip=tooltip, id=f"live.{pane}")
 
 
 class LiveScreen(MainScreen):
@@ -41,23 +42,23 @@ class LiveScreen(MainScreen):
         "Mean rates and percentiles cover the timed phases so far. A dash means too few samples."
     )
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape", "unzoom", "Dashboard", tooltip="Back to all panes", id="live.back"),
+        Binding("escape", "unzoom", "Back", tooltip="Back to all panes", id="live.back"),
         Binding("x", "stop", "Stop", tooltip="Stop the run, keeping its figures", id="live.stop"),
         Binding("space", "freeze", "Freeze", tooltip="Hold the view, or let go", id="live.freeze"),
         Binding("space", "play", "Play", tooltip="Play or pause a finished run", id="live.play"),
-        Binding("left_square_bracket", "seek(-1)", "Back", tooltip="Seek back", id="live.earlier"),
-        Binding("right_square_bracket", "seek(1)", "On", tooltip="Seek on", id="live.later"),
+        Binding("[", "seek(-1)", "Seek back", show=False, id="live.earlier"),
+        Binding("]", "seek(1)", "Seek", key_display="[ ]", tooltip="Seek back or on", id="live.on"),
         Binding("home", "rewind", "To the start", show=False, id="live.start"),
         Binding("end", "catch_up", "To the end", show=False, id="live.end"),
-        Binding("n", "next_run", "Next run", tooltip="The next run of a preset", id="live.next"),
-        _zoom_key("w", "work", "Workload", "the tiers and requests, or the steps and ranks"),
+        Binding("n", "next_run", "Next", tooltip="The next run of a preset", id="live.next"),
+        _zoom_key("w", "work", "Workload", "the workload's tiers or steps, and its ranks"),
         _zoom_key("t", "traffic", "Traffic", "the table of rates and percentiles"),
         _zoom_key("b", "bandwidth", "Bandwidth", "the bandwidth chart"),
         _zoom_key("l", "latency", "Latency", "the latency chart"),
         _zoom_key("d", "distribution", "Distribution", "the latency distribution"),
         _zoom_key("c", "client", "Client", "the client's CPU, memory, device and network"),
-        _zoom_key("f", "findings", "Findings", "every finding and its remedy", show=True),
-        Binding("v", "next_pane", "View", tooltip="Each pane in turn, enlarged", id="live.view"),
+        _zoom_key("f", "findings", "Findings", "the findings, with their remedies"),
+        Binding("v", "next_pane", "View", tooltip="Enlarge each pane in turn", id="live.view"),
         Binding("r", "zoom('report')", "Report", tooltip="The results in full", id="live.report"),
         Binding("enter", "results", "Open in Results", show=False, id="live.results"),
         Binding("a", "attach", "Attach", tooltip="Watch a run that is going on", id="live.attach"),
@@ -108,12 +109,12 @@ class LiveScreen(MainScreen):
             return action == "attach" or (action == "stop" and self.shell.is_running_batch)
         return {
             "unzoom": self._zoomed is not None,
-            "stop": frame.is_live,
-            "freeze": frame.is_live,
-            "play": not frame.is_live,
-            "seek": not frame.is_live or self._at is not None,
-            "next_run": len(watch.folders) > 1 and not frame.is_live,
-            "attach": not frame.is_live and (self.shell.is_running_batch or not watch.launched),
+            "stop": frame.goes_on,
+            "freeze": frame.goes_on,
+            "play": not frame.goes_on,
+            "seek": not frame.goes_on or self._at is not None,
+            "next_run": len(watch.folders) > 1 and not frame.goes_on,
+            "attach": not frame.goes_on and (self.shell.is_running_batch or not watch.launched),
             "zoom": parameters != ("report",) or not frame.is_live,
         }.get(action, True)
 
@@ -122,7 +123,7 @@ class LiveScreen(MainScreen):
 
     def _say(self, message: str) -> None:
         self.frame = None
-        self.query_one("#waiting", Static).update(plain(message))
+        self.query_one("#waiting", Static).update("\n".join(map(printable, message.split("\n"))))
         self._draw()
 
     def _tick(self) -> None:
@@ -131,7 +132,7 @@ class LiveScreen(MainScreen):
             return
         if self._playing and frame and self._at is not None:
             self._move_to(self._at + PULSE_SECONDS * max(frame.last_t / REPLAY_SECONDS, 1))
-        elif self._following or (frame and frame.is_live):
+        elif self._following or (frame and frame.goes_on):
             self._read()
 
     def _read(self) -> None:
@@ -142,27 +143,27 @@ class LiveScreen(MainScreen):
 
     def _failed(self, message: str) -> None:
         self._reading = self._following = self._playing = False
-        if self._index and self.frame:
-            self._turn_to(self._index - 1)
-            self._zoom("report")
-            self.shell.complain(f"The next run did not start. {message}")
-        else:
-            self._say(f"{message}\n\nChange it on the Run screen (1).")
+        self._say(f"{message}\n\nStart another on the Run screen (1), or pick one in Results (3).")
 
     def _arrived(self, frame: Frame | None) -> None:
         self._reading = False
         if frame is None or self._watch is None:
             return
-        before, self.frame = self.frame, frame
-        if self._following and not frame.is_live and self._at is None:
-            if self._watch.following(self._index) and not frame.result.partial:
-                self._turn_to(self._index + 1)
-            else:
-                self._following = False
-                if before or self._watch.launched:
-                    self._zoom("report")
-                    return
+        is_first, self.frame = self.frame is None, frame
+        launched = self._watch.launched
+        if is_first and not (frame.goes_on or launched):
+            self._following = False
         self._draw()
+        if not self._following or frame.is_live or self._at is not None:
+            return
+        if frame.next_has_started:
+            self._turn_to(self._index + 1)
+            self._read()
+        elif not frame.goes_on:
+            self._following = False
+            self._zoom("report")
+            if launched and (refusal := launched.refusal()):
+                self.shell.complain(refusal)
 
     def _draw(self) -> None:
         frame, on_page = self.frame, self._zoomed in _PAGES
@@ -172,7 +173,12 @@ class LiveScreen(MainScreen):
         headline.display = frame is not None
         page.display = frame is not None and on_page
         dashboard.display = frame is not None and not on_page
-        keys = (frame and frame.is_live, self._zoomed, self._at is None, self._watch)
+        keys = (
+            frame and (frame.is_live, frame.goes_on),
+            self._zoomed,
+            self._at is None,
+            self._watch,
+        )
         if keys != self._shown_keys:
             self._shown_keys = keys
             self.refresh_bindings()
@@ -186,16 +192,17 @@ class LiveScreen(MainScreen):
             dashboard.show(frame, self._zoomed)
 
     def _view(self, frame: Frame) -> str:
-        if frame.is_live and self.shell.is_stopping:
+        if frame.goes_on and self.shell.is_stopping:
             return "stopping"
         if self._at is None:
-            return ""
-        return "frozen" if frame.is_live else "replay" if self._playing else "paused"
+            is_between = frame.goes_on and not frame.is_live and frame.state.started.next_folder
+            return "between runs" if is_between and not frame.result.partial else ""
+        return "frozen" if frame.goes_on else "replay" if self._playing else "paused"
 
     def _place(self, frame: Frame) -> str:
         folders = self._watch.folders if self._watch else []
         ids = [folder.id for folder in folders]
-        parts = [frame.result.preset, *frame.result.labels.values()]
+        parts = [frame.result.preset, describe_place(frame.result.labels)]
         if len(ids) > 1 and frame.result.id in ids:
             parts.append(f"run {ids.index(frame.result.id) + 1} of {len(ids)}")
         return " · ".join(filter(None, parts))

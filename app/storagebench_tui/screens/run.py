@@ -14,6 +14,7 @@ from textual.widgets import OptionList, Static
 
 from storagebench.errors import BadSetting, Refused
 from storagebench.kvcache.setup import CacheSetup
+from storagebench.runs.batch import refuse_if_blocked
 from storagebench.runs.preset_files import list_files
 from storagebench.runs.presets import preset_text
 from storagebench.runs.registry import WORKLOADS
@@ -30,7 +31,7 @@ from storagebench_tui.widgets.preset_list import (
     description_of,
     names_by_origin,
 )
-from storagebench_tui.widgets.sizing_view import SizingView, cache_among, size
+from storagebench_tui.widgets.sizing_view import SizingView, cache_among
 
 TYPING_PAUSE_SECONDS = 0.25
 # Starts the list's key of a workload without a preset; no file's name can.
@@ -77,7 +78,6 @@ class RunScreen(MainScreen):
         # Edits outlast a look at another preset.
         self._edits: dict[str, dict[Key, str]] = {}
         self._replan: Timer | None = None
-        self._sized: CacheSetup | None = None
         self._unreadable: str | None = None
         self.outlook: Outlook | None = None
 
@@ -94,6 +94,9 @@ class RunScreen(MainScreen):
 
     async def on_screen_resume(self) -> None:
         await self._choose(self._chosen)
+
+    def on_screen_suspend(self) -> None:
+        self.workers.cancel_node(self._sizing)
 
     def load(self, preset: str) -> None:
         self._edits.pop(preset, None)
@@ -221,15 +224,11 @@ class RunScreen(MainScreen):
 
     def _draw_curve(self, cache: CacheSetup | None) -> None:
         if cache is None:
-            self.workers.cancel_group(self, "sizing")
-            self._sizing.say("The curve is drawn once there is a plan.")
-        elif self.shell.is_running_batch:
-            self._sizing.say("Not worked out during a run, which needs the processor.")
-            cache = None
-        elif cache != self._sized:
-            self._sizing.say("Working out the curve...")
-            self.background("sizing", partial(size, cache), self._sizing.show, self._sizing.say)
-        self._sized = cache
+            self._sizing.stop("The curve is drawn once there is a plan.")
+        elif self.shell.is_running_batch or self.app.current_mode != "run":
+            self._sizing.stop("Not worked out during a run, which needs the processor.")
+        else:
+            self._sizing.draw(cache)
 
     def _draft(self) -> Draft:
         if self._unreadable:
@@ -241,8 +240,7 @@ class RunScreen(MainScreen):
             self._planned(outlook)
             if isinstance(outlook, Refused):
                 raise outlook
-            for planned in outlook.plans:
-                planned.refuse_if_blocked()
+            refuse_if_blocked(outlook.plans)
             self.shell.start(outlook.requests)
 
         # Planned afresh: the last edit may be newer than the plan on show.

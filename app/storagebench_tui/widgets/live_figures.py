@@ -76,11 +76,11 @@ def traffic_lines(frame: Frame, width: int) -> Iterator[Text]:
     if not (rows := timed_rows(frame.result)):
         yield line(("This run does no I/O: its tiers are counted, not timed.", MUTED))
         return
-    roomy = width >= 96
+    roomy, room = width >= 96, 9 if width >= 74 else 8
     running = frame.result.status == "running"
     percents = (50, 95, 99, 99.9, 99.99) if roomy else (50, 99, 99.9)
     heads = f"{'':13}{'now' if running else 'moved':>11}{'mean':>11}"
-    heads += "".join(f"{f'p{percent}':>8}" for percent in percents)
+    heads += "".join(f"{f'p{percent}':>{room}}" for percent in percents)
     trend_width = width - len(heads) - 2
     yield line((heads + ("  last 60 s" if trend_width > 8 else ""), MUTED))
     for row in rows:
@@ -98,7 +98,7 @@ def traffic_lines(frame: Frame, width: int) -> Iterator[Text]:
             (f"{row.direction:5}", colour),
             f"{first:>11}",
             (f"{format_rate(row.traffic.bytes_per_second):>11}", "bold"),
-            *(f"{format_seconds(percentiles[percent]):>8}" for percent in percents),
+            *(f"{format_seconds(percentiles[percent]):>{room}}" for percent in percents),
             line("  ", trend(rates, trend_width, colour)) if trend_width > 8 else "",
         )
 

@@ -10,7 +10,7 @@ from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from storagebench.findings import Finding, Outcome, failures
-from storagebench.runs.batch import plan_all
+from storagebench.runs.batch import plan_all, refuse_if_blocked
 from storagebench.runs.planning import PlannedRun
 from storagebench.runs.request import RunRequest
 from storagebench.units import count_of
@@ -30,7 +30,11 @@ class Outlook:
 
     @classmethod
     def of(cls, requests: Sequence[RunRequest]) -> "Outlook":
-        return cls(requests, plan_all(requests))
+        plans = plan_all(requests)
+        # A blocker is shown with the rest of its plan; this finds what only the batch as a whole has.
+        if not any(planned.blockers for planned in plans):
+            refuse_if_blocked(plans)
+        return cls(requests, plans)
 
     @property
     def blockers(self) -> list[Finding]:

@@ -1,16 +1,21 @@
 """A KV run's sizing curve, with its tiers marked."""
 
+import asyncio
 from collections.abc import Sequence
+from functools import partial
+from typing import Any, cast
 
 from rich.console import Group
 from textual.widgets import Static
 
+from storagebench.errors import Refused
 from storagebench.kvcache.setup import CacheSetup
 from storagebench.kvcache.sizing.answer import Sizing
 from storagebench.kvcache.sizing.spec import SizingSpec
 from storagebench.runs.request import RunRequest
 from storagebench.units import format_bytes, format_share
 from storagebench_tui.report.parts import plain
+from storagebench_tui.sizing_job import size_apart
 from storagebench_tui.widgets.chart import Chart, Series
 from storagebench_tui.widgets.marks import MUTED, TIER_NAMES
 
@@ -18,13 +23,6 @@ from storagebench_tui.widgets.marks import MUTED, TIER_NAMES
 def cache_among(requests: Sequence[RunRequest]) -> CacheSetup | None:
     specs: list[object] = [request.spec for request in requests]
     return next((spec for spec in specs if isinstance(spec, CacheSetup)), None)
-
-
-def size(cache: CacheSetup) -> Sizing:
-    # It brings numpy, which nothing else in the app needs.
-    from storagebench.kvcache.sizing.estimate import size_cache
-
-    return size_cache(SizingSpec.of_run(cache))
 
 
 def sizing_chart(sizing: Sizing) -> Chart:
@@ -48,16 +46,34 @@ def sizing_chart(sizing: Sizing) -> Chart:
     )
 
 
-class SizingView(Static, can_focus=True):
+class SizingView(Static):
     BORDER_TITLE = "Prompt tokens reused, by cache size"
 
     def __init__(self) -> None:
         super().__init__(classes="pane")
+        self._known: dict[str, Sizing] = {}
 
-    def show(self, sizing: Sizing) -> None:
-        self.update(sizing_chart(sizing), layout=False)
-        self.border_subtitle = plain(sizing.traffic.source)
+    def draw(self, cache: CacheSetup) -> None:
+        self.run_worker(cast("Any", partial(self._work_out, cache)), exclusive=True)
 
-    def say(self, message: str) -> None:
+    def stop(self, reason: str) -> None:
+        self.workers.cancel_node(self)
+        self._say(reason)
+
+    async def _work_out(self, cache: CacheSetup) -> None:
+        try:
+            spec = SizingSpec.of_run(cache)
+            if (key := spec.model_dump_json()) not in self._known:
+                self._say("Working out the curve...")
+                # Someone who only scrolls past a preset starts no process.
+                await asyncio.sleep(0.3)
+                self._known[key] = await size_apart(spec)
+        except (Refused, OSError) as error:
+            self._say(str(error))
+            return
+        self.update(sizing_chart(self._known[key]), layout=False)
+        self.border_subtitle = plain(self._known[key].traffic.source)
+
+    def _say(self, message: str) -> None:
         self.update(Group(plain(message, MUTED)), layout=False)
         self.border_subtitle = ""

@@ -53,15 +53,15 @@ class DetachedBatch:
 
 
 def live_runs(results_dirs: Iterable[Path]) -> list[tuple[RunFolder, str]]:
-    """The runs that are going on, each with its title."""
+    """The latest run of each batch that is going on, with its title."""
     folders = (RunFolder(path) for parent in results_dirs for path in sorted(parent.glob("*/")))
     return [
         (folder, state.started.plan.title)
         for folder in folders
-        if not folder.result_path.exists()
-        and folder.events_path.is_file()
-        and folder.is_live()
+        if folder.events_path.is_file()
+        and (folder.is_live() or folder.batch_goes_on())
         and (state := folder.reader().advance(0))
+        and not os.path.exists(state.started.next_folder or "")
     ]
 
 
