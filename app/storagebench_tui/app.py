@@ -17,7 +17,7 @@ from textual.theme import Theme
 
 from storagebench.errors import Refused
 from storagebench.runs.batch import Batch
-from storagebench.runs.detached import DetachedBatch, live_runs
+from storagebench.runs.detached import DetachedBatch
 from storagebench.runs.folder import RunFolder
 from storagebench.runs.preset_files import list_files
 from storagebench.runs.request import RunRequest, default_results_dir
@@ -26,7 +26,7 @@ from storagebench_tui import themes
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain, in_thread
 from storagebench_tui.screens.dialogs import Choose, ShowCommand
 from storagebench_tui.screens.help import Commands, Help
-from storagebench_tui.watch import Watch
+from storagebench_tui.watch import Watch, live_runs
 from storagebench_tui.widgets.dashboard import TALL_ROWS, WIDE_COLUMNS
 from storagebench_tui.widgets.tab_bar import MODES, screen_class_name
 

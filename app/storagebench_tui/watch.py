@@ -8,6 +8,7 @@ from pathlib import Path
 from storagebench.errors import Refused
 from storagebench.runs.detached import DetachedBatch
 from storagebench.runs.folder import RunFolder
+from storagebench.runs.history import going_folders, list_folders
 from storagebench.runs.state import RunState
 from storagebench.runs.summary import build_result
 from storagebench.workload.result import Result
@@ -29,6 +30,12 @@ class Frame:
     # Whether its supervisor is still at work, on this run or on those after it.
     goes_on: bool
     next_has_started: bool
+
+
+def live_runs(results_dirs: Sequence[Path]) -> list[tuple[RunFolder, str]]:
+    """The latest run of each batch that is going on, with its title."""
+    states = ((one, one.reader().advance(0)) for one in going_folders(list_folders(results_dirs)))
+    return [(folder, state.started.plan.title) for folder, state in states if state]
 
 
 class Watch:
@@ -60,7 +67,9 @@ class Watch:
                 return None
             raise self._never_started(folder)
         if head.started.next_folder and self.following(index) is None:
-            self.folders.append(RunFolder(Path(head.started.next_folder)))
+            self.folders.append(
+                RunFolder(folder.path.with_name(Path(head.started.next_folder).name))
+            )
         state = head if t is None or t >= head.t else self._rewound(t) or head
         result = build_result(state, live=is_live or state is not head)
         kept = replace(

@@ -7,11 +7,12 @@ from storagebench.errors import ExitCode
 from storagebench.runs.batch import Batch, plan_all, refuse_if_blocked
 from storagebench.runs.detached import DetachedBatch
 from storagebench.runs.folder import RunFolder
-from storagebench.runs.request import RunRequest
+from storagebench.runs.request import RunRequest, batch_id, default_results_dir
 from storagebench.version import APP_NAME
 from storagebench_tui.app import StorageBenchApp
-from storagebench_tui.cli.headless import show_result
+from storagebench_tui.cli.headless import show_finished
 from storagebench_tui.cli.terminal import Terminal
+from storagebench_tui.report.parts import plain
 from storagebench_tui.watch import Watch
 
 
@@ -32,21 +33,21 @@ def run_with_dashboard(requests: Sequence[RunRequest], terminal: Terminal) -> in
     exit_code = launched.exit_code()
     if exit_code is None:
         return app_code
-    for folder in launched.batch.folders:
-        if folder.events_path.exists():
-            show_result(folder.result(), folder, terminal)
+    show_finished([f for f in launched.batch.folders if f.events_path.exists()], terminal)
     if refusal := launched.refusal():
-        terminal.err.print(f"Error: {refusal}", soft_wrap=True)
+        terminal.err.print(plain(f"Error: {refusal}"), soft_wrap=True)
     return exit_code
 
 
 def _show(app: StorageBenchApp, terminal: Terminal) -> int:
     app.run()
     if app.launched and app.is_running_batch:
-        folders = app.launched.batch.folders
-        folder = next((one for one in reversed(folders) if one.path.exists()), folders[0])
+        first = app.launched.batch.folders[0]
+        words = [batch_id(first.id) or first.id]
+        if first.path.parent != default_results_dir():
+            words += ["--results-dir", str(first.path.parent)]
         terminal.err.print("The run goes on. To watch it again, or to stop it:")
         for verb in ("watch", "stop"):
-            command = shlex.join([APP_NAME, "runs", verb, str(folder.path)])
+            command = shlex.join([APP_NAME, "runs", verb, *words])
             terminal.err.print(f"  {command}", soft_wrap=True)
     return ExitCode.COULD_NOT_FINISH if app.return_code else ExitCode.DONE

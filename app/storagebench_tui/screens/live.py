@@ -11,10 +11,13 @@ from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from storagebench.formats.tables import printable
+from storagebench.runs.history import Selection, StoredRun, read_result
+from storagebench.runs.request import batch_id
 from storagebench.runs.series import describe_place
 from storagebench.workload.pulse import PULSE_SECONDS
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.result import result_report
+from storagebench_tui.report.stored_run import is_series, selection_report
 from storagebench_tui.screens.base import MainScreen
 from storagebench_tui.watch import Frame, Watch
 from storagebench_tui.widgets.dashboard import Dashboard
@@ -294,10 +297,13 @@ _OWN_ACTIONS = {n.removeprefix("action_") for n in vars(LiveScreen) if n.startsw
 
 
 def _reports(watch: Watch) -> RenderableType:
+    """The summary of a repeat or a sweep, or else each run's results."""
+    folders = [folder for folder in watch.folders if folder.events_path.exists()]
+    runs = [StoredRun(read_result(folder), folder) for folder in folders]
+    name = runs[0].result.id
+    if is_series(selection := Selection(batch_id(name) or name, tuple(runs))):
+        return selection_report(selection)
     parts: list[RenderableType] = []
-    for folder in watch.folders:
-        if folder.events_path.exists():
-            parts += [Rule(style=TRACK)] * bool(parts) + [
-                result_report(folder.result(), folder.path)
-            ]
-    return Group(*parts)
+    for run, folder in zip(runs, folders, strict=True):
+        parts += [Rule(style=TRACK), result_report(run.result, folder.path)]
+    return Group(*parts[1:])

@@ -36,6 +36,7 @@ from storagebench_tui.widgets.sizing_view import SizingView, cache_among
 TYPING_PAUSE_SECONDS = 0.25
 # Starts the list's key of a workload without a preset; no file's name can.
 _BLANK = "/blank/"
+_NO_HARDWARE = "The left and right keys pick a profile: GPUs, their memory, and the host's."
 
 
 def _look_ahead(draft: Draft) -> Outlook | Refused:
@@ -58,7 +59,7 @@ class RunScreen(MainScreen):
     AUTO_FOCUS = "RowList"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+r", "start", "Start", tooltip="Start, and watch it live", id="run.start"),
-        Binding("escape", "to_list", "Presets", tooltip="Back to the list", id="run.back"),
+        Binding("escape", "to_list", "List", tooltip="Back to the list", id="run.back"),
         Binding("y", "command", "Copy command", tooltip="Copy as a command line", id="run.copy"),
         Binding("ctrl+s", "save", "Save", tooltip="Save as a preset of yours", id="run.save"),
         Binding("slash", "filter", "Filter", tooltip="Filter the presets", id="run.filter"),
@@ -106,6 +107,8 @@ class RunScreen(MainScreen):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         if action == "to_list":
             return not self._list.has_focus_within
+        if action == "filter":
+            return not self._form.has_focus_within
         if action == "edit":
             return self._chosen in list_files()
         if action == "start":
@@ -189,7 +192,7 @@ class RunScreen(MainScreen):
             draft = getattr(self._form, "draft", None)
             text = (draft and draft.preset.description) or "Press enter to go to the settings."
         elif row.key == HARDWARE:
-            text = description_of(row.control.value, "hardware profile") or "No hardware profile."
+            text = description_of(row.control.value, "hardware profile") or _NO_HARDWARE
         else:
             field, unit = row.key.field, marker_of(row.key.field, Unit)
             text = f"{unit.name}. " if unit else ""

@@ -112,7 +112,8 @@ class Dashboard(Vertical):
         else:
             title = "Checkpoints" if result.workload == "checkpointing" else "Phases"
             ranks = count_of(plan.ranks, "rank")
-            self._draw("work", title, lambda w, h: live_steps.step_lines(frame, w, h))
+            note = live_steps.steps_note(frame)
+            self._draw("work", title, lambda w, h: live_steps.step_lines(frame, w, h), note)
             self._draw(
                 "workers", "Slowest first", lambda w, h: live_steps.runner_lines(frame, w, h), ranks
             )

@@ -84,7 +84,7 @@ class Choice(Widget, can_focus=True):
     """One of a few words. All are shown if they fit."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("right,space,enter", "turn(1)", "Change", key_display="←→"),
+        Binding("right,space,enter", "turn(1)", "Pick", key_display="←→"),
         Binding("left", "turn(-1)", show=False),
     ]
 

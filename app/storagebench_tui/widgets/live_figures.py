@@ -17,7 +17,7 @@ from storagebench.units import (
     format_seconds,
     format_share,
 )
-from storagebench.workload.result import Result
+from storagebench.workload.result import Result, Traffic
 from storagebench_tui.report.findings import OUTCOME_STYLES, OUTCOME_WORDS, outcome_word
 from storagebench_tui.report.progress import recent_rate, stage_label
 from storagebench_tui.report.tiers import TrafficRow, traffic_rows
@@ -57,7 +57,7 @@ def headline_lines(frame: Frame, view: str, place: str, width: int) -> Iterator[
         word, colour, stage = "untimed", MUTED, state.sample.stage
     else:
         word, colour, stage = "measuring", "green", stage_label(state)
-    left = line(*([badge(view, "yellow"), " "] if view else []), badge(word, colour))
+    left = line(line(badge(view, "yellow"), " ") if view else "", badge(word, colour))
     left.append(f" {printable(stage)}")
     left.pad_right(max(24 - left.cell_len, 1))
     clock = format_clock(state.t)
@@ -72,14 +72,23 @@ def timed_rows(result: Result) -> list[TrafficRow]:
     return [row for row in traffic_rows(result) if not row.tier.modelled]
 
 
+def _ops_per_second(traffic: Traffic) -> str:
+    if not (traffic.bytes_per_second and traffic.bytes):
+        return "-"
+    return f"{traffic.ops * traffic.bytes_per_second / traffic.bytes:,.0f}"
+
+
 def traffic_lines(frame: Frame, width: int) -> Iterator[Text]:
     if not (rows := timed_rows(frame.result)):
         yield line(("This run does no I/O: its tiers are counted, not timed.", MUTED))
         return
-    roomy, room = width >= 96, 9 if width >= 74 else 8
+    roomy, room = width >= 100, 9 if width >= 74 else 8
     running = frame.result.status == "running"
-    percents = (50, 95, 99, 99.9, 99.99) if roomy else (50, 99, 99.9)
-    heads = f"{'':13}{'now' if running else 'moved':>11}{'mean':>11}"
+    with_ops = roomy or frame.result.workload == "objects"
+    percents = (50, 95, 99, 99.9, 99.99) if roomy else (50, 99) if with_ops else (50, 99, 99.9)
+    heads = (
+        f"{'':13}{'now' if running else 'moved':>11}{'mean':>11}" + f"{'ops/s':>{room}}" * with_ops
+    )
     heads += "".join(f"{f'p{percent}':>{room}}" for percent in percents)
     trend_width = width - len(heads) - 2
     yield line((heads + ("  last 60 s" if trend_width > 8 else ""), MUTED))
@@ -98,6 +107,7 @@ def traffic_lines(frame: Frame, width: int) -> Iterator[Text]:
             (f"{row.direction:5}", colour),
             f"{first:>11}",
             (f"{format_rate(row.traffic.bytes_per_second):>11}", "bold"),
+            f"{_ops_per_second(row.traffic):>{room}}" * with_ops,
             *(f"{format_seconds(percentiles[percent]):>{room}}" for percent in percents),
             line("  ", trend(rates, trend_width, colour)) if trend_width > 8 else "",
         )

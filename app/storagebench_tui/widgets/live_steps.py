@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
+from storagebench.kvcache.replay.details import ReplayDetails
 from storagebench.runs.events import Runner
 from storagebench.units import format_bytes, format_rate, format_seconds
 from storagebench.workload.plan import PhasePlan
@@ -32,7 +33,7 @@ def step_lines(frame: Frame, width: int, height: int) -> Iterator[Text]:
     first = max(min(begun + 2 - height, len(rows) + 1 - height), 0)
     shown = rows[first : first + height - 1]
     label_width = max((len(_label(row)) for row in shown), default=0) + 1
-    roomy = width >= 64
+    roomy = width >= 60
     heads = f"{'moved':>10}{'first done':>12}" * roomy + f"{'last done':>10}{'rate':>12}"
     bar_width = width - label_width - len(heads)
     yield line((heads.rjust(width), MUTED))
@@ -49,6 +50,16 @@ def step_lines(frame: Frame, width: int, height: int) -> Iterator[Text]:
             (f"{format_seconds(step.seconds):>10}", "" if step.complete else MUTED),
             (f"{format_rate(step.bytes / step.seconds if step.seconds else None):>12}", "bold"),
         )
+
+
+def steps_note(frame: Frame) -> str:
+    if frame.result.workload != "kvcache-replay" or not frame.result.details:
+        return ""
+    details = ReplayDetails.model_validate(frame.result.details)
+    if details.lag_seconds is None:
+        return "flat out"
+    verdict = {True: " · kept up", False: " · fell behind", None: ""}[details.kept_up]
+    return f"behind schedule: p99 {format_seconds(details.lag_seconds.p99)}{verdict}"
 
 
 def _label(row: _Row) -> str:
@@ -101,14 +112,15 @@ def runner_lines(frame: Frame, width: int, height: int) -> Iterator[Text]:
         return
     hosts = hosts[: (height - 1) // 2] if len(hosts) > 1 else []
     ranks = ranks[: height - 1 - len(hosts)]
-    label_width = min(max(len(_name(r, bool(hosts))) for r in (*hosts, *ranks)) + 1, width - 19)
+    with_hosts = bool(hosts) and width >= 40
+    label_width = min(max(len(_name(r, with_hosts)) for r in (*hosts, *ranks)) + 1, width - 19)
     bar_width = width - label_width - 19
     yield line((f"{'moved':>10}{'done in':>9}".rjust(width), MUTED))
     for group, colour in ((hosts, "bright_yellow"), (ranks, "blue")):
         most_bytes = max((runner.bytes for runner in group), default=0) or 1
         for runner in group:
             yield line(
-                (cut(_name(runner, bool(hosts)), label_width), colour),
+                (cut(_name(runner, with_hosts), label_width), colour),
                 bar(runner.bytes / most_bytes, bar_width, colour),
                 f"{format_bytes(runner.bytes):>10}",
                 f"{format_seconds(runner.seconds if runner.done else None):>9}",

@@ -31,7 +31,7 @@ class Outlook:
     @classmethod
     def of(cls, requests: Sequence[RunRequest]) -> "Outlook":
         plans = plan_all(requests)
-        # A blocker is shown with the rest of its plan; this finds what only the batch as a whole has.
+        # One run's blocker is shown with its plan; this is for those of the batch as a whole.
         if not any(planned.blockers for planned in plans):
             refuse_if_blocked(plans)
         return cls(requests, plans)

@@ -6,13 +6,10 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 
 from storagebench.errors import ExitCode, StorageBenchError
 from storagebench.runs.batch import Batch
-from storagebench.runs.folder import RunFolder
 from storagebench.runs.stopping import stop_on_signals
 
 
@@ -50,19 +47,6 @@ class DetachedBatch:
     def stop(self) -> None:
         with suppress(OSError):
             self._process.terminate()
-
-
-def live_runs(results_dirs: Iterable[Path]) -> list[tuple[RunFolder, str]]:
-    """The latest run of each batch that is going on, with its title."""
-    folders = (RunFolder(path) for parent in results_dirs for path in sorted(parent.glob("*/")))
-    return [
-        (folder, state.started.plan.title)
-        for folder in folders
-        if folder.events_path.is_file()
-        and (folder.is_live() or folder.batch_goes_on())
-        and (state := folder.reader().advance(0))
-        and not os.path.exists(state.started.next_folder or "")
-    ]
 
 
 def main() -> int:

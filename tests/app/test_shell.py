@@ -1,0 +1,73 @@
+import pytest
+
+from storagebench_tui import themes
+from storagebench_tui.app import StorageBenchApp
+from storagebench_tui.screens.help import described_bindings
+from storagebench_tui.widgets.tab_bar import MODES
+from tests.app.driving import drive, text_of, toasts, until, until_shown
+
+
+@pytest.mark.parametrize("no_color", [False, True])
+def test_every_screen_opens_at_80_by_24_with_help_for_its_keys(no_color, monkeypatch):
+    if no_color:
+        monkeypatch.setenv("NO_COLOR", "1")
+
+    async def journey(app, pilot):
+        for number, mode in enumerate(MODES, 1):
+            await app.action_show(mode)
+            await until_shown(pilot, f"{number} {mode.title()}", "Help")
+            assert app.screen.HELP
+            assert described_bindings(app.screen)
+            await pilot.press("f1")
+            await until_shown(pilot, f"Help: {mode.title()}")
+            await pilot.press("escape")
+
+    drive(journey, size=(80, 24))
+
+
+def test_live_without_a_run_says_what_to_do():
+    async def journey(app, pilot):
+        await pilot.press("2")
+        await until_shown(pilot, "Start a run on the Run screen")
+        await pilot.press(*"x[] nbrvy", "enter", "a")
+        await until(pilot, lambda: toasts(app) == ["No run is going on."])
+
+    drive(journey)
+
+
+def test_the_theme_is_switched_from_the_palette_and_remembered():
+    async def journey(app, pilot):
+        await pilot.press("ctrl+p")
+        await until_shown(pilot, "Start  (^r)")
+        await pilot.press(*"light or")
+        await until(pilot, lambda: "Light or dark" in text_of(app) and "(^r)" not in text_of(app))
+        await pilot.press("enter")
+        await until(pilot, lambda: not app.current_theme.dark)
+        return app.ansi_theme.background_color.hex
+
+    assert drive(journey) == themes.LIGHT.background
+    assert StorageBenchApp().theme == themes.LIGHT.name
+
+
+def test_names_and_descriptions_that_look_like_markup_stay_text(own_preset):
+    own_preset("[red]x", 'description = "[/b] \\u001b[31m"\n[[run]]\nworkload = "objects"')
+
+    async def journey(app, pilot):
+        await pilot.press("up")
+        await until_shown(pilot, "▸ [red]x", "─ [red]x ─", r"[/b] \x1b[31m")
+        await pilot.press("ctrl+p", *"red]")
+        await until_shown(pilot, "Preset [red]x")
+
+    drive(journey)
+
+
+def test_a_fault_in_an_action_does_not_close_the_app(monkeypatch):
+    async def journey(app, pilot):
+        monkeypatch.setattr(app, "action_flip_theme", lambda: 1 / 0)
+        await pilot.press("ctrl+t")
+        (toast,) = toasts(app)
+        app.clear_notifications()
+        assert app.is_running
+        return toast
+
+    assert "ZeroDivisionError" in drive(journey)
