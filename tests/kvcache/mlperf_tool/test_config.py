@@ -7,7 +7,7 @@ STOCK_KEYS_WITHOUT_EFFECT = """
 eviction: {max_recursion_depth: 10, max_evictions_hard_cap: 5000, target_usage_ratio: 0.8}
 gpu_backend: {memory_fraction: 0.9, max_eviction_attempts: 100, free_memory_threshold: 0.1}
 sharegpt: {max_context_tokens: 8192}
-validation_limits: {max_users: 100000}
+validation_limits: {max_users: "100000"}
 """
 
 

@@ -338,10 +338,18 @@ def _overlay(defaults: dict[str, Any], content: object, source: str, where: str)
     return merged
 
 
+def _is_one_of(value: object, numbers: tuple[float, ...]) -> bool:
+    """A number in quotes counts, as it does for the keys that take effect."""
+    try:
+        return float(str(value)) in numbers
+    except ValueError:
+        return False
+
+
 def _drop_keys_without_effect(name: str, section: dict[str, Any], source: str) -> dict[str, Any]:
     reason, stock_values = _WITHOUT_EFFECT.get(name, ("", {}))
     for key, accepted in stock_values.items():
-        if section.pop(key, accepted[0]) not in accepted:
+        if not _is_one_of(section.pop(key, accepted[0]), accepted):
             remedy = f"Leave it out, or at {accepted[0]}."
             raise _fault(source, f"{name}.{key} has no effect, since {reason}", remedy)
     return section
@@ -350,7 +358,7 @@ def _drop_keys_without_effect(name: str, section: dict[str, Any], source: str) -
 def _refuse_changed_tail_targets(profiles: dict[str, Any], source: str) -> None:
     for name, stock in _DEFAULTS["qos_profiles"].items():
         for key in stock.keys() - {"target_latency_p95_ms", "priority"}:
-            if profiles[name][key] != stock[key]:
+            if not _is_one_of(profiles[name][key], (stock[key],)):
                 problem = f"qos_profiles.{name}.{key} has no effect, since an SLA is judged at p95"
                 raise _fault(source, problem, f"Leave it out, or at {stock[key]}.")
 
