@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from storagebench.submission.exports import write_report
-from tests.submission.trees import config, failed_rules, found, metadata, replace, stamp
+from tests.submission.trees import config, edit, failed_rules, found, metadata, replace, stamp
 
 ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(
     f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12)
@@ -204,3 +204,8 @@ def test_each_file_is_read_once(tree, monkeypatch):
     )
     tree.check()
     assert opened[str(tree.train / "summary.json")] == max(opened.values()) == 1
+
+
+def test_a_host_with_no_cores_leaves_the_comparison_unchecked(tree):
+    edit(metadata(tree.train), {"system_info.hosts.#0.cpu.num_cores": "0"})
+    assert "3.3.7" in {finding.rule for finding in found(tree.check(tree.train), "unchecked")}

@@ -274,3 +274,29 @@ def test_the_image_hash_orders_by_path_bytes_and_skips_what_mlcommons_skips(tmp_
     (tmp_path / "link").symlink_to("B")
     fed = "".join(f"{name}<{name}>" for name in (".gitignore", "B", "a.txt", "a/b"))
     assert hash_image(Folder(str(tmp_path))) == hashlib.md5(fed.encode()).hexdigest()
+
+
+def test_the_commands_process_count_is_judged_as_well_as_the_summarys(tree):
+    edit(metadata(tree.write), {"args.num_processes": 16, "args.num_checkpoints_write": 5})
+    report = tree.check(tree.write)
+    assert failed_rules(report) == {"4.6.1"} and outcomes(report, "AUDIT-04") == {"warning"}
+
+
+@pytest.mark.parametrize(
+    ("model", "ranks", "size_gib"),
+    [
+        ("llama3-70b", 2048, 912.120331),
+        ("llama3-405b", 512, 5292.248718261719),
+        ("llama3-1t", 1024, 15426.589264154434),
+    ],
+)
+def test_published_checkpoint_sizes_follow_from_the_models(tree, model, ranks, size_gib):
+    edit(metadata(tree.write), {"args.model": model})
+    summary(tree.write, {"num_accelerators": ranks, "metric.checkpoint_size_GB": size_gib})
+    assert outcomes(tree.check(tree.write), "AUDIT-05") == {"pass"}
+
+
+def test_an_unconfirmed_figure_only_warns(tmp_path):
+    tree, run = one_run(tmp_path, V3, "retinanet")
+    edit(config(run), {"workload.train.computation_time": 0.05})
+    assert outcomes(tree.check(run), "3.6.2") == {"warning"}

@@ -41,6 +41,7 @@ class PlannedCommand:
         is_official = CHECKPOINT_MODELS.get(model.name, model) == model
         self.model_name = model.name if is_official else f"{model.name}, redefined"
         self.ranks = plan.ranks
+        self.rank_counts = {plan.ranks}
         self.hosts = len(self.placement.ranks_by_host)
         self.counts = Counts(spec.writes, spec.num_checkpoints_read or 0)
         self.is_subset = plan.ranks < model.closed_ranks

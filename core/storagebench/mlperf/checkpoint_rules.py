@@ -55,6 +55,10 @@ class Invocation(Subject, Protocol):
     @property
     def ranks(self) -> int: ...
     @property
+    def rank_counts(self) -> set[int]:
+        """Both, where the command and the summary disagree."""
+
+    @property
     def hosts(self) -> int: ...
     @property
     def counts(self) -> Counts: ...
@@ -222,11 +226,12 @@ def closed_ranks(run: Invocation) -> Verdicts:
     """CLOSED runs use 8, 64, 512 or 1024 processes for 8b, 70b, 405b or 1t. A v2.0 subset run
     uses 8."""
     expected = SUBSET_RANKS if _is_v2_subset(run) else official_model(run.model_name).closed_ranks
+    found = min(run.rank_counts - {expected}, default=expected)
     yield require(
-        run.ranks == expected,
+        found == expected,
         "The process count is not the one that CLOSED fixes for this model.",
         expected,
-        run.ranks,
+        found,
         remedy=f"Run with --num-processes {expected}, or in the OPEN division.",
     )
 
@@ -280,7 +285,8 @@ def open_ranks(run: Invocation) -> Verdicts:
     if not _is_v2_subset(run):
         replica = official_model(run.model_name).replica_ranks
         problem = "The process count is not a multiple of TP x PP."
-        yield require(run.ranks % replica == 0, problem, f"a multiple of {replica}", run.ranks)
+        found = max(run.rank_counts, key=lambda ranks: ranks % replica)
+        yield require(found % replica == 0, problem, f"a multiple of {replica}", found)
 
 
 @RULES.add(

@@ -57,7 +57,10 @@ _STEPS = {
     "unet3d": {"a100": Step(7, 0.636), "h100": Step(7, 0.323), "b200": Step(7, 0.162)},
     "resnet50": {"a100": Step(400, 0.435), "h100": Step(400, 0.224)},
     "cosmoflow": {"a100": Step(1, 0.00551), "h100": Step(1, 0.0035)},
-    "retinanet": {"b200": Step(24, 0.04755), "mi355": Step(36, 0.071325, confirmed=False)},
+    "retinanet": {
+        "b200": Step(24, 0.04755, confirmed=False),
+        "mi355": Step(36, 0.071325, confirmed=False),
+    },
     "dlrm": {"b200": Step(12288, 0.000375), "mi355": Step(18432, 0.0005625)},
     "flux": {"b200": Step(48, 1.35), "mi355": Step(72, 2.025)},
 }

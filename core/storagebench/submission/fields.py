@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from enum import Enum, auto
-from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from storagebench.errors import Refused
@@ -172,7 +171,7 @@ class Record:
         is_yaml = name.endswith(".yaml")
         limit_bytes = cls.limit_bytes or (MAX_YAML_BYTES if is_yaml else MAX_JSON_BYTES)
         try:
-            content = read_text(Path(location), limit_bytes)
+            content = read_text(location, limit_bytes)
             if content.startswith(PRUNED_MARK):
                 return cls(path, State.PRUNED, PRUNED_MARK)
             if not content.strip():

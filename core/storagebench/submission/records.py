@@ -136,7 +136,7 @@ def _host_sizes(value: Any) -> list[tuple[float, float]]:
         (dig(host, ("memory", "total")), dig(host, ("cpu", "num_cores")))
         for host in list_of(mapping)(value)
     ]
-    return [(number(memory), number(cores)) for memory, cores in sizes if memory and cores]
+    return [(positive(memory), positive(cores)) for memory, cores in sizes if memory and cores]
 
 
 def _latest_collection(snapshot: Any) -> datetime:

@@ -297,6 +297,10 @@ class CheckpointRun(DlioRun):
         return self.summary.accelerators
 
     @property
+    def rank_counts(self) -> set[int]:
+        return {self.ranks, known(lambda: self.metadata.processes) or self.ranks}
+
+    @property
     def hosts(self) -> int:
         return self.summary.hosts
 

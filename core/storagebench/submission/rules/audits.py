@@ -8,9 +8,9 @@ from storagebench.findings import Outcome
 from storagebench.mlperf.checkpoint_rules import official_model
 from storagebench.mlperf.dlio import Operation
 from storagebench.mlperf.editions import Edition
-from storagebench.mlperf.rulebook import Lacking, Rulebook, Scope, Verdict, Verdicts, known, or_pass
+from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, known, or_pass
 from storagebench.mlperf.rulebook import require as require_or_fail
-from storagebench.submission.fields import count
+from storagebench.submission.fields import count, same_setting
 from storagebench.submission.rules.shared import RESTORE
 from storagebench.submission.runs import CheckpointRun, TrainingRun, VectorRun
 from storagebench.units import GIB, MIB
@@ -25,7 +25,6 @@ _CACHED_EPOCH_SPEED_UP = 1.5
 _FASTEST_HOST_GIB_PER_SECOND = 100
 _INFLATED = 1.15
 _TOLERANCE = 0.005
-_MOST_RANKS = 1 << 15
 _VERBS = {"save": "write", "load": "read"}
 _CLEAR_CACHES = "Clear the clients' caches before reading, or use more data than they can hold."
 
@@ -144,8 +143,12 @@ def _disagreement(what: str, derived: float, stated: float) -> Verdicts:
 
 def _checkpoint_disagreements(run: CheckpointRun, operation: Operation) -> Verdicts:
     verb, stated = _VERBS[operation], run.summary.speed(operation)
-    speeds = run.rank_speeds(0, operation)
     configured = run.counts.writes if operation == "save" else run.counts.reads
+    asked = known(lambda: run.metadata.argument(f"num_checkpoints_{verb}"))
+    if asked and not same_setting(configured, asked):
+        problem = f"The command asked for another number of {verb}s than was configured."
+        yield Verdict(Outcome.WARNING, problem, configured, asked)
+    speeds = run.rank_speeds(0, operation)
     if len(speeds) != configured:
         problem = f"Rank 0's statistics list another number of {verb}s than was configured."
         yield Verdict(Outcome.WARNING, problem, configured, len(speeds))
@@ -205,7 +208,15 @@ def _checkpoint_gib(model_name: str, ranks: int, is_subset: bool) -> float:
     model = official_model(model_name)
     if not is_subset:
         model = model.model_copy(update={"data_parallel": max(1, ranks // model.replica_ranks)})
-    return model.checkpoint_bytes(ranks) / GIB
+    # Every replica after the first writes the same, so two of them stand for any number.
+    width = model.replica_ranks
+    sizes = [
+        sum(file.size_bytes for file in model.rank_files(rank, ranks))
+        for rank in range(min(ranks, 2 * width))
+    ]
+    more_replicas, more_ranks = divmod(max(ranks - width, 0), width)
+    first, second = sizes[:width], sizes[width:]
+    return (sum(first) + more_replicas * sum(second) + sum(second[:more_ranks])) / GIB
 
 
 @add(
@@ -217,8 +228,6 @@ def _checkpoint_gib(model_name: str, ranks: int, is_subset: bool) -> float:
 def checkpoint_size(run: CheckpointRun) -> Verdicts:
     """Works out one checkpoint's bytes from the model's architecture and the number of processes,
     and holds `checkpoint_size_GB`, which is in GiB, against it."""
-    if run.ranks > _MOST_RANKS:
-        raise Lacking(f"Sizes are worked out for up to {_MOST_RANKS:,} processes.")
     expected = _checkpoint_gib(run.model_name, run.ranks, run.is_subset)
     holds = math.isclose(run.checkpoint_gib, expected, rel_tol=1e-6)
     yield require(holds, "The checkpoint's size is not the model's.", expected, run.checkpoint_gib)

@@ -27,6 +27,7 @@ RULES = Rulebook()
 _FEWEST_ON_ONE_HOST = 4
 _MOST_HOST_RATIO = 1.5
 _AU_TOLERANCE_PERCENT = 0.01
+_STEP_KEYS = ("reader.batch_size", "train.computation_time")
 _DATASIZE_KEYS = ("num_files_train", "num_subfolders_train", "total_disk_bytes")
 
 
@@ -321,10 +322,11 @@ def _template_edits(run: TrainingRun) -> Verdicts:
     model = run.model
     accelerator = known(lambda: run.accelerator)
     step = model.steps.get(accelerator or "")
-    is_confirmed = not model.is_draft and (step is None or step.confirmed)
     for key, expected, found, _ in run.changes_to(model.template(accelerator or "")):
         if may_change(key, run.edition, run.division) or key in run.overrides:
             continue
+        is_unconfirmed_step = key in _STEP_KEYS and step and not step.confirmed
+        is_confirmed = not (model.is_draft or is_unconfirmed_step)
         if found is not None:
             outcome = Outcome.FAIL if is_confirmed else Outcome.WARNING
             problem = f"{key} is not the template's, though no override shows it."
@@ -336,7 +338,7 @@ def _template_edits(run: TrainingRun) -> Verdicts:
     in_round = ACCELERATORS_IN_ROUND[run.edition]
     if run.accelerator not in in_round:
         problem = "The accelerator is not in this round."
-        yield Verdict(Outcome.FAIL, problem, in_round, accelerator, remedy="Run one that is.")
+        yield Verdict(Outcome.WARNING, problem, in_round, accelerator, remedy="Run one that is.")
     elif step is None:
         problem = "This accelerator's batch size and step time are not published."
         yield Verdict(Outcome.UNCHECKED, problem, remedy="Compare config.yaml with the template.")
