@@ -35,6 +35,7 @@ class MpiJob:
         # By rank; empty until the work is sent.
         self._hosts: list[str] = []
         self._done_ranks: set[int] = set()
+        self._stopped = False
         self.running = True
         world.log = log
         if world.ours:
@@ -45,7 +46,7 @@ class MpiJob:
         messages: list[object] = []
         world = self._world
         try:
-            if not self._hosts and world.complete:
+            if world.complete and not (self._hosts or self._stopped):
                 self._begin()
             for tag, rank, payload in world.receive(timeout_seconds):
                 if tag == Tag.MESSAGE:
@@ -63,10 +64,9 @@ class MpiJob:
         return messages
 
     def stop(self) -> None:
-        if self._hosts:
-            self._world.send(Tag.STOP)
-        else:
-            self.running = False
+        self._stopped = True
+        # Ranks that are still starting are let finish: killed now, they would leave files behind.
+        self._world.send(Tag.STOP if self._hosts else Tag.EXIT)
 
     def kill(self) -> None:
         # The user's launcher started its ranks once, for all the runs of the command.

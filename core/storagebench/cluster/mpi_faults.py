@@ -46,14 +46,17 @@ def explain_exit(
     world: World, code: int, size: int, hosts: Sequence[str], done_ranks: Collection[int]
 ) -> RunFailed:
     lines = list(world.last_lines)
-    who = "The launcher" if world.ours else "Rank 0"
+    ending = f"{'The launcher' if world.ours else 'Rank 0'} {describe_exit(code)}."
+    if world.abandoned:
+        ending = "The launcher ended the job, as it does when a rank is lost; its output says why."
+    words = last_words(lines)
     lost = _lost_rank(world.members, lines) if hosts else None
     parts = [
         "" if lost is None else f"Rank {lost} on {hosts[lost]} was lost.",
-        f"{who} {describe_exit(code)}.",
+        ending,
         f"Of {size} ranks, {describe_ranks(world.members)} had started",
         f"and {describe_ranks(done_ranks)} had finished.",
-        f"Its last words: {words}" if (words := last_words(lines)) else "It printed nothing.",
+        f"Its last words: {words}" if words else "It printed nothing." * world.ours,
     ]
     if any(NO_LIBRARY in line for line in lines):
         remedy = f"Load your site's MPI on every host, or: {missing_extra('', 'mpich').remedy}"

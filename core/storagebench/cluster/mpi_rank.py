@@ -8,7 +8,6 @@ import json
 import os
 import pickle
 import queue
-import re
 import signal
 import socket
 import sys
@@ -18,12 +17,13 @@ import traceback
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from itertools import takewhile
 from typing import Any, NoReturn
 
 from storagebench.cluster.group import STOP_GRACE_SECONDS
 from storagebench.cluster.linked_group import ORPHAN_SECONDS, LinkedGroup, Request
-from storagebench.cluster.wire import Decoder, Frame, Member, Tag, encode
+from storagebench.cluster.shared_memory import unlink_segments
+from storagebench.cluster.wire import SUPERVISOR_GONE, Decoder, Frame, Member, Tag, encode
 from storagebench.errors import ExitCode, Stopped
 from storagebench.version import __version__
 
@@ -34,7 +34,6 @@ _LONGEST_NAP_SECONDS = 0.02
 # A rank that waits for nothing only has to notice a stop.
 _WORKING_NAP_SECONDS = 0.1
 _TAGS = {"message": Tag.MESSAGE, "broadcast": Tag.BROADCAST, "gather": Tag.GATHER}
-_SEGMENT = re.compile(r"/dev/shm/(?:mpich_shm_|mpich_shar_|sm_segment\.|vader_segment\.)\S+$", re.M)
 NO_LIBRARY = "mpi4py found no MPI library"
 
 
@@ -172,7 +171,7 @@ class _RankZero(_Rank):
         try:
             # Not sys.stdin, whose lock Python needs when it exits.
             with open(0, "rb", closefd=False) as orders:
-                for line in orders:
+                for line in takewhile(SUPERVISOR_GONE.__ne__, orders):
                     decoder.add(line)
                     self._outbox.put(Frame(Tag.LINE_READ, 0))
                     for frame in decoder.frames():
@@ -227,13 +226,6 @@ class _RankZero(_Rank):
             self._obey(tag, payload)
 
 
-def _unlink_shared_memory() -> None:
-    """Once every rank has mapped MPI's segments, their names would only outlive a killed job."""
-    with suppress(OSError):
-        for path in set(_SEGMENT.findall(Path("/proc/self/maps").read_text(errors="replace"))):
-            Path(path).unlink(missing_ok=True)
-
-
 def _die() -> NoReturn:
     """Every launcher ends the job when a rank leaves without finalizing."""
     traceback.print_exc()
@@ -259,7 +251,8 @@ def main() -> None:
         all_started = world.Ibarrier()
         while not all_started.Test():
             time.sleep(5 * _SHORTEST_NAP_SECONDS)
-        _unlink_shared_memory()
+        # Every rank has mapped them by now.
+        unlink_segments(os.getpid())
         if world.rank == 0:
             _RankZero(mail, world.size, output_descriptor).serve()
         else:

@@ -6,6 +6,7 @@ import os
 import selectors
 import shlex
 import subprocess
+import sys
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -16,7 +17,9 @@ import psutil
 
 from storagebench.cluster.group import STOP_GRACE_SECONDS
 from storagebench.cluster.launchers import RANK_COMMAND, Launch
+from storagebench.cluster.linked_group import ORPHAN_SECONDS
 from storagebench.cluster.local import RANK_ENVIRONMENT
+from storagebench.cluster.shared_memory import unlink_segments
 from storagebench.cluster.wire import MARK, Decoder, Frame, Garbled, Member, Tag, encode
 from storagebench.errors import RunFailed
 from storagebench.units import MIB
@@ -43,6 +46,7 @@ class World:
         self._descendants: set[psutil.Process] = set()
         self._exited_at: float | None = None
         self._selector = selectors.DefaultSelector()
+        self._parent_pid = os.getppid()
         (self._reports, reports_end), (remarks, remarks_end) = os.pipe(), os.pipe()
         with suppress(AttributeError, OSError):
             fcntl.fcntl(self._reports, fcntl.F_SETPIPE_SZ, MIB)
@@ -55,8 +59,6 @@ class World:
                 stdout=reports_end,
                 stderr=remarks_end,
                 env=environment | RANK_ENVIRONMENT,
-                # Holding the read ends too, a launcher survives our death while ranks clean up.
-                pass_fds=list(self._partial_lines) if ours else (),
                 # Rank 0 finds the user's launcher through an inherited descriptor.
                 close_fds=ours,
                 # Ctrl-C reaches the supervisor alone, and nothing can prompt on its terminal.
@@ -72,6 +74,7 @@ class World:
             os.close(remarks_end)
         for descriptor in self._partial_lines:
             self._selector.register(descriptor, selectors.EVENT_READ)
+        self._keeper = self._start_keeper() if ours else None
 
     @classmethod
     def launch(cls, launch: Launch) -> Self:
@@ -88,8 +91,15 @@ class World:
         """Whether every rank has said hello."""
         return 0 in self.members and len(self.members) >= self.members[0].world_size
 
+    @property
+    def abandoned(self) -> bool:
+        """Whether the user's launcher has ended the job, and with it our stand-in."""
+        return not self.ours and os.getppid() != self._parent_pid
+
     def exit_code(self) -> int | None:
         """None until the child has ended and its last words are in."""
+        if self.abandoned:
+            self._process.kill()
         if (code := self._process.poll()) is None:
             return None
         self._exited_at = self._exited_at or time.monotonic()
@@ -125,6 +135,8 @@ class World:
 
     def kill(self) -> None:
         self._note_descendants()
+        for process in filter(psutil.Process.is_running, self._descendants):
+            unlink_segments(process.pid)
         if self._process.poll() is None and self.ours:
             # Only the launcher can end the ranks on other hosts, so it is asked first.
             self._process.terminate()
@@ -134,11 +146,25 @@ class World:
             with suppress(psutil.Error):
                 process.kill()
         self._wait(STOP_GRACE_SECONDS)
+        if self._keeper:
+            self._keeper.kill()
+            self._keeper.communicate()
         if self._process.stdin:
             self._process.stdin.close()
         while self._partial_lines:
             os.close(self._partial_lines.popitem()[0])
         self._selector.close()
+
+    def _start_keeper(self) -> subprocess.Popen[bytes]:
+        arguments = map(str, (ORPHAN_SECONDS, self._process.pid, *self._partial_lines))
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "storagebench.cluster.keeper", *arguments],
+            stdin=subprocess.PIPE,
+            stdout=self._process.stdin,
+            stderr=subprocess.DEVNULL,
+            pass_fds=list(self._partial_lines),
+            start_new_session=True,
+        )
 
     def _wait(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds

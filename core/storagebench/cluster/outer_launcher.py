@@ -1,17 +1,17 @@
 """Running under a launcher that the user started: `mpiexec -n 8 storagebench-tui ...`.
 
-Every process but the first turns into a plain rank. The first stays the command, and hands its
-place in MPI to a child, so that supervising takes nothing from rank 0's measurement.
+Every process but the first turns into a plain rank. The first goes on as the command, and hands
+its place in MPI to a child, so that supervising takes nothing from rank 0's measurement.
 """
 
 import os
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from storagebench.errors import RunFailed
+from storagebench.errors import ExitCode, RunFailed
 
 if TYPE_CHECKING:
     from storagebench.cluster.mpi_world import World
@@ -62,6 +62,7 @@ def joined() -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if place[0]:
         os.execve(RANK_COMMAND[0], RANK_COMMAND, os.environ | RANK_ENVIRONMENT)
+    _leave_a_stand_in()
     _world = World.join()
     signal.signal(signal.SIGTERM, before)
     try:
@@ -70,6 +71,25 @@ def joined() -> Iterator[None]:
     finally:
         _world.end(STOP_GRACE_SECONDS)
         _world = None
+
+
+def _leave_a_stand_in() -> None:
+    """Go on in a session of our own, while the process that the launcher knows waits for us.
+
+    When a rank is lost the launcher kills what it started, and the result must still be saved.
+    """
+    if (supervisor := os.fork()) == 0:
+        os.setsid()
+        return
+
+    def pass_on(number: int, _: object) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(supervisor, number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, pass_on)
+    code = os.waitstatus_to_exitcode(os.waitpid(supervisor, 0)[1])
+    os._exit(code if code >= 0 else ExitCode.COULD_NOT_FINISH)
 
 
 def _await_ranks(world: "World", size: int | None) -> None:

@@ -12,6 +12,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 MARK = b"@storagebench:"
+SUPERVISOR_GONE = b"@storagebench-gone\n"
 # A line then fits one atomic write to a pipe.
 _LINE_PAYLOAD_BYTES = 3000
 _HEADER = struct.Struct("!BII")

@@ -17,7 +17,6 @@ from storagebench.errors import Refused, RunFailed, Stopped, StorageBenchError
 from storagebench.runs import events
 from storagebench.runs.event_log import EventWriter
 from storagebench.runs.folder import RunFolder
-from storagebench.runs.host_sweep import sweep_other_hosts
 from storagebench.runs.planning import PlannedRun
 from storagebench.runs.presets import preset_text
 from storagebench.runs.rank import Assignment, run_rank
@@ -26,7 +25,7 @@ from storagebench.runs.run_data import Marker
 from storagebench.runs.stopping import StopSwitch
 from storagebench.runs.summary import build_result
 from storagebench.runs.supervisor import Supervisor
-from storagebench.runs.sweep import data_places, sweep_from_here
+from storagebench.runs.sweep import data_places, sweep
 from storagebench.storage.backends import preflight
 from storagebench.storage.location import Location
 from storagebench.version import __version__
@@ -62,10 +61,8 @@ def execute(
         finally:
             error = supervisor.error
             kept = assignment.keeps_data(completed=error is None)
-            leftovers = sweep_from_here(assignment, kept=kept) if error else None
-            if supervisor.lost_ranks and not (kept or leftovers):
-                leftovers = sweep_other_hosts(assignment, stop)
-            if leftovers:
+            lost_ranks = supervisor.lost_ranks
+            if error and (leftovers := sweep(assignment, stop, kept=kept, lost_ranks=lost_ranks)):
                 log.append(events.Found(t=supervisor.t, finding=leftovers))
             for path in new_folders:
                 with suppress(OSError):

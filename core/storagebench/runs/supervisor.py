@@ -1,7 +1,9 @@
 """Watching a job's ranks until they have ended, and turning what they send into events."""
 
+import sys
 import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 
 import psutil
@@ -10,13 +12,14 @@ from storagebench.cluster.differences import compare_hosts
 from storagebench.cluster.group import Job
 from storagebench.cluster.inventory import Host
 from storagebench.errors import RunFailed, Stopped, StorageBenchError
-from storagebench.findings import Finding
+from storagebench.findings import Finding, Outcome
 from storagebench.runs import events
 from storagebench.runs.event_log import EventWriter
 from storagebench.runs.merger import Merger
 from storagebench.runs.rank import Finished, Joined
 from storagebench.runs.stopping import StopSwitch
 from storagebench.runs.watchdog import Watchdog
+from storagebench.units import count_of
 from storagebench.workload.pulse import PULSE_SECONDS, Fact, Pulse, seconds_to_next_beat
 
 _STOP_POLL_SECONDS = 0.1
@@ -36,6 +39,8 @@ class Supervisor:
         self._watchdog = Watchdog(self._size, stall_seconds, self._merger.host_of)
         self._hosts: dict[int, Host] = {}
         self._cpus_by_host: dict[str, set[int]] = {}
+        # The count, and the rank that has it.
+        self._fewest_cpus = (sys.maxsize, 0)
         self._completed_ranks: set[int] = set()
         self._started_at = time.monotonic()
 
@@ -97,6 +102,7 @@ class Supervisor:
     def _join(self, joined: Joined) -> None:
         self._merger.host_of[joined.rank] = joined.host_name
         self._cpus_by_host.setdefault(joined.host_name, set()).update(joined.cpu_numbers)
+        self._fewest_cpus = min(self._fewest_cpus, (len(joined.cpu_numbers), joined.rank))
         if joined.host:
             self._hosts[joined.rank] = joined.host
         if len(self._merger.host_of) < self._size:
@@ -109,8 +115,20 @@ class Supervisor:
             for _, host in sorted(self._hosts.items())
         ]
         self._log.append(events.HostsJoined(t=self.t, hosts=hosts))
-        for finding in compare_hosts(hosts):
+        for finding in (*compare_hosts(hosts), *self._pinning(hosts)):
             self._log.append(events.Found(t=self.t, finding=finding))
+
+    def _pinning(self, hosts: list[Host]) -> Iterator[Finding]:
+        (cpus, rank), threads = self._fewest_cpus, self._log.state.started.plan.io.threads
+        host = next(host for host in hosts if host.name == self._merger.host_of[rank])
+        if cpus < min(threads, host.cpus or 0):
+            yield Finding(
+                rule="pinned",
+                outcome=Outcome.WARNING,
+                message=f"Rank {rank} may use {count_of(cpus, 'CPU')} of the {host.cpus} on "
+                f"{host.name}, for {threads} I/O threads.",
+                remedy="Unless that is meant, lift the launcher's binding or the job's CPU limit.",
+            )
 
     def _finish(self, finished: Finished) -> None:
         self._watchdog.finished(finished.rank)

@@ -1,17 +1,24 @@
-"""The supervisor's own clean-up after a failed run, for what dead ranks could not remove."""
+"""The clean-up after a failed run, for what dead ranks could not remove."""
 
-import threading
-import time
 from contextlib import closing
+from functools import partial
+from itertools import count
 
-from storagebench.errors import StorageBenchError
+from storagebench.cluster.group import Group
+from storagebench.cluster.placement import SCHEDULERS_CHOICE, place_ranks
+from storagebench.errors import RunFailed, StorageBenchError
 from storagebench.findings import Finding, Outcome
+from storagebench.runs.bounded import Progress, run_bounded
 from storagebench.runs.rank import Assignment
 from storagebench.runs.run_data import remove_run_data
+from storagebench.runs.stopping import StopSwitch
+from storagebench.runs.survey import ask_each_host
 from storagebench.storage.backends import open_store
+from storagebench.storage.location import Location
 
 # The target may be what hung the ranks.
 SWEEP_STALL_SECONDS = 15
+_REMOVALS_A_REPORT = 100
 
 
 def data_places(assignment: Assignment) -> list[str]:
@@ -20,42 +27,70 @@ def data_places(assignment: Assignment) -> list[str]:
     return [place.describe(marker.prefix).rstrip("/") for place in locations] if marker else []
 
 
-def sweep_from_here(assignment: Assignment, *, kept: bool) -> Finding | None:
+def sweep(
+    assignment: Assignment, stop: StopSwitch, *, kept: bool, lost_ranks: bool
+) -> Finding | None:
     """Of `kept` data only open uploads go. Returns a finding if something may be left."""
-    marker, plan = assignment.marker, assignment.plan
+    locations = assignment.plan.locations
+    folders = tuple(location for location in locations if location.is_folder)
+    remedy = "Once the target is back, use: storagebench-tui runs clean"
+    try:
+        _sweep_from_this_host(assignment, locations, kept, lambda: None)
+        if assignment.marker and folders and lost_ranks and not (kept or assignment.on_this_host):
+            remedy = "On each host with a target of its own, use: storagebench-tui runs clean"
+            _sweep_other_hosts(assignment, folders, stop)
+    except StorageBenchError as error:
+        return Finding(
+            rule="leftovers",
+            outcome=Outcome.WARNING,
+            path=", ".join(data_places(assignment)),
+            message=f"The run's data may not all be removed: {error.message}",
+            remedy=remedy,
+        )
+    return None
+
+
+def _sweep_from_this_host(
+    assignment: Assignment, locations: tuple[Location, ...], kept: bool, on_progress: Progress
+) -> None:
+    marker, spec = assignment.marker, assignment.plan.spec
     if marker is None:
-        return None
-    progress_at = time.monotonic()
-    fault: str | None = "the target does not answer"
+        return
 
-    def note_progress() -> None:
-        nonlocal progress_at
-        progress_at = time.monotonic()
+    def remove(note_progress: Progress) -> None:
+        def removed_one() -> None:
+            note_progress()
+            on_progress()
 
-    def sweep() -> None:
-        nonlocal fault
-        try:
-            for location in plan.locations:
-                with closing(open_store(location, plan.spec)) as store:
-                    if kept:
-                        store.prune(marker.prefix)
-                    else:
-                        remove_run_data(store, marker, note_progress)
-            fault = None
-        except StorageBenchError as error:
-            fault = error.message.rstrip(".")
+        for location in locations:
+            with closing(open_store(location, spec)) as store:
+                if kept:
+                    store.prune(marker.prefix)
+                else:
+                    remove_run_data(store, marker, removed_one)
 
-    thread = threading.Thread(target=sweep, name="sweep", daemon=True)
-    thread.start()
-    limit_seconds = min(SWEEP_STALL_SECONDS, max(plan.spec.stall_timeout, 5))
-    while thread.is_alive() and time.monotonic() - progress_at < limit_seconds:
-        thread.join(0.1)
-    if fault is None:
-        return None
-    return Finding(
-        rule="leftovers",
-        outcome=Outcome.WARNING,
-        path=", ".join(data_places(assignment)),
-        message=f"The run's data may not all be removed: {fault}.",
-        remedy="Once the target is back, use: storagebench-tui runs clean",
-    )
+    run_bounded(remove, min(SWEEP_STALL_SECONDS, max(spec.stall_timeout, 5)), "the target")
+
+
+def _sweep_other_hosts(
+    assignment: Assignment, folders: tuple[Location, ...], stop: StopSwitch
+) -> None:
+    """A host's target may be its own, so a short second job visits each."""
+    plan = assignment.plan
+    placement = place_ranks(plan.spec, plan.ranks)
+    if stop.presses > 1 or placement.launch is None or SCHEDULERS_CHOICE in placement.ranks_by_host:
+        raise RunFailed("ranks on other hosts ended before they could clean up.")
+    ask_each_host(plan.spec, partial(_sweep_as_rank, assignment, folders), stop, presses_to_stop=2)
+
+
+def _sweep_as_rank(assignment: Assignment, folders: tuple[Location, ...], group: Group) -> None:
+    removals = count(1)
+
+    def show_life() -> None:
+        if next(removals) % _REMOVALS_A_REPORT == 0:
+            group.send(None)
+
+    try:
+        _sweep_from_this_host(assignment, folders, False, show_life)
+    except StorageBenchError as error:
+        group.send(RunFailed(f"on {group.host}, {error.message}"))
