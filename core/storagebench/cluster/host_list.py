@@ -21,7 +21,7 @@ Slots = dict[str, int | None]
 
 _FORMS = "Give names as node1, node1:8, node1 slots=8 or node[01-16], or the path of a host file."
 # A name never starts with a dash, which ssh and launchers would take for a flag.
-_NAME = re.compile(r"(?:\w[\w.-]*@)?\w[\w.-]{0,252}", re.ASCII)
+_NAME = re.compile(r"(?!\d+$)(?:\w[\w.-]*@)?\w[\w.-]{0,252}", re.ASCII)
 # Commas inside brackets belong to a range.
 _WORD = re.compile(r"(?:\[[\d,-]{1,4096}\]|[^\s,;|\"'])+")
 _RANGE = re.compile(r"([^\[\]]*)\[(\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*)\](.*)")

@@ -31,6 +31,13 @@ _KEPT_LINES = 200
 _OUTER_RANK_VARIABLES = ("PMI_RANK", "PMI_SIZE", "PMI_FD", "PMI_PORT", "PMI_HOSTNAME", "PMIX_RANK")
 
 
+def _alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
 class World:
     def __init__(self, command: Sequence[str], environment: dict[str, str], *, ours: bool) -> None:
         """`ours`: the child is a launcher. Otherwise it is rank 0 under the user's launcher."""
@@ -135,7 +142,7 @@ class World:
 
     def kill(self) -> None:
         self._note_descendants()
-        for process in filter(psutil.Process.is_running, self._descendants):
+        for process in filter(_alive, self._descendants):
             unlink_segments(process.pid)
         if self._process.poll() is None and self.ours:
             # Only the launcher can end the ranks on other hosts, so it is asked first.
@@ -146,6 +153,10 @@ class World:
             with suppress(psutil.Error):
                 process.kill()
         self._wait(STOP_GRACE_SECONDS)
+        # A rank that is still dying could write after the sweep that follows.
+        deadline = time.monotonic() + STOP_GRACE_SECONDS
+        while any(map(_alive, self._descendants)) and time.monotonic() < deadline:
+            time.sleep(0.01)
         if self._keeper:
             self._keeper.kill()
             self._keeper.communicate()
