@@ -27,17 +27,21 @@ from storagebench.units import KIB, MIB, format_bytes
 LRU_BLOCKS = 10_000
 THREADS = 16
 # One rank's part of an LMCache chunk and of a vLLM block, for Llama 3.1 70B at TP=8.
-OBJECTS_BY_SIZE = {10 * MIB: 48, 640 * KIB: 320}
-READS_OF_EACH = 4
+CASES = (
+    # Direction, object size, objects, and passes over them.
+    ("write", 10 * MIB, 48, 1),
+    ("read", 10 * MIB, 16, 24),
+    ("write", 640 * KIB, 400, 1),
+    ("read", 640 * KIB, 128, 32),
+)
 REPLAY_PAIRS = 3
 
 
 def measure() -> Iterator[Figure]:
     with scratch_folder() as folder:
         yield _curve(folder)
-        for size_bytes, objects in OBJECTS_BY_SIZE.items():
-            for direction in ("write", "read"):
-                yield _replay(folder, direction, size_bytes, objects)
+        for case in CASES:
+            yield _replay(folder, *case)
 
 
 def _request_trace(folder: Path) -> tuple[Path, str]:
@@ -90,8 +94,7 @@ def _curve(folder: Path) -> Figure:
     )
 
 
-def _replay(folder: Path, direction: str, size_bytes: int, objects: int) -> Figure:
-    passes = READS_OF_EACH if direction == "read" else 1
+def _replay(folder: Path, direction: str, size_bytes: int, objects: int, passes: int) -> Figure:
     rows = [f"0,{direction.title()},{size_bytes},Tier-2,k{n},Prefill" for n in range(objects)]
     trace = folder / "trace.csv"
     trace.write_text("\n".join([HEADER, *rows * passes]))
@@ -126,7 +129,7 @@ def _replay(folder: Path, direction: str, size_bytes: int, objects: int) -> Figu
         f"Flat-out replay, {direction}s of {format_bytes(size_bytes)} objects, over fio",
         median_ratio(pairs),
         "x",
-        f"{our_rate:.2f} against {their_rate:.2f} GiB/s; {objects} files, {THREADS} threads, "
+        f"{our_rate:.2f} against {their_rate:.2f} GiB/s; {objects} files x {passes}, {THREADS} threads, "
         f"direct I/O{', an fsync each' * (direction == 'write')}; "
         f"fio's runs span {spread([p[1] for p in pairs])}",
         at_least=0.9,
