@@ -239,6 +239,24 @@ def test_a_warm_window_gives_a_verdict_and_figures_for_each_drive(tmp_path):
     assert "Headroom" in shown(result_report(result))
 
 
+def test_no_drive_keeps_up_with_a_flood_and_that_fails_the_run(tmp_path):
+    flood = {"num_users": 1000, "request_rate": 0, "warm_up": 0.05, "duration": 0.001}
+    result = run(tmp_path, **WARMED | flood)
+    assert details(result).verdict.headroom < 1
+    assert (outcomes(result, "drive-verdict"), result.exit_code) == ({"fail"}, 1)
+    assert outcomes(result, "few-requests") == {"warning"}
+
+
+def test_a_missed_health_criterion_fails_the_run_and_names_the_object_size(tmp_path):
+    forgetful = {"gpu_mem_gb": 0, "cpu_mem_gb": 0, "storage_capacity_gb": 0.002, "num_users": 30}
+    result = run(
+        tmp_path, performance_profile="latency", prefill_only=True, max_requests=90, **forgetful
+    )
+    (finding,) = (finding for finding in result.findings if finding.rule == "storage-health")
+    assert (details(result).health.status, result.exit_code) == ("FAIL", 1)
+    assert "Hit rate" in finding.message and "a write" in finding.remedy
+
+
 def test_a_window_that_does_not_fit_is_refused_before_it_writes(tmp_path):
     huge = {"model": "llama3.1-405b", "block_tokens": 1 << 16, "context_scale": 100}
     settings = TINY | WARMED | huge | {"request_rate": 1000, "warm_up": 0.1, "duration": 3600}

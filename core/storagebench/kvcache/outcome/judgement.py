@@ -10,6 +10,7 @@ from storagebench.units import count_of, format_bytes, format_rate, format_secon
 from storagebench.workload.result import Result
 
 LAG_SHARE = 0.05
+LEAST_WINDOW_REQUESTS = 100
 
 
 def judge(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
@@ -27,7 +28,7 @@ def judge(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Fin
         )
     yield from _backlog(spec, result, details)
     if result.status == "completed":
-        yield from _unjudged(spec, result, details)
+        yield from _limits_of_the_verdict(spec, result, details)
 
 
 def _drive_verdict(verdict: Verdict, details: KvDetails, result: Result) -> Finding:
@@ -112,7 +113,9 @@ def _backlog(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[
         )
 
 
-def _unjudged(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
+def _limits_of_the_verdict(
+    spec: KvCacheSpec, result: Result, details: KvDetails
+) -> Iterator[Finding]:
     storage = result.tiers["storage"]
     if not (storage.read.bytes or storage.write.bytes):
         yield Finding(
@@ -127,6 +130,16 @@ def _unjudged(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator
             outcome=Outcome.WARNING,
             message="The window read nothing from storage, so the verdict is about writes only.",
             remedy="Lengthen --duration or --warm-up.",
+        )
+    if details.verdict and result.requests and result.requests.offered < LEAST_WINDOW_REQUESTS:
+        yield Finding(
+            rule="few-requests",
+            outcome=Outcome.WARNING,
+            message=f"The verdict rests on {count_of(result.requests.offered, 'request')}, whose "
+            "load may be far from the traffic's average.",
+            expected=LEAST_WINDOW_REQUESTS,
+            found=result.requests.offered,
+            remedy="Lengthen --duration.",
         )
     if details.verdict and details.verdict.is_cut_short:
         yield Finding(
