@@ -88,6 +88,8 @@ def _export_mlperf(selections: Sequence[Selection], output: Path) -> list[Path]:
     if len(runs) > 1 or runs[0].folder is None:
         ids = ", ".join(run.result.id for run in runs[:3])
         raise Refused("The mlperf format holds one run, read from its folder.", f"Name one: {ids}")
+    if not runs[0].folder.events_path.is_file():
+        raise Refused(f"{runs[0].folder.events_path} is missing.", "Export it in another format.")
     with damage_explained(runs[0].folder.path):
         files = {output / name: text for name, text in mlperf_files(runs[0].folder).items()}
     if taken := [path for path in files if os.path.lexists(path)]:

@@ -96,10 +96,9 @@ def _timeline(run: StoredRun) -> Iterator[RenderableType]:
 
 def _distribution(result: Result) -> Iterator[RenderableType]:
     storage = result.tiers.get("storage")
+    sides = {"write": storage.write, "read": storage.read} if storage else {}
     series = []
-    for direction, side in (
-        {"write": storage.write, "read": storage.read}.items() if storage else ()
-    ):
+    for direction, side in sides.items():
         buckets = [bucket for bucket in side.latency_seconds.buckets if min(bucket) > 0]
         totals = list(accumulate(count for _, count in buckets))
         shares = [(b[0], total / totals[-1]) for b, total in zip(buckets, totals, strict=True)]

@@ -73,7 +73,7 @@ class ResultsScreen(MainScreen):
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "open", "Open", show=False, tooltip="Read the report", id="results.open"),
-        Binding("escape", "back", "Back", tooltip="To the list", id="results.back"),
+        Binding("escape", "back", "Back", tooltip="Or clear marks", id="results.back"),
         Binding("space", "mark", "Mark", tooltip="To compare or export", id="results.mark"),
         Binding("c", "compare", "Compare", tooltip="With the first mark", id="results.compare"),
         Binding("e", "export", "Export", tooltip="HTML, XLSX, CSV or JSON", id="results.export"),
@@ -234,7 +234,7 @@ class ResultsScreen(MainScreen):
         entry, reading = self._history.current, self.has_class("-reading")
         running = bool(entry and entry.is_running)
         if action == "back":
-            return reading
+            return reading or bool(self._history.marked or self._filter.value)
         if action in ("stop", "rerun"):
             return bool(entry) and running == (action == "stop")
         if action in ("mark", "filter") and reading and self.has_class("-narrow"):
@@ -252,10 +252,15 @@ class ResultsScreen(MainScreen):
             self._read()
 
     def action_back(self) -> None:
-        self.remove_class("-reading")
+        if self.has_class("-reading"):
+            self.remove_class("-reading")
+        elif self._filter.value:
+            self._filter.action_leave()
+        else:
+            self._history.clear_marks()
         self._history.focus()
         self._show_current()
-        self.refresh_bindings()
+        self._count()
 
     def action_filter(self) -> None:
         self._filter.open()

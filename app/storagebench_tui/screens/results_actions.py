@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rich.console import Group
+
 from storagebench.errors import Refused
-from storagebench.formats.tables import printable
 from storagebench.runs.history import list_folders
 from storagebench.runs.leftovers import Cleaner, Place, Survey, named_place, places_of
 from storagebench.runs.request import default_results_dir
@@ -62,12 +63,14 @@ def export(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
 
     def write(kind: str, path: Path) -> None:
         names = map(screen.name_of, entries)
-        screen.show_twin(["runs", "export", *names, "--format", kind, "--output", str(path)])
-        screen.background(
-            f"export {path}",
-            lambda: exporting.export([entry.select() for entry in entries], kind, path),
-            lambda files: screen.notify(printable(f"Wrote {files[0]}"), markup=False),
-        )
+        twin = ["runs", "export", *names, "--format", kind, "--output", str(path)]
+
+        def done(files: list[Path]) -> None:
+            report = Group(*(plain(f"Wrote {file}") for file in files))
+            screen.present("Export", lambda: report, twin)
+
+        selections = (entry.select() for entry in entries)
+        screen.background(str(path), lambda: exporting.export(list(selections), kind, path), done)
 
     about = "\n".join(entry.id for entry in entries[:_MOST_PATHS_SHOWN])
     _ask(screen, Choose("Export", about, _FORMATS), choose_path)

@@ -133,6 +133,10 @@ class HistoryList(ScrollView, can_focus=True):
             self.marked[entry.key] = entry
         self.refresh()
 
+    def clear_marks(self) -> None:
+        self.marked.clear()
+        self.refresh()
+
     def action_cursor_down(self) -> None:
         self._move(1)
 

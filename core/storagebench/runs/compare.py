@@ -84,6 +84,8 @@ class _Group:
     point: str
     # The workload, and which of a preset's runs of that workload this is.
     role: tuple[str, int]
+    # False for one run that was picked out of its series.
+    is_whole_series: bool
     results: list[Result] = field(default_factory=list)
 
     @property
@@ -110,6 +112,7 @@ def compare(selections: Sequence[Selection]) -> Comparison:
         if not is_whole(result)
     ]
     for groups in tables:
+        gaps += [gap for group in groups for gap in _shortfall(group)]
         present = {group.side for group in groups}
         gaps += [
             f"{selection.name} has no counterpart of {groups[0].results[0].id} ({_title(groups)})."
@@ -129,8 +132,8 @@ def _groups(side: int, selection: Selection) -> list[_Group]:
         earlier = sum(role[0] == workload for role in roles.values())
         role = roles.setdefault(part, (workload, earlier))
         point = describe_sweep(labels)
-        group = groups.setdefault((part, point), _Group(side, selection.name, point, role))
-        group.results.append(result)
+        new = _Group(side, selection.name, point, role, selection.is_batch)
+        groups.setdefault((part, point), new).results.append(result)
     return list(groups.values())
 
 
@@ -188,9 +191,8 @@ def _section(groups: list[_Group], lettered: bool) -> Section:
 def _doubts(groups: list[_Group], columns: list[Column]) -> Iterator[str]:
     """Each is said once, with the columns that it is true of unless that is all of them."""
     kinds = {
-        "Failed on": [{rule for r in g.whole for rule in failed_rules(r)} for g in groups],
-        "Warned of": [{rule for r in g.whole for rule in unexpected_warnings(r)} for g in groups],
-        "Counted only": [_shortfall(group) for group in groups],
+        "Failed checks:": [{rule for r in g.whole for rule in failed_rules(r)} for g in groups],
+        "Doubts:": [{rule for r in g.whole for rule in unexpected_warnings(r)} for g in groups],
     }
     for words, doubts in kinds.items():
         by_names: dict[tuple[str, ...], list[str]] = {}
@@ -198,15 +200,15 @@ def _doubts(groups: list[_Group], columns: list[Column]) -> Iterator[str]:
             names = tuple(c.name for c, own in zip(columns, doubts, strict=True) if doubt in own)
             by_names.setdefault(names, []).append(doubt)
         for names, shared in by_names.items():
-            where = f" in {', '.join(names)}" if len(names) < len(columns) else ""
+            where = f" (in {', '.join(names)})" if len(names) < len(columns) else ""
             yield f"{words} {', '.join(shared)}{where}."
 
 
-def _shortfall(group: _Group) -> set[str]:
+def _shortfall(group: _Group) -> Iterator[str]:
     planned = group.results[0].labels.get(REPEAT_LABEL, "").partition("/")[2]
-    # One run that is named on its own is not a series with runs missing.
-    is_short = group.source != group.results[0].id and planned not in ("", str(len(group.whole)))
-    return {f"{len(group.whole)} of {planned} repeats"} if is_short else set()
+    if group.is_whole_series and planned not in ("", str(len(group.whole))):
+        at = f" at {group.point}" if group.point else ""
+        yield f"{group.source} has only {len(group.whole)} of its {planned} repeats{at}."
 
 
 def _rows(groups: list[_Group]) -> Iterator[Row]:

@@ -25,7 +25,7 @@ class Figure(NamedTuple):
 
     @property
     def direction(self) -> str:
-        return "write" if self.key.startswith(("write", "put")) else "read"
+        return "write" if "write" in self.key else "read"
 
     def format(self, value: float | None) -> str:
         if value is None:
@@ -48,6 +48,10 @@ _OWN_FIGURES = {
     "tokens_per_second": Figure("tokens_per_second", "output tokens", "per_second"),
     "load_seconds.p99": Figure("load_p99_seconds", "load time p99", "seconds"),
     "lag_seconds.p99": Figure("lag_p99_seconds", "lag p99", "seconds"),
+    "write.objects_per_second": Figure("writes_per_second", "objects written", "per_second"),
+    "read.objects_per_second": Figure("reads_per_second", "objects read", "per_second"),
+    "first_byte_seconds.p50": Figure("first_byte_p50_seconds", "first byte p50", "seconds"),
+    "first_byte_seconds.p99": Figure("first_byte_p99_seconds", "first byte p99", "seconds"),
     "reshard.restore.seconds": Figure("restore_seconds", "restore time", "seconds", headline=True),
     "reshard.slowdown": Figure("reshard_slowdown", "reshard slowdown", "slowdown"),
 }

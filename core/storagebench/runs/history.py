@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -38,6 +38,10 @@ class Selection:
     runs: tuple[StoredRun, ...]
     # Why other runs among them could not be read.
     faults: tuple[str, ...] = ()
+
+    @property
+    def is_batch(self) -> bool:
+        return len(self.runs) + len(self.faults) > 1 or batch_id(self.name) == self.name
 
     @property
     def results(self) -> list[Result]:
@@ -85,18 +89,19 @@ def list_folders(results_dirs: Iterable[Path]) -> list[RunFolder]:
         except OSError as error:
             message = f"Cannot list {results_dir}: {error.strerror}."
             raise Refused(message, "Check --results-dir.") from None
-    return sorted(folders, key=_start_order)
+    batches = by_batch(sorted(folders, key=lambda folder: folder.id)).values()
+    return [folder for members in sorted(batches, key=_start_order) for folder in members]
 
 
-def _start_order(folder: RunFolder) -> tuple[str, float, str]:
+def _start_order(members: list[RunFolder]) -> tuple[str, float]:
+    """By the time in the id, which survives copying; the file's time settles the rest."""
     try:
-        made_at = os.stat(folder.spec_path).st_mtime
+        made_at = os.stat(members[0].spec_path).st_mtime
     except OSError:
         made_at = 0
-    if (batch := batch_id(folder.id)) is None:
-        return time.strftime(_STAMP_FORMAT, time.localtime(made_at)), made_at, folder.id
-    # The runs of a batch keep the order of their numbers, even in a copy of the folder.
-    return batch.rpartition("-")[0], made_at if batch == folder.id else 0, folder.id
+    if batch := batch_id(members[0].id):
+        return batch.rpartition("-")[0], made_at
+    return time.strftime(_STAMP_FORMAT, time.localtime(made_at)), made_at
 
 
 def by_batch(folders: Iterable[RunFolder]) -> dict[str, list[RunFolder]]:
@@ -143,7 +148,11 @@ def select(name: str, results_dirs: Sequence[Path]) -> Selection:
     path = Path(os.path.expanduser(name))
     if path.suffix.lower() in (".json", ".jsonl") or os.path.isfile(path):
         return Selection(name, tuple(StoredRun(result, None) for result in _read_file(path)))
-    return select_folders(find_folders(name, results_dirs))
+    folders = find_folders(name, results_dirs)
+    selection, batch = select_folders(folders), batch_id(folders[0].id)
+    # A series that ended after its first run is still the series, unless that run is named.
+    names_the_run = folders[0].id.endswith(os.path.basename(name.strip().rstrip(os.sep)).lower())
+    return replace(selection, name=batch) if batch and not names_the_run else selection
 
 
 def select_folders(folders: Sequence[RunFolder]) -> Selection:
