@@ -13,9 +13,10 @@ from storagebench.mlperf.editions import TRAINING_MODELS_IN_ROUND, Division, Edi
 from storagebench.mlperf.rulebook import each_known, known
 from storagebench.submission import tree
 from storagebench.submission.code_images import is_pool
+from storagebench.submission.dlio_runs import DlioRun
 from storagebench.submission.folders import Folder
 from storagebench.submission.records import CheckpointSummary, KvSummary, VectorSummary
-from storagebench.submission.runs import DlioRun, Run, is_run_folder
+from storagebench.submission.runs import Run, is_run_folder
 from storagebench.submission.tree import PHASES, WORKLOADS, Context, Extent
 
 _DIVISIONS = tuple(Division)

@@ -16,7 +16,8 @@ from storagebench.mlperf.rulebook import Lacking, known
 from storagebench.mlperf.training import TIMED_RUNS
 from storagebench.submission import tree
 from storagebench.submission.descriptions import Description
-from storagebench.submission.runs import CheckpointRun, KvOptionRun, Run, TrainingRun
+from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
+from storagebench.submission.runs import KvOptionRun, Run
 from storagebench.units import GIB, MIB
 
 AnyRun = TypeVar("AnyRun", bound=Run)

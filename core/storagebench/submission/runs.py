@@ -1,38 +1,21 @@
 """Run folders. Each file is read once, when a rule first needs it."""
 
 import re
-from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-from storagebench.mlperf.checkpoint_rules import Change, Counts, official_model
-from storagebench.mlperf.dlio import Operation, checkpoint_template
 from storagebench.mlperf.editions import Division, Edition
 from storagebench.mlperf.rulebook import Lacking, Scope, known
-from storagebench.mlperf.training import TRAINING_MODELS, TrainingModel
 from storagebench.submission import records
 from storagebench.submission.descriptions import Description
 from storagebench.submission.fields import (
-    Mistyped,
     State,
-    Value,
-    count,
-    positive,
-    same_setting,
-    switch,
-    whole,
 )
 from storagebench.submission.folders import Folder
 
 _TIMESTAMP = re.compile(r"2\d{7}_\d{6}", re.ASCII)
 METADATA_SUFFIX = "_metadata.json"
-STATISTICS_SUFFIX = "per_epoch_stats.json"
-_ZONE_STEP = timedelta(minutes=15)
-# What mlpstorage itself sets for a checkpoint run, or what rule 4.3.2 judges.
-_TOOL_SETTINGS = re.compile(
-    r"checkpoint\.(checkpoint_folder|num_checkpoints_(read|write)|mode|fsync)|(storage|workflow)\..*"
-)
 
 
 def time_in_name(folder: Folder) -> datetime | None:
@@ -132,246 +115,6 @@ class Run:
         if "summary.json" in self.folder.files:
             return "summary.json"
         return next(iter(self.folder.files_ending("summary.json")), "summary.json")
-
-
-class DlioRun(Run):
-    """A run with DLIO's configuration beside it."""
-
-    @cached_property
-    def config_folder(self) -> Folder:
-        names = self.folder.listing.folders
-        is_old = "dlio_config" not in names and ".hydra_config" in names
-        return self.folder / (".hydra_config" if is_old else "dlio_config")
-
-    @cached_property
-    def config(self) -> records.Config:
-        return records.Config.read(self.config_folder, records.Config.label)
-
-    @cached_property
-    def override_file(self) -> records.Overrides:
-        return records.Overrides.read(self.config_folder, records.Overrides.label)
-
-    @cached_property
-    def overrides(self) -> dict[str, Any]:
-        """Every setting that either account says was overridden."""
-        recorded = known(lambda: self.metadata.overrides)
-        has_list = recorded is None or self.override_file.has("values")
-        both = (recorded or {}) | (self.override_file.values if has_list else {})
-        return {k: v for k, v in both.items() if k != "workload" and not k.startswith("hydra.")}
-
-    @cached_property
-    def settings(self) -> dict[str, Any]:
-        """What ran. The metadata stands in only for a lost config: it can ignore overrides."""
-        metadata = self.metadata
-        if not self.config.has("values"):
-            stated = known(lambda: metadata.v3_parameters) or known(lambda: metadata.v2_parameters)
-            if stated:
-                return stated | (known(lambda: self.overrides) or {})
-        return self.config.values
-
-    def setting(self, key: str, convert: Callable[[Any], Value]) -> Value:
-        try:
-            return convert(self.settings[key])
-        except (KeyError, Mistyped):
-            raise Lacking(f"config.yaml has no usable {key}.", self.config.path) from None
-
-    def changes_to(self, template: dict[str, object]) -> list[Change]:
-        """The template's settings that ran with another value, or with none."""
-        settings = self.settings
-        return [
-            Change(key, value, settings.get(key))
-            for key, value in template.items()
-            if not same_setting(value, settings.get(key))
-        ]
-
-
-class DatasetRun(DlioRun):
-    """A run that states the size of a training dataset."""
-
-    @property
-    def files(self) -> int:
-        return self.setting("dataset.num_files_train", whole)
-
-    @property
-    def samples_per_file(self) -> int:
-        return self.setting("dataset.num_samples_per_file", count)
-
-    @property
-    def sample_bytes(self) -> float:
-        """Some Parquet templates state it as `record_length`."""
-        key, older_key = "dataset.record_length_bytes", "dataset.record_length"
-        is_older = key not in self.settings and older_key in self.settings
-        return self.setting(older_key if is_older else key, positive)
-
-    @property
-    def dataset_bytes(self) -> float:
-        return self.files * self.samples_per_file * self.sample_bytes
-
-
-class DatagenRun(DatasetRun):
-    scopes = (Scope.ANY_RUN, Scope.DATAGEN)
-
-
-class DatasizeRun(DatasetRun):
-    scopes = (Scope.ANY_RUN, Scope.DATASIZE)
-
-
-class TrainingRun(DatasetRun):
-    scopes = (Scope.ANY_RUN, Scope.TRAINING_RUN)
-
-    @cached_property
-    def summary(self) -> records.TrainingSummary:
-        return records.TrainingSummary.read(self.folder, self.summary_name)
-
-    @property
-    def model(self) -> TrainingModel:
-        if self.place.model not in TRAINING_MODELS:
-            raise Lacking("The rules give no figures for this model.", remedy="See rule 2.1.11.")
-        return TRAINING_MODELS[self.place.model]
-
-    @property
-    def files(self) -> int:
-        """The lower of the configured and the reported count."""
-        configured = known(lambda: super(TrainingRun, self).files)
-        if configured is None:
-            return self.summary.files
-        return min(configured, self.summary.files) if self.summary.has("files") else configured
-
-    @cached_property
-    def accelerator(self) -> str:
-        """From the template's name, such as `unet3d_b200`, or else from the metadata."""
-        template = (known(lambda: self.override_file.values) or {}).get("workload", "")
-        return (
-            template.rpartition("_")[2] if "_" in template else self.metadata.accelerator
-        ).lower()
-
-
-class Moment(NamedTuple):
-    time: datetime
-    source: str
-
-
-class CheckpointRun(DlioRun):
-    """An `Invocation`, as the checkpointing rules know it."""
-
-    scopes = (Scope.ANY_RUN, Scope.CHECKPOINT_RUN)
-
-    @cached_property
-    def summary(self) -> records.CheckpointSummary:
-        return records.CheckpointSummary.read(self.folder, self.summary_name)
-
-    @cached_property
-    def statistics(self) -> dict[str, records.RankStatistics]:
-        """By file name."""
-        names = self.folder.files_ending(STATISTICS_SUFFIX)
-        return {name: records.RankStatistics.read(self.folder, name) for name in names}
-
-    def rank_speeds(self, rank: int, operation: Operation) -> list[records.Speed]:
-        name = f"{rank}_{STATISTICS_SUFFIX}"
-        record = self.statistics.get(name) or records.RankStatistics(self.path, State.MISSING)
-        return record.speeds[operation]
-
-    def slowest_speeds(self, operation: Operation) -> list[records.Speed]:
-        """Each checkpoint at the pace of its slowest rank."""
-        ranks = [self.rank_speeds(rank, operation) for rank in range(self.ranks)]
-        if not ranks[0] or len(set(map(len, ranks))) > 1:
-            raise Lacking("The ranks' statistics do not list the same checkpoints.", self.path)
-        return [min(speeds) for speeds in zip(*ranks, strict=True)]
-
-    @property
-    def operations(self) -> list[Operation]:
-        """The phases that ran, by the configuration, or else by the figures."""
-        summary = self.summary
-        ran = known(lambda: self.counts) or (summary.has("save_rate"), summary.has("load_rate"))
-        phases: dict[Operation, object] = {"save": ran[0], "load": ran[1]}
-        return [operation for operation, did_run in phases.items() if did_run]
-
-    @property
-    def model_name(self) -> str:
-        return known(lambda: self.metadata.model) or self.place.model or self.metadata.model
-
-    @property
-    def ranks(self) -> int:
-        if self.metadata.has("processes") and not self.summary.has("accelerators"):
-            return self.metadata.processes
-        return self.summary.accelerators
-
-    @property
-    def rank_counts(self) -> set[int]:
-        return {self.ranks, known(lambda: self.metadata.processes) or self.ranks}
-
-    @property
-    def hosts(self) -> int:
-        return self.summary.hosts
-
-    @cached_property
-    def counts(self) -> Counts:
-        keys = ("checkpoint.num_checkpoints_write", "checkpoint.num_checkpoints_read")
-        return Counts(*(self.setting(key, whole) for key in keys))
-
-    @cached_property
-    def is_subset(self) -> bool:
-        overrides = known(lambda: self.overrides) or {}
-        return (
-            overrides.get("checkpoint.mode") == "subset"
-            or same_setting(True, known(lambda: self.metadata.argument("checkpoint_subset")))
-            or self.settings.get("checkpoint.mode") == "subset"
-        )
-
-    @property
-    def fsync(self) -> bool:
-        """DLIO's default is off. An override that the config does not show still counts."""
-        key = "checkpoint.fsync"
-        overridden = (known(lambda: self.overrides) or {}).get(key, True)
-        return key in self.settings and self.setting(key, switch) and same_setting(True, overridden)
-
-    @property
-    def checkpoint_gib(self) -> float:
-        return self.summary.size_gib
-
-    @property
-    def total_memory_gib(self) -> float:
-        return self.summary.total_memory_gib
-
-    @property
-    def accelerator(self) -> str | None:
-        return known(lambda: self.metadata.accelerator.lower())
-
-    @property
-    def data_and_results_folders(self) -> tuple[str | None, str | None]:
-        return self.metadata.argument("checkpoint_folder"), self.metadata.argument("results_dir")
-
-    @property
-    def changes(self) -> list[Change]:
-        model = official_model(self.model_name)
-        template = checkpoint_template(model)
-        changes = {change.setting: change for change in self.changes_to(template)}
-        template["model.parallelism.data"] = model.data_parallel
-        for key, value in [*self.settings.items(), *self.overrides.items()]:
-            if not same_setting(template.get(key), value) and not _TOOL_SETTINGS.fullmatch(key):
-                changes.setdefault(key, Change(key, template.get(key, "not set"), value))
-        return list(changes.values())
-
-    @property
-    def started(self) -> Moment:
-        if self.metadata.has("started"):
-            return Moment(self.metadata.started, "invocation_start_time")
-        return Moment(self.summary.start, "the summary's start")
-
-    @property
-    def ended(self) -> Moment:
-        if self.metadata.has("ended"):
-            return Moment(self.metadata.ended, "invocation_end_time")
-        if collected := known(self._last_collection):
-            return Moment(collected, "collection_timestamp")
-        return Moment(self.summary.end, "the summary's end")
-
-    def _last_collection(self) -> datetime | None:
-        """In local time. The first collection follows the folder's name, which gives the zone."""
-        first, last = self.metadata.first_collection_utc, self.metadata.last_collection_utc
-        zone = round((self.named_time - first) / _ZONE_STEP) * _ZONE_STEP
-        is_sound = abs(zone) < timedelta(days=1) and first < last < datetime(9999, 1, 1)
-        return last + zone if is_sound else None
 
 
 class KvOptionRun(NamedTuple):

@@ -11,20 +11,11 @@ from storagebench.mlperf.editions import LATEST_EDITION, Division, Edition
 from storagebench.mlperf.rulebook import Lacking, Scope, each_known
 from storagebench.submission.code_images import SHARED_POOL, is_pool
 from storagebench.submission.descriptions import Description
+from storagebench.submission.dlio_runs import CheckpointRun, DatagenRun, DatasizeRun, TrainingRun
 from storagebench.submission.fields import State, Value
 from storagebench.submission.folders import Folder
 from storagebench.submission.records import ResultTable
-from storagebench.submission.runs import (
-    CheckpointRun,
-    DatagenRun,
-    DatasizeRun,
-    KvRun,
-    Run,
-    TrainingRun,
-    VectorLoad,
-    VectorRun,
-    is_run_folder,
-)
+from storagebench.submission.runs import KvRun, Run, VectorLoad, VectorRun, is_run_folder
 
 PHASES = ("datasize", "datagen", "run")
 

@@ -10,9 +10,10 @@ from storagebench.mlperf.dlio import Operation
 from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, known, or_pass
 from storagebench.mlperf.rulebook import require as require_or_fail
+from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
 from storagebench.submission.fields import count, same_setting
 from storagebench.submission.rules.shared import RESTORE
-from storagebench.submission.runs import CheckpointRun, TrainingRun, VectorRun
+from storagebench.submission.runs import VectorRun
 from storagebench.units import GIB, MIB
 
 RULES = Rulebook()

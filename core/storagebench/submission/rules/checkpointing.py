@@ -6,9 +6,9 @@ from storagebench.findings import Outcome
 from storagebench.mlperf.editions import Division, Edition
 from storagebench.mlperf.rulebook import Lacking, Rulebook, Scope, Verdict, Verdicts, known, require
 from storagebench.submission import tree
+from storagebench.submission.dlio_runs import CheckpointRun
 from storagebench.submission.fields import State
 from storagebench.submission.rules.shared import RESTORE, separate_filesystems
-from storagebench.submission.runs import CheckpointRun
 
 RULES = Rulebook()
 MOST_GAP_SECONDS = 30

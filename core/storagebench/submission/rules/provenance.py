@@ -25,19 +25,12 @@ from storagebench.submission.code_images import (
     image_name,
     images_in,
 )
+from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
 from storagebench.submission.fields import State
 from storagebench.submission.folders import Folder
 from storagebench.submission.records import Manifest, ResultTable
 from storagebench.submission.rules.shared import RESTORE, absence_or_damage, damage
-from storagebench.submission.runs import (
-    METADATA_SUFFIX,
-    CheckpointRun,
-    KvRun,
-    Run,
-    TrainingRun,
-    VectorLoad,
-    VectorRun,
-)
+from storagebench.submission.runs import METADATA_SUFFIX, KvRun, Run, VectorLoad, VectorRun
 
 RULES = Rulebook()
 add = partial(RULES.add, only=Edition.V3)

@@ -9,6 +9,14 @@ from storagebench.mlperf.editions import TRAINING_MODELS_IN_ROUND, Edition
 from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, or_pass, require
 from storagebench.mlperf.training import TIMED_RUNS, TRAINING_MODELS
 from storagebench.submission import tree
+from storagebench.submission.dlio_runs import (
+    STATISTICS_SUFFIX,
+    CheckpointRun,
+    DatagenRun,
+    DatasizeRun,
+    DlioRun,
+    TrainingRun,
+)
 from storagebench.submission.fields import PRUNED_MARK, Record
 from storagebench.submission.records import HydraSettings, TrainingStatistics
 from storagebench.submission.rules.shared import (
@@ -19,14 +27,6 @@ from storagebench.submission.rules.shared import (
     missing_folders,
     once_lenient,
     strays,
-)
-from storagebench.submission.runs import (
-    STATISTICS_SUFFIX,
-    CheckpointRun,
-    DatagenRun,
-    DatasizeRun,
-    DlioRun,
-    TrainingRun,
 )
 
 RULES = Rulebook()

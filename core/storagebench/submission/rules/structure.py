@@ -17,13 +17,14 @@ from storagebench.mlperf.rulebook import (
 )
 from storagebench.submission import tree
 from storagebench.submission.code_images import images_in
+from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
 from storagebench.submission.rules.shared import (
     absence_or_damage,
     misnamed_runs,
     missing_folders,
     strays,
 )
-from storagebench.submission.runs import CheckpointRun, Run, TrainingRun
+from storagebench.submission.runs import Run
 
 RULES = Rulebook()
 _ILLEGAL_IN_NAME = re.compile(r"[^\w.+-]")

@@ -19,9 +19,9 @@ from storagebench.mlperf.rulebook import (
 )
 from storagebench.mlperf.training import DatasetMinimum, may_change
 from storagebench.submission import tree
+from storagebench.submission.dlio_runs import DatagenRun, DatasizeRun, TrainingRun
 from storagebench.submission.fields import count, same_setting
 from storagebench.submission.rules.shared import once_lenient, separate_filesystems
-from storagebench.submission.runs import DatagenRun, DatasizeRun, TrainingRun
 
 RULES = Rulebook()
 _FEWEST_ON_ONE_HOST = 4
