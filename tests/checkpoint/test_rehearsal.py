@@ -67,8 +67,9 @@ def test_the_plan_gives_the_official_command(tmp_path, edition, start, last):
     document = plan(
         closed=True, edition=edition, checkpoint_folder=folder, client_host_memory_in_gb=512
     )
-    assert "rehearsal" in document.summary[-2] and document.summary[-1].startswith(start)
+    shown = "\n".join(document.summary).partition("needs MLCommons' own tool:\n")[2]
     words = shlex.split(document.mlpstorage_command)
+    assert shown.startswith(start) and shlex.split(shown.replace("\\\n", "")) == words
     flags = dict(pairwise(words))
     assert (flags["--checkpoint-folder"], flags["--num-processes"]) == (folder, "8")
     assert (flags["--client-host-memory-in-gb"], words[-1]) == ("512", last)

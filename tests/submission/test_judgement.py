@@ -300,3 +300,10 @@ def test_an_unconfirmed_figure_only_warns(tmp_path):
     tree, run = one_run(tmp_path, V3, "retinanet")
     edit(config(run), {"workload.train.computation_time": 0.05})
     assert outcomes(tree.check(run), "3.6.2") == {"warning"}
+
+
+def test_a_phase_without_figures_is_named_and_left_blank(tree):
+    summary(tree.write, {"metric.save_checkpoint_io_mean_GB_per_second": float("nan")})
+    report = tree.check(tree.write.parent)
+    assert "warning" in outcomes(report, "2.1.25")
+    assert report.rows[0].metrics["save_checkpoint_io_mean_GB_per_second"] is None

@@ -19,6 +19,8 @@ from storagebench.mlperf.rulebook import Lacking, known, spell
 from storagebench.units import GIB, format_bytes
 from storagebench.workload.plan import Plan
 
+_COMMAND_COLUMNS = 74
+
 AnyPlan = TypeVar("AnyPlan", bound=Plan[CheckpointSpec])
 
 
@@ -73,8 +75,8 @@ class PlannedCommand:
             flag = "--time-between-checkpoints"
             yield Change(flag, SECONDS_BETWEEN_CHECKPOINTS, pause, Outcome.WARNING)
 
-    def mlpstorage_command(self) -> str:
-        """What only the user knows is left as a name in capitals."""
+    def mlpstorage_command(self) -> list[str]:
+        """In phrases, quoted for a shell. What only the user knows is a name in capitals."""
         memory_gib = known(lambda: math.ceil(self.total_memory_gib / self.hosts))
         hosts = [f"{host}:{ranks}" for host, ranks in self.placement.ranks_by_host.items()]
         is_object = self.location.scheme == "s3"
@@ -93,8 +95,21 @@ class PlannedCommand:
             "--checkpoint-folder": folder or "CHECKPOINT_FOLDER",
             "--results-dir": "RESULTS_DIR",
         }
-        words = [str(word) for flag in flags.items() for word in flag]
-        return shlex.join(["mlpstorage", *start, "--hosts", *hosts, *words, *end])
+        pairs = ([flag, str(value)] for flag, value in flags.items())
+        phrases = (["mlpstorage", *start, "--hosts"], *([host] for host in hosts), *pairs, end)
+        return [shlex.join(phrase) for phrase in phrases]
+
+
+def _continued_lines(phrases: list[str]) -> list[str]:
+    """Broken with backslashes, so that the command can be copied from a narrow terminal."""
+    lines = phrases[:1]
+    for phrase in phrases[1:]:
+        if len(lines[-1]) + len(phrase) < _COMMAND_COLUMNS:
+            lines[-1] += f" {phrase}"
+        else:
+            lines[-1] += " \\"
+            lines.append(f"  {phrase}")
+    return lines
 
 
 def _self_contained(finding: Finding) -> Finding:
@@ -118,7 +133,7 @@ def rehearse(plan: AnyPlan) -> AnyPlan:
     )
     return replace(
         plan,
-        summary=(*plan.summary, notice, command),
-        figures=plan.figures | {"mlpstorage_command": command},
+        summary=(*plan.summary, notice, *_continued_lines(command)),
+        figures=plan.figures | {"mlpstorage_command": " ".join(command)},
         findings=(*plan.findings, *findings),
     )

@@ -259,7 +259,7 @@ def ranks_per_host(run: Invocation) -> Verdicts:
     "4.6.3",
     "A CLOSED run keeps the workload's template.",
     Scope.CHECKPOINT_RUN,
-    "Leave it as it is for an official run, or submit in OPEN.",
+    "An official CLOSED run must leave it as it is.",
     division=Division.CLOSED,
 )
 def closed_settings(run: Invocation) -> Verdicts:

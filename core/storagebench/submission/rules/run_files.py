@@ -1,12 +1,13 @@
 """Rules 2.1.11 to 2.1.26: a workload's folders, and the files in each run."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import pairwise
 
 from storagebench.findings import Outcome
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.mlperf.editions import TRAINING_MODELS_IN_ROUND, Edition
-from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, or_pass, require
+from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, known, or_pass, require
 from storagebench.mlperf.training import TIMED_RUNS, TRAINING_MODELS
 from storagebench.submission import tree
 from storagebench.submission.dlio_runs import (
@@ -295,5 +296,13 @@ def checkpoint_count(workload: tree.Checkpointing) -> Verdicts:
 
 @RULES.add("2.1.25", "The checkpoint run has its files.", Scope.CHECKPOINT_RUN, RESTORE)
 def checkpoint_files(run: CheckpointRun) -> Verdicts:
-    """A checkpoint run holds the same files as a training run does under rule 2.1.19."""
-    yield from or_pass(_run_files(run, "checkpointing_run", run.statistics.values()))
+    """A checkpoint run holds the same files as a training run does under rule 2.1.19. A summary
+    with no figures for a phase that was to run warns."""
+    problems = list(_run_files(run, "checkpointing_run", run.statistics.values()))
+    for operation in run.operations if run.summary.has("has_metrics") else ():
+        if not known(partial(run.summary.speed, operation)):
+            problem = "The summary has no figures for a phase that was to run."
+            expected, remedy = f"{operation}_checkpoint_*", "Check that the run came to its end."
+            path = run.summary.path
+            problems.append(Verdict(Outcome.WARNING, problem, expected, "nothing", path, remedy))
+    yield from or_pass(problems)
