@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,7 +58,13 @@ class Fact(NamedTuple):
 
 
 class Pulser:
-    def __init__(self, group: Group, meters: Meters, probe: LoadProbe) -> None:
+    def __init__(
+        self,
+        group: Group,
+        meters: Meters,
+        probe: LoadProbe,
+        pack: Callable[[Pulse], object] = lambda pulse: pulse,
+    ) -> None:
         self.stage = Stage("setup")
         self.waiting = False
         self.advanced = False
@@ -68,6 +75,7 @@ class Pulser:
         self._group = group
         self._meters = meters
         self._probe = probe
+        self._pack = pack
         self._lock = threading.RLock()
         self._closed = threading.Event()
         threading.Thread(target=self._keep_pulsing, name="pulse", daemon=True).start()
@@ -111,4 +119,4 @@ class Pulser:
             idle=self._idle,
             last=last,
         )
-        self._group.send(pulse)
+        self._group.send(self._pack(pulse))
