@@ -11,12 +11,21 @@ from tests.s3_proxy import Proxy
 from tests.s3_server import ENVIRONMENT, NO_MINIO, running_minio
 
 
-@pytest.fixture(scope="session")
-def minio_server(tmp_path_factory):
+def _serve(folder, *, tls):
     if not shutil.which("minio"):
         pytest.skip(NO_MINIO)
-    with running_minio(tmp_path_factory.mktemp("minio")) as server:
+    with running_minio(folder, tls=tls) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def minio_server(tmp_path_factory):
+    yield from _serve(tmp_path_factory.mktemp("minio"), tls=False)
+
+
+@pytest.fixture(scope="session")
+def tls_server(tmp_path_factory):
+    yield from _serve(tmp_path_factory.mktemp("minio-tls"), tls=True)
 
 
 @pytest.fixture
@@ -33,6 +42,12 @@ def s3_environment():
 def bucket(minio_server, s3_environment):
     os.environ["AWS_ENDPOINT_URL"] = minio_server.endpoint
     return minio_server.new_bucket()
+
+
+@pytest.fixture
+def tls_bucket(tls_server, s3_environment):
+    os.environ["AWS_ENDPOINT_URL"] = tls_server.endpoint
+    return tls_server.new_bucket()
 
 
 @pytest.fixture

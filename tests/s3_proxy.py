@@ -1,11 +1,13 @@
 """An HTTP proxy on loopback that delays, paces, refuses or damages chosen requests."""
 
 import http.client
+import itertools
 import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 _HOP_HEADERS = ("connection", "expect", "transfer-encoding", "content-length")
@@ -16,6 +18,8 @@ class Request:
     method: str
     path: str
     body_bytes: int
+    headers: Message
+    client_port: int
 
     @property
     def is_part(self):
@@ -126,6 +130,20 @@ def share_link(bytes_per_second):
     return rule
 
 
+def one_stall(seconds, *, after_requests):
+    """A rule under which the server stands still once."""
+    arrivals, ends_at = itertools.count(), 0.0
+
+    def rule(request, forward):
+        nonlocal ends_at
+        if next(arrivals) == after_requests:
+            ends_at = time.monotonic() + seconds
+        time.sleep(max(ends_at - time.monotonic(), 0))
+        return forward()
+
+    return rule
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -133,7 +151,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _relay(self):
         size_bytes = int(self.headers.get("Content-Length", 0))
         body = self.rfile.read(size_bytes)
-        request = Request(self.command, self.path, size_bytes)
+        request = Request(self.command, self.path, size_bytes, self.headers, self.client_address[1])
         self.server.requests.append(request)
         answer = self.server.rule(request, lambda: self._forward(body))
         self.close_connection = answer is None or answer.cut_short

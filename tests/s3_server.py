@@ -9,7 +9,7 @@ import subprocess
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import urllib3
@@ -83,9 +83,10 @@ class Bucket:
         self.server.client._create_multipart_upload(self.name, name, {})
 
     def uploads(self):
-        """The keys of the uploads that are open."""
-        uploads = self.server.client._list_multipart_uploads(self.name).uploads
-        return sorted(upload.object_name for upload in uploads)
+        """The keys of open uploads. Without a key, MinIO lists those of every bucket."""
+        listed = partial(self.server.client._list_multipart_uploads, self.name)
+        names = {upload.object_name for upload in listed().uploads}
+        return sorted(name for name in names if listed(prefix=name).uploads)
 
 
 def free_port():

@@ -16,6 +16,8 @@ from storagebench.storage.buffers import BufferPool
 from storagebench.storage.data_wait import DataWait
 from storagebench.storage.location import Location
 from storagebench.storage.mover import Mover
+from storagebench.storage.s3.access import find_access
+from storagebench.storage.s3.opening import open_other_cloud
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import Store, StoreContext
 from storagebench.units import MIB
@@ -24,7 +26,9 @@ from tests.s3_server import LIBRARIES
 CHUNK = 5 * MIB
 # More chunks than the pool has buffers, and an end that fits no block.
 LARGE = 3 * CHUNK + 4099
-KEEPING = ("direct", "buffered", *LIBRARIES)
+# The code for az:// and gs:// uses only calls that s3dlio has for every service, so it runs on S3.
+OTHER_CLOUDS = "other-clouds"
+KEEPING = ("direct", "buffered", *LIBRARIES, OTHER_CLOUDS)
 PAYLOAD = Payload("contract")
 
 on_all = pytest.mark.parametrize("rig", [*KEEPING, "null"], indirect=True)
@@ -49,16 +53,20 @@ class Rig:
 def rig(request, tmp_path):
     kind = request.param
     values = {"chunk-size": CHUNK, "io-threads": 2, "num-buffers": 3}
-    if kind in LIBRARIES:
+    if kind in (*LIBRARIES, OTHER_CLOUDS):
         place = request.getfixturevalue("bucket").location + "/é +%20&"
-        values["storage-library"] = kind
+        values["storage-library"] = "s3dlio" if kind == OTHER_CLOUDS else kind
     elif kind == "null":
         place = "null://"
     else:
         place, values["io-mode"] = str(tmp_path), "auto" if kind == "direct" else kind
     settings, location, meters = StoreSettings.parse(values), Location.parse(place), Meters()
     shape = plan_io(settings, location, LARGE)
-    store = open_store(location, settings, StoreContext(shape, meters))
+    context = StoreContext(shape, meters)
+    if kind == OTHER_CLOUDS:
+        store = open_other_cloud(location, context, find_access(settings))
+    else:
+        store = open_store(location, settings, context)
     pool = BufferPool(shape.buffers, shape.chunk_bytes)
     mover = Mover(store, shape, pool, DataWait(2, meters), meters, "full", threading.Event())
     with closing(mover):

@@ -12,7 +12,7 @@ from minio.error import InvalidResponseError, S3Error, ServerError
 
 from storagebench.units import format_seconds
 
-_CHECK_ENDPOINT = "Check --endpoint: its host, its port, and http:// or https://."
+CHECK_ENDPOINT = "Check --endpoint: its host, its port, and http:// or https://."
 CHECK_SERVER = "Check the server and the network."
 _CHECK_KEYS = "Check the keys in {keys_from}."
 _CHECK_REGION = "Give the bucket's own --region."
@@ -82,7 +82,7 @@ def diagnose(error: Exception, waited_seconds: float) -> Fault:
         case InvalidResponseError():
             return _plain_status(error._code)
         case ParseError() | ValueError() if not isinstance(error, OSError):
-            return Fault("its answer is not S3's", _CHECK_ENDPOINT)
+            return Fault("its answer is not S3's", CHECK_ENDPOINT)
     return _connection_fault(error, waited_seconds)
 
 
@@ -108,7 +108,7 @@ def _one_line(text: str) -> str:
 def _plain_status(status: int) -> Fault:
     if status in _PASSING:
         return Fault(f"HTTP {status}", _EASE_OFF if status in _THROTTLED else CHECK_SERVER, True)
-    return Fault(f"it answers HTTP {status}, and not as S3 does", _CHECK_ENDPOINT)
+    return Fault(f"it answers HTTP {status}, and not as S3 does", CHECK_ENDPOINT)
 
 
 def _connection_fault(error: BaseException, waited_seconds: float) -> Fault:
@@ -126,14 +126,14 @@ def _connection_fault(error: BaseException, waited_seconds: float) -> Fault:
             remedy = "Check --endpoint and --addressing-style."
             return Fault("its name is not known", remedy, error.errno == socket.EAI_AGAIN)
         case ConnectionRefusedError():
-            return Fault("the connection was refused", f"Is it running? {_CHECK_ENDPOINT}", True)
+            return Fault("the connection was refused", f"Is it running? {CHECK_ENDPOINT}", True)
         case TimeoutError():
             remedy = f"{CHECK_SERVER} If it is only slow, raise --stall-timeout."
             return Fault(f"no answer for {format_seconds(waited_seconds)}", remedy, True, "Timeout")
         case urllib3.exceptions.HTTPError() if inner:
             return _connection_fault(inner, waited_seconds)
     reason = getattr(error, "strerror", None) or _one_line(str(error))[:_LIBRARY_TEXT_LIMIT]
-    return Fault(f"the connection failed ({reason})", CHECK_SERVER, True)
+    return Fault(f"the connection failed ({reason})", CHECK_SERVER, True, "Disconnected")
 
 
 def wrong_size(found: str, size_bytes: int) -> Fault:

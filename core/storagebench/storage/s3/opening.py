@@ -30,7 +30,7 @@ def open_object_store(
     given, context = context, context or StoreContext()
     access = context.access or find_access(settings, s3=location.scheme == "s3")
     if location.scheme != "s3":
-        return _open_other_cloud(location, context, access)
+        return open_other_cloud(location, context, access)
     store = _open_s3(location, settings, context, access)
     if given:
         store.transports  # noqa: B018
@@ -88,7 +88,7 @@ def _open_transports(
     return [MinioTransport(via, shape.chunk_bytes, threads) for via in connections]
 
 
-def _open_other_cloud(location: Location, context: StoreContext, access: Access) -> ObjectStore:
+def open_other_cloud(location: Location, context: StoreContext, access: Access) -> ObjectStore:
     service = f"{location.scheme}://{location.bucket}"
     cloud = OtherCloud(
         Remote(location, service, context.meters, "the environment"), access, context

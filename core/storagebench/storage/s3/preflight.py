@@ -10,6 +10,7 @@ from storagebench.errors import Refused, StorageBenchError
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access, find_access
 from storagebench.storage.s3.bucket import Bucket
+from storagebench.storage.s3.faults import CHECK_ENDPOINT
 from storagebench.storage.s3.opening import connect, open_object_store
 from storagebench.storage.s3.remote import RequestFailed
 from storagebench.storage.s3.store import Catalog
@@ -20,6 +21,8 @@ PATIENCE_SECONDS = 5
 # For all calls together, as s3dlio's cannot be bounded one by one.
 OTHER_CLOUD_SECONDS = 20
 _SILENT = "Check the endpoint and the network; if only the ranks reach it, add --skip-preflight."
+# Before a run, these point to a wrong address rather than to a struggling server.
+_REMEDIES = {"Timeout": _SILENT, "Disconnected": CHECK_ENDPOINT}
 
 
 def try_locations(
@@ -34,8 +37,8 @@ def try_locations(
             else:
                 _try_other_cloud(location, settings, access, writes)
     except StorageBenchError as error:
-        silent = isinstance(error, RequestFailed) and error.code == "Timeout"
-        raise Refused(error.message, _SILENT if silent else error.remedy) from None
+        code = error.code if isinstance(error, RequestFailed) else None
+        raise Refused(error.message, _REMEDIES.get(code or "", error.remedy)) from None
     return access
 
 
