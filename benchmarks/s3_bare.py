@@ -1,0 +1,119 @@
+"""One object put and got by each library's fastest calls, and nothing else.
+
+`python -m benchmarks.s3_bare LIBRARY BUCKET BYTES` prints wall and CPU seconds as JSON. It sends
+one prebuilt part again and again, and checks nothing that it reads.
+"""
+
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+PART_BYTES = 16 << 20
+THREADS = 8
+KEY = "bare"
+
+# Put a whole object of that many parts; get the part that starts at an offset.
+Calls = tuple[Callable[[int], object], Callable[[int], object]]
+
+
+def minio_calls(bucket: str, part: bytes, threads: ThreadPoolExecutor) -> Calls:
+    import urllib3
+    from minio import Minio
+    from minio.datatypes import Part
+
+    class Unhashed(Minio):
+        def _build_headers(self, host, headers=None, body=None, creds=None):
+            headers, date = super()._build_headers(host, headers, None, creds)
+            headers["x-amz-content-sha256"] = "UNSIGNED-PAYLOAD"
+            headers["Content-Length"] = str(len(body or b""))
+            return headers, date
+
+    client = Unhashed(
+        os.environ["AWS_ENDPOINT_URL"].removeprefix("http://"),
+        os.environ["AWS_ACCESS_KEY_ID"],
+        os.environ["AWS_SECRET_ACCESS_KEY"],
+        secure=False,
+        region=os.environ["AWS_REGION"],
+        http_client=urllib3.PoolManager(maxsize=THREADS, retries=False),
+    )
+    buffers, own = [bytearray(part) for _ in range(THREADS)], threading.local()
+
+    def put(parts: int) -> None:
+        upload = client._create_multipart_upload(bucket, KEY, {})
+        numbers = range(1, parts + 1)
+        etags = threads.map(partial(client._upload_part, bucket, KEY, part, None, upload), numbers)
+        client._complete_multipart_upload(bucket, KEY, upload, list(map(Part, numbers, etags)))
+
+    def get(offset: int) -> None:
+        own.buffer = getattr(own, "buffer", None) or buffers.pop()
+        response = client.get_object(bucket, KEY, offset, PART_BYTES)
+        response._fp.readinto(own.buffer)
+        response.release_conn()
+
+    return put, get
+
+
+def s3torchconnector_calls(bucket: str, part: bytes, threads: ThreadPoolExecutor) -> Calls:
+    from s3torchconnectorclient._mountpoint_s3_client import MountpointS3Client
+
+    client = MountpointS3Client(
+        os.environ["AWS_REGION"],
+        endpoint=os.environ["AWS_ENDPOINT_URL"],
+        force_path_style=True,
+        part_size=PART_BYTES,
+        # Its fewest connections, ten, which eight threads get too.
+        throughput_target_gbps=3.8,
+    )
+
+    def put(parts: int) -> None:
+        stream = client.put_object(bucket, KEY)
+        for _ in range(parts):
+            stream.write(part)
+        stream.close()
+
+    return put, lambda start: sum(
+        map(len, client.get_object(bucket, KEY, start, start + PART_BYTES))
+    )
+
+
+def s3dlio_calls(bucket: str, part: bytes, threads: ThreadPoolExecutor) -> Calls:
+    os.environ["S3DLIO_UNSIGNED_PAYLOAD"] = "1"
+    sys.modules["s3dlio.torch"] = sys.modules["s3dlio.jax_tf"] = None
+    import s3dlio
+
+    uri = f"s3://{bucket}/{KEY}"
+    s3dlio.exists(uri)
+
+    def put(parts: int) -> None:
+        writer = s3dlio.MultipartUploadWriter(bucket, KEY, PART_BYTES, max_in_flight=THREADS)
+        for _ in range(parts):
+            writer.write(part)
+        writer.close()
+
+    return put, lambda offset: len(s3dlio.get_range(uri, offset, PART_BYTES))
+
+
+CALLS = {"minio": minio_calls, "s3torchconnector": s3torchconnector_calls, "s3dlio": s3dlio_calls}
+
+
+def timed(work: Callable[[], object]) -> tuple[float, float]:
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def main(library: str, bucket: str, size_bytes: int) -> None:
+    with ThreadPoolExecutor(THREADS) as threads:
+        put, get = CALLS[library](bucket, os.urandom(PART_BYTES), threads)
+        write = timed(lambda: put(size_bytes // PART_BYTES))
+        read = timed(lambda: list(threads.map(get, range(0, size_bytes, PART_BYTES))))
+    print(json.dumps({"write": write, "read": read}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))
