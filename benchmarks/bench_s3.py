@@ -44,7 +44,7 @@ class Rig:
         arguments = [s3_bare.__name__, library, self.bucket.name, str(SIZE_BYTES)]
         times = json.loads(subprocess.check_output([sys.executable, "-m", *arguments]))
         self.bucket.server.client.remove_object(self.bucket.name, s3_bare.KEY)
-        return {phase: Speed(SIZE_BYTES, *times[phase]) for phase in PHASES}
+        return {name: Speed(SIZE_BYTES, *seconds) for name, seconds in times.items()}
 
 
 @contextmanager
@@ -64,11 +64,18 @@ def speed_and_memory(rig: Rig, library: str) -> Iterator[Figure]:
         method = "{:.2f} against {:.2f} GiB/s".format(*medians(rates))
         method += f"; the bare loop against itself {spread([bare for _, bare in rates])}"
         yield Figure(f"{library} {verb}, rate", median_ratio(rates), "x", method, at_least=0.95)
-        costs = [(ours.cpu_seconds_per_gib, bare.cpu_seconds_per_gib) for ours, bare in pairs]
-        unlike = "resends one prebuilt part" if phase == "write" else "checks nothing"
+    for name, phase, baseline, manner in (
+        ("put, CPU", "write", "write", "resends one prebuilt part"),
+        ("put of unique data, CPU", "write", "unique write", "makes its data as we do"),
+        ("get, CPU", "read", "read", "checks nothing"),
+    ):
+        costs = [
+            (phase_speed(ours, phase).cpu_seconds_per_gib, bare[baseline].cpu_seconds_per_gib)
+            for ours, bare in runs
+        ]
         method = "{:.2f} against {:.2f} s per GiB".format(*medians(costs))
-        method += f"; the bare loop {unlike}"
-        yield Figure(f"{library} {verb}, CPU", median_ratio(costs), "x", method, at_most=1.15)
+        method += f"; the bare loop {manner}"
+        yield Figure(f"{library} {name}", median_ratio(costs), "x", method, at_most=1.15)
     yield from memory(library, runs[0][0], rig.objects(library, 1, LARGE_BYTES))
 
 

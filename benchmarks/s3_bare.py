@@ -1,7 +1,8 @@
 """One object put and got by each library's fastest calls, and nothing else.
 
-`python -m benchmarks.s3_bare LIBRARY BUCKET BYTES` prints wall and CPU seconds as JSON. It sends
-one prebuilt part again and again, and checks nothing that it reads.
+`python -m benchmarks.s3_bare LIBRARY BUCKET BYTES` prints wall and CPU seconds as JSON. It puts
+the object twice: as one prebuilt part sent again and again, which the library does fastest, and as
+unique data, which a benchmark must send. It checks nothing that it reads.
 """
 
 import json
@@ -13,12 +14,20 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from storagebench.measure.payload import Payload
+
 PART_BYTES = 16 << 20
 THREADS = 8
 KEY = "bare"
+CONTENT = Payload("bare").content(0, KEY)
 
-# Put a whole object of that many parts; get the part that starts at an offset.
-Calls = tuple[Callable[[int], object], Callable[[int], object]]
+# Put a whole object of that many parts, unique or not; get the part that starts at an offset.
+Calls = tuple[Callable[[int, bool], object], Callable[[int], object]]
+
+
+def filled(buffer: memoryview, number: int) -> memoryview:
+    CONTENT.fill(buffer, number * PART_BYTES)
+    return buffer
 
 
 def minio_calls(bucket: str, part: bytes, threads: ThreadPoolExecutor) -> Calls:
@@ -43,16 +52,23 @@ def minio_calls(bucket: str, part: bytes, threads: ThreadPoolExecutor) -> Calls:
     )
     buffers, own = [bytearray(part) for _ in range(THREADS)], threading.local()
 
-    def put(parts: int) -> None:
+    def own_buffer() -> memoryview:
+        own.buffer = getattr(own, "buffer", None) or memoryview(buffers.pop())
+        return own.buffer
+
+    def send(upload: str, unique: bool, number: int) -> str:
+        body = filled(own_buffer(), number) if unique else part
+        return client._upload_part(bucket, KEY, body, None, upload, number)
+
+    def put(parts: int, unique: bool) -> None:
         upload = client._create_multipart_upload(bucket, KEY, {})
         numbers = range(1, parts + 1)
-        etags = threads.map(partial(client._upload_part, bucket, KEY, part, None, upload), numbers)
+        etags = threads.map(partial(send, upload, unique), numbers)
         client._complete_multipart_upload(bucket, KEY, upload, list(map(Part, numbers, etags)))
 
     def get(offset: int) -> None:
-        own.buffer = getattr(own, "buffer", None) or buffers.pop()
         response = client.get_object(bucket, KEY, offset, PART_BYTES)
-        response._fp.readinto(own.buffer)
+        response._fp.readinto(own_buffer())
         response.release_conn()
 
     return put, get
@@ -69,11 +85,12 @@ def s3torchconnector_calls(bucket: str, part: bytes, threads: ThreadPoolExecutor
         # Its fewest connections, ten, which eight threads get too.
         throughput_target_gbps=3.8,
     )
+    buffer = memoryview(bytearray(part))
 
-    def put(parts: int) -> None:
+    def put(parts: int, unique: bool) -> None:
         stream = client.put_object(bucket, KEY)
-        for _ in range(parts):
-            stream.write(part)
+        for number in range(parts):
+            stream.write(bytes(filled(buffer, number)) if unique else part)
         stream.close()
 
     return put, lambda start: sum(
@@ -89,10 +106,14 @@ def s3dlio_calls(bucket: str, part: bytes, threads: ThreadPoolExecutor) -> Calls
     uri = f"s3://{bucket}/{KEY}"
     s3dlio.exists(uri)
 
-    def put(parts: int) -> None:
+    def put(parts: int, unique: bool) -> None:
         writer = s3dlio.MultipartUploadWriter(bucket, KEY, PART_BYTES, max_in_flight=THREADS)
-        for _ in range(parts):
-            writer.write(part)
+        for number in range(parts):
+            if unique:
+                filled(writer.reserve(PART_BYTES), number)
+                writer.commit(PART_BYTES)
+            else:
+                writer.write(part)
         writer.close()
 
     return put, lambda offset: len(s3dlio.get_range(uri, offset, PART_BYTES))
@@ -110,9 +131,10 @@ def timed(work: Callable[[], object]) -> tuple[float, float]:
 def main(library: str, bucket: str, size_bytes: int) -> None:
     with ThreadPoolExecutor(THREADS) as threads:
         put, get = CALLS[library](bucket, os.urandom(PART_BYTES), threads)
-        write = timed(lambda: put(size_bytes // PART_BYTES))
+        write = timed(lambda: put(size_bytes // PART_BYTES, False))
         read = timed(lambda: list(threads.map(get, range(0, size_bytes, PART_BYTES))))
-    print(json.dumps({"write": write, "read": read}))
+        unique = timed(lambda: put(size_bytes // PART_BYTES, True))
+    print(json.dumps({"write": write, "read": read, "unique write": unique}))
 
 
 if __name__ == "__main__":

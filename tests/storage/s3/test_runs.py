@@ -151,10 +151,10 @@ def test_a_resharded_restore_merges_its_ranges(run, proxy):
         "time_between_checkpoints": 0,
     }
     result = run("checkpointing", endpoint=proxy.endpoint, **layouts, **settings)
-    read = result.phases[-1]
+    rows = [row for phase in result.phases if phase.name != "write" for row in phase.ranks]
     assert outcomes(result, "verification") == {"pass"}
     gets = [r for r in proxy.requests if r.reads_data and r.path.endswith(".shards")]
-    assert len(gets) == sum(row.requests for row in read.ranks) < 20
+    assert len(gets) == sum(row.requests for row in rows) < 20
 
 
 @needs_mpi

@@ -66,7 +66,9 @@ def plan_object_io(
     elif library == "s3torchconnector":
         clients = 1 if settings.endpoint_spread == "rank" else len(settings.endpoint) or 1
         queue_bytes = clients * crt_queue_bytes(threads, part_bytes)
-        held_bytes = max(min(queue_bytes, writers * largest_object_bytes), 2 * threads * part_bytes)
+        # It keeps its own buffers while it hands each read over in new memory.
+        own_bytes = max(min(queue_bytes, writers * largest_object_bytes), threads * part_bytes)
+        held_bytes = own_bytes + 2 * threads * part_bytes
         copies = 1
     return IoShape(threads, part_bytes, buffers, _LOADED_BYTES[library] + held_bytes, copies)
 
