@@ -11,7 +11,7 @@ from storagebench.errors import ExitCode, StorageBenchError
 from storagebench.version import APP_NAME, __version__
 from storagebench_tui.cli.aliases import translate
 from storagebench_tui.cli.dispatch import dispatch
-from storagebench_tui.cli.terminal import Terminal
+from storagebench_tui.cli.terminal import Terminal, open_closed_streams
 
 COMMANDS = {
     "checkpointing": "Save and restore LLM checkpoints.",
@@ -72,6 +72,7 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> int:
+    open_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -1,12 +1,15 @@
 """Where a command's output goes: results on stdout, everything else on stderr."""
 
 import json
+import os
 import sys
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from cyclopts import Parameter
+
+from storagebench.errors import StorageBenchError
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -47,8 +50,33 @@ class Terminal:
 
     def write(self, text: str) -> None:
         """To stdout as it is, without wrapping."""
-        sys.stdout.write(text)
-        sys.stdout.flush()
+        _emit(sys.stdout, text)
+
+
+def open_closed_streams() -> None:
+    """Else the first file opened, such as a run's log, would take a closed stream's place."""
+    for descriptor, (name, mode) in enumerate((("stdin", "r"), ("stdout", "w"), ("stderr", "w"))):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+            setattr(sys, name, os.fdopen(descriptor, mode))
+
+
+def _emit(stream: TextIO, text: str) -> None:
+    """A reader that has left, as `head` does, changes neither the runs nor the exit code."""
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError as error:
+        _silence(stream)
+        if not isinstance(error, BrokenPipeError):
+            message = f"Cannot write the output: {error.strerror}."
+            raise StorageBenchError(message, "A run's result is still in its folder.") from None
+
+
+def _silence(stream: TextIO) -> None:
+    """Or Python would fail again when it flushes the stream at exit."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def print_report(console: "Console", report: "RenderableType") -> None:
@@ -56,18 +84,23 @@ def print_report(console: "Console", report: "RenderableType") -> None:
         console.print(report, crop=False)
         return
     # Tables pad their lines, which a file or a pipe has no use for.
-    with console.capture() as capture:
-        console.print(report, crop=False)
-    console.file.writelines(f"{line.rstrip()}\n" for line in capture.get().splitlines())
-    console.file.flush()
+    lines = "".join(segment.text for segment in console.render(report)).splitlines()
+    text = "".join(f"{line.rstrip()}\n" for line in lines)
+    _emit(sys.stderr if console.stderr else sys.stdout, text)
 
 
 def _console(*, stderr: bool) -> "Console":
     from rich.console import Console
 
+    class OwnStreamConsole(Console):
+        def on_broken_pipe(self) -> None:
+            # Rich's own exits, and silences stdout even if it was stderr that broke.
+            self.quiet = True
+            _silence(sys.stderr if stderr else sys.stdout)
+
     on_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     # No markup, emoji codes or highlighting: paths and names that users typed stay as they are.
-    return Console(
+    return OwnStreamConsole(
         stderr=stderr,
         markup=False,
         emoji=False,

@@ -29,9 +29,9 @@ class Site:
         folders = (
             os.path.join(platformdirs.user_cache_dir(APP_NAME), "data"),
             f"/var/tmp/{APP_NAME}-{os.getuid()}",
-            os.path.abspath(f"{APP_NAME}-data"),
+            f"{APP_NAME}-data",
         )
-        for location in (Location("file", folder) for folder in folders):
+        for location in (Location("file", os.path.abspath(folder)) for folder in folders):
             writable = os.access(nearest_existing(location.path), os.W_OK)
             if writable and not inspect_target(location).in_memory:
                 return location
