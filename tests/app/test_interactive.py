@@ -1,59 +1,23 @@
 """The real command on a real terminal."""
 
-import os
-import pty
-import subprocess
-import termios
-import threading
-
 import pytest
 
+from benchmarks.terminal import OnTerminal
 from storagebench.runs.request import default_results_dir
 from tests.app import tiny
-from tests.product import COMMAND, WAIT_SECONDS, wait_for, wait_for_state
-
-LEAVES_THE_APP = "\x1b[?1049l"
-
-
-class OnTerminal:
-    def __init__(self, settings):
-        self._terminal, theirs = pty.openpty()
-        termios.tcsetwinsize(theirs, (36, 120))
-        flags = [f"--{flag}={value}" for flag, value in settings.items()]
-        self.process = subprocess.Popen(
-            [*COMMAND, "checkpointing", "run", *flags],
-            stdin=theirs,
-            stdout=theirs,
-            stderr=theirs,
-            env=os.environ | {"TERM": "xterm-256color"},
-        )
-        os.close(theirs)
-        self._output = bytearray()
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
-
-    def _read(self):
-        try:
-            while chunk := os.read(self._terminal, 65536):
-                self._output += chunk
-        except OSError:
-            return
-
-    def answer(self, shown, keys):
-        wait_for(lambda: shown.encode() in self._output)
-        os.write(self._terminal, keys.encode())
-
-    def finish(self):
-        """The exit code, and what stays on the terminal."""
-        code = self.process.wait(WAIT_SECONDS)
-        self._reader.join(WAIT_SECONDS)
-        return code, self._output.decode().rpartition(LEAVES_THE_APP)[2]
+from tests.product import wait_for, wait_for_state
 
 
 @pytest.fixture
 def on_terminal():
     opened = []
-    yield lambda settings: opened.append(OnTerminal(settings)) or opened[-1]
+
+    def start(settings):
+        flags = (f"--{flag}={value}" for flag, value in settings.items())
+        opened.append(OnTerminal("checkpointing", "run", *flags))
+        return opened[-1]
+
+    yield start
     for terminal in opened:
         terminal.process.kill()
 

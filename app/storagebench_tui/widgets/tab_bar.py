@@ -1,7 +1,5 @@
 """The top line: the screens with their keys, and how a run in progress is doing."""
 
-from importlib.util import find_spec
-
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widgets import Static
@@ -38,8 +36,7 @@ class TabBar(Horizontal):
     def compose(self) -> ComposeResult:
         yield Static("storagebench", id="brand")
         for mode in MODES:
-            if find_spec(f"storagebench_tui.screens.{mode}"):
-                yield Tab(mode, current=screen_class_name(mode) == self._screen_class)
+            yield Tab(mode, current=screen_class_name(mode) == self._screen_class)
         yield Static(id="status", markup=False)
 
     def on_mount(self) -> None:
