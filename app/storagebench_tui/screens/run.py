@@ -13,7 +13,7 @@ from textual.timer import Timer
 from textual.widgets import OptionList, Static
 
 from storagebench.errors import BadSetting, Refused
-from storagebench.kvcache.setup import CacheSetup
+from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.runs.batch import refuse_if_blocked
 from storagebench.runs.preset_files import list_files
 from storagebench.runs.presets import preset_text
@@ -225,7 +225,7 @@ class RunScreen(MainScreen):
             self._draw_curve(cache_among(outlook.requests))
         self.refresh_bindings()
 
-    def _draw_curve(self, cache: CacheSetup | None) -> None:
+    def _draw_curve(self, cache: KvCacheSpec | None) -> None:
         if cache is None:
             self._sizing.stop("The curve is drawn once there is a plan.")
         elif self.shell.is_running_batch or self.app.current_mode != "run":

@@ -26,6 +26,7 @@ _BRAILLE = 0x2800
 Cell = tuple[str, str]
 Grid = list[list[Cell]]
 _BLANK: Cell = (" ", "")
+_MARK: Cell = ("┊", MUTED)
 
 
 class Series(NamedTuple):
@@ -137,7 +138,7 @@ class Chart:
         if axis.log:
             decades = round(math.log10(axis.high / axis.low))
             gaps = max(
-                n for n in range(1, decades + 1) if n == 1 or (decades % n == 0 and 2 * n < rows)
+                n for n in range(1, decades + 1) if n == 1 or (decades % n == 0 and 2 * n <= rows)
             )
             values = [axis.value(gap / gaps) for gap in range(gaps + 1)]
         else:
@@ -208,14 +209,17 @@ class Chart:
         for column, _ in placed:
             for cells in grid:
                 if cells[column] is _BLANK:
-                    cells[column] = ("┊", MUTED)
+                    cells[column] = _MARK
         for column, label in placed:
             starts = [
                 s for s in (column + 1, column - len(label)) if 0 <= s <= columns - len(label)
             ]
-            for cells, start in ((cells, start) for cells in grid for start in starts):
-                if all(cell is _BLANK for cell in cells[start : start + len(label)]):
-                    cells[start : start + len(label)] = [(sign, "bold") for sign in label]
+            # Clear of everything if it can be, else across another mark's line.
+            for free in ({_BLANK}, {_BLANK, _MARK}):
+                places = ((cells, start) for cells in grid for start in starts)
+                fits = (p for p in places if free.issuperset(p[0][p[1] : p[1] + len(label)]))
+                if place := next(fits, None):
+                    place[0][place[1] : place[1] + len(label)] = [(sign, "bold") for sign in label]
                     break
 
 

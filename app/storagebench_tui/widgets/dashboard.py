@@ -14,7 +14,12 @@ from storagebench_tui.watch import Frame
 from storagebench_tui.widgets import live_figures, live_steps, live_tiers
 from storagebench_tui.widgets.chart import Chart
 from storagebench_tui.widgets.marks import TIER_NAMES, Fitted, spread_out
-from storagebench_tui.widgets.run_charts import bandwidth_chart, distribution_lines, latency_chart
+from storagebench_tui.widgets.run_charts import (
+    bandwidth_chart,
+    distribution_lines,
+    latency_chart,
+    thinned,
+)
 
 _ROWS = (
     ("work", "workers"),
@@ -137,7 +142,8 @@ class Dashboard(Vertical):
         name = TIER_NAMES[tier or "storage"]
         points = state.timeline.points if tier else []
         self._chart("bandwidth", f"{name} bandwidth", bandwidth_chart(points, tier or ""))
-        latency = latency_chart(points, result.plan.latency_of, tier or "")
+        room = self.app.size.width // (1 if self._zoomed else 6)
+        latency = latency_chart(thinned(points, room), result.plan.latency_of, tier or "")
         self._chart("latency", f"{name} latency", latency)
         timed = result.tiers[tier] if tier else next(iter(result.tiers.values()))
         self._draw(

@@ -82,7 +82,7 @@ def traffic_lines(frame: Frame, width: int) -> Iterator[Text]:
     if not (rows := timed_rows(frame.result)):
         yield line(("This run does no I/O: its tiers are counted, not timed.", MUTED))
         return
-    roomy, room = width >= 100, 9 if width >= 74 else 8
+    roomy, room = width >= 100, 9 if width >= 70 else 8
     running = frame.result.status == "running"
     with_ops = roomy or frame.result.workload == "objects"
     percents = (50, 95, 99, 99.9, 99.99) if roomy else (50, 99) if with_ops else (50, 99, 99.9)
@@ -91,7 +91,7 @@ def traffic_lines(frame: Frame, width: int) -> Iterator[Text]:
     )
     heads += "".join(f"{f'p{percent}':>{room}}" for percent in percents)
     trend_width = width - len(heads) - 2
-    yield line((heads + ("  last 60 s" if trend_width > 8 else ""), MUTED))
+    yield line((heads + ("  trend" if trend_width > 4 else ""), MUTED))
     for row in rows:
         counter, colour = f"{row.name}.{row.direction}.bytes", DIRECTION_COLOURS[row.direction]
         first = (
@@ -109,7 +109,7 @@ def traffic_lines(frame: Frame, width: int) -> Iterator[Text]:
             (f"{format_rate(row.traffic.bytes_per_second):>11}", "bold"),
             f"{_ops_per_second(row.traffic):>{room}}" * with_ops,
             *(f"{format_seconds(percentiles[percent]):>{room}}" for percent in percents),
-            line("  ", trend(rates, trend_width, colour)) if trend_width > 8 else "",
+            line("  ", trend(rates, trend_width, colour)) if trend_width > 4 else "",
         )
 
 
@@ -139,11 +139,10 @@ def client_lines(frame: Frame, width: int) -> Iterator[Text]:
 
     def columns(label: str, *sides: tuple[str, str]) -> Text:
         room = min((width - 7) // 2, 24)
-        cells = ((f" {word} ", figure) for word, figure in sides)
-        return line(
-            (f"{label:7}", MUTED),
-            *(line((word, MUTED), figure.rjust(room - len(word))) for word, figure in cells),
+        cells = (
+            line(figure.rjust(room - len(word) - 1), (f" {word}", MUTED)) for word, figure in sides
         )
+        return line((f"{label:7}", MUTED), *cells)
 
     def pair(label: str, *sides: tuple[str, str]) -> Text:
         return columns(label, *((word, format_rate(rate(counter))) for word, counter in sides))
@@ -154,7 +153,7 @@ def client_lines(frame: Frame, width: int) -> Iterator[Text]:
     gauges = state.sample.gauges if result.status == "running" else state.peak_gauges
     rank_bytes = format_bytes(gauges.get("max.rank_memory_bytes"))
     yield gauge("Memory", gauges.get("max.host_memory_share"), f"rank {rank_bytes}")
-    yield pair("Device", ("wr", "device.write.bytes"), ("rd", "device.read.bytes"))
+    yield pair("Device", ("wr ", "device.write.bytes"), ("rd", "device.read.bytes"))
     yield pair("Network", ("out", "host.network_out_bytes"), ("in", "host.network_in_bytes"))
     counted = list(state.totals.values())
     errors = sum(totals["storage.errors"] for totals in counted)

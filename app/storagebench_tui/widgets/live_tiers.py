@@ -15,7 +15,7 @@ _LABEL_WIDTH = 9
 
 
 def waterfall_lines(frame: Frame, width: int) -> Iterator[Text]:
-    heads = f"{'full':>6}{'used':>10}{'of':>10}{'hits':>7}"
+    heads = f"{'full':>7}{'used':>10}{'of':>10}{'hits':>7}"
     yield line((heads.rjust(width), MUTED))
     for position, (name, tier) in enumerate(frame.result.tiers.items()):
         if position:
@@ -26,7 +26,7 @@ def waterfall_lines(frame: Frame, width: int) -> Iterator[Text]:
         yield line(
             (f"{TIER_NAMES[name] + '*' * tier.modelled:{_LABEL_WIDTH}}", f"bold {colour}"),
             bar(share, width - _LABEL_WIDTH - len(heads), colour, thick=True),
-            f"{format_share(share):>6}{format_bytes(used):>10}",
+            f"{format_share(share):>7}{format_bytes(used):>10}",
             (f"{format_bytes(capacity):>10}", MUTED),
             (f"{format_share(tier.hit_share):>7}", "bold"),
         )
@@ -82,6 +82,4 @@ def request_lines(frame: Frame, width: int) -> Iterator[Text]:
         headroom = "" if verdict.headroom is None else f"headroom {verdict.headroom:.2f}x"
         yield row("Storage", word, headroom, f"bold {colour}")
     else:
-        yield row(
-            "Reused", format_share(details.reused_share), f"of {details.prompt_tokens:,} tokens"
-        )
+        yield row("Reused", format_share(details.reused_share), "of prompt tokens")

@@ -1,9 +1,10 @@
 """The plan of one or more runs, as the Run and Presets screens show it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.console import Group, RenderableType
+from rich.table import Column, Table
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import VerticalScroll
@@ -43,20 +44,12 @@ class Outlook:
     def report(self) -> Group:
         """What stands in the way comes first: on a small screen the rest is scrolled away."""
         distinct = {
-            planned.document.title + str(planned.plan.summary): planned for planned in self.plans
+            (planned.document.title, *planned.document.summary): planned for planned in self.plans
         }
         shown = list(distinct.values())[:_MOST_SHOWN]
         parts: list[RenderableType] = [findings_table(self.blockers[:1]), ""] * bool(self.blockers)
         for planned in shown:
-            plan = planned.document
-            findings = [finding for finding in plan.findings if finding not in self.blockers[:1]]
-            parts += [
-                Text.assemble((f"{plan.workload}  ", "bold blue"), plain(plan.title, "bold")),
-                *map(plain, plan.summary),
-                *(plain(text, MUTED) for text in target_lines(plan)),
-                findings_table(findings, planned.request.expected_warnings),
-                "",
-            ]
+            parts += [*_plan_parts(planned, self.blockers[:1]), ""]
         if more := len(self.requests) - len(shown):
             parts += [plain(f"And {count_of(more, 'more run')}.", MUTED), ""]
         return Group(*parts[:-1])
@@ -76,6 +69,20 @@ class Outlook:
             (f"{len(self.requests)} runs  " * (len(self.requests) > 1), MUTED),
             ("READY", "bold green"),
         )
+
+
+def _plan_parts(planned: PlannedRun, shown_already: list[Finding]) -> Iterator[RenderableType]:
+    plan, expected = planned.document, planned.request.expected_warnings
+    findings = [finding for finding in plan.findings if finding not in shown_already]
+    is_doubt = (Outcome.FAIL, Outcome.WARNING)
+    doubts = [f for f in findings if f.outcome in is_doubt and f.rule not in expected]
+    steps = Table.grid(Column(no_wrap=True), Column(), padding=(0, 1))
+    for text in (*plan.summary, *target_lines(plan)):
+        steps.add_row(Text("•", "blue"), plain(text))
+    yield Text.assemble((f"{plan.workload}  ", "bold blue"), plain(plan.title, "bold"))
+    yield findings_table(doubts)
+    yield steps
+    yield findings_table([finding for finding in findings if finding not in doubts], expected)
 
 
 class PlanView(VerticalScroll):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
 from rich.text import Text
 
@@ -24,6 +25,12 @@ def _span(points: Sequence[Point]) -> tuple[float, float]:
 def _round_seconds(seconds: float) -> str:
     number, _, unit = format_seconds(seconds).partition(" ")
     return f"{float(number):g} {unit}" if unit else number
+
+
+def thinned(points: Sequence[Point], most: int) -> list[Point]:
+    """Neighbours joined, for a chart too narrow to show each."""
+    group = math.ceil(len(points) / max(most, 1)) or 1
+    return [reduce(Point.joined, points[at : at + group]) for at in range(0, len(points), group)]
 
 
 def bandwidth_chart(points: Sequence[Point], tier: str = "storage") -> Chart:

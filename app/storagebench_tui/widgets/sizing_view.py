@@ -9,9 +9,9 @@ from rich.console import Group
 from textual.widgets import Static
 
 from storagebench.errors import Refused
-from storagebench.kvcache.setup import CacheSetup
 from storagebench.kvcache.sizing.answer import Sizing
 from storagebench.kvcache.sizing.spec import SizingSpec
+from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.runs.request import RunRequest
 from storagebench.units import format_bytes, format_share
 from storagebench_tui.report.parts import plain
@@ -19,10 +19,20 @@ from storagebench_tui.sizing_job import size_apart
 from storagebench_tui.widgets.chart import Chart, Series
 from storagebench_tui.widgets.marks import MUTED, TIER_NAMES
 
+_LONGEST_SECONDS = 86_400
+_FLOOR_SHARE_OF_BEST = 0.02
 
-def cache_among(requests: Sequence[RunRequest]) -> CacheSetup | None:
-    specs: list[object] = [request.spec for request in requests]
-    return next((spec for spec in specs if isinstance(spec, CacheSetup)), None)
+
+def cache_among(requests: Sequence[RunRequest]) -> KvCacheSpec | None:
+    return next((r.spec for r in requests if isinstance(r.spec, KvCacheSpec)), None)
+
+
+def _sizing_spec(cache: KvCacheSpec) -> SizingSpec:
+    """The traffic that warms a cache is what fills it, so the curve covers that too."""
+    if not cache.warm_up:
+        return SizingSpec.of_run(cache)
+    seconds = min(cache.warm_up + (cache.window_seconds or 0), _LONGEST_SECONDS)
+    return SizingSpec.of_run(cache, {"duration": seconds})
 
 
 def sizing_chart(sizing: Sizing) -> Chart:
@@ -32,6 +42,10 @@ def sizing_chart(sizing: Sizing) -> Chart:
         if tier.curve_blocks
     }
     points = [(float(point.capacity_bytes), point.token_hit_ratio) for point in sizing.whole_curve]
+    # It begins where it leaves the floor, or at the first tier.
+    floor = _FLOOR_SHARE_OF_BEST * sizing.best_token_hit_ratio
+    start_bytes = min([next((x for x, y in points if y >= floor), 0), *marks]) / 2
+    points = [(x, y) for x, y in points if x >= start_bytes] or points
     if marks and max(marks) > points[-1][0]:
         points.append((max(marks), points[-1][1]))
     return Chart(
@@ -53,16 +67,16 @@ class SizingView(Static):
         super().__init__(classes="pane")
         self._known: dict[str, Sizing] = {}
 
-    def draw(self, cache: CacheSetup) -> None:
+    def draw(self, cache: KvCacheSpec) -> None:
         self.run_worker(cast("Any", partial(self._work_out, cache)), exclusive=True)
 
     def stop(self, reason: str) -> None:
         self.workers.cancel_node(self)
         self._say(reason)
 
-    async def _work_out(self, cache: CacheSetup) -> None:
+    async def _work_out(self, cache: KvCacheSpec) -> None:
         try:
-            spec = SizingSpec.of_run(cache)
+            spec = _sizing_spec(cache)
             if (key := spec.model_dump_json()) not in self._known:
                 self._say("Working out the curve...")
                 # Someone who only scrolls past a preset starts no process.
