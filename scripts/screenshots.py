@@ -95,14 +95,18 @@ def as_it_was(folder: RunFolder, t: float) -> Watch:
     return Earlier([folder])
 
 
-def late_in_last_step(folder: RunFolder) -> float:
-    last = folder.reader().seek().steps[-1]
-    return last.t - last.step.seconds * 0.1
+def late_in_a_step(folder: RunFolder) -> float:
+    reader, late_t = folder.reader(), 0.0
+    for tenth in range(round(folder.result().elapsed_seconds * 10)):
+        state = reader.advance(tenth / 10)
+        if state.sample.slowest_ranks and state.progress < 0.97:
+            late_t = state.t
+    return late_t
 
 
 def main() -> None:
     *sweep, checkpointing, kvcache = make_runs()
-    serving = as_it_was(kvcache, late_in_last_step(kvcache))
+    serving = as_it_was(kvcache, late_in_a_step(kvcache))
 
     async def live(camera: Camera) -> None:
         await camera.take("live", "Tiers")
@@ -126,7 +130,7 @@ def main() -> None:
 
     shoot(live, LARGE, serving)
     shoot(lambda camera: camera.take("live-80x24", "Tiers"), SMALL, serving)
-    restoring = as_it_was(checkpointing, late_in_last_step(checkpointing))
+    restoring = as_it_was(checkpointing, late_in_a_step(checkpointing))
     shoot(lambda camera: camera.take("checkpointing", "Checkpoints"), LARGE, restoring)
     shoot(others, LARGE)
 

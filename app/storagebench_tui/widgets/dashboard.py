@@ -9,7 +9,7 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Static
 
-from storagebench.units import count_of, format_bytes
+from storagebench.units import count_of
 from storagebench_tui.watch import Frame
 from storagebench_tui.widgets import live_figures, live_steps, live_tiers
 from storagebench_tui.widgets.chart import Chart
@@ -94,7 +94,7 @@ class Dashboard(Vertical):
         work_rows = (
             6 if _is_cache(frame) else 1 + min(max(steps, result.plan.ranks), 6 if tall else 4)
         )
-        traffic_rows = max(1 + len(live_figures.timed_rows(result)), 4 if wide else 1)
+        traffic_rows = max(1 + len(live_figures.timed_rows(result)), 5 if wide else 1)
         for row, inner_rows in zip(self._rows, (work_rows, traffic_rows), strict=False):
             row.styles.height = "1fr" if self._zoomed else inner_rows + _BORDER_ROWS
 
@@ -110,6 +110,7 @@ class Dashboard(Vertical):
 
     def _draw_figures(self, frame: Frame) -> None:
         result, plan = frame.result, frame.result.plan
+        note: str | Text
         if _is_cache(frame):
             note = live_tiers.waterfall_note(frame)
             self._draw("work", "Tiers", lambda w, _: live_tiers.waterfall_lines(frame, w), note)
@@ -122,8 +123,7 @@ class Dashboard(Vertical):
             self._draw(
                 "workers", "Slowest first", lambda w, h: live_steps.runner_lines(frame, w, h), ranks
             )
-        call = f"call of up to {format_bytes(plan.io.chunk_bytes)}"
-        note = f"latency per {call if plan.latency_of == 'request' else 'object'}"
+        note = live_figures.traffic_note(frame)
         self._draw("traffic", "Traffic", lambda w, _: live_figures.traffic_lines(frame, w), note)
         note = live_figures.client_note(result)
         self._draw("client", "Client", lambda w, _: live_figures.client_lines(frame, w), note)

@@ -19,7 +19,7 @@ from storagebench.units import (
 )
 from storagebench.workload.result import Result, Traffic
 from storagebench_tui.report.findings import OUTCOME_STYLES, OUTCOME_WORDS, outcome_word
-from storagebench_tui.report.progress import recent_rate, stage_label
+from storagebench_tui.report.progress import RATE_WINDOW_POINTS, stage_label
 from storagebench_tui.report.tiers import TrafficRow, traffic_rows
 from storagebench_tui.watch import Frame
 from storagebench_tui.widgets.marks import (
@@ -28,10 +28,12 @@ from storagebench_tui.widgets.marks import (
     TIER_COLOURS,
     TIER_NAMES,
     bar,
+    cut,
     line,
     spread_out,
     trend,
 )
+from storagebench_tui.widgets.run_charts import evened
 
 _ENDINGS = {"completed": "green", "stopped": "yellow", "failed": "red", "lost": "red"}
 _BUSY_SHARE = 0.85
@@ -42,7 +44,11 @@ def badge(word: str, colour: str) -> Text:
 
 
 def rate_now(frame: Frame, counter: str) -> float | None:
-    return recent_rate(frame.state, counter) if frame.result.status == "running" else None
+    if frame.result.status != "running":
+        return None
+    points = evened(list(frame.state.recent)[-3 * RATE_WINDOW_POINTS :])[-RATE_WINDOW_POINTS:]
+    seconds = sum(point.seconds for point in points)
+    return sum(point.counters.get(counter, 0) for point in points) / seconds if seconds else 0
 
 
 def headline_lines(frame: Frame, view: str, place: str, width: int) -> Iterator[Text]:
@@ -92,13 +98,14 @@ def traffic_lines(frame: Frame, width: int) -> Iterator[Text]:
     heads += "".join(f"{f'p{percent}':>{room}}" for percent in percents)
     trend_width = width - len(heads) - 2
     yield line((heads + ("  trend" if trend_width > 4 else ""), MUTED))
+    recent = evened(frame.state.recent)
     for row in rows:
         counter, colour = f"{row.name}.{row.direction}.bytes", DIRECTION_COLOURS[row.direction]
         first = (
             format_rate(rate_now(frame, counter)) if running else format_bytes(row.traffic.bytes)
         )
         percentiles = row.traffic.latency_seconds.percentiles
-        rates = [point.rate(counter) for point in frame.state.recent]
+        rates = [point.rate(counter) for point in recent]
         yield line(
             (
                 f"{TIER_NAMES[row.name] if row.direction == 'write' else '':8}",
@@ -126,42 +133,45 @@ def client_lines(frame: Frame, width: int) -> Iterator[Text]:
         if not _counted(state, counter):
             return None
         if result.status == "running":
-            return recent_rate(state, counter)
+            return rate_now(frame, counter)
         total = sum(state.totals[phase.name][counter] for phase in result.phases)
         return total / timed_seconds if timed_seconds else None
 
-    def gauge(label: str, share: float | None, note: str) -> Text:
-        colour = "yellow" if (share or 0) > _BUSY_SHARE else "blue"
-        meter = bar(share, min(width, 80) - 29, colour)
-        return line(
-            (f"{label:8}", MUTED), meter, f"{format_share(share):>6}", (f"{note:>15}", MUTED)
-        )
+    room = min((width - 8) // 2, 24)
+
+    def gauge(label: str, share: float | None) -> Text:
+        meter = bar(share, 2 * room - 7, "yellow" if (share or 0) > _BUSY_SHARE else "blue")
+        return line((f"{label:8}", MUTED), meter, f"{format_share(share):>7}")
 
     def columns(label: str, *sides: tuple[str, str]) -> Text:
-        room = min((width - 7) // 2, 24)
+        """Each figure before its word, which gives way when there is little room."""
         cells = (
-            line(figure.rjust(room - len(word) - 1), (f" {word}", MUTED)) for word, figure in sides
+            line(f"{figure:>10}", (cut(f" {word}", room - 10), MUTED)) for figure, word in sides
         )
-        return line((f"{label:7}", MUTED), *cells)
+        return line((f"{label:8}", MUTED), *cells)
 
-    def pair(label: str, *sides: tuple[str, str]) -> Text:
-        return columns(label, *((word, format_rate(rate(counter))) for word, counter in sides))
+    def pair(label: str, **counters: str) -> Text:
+        return columns(label, *((format_rate(rate(name)), word) for word, name in counters.items()))
 
     busy, whole, ours = rate("host.cpu_busy_ms"), rate("host.cpu_total_ms"), rate("cpu_ns")
-    cores = "" if ours is None else f"ours {ours / NS_PER_SECOND:.1f} cores"
-    yield gauge("CPU", (busy or 0) / whole if whole else None, cores)
     gauges = state.sample.gauges if result.status == "running" else state.peak_gauges
+    yield gauge("CPU", (busy or 0) / whole if whole else None)
+    yield gauge("Memory", gauges.get("max.host_memory_share"))
+    yield pair("Device", write="device.write.bytes", read="device.read.bytes")
+    yield pair("Network", sent="host.network_out_bytes", recv="host.network_in_bytes")
+    cores = "-" if ours is None else f"{ours / NS_PER_SECOND:.2f}"
     rank_bytes = format_bytes(gauges.get("max.rank_memory_bytes"))
-    yield gauge("Memory", gauges.get("max.host_memory_share"), f"rank {rank_bytes}")
-    yield pair("Device", ("wr ", "device.write.bytes"), ("rd", "device.read.bytes"))
-    yield pair("Network", ("out", "host.network_out_bytes"), ("in", "host.network_in_bytes"))
-    counted = list(state.totals.values())
-    errors = sum(totals["storage.errors"] for totals in counted)
-    retries = sum(totals["storage.retries"] for totals in counted)
-    hidden = any(totals["hidden.retries"] for totals in counted)
-    yield columns(
-        "Calls", ("failed", f"{errors:,}"), ("retried", "-" if hidden else f"{retries:,}")
-    )
+    yield columns("Ours", (cores, "cores"), (rank_bytes, "/rank"))
+
+
+def traffic_note(frame: Frame) -> Text:
+    plan, counted = frame.result.plan, frame.state.totals.values()
+    call = f"call of up to {format_bytes(plan.io.chunk_bytes)}"
+    note = line()
+    for word, counter in (("failed", "storage.errors"), ("retried", "storage.retries")):
+        if count := sum(totals[counter] for totals in counted):
+            note.append(f"{count:,} {word}  ", "yellow")
+    return note.append(f"latency per {call if plan.latency_of == 'request' else 'object'}")
 
 
 def client_note(result: Result) -> str:
@@ -169,7 +179,7 @@ def client_note(result: Result) -> str:
         return ""
     hosts = f"{count_of(len(result.hosts), 'host')}, " if len(result.hosts) > 1 else ""
     cores = count_of(sum(host.allowed_cpus for host in result.hosts), "core")
-    return f"{hosts}{cores}" + ("" if result.status == "running" else ", mean while timed")
+    return f"{hosts}{cores}" + ("" if result.status == "running" else ", while timed")
 
 
 def outcome_counts(result: Result) -> Text:

@@ -34,7 +34,7 @@ def step_lines(frame: Frame, width: int, height: int) -> Iterator[Text]:
     shown = rows[first : first + height - 1]
     label_width = max((len(_label(row)) for row in shown), default=0) + 1
     roomy = width >= 60
-    heads = f"{'moved':>10}{'first done':>12}" * roomy + f"{'last done':>10}{'rate':>12}"
+    heads = f"{'moved':>10}{'first done':>12}" * roomy + f"{'last done':>11}{'rate':>12}"
     bar_width = width - label_width - len(heads)
     yield line((heads.rjust(width), MUTED))
     for row in shown:
@@ -47,7 +47,7 @@ def step_lines(frame: Frame, width: int, height: int) -> Iterator[Text]:
             (label, colour if step.complete else f"bold {colour}"),
             bar(_share_done(frame, row.phase, step), bar_width, colour),
             f"{format_bytes(step.bytes):>10}{format_seconds(step.first_done_seconds):>12}" * roomy,
-            (f"{format_seconds(step.seconds):>10}", "" if step.complete else MUTED),
+            (f"{format_seconds(step.seconds):>11}", "" if step.complete else MUTED),
             (f"{format_rate(step.bytes / step.seconds if step.seconds else None):>12}", "bold"),
         )
 
