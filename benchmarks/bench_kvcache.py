@@ -12,7 +12,7 @@ from benchmarks.harness import Figure, alternate, median_ratio, medians, scratch
 from benchmarks.product import phase_speed, run_product
 from storagebench.units import GIB, MIB
 
-TRACE_SECONDS = 900
+TRACE_SECONDS = 500
 BARE_ROWS = 200_000
 
 THREADS = 8
