@@ -6,7 +6,7 @@ import pytest
 
 from storagebench.errors import Refused
 from storagebench_tui.cli.main import run
-from tests.product import command
+from tests.product import command, outcomes
 from tests.submission.trees import Tree
 
 
@@ -62,7 +62,15 @@ def test_training_datasize(capsys, flags, files, bound):
     assert f"dataset.num_files_train={files}" in capsys.readouterr().out
 
 
+def test_datasize_says_whether_the_dataset_fits(capsys, tmp_path):
+    for folder, outcome in ((tmp_path, "warning"), (tmp_path / "absent", "unchecked")):
+        flags = "training datasize --json -m unet3d -g b200 -ma 1000000 -cm 1 --data-dir"
+        assert run([*flags.split(), str(folder)]) == 0
+        assert outcomes(json.loads(capsys.readouterr().out), "space") == {outcome}
+
+
 REFUSALS = {
+    "training datasize -m unet3d -g b200 -ma 1 -cm 1 -rd out": "only mlpstorage records",
     "validate": "either a folder or --example",
     "validate . --edition v1.0": "unsupported edition",
     "validate --example --output report.txt": "Cannot tell a format",

@@ -11,7 +11,7 @@ from rich.console import Group, RenderableType
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Container, Vertical, VerticalScroll
+from textual.containers import Container, Vertical
 from textual.widgets import Input, OptionList, Static
 
 from storagebench.errors import Stopped
@@ -33,6 +33,7 @@ from storagebench_tui.screens.check_lists import COUNT_WIDTH, BranchList, Findin
 from storagebench_tui.screens.dialogs import Ask, Choose
 from storagebench_tui.widgets.lists import ListFilter, RowList
 from storagebench_tui.widgets.marks import MUTED, bar, line
+from storagebench_tui.widgets.reading_pane import ReadingPane
 
 _WELCOME = (
     "Check MLPerf Storage results against the v2.0 or v3.0 rules: a round, a submitter, a system, "
@@ -55,13 +56,6 @@ class _Job:
         if self.is_cancelled:
             raise Stopped
         self.done, self.total = done, total
-
-
-class _Detail(VerticalScroll):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("j", "scroll_down", show=False),
-        Binding("k", "scroll_up", show=False),
-    ]
 
 
 class CheckScreen(MainScreen):
@@ -124,7 +118,7 @@ class CheckScreen(MainScreen):
         self._findings = FindingList()
         self._filter = ListFilter(self._findings)
         self._text = Static()
-        self._detail = _Detail(self._text, id="detail", classes="pane")
+        self._detail = ReadingPane(self._text, id="detail", classes="pane")
 
     def compose_body(self) -> ComposeResult:
         yield Static(id="verdict")

@@ -1,6 +1,7 @@
 """`training datasize`: the smallest dataset that rule 3.1.2 allows."""
 
 import math
+import shutil
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
@@ -9,7 +10,8 @@ from storagebench.errors import BadSetting, suggest
 from storagebench.findings import Finding, Outcome
 from storagebench.mlperf.editions import ACCELERATORS_IN_ROUND, TRAINING_MODELS_IN_ROUND, Edition
 from storagebench.mlperf.training import TRAINING_MODELS, DatasetMinimum
-from storagebench.settings import Gibibytes, Repeated, Settings, SpaceSeparated
+from storagebench.settings import FilePath, Gibibytes, Repeated, Settings, SpaceSeparated
+from storagebench.units import format_bytes
 
 Count = Annotated[int, Field(ge=1, le=1 << 24)]
 
@@ -27,6 +29,12 @@ class DatasizeSettings(Settings):
     hosts: Annotated[Repeated, SpaceSeparated()] = Field(
         default=(), description="The client hosts' names. They are counted, not contacted."
     )
+    data_dir: FilePath | None = Field(
+        default=None, description="Where the dataset would go, to see whether it fits."
+    )
+    results_dir: FilePath | None = Field(
+        default=None, description="Refused: unlike mlpstorage's, this command records nothing."
+    )
     edition: Literal["v2.0", "v3.0"] | None = Field(
         default=None, description="The rules; those of the accelerator's round unless given."
     )
@@ -38,6 +46,7 @@ class DatasizeSettings(Settings):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
+        self.refuse_changed("results_dir", reason="here: only mlpstorage records a datasize run")
         if self.model not in TRAINING_MODELS:
             message = f"There is no training model {self.model!r}."
             raise BadSetting("model", message, suggest(self.model, TRAINING_MODELS))
@@ -68,6 +77,22 @@ class Datasize(BaseModel, frozen=True):
     files_by_steps: float
     files_by_memory: float
     findings: list[Finding]
+
+
+def _check_space(folder: str, needed_bytes: int) -> Finding:
+    try:
+        free_bytes = shutil.disk_usage(folder).free
+    except OSError as error:
+        message = f"The free space of {folder} is unknown: {error.strerror}."
+        return Finding(rule="space", outcome=Outcome.UNCHECKED, path=folder, message=message)
+    return Finding(
+        rule="space",
+        outcome=Outcome.PASS if needed_bytes <= free_bytes else Outcome.WARNING,
+        path=folder,
+        message=f"It needs {format_bytes(needed_bytes)}; {format_bytes(free_bytes)} is free there.",
+        expected=needed_bytes,
+        found=free_bytes,
+    )
 
 
 def size_dataset(settings: DatasizeSettings) -> Datasize:
@@ -102,6 +127,7 @@ def size_dataset(settings: DatasizeSettings) -> Datasize:
         ),
     )
     files = minimum.files(edition)
+    dataset_bytes = math.ceil(files * model.samples_per_file * model.sample_bytes)
     return Datasize(
         edition=edition,
         model=model.name,
@@ -110,7 +136,7 @@ def size_dataset(settings: DatasizeSettings) -> Datasize:
         hosts=hosts,
         total_memory_gib=total_memory_gib,
         num_files_train=files,
-        dataset_bytes=math.ceil(files * model.samples_per_file * model.sample_bytes),
+        dataset_bytes=dataset_bytes,
         bound="memory" if minimum.by_memory > minimum.by_steps else "steps",
         files_by_steps=float(minimum.by_steps),
         files_by_memory=float(minimum.by_memory),
@@ -118,5 +144,6 @@ def size_dataset(settings: DatasizeSettings) -> Datasize:
             Finding(rule=rule, outcome=Outcome.WARNING, message=message)
             for rule, applies, message in doubts
             if applies
-        ],
+        ]
+        + ([_check_space(settings.data_dir, dataset_bytes)] if settings.data_dir else []),
     )

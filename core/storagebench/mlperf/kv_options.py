@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 
 class KvOption(NamedTuple):
-    label: str
     model: str
     num_users: int
     cpu_mem_gb: int
@@ -24,9 +23,9 @@ class KvOption(NamedTuple):
 
 
 KV_OPTIONS = {
-    "1": KvOption("Storage Only", "llama3.1-8b", 200, 0, 16),
-    "2": KvOption("Storage + Mem", "llama3.1-8b", 100, 4, 16),
-    "3": KvOption("Storage Only", "llama3.1-70b-instruct", 70, 0, 4),
+    "1": KvOption("llama3.1-8b", 200, 0, 16),
+    "2": KvOption("llama3.1-8b", 100, 4, 16),
+    "3": KvOption("llama3.1-70b-instruct", 70, 0, 4),
 }
 KV_SEED = 42
 KV_TRIALS = 3
