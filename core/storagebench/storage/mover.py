@@ -172,6 +172,8 @@ class Mover:
                     job.consume(offset, data)
                 finally:
                     host_ns += self._data_wait.shift(making=-1) - read_ns
+                # It may be a library's own memory, which the next read can then use again.
+                del data
         except BaseException:
             job.abandoned = True
             raise
