@@ -129,8 +129,8 @@ def _replay(folder: Path, direction: str, size_bytes: int, objects: int, passes:
         f"Flat-out replay, {direction}s of {format_bytes(size_bytes)} objects, over fio",
         median_ratio(pairs),
         "x",
-        f"{our_rate:.2f} against {their_rate:.2f} GiB/s; {objects} files x {passes}, {THREADS} threads, "
-        f"direct I/O{', an fsync each' * (direction == 'write')}; "
+        f"{our_rate:.2f} against {their_rate:.2f} GiB/s; {objects} files x {passes}, "
+        f"{THREADS} threads, direct I/O{', an fsync each' * (direction == 'write')}; "
         f"fio's runs span {spread([p[1] for p in pairs])}",
         at_least=0.9,
     )

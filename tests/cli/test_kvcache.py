@@ -22,6 +22,13 @@ def test_datasize_sizes_a_preset_as_it_would_run():
     assert (sizing["model"], sizing["pattern"]) == ("llama3.1-70b-instruct", "mlperf")
 
 
+def test_datasize_counts_a_presets_warm_up_as_traffic():
+    flags = ("--preset", "lmcache-8xh200", "--duration", 10, "--json")
+    sizing = command("kvcache", "datasize", *flags).document
+    assert sizing["traffic"]["seconds"] > 600
+    assert sizing["best_token_hit_ratio"] > 0
+
+
 def test_a_bad_row_names_its_file_and_line(tmp_path):
     path = tmp_path / "[bold]trace.jsonl"
     row = {"timestamp": 0, "input_length": 9, "output_length": 1, "hash_ids": [1]}
