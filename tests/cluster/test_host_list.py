@@ -36,6 +36,8 @@ def test_typed_lists(words, hosts):
         'Our test cluster\n\n"Host";"Slots"\n"node1";4\nnode2;4\n;\n',
         "sep=,\nhostname,slots\nnode1,4\nnode2,4\n",
         "node1:4 node2:4\n",
+        "Slots,Host name,Remarks\n4.0,node1,new disk\n4,node2,\n8,Total,\n",
+        "Hosts:\nnode1:4\nnode2 slots=4\n",
     ],
 )
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-16", "\r\n")])
@@ -71,11 +73,12 @@ def test_bad_lists_name_the_cause(word, cause):
     [
         ("Our test cluster\nnode1\nnode2\n", "line 1 of .* is not one host"),
         ("node1\nnode2:x\n", "line 2 of"),
-        ("# nothing yet\n", "names no host"),
+        ("host,slots\n", "names no host"),
+        ("host,slots\nnode1,nan\n", "line 2 of .* not 'nan'"),
         ("x" * (HOST_FILE_LIMIT_BYTES + 1), "larger than the limit"),
         ("[" * HOST_FILE_LIMIT_BYTES, "too long"),
     ],
-    ids=["title", "slots", "empty", "large", "long line"],
+    ids=["title", "slots", "empty", "cell", "large", "long line"],
 )
 def test_bad_files_name_the_cause(tmp_path, text, cause):
     (tmp_path / "hosts").write_text(text)

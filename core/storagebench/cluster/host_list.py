@@ -7,6 +7,7 @@ import socket
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from storagebench.errors import BadSetting, Refused
 from storagebench.formats.text import read_text
@@ -21,12 +22,13 @@ Slots = dict[str, int | None]
 
 _FORMS = "Give names as node1, node1:8, node1 slots=8 or node[01-16], or the path of a host file."
 # A name never starts with a dash, which ssh and launchers would take for a flag.
-_NAME = re.compile(r"(?!\d+$)(?:\w[\w.-]*@)?\w[\w.-]{0,252}", re.ASCII)
+_NAME = re.compile(r"(?!\d+(?:\.\d+)?$)(?:\w[\w.-]*@)?\w[\w.-]{0,252}", re.ASCII)
 # Commas inside brackets belong to a range.
 _WORD = re.compile(r"(?:\[[\d,-]{1,4096}\]|[^\s,;|\"'])+")
 _RANGE = re.compile(r"([^\[\]]*)\[(\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*)\](.*)")
 _COUNT = re.compile(r"(?:(?:slots|cpus?|count)=)?(\d{1,9})", re.ASCII)
-_HEADING = re.compile(r"(?:host|node|machine|server|client)s?(?:_?names?)?|names?|slots|ranks")
+_NAME_HEADING = re.compile(r"(?:host|node|machine|server|client)s?(?:[_ ]?names?)?:?|names?")
+_SLOTS_HEADING = re.compile(r"slots?|ranks|processes|count")
 
 
 def read_hosts(given: Iterable[str]) -> tuple[str, ...]:
@@ -92,27 +94,57 @@ def _names_a_file(word: str) -> bool:
 
 def _file_entries(path: Path) -> Iterator[tuple[str, int | None]]:
     lines = enumerate(read_text(path, HOST_FILE_LIMIT_BYTES).split("\n"), start=1)
-    rows = [(n, text) for n, line in lines if (text := line.partition("#")[0].strip(" \t,;\"'"))]
+    uncommented = ((number, line.partition("#")[0]) for number, line in lines)
+    rows = [(number, text) for number, text in uncommented if text.strip(" \t,;\"'")]
     rows = [row for row in rows if not row[1].lower().startswith("sep=")]
     # What stands above a row of column names is a title.
-    headings = [at for at, (_, text) in enumerate(rows[:5]) if _is_heading(text)]
-    rows = rows[headings[-1] + 1 :] if headings and len(rows) > 1 else rows
-    for number, text in rows:
+    heading = next((at for at, row in enumerate(rows[:5]) if _columns(row[1])), None)
+    columns = None if heading is None else _columns(rows[heading][1])
+    for number, text in rows if heading is None else rows[heading + 1 :]:
         try:
-            entries = list(islice(_entries(text), MOST_RANKS + 1))
-            # Words with only spaces between them, in a file of many lines, are prose.
-            if len(rows) > 1 and len(entries) > 1 and not re.search(r"[,;\[]", text):
-                raise ValueError(f"{text[:60]!r} is not one host; start a comment with #")
+            yield from _row_entries(text, columns) if columns else _line_entries(text, len(rows))
         except ValueError as error:
             raise ValueError(f"line {number} of {path}: {error}") from None
-        yield from entries
 
 
-def _is_heading(text: str) -> bool:
-    words = re.split(r"[\s,;|\"':]+", text.lower().strip(":"))
-    # A lone `node` or `server` may well be a host.
-    lone_name = len(words) == 1 and words[0] in ("node", "machine", "server", "client")
-    return all(map(_HEADING.fullmatch, words)) and not lone_name
+class _Columns(NamedTuple):
+    separator: str | None
+    name: int
+    slots: int | None
+
+
+def _cells(text: str, separator: str | None) -> list[str]:
+    return [cell.strip(" \t\xa0\"'") for cell in text.lower().split(separator)]
+
+
+def _columns(text: str) -> _Columns | None:
+    """None unless the text is a row of column names."""
+    separator = next((mark for mark in "\t;,|" if mark in text), None)
+    cells = _cells(text, separator)
+    names = [at for at, cell in enumerate(cells) if _NAME_HEADING.fullmatch(cell)]
+    slots = [at for at, cell in enumerate(cells) if _SLOTS_HEADING.fullmatch(cell)]
+    # A `node` or `server` may well be a host, and `hosts` a word of a title.
+    plainly = separator or len(cells) == 1
+    if names and (slots or (plainly and cells[names[0]].startswith(("host", "name", "nodes")))):
+        return _Columns(separator, names[0], slots[0] if slots else None)
+    return None
+
+
+def _row_entries(text: str, columns: _Columns) -> Iterator[tuple[str, int | None]]:
+    cells = dict(enumerate(_cells(text, columns.separator)))
+    name = cells.get(columns.name, "")
+    if columns.slots is None:
+        yield from _line_entries(name if columns.separator else text, lines=2)
+    elif name not in ("total", "sum"):
+        yield from _named(name, re.sub(r"[.,]0+$", "", cells.get(columns.slots, "")) or None)
+
+
+def _line_entries(text: str, lines: int) -> list[tuple[str, int | None]]:
+    entries = list(islice(_entries(text), MOST_RANKS + 1))
+    # Words with only spaces between them, in a file of many lines, are prose.
+    if lines > 1 and len(entries) > 1 and not re.search(r"[,;\[]", text.strip(" \t,;")):
+        raise ValueError(f"{text[:60]!r} is not one host; start a comment with #")
+    return entries
 
 
 def _entries(text: str) -> Iterator[tuple[str, int | None]]:
