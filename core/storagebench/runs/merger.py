@@ -1,12 +1,14 @@
 """Merging the ranks' pulses into events whose size does not grow with the number of ranks."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from storagebench.measure.meters import Totals, add_counters
 from storagebench.runs.events import Runner, Sample, StepEnded
+from storagebench.runs.packing import PackedPulse, Unpacker
 from storagebench.units import NS_PER_SECOND
 from storagebench.workload.pulse import Pulse, Stage
 from storagebench.workload.result import RankRow, ReaderRow, Step
@@ -115,6 +117,7 @@ class Merger:
     def __init__(self, size: int) -> None:
         self.host_of: dict[int, str] = {}
         self._size = size
+        self._unpacker = Unpacker(size)
         self._totals: dict[str, Totals] = {}
         self._gauges: dict[int, dict[str, float]] = {}
         self._open_steps: dict[Stage, _OpenStep] = {}
@@ -122,6 +125,10 @@ class Merger:
         self._untimed_seconds: dict[str, float] = {}
         self._setup_seconds = 0.0
         self._timing_began = False
+
+    def unpack(self, packed: PackedPulse) -> Pulse:
+        """What is left to `add`; the packed entries join the next sample."""
+        return self._unpacker.unpack(packed)
 
     def add(self, pulse: Pulse, t: float) -> StepEnded | None:
         """Returns the step that this pulse completes, if any."""
@@ -143,6 +150,8 @@ class Merger:
 
     def sample(self, t: float) -> Sample:
         totals, self._totals = self._totals, {}
+        for name, packed in self._unpacker.drain().items():
+            totals.setdefault(name, Totals()).merge(packed)
         stage, step = next(iter(self._open_steps.items()), (Stage(self._untimed_stage), None))
         return Sample(
             t=t,
@@ -169,12 +178,14 @@ class Merger:
             self._setup_seconds = sum(self._untimed_seconds.values())
 
     def _merged_gauges(self) -> dict[str, float]:
-        merged: dict[str, float] = {}
+        values_by_name: defaultdict[str, list[float]] = defaultdict(lambda: [0])
         for gauges in self._gauges.values():
             for name, value in gauges.items():
-                before = merged.get(name, 0)
-                merged[name] = max(before, value) if name.startswith("max.") else before + value
-        return merged
+                values_by_name[name].append(value)
+        return {
+            name: max(values) if name.startswith("max.") else sum(values)
+            for name, values in values_by_name.items()
+        }
 
     def _end_step(self, stage: Stage, t: float) -> StepEnded:
         step = self._open_steps.pop(stage)

@@ -12,6 +12,7 @@ from storagebench.measure.load import LoadProbe
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
 from storagebench.runs.host_checks import check_access_and_memory, check_free_space
+from storagebench.runs.packing import Packer
 from storagebench.runs.registry import find_workload
 from storagebench.runs.run_data import Marker, remove_run_data
 from storagebench.runs.shared_target import mark_target
@@ -67,7 +68,7 @@ def run_rank(assignment: Assignment, group: Group) -> None:
     host = describe_this_host(group.host, locations) if group.first_on_host else None
     group.send(Joined(group.rank, group.host, host, allowed_cpu_numbers()))
     meters = Meters()
-    pulser = Pulser(group, meters, _load_probe(assignment.plan, group))
+    pulser = Pulser(group, meters, _load_probe(assignment.plan, group), Packer())
     context = RankContext(
         run_id=assignment.run_id,
         data_prefix=data_prefix(assignment.run_id),

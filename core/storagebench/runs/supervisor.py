@@ -16,11 +16,12 @@ from storagebench.findings import Finding, Outcome
 from storagebench.runs import events
 from storagebench.runs.event_log import EventWriter
 from storagebench.runs.merger import Merger
+from storagebench.runs.packing import PackedPulse
 from storagebench.runs.rank import Finished, Joined
 from storagebench.runs.stopping import StopSwitch
 from storagebench.runs.watchdog import Watchdog
 from storagebench.units import count_of
-from storagebench.workload.pulse import PULSE_SECONDS, Fact, Pulse, seconds_to_next_beat
+from storagebench.workload.pulse import PULSE_SECONDS, Fact, seconds_to_next_beat
 
 _STOP_POLL_SECONDS = 0.1
 
@@ -83,9 +84,10 @@ class Supervisor:
 
     def _handle(self, message: object, job: Job) -> None:
         match message:
-            case Pulse():
-                self._watchdog.heard(message)
-                if step := self._merger.add(message, self.t):
+            case PackedPulse():
+                pulse = self._merger.unpack(message)
+                self._watchdog.heard(pulse)
+                if step := self._merger.add(pulse, self.t):
                     self._log.append(self._merger.sample(self.t))
                     self._log.append(step)
             case Joined():
