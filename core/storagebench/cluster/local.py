@@ -1,6 +1,7 @@
 """Ranks as processes of this host. The supervisor is the hub that their collectives go through."""
 
 import os
+import resource
 import selectors
 import signal
 import socket
@@ -16,10 +17,23 @@ from storagebench.errors import RunFailed
 
 # numpy would otherwise start a BLAS thread per core in every rank.
 RANK_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
+_SPARE_DESCRIPTORS = 256
 
 
 def describe_exit(code: int) -> str:
-    return f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+    if code >= 0:
+        return f"exited with code {code}"
+    names = {member.value: member.name for member in signal.Signals}
+    return f"was ended by {names.get(-code, f'signal {-code}')}"
+
+
+def _allow_open_files(count: int) -> None:
+    """Each rank takes a descriptor, and the usual soft limit of 1,024 is below llama3-1t's."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < count:
+        allowed = count if hard == resource.RLIM_INFINITY else min(count, hard)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
 
 
 class LocalJob:
@@ -30,6 +44,7 @@ class LocalJob:
         self._links: dict[int, Connection] = {}
         self._selector = selectors.DefaultSelector()
         self._gathered: dict[int, object] = {}
+        _allow_open_files(size + _SPARE_DESCRIPTORS)
         try:
             for rank in range(size):
                 self._spawn(rank, log)

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from storagebench.cluster.placement import place_ranks, runs_on_this_host
@@ -100,9 +101,26 @@ def _check_access(plan: Plan[Any], site: Site) -> Iterator[Finding]:
                 yield from _check_writable("target-access", location.path, "target")
 
 
+def _why_unusable(path: str) -> str | None:
+    """What `nearest_existing` passes over: a loop of links, too long a name, a link to nothing."""
+    for place in (Path(path), *Path(path).parents):
+        try:
+            place.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            if os.path.islink(place):
+                return f"{place} is a link to nothing"
+        except OSError as error:
+            return error.strerror
+        else:
+            break
+    return None
+
+
 def _check_writable(rule: str, path: str, role: str) -> Iterator[Finding]:
     place = nearest_existing(path)
-    if not place.is_dir():
+    if unusable := _why_unusable(path):
+        cause = unusable
+    elif not place.is_dir():
         cause = f"{place} is a file, not a folder"
     elif not os.access(place, os.W_OK | os.X_OK):
         cause = f"{place} is read-only for this user"
