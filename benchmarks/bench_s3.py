@@ -100,7 +100,7 @@ def calibration(rig: Rig, library: str) -> Iterator[Figure]:
         through = ("--endpoint", proxy.endpoint)
         proxy.on(lambda r: r.writes_data or r.reads_data, share_link(LINK_BYTES_PER_SECOND))
         paced = rig.objects(library, 32, MIB, *through)
-        proxy.on(lambda r: r.writes_data or r.reads_data, take(DELAY_SECONDS))
+        proxy.on(lambda r: r.is_data and r.method != "DELETE", take(DELAY_SECONDS))
         delayed = rig.objects(library, 20, 4 * KIB, "--io-threads", 1, *through)
     for phase, verb in PHASES.items():
         rate = phase_speed(paced, phase).gib_per_second * GIB
@@ -109,8 +109,10 @@ def calibration(rig: Rig, library: str) -> Iterator[Figure]:
             f"{library} {verb}, bandwidth", rate / LINK_BYTES_PER_SECOND, method
         )
         p50 = delayed["details"][phase]["latency_seconds"]["p50"]
-        method = f"{p50 * 1000:.1f} ms where a request takes {DELAY_SECONDS * 1000:g} ms"
-        yield _within_3_percent(f"{library} {verb}, p50", p50 / DELAY_SECONDS, method)
+        # s3torchconnector starts, sends and completes an upload for even the smallest object.
+        requests = 3 if (library, phase) == ("s3torchconnector", "write") else 1
+        method = f"{p50 * 1000:.1f} ms for {requests} x {DELAY_SECONDS * 1000:g} ms"
+        yield _within_3_percent(f"{library} {verb}, p50", p50 / requests / DELAY_SECONDS, method)
 
 
 def _within_3_percent(name: str, ratio: float, method: str) -> Figure:

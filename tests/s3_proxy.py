@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -20,6 +20,7 @@ class Request:
     body_bytes: int
     headers: Message
     client_port: int
+    arrived_at: float
 
     @property
     def is_part(self):
@@ -51,6 +52,8 @@ class Answer:
     body: bytes
     # Hang up halfway through the body.
     cut_short: bool = False
+    # When to send it, on the monotonic clock. It is made ready before, so that it leaves on time.
+    due_at: float = 0
 
 
 def s3_error(status, code):
@@ -103,14 +106,7 @@ def refuse(status, code):
 
 def take(seconds):
     """A rule under which a request takes this long in all, the real server's time included."""
-
-    def rule(request, forward):
-        due = time.monotonic() + seconds
-        answer = forward()
-        time.sleep(max(due - time.monotonic(), 0))
-        return answer
-
-    return rule
+    return lambda request, forward: replace(forward(), due_at=request.arrived_at + seconds)
 
 
 def share_link(bytes_per_second):
@@ -119,13 +115,11 @@ def share_link(bytes_per_second):
 
     def rule(request, forward):
         nonlocal free_at
-        arrived = time.monotonic()
         answer = forward()
         with lock:
             seconds = (request.body_bytes + len(answer.body)) / bytes_per_second
-            due = free_at = max(free_at, arrived) + seconds
-        time.sleep(max(due - time.monotonic(), 0))
-        return answer
+            free_at = max(free_at, request.arrived_at) + seconds
+            return replace(answer, due_at=free_at)
 
     return rule
 
@@ -148,10 +142,21 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def parse_request(self):
+        self._arrived_at = time.monotonic()
+        return super().parse_request()
+
     def _relay(self):
         size_bytes = int(self.headers.get("Content-Length", 0))
         body = self.rfile.read(size_bytes)
-        request = Request(self.command, self.path, size_bytes, self.headers, self.client_address[1])
+        request = Request(
+            self.command,
+            self.path,
+            size_bytes,
+            self.headers,
+            self.client_address[1],
+            self._arrived_at,
+        )
         self.server.requests.append(request)
         answer = self.server.rule(request, lambda: self._forward(body))
         self.close_connection = answer is None or answer.cut_short
@@ -173,15 +178,14 @@ class _Handler(BaseHTTPRequestHandler):
             return Answer(response.status, dict(response.getheaders()), response.read())
 
     def _send(self, answer):
-        self.send_response_only(answer.status)
-        for name, value in answer.headers.items():
-            if name.lower() not in _HOP_HEADERS:
-                self.send_header(name, value)
-        stated = answer.headers.get("Content-Length", 0)
-        self.send_header("Content-Length", stated if self.command == "HEAD" else len(answer.body))
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(answer.body[: len(answer.body) // 2 if answer.cut_short else None])
+        body = b"" if self.command == "HEAD" else answer.body
+        length = answer.headers.get("Content-Length", 0) if self.command == "HEAD" else len(body)
+        lines = [f"HTTP/1.1 {answer.status} Answer", f"Content-Length: {length}"]
+        lines += [f"{k}: {v}" for k, v in answer.headers.items() if k.lower() not in _HOP_HEADERS]
+        message = "\r\n".join([*lines, "", ""]).encode("latin-1")
+        message += body[: len(body) // 2] if answer.cut_short else body
+        time.sleep(max(answer.due_at - time.monotonic(), 0))
+        self.wfile.write(message)
 
     def log_message(self, *arguments):
         pass
