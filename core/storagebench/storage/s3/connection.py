@@ -140,11 +140,28 @@ class _Pool(urllib3.PoolManager):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.wait = threading.local()
+        self._by_host: dict[str, urllib3.HTTPConnectionPool] = {}
 
     def urlopen(  # type: ignore[override]
         self, method: str, url: str, **options: Any
     ) -> urllib3.BaseHTTPResponse:
-        return super().urlopen(method, url, redirect=False, timeout=self.wait.seconds, **options)
+        # The usual way parses the URL and derives its pool's key anew for each request.
+        _, _, host, path = url.split("/", 3)
+        pool = self._by_host.get(host) or self._by_host.setdefault(
+            host, self.connection_from_url(url)
+        )
+        return pool.urlopen(
+            method,
+            f"/{path}",
+            redirect=False,
+            assert_same_host=False,
+            timeout=self.wait.seconds,
+            **options,
+        )
+
+    def clear(self) -> None:
+        self._by_host.clear()
+        super().clear()
 
 
 class _UnhashedMinio(Minio):
