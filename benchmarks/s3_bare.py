@@ -105,15 +105,13 @@ def s3dlio_calls(bucket: str, part: bytes, threads: ThreadPoolExecutor) -> Calls
 
     uri = f"s3://{bucket}/{KEY}"
     s3dlio.exists(uri)
+    # More buffers than its writer holds at a time; it raises if one is reused too early.
+    ring = [memoryview(bytearray(part)) for _ in range(3 * THREADS)]
 
     def put(parts: int, unique: bool) -> None:
         writer = s3dlio.MultipartUploadWriter(bucket, KEY, PART_BYTES, max_in_flight=THREADS)
         for number in range(parts):
-            if unique:
-                filled(writer.reserve(PART_BYTES), number)
-                writer.commit(PART_BYTES)
-            else:
-                writer.write(part)
+            writer.write(filled(ring[number % len(ring)], number) if unique else part)
         writer.close()
 
     return put, lambda offset: len(s3dlio.get_range(uri, offset, PART_BYTES))
@@ -133,6 +131,9 @@ def main(library: str, bucket: str, size_bytes: int) -> None:
         put, get = CALLS[library](bucket, os.urandom(PART_BYTES), threads)
         write = timed(lambda: put(size_bytes // PART_BYTES, False))
         read = timed(lambda: list(threads.map(get, range(0, size_bytes, PART_BYTES))))
+    # A new client, as the first has its buffers in memory by now.
+    with ThreadPoolExecutor(THREADS) as threads:
+        put, _ = CALLS[library](bucket, os.urandom(PART_BYTES), threads)
         unique = timed(lambda: put(size_bytes // PART_BYTES, True))
     print(json.dumps({"write": write, "read": read, "unique write": unique}))
 

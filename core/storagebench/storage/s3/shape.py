@@ -59,16 +59,16 @@ def plan_object_io(
     if location.scheme != "s3":
         # s3dlio takes an object for these services only whole.
         gathers = largest_object_bytes > part_bytes
-        held_bytes = max(writers * largest_object_bytes * gathers, 2 * threads * part_bytes)
+        held_bytes = max(writers * largest_object_bytes * gathers, threads * part_bytes)
         copies = int(gathers)
     elif library == "s3dlio":
-        held_bytes = 2 * threads * part_bytes
+        held_bytes = threads * part_bytes
     elif library == "s3torchconnector":
         clients = 1 if settings.endpoint_spread == "rank" else len(settings.endpoint) or 1
         queue_bytes = clients * crt_queue_bytes(threads, part_bytes)
         # It keeps its own buffers while it hands each read over in new memory.
         own_bytes = max(min(queue_bytes, writers * largest_object_bytes), threads * part_bytes)
-        held_bytes = own_bytes + 2 * threads * part_bytes
+        held_bytes = own_bytes + threads * part_bytes
         copies = 1
     return IoShape(threads, part_bytes, buffers, _LOADED_BYTES[library] + held_bytes, copies)
 
