@@ -31,7 +31,7 @@ class CrtTransport:
         part_bytes = max(context.shape.chunk_bytes, SMALLEST_PART_BYTES)
         connections = crt_connections(context.shape.threads)
         self._via = via
-        self._calls = NativeCalls("s3torchconnector", S3Exception, via)
+        self._calls = NativeCalls("s3torchconnector", via, S3Exception)
         self._queue_bytes = crt_queue_bytes(context.shape.threads, part_bytes)
         with self._calls.explained("open", ""):
             self._client = MountpointS3Client(

@@ -13,18 +13,18 @@ Fetch = Callable[[int, int], Sequence[bytes | memoryview]]
 
 
 class NativeCalls:
-    def __init__(self, library: str, error_type: type[Exception], remote: Remote) -> None:
+    def __init__(self, library: str, remote: Remote, *error_types: type[Exception]) -> None:
         self.library = library
         self.remote = remote
         self.location = remote.location
         self.tally = remote.tally
-        self._error_type = error_type
+        self._error_types = error_types
 
     @contextmanager
     def explained(self, action: str, key: str) -> Iterator[None]:
         try:
             yield
-        except self._error_type as error:
+        except self._error_types as error:
             raise self.remote.failure(action, key, diagnose_library(self.library, error)) from None
 
     def read(

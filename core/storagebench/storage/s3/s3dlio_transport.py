@@ -27,8 +27,10 @@ LONGEST_UNCONFIRMED_SECONDS = 30
 def load_s3dlio(access: Access, context: StoreContext) -> Any:
     """Its client is made once in a process, from the environment."""
     access.export()
-    os.environ.setdefault("S3DLIO_POOL_MAX_IDLE_PER_HOST", str(context.shape.buffers))
-    os.environ.setdefault("S3DLIO_OPERATION_TIMEOUT_SECS", str(int(context.stall_seconds)))
+    os.environ.update(
+        S3DLIO_POOL_MAX_IDLE_PER_HOST=str(context.shape.buffers),
+        S3DLIO_OPERATION_TIMEOUT_SECS=str(int(context.stall_seconds)),
+    )
     # Its loaders for these frameworks would import gigabytes into every rank; it can do without.
     for loaders in ("s3dlio.torch", "s3dlio.jax_tf"):
         sys.modules.setdefault(loaders, None)  # type: ignore[arg-type]
@@ -42,7 +44,7 @@ class WholeObjects:
 
     def __init__(self, s3dlio: Any, remote: Remote) -> None:
         self.s3dlio = s3dlio
-        self.calls = NativeCalls("s3dlio", RuntimeError, remote)
+        self.calls = NativeCalls("s3dlio", remote, RuntimeError, ValueError, OSError)
 
     def put(self, key: str, data: bytes | memoryview) -> None:
         with self.calls.explained("write", key):
