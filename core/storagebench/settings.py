@@ -51,7 +51,22 @@ def absolute_path(text: str) -> str:
     """Paths are stored absolute, so that a saved run repeats from any folder."""
     if not text.strip():
         raise ValueError("the path is empty")
-    return os.path.abspath(os.path.expanduser(text))
+    try:
+        path = os.path.abspath(os.path.expanduser(text))
+    except OSError:
+        raise ValueError("the current folder is gone; change to another") from None
+    return _storable(path)
+
+
+def _storable(text: str) -> str:
+    """Settings are saved as JSON and TOML, which hold only Unicode."""
+    if "\0" in text:
+        raise ValueError("it holds a NUL character")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError(f"{text!r} is not valid UTF-8") from None
+    return text
 
 
 def _size_from_text(value: object) -> object:
@@ -171,9 +186,10 @@ class Settings(BaseModel):
         field = cls.model_fields[info.field_name or ""]
         if isinstance(value, bool) and not is_switch(field):
             raise ValueError("true and false are only for switches")
+        for member in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(member, str):
+                _storable(member)
         if isinstance(value, str):
-            if "\0" in value:
-                raise ValueError("it holds a NUL character")
             return {c.lower(): c for c in choices_of(field)}.get(value.strip().lower(), value)
         return value
 

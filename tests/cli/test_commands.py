@@ -99,6 +99,9 @@ def test_presets_are_saved_listed_and_shown(cli):
         ("checkpointing run --object", "not object storage"),
         ("checkpointing run --params a=b", "DLIO is not used"),
         ("checkpointing run --target /a --checkpoint-folder /b", "Give only one"),
+        ("checkpointing run --target /tmp/\udcff", "not valid UTF-8"),
+        ("checkpointing run --system-name \udcff", "not valid UTF-8"),
+        ("--preset ~no-such-user/mine.toml", "Cannot read"),
         ("--preset quickstrat", "Did you mean quickstart"),
         ("--preset ckpt-llama3-8b --num-users 3", "--num-users"),
         ("kvcache run --preset ckpt-llama3-8b", "has no kvcache run"),
@@ -139,3 +142,22 @@ def test_what_is_not_needed_is_not_imported(line, unwanted):
     script = "import sys; from storagebench_tui.cli.main import run; "
     script += f"sys.exit(run({line.split()}) or {unwanted!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_a_relative_path_in_a_folder_that_is_gone_is_refused(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    assert "current folder is gone" in cli("checkpointing datasize --target here").stderr
+    assert cli("checkpointing datasize").code == 0
+
+
+def test_any_toml_can_be_shown_as_json(cli, tmp_path):
+    (tmp_path / "odd.toml").write_text("when = 2026-01-01\nhow = inf")
+    shown = cli(f"presets show {tmp_path}/odd.toml --json").document
+    assert shown == {"when": "2026-01-01", "how": "Infinity"}
+
+
+def test_the_profile_of_this_machine_can_be_used(cli, tmp_path):
+    (tmp_path / "here.toml").write_text("format = 1\n" + cli("presets profile").stdout)
+    plan = cli(f"checkpointing datasize --hardware {tmp_path}/here.toml --json").document
+    assert "its stated memory" in plan["summary"][-1]

@@ -1,11 +1,13 @@
-"""`presets list|show|save`."""
+"""`presets list|show|profile|save`."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import App, Parameter
+from pydantic_core import to_json
 
 from storagebench.errors import ExitCode, Refused
+from storagebench.formats.tables import printable
 from storagebench.runs.preset_files import Kind, TomlDocument, find_file, list_files, user_folder
 from storagebench.runs.presets import preset_text, save_user_file
 from storagebench.runs.registry import WORKLOADS
@@ -57,14 +59,24 @@ def show(name: str, *, terminal: Injected) -> int:
         Its name or its file.
     """
     only_a_profile = name.lower() in list_files("hardware profile").keys() - list_files().keys()
-    document = TomlDocument.read(
-        find_file(name, "hardware profile" if only_a_profile else "preset")
-    )
+    path = find_file(name, "hardware profile" if only_a_profile else "preset")
+    return _print(TomlDocument.read(path), terminal)
+
+
+def _print(document: TomlDocument, terminal: Terminal) -> int:
     if terminal.json:
-        terminal.show(document.values, "")
+        terminal.write(to_json(document.values, inf_nan_mode="strings").decode() + "\n")
     else:
-        terminal.write(document.text)
+        terminal.write(printable(document.text))
     return ExitCode.DONE
+
+
+@app.command
+def profile(*, terminal: Injected) -> int:
+    """Print a hardware profile of this machine, to save and give to --hardware."""
+    from storagebench.runs.machine_profile import profile_of_this_machine
+
+    return _print(TomlDocument.parse(profile_of_this_machine(), "this machine"), terminal)
 
 
 @app.command
@@ -90,6 +102,8 @@ def save(
         Replace a preset of yours that has this name.
     """
 
+    from storagebench_tui.report.paths import whole_line
+
     def store(workload: str | None, flags: Flags, terminal: Terminal) -> int:
         options, requests = resolve_runs(flags, workload)
         options.refuse_changed(
@@ -98,7 +112,7 @@ def save(
         )
         path = save_user_file(name, preset_text(requests, description), overwrite=force)
         note = f"Saved {path}\nRun it with: storagebench-tui --preset {path.stem}"
-        terminal.show({"name": path.stem, "path": str(path)}, note)
+        terminal.show({"name": path.stem, "path": str(path)}, whole_line(note))
         return ExitCode.DONE
 
     entry = next((e for e in WORKLOADS.values() if words[:2] == e.command), None)

@@ -22,8 +22,9 @@ def load_profile(name_or_path: str) -> TomlDocument:
 
 
 def check_profile(profile: TomlDocument) -> TomlDocument:
+    profile.check_format("hardware profile")
     for key in profile.values:
-        if key not in ("description", *HARDWARE_SETTINGS):
+        if key not in ("format", "description", *HARDWARE_SETTINGS):
             remedy = suggest(key, HARDWARE_SETTINGS)
             raise profile.fault(key, f"A hardware profile has no setting {key}.", remedy)
     return profile

@@ -1,5 +1,6 @@
 """Finding and reading the TOML files of presets and hardware profiles."""
 
+import os
 import re
 import tomllib
 from dataclasses import dataclass
@@ -16,12 +17,16 @@ from storagebench.units import KIB
 from storagebench.version import APP_NAME
 
 Kind = Literal["preset", "hardware profile"]
+FILE_FORMAT = 1
 SIZE_LIMIT_BYTES = 256 * KIB
 NESTING_LIMIT = 8
 
 _RUN_HEADER = re.compile(r"\s*\[\[?\s*run\s*\]", re.IGNORECASE)
+_PLACE_OF_FAULT = re.compile(r" \(at line (\d+), column \d+\)$")
 # tomllib's time grows with the square of a dotted key's length.
-_LONG_DOTTED_KEY = re.compile(r"^[ \t\[]*(?:[^.=\n#]{1,200}\.){32}", re.MULTILINE)
+_LONG_DOTTED_KEY = re.compile(
+    r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}"""
+)
 
 
 class PresetFault(Refused):
@@ -48,8 +53,16 @@ def _kind_folder(presets: Path, kind: Kind) -> Path:
 
 def list_files(kind: Kind = "preset") -> dict[str, Path]:
     """By name. A user's file wins over a bundled one of the same name."""
-    paths = [*bundled_folder(kind).glob("*.toml"), *user_folder(kind).glob("*.toml")]
+    paths = [*_toml_files(bundled_folder(kind)), *_toml_files(user_folder(kind))]
     return dict(sorted({path.stem.lower(): path for path in paths}.items()))
+
+
+def _toml_files(folder: Path) -> list[Path]:
+    """A folder that this user cannot list, such as another's home under sudo, has none."""
+    try:
+        return sorted(path for path in folder.iterdir() if path.suffix.lower() == ".toml")
+    except OSError:
+        return []
 
 
 def find_file(name_or_path: str, kind: Kind = "preset") -> Path:
@@ -57,7 +70,7 @@ def find_file(name_or_path: str, kind: Kind = "preset") -> Path:
     if name_or_path.lower() in known:
         return known[name_or_path.lower()]
     if "/" in name_or_path or name_or_path.lower().endswith(".toml"):
-        return Path(name_or_path).expanduser()
+        return Path(os.path.expanduser(name_or_path))
     raise Refused(f"There is no {kind} {name_or_path!r}.", suggest(name_or_path, known))
 
 
@@ -83,10 +96,17 @@ class TomlDocument:
         except RecursionError:
             raise too_deep from None
         except ValueError as error:
-            cause, _, place = str(error).partition(" (at line ")
-            line = int(place.partition(",")[0]) if place else None
+            place = _PLACE_OF_FAULT.search(str(error))
+            cause, line = (str(error)[: place.start()], int(place[1])) if place else (error, None)
             remedy = 'Write each setting as TOML, with text in quotes: chunk-size = "4MiB".'
             raise PresetFault(source, line, f"{cause}.", remedy) from None
+
+    def check_format(self, kind: Kind) -> None:
+        found = self.values.get("format", FILE_FORMAT)
+        if type(found) is not int:
+            raise self.fault("format", "format has the wrong form.", "Write it like format = 1.")
+        if found > FILE_FORMAT:
+            raise self.fault("format", f"A newer release wrote this {kind}.", "Upgrade to use it.")
 
     def fault(
         self, key: str, message: str, remedy: str = "", run: int | None = None
@@ -116,6 +136,8 @@ def _normalise(value: Any, source: str, levels: int) -> Any:
         raise RecursionError
     if isinstance(value, list):
         return [_normalise(member, source, levels - 1) for member in value]
+    if isinstance(value, int) and value.bit_length() > 64:
+        raise PresetFault(source, None, "It holds a number beyond 64 bits.", "Correct it.")
     if not isinstance(value, dict):
         return value
     table = {}

@@ -1,5 +1,6 @@
 """Presets, and the layering of settings: defaults < hardware profile < preset < flags."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,11 +12,10 @@ import tomli_w
 from storagebench.errors import BadSetting, Refused, suggest
 from storagebench.formats.text import write_atomically
 from storagebench.runs.hardware import load_profile
-from storagebench.runs.preset_files import Kind, TomlDocument, find_file, user_folder
+from storagebench.runs.preset_files import FILE_FORMAT, Kind, TomlDocument, find_file, user_folder
 from storagebench.runs.registry import WORKLOADS, WorkloadEntry, find_workload
 from storagebench.runs.request import RunRequest
 
-PRESET_FORMAT = 1
 # Stands for each workload's own location setting, in flags and presets alike.
 TARGET = "target"
 
@@ -118,7 +118,8 @@ def load_preset(name_or_path: str) -> Preset:
 
 
 def read_preset(document: TomlDocument, name: str) -> Preset:
-    shared = dict(document.values)
+    document.check_format("preset")
+    shared = {key: value for key, value in document.values.items() if key != "format"}
 
     def take(key: str, kinds: type | tuple[type, ...], example: str) -> Any:
         value = shared.pop(key, None)
@@ -126,8 +127,6 @@ def read_preset(document: TomlDocument, name: str) -> Preset:
             raise document.fault(key, f"{key} has the wrong form.", f"Write it like {example}.")
         return value
 
-    if (take("format", int, "format = 1") or 0) > PRESET_FORMAT:
-        raise document.fault("format", "A newer release wrote this preset.", "Upgrade to use it.")
     tables = take("run", (list, dict), "[[run]]") or []
     tables = [tables] if isinstance(tables, dict) else tables
     if not tables or not all(isinstance(table, dict) for table in tables):
@@ -163,9 +162,9 @@ def preset_text(
     requests: Sequence[RunRequest], description: str = "", *, changed_only: bool = True
 ) -> str:
     """A preset that repeats these runs. It holds the profile's values, so it stands alone."""
-    head: dict[str, Any] = {"format": PRESET_FORMAT}
+    head: dict[str, Any] = {"format": FILE_FORMAT}
     if description:
-        head["description"] = description
+        head["description"] = description.encode(errors="replace").decode()
     if expected := sorted({rule for request in requests for rule in request.expected_warnings}):
         head["expected-warnings"] = expected
     tables = [tomli_w.dumps(head)]
@@ -180,7 +179,7 @@ def save_user_file(name: str, text: str, kind: Kind = "preset", *, overwrite: bo
     if not _NAME.fullmatch(name):
         raise Refused(f"{name!r} cannot name a {kind}.", "Use letters, digits, - and _.")
     path = user_folder(kind) / f"{name.lower().removesuffix('.toml')}.toml"
-    if path.exists() and not overwrite:
+    if os.path.lexists(path) and not overwrite:
         raise Refused(f"{path} exists.", "Choose another name, or add --force to replace it.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
