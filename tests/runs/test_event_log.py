@@ -1,4 +1,5 @@
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -7,7 +8,9 @@ from storagebench.findings import Finding
 from storagebench.runs import events
 from storagebench.runs.event_log import EventReader, EventWriter, has_writer
 from storagebench.runs.merger import Merger
+from storagebench.runs.summary import build_result
 from storagebench.runs.timeline import MAX_POINTS
+from tests.product import outcomes
 from tests.runs.synthetic import pulse, started_event
 
 SECONDS = 400
@@ -59,12 +62,14 @@ def test_a_half_written_line_waits_for_its_end_and_a_damaged_one_is_counted(log)
     log.write_bytes(content[: len(content) // 2])
     assert 0 < reader.advance().t < SECONDS
     log.write_bytes(content + b'{"type": "sample"}\n')
-    assert reader.advance() == whole
-    assert reader.damaged_lines == 1
+    assert reader.advance() == replace(whole, damaged_lines=1)
+    assert outcomes(build_result(reader.state), "damaged-log") == {"fail"}
+    assert not outcomes(build_result(whole), "damaged-log")
 
 
-def test_a_newer_format_is_refused(log):
-    log.write_bytes(log.read_bytes().replace(b'"format":1', b'"format":2', 1))
+@pytest.mark.parametrize("key", [b'"id"', b'"renamed"'])
+def test_a_newer_format_is_refused(log, key):
+    log.write_bytes(log.read_bytes().replace(b'"format":1,"id"', b'"format":2,' + key, 1))
     with pytest.raises(Refused, match="newer release"):
         EventReader(log).advance()
 

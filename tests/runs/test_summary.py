@@ -50,6 +50,15 @@ def device(share):
     )
 
 
+def two_full_cores(request_bytes):
+    extra = {"cpu_ns": 80 * 10**9, "storage.write.requests": STEP_BYTES // request_bytes}
+    return result_of(two_ranks(extra=extra))
+
+
+def busy_host(percent):
+    return result_of(two_ranks(extra={"host.cpu_busy_ms": percent, "host.cpu_total_ms": 100}))
+
+
 def cached(share):
     read = {
         "storage.read.bytes": 100,
@@ -84,6 +93,8 @@ def cached(share):
             lambda: result_of(two_ranks(extra={"cpu_ns": 150 * 10**9})),
             lambda: result_of(two_ranks(extra={"cpu_ns": 100 * 10**9})),
         ),
+        ("client-bound", lambda: two_full_cores(4 << 10), lambda: two_full_cores(4 << 20)),
+        ("client-bound", lambda: busy_host(90), lambda: busy_host(80)),
     ],
 )
 def test_each_doubt_is_raised_by_one_run_and_not_by_another(rule, doubtful, sound):

@@ -8,9 +8,17 @@ from pydantic import JsonValue
 from storagebench.cluster.inventory import machines
 from storagebench.findings import Finding, Outcome
 from storagebench.measure.histogram import samples_needed
-from storagebench.measure.meters import DIRECTIONS
+from storagebench.measure.meters import DIRECTIONS, Totals
 from storagebench.runs.state import RunState
-from storagebench.units import MIB, format_bytes, format_rate, format_seconds, format_share
+from storagebench.units import (
+    KIB,
+    MIB,
+    count_of,
+    format_bytes,
+    format_rate,
+    format_seconds,
+    format_share,
+)
 from storagebench.workload.result import Phase, Result
 
 CACHED_SHARE_LIMIT = 0.01
@@ -19,6 +27,8 @@ DEVICE_TOLERANCE = 0.02
 DEVICE_SLACK_BYTES = 4 * MIB
 DATA_WAIT_SHARE_LIMIT = 0.10
 CPU_SHARE_LIMIT = 0.85
+# Below this, a request's cost is mostly the interpreter's, which has one core in each rank.
+SMALL_REQUEST_BYTES = 256 * KIB
 SHORT_SECONDS = 30
 STEP_VARIATION_LIMIT = 0.15
 DRIFT_LIMIT = 0.25
@@ -26,12 +36,21 @@ STRAGGLER_RATIO = 1.5
 
 
 def audit(result: Result, state: RunState) -> Iterator[Finding]:
+    if state.damaged_lines:
+        yield Finding(
+            rule="damaged-log",
+            outcome=Outcome.FAIL,
+            message=f"{count_of(state.damaged_lines, 'line')} of events.jsonl could not be read, "
+            "so the figures may be wrong.",
+            found=state.damaged_lines,
+            remedy="Repeat the run, or restore its folder.",
+        )
     if not result.plan.targets:
         return
     yield from _verification(result, state)
     yield from _caches(result, state)
     for phase in result.phases:
-        yield from _client_bound(phase, result)
+        yield from _client_bound(phase, result, state.totals[phase.name])
         if phase.complete:
             yield from _planned_bytes(phase)
         if phase.complete and phase.bytes:
@@ -133,21 +152,29 @@ def _device_counters(phase: Phase, state: RunState) -> Iterator[Finding]:
         )
 
 
-def _client_bound(phase: Phase, result: Result) -> Iterator[Finding]:
+def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Finding]:
     # Over less time, the wait for the first chunk and the clock's grain dominate both shares.
     if phase.seconds < 0.1:
         return
     cores = sum(host.allowed_cpus for host in machines(result.hosts)) or 1
+    whose = "its cores"
+    requests = totals["storage.read.requests"] + totals["storage.write.requests"]
+    if phase.bytes < requests * SMALL_REQUEST_BYTES and 0 < len(phase.ranks) < cores:
+        cores, whose = len(phase.ranks), "one core a rank, all that small requests can use"
     wait_share = phase.data_wait_seconds / phase.seconds
     cpu_share = min(phase.cpu_seconds / phase.seconds / cores, 1)
+    # Other programs can starve ranks that themselves use little.
+    host_ms = totals["host.cpu_total_ms"]
+    host_share = totals["host.cpu_busy_ms"] / host_ms if host_ms else None
     yield _judge(
         "client-bound",
-        wait_share <= DATA_WAIT_SHARE_LIMIT and cpu_share <= CPU_SHARE_LIMIT,
+        wait_share <= DATA_WAIT_SHARE_LIMIT and max(cpu_share, host_share or 0) <= CPU_SHARE_LIMIT,
         f"{phase.name}: storage waited for data {format_share(wait_share)} of the time; "
-        f"the client used {format_share(cpu_share)} of its cores.",
-        "The storage may be faster than shown; add ranks, cores or hosts.",
+        f"the client used {format_share(cpu_share)} of {whose}"
+        + (f"; the hosts were {format_share(host_share)} busy." if host_share else "."),
+        "The storage may be faster than shown; add ranks, cores or hosts, or end other programs.",
         expected={"data_wait_share": DATA_WAIT_SHARE_LIMIT, "cpu_share": CPU_SHARE_LIMIT},
-        found={"data_wait_share": wait_share, "cpu_share": cpu_share},
+        found={"data_wait_share": wait_share, "cpu_share": cpu_share, "host_share": host_share},
     )
 
 

@@ -11,9 +11,10 @@ from typing import BinaryIO
 from pydantic import ValidationError
 
 from storagebench.errors import Refused
+from storagebench.formats.versions import stated_format
 from storagebench.runs import events
 from storagebench.runs.state import RunState
-from storagebench.units import MIB
+from storagebench.units import MIB, format_bytes
 
 SNAPSHOT_SECONDS = 60
 LINE_LIMIT_BYTES = 64 * MIB
@@ -83,7 +84,6 @@ class EventReader:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.state: RunState | None = None
-        self.damaged_lines = 0
         self._offset = 0
 
     def advance(self, until_t: float = float("inf")) -> RunState | None:
@@ -115,6 +115,8 @@ class EventReader:
                     log.seek(offset)
                     if milestone := self._parse(log.readline(LINE_LIMIT_BYTES)):
                         state.apply(milestone)
+                    else:
+                        state.damaged_lines += 1
                 state.apply(snapshot)
         return self.advance(t)
 
@@ -125,20 +127,27 @@ class EventReader:
 
     def _events(self, log: BinaryIO, offset: int) -> Iterator[tuple[events.Event, int]]:
         log.seek(offset)
-        while (line := log.readline(LINE_LIMIT_BYTES)).endswith(b"\n"):
+        while line := log.readline(LINE_LIMIT_BYTES):
+            if len(line) == LINE_LIMIT_BYTES:
+                limit = format_bytes(LINE_LIMIT_BYTES)
+                message = f"{self.path} has a line longer than the limit of {limit}."
+                raise Refused(message, "The run folder is damaged.")
+            if not line.endswith(b"\n"):
+                return
             offset += len(line)
             if event := self._parse(line):
                 yield event, offset
             else:
                 self._offset = offset
+                if self.state:
+                    self.state.damaged_lines += 1
 
     def _parse(self, line: bytes) -> events.Event | None:
         try:
             event = events.EVENT_ADAPTER.validate_json(line)
         except ValidationError:
-            self.damaged_lines += 1
-            return None
-        if isinstance(event, events.Started) and event.format > events.EVENTS_FORMAT:
+            event = None
+        if not self.state and stated_format(line) > events.EVENTS_FORMAT:
             raise Refused(f"A newer release wrote {self.path}.", "Upgrade to open it.")
         return event
 

@@ -5,7 +5,7 @@ Stored logs must stay readable: add fields only with a default, and rename none.
 
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue, TypeAdapter
+from pydantic import AfterValidator, Field, JsonValue, TypeAdapter
 
 from storagebench.cluster.inventory import Host
 from storagebench.findings import Finding
@@ -15,6 +15,17 @@ from storagebench.workload.plan import PlanDocument
 from storagebench.workload.result import RankRow, Record, Step
 
 EVENTS_FORMAT = 1
+# That of 2**64 ns is lower. A bucket's bound grows exponentially, so a wild one would fill memory.
+_BUCKETS = range(4096)
+
+
+def _check_buckets(totals: Totals) -> Totals:
+    if not all(at in _BUCKETS for one in totals.histograms.values() for at in one.counts):
+        raise ValueError("a histogram has an impossible bucket")
+    return totals
+
+
+_Totals = Annotated[Totals, AfterValidator(_check_buckets)]
 
 
 class Started(Record):
@@ -62,7 +73,7 @@ class Sample(Record):
     step: int | None = None
     # The clock of a step that has not ended yet.
     step_seconds: float | None = None
-    totals: dict[str, Totals] = Field(default_factory=dict)
+    totals: dict[str, _Totals] = Field(default_factory=dict)
     gauges: dict[str, float] = Field(default_factory=dict)
     slowest_ranks: list[Runner] = Field(default_factory=list)
     slowest_hosts: list[Runner] = Field(default_factory=list)
@@ -97,7 +108,7 @@ class Snapshot(Record):
 
     type: Literal["snapshot"] = "snapshot"
     t: float
-    totals: dict[str, Totals]
+    totals: dict[str, _Totals]
     last_sample: Sample
     peak_gauges: dict[str, float]
     timeline: Timeline

@@ -30,6 +30,8 @@ class RunState:
     timeline: Timeline = field(default_factory=Timeline)
     recent: deque[Point] = field(default_factory=lambda: deque(maxlen=RECENT_POINTS))
     ended: events.Ended | None = None
+    # Lines of the log that could not be read, whose counts are therefore missing.
+    damaged_lines: int = 0
 
     def apply(self, event: events.Event) -> None:
         self.t = max(self.t, event.t)
