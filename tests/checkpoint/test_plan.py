@@ -95,3 +95,10 @@ def test_an_odd_chunk_size_is_rounded_and_says_so():
 def test_what_would_be_wrong_or_idle_is_refused(settings, words):
     with pytest.raises(Refused, match=words):
         plan(**settings)
+
+
+def test_a_model_with_more_ranks_than_a_run_may_have_is_refused():
+    sizes = dict.fromkeys(["num-layers", "hidden-size", "ffn-hidden-size"], 4096)
+    degrees = dict.fromkeys(["tensor-parallel", "pipeline-parallel", "data-parallel"], 4096)
+    with pytest.raises(Refused, match="a run may have 16,384"):
+        plan(model=sizes | degrees | {"num-attention-heads": 1, "num-kv-heads": 1})

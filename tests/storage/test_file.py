@@ -141,3 +141,13 @@ def test_a_lease_goes_back_to_the_pool_only_once():
     second = pool.acquire()
     first.release()
     assert pool.acquire().memory is not second.memory
+
+
+def test_reads_of_a_file_that_was_evicted_for_them_do_not_evict_it_again(disk_path, monkeypatch):
+    rig, evicted = Rig(disk_path), []
+    rig.mover.write("object", SIZE, CONTENT)
+    monkeypatch.setattr(rig.store, "evict", evicted.append)
+    rig.mover.evict("object", reads=2)
+    for evictions in (1, 1, 2):
+        rig.mover.read("object", SIZE, CONTENT)
+        assert len(evicted) == evictions

@@ -2,6 +2,7 @@
 
 from storagebench.checkpoint.outline import READ_PHASE, Outline
 from storagebench.checkpoint.spec import CheckpointSpec
+from storagebench.cluster.host_list import MOST_RANKS
 from storagebench.errors import BadSetting
 from storagebench.mlperf.checkpoint_models import CheckpointModel, RankFile
 from storagebench.storage.backends import plan_io
@@ -9,6 +10,7 @@ from storagebench.storage.location import Location
 from storagebench.units import count_of
 
 FilesByRank = tuple[tuple[RankFile, ...], ...]
+FILE_PATTERN = r"[\w-]+_states\.pt"
 
 
 def checkpoint_folder(number: int) -> str:
@@ -21,6 +23,9 @@ def total_bytes(files: FilesByRank) -> int:
 
 
 def lay_out_files(model: CheckpointModel, ranks: int, size_bytes: int | None) -> FilesByRank:
+    if ranks > MOST_RANKS:
+        message = f"{model.name} has {ranks:,} ranks, but a run may have {MOST_RANKS:,}."
+        raise BadSetting("num-processes", message, "Give --num-processes, for a subset.")
     if ranks > model.closed_ranks and ranks % model.replica_ranks:
         fewer = ranks - ranks % model.replica_ranks
         raise BadSetting(

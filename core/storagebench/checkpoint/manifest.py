@@ -1,16 +1,19 @@
 """The note that makes kept checkpoints readable by a later run. It is written last."""
 
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Self
 
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError, model_validator
 
-from storagebench.checkpoint.files import FilesByRank, checkpoint_folder
+from storagebench.checkpoint.files import FILE_PATTERN, FilesByRank, checkpoint_folder
 from storagebench.checkpoint.reshard.index import ShardIndex
 from storagebench.checkpoint.reshard.layout import LayoutText
-from storagebench.checkpoint.spec import CheckpointSpec
+from storagebench.checkpoint.spec import LARGEST_CHECKPOINT_BYTES, MOST_CHECKPOINTS, CheckpointSpec
+from storagebench.cluster.host_list import MOST_RANKS
 from storagebench.errors import NothingToRead, Refused, StorageBenchError
+from storagebench.formats.versions import stated_format
 from storagebench.measure.payload import PAYLOAD_VERSION
 from storagebench.mlperf.checkpoint_models import CheckpointModel
 from storagebench.storage.backends import open_store
@@ -30,17 +33,25 @@ class Manifest(BaseModel, frozen=True):
     payload_version: int = PAYLOAD_VERSION
     nonce: str
     model: CheckpointModel
-    checkpoints: int = Field(ge=1)
+    checkpoints: int = Field(ge=1, le=MOST_CHECKPOINTS)
     # None at the model's own size.
-    scaled_bytes: int | None
+    scaled_bytes: int | None = Field(ge=1, le=LARGEST_CHECKPOINT_BYTES)
     # MLPerf's files, or else the layout of named tensors, which each checkpoint's index lists.
-    files: FilesByRank
+    files: FilesByRank = Field(max_length=MOST_RANKS)
     save_layout: LayoutText | None = None
 
     @model_validator(mode="after")
-    def _check_one_kind(self) -> Self:
+    def _check_content(self) -> Self:
         if bool(self.files) == bool(self.save_layout):
             raise ValueError("it needs either files or a layout")
+        files = [file for own in self.files for file in own]
+        if (
+            not all(self.files)
+            or len({file.name for file in files}) < len(files)
+            or not all(re.fullmatch(FILE_PATTERN, file.name) for file in files)
+            or not all(0 <= file.size_bytes < 1 << 63 for file in files)
+        ):
+            raise ValueError("its files are not a checkpoint's")
         return self
 
     def write(self, store: Store) -> None:
@@ -66,7 +77,8 @@ class Manifest(BaseModel, frozen=True):
 
     def read_index(self, location: Location, spec: CheckpointSpec) -> ShardIndex:
         with _store_for_planning(location, spec) as store:
-            return ShardIndex.read(store, data_prefix(self.run_id) + checkpoint_folder(1))
+            folder = data_prefix(self.run_id) + checkpoint_folder(1)
+            return ShardIndex.read(store, folder, spec.layouts[0].apply_to(self.model))
 
 
 @contextmanager
@@ -81,17 +93,16 @@ def _store_for_planning(location: Location, spec: CheckpointSpec) -> Iterator[St
 
 def find_manifest(location: Location, spec: CheckpointSpec) -> tuple[Manifest, list[str]]:
     """The newest kept run that fits the spec, and why any other manifest was unreadable."""
-    wanted = spec.from_run and data_prefix(spec.from_run.removeprefix(DATA_FOLDER_START))
+    # The run's id, or the folder of its data or its result.
+    named = (spec.from_run or "").rstrip("/").rpartition("/")[2].removeprefix(DATA_FOLDER_START)
+    wanted = data_prefix(named) if spec.from_run else None
     with _store_for_planning(location, spec) as store:
         found = [f"{name}/" for name in store.list_folders()]
         prefixes = [p for p in found if p.startswith(DATA_FOLDER_START) and wanted in (None, p)]
-        notes = {p + MANIFEST_NAME: store.read_note(p + MANIFEST_NAME) for p in prefixes}
+        parsed = [_read(store, prefix + MANIFEST_NAME) for prefix in sorted(prefixes)]
 
-    parsed = {key: _parse(key, note) for key, note in notes.items() if note is not None}
-    faults = [
-        f"{location.describe(key)} {why}." for key, why in parsed.items() if isinstance(why, str)
-    ]
-    manifests = [manifest for manifest in parsed.values() if isinstance(manifest, Manifest)]
+    faults = [why for why in parsed if isinstance(why, str)]
+    manifests = [manifest for manifest in parsed if isinstance(manifest, Manifest)]
     manifests.sort(key=lambda manifest: manifest.written_at, reverse=True)
     if fitting := [manifest for manifest in manifests if manifest.fits(spec)]:
         return fitting[0], faults
@@ -115,13 +126,27 @@ def find_manifest(location: Location, spec: CheckpointSpec) -> tuple[Manifest, l
     )
 
 
+def _read(store: Store, key: str) -> Manifest | str | None:
+    """The manifest, or what is wrong with it. One folder's fault must not hide the others."""
+    try:
+        note = store.read_note(key)
+    except StorageBenchError as error:
+        if not store.location.is_folder:
+            # A server's fault says nothing of this manifest, which may be the newest.
+            raise
+        return error.message
+    parsed = None if note is None else _parse(key, note)
+    return f"{store.location.describe(key)} {parsed}." if isinstance(parsed, str) else parsed
+
+
 def _parse(key: str, note: bytes) -> Manifest | str:
-    """The manifest, or what is wrong with it."""
+    if stated_format(note) > MANIFEST_FORMAT:
+        return "was written by a newer release"
     try:
         manifest = Manifest.model_validate_json(note)
     except ValidationError:
         return "is damaged"
-    if manifest.format > MANIFEST_FORMAT or manifest.payload_version > PAYLOAD_VERSION:
+    if manifest.payload_version > PAYLOAD_VERSION:
         return "was written by a newer release"
     if key != data_prefix(manifest.run_id) + MANIFEST_NAME:
         return f"belongs in a folder named {data_prefix(manifest.run_id)}"

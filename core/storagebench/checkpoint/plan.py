@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from storagebench.checkpoint.files import FilesByRank, lay_out_files, outline_files
+from storagebench.checkpoint.files import FILE_PATTERN, FilesByRank, lay_out_files, outline_files
 from storagebench.checkpoint.manifest import MANIFEST_NAME, Manifest, find_manifest
 from storagebench.checkpoint.outline import WRITE_PHASE, Outline
 from storagebench.checkpoint.reshard.index import INDEX_NAME, SHARD_FILE_PATTERN
@@ -19,7 +19,7 @@ from storagebench.units import GIB, count_of, format_bytes, format_seconds
 from storagebench.workload.plan import PhasePlan, Plan
 from storagebench.workload.site import Site
 
-_FILE_PATTERN = rf"[\w-]+_states\.pt|{SHARD_FILE_PATTERN}|{re.escape(INDEX_NAME)}"
+_FILE_PATTERN = rf"{FILE_PATTERN}|{SHARD_FILE_PATTERN}|{re.escape(INDEX_NAME)}"
 _KEY_PATTERN = rf"global_epoch1_step\d+/(?:{_FILE_PATTERN})|{re.escape(MANIFEST_NAME)}"
 
 

@@ -14,6 +14,8 @@ from storagebench.workload.spec import RunSpec
 
 DEFAULT_MODEL = "llama3-8b"
 DEFAULT_CHECKPOINTS = 10
+MOST_CHECKPOINTS = 10_000
+LARGEST_CHECKPOINT_BYTES = 1 << 60
 
 
 class CheckpointSpec(RunSpec):
@@ -29,21 +31,21 @@ class CheckpointSpec(RunSpec):
     checkpoint_size: Annotated[Size | None, Primary()] = Field(
         default=None,
         ge=1,
-        le=1 << 60,
+        le=LARGEST_CHECKPOINT_BYTES,
         description="Scale the model's files so that one checkpoint has this size; "
         "with a layout, its tensors, to the nearest feasible size.",
     )
     num_checkpoints_write: Annotated[int | None, Primary()] = Field(
         default=None,
         ge=0,
-        le=10_000,
+        le=MOST_CHECKPOINTS,
         description=f"Checkpoints to write; {DEFAULT_CHECKPOINTS} unless given. "
         "0 reads those that an earlier run kept.",
     )
     num_checkpoints_read: Annotated[int | None, Primary()] = Field(
         default=None,
         ge=0,
-        le=10_000,
+        le=MOST_CHECKPOINTS,
         description="Checkpoints to read; each one once unless given. "
         "0 keeps them for a later run to read.",
     )

@@ -1,5 +1,6 @@
 """Saving checkpoints and restoring them, one timed step each."""
 
+from collections import Counter
 from datetime import UTC, datetime
 
 from storagebench.checkpoint.files import checkpoint_folder
@@ -87,8 +88,9 @@ def _restore_all(
             _pause(plan, context)
         files = share.reads(phase, folder, number)
         context.untimed("eviction")
-        for name in {file.name for file in files}:
-            mover.evict(folder + name)
+        # Ranks that take turns in one process may each read a part of the same file.
+        for name, reads in Counter(file.name for file in files).items():
+            mover.evict(folder + name, reads=reads)
             context.beat()
         with context.step(phase, idle=not files):
             for name, size_bytes, ranges, check in files:

@@ -47,7 +47,7 @@ class Mover:
         self._meters = meters
         self._stopping = stopping
         self._reader_threads = ThreadPoolExecutor(shape.threads, "read")
-        self._cached_shares: dict[str, float | None] = {}
+        self._cached_shares: dict[str, list[float | None]] = {}
 
     def write(self, key: str, size_bytes: int, content: Content) -> Transfer:
         """Write an object and wait until it is durable. The next chunk is made during each call."""
@@ -70,9 +70,9 @@ class Mover:
             raise
         return self._finish("write", perf_counter_ns() - started_ns - lead_ns, host_ns)
 
-    def evict(self, key: str) -> None:
-        """Make the next read of `key` cold now, outside a timed step; else that read does it."""
-        self._cached_shares[key] = self.store.evict(key)
+    def evict(self, key: str, *, reads: int = 1) -> None:
+        """Make `key` cold now for its next reads, outside a timed step; else each read does it."""
+        self._cached_shares[key] = [self.store.evict(key)] * reads
 
     def read(self, key: str, size_bytes: int, content: Content, *, readers: int = 1) -> Transfer:
         """Read a whole object, cold, and check it. More than one reader shares out its chunks."""
@@ -93,9 +93,9 @@ class Mover:
     ) -> Transfer:
         """Read (offset, length) ranges of an object, cold, in pieces of at most one chunk."""
         try:
-            if key not in self._cached_shares:
-                self.evict(key)
-            cached_share = self._cached_shares.pop(key, None)
+            cached_share, *later = self._cached_shares.pop(key, None) or [self.store.evict(key)]
+            if later:
+                self._cached_shares[key] = later
             started_ns = perf_counter_ns()
             with closing(self.store.open_reader(key, size_bytes)) as reader:
                 job = _ReadJob(reader, self._chunks(ranges), consume, cached_share)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, ValidationInfo, model_validator
 
 from storagebench.checkpoint.reshard.boxes import Ints
 from storagebench.checkpoint.reshard.layout import Layout
@@ -67,11 +67,12 @@ class ShardIndex(BaseModel, frozen=True):
         return cls(model=model, shardings=shardings, tensors=entries)
 
     @classmethod
-    def read(cls, store: Store, folder: str) -> Self:
+    def read(cls, store: Store, folder: str, model: CheckpointModel) -> Self:
+        """`model` is the one that must have saved it, with its layout."""
         reason = "It is missing"
         try:
             if (content := store.read_note(folder + INDEX_NAME)) is not None:
-                return cls.model_validate_json(content)
+                return cls.model_validate_json(content, context=model)
         except ValidationError as error:
             reason = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise RunFailed(
@@ -109,8 +110,14 @@ class ShardIndex(BaseModel, frozen=True):
             file_ends[files] += elements[entry.sharding] * entry.tensor.element_bytes
 
     @model_validator(mode="after")
-    def _check_consistency(self) -> Self:
+    def _check_consistency(self, info: ValidationInfo) -> Self:
         """An index that passes can be planned for on any layout."""
+        if info.context not in (None, self.model):
+            raise ValueError("It is of another model or layout than the manifest says")
+        if any(len(set(stored.ranks)) < len(stored.ranks) for stored in self.shardings):
+            raise ValueError("A rank has two chunks of one tensor")
+        if sum(entry.tensor.size_bytes for entry in self.tensors) >= 1 << 62:
+            raise ValueError("Its tensors are too large")
         last_ranks = [ranks.max(initial=0) for _, ranks in self.arrays]
         kinds: dict[int, object] = {}
         for entry in self.tensors:
@@ -121,6 +128,8 @@ class ShardIndex(BaseModel, frozen=True):
             if entry.sharding not in kinds:
                 kinds[entry.sharding] = shape, parallelism
                 plan_reads(chunks, [[[0] * len(shape), shape]])
+                if (chunks.sum(axis=1) > shape).any():
+                    raise ValueError(f"A chunk lies outside {name}")
             if (
                 kinds[entry.sharding] != (shape, parallelism)
                 or chunks.shape != (len(ranks), 2, 2 if parallelism in ("row", "column") else 1)

@@ -14,7 +14,7 @@ from storagebench.checkpoint.reshard.index import ShardIndex
 from storagebench.checkpoint.reshard.layout import MAX_RANKS, Layout
 from storagebench.checkpoint.reshard.survey import survey
 from storagebench.checkpoint.reshard.tensors import Dimensions
-from storagebench.checkpoint.spec import CheckpointSpec
+from storagebench.checkpoint.spec import LARGEST_CHECKPOINT_BYTES, CheckpointSpec
 from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting
 from storagebench.findings import Finding, Outcome
@@ -39,6 +39,9 @@ class Resharding:
         for flag, layout in ("save-layout", saved), ("restore-layout", wanted):
             _check_layout(flag, layout, spec)
         restores = {READ_PHASE: wanted} | ({} if wanted == saved else {SAME_LAYOUT_PHASE: saved})
+        if not kept and _dimensions(spec).checkpoint_bytes > LARGEST_CHECKPOINT_BYTES:
+            limit = format_bytes(LARGEST_CHECKPOINT_BYTES)
+            raise BadSetting("model", f"A checkpoint may have {limit}.", "Give --checkpoint-size.")
         index = kept or ShardIndex.build(
             saved.apply_to(spec.architecture), _dimensions(spec).tensors()
         )

@@ -45,8 +45,9 @@ class Shards:
         context, layout = self._context, self._resharding.restores[phase]
         context.untimed(PLANNING_STAGE)
         started_ns = perf_counter_ns()
-        stored = self._mover.store.keeps_data
-        index = ShardIndex.read(self._mover.store, folder) if stored else self._resharding.index
+        store, index = self._mover.store, self._resharding.index
+        if store.keeps_data:
+            index = ShardIndex.read(store, folder, index.model)
         values, sizes = self._values(index, number), index.file_sizes()
         index_ns, planning_ns = perf_counter_ns() - started_ns, 0
 
