@@ -38,7 +38,7 @@ class ProgressDisplay:
                 return
         # The terminal may be gone; the run and its folder do not depend on it.
         with suppress(OSError):
-            self._console.print(plan_outline(state.started.plan))
+            self._console.print(plan_outline(state.started.plan), crop=False)
             if self._console.is_terminal:
                 self._show_bar(state)
             else:

@@ -8,7 +8,7 @@ from storagebench.units import GIB, format_bytes, format_rate, format_seconds
 from storagebench.workload.plan import PlanDocument
 from storagebench.workload.result import Result
 from storagebench_tui.report import reshard
-from storagebench_tui.report.findings import findings_table
+from storagebench_tui.report.findings import findings_lines
 from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
 
 
@@ -53,5 +53,5 @@ def datasize_report(plan: PlanDocument) -> Group:
         heading(plan.title),
         pairs_table(rows),
         *reshard.plan_sections(plan),
-        findings_table(plan.findings),
+        findings_lines(plan.findings),
     )

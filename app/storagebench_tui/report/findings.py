@@ -1,12 +1,14 @@
 """Findings, worst first. The outcome is a word; colour only repeats it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
-from rich.table import Table
+from rich.console import Group, RenderableType
+from rich.table import Column, Table
 from rich.text import Text
 
 from storagebench.findings import Finding, Outcome, worst_first
 from storagebench_tui.report.parts import plain
+from storagebench_tui.report.paths import names_a_path, whole_line
 
 OUTCOME_WORDS = {
     Outcome.FAIL: "FAIL",
@@ -33,9 +35,35 @@ def findings_table(
     fold_passes: bool = False,
 ) -> Table:
     """Expected warnings, and with `fold_passes` the passes, are named on one line each."""
-    table = Table.grid(padding=(0, 1))
-    table.add_column(no_wrap=True)
-    table.add_column()
+    table = Table.grid(Column(no_wrap=True), Column(), padding=(0, 1))
+    for word, text in _rows(findings, expected_warnings, fold_passes):
+        table.add_row(word, text)
+    return table
+
+
+def findings_lines(
+    findings: Iterable[Finding],
+    expected_warnings: Collection[str] = (),
+    *,
+    fold_passes: bool = False,
+) -> Group:
+    """The same for a terminal or a pipe: a finding that names a path stays on one line."""
+    rows = list(_rows(findings, expected_warnings, fold_passes))
+    width = max((len(word) for word, _ in rows), default=0) + 1
+    parts: list[RenderableType] = []
+    for word, text in rows:
+        word.set_length(width)
+        if names_a_path(text.plain):
+            parts.append(whole_line("").append_text(word).append_text(text))
+        else:
+            parts.append(row := Table.grid(Column(no_wrap=True, width=width), Column()))
+            row.add_row(word, text)
+    return Group(*parts)
+
+
+def _rows(
+    findings: Iterable[Finding], expected_warnings: Collection[str], fold_passes: bool
+) -> Iterator[tuple[Text, Text]]:
     ordered = worst_first(findings)
     for outcome in Outcome:
         folded: dict[str, None] = {}
@@ -45,8 +73,7 @@ def findings_table(
                 folded[finding.rule] = None
             else:
                 remedy = plain(f" {finding.remedy}" if finding.remedy else "", "dim")
-                table.add_row(outcome_word(outcome), plain(finding.message) + remedy)
+                yield outcome_word(outcome), plain(finding.message) + remedy
         if folded:
             lead = "Expected here: " if outcome is Outcome.WARNING else ""
-            table.add_row(outcome_word(outcome), plain(lead + ", ".join(folded)))
-    return table
+            yield outcome_word(outcome), plain(lead + ", ".join(folded))

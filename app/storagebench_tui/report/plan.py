@@ -6,9 +6,10 @@ from rich.console import Group
 
 from storagebench.units import count_of, format_bytes
 from storagebench.workload.plan import PlanDocument
-from storagebench_tui.report.findings import findings_table
+from storagebench_tui.report.findings import findings_lines
 from storagebench_tui.report.hosts import launch_report
 from storagebench_tui.report.parts import heading, plain
+from storagebench_tui.report.paths import names_a_path, whole_line
 
 
 def target_lines(plan: PlanDocument) -> Iterator[str]:
@@ -19,8 +20,9 @@ def target_lines(plan: PlanDocument) -> Iterator[str]:
 
 
 def plan_outline(plan: PlanDocument) -> Group:
-    lines = (*plan.summary, *target_lines(plan))
-    return Group(heading(f"{plan.workload}: {plan.title}"), *map(plain, lines))
+    lines = (whole_line(line) if names_a_path(line) else plain(line) for line in plan.summary)
+    title = heading(f"{plan.workload}: {plan.title}")
+    return Group(title, *lines, *map(whole_line, target_lines(plan)))
 
 
 def plan_report(plan: PlanDocument, expected_warnings: Collection[str] = ()) -> Group:
@@ -36,5 +38,5 @@ def plan_report(plan: PlanDocument, expected_warnings: Collection[str] = ()) -> 
         plan_outline(plan),
         *([plain(shape)] if plan.targets else []),
         *([launch_report(plan.ranks_by_host, plan.launch_command)] if on_cluster else []),
-        findings_table(plan.findings, expected_warnings),
+        findings_lines(plan.findings, expected_warnings),
     )

@@ -6,6 +6,7 @@ from typing import Any
 from rich.console import Group, RenderableType
 
 from storagebench_tui.report.parts import figures_table, plain
+from storagebench_tui.report.paths import whole_line
 
 
 def presets_report(entries: list[dict[str, Any]], user_folder: Path) -> Group:
@@ -17,4 +18,4 @@ def presets_report(entries: list[dict[str, Any]], user_folder: Path) -> Group:
             if entry["kind"] == kind:
                 table.add_row(*(plain(entry[key]) for key in ("name", "origin", "description")))
         parts += [table, ""]
-    return Group(*parts, plain(f"Your own go in {user_folder}", "dim"))
+    return Group(*parts, whole_line(f"Your own go in {user_folder}", "dim"))

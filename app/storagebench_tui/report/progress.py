@@ -25,11 +25,18 @@ def recent_rate(state: RunState, counter: str) -> float:
 
 
 def _activity(state: RunState) -> str:
-    rates = {
-        direction: recent_rate(state, f"storage.{direction}.bytes") for direction in DIRECTIONS
-    }
-    shown = [f"{name} {format_rate(rate)}" for name, rate in rates.items() if rate]
-    return "  ".join([stage_label(state), *(shown if state.started.plan.targets else ())])
+    """In a timed step, its phase's rate so far, as the result will count it; else no rate."""
+    phase = state.sample.stage
+    open_seconds = state.open_step_seconds(phase)
+    if open_seconds is None or phase not in state.totals or not state.started.plan.targets:
+        return stage_label(state)
+    seconds = open_seconds + sum(ended.step.seconds for ended in state.phase_steps(phase))
+    rates = [
+        f"{direction} {format_rate(moved_bytes / seconds)}"
+        for direction in DIRECTIONS
+        if seconds and (moved_bytes := state.totals[phase][f"storage.{direction}.bytes"])
+    ]
+    return "  ".join([stage_label(state), *rates]) + (" so far" if rates else "")
 
 
 def progress_line(state: RunState) -> str:

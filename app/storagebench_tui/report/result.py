@@ -12,9 +12,10 @@ from storagebench.findings import Outcome, failures
 from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
 from storagebench.workload.result import Result
 from storagebench_tui.report.endpoints import endpoints_section
-from storagebench_tui.report.findings import findings_table
+from storagebench_tui.report.findings import findings_lines, findings_table
 from storagebench_tui.report.hosts import host_sections
 from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
+from storagebench_tui.report.paths import names_a_path, whole_line
 from storagebench_tui.report.tiers import tiers_note, tiers_table
 
 # Each of these modules has `sections(result)`, the part of the report that is the workload's own.
@@ -78,11 +79,30 @@ def _circumstances(result: Result, folder: Path | None) -> Iterator[tuple[str, o
     yield "Run", folder or result.id
 
 
-def result_report(result: Result, folder: Path | None = None) -> Group:
+def _whole_pairs(pairs: list[tuple[str, object]]) -> Group:
+    width = max(len(label) for label, _ in pairs) + 2
+    return Group(
+        *(
+            whole_line("").append(label.ljust(width), "dim").append_text(plain(value))
+            for label, value in pairs
+        )
+    )
+
+
+def result_report(result: Result, folder: Path | None = None, *, whole_paths: bool = True) -> Group:
+    """On a screen, which cuts long lines off, turn `whole_paths` off."""
+    said, circumstances = verdict(result), list(_circumstances(result, folder))
+    if whole_paths and names_a_path(said.plain):
+        said = whole_line("").append_text(said)
     sections = [
-        Group(heading(f"{result.workload}: {result.plan.title}"), verdict(result)),
+        Group(heading(f"{result.workload}: {result.plan.title}"), said),
         *figure_sections(result),
-        findings_table(result.findings, result.expected_warnings, fold_passes=True),
-        Group(pairs_table(_circumstances(result, folder)), plain(result.notice, "dim")),
+        (findings_lines if whole_paths else findings_table)(
+            result.findings, result.expected_warnings, fold_passes=True
+        ),
+        Group(
+            _whole_pairs(circumstances) if whole_paths else pairs_table(circumstances),
+            plain(result.notice, "dim"),
+        ),
     ]
     return Group(*(part for section in sections for part in (Text(), section)))
