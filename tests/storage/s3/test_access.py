@@ -29,7 +29,7 @@ sso_session = work
 CREDENTIALS = """\
 # Comment
 [lab]
-aws_access_key_id = lab-key
+aws_access_key_id = "lab-key"  # Quoted
 AWS_SECRET_ACCESS_KEY=hunter2%;#
 """
 

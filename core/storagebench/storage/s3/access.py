@@ -158,7 +158,7 @@ def _read_sections(file_name: str) -> dict[str, dict[str, str]]:
     path = Path(os.path.expanduser(file_name))
     if not os.path.isfile(path):
         return {}
-    parser = configparser.RawConfigParser(strict=False)
+    parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
     try:
         parser.read_string(read_text(path, PROFILE_FILE_LIMIT_BYTES))
     except configparser.Error as error:
@@ -167,6 +167,8 @@ def _read_sections(file_name: str) -> dict[str, dict[str, str]]:
         message = f"Line {line} of {path} is not `name = value` under a `[profile]` heading."
         raise Refused(message, "Correct or remove it.") from None
     return {
-        heading.strip().removeprefix("profile ").strip(): dict(parser[heading])
+        heading.strip().removeprefix("profile ").strip(): {
+            name: text.strip("\"'") for name, text in parser[heading].items()
+        }
         for heading in parser.sections()
     }
