@@ -15,6 +15,8 @@ from benchmarks.product import run_product
 from storagebench_tui.app import StorageBenchApp
 
 RUNS = 1000
+PAIRS = 11
+IMPORTS = "import cyclopts, pydantic"
 PRODUCT = (sys.executable, "-m", "storagebench_tui")
 SEEDS = (
     "checkpointing run --checkpoint-size 256MiB --num-processes 2 --num-checkpoints-write 3 "
@@ -30,18 +32,15 @@ def wall_seconds(*command: object) -> float:
     return time.perf_counter() - started
 
 
-def help_figure() -> Figure:
-    # Plain `import pydantic` loads nothing until a name is used, so this is the stricter floor.
+def help_figure(words: str, at_most: float | None) -> Figure:
     pairs = alternate(
-        lambda: wall_seconds(*PRODUCT, "--help"),
-        lambda: wall_seconds(sys.executable, "-c", "import cyclopts, pydantic"),
-        pairs=11,
+        lambda: wall_seconds(*PRODUCT, *words.split()),
+        lambda: wall_seconds(sys.executable, "-c", IMPORTS),
+        pairs=PAIRS,
     )
     ours, theirs = medians(pairs)
-    method = f"{ours * 1e3:.0f} ms against {theirs * 1e3:.0f} ms; median of 11 alternating pairs"
-    return Figure(
-        "--help over importing cyclopts and pydantic", median_ratio(pairs), "x", method, at_most=1.5
-    )
+    method = f"{ours * 1e3:.0f} ms against {theirs * 1e3:.0f} ms for `{IMPORTS}`, {PAIRS} pairs"
+    return Figure(f"`{words}` over the imports", median_ratio(pairs), "x", method, at_most=at_most)
 
 
 def store_copies(folder: Path) -> Path:
@@ -82,7 +81,9 @@ async def screen_seconds(results_dir: Path) -> tuple[float, float, float]:
 
 
 def measure() -> Iterator[Figure]:
-    yield help_figure()
+    yield help_figure("--help", at_most=1.5)
+    # A command's help also builds the settings that it lists.
+    yield help_figure("kvcache run --help", at_most=None)
     with scratch_folder() as folder:
         results_dir = store_copies(folder)
         stored = f"{RUNS:,} stored runs, half checkpointing and half KV"

@@ -140,7 +140,7 @@ def test_the_mlperf_format_is_a_folder_and_replaces_nothing(home, runs):
         ("export latest -o {folder}/result.json", "own file"),
         ("clean /no/such/place", "not a folder"),
         ("clean --region x", "no effect"),
-        ("clean --yes --dry-run", "contradict"),
+        ("clean --yes --dry-run", "no effect"),
     ],
 )
 def test_refusals_name_their_cause(home, runs, words, cause):

@@ -132,7 +132,7 @@ def test_another_hosts_run_stays_until_it_is_known_to_have_ended(kept, capsys):
 
 def test_a_live_run_keeps_its_data_even_without_its_folder_until_it_is_killed(tmp_path, capsys):
     runs, target = tmp_path / "runs", tmp_path / "data"
-    process = start(*LONG_RUN, "--target", target, "--results-dir", runs)
+    process = start(*LONG_RUN, "--keep-data", "--target", target, "--results-dir", runs)
     try:
         folder = wait_for_state(runs, lambda state: state.steps)
         before = files(target)
@@ -143,7 +143,7 @@ def test_a_live_run_keeps_its_data_even_without_its_folder_until_it_is_killed(tm
     finally:
         process.kill()
         finish(process)
-    clean(capsys, runs, target, "--yes")
+    assert clean(capsys, runs, target, "--yes")[0]["removed"]
     assert files(target) == []
 
 
@@ -165,9 +165,15 @@ def test_data_stays_while_a_run_that_started_after_the_survey_reads_it(kept):
     assert cleaner.remove(survey).leftovers[0].removed
 
 
-def test_on_s3_a_stored_run_is_cleaned_on_the_server_that_it_used(tmp_path, bucket, capsys):
-    result = run_workload("checkpointing", tmp_path, **TINY, target=bucket.location, keep_data=True)
-    prefix = Path(result.kept_data[0]).name
+def test_on_s3_a_lost_run_is_cleaned_on_the_server_that_it_used(tmp_path, bucket, capsys):
+    process = start(*LONG_RUN, "--keep-data", "--target", bucket.location, "--results-dir", tmp_path)
+    try:
+        folder = wait_for_state(tmp_path, lambda state: state.steps)
+    finally:
+        process.kill()
+        finish(process)
+    assert folder.result().status == "lost"
+    prefix = f"storagebench-{folder.id}"
     own_keys = [key for key in bucket.keys() if key.endswith(".pt")]  # noqa: SIM118
     bucket.start_upload(own_keys[0])
     foreign = own_keys[0].partition(prefix)[0] + f"{prefix}/notes.txt"

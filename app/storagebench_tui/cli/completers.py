@@ -21,12 +21,24 @@ def value_completer(flag: str, field: FieldInfo) -> Completer | None:
     if flag == "hardware":
         return lambda context: _preset_names(profiles=True) + paths(context)
     unit = marker_of(field, Unit)
+    if unit and unit.name.startswith("RUN"):
+        return run_names
     return paths if unit and unit.name in _PATH_UNITS else None
 
 
 def paths(context: Any) -> list[str]:
     found = glob.glob(glob.escape(context.incomplete) + "*")
     return [path + os.sep * os.path.isdir(path) for path in sorted(found)]
+
+
+def run_names(context: Any) -> list[str]:
+    from storagebench.runs.history import RECENT_NAMES, by_batch, list_folders
+    from storagebench.runs.request import existing_results_dir
+
+    if os.sep in context.incomplete:
+        return paths(context)
+    folders = list_folders([existing_results_dir(context["results_dir"].value or None)])
+    return [*RECENT_NAMES, *dict.fromkeys([*by_batch(folders), *(f.id for f in folders)])]
 
 
 def _preset_names(*, profiles: bool) -> list[str]:

@@ -8,13 +8,12 @@ from storagebench.errors import ExitCode, Refused
 from storagebench.version import APP_NAME
 from storagebench_tui.cli.terminal import Injected
 
-ABOUT = f"""Print the completion script for your shell.
-
+EPILOGUE = f"""Save it where your shell looks, making the folder if need be:
 bash: {APP_NAME} completion bash > ~/.local/share/bash-completion/completions/{APP_NAME}
 zsh:  {APP_NAME} completion zsh > ~/.zfunc/_{APP_NAME}   (with ~/.zfunc in fpath)
 fish: {APP_NAME} completion fish > ~/.config/fish/completions/{APP_NAME}.fish"""
 
-app = App(name="completion", help=ABOUT)
+app = App(name="completion", help_epilogue=EPILOGUE)
 
 
 @app.default

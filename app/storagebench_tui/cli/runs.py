@@ -2,58 +2,36 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
 from storagebench.errors import ExitCode, Refused, RunFailed
-from storagebench.runs.request import batch_id, default_results_dir
-from storagebench.settings import absolute_path
-from storagebench_tui.cli.completers import paths
+from storagebench.runs.request import existing_results_dir
+from storagebench_tui.cli.clean import clean_command
+from storagebench_tui.cli.completers import paths, run_names
 from storagebench_tui.cli.terminal import Injected, Terminal, print_report
 
 if TYPE_CHECKING:
     from storagebench.runs.folder import RunFolder
     from storagebench.runs.history import Selection
-    from storagebench.runs.leftovers import Place
 
-ABOUT = """List, show, watch, stop, compare, export and clean up runs.
-
-Name a run by its id, the end of its id, its folder, latest or previous.
-An id without its last number names all the runs that one command started."""
+EPILOGUE = """Name a run by its id, the end of its id, its folder, latest or previous.
+An id without its last number names all the runs that one command started.
+Add --json for JSON, or --no-ui to stay out of the app."""
 STOP_WAIT_SECONDS = 120
 
-app = App(name="runs", help=ABOUT)
+app = App(name="runs", help_epilogue=EPILOGUE)
 
 
-def _run_names(context: Any) -> list[str]:
-    from storagebench.runs.history import RECENT_NAMES, by_batch, list_folders
-
-    if os.sep in context.incomplete:
-        return paths(context)
-    folders = list_folders(_results_dirs(context["results_dir"].value or None))
-    return [*RECENT_NAMES, *dict.fromkeys([*by_batch(folders), *(f.id for f in folders)])]
-
-
-Name = Annotated[str, Parameter(completer=_run_names, metavar="RUN")]
+Name = Annotated[str, Parameter(completer=run_names, metavar="RUN")]
 ResultsDir = Annotated[
     str | None,
     Parameter(
         help="The folder of runs; your data folder unless given.", metavar="PATH", completer=paths
     ),
 ]
-Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
-Several = Annotated[list[str] | None, Parameter(negative=(), json_list=False)]
-
-
-def _results_dirs(given: str | None) -> list[Path]:
-    if given is None:
-        return [default_results_dir()]
-    if not (given.strip() and os.path.isdir(path := absolute_path(given))):
-        raise Refused(f"--results-dir {given} is not a folder.", "Check the path.")
-    return [Path(path)]
 
 
 def _select(names: Sequence[str], results_dir: str | None) -> "list[Selection]":
@@ -61,7 +39,7 @@ def _select(names: Sequence[str], results_dir: str | None) -> "list[Selection]":
 
     if not names:
         raise Refused("Name a run.", "Try latest, or an id from: storagebench-tui runs list")
-    return [select(name, _results_dirs(results_dir)) for name in names]
+    return [select(name, [existing_results_dir(results_dir)]) for name in names]
 
 
 @app.command(name="list", sort_key=0)
@@ -85,7 +63,7 @@ def list_runs(
 
     if limit is not None and limit < 1:
         raise Refused(f"--limit cannot be {limit}.", "Give 1 or more.")
-    dirs, listings = _results_dirs(results_dir), list[Listing]()
+    dirs, listings = [existing_results_dir(results_dir)], list[Listing]()
     for folder in reversed(list_folders(dirs)):
         if (listing := Listing.of(folder)).matches(" ".join(words)):
             listings.insert(0, listing)
@@ -137,7 +115,7 @@ def _tell(lines: Sequence[str], terminal: Terminal) -> None:
 def _only_going(name: str | None, results_dir: str | None) -> "RunFolder":
     from storagebench.runs.history import find_folders, going_folders, list_folders
 
-    dirs = _results_dirs(results_dir)
+    dirs = [existing_results_dir(results_dir)]
     going = going_folders(list_folders(dirs) if name is None else find_folders(name, dirs))
     if not going:
         message = f"Run {name} is not running." if name else f"No run is running in {dirs[0]}."
@@ -163,7 +141,7 @@ def watch(run: Name | None = None, /, *, results_dir: ResultsDir = None, termina
     if run is None:
         folders = [_only_going(None, results_dir)]
     else:
-        folders = find_folders(run, _results_dirs(results_dir))
+        folders = find_folders(run, [existing_results_dir(results_dir)])
     if not terminal.interactive:
         return follow(folders, terminal)
     from storagebench_tui.cli.interactive import watch_run
@@ -199,7 +177,7 @@ def stop(run: Name | None = None, /, *, results_dir: ResultsDir = None, terminal
 def compare(
     *runs: Name,
     fail_below: Annotated[float | None, Parameter(metavar="RATIO")] = None,
-    figure: Annotated[Several, Parameter(metavar="KEY")] = None,
+    figure: Annotated[list[str] | None, Parameter(metavar="KEY", negative=())] = None,
     results_dir: ResultsDir = None,
     terminal: Injected,
 ) -> int:
@@ -284,87 +262,4 @@ def export(
     return ExitCode.DONE
 
 
-@app.command(sort_key=6)
-def clean(
-    *names: Annotated[str, Parameter(completer=_run_names, metavar="RUN|LOCATION")],
-    yes: Annotated[Switch, Parameter(alias="-y")] = False,
-    dry_run: Switch = False,
-    ended: Annotated[Several, Parameter(metavar="ID")] = None,
-    endpoint: Annotated[Several, Parameter(metavar="URL")] = None,
-    storage_library: Annotated[str | None, Parameter(metavar="NAME")] = None,
-    aws_profile: Annotated[str | None, Parameter(metavar="NAME")] = None,
-    region: Annotated[str | None, Parameter(metavar="NAME")] = None,
-    ca_bundle: Annotated[str | None, Parameter(metavar="PATH", completer=paths)] = None,
-    addressing_style: Annotated[str | None, Parameter(metavar="path|virtual")] = None,
-    results_dir: ResultsDir = None,
-    terminal: Injected,
-) -> int:
-    """List the data that runs kept or left behind, and remove it once you agree. Results stay.
-
-    Parameters
-    ----------
-    names
-        Runs, or locations to search: a folder or s3://bucket/prefix. Every stored run unless given.
-    yes
-        Remove without asking.
-    dry_run
-        Only list.
-    ended
-        The id of another host's run that you know to have ended. May be repeated.
-    endpoint
-        The server of an s3:// location. This and the flags below are as for a run.
-    """
-    from storagebench.runs.leftovers import Cleaner
-    from storagebench_tui.report.history import leftover_size, leftovers_report
-
-    if yes and dry_run:
-        raise Refused("--yes and --dry-run contradict each other.", "Give only one.")
-    access = {
-        "endpoint": endpoint,
-        "storage-library": storage_library,
-        "aws-profile": aws_profile,
-        "region": region,
-        "ca-bundle": ca_bundle,
-        "addressing-style": addressing_style,
-    }
-    dirs = _results_dirs(results_dir)
-    cleaner = Cleaner(dirs, ended or ())
-    survey = cleaner.survey(_places(names, dirs, {k: v for k, v in access.items() if v}))
-    asks = bool(survey.removable) and terminal.interactive and not (yes or dry_run)
-    if asks:
-        print_report(terminal.out, leftovers_report(survey))
-        with suppress(EOFError):
-            yes = input(f"\nRemove {leftover_size(survey.removable)}? [y/N] ").lower() in (
-                "y",
-                "yes",
-            )
-    if yes:
-        survey = cleaner.remove(survey)
-    if yes or not asks:
-        document = {"data": [left.document() for left in survey.leftovers], "errors": survey.faults}
-        terminal.show(document, leftovers_report(survey))
-    if survey.removable:
-        terminal.err.print("Nothing was removed." + ("" if asks else " To remove it, add --yes."))
-    return ExitCode.COULD_NOT_FINISH if survey.faults else ExitCode.DONE
-
-
-def _places(names: Sequence[str], dirs: list[Path], access: dict[str, Any]) -> "list[Place]":
-    from storagebench.runs.history import find_folders, is_run_folder, list_folders
-    from storagebench.runs.leftovers import named_place, places_of
-    from storagebench.storage.settings import StoreSettings
-
-    settings = StoreSettings.parse(access)
-    named, folders = [], [] if names else list_folders(dirs)
-    for name in names:
-        path = Path(os.path.expanduser(name))
-        is_location = bool(name) and os.path.isdir(path) and not is_run_folder(path)
-        if is_location or "://" in name:
-            named.append(named_place(name, settings))
-        elif os.sep in name and not (os.path.isdir(path) or batch_id(path.name)):
-            raise Refused(f"{name} is not a folder.", "Name a run or a target.")
-        else:
-            folders += find_folders(name, dirs)
-    if access and all(place.location.is_folder for place in named):
-        message = f"--{next(iter(access))} has no effect without an s3:// location."
-        raise Refused(message, "Stored runs are reached as they were run.")
-    return [*named, *places_of(folders)]
+app.command(clean_command(), name="clean", sort_key=6)

@@ -39,6 +39,8 @@ class Bars:
 
     figure: Figure
     bars: Sequence[Bar]
+    # Follows the figure's name: ", by io-threads".
+    by: str = ""
 
     @property
     def colour(self) -> str:
@@ -48,7 +50,7 @@ class Bars:
     def title(self) -> Text:
         label = self.figure.label
         hint = "" if self.figure.higher_is_better else " (less is better)"
-        return heading(label[0].upper() + label[1:]) + plain(hint, "dim not bold")
+        return heading(label[0].upper() + label[1:] + self.by) + plain(hint, "dim not bold")
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         top = max((one.spread.median for one in self.bars if one.spread), default=0)
@@ -120,13 +122,15 @@ def _section_parts(section: Section) -> Iterator[RenderableType]:
     if len(section.columns) == 1:
         yield from _repeats(section)
         return
+    by, names = _headings(section, "")
     for row in (row for row in section.rows if row.headline):
         remarks = [plain("baseline", "dim"), *map(_difference, row.cells[1:])]
+        columns = zip(names, section.columns, row.cells, remarks, strict=True)
         bars = [
-            Bar(column.name, cell.spread, remark if column.counted else plain("partial", "red"))
-            for column, cell, remark in zip(section.columns, row.cells, remarks, strict=True)
+            Bar(name, cell.spread, remark if column.counted else plain("partial", "red"))
+            for name, column, cell, remark in columns
         ]
-        yield Group(Bars(row.figure, bars), *_outcome(section, row))
+        yield Group(Bars(row.figure, bars, by), *_outcome(section, row))
     if others := [row for row in section.rows if not row.headline]:
         yield from _other_figures(section, others)
 

@@ -147,7 +147,7 @@ class ResultsScreen(MainScreen):
         wanted = self._wanted_key if is_all else None
         self._list(wanted)
         if not is_all:
-            self.reload()
+            self.call_after_refresh(self.reload)
         elif wanted:
             self._wanted_key = None
             self._show_current()

@@ -1,5 +1,6 @@
 """A run that is asked for: a workload, its settings, and where they came from."""
 
+import os
 import re
 import secrets
 import time
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import platformdirs
 
+from storagebench.errors import Refused
+from storagebench.settings import absolute_path
 from storagebench.version import APP_NAME
 from storagebench.workload.spec import RunSpec
 
@@ -16,6 +19,15 @@ _RUN_ID = re.compile(r"(\d{8}-\d{6}-[0-9a-f]{6})(?:-\d+)?")
 
 def default_results_dir() -> Path:
     return platformdirs.user_data_path(APP_NAME) / "runs"
+
+
+def existing_results_dir(given: str | None) -> Path:
+    """For reading: a mistyped folder must not look like one without runs."""
+    if given is None:
+        return default_results_dir()
+    if not (given.strip() and os.path.isdir(path := absolute_path(given))):
+        raise Refused(f"--results-dir {given} is not a folder.", "Check the path.")
+    return Path(path)
 
 
 def new_run_id() -> str:
