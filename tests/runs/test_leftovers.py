@@ -4,7 +4,6 @@ import shutil
 import signal
 import threading
 import time
-from pathlib import Path
 
 import pytest
 
@@ -166,7 +165,9 @@ def test_data_stays_while_a_run_that_started_after_the_survey_reads_it(kept):
 
 
 def test_on_s3_a_lost_run_is_cleaned_on_the_server_that_it_used(tmp_path, bucket, capsys):
-    process = start(*LONG_RUN, "--keep-data", "--target", bucket.location, "--results-dir", tmp_path)
+    process = start(
+        *LONG_RUN, "--keep-data", "--target", bucket.location, "--results-dir", tmp_path
+    )
     try:
         folder = wait_for_state(tmp_path, lambda state: state.steps)
     finally:

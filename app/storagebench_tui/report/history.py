@@ -9,12 +9,13 @@ from rich.text import Text
 from storagebench.formats.tables import printable
 from storagebench.runs.leftovers import Leftover, Survey
 from storagebench.runs.listing import Listing
-from storagebench.runs.series import REPEAT_LABEL, describe_place, describe_sweep
+from storagebench.runs.series import REPEAT_LABEL, describe_place, describe_sweep, swept_values
 from storagebench.units import count_of, format_bytes
 from storagebench_tui.report.comparison import spaced
 from storagebench_tui.report.parts import plain
 from storagebench_tui.widgets.marks import cut, line
 
+_LONGEST_SWEEP = 16
 _SHORT_WORKLOADS = {"checkpointing": "ckpt", "kvcache": "kv", "kvcache-replay": "replay"}
 
 
@@ -39,7 +40,14 @@ def short_place(listing: Listing) -> str:
     """`io-threads=4 (2/3)`: the swept values, and which repeat it is."""
     repeat = listing.labels.get(REPEAT_LABEL)
     sweep = describe_sweep(listing.labels)
-    return f"{sweep} ({repeat})" if sweep and repeat else describe_place(listing.labels)
+    if len(sweep) > _LONGEST_SWEEP:
+        sweep = " ".join(map(_ending, swept_values(listing.labels).values()))
+    return f"{sweep} ({repeat})" if sweep and repeat else sweep or describe_place(listing.labels)
+
+
+def _ending(value: str) -> str:
+    """Swept paths and endpoints differ at their ends."""
+    return value if len(value) <= _LONGEST_SWEEP else f"…{value[1 - _LONGEST_SWEEP :]}"
 
 
 def what_ran(listing: Listing) -> str:

@@ -33,7 +33,10 @@ _SHARED_SECTIONS = 2
 
 
 def is_series(selection: Selection) -> bool:
-    return len(selection.runs) > 1 and any(in_series(r.labels) for r in selection.results)
+    """Whether it has a summary: repeats or a sweep, of which a run has completed."""
+    return selection.is_batch and any(
+        in_series(r.labels) and is_whole(r) for r in selection.results
+    )
 
 
 def selection_report(selection: Selection) -> Group:

@@ -9,7 +9,7 @@ from typing import ClassVar, cast
 from rich.console import RenderableType
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.containers import Horizontal, Vertical
 from textual.widgets import Input, Static
 
 from storagebench.errors import Refused
@@ -27,6 +27,7 @@ from storagebench_tui.screens import results_actions
 from storagebench_tui.screens.base import MainScreen, PaletteEntry
 from storagebench_tui.screens.results_list import Entry, HistoryList
 from storagebench_tui.widgets.lists import ListFilter, RowList
+from storagebench_tui.widgets.reading_pane import ReadingPane
 
 # The newest are painted before the rest are read.
 _FIRST_PAINT_RUNS = 60
@@ -34,13 +35,6 @@ _REFRESH_SECONDS = 3
 _NO_RUNS = "No runs yet.\nPress 1, choose a preset, and start it with ctrl+r."
 _NO_MATCH = "No run fits the filter.\nPress esc to clear it."
 _NEEDS_A_RUN = ("mark", "compare", "export", "replay", "rerun", "open")
-
-
-class _Detail(VerticalScroll):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("j", "scroll_down", show=False),
-        Binding("k", "scroll_up", show=False),
-    ]
 
 
 class ResultsScreen(MainScreen):
@@ -93,7 +87,7 @@ class ResultsScreen(MainScreen):
         self._history = HistoryList()
         # The filter only moves the cursor and hands back the focus, which both lists can do.
         self._filter = ListFilter(cast("RowList", self._history))
-        self._detail = _Detail(Static(id="report"), id="detail", classes="pane")
+        self._detail = ReadingPane(Static(id="report"), id="detail", classes="pane")
         self._wanted_key: str | None = None
         self._twin: list[str] = ["runs", "list"]
         # True while the pane holds a comparison or a clean-up rather than the cursor's run.

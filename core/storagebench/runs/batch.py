@@ -13,7 +13,7 @@ from storagebench.runs.folder import RunFolder
 from storagebench.runs.planning import PlannedRun, plan_run
 from storagebench.runs.request import RunRequest, new_run_id
 from storagebench.runs.stopping import StopSwitch
-from storagebench.units import format_bytes
+from storagebench.units import count_of, format_bytes
 from storagebench.workload.result import Result
 
 _STOP_POLL_SECONDS = 0.1
@@ -87,7 +87,8 @@ class Batch:
                 # Later runs are planned again, as earlier ones may have changed the target.
                 planned = plans[0] if folder is self.folders[0] else plan_run(request)
                 if stop.presses:
-                    raise Stopped
+                    done = f"{self.folders.index(folder)} of {count_of(len(self.folders), 'run')}"
+                    raise Stopped(f"Stopped after {done}.")
                 result = execute(
                     planned, folder, stop, next_folder=next_folder, dashboard_pid=dashboard_pid
                 )

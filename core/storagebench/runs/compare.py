@@ -107,6 +107,7 @@ def compare(selections: Sequence[Selection]) -> Comparison:
     gaps = [fault for selection in selections for fault in selection.faults]
     gaps += [
         f"Run {result.id} is partial ({result.status}), so it is not counted."
+        + (f" {result.error}" if result.status == "failed" else "")
         for selection in selections
         for result in selection.results
         if not is_whole(result)
