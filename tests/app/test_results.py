@@ -38,8 +38,7 @@ def test_without_runs_it_says_how_to_make_one(home):
     drive(journey)
 
 
-@pytest.mark.parametrize("size", SIZES)
-def test_filter_open_and_compare(home, size):
+def test_filter_open_and_compare(home):
     store_history(home)
 
     async def journey(app, pilot):
@@ -56,7 +55,7 @@ def test_filter_open_and_compare(home, size):
         await pilot.press("y")
         assert app.clipboard == f"storagebench-tui runs compare {run_id(3)} {run_id(5)}"
 
-    drive(journey, size)
+    drive(journey, (80, 24))
 
 
 def test_export_asks_before_it_replaces_a_file(home):

@@ -127,7 +127,7 @@ def try_every_command(results_dir, name):
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("files", ["result_path", "events_path", "result_path events_path"])
+@pytest.mark.parametrize("files", ["events_path", "result_path events_path"])
 def test_a_damaged_folder_breaks_no_list_and_no_command(tmp_path, capsys, damage, files):
     store_run(tmp_path, run_id(1))
     folder = store_run(tmp_path, run_id(2))
@@ -139,6 +139,13 @@ def test_a_damaged_folder_breaks_no_list_and_no_command(tmp_path, capsys, damage
     if len(files.split()) == 2:
         assert damaged["status"] in ("damaged", "lost")
     try_every_command(tmp_path, run_id(2))
+
+
+def test_a_damaged_result_is_rebuilt_from_the_events(tmp_path):
+    folder = store_run(tmp_path, run_id(1))
+    before = folder.result()
+    DAMAGE["cut short"](folder.result_path)
+    assert select("latest", [tmp_path]).results == [before]
 
 
 def leaves(value, path=()):
