@@ -1,16 +1,18 @@
 """The fixed pool of page-aligned buffers that bounds a rank's memory and bytes in flight."""
 
+import ctypes
 import mmap
 import queue
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from storagebench.units import KIB
+from storagebench.units import KIB, MIB
 
 ALIGNMENT_BYTES = 4 * KIB
 # Room to widen an unaligned direct read at both ends.
 SLACK_BYTES = 2 * ALIGNMENT_BYTES
+_HUGE_PAGE_BYTES = 2 * MIB
 
 
 def align_up(size_bytes: int) -> int:
@@ -40,17 +42,22 @@ class Lease:
 class BufferPool:
     def __init__(self, buffers: int, chunk_bytes: int) -> None:
         stride = align_up(chunk_bytes) + SLACK_BYTES
-        mapping = mmap.mmap(-1, buffers * stride, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        size_bytes = buffers * stride
+        # Only whole, aligned stretches get huge pages, so the pool keeps clear of both ends.
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        mapping = mmap.mmap(-1, size_bytes + 2 * _HUGE_PAGE_BYTES, flags=flags)
+        first = -ctypes.addressof(ctypes.c_char.from_buffer(mapping)) % _HUGE_PAGE_BYTES
+        pool = memoryview(mapping)[first : first + size_bytes]
         if sys.platform == "linux":
             # Huge pages are cheaper to pin for direct I/O, and make fewer, larger device requests.
             with suppress(OSError):
                 mapping.madvise(mmap.MADV_HUGEPAGE)
         # Fault every page in now, so that no timed step pays for it.
-        mapping[:: mmap.PAGESIZE] = bytes(-(-len(mapping) // mmap.PAGESIZE))
+        pool[:: mmap.PAGESIZE] = bytes(-(-size_bytes // mmap.PAGESIZE))
         # Last in, first out: the buffer most likely to be in the CPU's cache is used next.
         self._free: queue.LifoQueue[memoryview] = queue.LifoQueue()
-        for start in range(0, len(mapping), stride):
-            self._free.put(memoryview(mapping)[start : start + stride])
+        for start in range(0, size_bytes, stride):
+            self._free.put(pool[start : start + stride])
 
     def acquire(self) -> Lease:
         """Wait for a buffer. Holders release on failure; a hung one trips the stall timeout."""
