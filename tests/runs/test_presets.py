@@ -112,6 +112,8 @@ def test_other_spellings_give_the_same_runs(tmp_path):
         ("seed = 7", "seed = {" + "'#'." * 50_000 + "a = 1}", "nests deeper"),
         ("seed = 7", "seed = 0x" + "f" * 5000, "beyond 64 bits"),
         ("seed = 7", '[" (at line x"]\n[" (at line x"]', "line 3: .* twice"),
+        ("seed = 7", "seed =\u00a07", "line 2: It holds a no-break space"),
+        ('"1MiB"', "\u201c1MiB\u201d", "line 6: It holds a left double quotation mark"),
         (TWO_RUNS, "", "lists no run"),
     ],
     ids=lambda value: value[:20],
@@ -135,3 +137,9 @@ def test_any_value_for_any_key_is_taken_or_refused(key, value, line):
     lines.insert(line, f"{key} = {value}")
     with suppress(Refused):
         assert len(requests_of("\n".join(lines))) == 2
+
+
+def test_an_empty_profile_is_not_taken_for_the_defaults(tmp_path):
+    (tmp_path / "empty.toml").touch()
+    with pytest.raises(Refused, match="profile is empty"):
+        load_preset("quickstart").requests(hardware=str(tmp_path / "empty.toml"))

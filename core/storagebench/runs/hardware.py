@@ -1,7 +1,7 @@
 """Hardware profiles: what a machine is, as the lowest layer of a run's settings."""
 
 from storagebench.errors import suggest
-from storagebench.runs.preset_files import TomlDocument, find_file
+from storagebench.runs.preset_files import PresetFault, TomlDocument, find_file
 
 # A workload takes those that it has a setting for.
 HARDWARE_SETTINGS = (
@@ -27,4 +27,6 @@ def check_profile(profile: TomlDocument) -> TomlDocument:
         if key not in ("format", "description", *HARDWARE_SETTINGS):
             remedy = suggest(key, HARDWARE_SETTINGS)
             raise profile.fault(key, f"A hardware profile has no setting {key}.", remedy)
+    if not profile.values:
+        raise PresetFault(profile.source, None, "The profile is empty.", "Check the file.")
     return profile

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+import unicodedata
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -23,6 +24,8 @@ NESTING_LIMIT = 8
 
 _RUN_HEADER = re.compile(r"\s*\[\[?\s*run\s*\]", re.IGNORECASE)
 _PLACE_OF_FAULT = re.compile(r" \(at line (\d+), column \d+\)$")
+# What web pages and word processors add: code fences, odd spaces, curly quotes.
+_PASTED = re.compile("^`|[\u00a0\u2000-\u200b\u202f\u3000\u2018\u2019\u201c\u201d]")
 # tomllib's time grows with the square of a dotted key's length.
 _LONG_DOTTED_KEY = re.compile(
     r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}"""
@@ -99,6 +102,9 @@ class TomlDocument:
             place = _PLACE_OF_FAULT.search(str(error))
             cause, line = (str(error)[: place.start()], int(place[1])) if place else (error, None)
             remedy = 'Write each setting as TOML, with text in quotes: chunk-size = "4MiB".'
+            if line and (pasted := _PASTED.search(text.split("\n")[line - 1])):
+                cause = f"It holds a {unicodedata.name(pasted[0]).lower()}"
+                remedy = "Remove what came with pasting; TOML takes plain spaces and quotes."
             raise PresetFault(source, line, f"{cause}.", remedy) from None
 
     def check_format(self, kind: Kind) -> None:
