@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 from contextlib import suppress
+from itertools import cycle
 
 import psutil
 import pytest
@@ -16,7 +17,20 @@ LONG_RUNS = {
     "--time-between-checkpoints 0.2",
     "kvcache": "kvcache run --model tiny-1b --context-scale 0.005 --num-users 2 --duration 200 "
     "--gpu-mem-gb 0 --cpu-mem-gb 0 --storage-capacity-gb 0.5 --generation-mode none",
+    # Its faults strike in the restore, where a rank also waits for the others' planning.
+    "reshard": "checkpointing run --checkpoint-size 2MiB --save-layout tp=1 --restore-layout tp=2 "
+    "--num-checkpoints-write 1 --num-checkpoints-read 1000 --time-between-checkpoints 0.2",
+    "objects": "objects run --num-objects 200000 --object-size 8KiB --io-threads 2",
+    "replay": "kvcache replay",
 }
+TRACE = "Timestamp,Operation,Object_Size_Bytes,Tier,Key,Phase\n" + "".join(
+    f"{1_700_000_000 + row / 10},Write,65536,Tier-2,key{row},Evict\n" for row in range(2000)
+)
+
+
+def on(*workloads):
+    """A fault that the supervisor alone handles is tried only where a workload changes it."""
+    return pytest.mark.parametrize("workload", workloads)
 
 
 class Scene:
@@ -26,13 +40,20 @@ class Scene:
         self.theirs = self.target / "their_model_states.pt"
         self.theirs.write_text("theirs")
         places = ["--results-dir", self.results, "--target", self.target]
-        self.arguments = [*LONG_RUNS[workload].split(), "--num-processes", 2, "--json", *places]
+        words = LONG_RUNS[workload].split()
+        if workload == "replay":
+            words.append(root / "trace.csv")
+            words[-1].write_text(TRACE)
+        self.arguments = [*words, "--num-processes", 2, "--json", *places]
+        self.restores = workload == "reshard"
 
-    def start(
-        self, *flags, until=lambda state: any(t.storage_bytes for t in state.totals.values())
-    ):
+    def is_under_way(self, state):
+        moving = [phase for phase, totals in state.totals.items() if totals.storage_bytes]
+        return "read" in moving if self.restores else moving
+
+    def start(self, *flags, until=None):
         self.process = start(*self.arguments, *flags, start_new_session=True)
-        self.folder = wait_for_state(self.results, until)
+        self.folder = wait_for_state(self.results, until or self.is_under_way)
         supervisor = psutil.Process(self.process.pid)
         self.ranks = wait_for(lambda: len(found := supervisor.children()) == 2 and found)
 
@@ -55,23 +76,20 @@ class Scene:
         assert self.theirs.read_text() == "theirs"
 
 
-@pytest.fixture(params=LONG_RUNS)
-def workload(request):
-    return request.param
-
-
 @pytest.fixture
 def scene(tmp_path, workload):
     return Scene(tmp_path, workload)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    ("workload", "number"), list(zip(LONG_RUNS, cycle([signal.SIGINT, signal.SIGTERM])))
+)
 def test_a_signal_stops_the_run(scene, number):
     scene.start()
     os.killpg(scene.process.pid, number)
     result = scene.ends(130, "stopped", "stopped")
-    assert result["phases"][0]["bytes"] > 0
-    assert not result["phases"][0]["complete"]
+    assert result["phases"][-1]["bytes"] > 0
+    assert not result["phases"][-1]["complete"]
     scene.assert_only_theirs_is_left()
 
 
@@ -80,7 +98,6 @@ def test_a_signal_stops_the_run(scene, number):
     [
         ("start-up", []),
         ("pause", ["--time-between-checkpoints", 100]),
-        ("read", ["--num-checkpoints-write", 1, "--num-checkpoints-read", 10_000]),
     ],
 )
 def test_ctrl_c_in_every_other_stage(tmp_path, stage, flags):
@@ -93,6 +110,7 @@ def test_ctrl_c_in_every_other_stage(tmp_path, stage, flags):
     scene.assert_only_theirs_is_left()
 
 
+@on("kvcache", "reshard")
 def test_a_killed_rank(scene):
     scene.start()
     scene.ranks[1].kill()
@@ -100,6 +118,7 @@ def test_a_killed_rank(scene):
     scene.assert_only_theirs_is_left()
 
 
+@on("checkpointing")
 def test_a_frozen_rank(scene):
     scene.start("--stall-timeout", 5)
     frozen = next(rank for rank in scene.ranks if rank.cmdline()[-3] == "1")
@@ -108,6 +127,7 @@ def test_a_frozen_rank(scene):
     scene.assert_only_theirs_is_left()
 
 
+@on("kvcache", "objects")
 def test_a_killed_supervisor_takes_its_ranks_along_and_leaves_a_lost_run(scene):
     scene.start()
     scene.process.kill()
@@ -119,6 +139,7 @@ def test_a_killed_supervisor_takes_its_ranks_along_and_leaves_a_lost_run(scene):
     scene.assert_only_theirs_is_left()
 
 
+@on("checkpointing", "kvcache", "objects")
 def test_a_full_disk_that_also_holds_the_results(workload, mount):
     disk = mount("tmpfs", "size=3g")
     scene = Scene(disk, workload)
@@ -130,6 +151,7 @@ def test_a_full_disk_that_also_holds_the_results(workload, mount):
     scene.assert_only_theirs_is_left()
 
 
+@on(*LONG_RUNS)
 def test_a_vanished_target_is_not_made_again(scene):
     scene.start()
     scene.target.rename(scene.target.with_name("elsewhere"))
@@ -137,6 +159,7 @@ def test_a_vanished_target_is_not_made_again(scene):
     assert not scene.target.exists()
 
 
+@on("checkpointing", "replay")
 def test_a_read_only_target_is_refused_before_any_io(tmp_path, workload, mount):
     scene = Scene(tmp_path, workload, mount("tmpfs", "size=3g"))
     subprocess.run(["mount", "-o", "remount,ro", scene.target], check=True)
@@ -146,6 +169,7 @@ def test_a_read_only_target_is_refused_before_any_io(tmp_path, workload, mount):
     assert not scene.results.exists()
 
 
+@on("checkpointing")
 def test_two_runs_on_one_target_and_a_stranger_in_our_folder(tmp_path, scene):
     scene.start()
     (ours,) = scene.target.glob("storagebench-*")

@@ -69,16 +69,17 @@ class ShardIndex(BaseModel, frozen=True):
     @classmethod
     def read(cls, store: Store, folder: str, model: CheckpointModel) -> Self:
         """`model` is the one that must have saved it, with its layout."""
-        reason = "It is missing"
+        reason, remedy = "It is missing", "Check that the target is still mounted, or save again."
         try:
             if (content := store.read_note(folder + INDEX_NAME)) is not None:
                 return cls.model_validate_json(content, context=model)
         except ValidationError as error:
             reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+            remedy = "Save the checkpoint again."
         raise RunFailed(
             f"The index {store.location.describe(folder + INDEX_NAME)} cannot be used. "
             f"{reason.rstrip('.')}.",
-            "Save the checkpoint again.",
+            remedy,
         )
 
     @property
