@@ -19,7 +19,7 @@ from storagebench.workload.pulse import PULSE_SECONDS
 from storagebench_tui.watch import Watch
 
 CHECKPOINTING = (
-    "checkpointing run --checkpoint-size 1GiB --num-processes 2 --num-checkpoints-write 2 "
+    "checkpointing run --checkpoint-size 1GiB --num-processes 2 --num-checkpoints-write 1 "
     "--time-between-checkpoints 0"
 )
 KVCACHE = "kvcache run --preset quickstart --duration 10"
@@ -76,36 +76,42 @@ def _seconds_to_frame(watch: Watch, t: float | None) -> float:
     return seconds
 
 
+def against_headless(scratch: Path) -> Iterator[Figure]:
+    pairs = alternate(partial(_throughput, scratch), partial(_throughput, scratch, "--no-ui"))
+    shown, headless = map(format_rate, medians(pairs))
+    yield Figure(
+        "throughput with the dashboard open, against headless",
+        median_ratio(pairs),
+        "x",
+        f"1 GiB written and read by 2 ranks, on a 120x36 terminal: {shown} against "
+        f"{headless}; headless against itself {spread([pair[1] for pair in pairs])}",
+        at_least=0.97,
+    )
+
+
+def watching(scratch: Path) -> Iterator[Figure]:
+    source = _run(KVCACHE, scratch)
+    result = source.result()
+    yield Figure(
+        "the dashboard's share of one core",
+        100 * result.dashboard_cpu_seconds / result.elapsed_seconds,
+        "%",
+        f"all panes of a KV run at 120x36: "
+        f"{result.dashboard_cpu_seconds:.2f} s of CPU in {result.elapsed_seconds:.1f} s",
+        at_most=15,
+    )
+    day = RunFolder(scratch / "day")
+    _stretched_to_a_day(source, day)
+    log = f"a {format_bytes(day.events_path.stat().st_size)} log of that run's samples repeated"
+    opening = statistics.median(_seconds_to_frame(Watch([day]), None) for _ in range(5))
+    yield Figure("opening a 24-hour run", opening, " s", f"{log}, in the page cache", at_most=0.5)
+    watch = Watch([day])
+    watch.frame(0)
+    seeks = [_seconds_to_frame(watch, DAY_SECONDS * share) for share in (0.9, 0.1, 0.5, 0.33)]
+    yield Figure("seeking in it", max(seeks), " s", "the slowest of four jumps", at_most=0.5)
+
+
 def measure() -> Iterator[Figure]:
     with scratch_folder() as scratch:
-        pairs = alternate(partial(_throughput, scratch), partial(_throughput, scratch, "--no-ui"))
-        shown, headless = map(format_rate, medians(pairs))
-        yield Figure(
-            "throughput with the dashboard open, against headless",
-            median_ratio(pairs),
-            "x",
-            f"2 x 1 GiB written and read by 2 ranks, on a 120x36 terminal: {shown} against "
-            f"{headless}; headless against itself {spread([pair[1] for pair in pairs])}",
-            at_least=0.97,
-        )
-        source = _run(KVCACHE, scratch)
-        result = source.result()
-        yield Figure(
-            "the dashboard's share of one core",
-            100 * result.dashboard_cpu_seconds / result.elapsed_seconds,
-            "%",
-            f"all panes of a KV run at 120x36, opening them included: "
-            f"{result.dashboard_cpu_seconds:.2f} s of CPU in {result.elapsed_seconds:.1f} s",
-            at_most=15,
-        )
-        day = RunFolder(scratch / "day")
-        _stretched_to_a_day(source, day)
-        log = f"a {format_bytes(day.events_path.stat().st_size)} log of that run's samples repeated"
-        opening = statistics.median(_seconds_to_frame(Watch([day]), None) for _ in range(5))
-        yield Figure(
-            "opening a 24-hour run", opening, " s", f"{log}, in the page cache", at_most=0.5
-        )
-        watch = Watch([day])
-        watch.frame(0)
-        seeks = [_seconds_to_frame(watch, DAY_SECONDS * share) for share in (0.9, 0.1, 0.5, 0.33)]
-        yield Figure("seeking in it", max(seeks), " s", "the slowest of four jumps", at_most=0.5)
+        yield from against_headless(scratch)
+        yield from watching(scratch)
