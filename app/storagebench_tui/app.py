@@ -1,14 +1,16 @@
 """The app: its screens, the keys that work everywhere, and the run that it started."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
-from textual.app import App, SystemCommand
+from rich.text import Text
+from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.dom import DOMNode
 from textual.reactive import var
@@ -27,11 +29,13 @@ from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain, in_
 from storagebench_tui.screens.dialogs import Choose, ShowCommand
 from storagebench_tui.screens.help import Commands, Help
 from storagebench_tui.watch import Watch, live_runs
-from storagebench_tui.widgets.dashboard import TALL_ROWS, WIDE_COLUMNS
+from storagebench_tui.widgets.dashboard import TALL_ROWS
 from storagebench_tui.widgets.tab_bar import MODES, screen_class_name
 
 if TYPE_CHECKING:
     from textual.actions import ActionParseResult
+
+WIDE_COLUMNS = 100
 
 
 def _new_screen(mode: str) -> Screen[Any]:
@@ -118,8 +122,9 @@ class StorageBenchApp(App[None]):
             return await super().run_action(action, default_namespace, namespaces)
         return True
 
-    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        return ()
+    def _fatal_error(self) -> None:
+        # Textual's own report lists every local variable, where a key could be.
+        self.panic(Text(traceback.format_exc()))
 
     def palette_entries(self) -> Iterator[PaletteEntry]:
         yield PaletteEntry("Choose a theme", "Among all of Textual's", self.search_themes)

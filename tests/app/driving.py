@@ -18,6 +18,7 @@ def drive(journey, size=(120, 36), app=None):
                 value = await journey(driven, pilot)
                 # The app survives its own faults, which a test must not.
                 assert not [note for note in toasts(driven) if "Unexpected" in note]
+                assert not driven.is_running or "Cannot be drawn" not in text_of(driven)
                 return value
         finally:
             if driven.is_running_batch:
@@ -44,4 +45,9 @@ def text_of(app):
 
 
 async def until_shown(pilot, *texts):
-    await until(pilot, lambda: all(text in text_of(pilot.app) for text in texts))
+    def shown():
+        screen = text_of(pilot.app)
+        assert "Cannot be drawn" not in screen, screen
+        return all(text in screen for text in texts)
+
+    await until(pilot, shown)

@@ -29,7 +29,12 @@ def watch_run(folder: RunFolder, terminal: Terminal) -> int:
 def run_with_dashboard(requests: Sequence[RunRequest], terminal: Terminal) -> int:
     refuse_if_blocked(plan_all(requests))
     launched = DetachedBatch(Batch.of(requests))
-    app_code = _show(StorageBenchApp(Watch(launched.batch.folders, launched)), terminal)
+    try:
+        app_code = _show(StorageBenchApp(Watch(launched.batch.folders, launched)), terminal)
+    except KeyboardInterrupt:
+        # Pressed before the app took over the keyboard.
+        launched.stop()
+        raise
     exit_code = launched.exit_code()
     if exit_code is None:
         return app_code

@@ -11,7 +11,6 @@ from textual.actions import parse as parse_action
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.command import DiscoveryHit, Hit, Hits, Provider
-from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.dom import DOMNode
 from textual.widgets import Static
@@ -21,6 +20,7 @@ from storagebench.workload.result import NOTICE
 from storagebench_tui.screens.base import MainScreen, PaletteEntry
 from storagebench_tui.screens.dialogs import Dialog
 from storagebench_tui.widgets.marks import MUTED
+from storagebench_tui.widgets.reading_pane import ReadingPane
 
 if TYPE_CHECKING:
     from storagebench_tui.app import StorageBenchApp
@@ -59,7 +59,7 @@ class Help(Dialog):
         keys.add_row()
         for row in (*_MOVING.items(), *self._rows(self.app)):
             keys.add_row(*map(Text, row))
-        with VerticalScroll():
+        with ReadingPane():
             yield Static(Group(Text(self._about.HELP), "", keys, "", Text(NOTICE, MUTED)))
 
     def _rows(self, owner: DOMNode) -> Iterator[tuple[str, str]]:

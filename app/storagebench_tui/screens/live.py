@@ -7,7 +7,6 @@ from rich.console import Group, RenderableType
 from rich.rule import Rule
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from storagebench.formats.tables import printable
@@ -23,6 +22,7 @@ from storagebench_tui.watch import Frame, Watch
 from storagebench_tui.widgets.dashboard import Dashboard
 from storagebench_tui.widgets.live_figures import headline_lines
 from storagebench_tui.widgets.marks import TRACK, Fitted
+from storagebench_tui.widgets.reading_pane import ReadingPane
 
 NOTHING_TO_WATCH = """Nothing is being watched.
 
@@ -86,7 +86,7 @@ class LiveScreen(MainScreen):
         yield Static(NOTHING_TO_WATCH, id="waiting", classes="hint", markup=False)
         yield Static(id="headline")
         yield Dashboard()
-        with VerticalScroll(id="page", classes="pane"):
+        with ReadingPane(id="page", classes="pane"):
             yield Static()
 
     def on_mount(self) -> None:

@@ -28,7 +28,8 @@ _ROWS = (
     ("findings", "distribution"),
 )
 _BORDER_ROWS = 2
-WIDE_COLUMNS = 100
+# Below this, the panes on the right would cut their figures.
+_TWO_COLUMNS_WIDTH = 118
 TALL_ROWS = 30
 
 
@@ -75,7 +76,7 @@ class Dashboard(Vertical):
             self._draw_charts(frame)
 
     def _arrange(self, frame: Frame) -> None:
-        wide, tall = self.app.size.width >= WIDE_COLUMNS, self.app.size.height >= TALL_ROWS
+        wide, tall = self.app.size.width >= _TWO_COLUMNS_WIDTH, self.app.size.height >= TALL_ROWS
         shown = {"work", "traffic", "bandwidth"}
         shown |= {"workers", "client", "latency"} if wide else set()
         shown |= {"findings"} if tall else set()
@@ -141,7 +142,10 @@ class Dashboard(Vertical):
         tier = next((n for n, one in reversed(result.tiers.items()) if not one.modelled), None)
         name = TIER_NAMES[tier or "storage"]
         points = state.timeline.points if tier else []
-        self._chart("bandwidth", f"{name} bandwidth", bandwidth_chart(points, tier or ""))
+        bandwidth = bandwidth_chart(points, tier or "")
+        if tier is None:
+            bandwidth = Chart([], when_empty="Modelled tiers claim no bandwidth.")
+        self._chart("bandwidth", f"{name} bandwidth", bandwidth)
         room = self.app.size.width // (1 if self._zoomed else 6)
         latency = latency_chart(thinned(points, room), result.plan.latency_of, tier or "")
         self._chart("latency", f"{name} latency", latency)

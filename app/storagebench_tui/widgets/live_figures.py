@@ -166,6 +166,8 @@ def client_lines(frame: Frame, width: int) -> Iterator[Text]:
 
 def traffic_note(frame: Frame) -> Text:
     plan, counted = frame.result.plan, frame.state.totals.values()
+    if not timed_rows(frame.result):
+        return line()
     call = f"call of up to {format_bytes(plan.io.chunk_bytes)}"
     note = line()
     for word, counter in (("failed", "storage.errors"), ("retried", "storage.retries")):

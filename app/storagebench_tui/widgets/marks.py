@@ -27,7 +27,11 @@ class Fitted:
     draw: Callable[[int, int], Iterable[Text]]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        for text in self.draw(options.max_width, options.height or options.max_height):
+        try:
+            texts = list(self.draw(options.max_width, options.height or options.max_height))
+        except Exception as error:  # noqa: BLE001  (odd figures in a log must not close the app)
+            texts = [Text(printable(f"Cannot be drawn: {error!r}"), "red")]
+        for text in texts:
             text.truncate(options.max_width, overflow="ellipsis")
             yield from text.render(console, end="\n")
 

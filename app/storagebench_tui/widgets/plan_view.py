@@ -7,7 +7,6 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from storagebench.findings import Finding, Outcome, failures
@@ -19,6 +18,7 @@ from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.parts import plain
 from storagebench_tui.report.plan import target_lines
 from storagebench_tui.widgets.marks import MUTED, line
+from storagebench_tui.widgets.reading_pane import ReadingPane
 
 # A long sweep's runs are all planned, but not all spelled out.
 _MOST_SHOWN = 4
@@ -85,7 +85,7 @@ def _plan_parts(planned: PlannedRun, shown_already: list[Finding]) -> Iterator[R
     yield findings_table([finding for finding in findings if finding not in doubts], expected)
 
 
-class PlanView(VerticalScroll):
+class PlanView(ReadingPane):
     BORDER_TITLE = "What this will do"
 
     def __init__(self) -> None:

@@ -19,20 +19,11 @@ from storagebench_tui.sizing_job import size_apart
 from storagebench_tui.widgets.chart import Chart, Series
 from storagebench_tui.widgets.marks import MUTED, TIER_NAMES
 
-_LONGEST_SECONDS = 86_400
 _FLOOR_SHARE_OF_BEST = 0.02
 
 
 def cache_among(requests: Sequence[RunRequest]) -> KvCacheSpec | None:
     return next((r.spec for r in requests if isinstance(r.spec, KvCacheSpec)), None)
-
-
-def _sizing_spec(cache: KvCacheSpec) -> SizingSpec:
-    """The traffic that warms a cache is what fills it, so the curve covers that too."""
-    if not cache.warm_up:
-        return SizingSpec.of_run(cache)
-    seconds = min(cache.warm_up + (cache.window_seconds or 0), _LONGEST_SECONDS)
-    return SizingSpec.of_run(cache, {"duration": seconds})
 
 
 def sizing_chart(sizing: Sizing) -> Chart:
@@ -76,7 +67,7 @@ class SizingView(Static):
 
     async def _work_out(self, cache: KvCacheSpec) -> None:
         try:
-            spec = _sizing_spec(cache)
+            spec = SizingSpec.of_run(cache)
             if (key := spec.model_dump_json()) not in self._known:
                 self._say("Working out the curve...")
                 # Someone who only scrolls past a preset starts no process.
