@@ -86,7 +86,7 @@ class Preset:
         own = _with_target(run.entry, run.values)
         from_flags = settings_for(run.entry, flags)
         try:
-            return run.entry.spec_type.parse(from_profile | shared | own | from_flags)
+            return run.entry.spec_type.layered(from_profile | shared | own, from_flags)
         except BadSetting as error:
             key, explanation = error.setting, (error.message, error.remedy)
             if key in from_flags:

@@ -1,6 +1,7 @@
 """The settings that every run has."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -30,3 +31,8 @@ class RunSpec(StoreSettings, RankSettings):
     stall_timeout: Seconds = Field(
         default=300, ge=1, description="Fail when a rank makes no progress for this long."
     )
+
+    @classmethod
+    def layered(cls, saved: Mapping[str, object], flags: Mapping[str, object]) -> Self:
+        """Flags over a profile and a preset, for workloads that must tell them apart."""
+        return cls.parse({**saved, **flags})
