@@ -60,3 +60,19 @@ def test_a_fault_names_the_file_and_the_key(load, text, expected):
     with pytest.raises(BadSetting, match=r"config\.yaml") as refusal:
         load(text)
     assert expected in str(refusal.value)
+
+
+def test_an_mla_model_needs_no_kv_heads(load):
+    shape = "num_layers: 2, hidden_dim: 64, num_heads: 4, kv_lora_rank: 8, qk_rope_head_dim: 2"
+    models = load(f"model_configs: {{mine: {{attention_type: mla, {shape}}}}}").models
+    assert models["mine"].bytes_per_token == 2 * (8 + 2) * 2
+
+
+@pytest.mark.parametrize(("layers", "window_tokens"), [(32, 4096), (16, 0)])
+def test_a_built_in_model_that_is_restated_keeps_its_weights_and_windows(
+    load, layers, window_tokens
+):
+    shape = f"num_layers: {layers}, hidden_dim: 4096, num_heads: 32, kv_heads: 8, dtype: fp8"
+    model = load(f"model_configs: {{mistral-7b: {{name: M, {shape}}}}}").models["mistral-7b"]
+    assert (model.name, model.dtype, model.window_tokens) == ("M", "fp8", window_tokens)
+    assert bool(model.weights_size) == bool(window_tokens)

@@ -18,7 +18,7 @@ from pydantic_core import ErrorDetails
 from storagebench.errors import BadSetting, suggest
 from storagebench.formats.documents import load_yaml
 from storagebench.kvcache.policy import Qos
-from storagebench.mlperf.kv_models import KvModel
+from storagebench.mlperf.kv_models import KV_MODELS, KvModel
 
 MAX_TOKENS = 1 << 24
 MAX_USERS = 100_000
@@ -373,9 +373,26 @@ def _custom_models(content: object, source: str) -> dict[str, KvModel]:
             if (remedy := suggest(name, known.keys() - shape.keys())).startswith("Did you"):
                 raise _fault(source, f"there is no key model_configs.{key}.{name[:80]}", remedy)
         try:
-            models[key] = KvModel.parse({"name": key} | {n: shape[n] for n in shape if n in known})
+            models[key] = _model(key, {name: shape[name] for name in shape if name in known})
         except BadSetting as error:
             raise BadSetting(
                 "config", f"{source}: model_configs.{key}: {error.message}", error.remedy
             ) from None
     return models
+
+
+def _model(key: str, given: dict[str, Any]) -> KvModel:
+    """MLPerf's stock file restates the built-in models, without their weights and windows."""
+    implied: dict[str, Any] = {"name": key}
+    if _lower_case(given.get("attention_type")) == "mla" and "num_heads" in given:
+        implied["kv_heads"] = given["num_heads"]
+    model = KvModel.parse(implied | given)
+    built_in = KV_MODELS.get(key)
+    if built_in and _shape(model) == _shape(built_in):
+        return built_in.model_copy(update={name: getattr(model, name) for name in given})
+    return model
+
+
+def _shape(model: KvModel) -> tuple[int, ...]:
+    token_bytes = model.with_dtype("float16").bytes_per_token
+    return model.num_layers, model.hidden_dim, model.num_heads, token_bytes
