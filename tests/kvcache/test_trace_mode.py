@@ -198,3 +198,10 @@ def test_a_stopped_run_leaves_a_readable_file(tmp_path):
     process.send_signal(signal.SIGINT)
     assert finish(process).code == 130
     assert {len(row) for row in read_rows(path)} == {6}
+
+
+def test_no_request_arrives_while_the_last_io_ends(tmp_path):
+    quick, _ = trace(tmp_path, duration=5, gpu_mem_gb=0, cpu_mem_gb=0)
+    slow, _ = trace(tmp_path, duration=5, gpu_mem_gb=0, cpu_mem_gb=0, storage_write_speed="10MB")
+    assert slow.details["seconds"] > 10
+    assert slow.requests.offered == quick.requests.offered

@@ -255,7 +255,7 @@ class Node:
 
         def tick(now: float) -> None:
             context.check_stop()
-            offered = arrivals.offered(now)
+            offered = arrivals.offered(min(now, limits.seconds))
             # Any count shows progress, and requests go on arriving at a drive that has hung.
             if not machine.is_held_up():
                 context.beat()
