@@ -70,6 +70,23 @@ class _Job(NamedTuple):
     lane: int = 0
 
 
+class _JobQueue:
+    """Most urgent first. `queue.PriorityQueue` waits in Python, which small objects would feel."""
+
+    def __init__(self) -> None:
+        self._heap: list[_Job] = []
+        self._tokens: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def put(self, job: _Job) -> None:
+        # Jobs compare by their leading integers, so no other thread runs within a heap call.
+        heapq.heappush(self._heap, job)
+        self._tokens.put(None)
+
+    def get(self) -> _Job:
+        self._tokens.get()
+        return heapq.heappop(self._heap)
+
+
 class _Room:
     """A write starts once deletes have freed enough for it and for every write before it."""
 
@@ -124,8 +141,8 @@ class Executor:
         # A job, its latency unless it was cut short, and what it raised.
         self._results: queue.SimpleQueue[tuple[_Job, int | None, BaseException | None]]
         self._results = queue.SimpleQueue()
-        self._queues: dict[tuple[int, int], queue.PriorityQueue[_Job]] = {}
-        self._workers: list[tuple[threading.Thread, queue.PriorityQueue[_Job]]] = []
+        self._queues: dict[tuple[int, int], _JobQueue] = {}
+        self._workers: list[tuple[threading.Thread, _JobQueue]] = []
         for tier, backend in zip(Tier, backends, strict=True):
             if backend:
                 self._start_workers(tier, backend)
@@ -179,7 +196,7 @@ class Executor:
 
     def _start_workers(self, tier: Tier, backend: Backend) -> None:
         for lane in range(backend.lanes):
-            jobs = self._queues[tier, lane] = queue.PriorityQueue()
+            jobs = self._queues[tier, lane] = _JobQueue()
             for _ in range(backend.threads):
                 thread = threading.Thread(
                     target=self._work, args=(backend, jobs), name=tier.label, daemon=True
@@ -187,7 +204,7 @@ class Executor:
                 thread.start()
                 self._workers.append((thread, jobs))
 
-    def _work(self, backend: Backend, jobs: "queue.PriorityQueue[_Job]") -> None:
+    def _work(self, backend: Backend, jobs: _JobQueue) -> None:
         while (job := jobs.get()).node:
             operation, latency_ns = job.node.operation, 0
             try:
