@@ -4,7 +4,7 @@ from cyclopts import App
 
 from storagebench.errors import ExitCode
 from storagebench.kvcache.replay.spec import FioExportSpec
-from storagebench.kvcache.setup import CacheSetup
+from storagebench.kvcache.setup import CacheSettings, CacheSetup, TrafficSettings
 from storagebench.kvcache.sizing.spec import SizingSpec
 from storagebench_tui.cli.flags import Flags, settings_command
 from storagebench_tui.cli.run_command import workload_command
@@ -16,7 +16,8 @@ def _datasize(flags: Flags, terminal: Terminal) -> int:
     from storagebench.kvcache.sizing.estimate import size_cache
     from storagebench_tui.report.sizing import sizing_report
 
-    own_names = SizingSpec.fields().keys() - CacheSetup.fields().keys() - {"seed"}
+    of_a_run = {*CacheSettings.fields(), *TrafficSettings.fields(), "seed"}
+    own_names = SizingSpec.fields().keys() - of_a_run
     own = {flag: value for flag, value in flags.items() if flag in own_names}
     # The rest describes a run, so profiles and presets apply to it as they do to one.
     options, requests = resolve_runs({f: v for f, v in flags.items() if f not in own}, "kvcache")
@@ -24,7 +25,7 @@ def _datasize(flags: Flags, terminal: Terminal) -> int:
         assert isinstance(request.spec, CacheSetup)
         # A preset is sized as it would run; otherwise the question is about real engines.
         pattern = request.spec.pattern or (None if options.preset else "paged")
-        sizing = size_cache(SizingSpec.of_run(request.spec, own | {"pattern": pattern}))
+        sizing = size_cache(SizingSpec.of_run(request.spec, own | {"pattern": pattern}), flags)
         terminal.show(sizing, sizing_report(sizing))
     return ExitCode.DONE
 

@@ -59,6 +59,11 @@ class Cache:
         return self.setup.tensor_parallel if self.setup.tp_ranks == "one" else 1
 
     @property
+    def gpu_shards(self) -> int:
+        """Every GPU holds a shard, even where the lower tiers keep only one."""
+        return self.setup.tensor_parallel // self.share_divisor
+
+    @property
     def shards(self) -> int:
         """Objects that an entry has in the CPU and storage tiers."""
         if self.setup.tp_ranks == "one":

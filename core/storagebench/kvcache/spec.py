@@ -1,11 +1,12 @@
 """The settings of `kvcache run`."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from storagebench.errors import BadSetting
-from storagebench.kvcache.setup import CacheSetup
+from storagebench.kvcache.setup import CacheSetup, TierSpeeds
 from storagebench.settings import FilePath, Gibibytes, Primary, Seconds, Settings, flag_name
 from storagebench.storage.location import LocationText
 from storagebench.storage.settings import StoreSettings
@@ -26,6 +27,14 @@ _NOT_OFFERED = {
         "Run the traffic itself with --request-trace, or size it with kvcache datasize.",
     ),
     "log_level": ("there is one level of logging", "The whole log is in the run folder's run.log."),
+}
+_OF_REAL_IO = (
+    *StoreSettings.model_fields,
+    *("cache_dir", "keep_data", "verify", "gpu_device", "performance_profile"),
+)
+_OF_ONE_PATTERN = {
+    "mlperf": ("high_watermark", "low_watermark"),
+    "paged": ("block_tokens", "write_policy"),
 }
 
 
@@ -133,6 +142,25 @@ class KvCacheSpec(CacheSetup, _WorkloadSettings, _OutputSettings, RunSpec, _Inhe
         description="Make the GPU tier real memory on this torch device. Default: it is modelled.",
     )
 
+    @classmethod
+    def layered(cls, saved: Mapping[str, object], flags: Mapping[str, object]) -> Self:
+        """A flag that changes the mode also sets aside what a preset says about the old one."""
+        set_aside: list[str] = []
+        if flags.get("io-trace-log"):
+            set_aside += _OF_REAL_IO
+        if flags.get("request-trace"):
+            set_aside.append("context_scale")
+        for pattern, names in _OF_ONE_PATTERN.items():
+            if str(flags.get("pattern") or pattern).lower() != pattern:
+                set_aside += names
+        idle = set(map(flag_name, set_aside))
+        spec = cls.parse({**{key: saved[key] for key in saved if key not in idle}, **flags})
+        if not spec.io_trace_log:
+            # Every hardware profile has speeds, so only typed ones are refused.
+            speeds = [name for name in TierSpeeds.model_fields if flag_name(name) in flags]
+            spec.refuse_changed(*speeds, reason="without the virtual clock of --io-trace-log")
+        return spec
+
     @property
     def trace_path(self) -> str | None:
         burst_trace = self.burst_trace_path or DEFAULT_BURST_TRACE
@@ -197,8 +225,5 @@ class KvCacheSpec(CacheSetup, _WorkloadSettings, _OutputSettings, RunSpec, _Inhe
             )
         if self.io_trace_log:
             self.refuse_changed(
-                *StoreSettings.model_fields,
-                *("cache_dir", "keep_data", "verify", "gpu_device", "performance_profile"),
-                "enable_autoscaling",
-                reason="with --io-trace-log, which does no I/O",
+                *_OF_REAL_IO, "enable_autoscaling", reason="with --io-trace-log, which does no I/O"
             )

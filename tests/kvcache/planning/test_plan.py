@@ -73,7 +73,13 @@ def test_drives_fill_evenly_so_the_fullest_sets_the_total():
     [
         ("tensor-parallel", "num-gpus=6 tensor-parallel=6", "num-gpus=6 tensor-parallel=2"),
         ("storage-out-of-reach", "cpu-mem-gb=1024", "cpu-mem-gb=1024 warm-up=1h"),
-        ("gpu-room", "pattern=paged gpu-mem-gb=8", "pattern=paged gpu-mem-gb=80"),
+        ("no-gpu-room", "pattern=paged gpu-mem-gb=8", "pattern=paged gpu-mem-gb=80"),
+        (
+            "trace-slowed",
+            "request-trace=azure.csv request-rate=0.5",
+            "request-trace=azure.csv request-rate=2",
+        ),
+        ("no-reuse-data", "request-trace=azure.csv pattern=paged", "request-trace=azure.csv"),
         ("shared-drive", "cache-dir=a+b", "cache-dir=a"),
     ],
 )
@@ -141,7 +147,7 @@ def test_a_model_from_the_config_file(plan, tmp_path):
 @pytest.mark.parametrize("name", KV_PRESETS)
 def test_each_preset_plans_and_reaches_storage(name):
     document = plan_run(*load_preset(name).requests()).document
-    assert not outcomes(document, "storage-out-of-reach") | outcomes(document, "gpu-room")
+    assert not outcomes(document, "storage-out-of-reach") | outcomes(document, "no-gpu-room")
 
 
 def test_the_official_options():

@@ -110,3 +110,17 @@ def test_a_trace_without_block_ids_says_that_it_shows_no_reuse(test_data):
     sizing = size({"request-trace": str(test_data / "traces/burstgpt_head30.csv")})
     assert (sizing.best_token_hit_ratio, sizing.knees) == (0, [])
     assert "no-reuse-data" in rules(sizing)
+
+
+@pytest.mark.parametrize("flag", ["num-users", "seed"])
+def test_users_and_seed_are_refused_on_a_timed_trace_unless_a_run_brought_them(small, flag):
+    spec = SizingSpec.parse(small | {flag: 7})
+    assert size_cache(spec) == size(small)
+    with pytest.raises(BadSetting, match=f"--{flag} has no effect"):
+        size_cache(spec, [flag])
+
+
+def test_the_doubts_of_a_run_are_those_of_its_size_too(small):
+    assert "trace-slowed" in rules(size(small | {"request-rate": 0.01}))
+    assert "tensor-parallel" in rules(size(H200 | {"tensor-parallel": 6}))
+    assert "no-reuse-data" in rules(size(small | {"pattern": "mlperf"}))

@@ -1,19 +1,16 @@
-"""A quick estimate of a run's traffic, and the warnings that follow from it."""
+"""A quick estimate of a run's traffic."""
 
 import math
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from storagebench.errors import BadSetting
-from storagebench.findings import Finding, Outcome
 from storagebench.kvcache.assembly import Cache
-from storagebench.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES
+from storagebench.kvcache.policy import UNBOUNDED_BYTES
 from storagebench.kvcache.serving.server import MAX_ACTIVE_REQUESTS
 from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.kvcache.users.pool import SYSTEM_PROMPTS
 from storagebench.kvcache.users.rag import document_lengths
-from storagebench.storage.target import Target
-from storagebench.units import GIB, format_bytes, format_seconds
+from storagebench.units import format_seconds
 
 FILLER_TOKENS = 2048
 PREFILLED_ENTRIES_PER_USER = 10
@@ -86,68 +83,3 @@ def _refuse_warm_up_past_the_end(spec: KvCacheSpec, trace_seconds: float) -> Non
             f"{format_seconds(spec.warm_up)}.",
             "Shorten --warm-up, or repeat the trace with --replay-cycles.",
         )
-
-
-def plan_findings(
-    spec: KvCacheSpec,
-    cache: Cache,
-    capacities: Sequence[int],
-    expected: Forecast,
-    targets: Sequence[Target],
-) -> Iterator[Finding]:
-    if spec.tensor_parallel.bit_count() > 1:
-        yield _warning(
-            "tensor-parallel",
-            f"TP={spec.tensor_parallel} is not a power of two, which few models can be split by.",
-            "Check --tensor-parallel.",
-        )
-    if spec.gpu_mem_gb and not capacities[GPU] and cache.pattern == "paged":
-        yield _warning(
-            "gpu-room",
-            f"The weights take {format_bytes(cache.layout.weights_bytes)} of each "
-            f"{spec.gpu_mem_gb:g} GiB GPU and leave no room for KV, so there is no GPU tier.",
-            "Raise --tensor-parallel or --gpu-mem-gb.",
-        )
-    shared = [t.file_system_id for t in targets if t.file_system_id is not None]
-    if len(set(shared)) < len(shared):
-        yield _warning(
-            "shared-drive",
-            "Some of the cache folders are on one file system, so their figures are one drive's.",
-            "Give one --cache-dir for each drive.",
-        )
-    yield from _storage_out_of_reach(spec, cache, capacities, expected)
-
-
-def _storage_out_of_reach(
-    spec: KvCacheSpec, cache: Cache, capacities: Sequence[int], expected: Forecast
-) -> Iterator[Finding]:
-    made_bytes = expected.new_bytes + expected.warm_up_bytes
-    if spec.decode_only:
-        entries = PREFILLED_ENTRIES_PER_USER * spec.num_users
-        tokens = entries * filler_tokens(spec, cache)
-        made_bytes = int(tokens * cache.shard_bytes_per_token * cache.shards)
-    if spec.precondition:
-        made_bytes += int(spec.precondition_size_gb * GIB) or 2 * capacities[STORAGE]
-    verb = "reach"
-    if cache.pattern == "mlperf":
-        absorbed_bytes = int((capacities[GPU] + capacities[CPU]) * cache.watermarks[0])
-    else:
-        # In the CPU tier's terms: a GPU holds copies of the shards that are offloaded once.
-        gpu_shards = 1 if spec.tp_ranks == "one" else spec.tensor_parallel
-        upper = (capacities[GPU] * cache.shards // gpu_shards, capacities[CPU])
-        absorbed_bytes = sum(upper)
-        if spec.write_policy == "write-through":
-            verb, absorbed_bytes = "read from", max(upper)
-    if made_bytes < absorbed_bytes:
-        yield _warning(
-            "storage-out-of-reach",
-            f"The run will hardly {verb} storage: it makes about {format_bytes(made_bytes)} of "
-            f"KV, and the GPU and CPU tiers hold {format_bytes(absorbed_bytes)}.",
-            "Lengthen --warm-up."
-            if spec.warm_up
-            else "Lengthen --duration, shrink those tiers, or fill them first with --warm-up 30m.",
-        )
-
-
-def _warning(rule: str, message: str, remedy: str) -> Finding:
-    return Finding(rule=rule, outcome=Outcome.WARNING, message=message, remedy=remedy)

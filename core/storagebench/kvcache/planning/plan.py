@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting, missing_extra
 from storagebench.kvcache.assembly import Cache
-from storagebench.kvcache.planning.forecast import Forecast, forecast, plan_findings
+from storagebench.kvcache.planning.doubts import plan_doubts
+from storagebench.kvcache.planning.forecast import Forecast, forecast
 from storagebench.kvcache.planning.wording import hardware_line, summary_lines
 from storagebench.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES, Qos
 from storagebench.kvcache.spec import KvCacheSpec
@@ -104,7 +105,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
             "shards": cache.shards,
             "sla_seconds": {qos.label: cache.config.qos_profiles.of(qos).sla for qos in Qos},
         },
-        findings=tuple(plan_findings(spec, cache, capacities, expected, targets)),
+        findings=tuple(plan_doubts(spec, cache, capacities, expected, targets)),
     )
 
 

@@ -78,7 +78,7 @@ def _tiers(spec: KvCacheSpec, capacities: Sequence[int], ranks: int) -> str:
 def _modes(spec: KvCacheSpec, cache: Cache) -> Iterator[str]:
     if spec.tensor_parallel > 1 and spec.tp_ranks == "one":
         yield f"One TP rank of {spec.tensor_parallel} is modelled, with its share of each tier."
-    elif cache.shards > 1:
+    elif cache.shards > 1 and cache.pattern == "mlperf":
         yield f"All shards count: {cache.shards} times the bytes of MLPerf's tool, which logs one."
     if spec.warm_up:
         yield f"First warm the tiers with {format_seconds(spec.warm_up)} of traffic and no I/O."

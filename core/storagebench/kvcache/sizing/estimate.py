@@ -1,7 +1,7 @@
 """Settings to a sizing answer. It reads the files that they name and does no other I/O."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import takewhile
 from pathlib import Path
 
@@ -28,14 +28,19 @@ from storagebench.kvcache.sizing.demand import (
 )
 from storagebench.kvcache.sizing.doubts import doubts
 from storagebench.kvcache.sizing.spec import SizingSpec
+from storagebench.settings import flag_name
 
 CURVE_POINTS = 96
 KNEE_SHARES = (0.5, 0.9, 0.99)
 SECONDS_PER_DAY = 86_400
 
 
-def size_cache(spec: SizingSpec) -> Sizing:
+def size_cache(spec: SizingSpec, flags: Container[str] = ()) -> Sizing:
+    """`flags` names the settings that were typed, as opposed to those that came with a run."""
     cache = Cache.of(spec)
+    if cache.trace and cache.trace.has_times:
+        idle = [name for name in ("num_users", "seed") if flag_name(name) in flags]
+        spec.refuse_changed(*idle, reason="on the size of a trace with times")
     sizing = _Estimate(spec, cache).sizing()
     return sizing.model_copy(update={"findings": list(doubts(sizing, cache))})
 
@@ -49,8 +54,8 @@ class _Estimate:
         self._writes_through = self._is_paged and spec.write_policy == "write-through"
         self._block_tokens = cache.blocking.block_tokens
         shard_bytes = max(1, round(cache.shard_bytes_per_token * self._block_tokens))
-        gpu_shards = spec.tensor_parallel if spec.tp_ranks == "all" else 1
-        self._block_bytes = [shard_bytes * n for n in (gpu_shards, cache.shards, cache.shards)]
+        shards = (cache.gpu_shards, cache.shards, cache.shards)
+        self._block_bytes = [shard_bytes * count for count in shards]
         if not cache.has_arrival_times:
             spec.refuse_changed("duration", "peak_window", reason="on requests without times")
             if not spec.cycles:

@@ -1,0 +1,69 @@
+"""What is doubtful about a cache and its traffic, whether they are run or sized."""
+
+from collections.abc import Iterator
+
+from storagebench.findings import Finding, Outcome
+from storagebench.kvcache.assembly import Cache
+from storagebench.kvcache.policy import GPU
+from storagebench.mlperf.kv_models import GPU_MEMORY_SHARE
+from storagebench.units import format_bytes
+
+
+def warning(rule: str, message: str, remedy: str) -> Finding:
+    return Finding(rule=rule, outcome=Outcome.WARNING, message=message, remedy=remedy)
+
+
+def cache_doubts(cache: Cache) -> Iterator[Finding]:
+    if (ranks := cache.setup.tensor_parallel).bit_count() > 1:
+        yield warning(
+            "tensor-parallel",
+            f"TP={ranks} is not a power of two, which few models can be split by.",
+            "Check --tensor-parallel.",
+        )
+    if cache.pattern == "paged" and cache.setup.gpu_mem_gb:
+        yield from _about_gpu_room(cache)
+    yield from _about_the_trace(cache)
+
+
+def _about_gpu_room(cache: Cache) -> Iterator[Finding]:
+    if cache.model.weights_size is None:
+        yield warning(
+            "weights-unknown",
+            f"The size of {cache.model.name}'s weights is not known, so the GPU tier is too large.",
+            "Give the model a weights_size in --config, or lower --gpu-mem-gb by a GPU's part.",
+        )
+    elif not cache.capacities()[GPU]:
+        yield warning(
+            "no-gpu-room",
+            f"The weights take {format_bytes(cache.layout.weights_bytes)} of each GPU, which "
+            f"leaves no room for KV within {GPU_MEMORY_SHARE:.0%} of its memory.",
+            "Raise --gpu-mem-gb or --tensor-parallel, or name a --hardware profile.",
+        )
+
+
+def _about_the_trace(cache: Cache) -> Iterator[Finding]:
+    setup, trace = cache.setup, cache.trace
+    if trace is None or not trace.has_times:
+        return
+    if cache.pattern == "paged" and not trace.block_tokens:
+        yield warning(
+            "no-reuse-data",
+            "This trace does not say which prompts share a prefix, so no token is reused: "
+            "reads are too low and writes too high.",
+            "Use a trace with block ids, as in the Mooncake format.",
+        )
+    if cache.pattern == "mlperf" and trace.block_tokens:
+        yield warning(
+            "no-reuse-data",
+            "The mlperf pattern ignores this trace's block ids, so no prompt token is reused.",
+            "Use --pattern paged.",
+        )
+    if setup.request_rate and setup.trace_speedup and (summary := trace.summary()).seconds:
+        recorded_rate = summary.requests / summary.seconds * setup.trace_speedup
+        if setup.request_rate < recorded_rate:
+            yield warning(
+                "trace-slowed",
+                f"--request-rate holds the trace to {setup.request_rate:g} of its "
+                f"{recorded_rate:,.1f} requests a second, so it needs less of the storage.",
+                "Give --request-rate 0 for the trace's own pace.",
+            )
