@@ -183,3 +183,23 @@ def test_a_note_past_the_limit_is_refused(mover, bucket):
     bucket.put("data/note", bytes(NOTE_LIMIT_BYTES + 1))
     with pytest.raises(Refused, match="larger than the limit"):
         mover.store.read_note("note")
+
+
+def test_s3dlio_may_refuse_a_buffer_that_it_has_just_given_back(bucket, new_mover, monkeypatch):
+    mover = new_mover(storage_library="s3dlio", endpoint=bucket.endpoint)
+    s3dlio = mover.store.transports[0].s3dlio
+    real_writer, writes = s3dlio.MultipartUploadWriter, itertools.count()
+
+    class Hesitant:
+        def __init__(self, *place, **options):
+            self._writer = real_writer(*place, **options)
+            self.close, self.abort = self._writer.close, self._writer.abort
+
+        def write(self, view):
+            if next(writes) == 1:
+                raise BufferError("buffer reused while still borrowed")
+            self._writer.write(view)
+
+    monkeypatch.setattr(s3dlio, "MultipartUploadWriter", Hesitant)
+    mover.write(KEY, TWO_PARTS, CONTENT)
+    assert mover.store.size(KEY) == TWO_PARTS

@@ -127,7 +127,7 @@ class _S3dlioUpload:
         weakref.finalize(view, self._releaser.submit, self._settle, lease, self._parts, length)
         try:
             with self._calls.explained("write", self._key):
-                self._writer.write(view)
+                self._lend(view)
         finally:
             del view
         if time.monotonic() > self._confirm_at:
@@ -147,6 +147,16 @@ class _S3dlioUpload:
         self._wait_until_settled()
         # Failed and cancelled parts were counted like the others.
         self._calls.tally.streamed(-sum(self._unconfirmed_bytes.values()))
+
+    def _lend(self, view: memoryview) -> None:
+        """s3dlio drops its view of a buffer a moment before it accepts that buffer again."""
+        deadline = time.monotonic() + self._confirm_seconds
+        while time.monotonic() < deadline:
+            with suppress(BufferError):
+                self._writer.write(view)
+                return
+            time.sleep(0.001)
+        self._writer.write(view)
 
     def _settle(self, lease: Lease, number: int, length: int) -> None:
         self._unconfirmed_bytes[number] = length
