@@ -12,7 +12,9 @@ from storagebench.submission.check import check_submission
 from tests.submission.trees import failed_rules, found, outcomes, replace
 
 # The data is an excerpt, so the rules that count files and runs fail on it.
-COUNTS_FILES = re.compile(r"2\.1\.(5|6|7|8|12|13|16|17|19|20|22|25|26)|5\.3\.1|6\.3\.3\.3|CHECK-.*")
+COUNTS_FILES = re.compile(
+    r"2\.1\.(5|6|7|8|10|12|13|16|17|19|20|22|25|26)|5\.3\.1|6\.3\.3\.3|CHECK-.*"
+)
 WRITE = "save_checkpoint_io_mean_GB_per_second", "save_checkpoint_duration_mean_seconds"
 READ = "load_checkpoint_io_mean_GB_per_second", "load_checkpoint_duration_mean_seconds"
 TRAINING = (
@@ -153,7 +155,13 @@ def test_the_published_layout_of_a_whole_v3_submitter_is_accepted(test_data, tmp
 
 @pytest.mark.parametrize(
     "place",
-    ["", "Closed", "Closed/Hammerspace", "Closed/simplyblock/results/resnet-h100/runs/run1"],
+    [
+        "",
+        "Closed",
+        "Closed/Hammerspace",
+        "Closed/Hammerspace/systems",
+        "Closed/simplyblock/results/resnet-h100/runs/run1",
+    ],
 )
 def test_v1_is_named_as_an_unsupported_edition(test_data, place):
     with pytest.raises(Refused, match=r"v1\.0, an unsupported edition"):

@@ -79,6 +79,7 @@ def shared_filesystem(run):
     replace(run / "fs_separation.json", {"same_filesystem": True})
 
 
+OTHER_IMAGE = "md5-tree-v2:" + "0" * 32
 OPEN = {"division": Division.OPEN}
 SAVE_RATE = "metric.save_checkpoint_io_mean_GB_per_second"
 LOAD_RATE = "metric.load_checkpoint_io_mean_GB_per_second"
@@ -98,6 +99,7 @@ CASES = {
     "2.1.9": Case(lambda t: summary(t.train, {"host_memory_GB": [64, 64]})),
     "2.1.10 categories": Case(lambda t: rename(t.system / "training", "Training")),
     "2.1.10 kv_cache_layout": Case(lambda t: shutil.rmtree(t.kv)),
+    "2.1.10 vector_layout": Case(lambda t: shutil.rmtree(t.load)),
     "2.1.11": Case(lambda t: rename(t.system / "training/unet3d", "resnet50")),
     "2.1.12": Case(lambda t: shutil.rmtree(t.datagen.parent)),
     "2.1.13": Case(lambda t: shutil.copytree(t.datagen, t.datagen.with_name("20260101_000000"))),
@@ -135,7 +137,10 @@ CASES = {
     "4.3.1": Case(lambda t: summary(t.read, {"host_memory_GB": [35]})),
     "4.3.2": Case(lambda t: edit(config(t.write), {"workload.checkpoint.fsync": False})),
     "4.3.3": Case(lambda t: edit(metadata(t.write), {"args.model": "llama2-7b"})),
-    "4.3.4": Case(lambda t: summary(t.write, {"num_accelerators": 1})),
+    "4.3.4": Case(
+        lambda t: summary(t.write, {"num_accelerators": 1}),
+        lambda t: edit(metadata(t.write), {"args.accelerator_type": "h100"}),
+    ),
     "4.3.5": Case(
         lambda t: checkpoints(t, (10, 10), model="llama3-70b", ranks=8),
         lambda t: edit(metadata(t.write), {"args.checkpoint_subset": True}),
@@ -178,12 +183,12 @@ CASES = {
     "6.3.4.3": Case(lambda t: summary(t.kv, {"options.1.aggregated_device_read_p95_ms": 17})),
     "6.3.4.4": Case(lambda t: all_kv_ranks(t, {"summary.cache_stats.storage_entries": 0})),
     "6.6.1": Case(lambda t: substitute(metadata(t.kv), ".py ", ".py --enable-rag ")),
-    "CHECK-01": Case(lambda t: replace(t.kv / ".mlps-code-image", "md5-tree-v2:" + "0" * 32)),
+    "CHECK-01": Case(lambda t: replace(t.kv / ".mlps-code-image", OTHER_IMAGE)),
     "CHECK-02": Case(lambda t: replace(t.image / "README.md", "Changed.")),
     "CHECK-03": Case(lambda t: shutil.copytree(t.image, t.pool / "code-00000000")),
     "CHECK-04 pool_is_marked": Case(lambda t: (t.pool / ".mlps-image-pool").unlink()),
     "CHECK-04 no_old_code": Case(lambda t: (t.submitter / "code").mkdir()),
-    "PROV-01": Case(lambda t: stamp(t.train, tool={"code_image": "unknown"}), stamped),
+    "PROV-01": Case(lambda t: stamp(t.train, tool={"code_image": OTHER_IMAGE}), stamped),
     "PROV-02": Case(lambda t: shutil.rmtree(t.query), write_manifest),
     "LEAF-01": Case(lambda t: replace(t.kv / "second_metadata.json", {"args": {}})),
     "RPT-01": Case(lambda t: replace(t.write.parent / "results.json", []), write_tables),
@@ -194,6 +199,7 @@ CASES = {
     "TREE-01": Case(lambda t: (t.train / "loop").symlink_to("loop")),
     "TREE-02": Case(lambda t: edit(metadata(t.train), {"combined_params": {}})),
     "TREE-03": Case(lambda t: summary(t.write, {"generated_by.tool": "storagebench-tui"})),
+    "TREE-04": Case(lambda t: shutil.rmtree(t.submitter)),
     "AUDIT-01 cached_checkpoint_reads": Case(lambda t: summary(t.read, {LOAD_RATE: 47})),
     "AUDIT-01 cached_training_reads": Case(
         lambda t: summary(t.train, {"metric.train_throughput_samples_per_second.#0": 100})

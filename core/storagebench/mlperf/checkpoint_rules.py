@@ -150,8 +150,8 @@ def model_is_official(run: Invocation) -> Verdicts:
 )
 def accelerator_memory(run: Invocation) -> Verdicts:
     """Processes times accelerator memory must be at least one checkpoint. A run that names no
-    accelerator is given 80 GiB, as in the v3.0 review; a run with a provenance stamp must name
-    one."""
+    accelerator is given 80 GiB, as in the v3.0 review, and only warns if a larger one would do. A
+    run with a provenance stamp must name one."""
     name = run.accelerator
     if name not in ACCELERATOR_MEMORY_GIB and (name or run.is_stamped):
         problem = "The run names no accelerator that the rules know."
@@ -159,11 +159,13 @@ def accelerator_memory(run: Invocation) -> Verdicts:
         yield Verdict(Outcome.FAIL, problem, [*ACCELERATOR_MEMORY_GIB], name, remedy=remedy)
         return
     memory_gib = run.ranks * ACCELERATOR_MEMORY_GIB.get(name or "", ASSUMED_ACCELERATOR_GIB)
+    may_fit = not name and run.ranks * max(ACCELERATOR_MEMORY_GIB.values()) >= run.checkpoint_gib
     yield require(
         memory_gib >= run.checkpoint_gib,
         "The checkpoint is larger than the accelerators' memory.",
         f"at least {run.checkpoint_gib:,.1f} GiB",
-        f"{memory_gib:,} GiB",
+        f"{memory_gib:,} GiB" + ("" if name else f", assuming {ASSUMED_ACCELERATOR_GIB} GiB each"),
+        otherwise=Outcome.WARNING if may_fit else Outcome.FAIL,
     )
 
 
@@ -264,8 +266,8 @@ def ranks_per_host(run: Invocation) -> Verdicts:
 )
 def closed_settings(run: Invocation) -> Verdicts:
     """A CLOSED run may choose only where its checkpoints go. The tool itself sets the numbers of
-    writes and reads, the subset keys and the storage keys. The settings that ran are compared
-    too, since a template edited in place leaves no override."""
+    writes and reads, the subset keys and an object store's keys; any other storage key warns. The
+    settings that ran are compared too, since a template edited in place leaves no override."""
     yield from or_pass(
         Verdict(outcome, f"CLOSED does not allow a change of {setting}.", expected, found)
         for setting, expected, found, outcome in run.changes

@@ -115,6 +115,15 @@ def or_pass(problems: Iterable[Verdict]) -> Verdicts:
         yield Verdict(Outcome.PASS, "")
 
 
+def check_each(check: Callable[[Item], Verdicts], items: Iterable[Item]) -> Verdicts:
+    """Checks every item, so that an input which one lacks hides no fault of the next."""
+    for item in items:
+        try:
+            yield from check(item)
+        except Lacking as gap:
+            yield gap.verdict()
+
+
 class Subject(Protocol):
     @property
     def path(self) -> str | None: ...

@@ -1,5 +1,6 @@
 """A system's description file: the few values that rules and tables read from either edition."""
 
+import re
 from functools import cached_property
 
 from storagebench.submission.fields import Field, Record, mapping, number, switch, text, whole
@@ -29,6 +30,10 @@ class Description(Record):
     benchmark_api = Field(text, f"{_SOLUTION}.architecture.benchmark_API")
     product_api = Field(text, f"{_SOLUTION}.architecture.product_API", "System.storage_interface")
     rack_units = Field(whole, "system_under_test.total_rack_units", "System.required_rack_units")
+
+    def mentions(self, key: str) -> bool:
+        """Whether it is anywhere in the file, in any letter case and with any separators."""
+        return key.replace("_", "") in re.sub("[^a-z]", "", str(self.content).lower())
 
     @cached_property
     def schema(self) -> Checked:

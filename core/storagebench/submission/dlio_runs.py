@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from storagebench.findings import Outcome
 from storagebench.mlperf.checkpoint_rules import Change, Counts, official_model
 from storagebench.mlperf.dlio import Operation, checkpoint_template
 from storagebench.mlperf.rulebook import Lacking, Scope, known
@@ -18,7 +19,6 @@ from storagebench.submission.fields import (
     count,
     positive,
     same_setting,
-    switch,
     whole,
 )
 from storagebench.submission.folders import Folder
@@ -28,7 +28,8 @@ STATISTICS_SUFFIX = "per_epoch_stats.json"
 _ZONE_STEP = timedelta(minutes=15)
 # What mlpstorage itself sets for a checkpoint run, or what rule 4.3.2 judges.
 _TOOL_SETTINGS = re.compile(
-    r"checkpoint\.(checkpoint_folder|num_checkpoints_(read|write)|mode|fsync)|(storage|workflow)\..*"
+    r"checkpoint\.(checkpoint_folder|num_checkpoints_(read|write)|mode|fsync)|workflow\..*"
+    r"|storage\.(storage_(type|root|options\.(storage_library|uri_scheme))|s3_force_path_style)"
 )
 
 
@@ -221,7 +222,7 @@ class CheckpointRun(DlioRun):
         """DLIO's default is off. An override that the config does not show still counts."""
         key = "checkpoint.fsync"
         overridden = (known(lambda: self.overrides) or {}).get(key, True)
-        return key in self.settings and self.setting(key, switch) and same_setting(True, overridden)
+        return same_setting(True, self.settings.get(key)) and same_setting(True, overridden)
 
     @property
     def checkpoint_gib(self) -> float:
@@ -245,9 +246,12 @@ class CheckpointRun(DlioRun):
         template = checkpoint_template(model)
         changes = {change.setting: change for change in self.changes_to(template)}
         template["model.parallelism.data"] = model.data_parallel
-        for key, value in [*self.settings.items(), *self.overrides.items()]:
+        overrides = known(lambda: self.overrides) or {}
+        for key, value in [*self.settings.items(), *overrides.items()]:
             if not same_setting(template.get(key), value) and not _TOOL_SETTINGS.fullmatch(key):
-                changes.setdefault(key, Change(key, template.get(key, "not set"), value))
+                # The tool sets storage keys for an object store, and we may not know them all.
+                outcome = Outcome.WARNING if key.startswith("storage.") else Outcome.FAIL
+                changes.setdefault(key, Change(key, template.get(key, "not set"), value, outcome))
         return list(changes.values())
 
     @property

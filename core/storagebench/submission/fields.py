@@ -123,13 +123,21 @@ class Field(Generic[Value]):
     """A record's value, from the first of its dotted `keys` that the file has.
 
     A value that was read shadows this descriptor, so `__get__` runs only for one that was not.
+    Where no published file has `confirmed` its shape, another shape is not held against the file.
     """
 
-    def __init__(self, convert: Callable[[Any], Value], *keys: str, required: bool = False):
+    def __init__(
+        self,
+        convert: Callable[[Any], Value],
+        *keys: str,
+        required: bool = False,
+        confirmed: bool = True,
+    ) -> None:
         self.convert = convert
         self.keys = [tuple(key.split(".")) if key else () for key in keys]
         self.label = keys[0] or "content"
         self.required = required
+        self.confirmed = confirmed
 
     def __get__(self, record: "Record", owner: type) -> Value:
         if record.state is not State.READ:
@@ -203,7 +211,9 @@ class Record:
                     try:
                         values[name] = field.convert(value)
                     except Mistyped as wanted:
-                        record.bad_fields.append((".".join(keys) or "content", str(wanted), value))
+                        if field.confirmed:
+                            label = ".".join(keys) or "content"
+                            record.bad_fields.append((label, str(wanted), value))
                     break
             else:
                 if field.required:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from datetime import datetime
 from functools import reduce
 from itertools import islice
 from pathlib import Path
@@ -15,8 +16,8 @@ from storagebench.submission import tree
 from storagebench.submission.code_images import is_pool
 from storagebench.submission.dlio_runs import DlioRun
 from storagebench.submission.folders import Folder
-from storagebench.submission.records import CheckpointSummary, KvSummary, VectorSummary
-from storagebench.submission.runs import Run, is_run_folder
+from storagebench.submission.records import CheckpointSummary, DlioSummary, KvSummary, VectorSummary
+from storagebench.submission.runs import Run, is_run_folder, time_in_name
 from storagebench.submission.tree import PHASES, WORKLOADS, Context, Extent
 
 _DIVISIONS = tuple(Division)
@@ -38,7 +39,8 @@ def locate(path: Path, edition: Edition | None) -> tree.CheckedPath:
     stated = tree.commonest(run.written_for for run in sample)
     if checked is None:
         _refuse_wrapper(path, probe)
-    if stated is None and any(map(_is_from_v1, _search(probe))):
+    nearby = Folder(str(location.parent)) if location.name == "systems" else probe
+    if stated is None and any(map(_is_from_v1, _search(nearby))):
         raise Refused(
             f"{path} holds results of MLPerf Storage v1.0, an unsupported edition.",
             "This checker knows the rules of v2.0 and v3.0.",
@@ -244,7 +246,7 @@ def _category_by_content(run: DlioRun, model: str) -> str | None:
     dlio = CheckpointSummary.read(run.folder, run.summary_name)
     if model in CHECKPOINT_MODELS or dlio.has("size_gib"):
         return "checkpointing"
-    if model or dlio.has("has_metrics"):
+    if model or dlio.has("metrics"):
         return "training"
     if KvSummary.read(run.folder, run.summary_name).has("options"):
         return "kv_cache"
@@ -260,6 +262,11 @@ def _recorded_division(run: Run) -> Division | None:
     return None
 
 
+def _start_of(run: Run) -> datetime:
+    """A run that was copied out may have been renamed as well."""
+    return time_in_name(run.folder) or DlioSummary.read(run.folder, run.summary_name).start
+
+
 def _edition_hints(checked: tree.CheckedPath, sample: list[Run]) -> Iterator[Edition]:
     """Weaker evidence, for runs that have lost their metadata."""
     for node in checked.walk():
@@ -270,5 +277,5 @@ def _edition_hints(checked: tree.CheckedPath, sample: list[Run]) -> Iterator[Edi
             yield from rounds if len(rounds) == 1 else ()
         if isinstance(node, tree.Workload | tree.SystemFiles) and node.description.has("content"):
             yield Edition.V3 if "system_under_test" in node.description.content else Edition.V2
-    for time in filter(None, each_known(lambda run: run.named_time, sample)):
+    for time in filter(None, each_known(_start_of, sample)):
         yield Edition.V3 if time.year >= _FIRST_YEAR_OF_V3 else Edition.V2

@@ -29,10 +29,10 @@ _KV_WRAPPER = "mlperf_wrapper.py"
 _CHECKPOINT_KEY = re.compile(r"(save|load)_ckpt\d{1,6}")
 
 
-def _filled(value: Any) -> bool:
-    if not mapping(value):
-        raise Mistyped("a mapping that is not empty")
-    return True
+def _filled(value: Any) -> dict[str, Any]:
+    if content := mapping(value):
+        return content
+    raise Mistyped("a mapping that is not empty")
 
 
 def _total(value: Any) -> float:
@@ -48,7 +48,7 @@ def _series(value: Any) -> list[float]:
 
 class DlioSummary(Record):
     label = "summary.json"
-    has_metrics = Field(_filled, "metric", required=True)
+    metrics = Field(_filled, "metric", required=True)
     start = Field(moment, "start")
     end = Field(moment, "end")
     accelerators = Field(count, "num_accelerators", required=True)
@@ -188,14 +188,16 @@ class Metadata(Record):
     v2_parameters = Field(flatten, "combined_params")
     v3_parameters = Field(flatten, "parameters")
     overrides = Field(flatten, "override_parameters", "params_dict")
-    host_sizes = Field(_host_sizes, "system_info.hosts", "cluster_information.hosts")
+    host_sizes = Field(
+        _host_sizes, "system_info.hosts", "cluster_information.hosts", confirmed=False
+    )
     least_memory_bytes = Field(number, "system_info.min_memory_bytes")
     most_memory_bytes = Field(number, "system_info.max_memory_bytes")
     started = Field(moment, "invocation_start_time")
     ended = Field(moment, "invocation_end_time")
     first_collection_utc = Field(moment, "system_info.collection_timestamp")
-    last_collection_utc = Field(_latest_collection, "cluster_snapshots.end")
-    provenance_file = Field(text, "provenance_file")
+    last_collection_utc = Field(_latest_collection, "cluster_snapshots.end", confirmed=False)
+    provenance_file = Field(text, "provenance_file", confirmed=False)
     kv_commands = Field(_kv_commands, "command_output_files")
 
     def argument(self, name: str) -> str | None:
@@ -218,18 +220,22 @@ class ImagePointer(Record):
         return content.strip()
 
 
+def _edition_number(value: Any) -> str:
+    return text(value).lower().removeprefix("v")
+
+
 class Provenance(Record):
     label = "provenance.json"
-    edition = Field(text, "rules_edition", required=True)
-    code_image = Field(text, "tool.code_image", required=True)
-    config_hash = Field(text, "core_config.hash")
-    dlio_commit = Field(text, "dlio.commit")
+    edition = Field(_edition_number, "rules_edition", confirmed=False)
+    code_image = Field(text, "tool.code_image", confirmed=False)
+    config_hash = Field(text, "core_config.hash", confirmed=False)
+    dlio_commit = Field(text, "dlio.commit", confirmed=False)
 
 
 class Manifest(Record):
     label = "submission.yaml"
-    edition = Field(text, "rules_edition", required=True)
-    leaves = Field(list_of(lambda run: text(mapping(run).get("leaf"))), "runs", required=True)
+    edition = Field(_edition_number, "rules_edition", confirmed=False)
+    leaves = Field(list_of(lambda run: text(mapping(run).get("leaf"))), "runs", confirmed=False)
 
 
 def _public_ids(rows: Any) -> set[str]:
@@ -259,7 +265,7 @@ class KvOptionSummary(Record):
     trials = Field(whole, "trial_count")
     is_partial = Field(switch, "partial_failure")
     missing_files = Field(list_of(str), "missing_files")
-    cpu_tier_ranks = Field(list_of(str), "cpu_tier_ranks")
+    cpu_tier_ranks = Field(list_of(str), "cpu_tier_ranks", confirmed=False)
 
 
 class KvSummary(Record):
@@ -270,7 +276,7 @@ class KvSummary(Record):
     trials = Field(count, "trials_per_option")
     is_partial = Field(switch, "partial_failure")
     has_trial_failures = Field(bool, "trial_failures")
-    options = Field(mapping, "options", required=True)
+    options = Field(_filled, "options", required=True)
 
 
 class KvRankResult(Record):
@@ -303,14 +309,14 @@ class VectorSummary(Record):
     p99_latency_ms = Field(number, "p99_latency_ms")
     p999_latency_ms = Field(number, "p999_latency_ms")
     recall = Field(_recall, "recall")
-    read_bytes_per_second = Field(number, "disk_io.total_bytes_read_per_sec")
-    read_iops = Field(number, "disk_io.read_iops")
-    write_iops = Field(number, "disk_io.write_iops")
+    read_bytes_per_second = Field(number, "disk_io.total_bytes_read_per_sec", confirmed=False)
+    read_iops = Field(number, "disk_io.read_iops", confirmed=False)
+    write_iops = Field(number, "disk_io.write_iops", confirmed=False)
 
 
 class RecallStatistics(Record):
     label = "recall_stats.json"
-    recall = Field(_recall, "mean_recall", "recall")
+    recall = Field(_recall, "mean_recall", "recall", confirmed=False)
 
 
 class GroundTruth(Record):

@@ -9,9 +9,7 @@ from storagebench.mlperf.editions import Division, Edition
 from storagebench.mlperf.rulebook import Lacking, Scope, known
 from storagebench.submission import records
 from storagebench.submission.descriptions import Description
-from storagebench.submission.fields import (
-    State,
-)
+from storagebench.submission.fields import State
 from storagebench.submission.folders import Folder
 
 _TIMESTAMP = re.compile(r"2\d{7}_\d{6}", re.ASCII)
@@ -127,11 +125,15 @@ class KvOptionRun(NamedTuple):
     def results(self) -> list[records.KvRankResult]:
         return [r for trial in self.trials.values() for rank in trial.values() for r in rank[-1:]]
 
+    @property
+    def declared_missing(self) -> int:
+        return len(known(lambda: self.summary.missing_files) or [])
+
     def every_result(self) -> list[records.KvRankResult]:
         """A rank that the summary itself lists as missing adds nothing, as in the tool."""
         results = self.results
-        declared = len(known(lambda: self.summary.missing_files) or [])
-        if not results or len(results) + declared < self.summary.ranks * self.summary.trials:
+        accounted = len(results) + self.declared_missing
+        if not results or accounted < self.summary.ranks * self.summary.trials:
             raise Lacking("Rank files are missing, so the summary cannot be recomputed.")
         return results
 

@@ -69,17 +69,18 @@ def checkpoint_filesystems(run: CheckpointRun) -> Verdicts:
 )
 def handover_gap(workload: tree.Checkpointing) -> Verdicts:
     """When writes and reads are separate commands, the reads start at most 30 seconds after the
-    writes end, and the two do not overlap. The finding names the timestamps used. A slightly
-    negative gap is clock skew and warns, as does one that the tool's start-up time could
-    explain."""
+    writes end, and the two do not overlap. The finding names the timestamps used. A negative gap
+    is taken for clock skew and warns, unless the summaries too overlap by more than 30 seconds.
+    So does an excess that the tool's start-up time could explain."""
     if (pair := _handover(workload)) is None:
         return
     write, read = pair
     gap, found = _gap_seconds(*pair), _describe_gap(*pair)
     expected = f"0 to {MOST_GAP_SECONDS} s"
     if gap < 0:
-        is_overlap = read.started.time < write.started.time and write.division is Division.CLOSED
-        outcome = Outcome.FAIL if is_overlap else Outcome.WARNING
+        overlap = known(lambda: (write.summary.end - read.summary.start).total_seconds()) or 0
+        is_forbidden = overlap > MOST_GAP_SECONDS and write.division is Division.CLOSED
+        outcome = Outcome.FAIL if is_forbidden else Outcome.WARNING
         remedy = "Synchronise the hosts' clocks, and read only after the writes have ended."
         problem = "The reads seem to start before the writes end."
         yield Verdict(outcome, problem, expected, found, read.path, remedy)
@@ -151,12 +152,16 @@ def remap_time(workload: tree.Checkpointing) -> Verdicts:
 )
 def shared_access(workload: tree.Checkpointing) -> Verdicts:
     """The system description says whether several hosts can use the storage, and whether they can
-    write and read at the same time. In v3.0 a false simultaneous flag is flagged."""
+    write and read at the same time. In v3.0 a false simultaneous flag is flagged. v2.0 has no
+    schema, so flags that are stated in another way are left to a person."""
     description = workload.description
     if description.state is not State.READ:
         raise Lacking(description.complaint, description.path)
     flags = ["multi_host", "simultaneous_write", "simultaneous_read"]
     stated = [flag for flag in flags if description.has(flag)]
+    if workload.edition is Edition.V2 and stated != flags and all(map(description.mentions, flags)):
+        reason = "The sharing flags are not true or false in the place where the example has them."
+        raise Lacking(reason, description.path, "Read them yourself: v2.0 has no schema.")
     if stated != flags or workload.edition is Edition.V2:
         yield require(
             stated == flags, "A sharing flag is missing.", flags, stated, path=description.path

@@ -21,7 +21,7 @@ from storagebench.mlperf.rulebook import (
     or_pass,
     require,
 )
-from storagebench.submission.fields import same_setting
+from storagebench.submission.fields import State, same_setting
 from storagebench.submission.rules.shared import RESTORE, absence_or_damage, damage
 from storagebench.submission.runs import KvOptionRun, KvRun
 
@@ -96,10 +96,15 @@ def fixed_sequence(run: KvRun) -> Verdicts:
         if known(lambda: run.summary.trials) not in (None, KV_TRIALS):
             problem = "CLOSED fixes the trials."
             yield Verdict(Outcome.FAIL, problem, KV_TRIALS, run.summary.trials)
+        chosen = run.metadata.argument("config")
         for flags in _commands(run):
-            config = run.metadata.argument("config") or flags.get("config", _STOCK_CONFIG)
+            config = chosen or flags.get("config", _STOCK_CONFIG)
             if not config.endswith(_STOCK_CONFIG):
-                yield Verdict(Outcome.FAIL, "A user's configuration ran.", _STOCK_CONFIG, config)
+                # With no --config from the user, it may be the stock file of another install.
+                may_be_stock = config.endswith("/config.yaml") and not chosen
+                outcome = Outcome.WARNING if may_be_stock else Outcome.FAIL
+                problem = "The configuration file is not the benchmark's own."
+                yield Verdict(outcome, problem, _STOCK_CONFIG, config)
             if not same_setting(KV_SEED, seed := flags.get("seed-base", KV_SEED)):
                 yield Verdict(Outcome.FAIL, "CLOSED fixes the seed.", KV_SEED, seed)
 
@@ -144,7 +149,9 @@ def full_load(run: KvRun) -> Verdicts:
 
 @add("6.3.3.3", "Each rank has its own result file.", Scope.KV_RUN, RESTORE)
 def rank_files(run: KvRun) -> Verdicts:
-    """Each rank of each trial writes one result file in a `rank_<n>` folder of its own."""
+    """Each rank of each trial writes one result file in a `rank_<n>` folder of its own. Files
+    that the summary itself reports as missing are left to rule 6.3.3.4, and a file that review
+    staff pruned only warns."""
 
     def problems() -> Verdicts:
         expected = run.summary.ranks * run.summary.trials
@@ -155,13 +162,14 @@ def rank_files(run: KvRun) -> Verdicts:
                 yield Verdict(
                     Outcome.FAIL, "A rank's folder has several results.", 1, max(files), path
                 )
-            if (found := len(option.results)) != expected:
+            if not expected - option.declared_missing <= (found := len(option.results)) <= expected:
                 problem = (
                     "Rank files are missing." if found < expected else "There are spare rank files."
                 )
                 yield Verdict(Outcome.FAIL, problem, expected, found, path)
             for result in option.results:
-                yield from damage(result)
+                is_pruned = result.state is State.PRUNED
+                yield from damage(result, Outcome.WARNING if is_pruned else Outcome.FAIL)
 
     yield from or_pass(problems())
 

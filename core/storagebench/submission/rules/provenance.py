@@ -37,7 +37,7 @@ add = partial(RULES.add, only=Edition.V3)
 
 _POOL = "Upload the pool of code images as mlpstorage left it, with its dot files."
 _REPORT = "Refresh it with mlpstorage reports reportgen."
-_UNKNOWN = "unknown"
+_ASK_THE_TOOL = "Check it with mlpstorage validate."
 
 
 def _image_of(run: Run) -> Folder | None:
@@ -138,15 +138,25 @@ def no_old_code(submitter: tree.Submitter) -> Verdicts:
     yield require("code" not in names, "There is a v2.0 code folder.", "no code/", names)
 
 
+def _beyond_us(reason: str, run: Run) -> Lacking:
+    return Lacking(reason, run.provenance.path, _ASK_THE_TOOL)
+
+
 @add("PROV-01", "The provenance stamp names the run's code image.", Scope.ANY_RUN, RESTORE)
 def stamp_is_sound(run: Run) -> Verdicts:
     """Later tools write `provenance.json`. It must be there if the metadata says so, be readable,
     and name the code image that the run points at. Earlier runs are exempt."""
     if run.is_stamped or run.metadata.has("provenance_file"):
         yield from absence_or_damage(run.provenance)
-    if run.provenance.has("code_image"):
+    if run.provenance.state is State.READ:
         expected, found = run.pointer.line, run.provenance.code_image
+        if not POINTER.fullmatch(found):
+            raise _beyond_us("The stamp names no code image in a form that we know.", run)
         yield require(found == expected, "The stamp names another code image.", expected, found)
+
+
+def _below_results(path: str) -> str:
+    return f"/{path}".rpartition("/results/")[2].strip("/")
 
 
 @add("PROV-02", "The manifest lists exactly the runs.", Scope.SUBMITTER, _REPORT)
@@ -160,8 +170,8 @@ def manifest_is_current(submitter: tree.Submitter) -> Verdicts:
     def problems() -> Verdicts:
         yield from damage(manifest)
         runs = submitter.all_runs
-        held = {run.path.removeprefix(f"{submitter.path}/") for run in runs}
-        if differing := sorted(held.symmetric_difference(manifest.leaves)):
+        held = {_below_results(run.path) for run in runs}
+        if differing := sorted(held.symmetric_difference(map(_below_results, manifest.leaves))):
             problem = "The manifest and the tree list different runs."
             yield Verdict(Outcome.FAIL, problem, "no difference", differing, manifest.path)
         for run in runs:
@@ -203,28 +213,27 @@ def tables_agree(submitter: tree.Submitter) -> Verdicts:
     for folder in list(results.listed_folders())[1:]:
         if ResultTable.label in folder.files:
             below |= ResultTable.read(folder, ResultTable.label).public_ids
+    if not below and not rollup.public_ids:
+        raise Lacking("The tables hold no Public IDs to compare.", rollup.path, _ASK_THE_TOOL)
     differing = sorted(below ^ rollup.public_ids)
     problem = "A Public ID is in only one of the tables."
     yield require(not differing, problem, "no difference", differing, path=rollup.path)
 
 
-@add(
-    "EDN-01", "The stamp's edition exists.", Scope.ANY_RUN, "Run a released version of mlpstorage."
-)
+@add("EDN-01", "The stamp's edition exists.", Scope.ANY_RUN, _ASK_THE_TOOL, worst=Outcome.WARNING)
 def edition_is_known(run: Run) -> Verdicts:
-    """A stamped run names an edition of the rules that MLCommons has published."""
+    """A stamped run names an edition of the rules that MLCommons has published. Our list is that
+    of September 2026, so another edition only warns; MLCommons' tool rejects one it lacks."""
     if run.is_stamped:
         found = run.provenance.edition
-        problem = "The stamp names an unknown edition."
-        yield require(found in stamps.KNOWN_EDITIONS, problem, stamps.KNOWN_EDITIONS, found)
+        holds = found in stamps.KNOWN_EDITIONS
+        problem = "The stamp names an edition that we do not know."
+        yield require(holds, problem, stamps.KNOWN_EDITIONS, found, otherwise=Outcome.WARNING)
 
 
 def _stamped_value(run: Run, value: str) -> str:
-    if value == _UNKNOWN or run.provenance.edition != "3.0":
-        remedy = "Check it with mlpstorage validate."
-        raise Lacking(
-            "The stamp gives nothing to compare with edition 3.0.", run.provenance.path, remedy
-        )
+    if value == "unknown" or run.provenance.edition != "3.0":
+        raise _beyond_us("The stamp gives nothing to compare with edition 3.0.", run)
     return value
 
 
@@ -232,22 +241,22 @@ def _stamped_value(run: Run, value: str) -> str:
     "EDN-02",
     "The CLOSED configuration is a declared one.",
     Scope.ANY_RUN,
-    "Run the workload's template as it was released.",
+    _ASK_THE_TOOL,
     division=Division.CLOSED,
+    worst=Outcome.WARNING,
 )
 def declared_configuration(run: Run) -> Verdicts:
     """A stamped CLOSED training or checkpoint run has the configuration hash that MLCommons
-    declares for its model and accelerator. The list is that of September 2026."""
+    declares for its model and accelerator. Our list is that of September 2026, so another hash
+    only warns; rules 3.6.2 and 4.6.3 judge the settings themselves."""
     if run.is_stamped and isinstance(run, TrainingRun | CheckpointRun):
         accelerator = run.accelerator if isinstance(run, TrainingRun) else None
         declared = stamps.CLOSED_CONFIG_HASHES.get((run.place.model, accelerator))
         found = _stamped_value(run, run.provenance.config_hash)
         if declared is None:
-            remedy = "Check it with mlpstorage validate."
-            raise Lacking("No configuration is declared for this workload yet.", remedy=remedy)
-        yield require(
-            found in declared, "The configuration is not a declared one.", declared, found
-        )
+            raise _beyond_us("We know no declared configuration for this workload.", run)
+        problem = "The configuration is not one that we know to be declared."
+        yield require(found in declared, problem, declared, found, otherwise=Outcome.WARNING)
 
 
 @add(

@@ -299,7 +299,7 @@ def checkpoint_files(run: CheckpointRun) -> Verdicts:
     """A checkpoint run holds the same files as a training run does under rule 2.1.19. A summary
     with no figures for a phase that was to run warns."""
     problems = list(_run_files(run, "checkpointing_run", run.statistics.values()))
-    for operation in run.operations if run.summary.has("has_metrics") else ():
+    for operation in run.operations if run.summary.has("metrics") else ():
         if not known(partial(run.summary.speed, operation)):
             problem = "The summary has no figures for a phase that was to run."
             expected, remedy = f"{operation}_checkpoint_*", "Check that the run came to its end."

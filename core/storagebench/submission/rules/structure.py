@@ -112,9 +112,23 @@ def one_edition(run: Run) -> Verdicts:
 def not_an_imitation(run: CheckpointRun) -> Verdicts:
     """Not one of MLPerf's rules. Results that storagebench-tui exports in DLIO's shape say so, and
     fail here."""
-    if run.summary.has("has_metrics"):
+    if run.summary.has("metrics"):
         maker = known(lambda: run.summary.imitator)
         yield require(not maker, "The summary says that another tool wrote it.", "DLIO", maker)
+
+
+@RULES.add(
+    "TREE-04",
+    "The path holds something to check.",
+    Scope.ANY_PATH,
+    "Name a folder that holds results, or copy them into it.",
+)
+def not_empty(checked: tree.CheckedPath) -> Verdicts:
+    """Not one of MLPerf's rules. A folder with no run and no system description is not valid merely
+    because no rule applies to it."""
+    holds = any(isinstance(subject, Run | tree.SystemFiles) for subject in checked.walk())
+    problem = "There is no run and no system description here."
+    yield require(holds, problem, "at least one", None if holds else "none")
 
 
 @RULES.add(
@@ -368,3 +382,18 @@ def kv_cache_layout(workload: tree.KvCache) -> Verdicts:
     if workload.extent is not tree.Extent.ONE_RUN:
         yield from misnamed_runs(workload.phase_folder("run"))
         yield require(workload.runs, "There is no run.", "at least one", len(workload.runs))
+
+
+@RULES.add(
+    "2.1.10",
+    "The vector database workload holds its datagen run.",
+    Scope.VECTOR,
+    "Keep datagen/<timestamp> beside run, as mlpstorage made it.",
+    only=Edition.V3,
+)
+def vector_layout(workload: tree.VectorDatabase) -> Verdicts:
+    """An index's `datagen` folder holds the run that loaded the collection, which rules 5.1.2 to
+    5.2.2 read."""
+    if workload.extent is tree.Extent.WHOLE:
+        count, path = len(workload.datagens), workload.phase_folder("datagen").path
+        yield require(count, "There is no datagen run.", "at least one", count, path=path)

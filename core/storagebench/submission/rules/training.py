@@ -12,6 +12,7 @@ from storagebench.mlperf.rulebook import (
     Scope,
     Verdict,
     Verdicts,
+    check_each,
     each_known,
     known,
     or_pass,
@@ -97,12 +98,15 @@ def _latest_datagen(workload: tree.Training) -> DatagenRun:
 def generated_enough(workload: tree.Training) -> Verdicts:
     """Files times samples times sample size of the datagen run must be at least each run's."""
     generated = _latest_datagen(workload).dataset_bytes
-    for run in workload.runs:
+
+    def check(run: TrainingRun) -> Verdicts:
         read = run.dataset_bytes
         problem = "The run reads more bytes than datagen wrote."
         yield require(
             read <= generated, problem, f"at most {generated:.0f}", round(read), path=run.path
         )
+
+    yield from check_each(check, workload.runs)
 
 
 @RULES.add(
@@ -128,13 +132,13 @@ def file_counts_agree(workload: tree.Training) -> Verdicts:
         if absent := [key for key in _DATASIZE_KEYS if not _records(sizing, key)]:
             problem = "The datasize run does not record all that it should."
             yield Verdict(lenient, problem, absent, "nothing", sizing.path, remedy)
-    for run, folder in zip(
-        workload.runs,
-        each_known(lambda run: run.metadata.argument("data_dir"), workload.runs),
-        strict=True,
-    ):
+
+    def check(run: TrainingRun) -> Verdicts:
+        folder = known(lambda: run.metadata.argument("data_dir"))
         latest = workload.datasizes[-1] if workload.datasizes else None
         yield from _between(run, sizings.get(folder, latest), workload)
+
+    yield from check_each(check, workload.runs)
 
 
 def _records(sizing: DatasizeRun, key: str) -> bool:
@@ -322,8 +326,9 @@ def _template_edits(run: TrainingRun) -> Verdicts:
     model = run.model
     accelerator = known(lambda: run.accelerator)
     step = model.steps.get(accelerator or "")
+    overrides = known(lambda: run.overrides) or {}
     for key, expected, found, _ in run.changes_to(model.template(accelerator or "")):
-        if may_change(key, run.edition, run.division) or key in run.overrides:
+        if may_change(key, run.edition, run.division) or key in overrides:
             continue
         is_unconfirmed_step = key in _STEP_KEYS and step and not step.confirmed
         is_confirmed = not (model.is_draft or is_unconfirmed_step)
@@ -356,7 +361,9 @@ def closed_overrides(run: TrainingRun) -> Verdicts:
     size, prefetch size (0 to 2) and, for unet3d, O_DIRECT; and the storage's root and type. v3.0
     adds the prefetch window. The settings that ran are compared with the template too, since one
     edited in place leaves no override."""
-    yield from or_pass(v for check in (_forbidden_overrides, _template_edits) for v in check(run))
+    yield from or_pass(
+        check_each(lambda check: check(run), (_forbidden_overrides, _template_edits))
+    )
 
 
 @RULES.add(

@@ -11,6 +11,7 @@ from storagebench.mlperf.rulebook import (
     Scope,
     Verdict,
     Verdicts,
+    check_each,
     known,
     or_pass,
     require,
@@ -94,11 +95,14 @@ def scale(run: VectorRun) -> Verdicts:
 def same_dimension(workload: tree.VectorDatabase) -> Verdicts:
     """Each run's vector dimension is the datagen run's."""
     expected = _loaded(workload).dimension
-    for run in workload.runs:
+
+    def check(run: VectorRun) -> Verdicts:
         found = run.summary.dimension
         yield require(
             found == expected, "The dimension is not datagen's.", expected, found, path=run.path
         )
+
+    yield from check_each(check, workload.runs)
 
 
 @add("5.2.1", "The collection was fully loaded.", Scope.VECTOR_FOLDER, "Run datagen to its end.")
@@ -123,9 +127,12 @@ def index_was_built(workload: tree.VectorDatabase) -> Verdicts:
     if _absent(loaded, {"index_type": "index_type"}):
         yield Verdict(Outcome.FAIL, "Datagen names no index.", "index_type", "nothing", loaded.path)
         return
-    for run in workload.runs:
+
+    def check(run: VectorRun) -> Verdicts:
         built, found = loaded.index_type, run.summary.index_type
         yield require(found == built, "The index is not datagen's.", built, found, path=run.path)
+
+    yield from check_each(check, workload.runs)
 
 
 @add("5.3.1", "There are five runs.", Scope.VECTOR_FOLDER, "Keep exactly five runs.")
