@@ -11,6 +11,7 @@ from tests.submission.trees import (
     config,
     edit,
     failed_rules,
+    kv_rank,
     metadata,
     outcomes,
     override,
@@ -19,10 +20,6 @@ from tests.submission.trees import (
     substitute,
     summary,
 )
-
-
-def kv_rank(tree):
-    return next((tree.kv / "option_1/trial_0/rank_0").iterdir())
 
 
 def lose_a_rank_openly(tree):

@@ -19,6 +19,7 @@ from tests.submission.trees import (
     config,
     edit,
     found,
+    kv_rank,
     metadata,
     override,
     replace,
@@ -43,10 +44,6 @@ def one_host(tree):
 
 def rename(path, name):
     path.rename(path.with_name(name))
-
-
-def kv_rank(tree):
-    return next((tree.kv / "option_1/trial_0/rank_0").iterdir())
 
 
 def all_kv_ranks(tree, changes):

@@ -63,6 +63,10 @@ def summary(run, changes):
     edit(run / "summary.json", changes)
 
 
+def kv_rank(tree):
+    return next((tree.kv / "option_1/trial_0/rank_0").iterdir())
+
+
 def checkpoints(tree, *counts, pause_seconds=0, model="llama3-8b", **options):
     writer = tree.rewrite("checkpointing")
     for writes, reads in counts:

@@ -65,10 +65,6 @@ def _tables(report: Report, *, with_passes: bool) -> list[Table]:
     ]
 
 
-def to_json(report: Report) -> str:
-    return report.model_dump_json()
-
-
 def _junit(report: Report) -> str:
     """A suite for each rule. A warning passes with its text; an unchecked rule is skipped."""
     top = ElementTree.Element("testsuites", name=f"MLPerf Storage {report.edition}")
@@ -99,7 +95,7 @@ def _junit(report: Report) -> str:
 
 
 _FORMATS: dict[str, Callable[[Report], str | bytes]] = {
-    ".json": lambda report: to_json(report) + "\n",
+    ".json": lambda report: report.model_dump_json() + "\n",
     ".csv": lambda report: to_csv(Table.of_records("", map(_row_record, report.rows))),
     ".xlsx": lambda report: to_xlsx(_tables(report, with_passes=True)),
     ".md": lambda report: to_markdown(_tables(report, with_passes=False)),

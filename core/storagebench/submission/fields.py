@@ -203,9 +203,7 @@ class Record:
         values = vars(record)
         for name, field in cls._fields.items():
             for keys in field.keys:
-                value = data
-                for key in keys:
-                    value = value.get(key) if type(value) is dict else None
+                value = dig(data, keys)
                 # v2.0 writes NaN for the figures of a phase that did not run.
                 if value is not None and value == value:
                     try:

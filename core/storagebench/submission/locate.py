@@ -18,9 +18,8 @@ from storagebench.submission.dlio_runs import DlioRun
 from storagebench.submission.folders import Folder
 from storagebench.submission.records import CheckpointSummary, DlioSummary, KvSummary, VectorSummary
 from storagebench.submission.runs import Run, is_run_folder, time_in_name
-from storagebench.submission.tree import PHASES, WORKLOADS, Context, Extent
+from storagebench.submission.tree import DIVISIONS, PHASES, WORKLOADS, Context, Extent
 
-_DIVISIONS = tuple(Division)
 _SAMPLED_RUNS = 24
 _SEARCHED_FOLDERS = 300
 _SEARCHED_LEVELS = 7
@@ -87,7 +86,7 @@ def _is_from_v1(folder: Folder) -> bool:
 
 
 def _is_root(folder: Folder) -> bool:
-    return any(name.lower() in _DIVISIONS for name in folder.folder_names)
+    return any(name.lower() in DIVISIONS for name in folder.folder_names)
 
 
 def _is_submitter(folder: Folder) -> bool:
@@ -113,7 +112,7 @@ class _Site:
     """The folders from the top of the tree down to the checked path."""
 
     def __init__(self, submitter: Path | None, highest: Path) -> None:
-        is_in_root = submitter and submitter.parent.name.lower() in _DIVISIONS
+        is_in_root = submitter and submitter.parent.name.lower() in DIVISIONS
         self.top = (submitter.parent if submitter and is_in_root else submitter or highest).parent
         self._top_folder = Folder(str(self.top))
         self.context = Context(self._top_folder if is_in_root else None)
@@ -123,7 +122,7 @@ class _Site:
     def of_system(cls, system: Path) -> "_Site":
         owner = system.parent.parent
         is_owned = system.parent.name == "results" and (
-            owner.parent.name.lower() in _DIVISIONS or os.path.isdir(owner / "systems")
+            owner.parent.name.lower() in DIVISIONS or os.path.isdir(owner / "systems")
         )
         return cls(owner if is_owned else None, system)
 
@@ -141,7 +140,7 @@ def _upper_level(location: Path, probe: Folder) -> tree.CheckedPath | None:
     if _is_root(probe):
         context = Context(probe)
         return tree.CheckedPath(probe, context, [tree.Root(probe, context)])
-    if location.name.lower() in _DIVISIONS and any(map(_is_submitter, probe.folders)):
+    if location.name.lower() in DIVISIONS and any(map(_is_submitter, probe.folders)):
         site = _Site(location / "any", location)
         return site.checked(location, tree.DivisionFolder(site.folder(location), site.context))
     is_part = location.name in ("results", "systems") and os.path.isdir(location / "../systems")
@@ -255,7 +254,7 @@ def _category_by_content(run: DlioRun, model: str) -> str | None:
 
 
 def _recorded_division(run: Run) -> Division | None:
-    if (mode := known(lambda: run.metadata.mode.lower())) in _DIVISIONS:
+    if (mode := known(lambda: run.metadata.mode.lower())) in DIVISIONS:
         return Division(mode)
     if run.metadata.has("is_closed"):
         return Division.CLOSED if run.metadata.is_closed else Division.OPEN

@@ -8,24 +8,30 @@ from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import Rule
 from storagebench.submission.rules import (
     audits,
+    checkable,
     checkpointing,
+    code_pool,
     kv_cache,
     provenance,
     run_files,
     structure,
+    systems,
     training,
     vector_database,
 )
 
 _MODULES = (
     structure,
+    systems,
     run_files,
     training,
     checkpoint_rules,
     checkpointing,
     vector_database,
     kv_cache,
+    code_pool,
     provenance,
+    checkable,
     audits,
 )
 _PREFIXES = ("", "v", "CHECK", "PROV", "LEAF", "RPT", "EDN", "TREE", "AUDIT")

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from statistics import fmean
-from typing import TypeVar
 
 from pydantic import BaseModel
 
@@ -18,9 +17,9 @@ from storagebench.submission import tree
 from storagebench.submission.descriptions import Description
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
 from storagebench.submission.runs import KvOptionRun, Run
+from storagebench.submission.tree import AnyRun
 from storagebench.units import GIB, MIB
 
-AnyRun = TypeVar("AnyRun", bound=Run)
 Figures = Mapping[str, Callable[[], Cell]]
 
 _MODEL_LABELS = {

@@ -17,6 +17,7 @@ from storagebench.submission.folders import Folder
 from storagebench.submission.records import ResultTable
 from storagebench.submission.runs import KvRun, Run, VectorLoad, VectorRun, is_run_folder
 
+DIVISIONS = tuple(Division)
 PHASES = ("datasize", "datagen", "run")
 
 AnyRun = TypeVar("AnyRun", bound=Run)
@@ -65,7 +66,7 @@ class Node:
     @cached_property
     def division(self) -> Division:
         name = self.path.partition("/")[0].lower()
-        if self.context.root and name in ("closed", "open"):
+        if self.context.root and name in DIVISIONS:
             return Division(name)
         if self.context.recorded_division is None:
             raise Lacking(
@@ -366,12 +367,12 @@ class Root(Node):
 
     @cached_property
     def divisions(self) -> list[DivisionFolder]:
-        folders = (f for f in self.folder.folders if f.name.lower() in ("closed", "open"))
+        folders = (f for f in self.folder.folders if f.name.lower() in DIVISIONS)
         return [DivisionFolder(folder, self.context) for folder in folders]
 
     @cached_property
     def pools(self) -> list[Pool]:
-        others = (f for f in self.folder.folders if f.name.lower() not in ("closed", "open"))
+        others = (f for f in self.folder.folders if f.name.lower() not in DIVISIONS)
         return [Pool(folder, self.context) for folder in others if is_pool(folder)]
 
     @property
