@@ -88,8 +88,9 @@ def test_parquet_uses_the_size_it_states_or_else_warns(tmp_path):
     tree, run = one_run(tmp_path, V3, "flux")
     summary(run, {"host_memory_GB": [4096]})
     size = "workload.dataset.record_length"
-    edit(config(run), {f"{size}_bytes": REMOVE, size: 2164832})
-    assert outcomes(tree.check(run), "3.1.2") == {"fail"}
+    for unstated in (0, None, REMOVE):
+        edit(config(run), {f"{size}_bytes": unstated, size: 2164832})
+        assert outcomes(tree.check(run), "3.1.2") == {"fail"}
     edit(config(run), {size: REMOVE})
     (finding,) = (f for f in tree.check(run).findings if f.rule == "3.1.2")
     assert finding.outcome == "warning" and "memory bound is unchecked" in finding.message

@@ -98,9 +98,12 @@ class DatasetRun(DlioRun):
     @property
     def sample_bytes(self) -> float:
         """Some Parquet templates state it as `record_length`."""
-        key, older_key = "dataset.record_length_bytes", "dataset.record_length"
-        is_older = key not in self.settings and older_key in self.settings
-        return self.setting(older_key if is_older else key, positive)
+        try:
+            return self.setting("dataset.record_length_bytes", positive)
+        except Lacking:
+            if "dataset.record_length" not in self.settings:
+                raise
+            return self.setting("dataset.record_length", positive)
 
     @property
     def dataset_bytes(self) -> float:
