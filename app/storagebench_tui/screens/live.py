@@ -305,5 +305,5 @@ def _reports(watch: Watch) -> RenderableType:
         return selection_report(selection)
     parts: list[RenderableType] = []
     for run, folder in zip(runs, folders, strict=True):
-        parts += [Rule(style=TRACK), result_report(run.result, folder.path)]
+        parts += [Rule(style=TRACK), result_report(run.result, folder.path, whole_paths=False)]
     return Group(*parts[1:])

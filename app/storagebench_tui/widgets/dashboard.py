@@ -29,7 +29,7 @@ _ROWS = (
 )
 _BORDER_ROWS = 2
 # Below this, the panes on the right would cut their figures.
-_TWO_COLUMNS_WIDTH = 118
+_TWO_COLUMNS_WIDTH = 120
 TALL_ROWS = 30
 
 

@@ -137,10 +137,10 @@ def client_lines(frame: Frame, width: int) -> Iterator[Text]:
         total = sum(state.totals[phase.name][counter] for phase in result.phases)
         return total / timed_seconds if timed_seconds else None
 
-    room = min((width - 8) // 2, 24)
+    room = min((width - 9) // 2, 24)
 
     def gauge(label: str, share: float | None) -> Text:
-        meter = bar(share, 2 * room - 7, "yellow" if (share or 0) > _BUSY_SHARE else "blue")
+        meter = bar(share, 2 * room - 6, "yellow" if (share or 0) > _BUSY_SHARE else "blue")
         return line((f"{label:8}", MUTED), meter, f"{format_share(share):>7}")
 
     def columns(label: str, *sides: tuple[str, str]) -> Text:
@@ -148,7 +148,7 @@ def client_lines(frame: Frame, width: int) -> Iterator[Text]:
         cells = (
             line(f"{figure:>10}", (cut(f" {word}", room - 10), MUTED)) for figure, word in sides
         )
-        return line((f"{label:8}", MUTED), *cells)
+        return line((f"{label:8}", MUTED), Text(" ").join(cells))
 
     def pair(label: str, **counters: str) -> Text:
         return columns(label, *((format_rate(rate(name)), word) for word, name in counters.items()))
