@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from storagebench.errors import Refused
 from storagebench.runs.planning import plan_run
-from storagebench.runs.preset_files import TomlDocument, list_files
+from storagebench.runs.preset_files import TomlDocument, bundled_folder
 from storagebench.runs.presets import load_preset, preset_text, read_preset, save_user_file
 from storagebench.units import GIB
 
@@ -39,7 +39,11 @@ def test_flags_beat_the_preset_which_beats_the_profile_which_beats_the_defaults(
     assert (checkpointing.checkpoint_folder, kvcache.cache_dir) == ("/mnt/x", ("/mnt/x",))
 
 
-@pytest.mark.parametrize("name", list_files())
+def bundled(kind):
+    return sorted(path.stem for path in bundled_folder(kind).glob("*.toml"))
+
+
+@pytest.mark.parametrize("name", bundled("preset"))
 def test_every_bundled_preset_plans_and_its_saved_plan_is_the_same_run(name):
     preset = load_preset(name)
     assert preset.description
@@ -52,7 +56,7 @@ def test_every_bundled_preset_plans_and_its_saved_plan_is_the_same_run(name):
             assert plan_run(again).plan.spec == planned.plan.spec
 
 
-@pytest.mark.parametrize("name", list_files("hardware profile"))
+@pytest.mark.parametrize("name", bundled("hardware profile"))
 def test_every_bundled_profile_fits_both_workloads(name):
     requests = requests_of(TWO_RUNS.replace("8xh200-tp8", name))
     assert [plan_run(request).document.workload for request in requests] == [
