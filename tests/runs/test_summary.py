@@ -93,7 +93,7 @@ def cached(share):
             lambda: result_of(two_ranks(extra={"cpu_ns": 150 * 10**9})),
             lambda: result_of(two_ranks(extra={"cpu_ns": 100 * 10**9})),
         ),
-        ("client-bound", lambda: two_full_cores(4 << 10), lambda: two_full_cores(4 << 20)),
+        ("client-bound", lambda: two_full_cores(640 << 10), lambda: two_full_cores(4 << 20)),
         ("client-bound", lambda: busy_host(90), lambda: busy_host(80)),
     ],
 )

@@ -11,7 +11,6 @@ from storagebench.measure.histogram import samples_needed
 from storagebench.measure.meters import DIRECTIONS, Totals
 from storagebench.runs.state import RunState
 from storagebench.units import (
-    KIB,
     MIB,
     count_of,
     format_bytes,
@@ -28,7 +27,7 @@ DEVICE_SLACK_BYTES = 4 * MIB
 DATA_WAIT_SHARE_LIMIT = 0.10
 CPU_SHARE_LIMIT = 0.85
 # Below this, a request's cost is mostly the interpreter's, which has one core in each rank.
-SMALL_REQUEST_BYTES = 256 * KIB
+SMALL_REQUEST_BYTES = MIB
 SHORT_SECONDS = 30
 STEP_VARIATION_LIMIT = 0.15
 DRIFT_LIMIT = 0.25
