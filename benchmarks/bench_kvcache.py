@@ -84,16 +84,8 @@ def storage_only(folder: Path) -> Iterator[Figure]:
         results.append(
             kvcache(
                 folder,
-                *(
-                    "--model",
-                    "tiny-1b",
-                    "--gpu-mem-gb",
-                    0,
-                    "--cpu-mem-gb",
-                    0,
-                    "--cache-dir",
-                    target,
-                ),
+                *("--model", "tiny-1b", "--gpu-mem-gb", 0, "--cpu-mem-gb", 0),
+                *("--cache-dir", target),
                 *("--num-users", THREADS, "--io-threads", THREADS, "--chunk-size", CHUNK_BYTES),
                 *("--io-mode", "direct", "--generation-mode", "none"),
                 *("--performance-profile", "throughput", *flags),
