@@ -116,6 +116,7 @@ def test_the_plan_warns(plan, rule, warned, fine):
         ("io-trace-log=t.csv io-mode=direct", "does no I/O"),
         ("io-trace-log=t.csv precondition", "size is not known"),
         ("io-trace-log=t.csv num-processes=2", "one process"),
+        ("storage-read-speed=1GB", "without the virtual clock"),
         ("gpu-mem-gb=0 gpu-device=cpu", "--gpu-mem-gb 0"),
         ("cache-dir=a+./a", "one place twice"),
     ],
@@ -148,6 +149,19 @@ def test_a_model_from_the_config_file(plan, tmp_path):
 def test_each_preset_plans_and_reaches_storage(name):
     document = plan_run(*load_preset(name).requests()).document
     assert not outcomes(document, "storage-out-of-reach") | outcomes(document, "no-gpu-room")
+
+
+@pytest.mark.parametrize("name", [*KV_PRESETS, "quickstart"])
+def test_each_preset_can_be_traced(name, tmp_path):
+    requests = load_preset(name).only("kvcache").requests({"io-trace-log": f"{tmp_path}/t.csv"})
+    assert not plan_run(*requests).document.targets
+
+
+def test_a_flag_that_changes_the_mode_sets_aside_the_presets_settings_of_the_old_one(plan):
+    (request,) = load_preset("vllm-8xh200").requests({"pattern": "mlperf"})
+    assert plan_run(request).document.pattern == "mlperf"
+    (request,) = load_preset("quickstart").only("kvcache").requests({"request-trace": "azure.csv"})
+    assert request.spec.context_scale == 1
 
 
 def test_the_official_options():

@@ -46,9 +46,9 @@ def settle_capacity(
     if settings.storage_capacity_gb:
         capacity_bytes = int(settings.storage_capacity_gb * GIB)
         if capacity_bytes < least_bytes:
-            other = (
-                "use fewer ranks or fio threads" if lifetimes.ranks > 1 else "take a smaller slice"
-            )
+            other = "take a smaller slice"
+            if lifetimes.ranks > 1:
+                other = "share it among fewer: lower --num-processes, or --io-threads for fio"
             raise BadSetting(
                 "storage-capacity-gb",
                 f"The objects that this slice will still read take {format_bytes(least_bytes)} "
