@@ -13,6 +13,8 @@ from rich.console import Console
 
 from storagebench.errors import BadSetting
 from storagebench.kvcache.details import KvDetails
+from storagebench.kvcache.outcome.judgement import judge
+from storagebench.kvcache.spec import KvCacheSpec
 from storagebench_tui.report.result import result_report
 from tests.product import finish, outcomes, run_workload, start, wait_for
 from tests.simulated_hosts import needs_mpi, two_hosts
@@ -245,6 +247,11 @@ def test_no_drive_keeps_up_with_a_flood_and_that_fails_the_run(tmp_path):
     assert details(result).verdict.headroom < 1
     assert (outcomes(result, "drive-verdict"), result.exit_code) == ({"fail"}, 1)
     assert outcomes(result, "few-requests") == {"warning"}
+    (phase,), spec = result.phases, KvCacheSpec.parse(result.spec)
+    for core_share, blamed in ((0.2, "Add drives"), (1, "The limit may be this client")):
+        used = phase.model_copy(update={"cpu_seconds": core_share * phase.seconds})
+        verdict = next(judge(spec, result.model_copy(update={"phases": [used]}), details(result)))
+        assert verdict.remedy.startswith(blamed)
 
 
 def test_a_missed_health_criterion_fails_the_run_and_names_the_object_size(tmp_path):

@@ -4,6 +4,7 @@ import json
 import signal
 from collections import Counter
 from decimal import Decimal
+from itertools import accumulate
 
 import pytest
 import zstandard
@@ -205,3 +206,25 @@ def test_no_request_arrives_while_the_last_io_ends(tmp_path):
     slow, _ = trace(tmp_path, duration=5, gpu_mem_gb=0, cpu_mem_gb=0, storage_write_speed="10MB")
     assert slow.details["seconds"] > 10
     assert slow.requests.offered == quick.requests.offered
+
+
+@pytest.mark.parametrize("cap", [1, 16])
+def test_the_cap_on_writes_holds_on_the_virtual_clock(tmp_path, cap):
+    writes_only = {"prefill_only": True, "disable_multi_turn": True, "disable_prefix_caching": True}
+    slow = {"gpu_mem_gb": 0, "cpu_mem_gb": 0, "storage_write_speed": 10**8, "duration": 60}
+    _, rows = trace(tmp_path, max_concurrent_allocs=cap, **writes_only, **slow)
+    entries = [(float(row[0]), int(row[2]) * 8 / 10**8) for row in rows[::8]]
+    ends = list(accumulate((seconds for _, seconds in entries), initial=entries[0][0]))[1:]
+    under_way = [
+        sum(end > at + 0.001 for end in ends[: n + 1]) for n, (at, _) in enumerate(entries)
+    ]
+    assert max(under_way) == max(1, cap // 8)
+
+
+def test_the_trace_of_a_warm_window_holds_only_the_window(tmp_path):
+    result, rows = trace(tmp_path, warm_up=60, duration=2, generation_mode="none")
+    storage = result.tiers["storage"]
+    assert storage.read.bytes
+    assert sum(int(row[2]) for row in rows if row[3] == "Tier-2") == (
+        storage.read.bytes + storage.write.bytes
+    )

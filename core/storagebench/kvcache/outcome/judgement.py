@@ -6,10 +6,18 @@ from storagebench.findings import Finding, Outcome
 from storagebench.kvcache.details import Criterion, Health, KvDetails, Verdict
 from storagebench.kvcache.serving.server import MAX_ACTIVE_REQUESTS
 from storagebench.kvcache.spec import KvCacheSpec
-from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
+from storagebench.units import (
+    MIB,
+    count_of,
+    format_bytes,
+    format_rate,
+    format_seconds,
+    format_share,
+)
 from storagebench.workload.result import Result
 
 LAG_SHARE = 0.05
+BUSY_CORE_SHARE = 0.85
 LEAST_WINDOW_REQUESTS = 100
 
 
@@ -51,10 +59,20 @@ def _drive_verdict(verdict: Verdict, details: KvDetails, result: Result) -> Find
         f"headroom {verdict.headroom or 0:.2f}x, {load_time}.",
         expected=1,
         found=verdict.headroom,
-        remedy=None
-        if verdict.kept_up
-        else "Add drives with more --cache-dir flags, or store less: --kv-dtype fp8 halves it.",
+        remedy=None if verdict.kept_up else _to_keep_up(result),
     )
+
+
+def _to_keep_up(result: Result) -> str:
+    storage, phase = result.tiers["storage"], result.phases[-1]
+    objects = storage.read.ops + storage.write.ops
+    if phase.bytes < objects * MIB and phase.cpu_seconds > BUSY_CORE_SHARE * phase.seconds:
+        return (
+            f"The limit may be this client, whose one process used a whole core on "
+            f"{objects / phase.seconds:,.0f} small objects a second. Before blaming the drive, "
+            "trace the run with --io-trace-log and replay that with --num-processes 8."
+        )
+    return "Add drives with more --cache-dir flags, or store less: --kv-dtype fp8 halves it."
 
 
 def describe_criterion(criterion: Criterion) -> str:

@@ -101,6 +101,7 @@ class Node:
                     (*upper, spec.storage_read_speed / divisor),
                     (*upper, spec.storage_write_speed / divisor),
                     trace.add,
+                    spec.max_concurrent_allocs,
                 )
         finally:
             sizes = {"text_bytes": trace.text_bytes, "file_bytes": trace.file_bytes}
@@ -218,9 +219,11 @@ class Node:
                 "space_bytes": window.space_bytes,
             },
         )
-        fill = (Service((operation,), (), 0, (0, 0, 0)) for operation in window.to_create)
-        entries = (Segment(operation.key, 0) for operation in window.to_create)
-        self._write_untimed(CREATING, machine, entries, lambda _: next(fill))
+        # In a trace, these writes would be replayed as traffic; a replay makes what it lacks.
+        if not self._spec.io_trace_log:
+            fill = (Service((operation,), (), 0, (0, 0, 0)) for operation in window.to_create)
+            entries = (Segment(operation.key, 0) for operation in window.to_create)
+            self._write_untimed(CREATING, machine, entries, lambda _: next(fill))
         services = iter(window.services)
         limits = replace(
             self._limits,

@@ -11,7 +11,7 @@ class VirtualMachine:
     """Issues operations in the policy's order, so that their times never go back.
 
     Each tier moves one operation at a time, at its full speed. An operation is issued without
-    waiting for its tier, unless it follows one that is not done yet.
+    waiting for its tier, unless it follows one that is not done yet, or is a write too many.
     """
 
     tick_seconds = 5.0
@@ -21,7 +21,10 @@ class VirtualMachine:
         read_speeds: Sequence[float],
         write_speeds: Sequence[float],
         log: Callable[[Operation, Sequence[float]], None],
+        max_writes: int = 0,
     ) -> None:
+        self._max_writes = max_writes
+        self._write_ends: list[float] = []
         self._read_speeds = read_speeds
         self._write_speeds = write_speeds
         self._log = log
@@ -34,6 +37,7 @@ class VirtualMachine:
         self._earlier_seconds += self._now
         self._now = 0.0
         self._free_at = [0.0, 0.0, 0.0]
+        self._write_ends = []
 
     def now(self) -> float:
         return self._now
@@ -76,6 +80,9 @@ class VirtualMachine:
             if action is DELETE:
                 previous_end = now
                 continue
+            is_capped = self._max_writes and action is not READ
+            if is_capped:
+                now = self._wait_to_write(shards, now)
             speeds = self._read_speeds if action is READ else self._write_speeds
             seconds = shard_bytes * shards / speeds[tier]
             issued_at = [earlier + now]
@@ -86,9 +93,19 @@ class VirtualMachine:
                 now = previous_end
                 issued_at.append(earlier + now)
                 previous_end += seconds
+            if is_capped:
+                for _ in range(shards):
+                    heapq.heappush(self._write_ends, previous_end)
             log(operation, issued_at)
             free_at[tier] = previous_end
             if previous_end > last_end:
                 last_end = previous_end
         self._now = now
         return last_end, busy_seconds
+
+    def _wait_to_write(self, shards: int, now: float) -> float:
+        """An entry's shards are issued together, so one with more than the cap goes alone."""
+        ends = self._write_ends
+        while ends and len(ends) + shards > self._max_writes:
+            now = max(now, heapq.heappop(ends))
+        return now
