@@ -27,6 +27,8 @@ class Group(Protocol):
     # Simulated hosts share one machine, whose counters must be read only once.
     first_on_machine: bool
     stopping: threading.Event
+    # On rank 0: the stop came from losing the supervisor, which will not clean up after us.
+    orphaned: bool
 
     def barrier(self) -> None: ...
 

@@ -30,6 +30,7 @@ class LinkedGroup:
         self.first_on_host = hosts.index(self.host) == rank
         self.first_on_machine = machines.index(machines[rank]) == rank
         self.stopping = threading.Event()
+        self.orphaned = False
         self._post = post
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
@@ -57,6 +58,7 @@ class LinkedGroup:
     def deliver(self, reply: object) -> None:
         self._replies.put(reply)
 
-    def stop(self) -> None:
+    def stop(self, *, orphaned: bool = False) -> None:
+        self.orphaned |= orphaned
         self.stopping.set()
         self._replies.put(_STOP)

@@ -22,7 +22,7 @@ def _listen(link: Connection, group: LinkedGroup) -> None:
                 else:
                     group.deliver(value)
     finally:
-        group.stop()
+        group.stop(orphaned=True)
     time.sleep(ORPHAN_SECONDS)
     os._exit(ExitCode.COULD_NOT_FINISH)
 

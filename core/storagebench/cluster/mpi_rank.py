@@ -81,6 +81,7 @@ class _Rank:
         self._waiting = False
         self._stirred_at = time.monotonic()
         self._exiting = False
+        self._orphaned = False
 
     def serve(self) -> None:
         machine, parent = socket.gethostname(), os.getppid()
@@ -123,7 +124,7 @@ class _Rank:
         elif tag == Tag.EXIT:
             self._exiting = True
         elif self._group and tag == Tag.STOP:
-            self._group.stop()
+            self._group.stop(orphaned=self._orphaned)
         elif self._group:
             self._group.deliver(pickle.loads(payload))
 
@@ -163,7 +164,6 @@ class _RankZero(_Rank):
         self._reports: list[Frame] = []
         self._gathered: dict[int, bytes] = {}
         self._working_ranks = 0
-        self._orphaned = False
         threading.Thread(target=self._listen, name="supervisor", daemon=True).start()
 
     def _listen(self) -> None:

@@ -1,6 +1,7 @@
 """One rank's life: set up, run the workload, clean up, and say how it went."""
 
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -160,8 +161,15 @@ def _open_movers(assignment: Assignment, context: RankContext) -> tuple[Mover, .
 
 
 def _remove_data(assignment: Assignment, context: RankContext) -> None:
-    if assignment.marker:
-        for mover in context.movers:
+    group, marker = context.group, assignment.marker
+    if marker is None:
+        return
+    for store in (mover.store for mover in context.movers):
+        if store.location.is_object_store:
             # A bucket throttles many listings, and each rank has aborted its own uploads.
-            if context.group.rank == 0 or not mover.store.location.is_object_store:
-                remove_run_data(mover.store, assignment.marker, context.beat)
+            if group.rank:
+                continue
+            # No sweep follows this one, so the others' last uploads must have arrived.
+            if group.orphaned and group.size > 1:
+                time.sleep(STOP_GRACE_SECONDS)
+        remove_run_data(store, marker, context.beat)
