@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from rich.text import Text
-from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.dom import DOMNode
+from textual.events import Key
 from textual.reactive import var
 from textual.screen import Screen
 from textual.theme import Theme
@@ -28,6 +28,7 @@ from storagebench_tui import themes
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain, in_thread
 from storagebench_tui.screens.dialogs import Choose, ShowCommand
 from storagebench_tui.screens.help import Commands, Help
+from storagebench_tui.typeahead import TypeaheadApp
 from storagebench_tui.watch import Watch, live_runs
 from storagebench_tui.widgets.dashboard import TALL_ROWS
 from storagebench_tui.widgets.tab_bar import MODES, screen_class_name
@@ -43,7 +44,7 @@ def _new_screen(mode: str) -> Screen[Any]:
     return cast("Screen[Any]", getattr(module, screen_class_name(mode))())
 
 
-class StorageBenchApp(App[None]):
+class StorageBenchApp(TypeaheadApp):
     TITLE = APP_NAME
     CSS_PATH = "app.tcss"
     MODES: ClassVar = {mode: partial(_new_screen, mode) for mode in MODES}
@@ -137,7 +138,13 @@ class StorageBenchApp(App[None]):
         await self.switch_mode(mode)
         return self.screen
 
+    def on_key(self, event: Key) -> None:
+        # At 80x24 two notices cover a third of the screen.
+        if event.key == "escape":
+            self.clear_notifications()
+
     async def action_show(self, mode: str) -> None:
+        self.clear_notifications()
         await self._open(mode)
 
     def edit_run(self, preset: str) -> None:

@@ -97,4 +97,4 @@ class Watch:
     def _never_started(self, folder: RunFolder) -> Refused:
         if self.launched:
             return Refused(self.launched.refusal() or "The run was stopped before it began.")
-        return Refused(f"{folder.path} holds no readable run.")
+        return folder.unreadable()

@@ -7,17 +7,19 @@ from storagebench_tui.app import StorageBenchApp
 from tests.product import WAIT_SECONDS
 
 
-def drive(journey, size=(120, 36), app=None):
+def drive(journey, size=(120, 36), app=None, faults=0):
     """Runs `await journey(app, pilot)` and returns its value. Leaves no run behind."""
 
     async def run():
         driven = app or StorageBenchApp()
+        complaints, complain = [], driven.complain
+        driven.complain = lambda message: (complaints.append(message), complain(message))
         try:
             async with driven.run_test(size=size, notifications=True) as pilot:
                 await pilot.pause()
                 value = await journey(driven, pilot)
                 # The app survives its own faults, which a test must not.
-                assert not [note for note in toasts(driven) if "Unexpected" in note]
+                assert sum("Unexpected" in note for note in complaints) == faults, complaints
                 assert not driven.is_running or "Cannot be drawn" not in text_of(driven)
                 return value
         finally:

@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks.terminal import OnTerminal
+from storagebench.runs.preset_files import user_folder
 from storagebench.runs.request import default_results_dir
 from tests.app import tiny
 from tests.product import wait_for, wait_for_state
@@ -55,3 +56,16 @@ def test_a_refused_plan_is_one_message_and_opens_nothing(on_terminal):
     code, printed = on_terminal(tiny.CHECKPOINTING | {"checkpoint-size": "900TiB"}).finish()
     assert code == 2
     assert printed.startswith("Error: Needs")
+
+
+def test_keys_that_arrive_together_act_in_their_order(own_preset):
+    own_preset("small", tiny.preset(checkpointing=tiny.CHECKPOINTING))
+    terminal = OnTerminal()
+    try:
+        # Filter, choose, go to the target, type it, and save under a new name.
+        terminal.answer("READY", "/smal\r")
+        terminal.answer("4.00 MiB", "\r/mnt/q\t\x13quick\r")
+        terminal.answer("Saved your preset quick")
+    finally:
+        terminal.process.kill()
+    assert '"/mnt/q"' in (user_folder() / "quick.toml").read_text()

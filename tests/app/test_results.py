@@ -66,7 +66,9 @@ def test_export_asks_before_it_replaces_a_file(home):
     async def journey(app, pilot):
         await pilot.press("3")
         await until_shown(pilot, "Completed")
-        await pilot.press("e", "enter", "enter")
+        await pilot.press("e", "enter", *"no/a.html", "enter")
+        await until_shown(pilot, "There is no folder")
+        await pilot.press("escape", "e", "enter", "enter")
         await until_shown(pilot, "That file exists")
         await pilot.press("enter")
         assert page.read_text() == "mine"

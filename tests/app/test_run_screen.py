@@ -62,7 +62,9 @@ def test_edit_by_keyboard_mend_an_error_copy_and_save():
         assert app.clipboard == "storagebench-tui --preset small --checkpoint-size 8m"
         await pilot.press("escape", "ctrl+s", "enter")
         await until_shown(pilot, "You have a preset called small")
-        await pilot.press("enter", *"big", "enter")
+        await pilot.press("enter", *"b g", "enter")
+        await until_shown(pilot, "'b g' cannot name a preset")
+        await pilot.press(*"big", "enter")
         await until_shown(pilot, "▸ big")
 
     drive(journey, size=(80, 24))
@@ -143,3 +145,13 @@ def test_a_stored_runs_spec_opens_ready_to_run_again(finished):
         await until_shown(pilot, "LOADED", folder.id, "Write 2 x 4.00 MiB", "READY")
 
     drive(journey)
+
+
+def test_a_path_longer_than_its_field_stays_readable():
+    async def journey(app, pilot):
+        await open_preset(pilot, "small")
+        await type_into(pilot, "", "target", "/mnt/" + "[long] é/" * 9)
+        await until_shown(pilot, "target*")
+        assert "[long] é" in text_of(app).partition("target*")[2].splitlines()[0]
+
+    drive(journey, size=(80, 24))

@@ -61,13 +61,16 @@ def test_names_and_descriptions_that_look_like_markup_stay_text(own_preset):
     drive(journey)
 
 
-def test_a_fault_in_an_action_does_not_close_the_app(monkeypatch):
+def test_a_fault_in_an_action_or_a_handler_does_not_close_the_app(monkeypatch):
     async def journey(app, pilot):
         monkeypatch.setattr(app, "action_flip_theme", lambda: 1 / 0)
         await pilot.press("ctrl+t")
-        (toast,) = toasts(app)
-        app.clear_notifications()
-        assert app.is_running
-        return toast
+        app.screen.call_later(lambda: 1 / 0)
+        await until(pilot, lambda: len(toasts(app)) == 2)
+        assert all("ZeroDivisionError" in toast for toast in toasts(app))
+        await pilot.press("escape")
+        await until(pilot, lambda: not toasts(app))
+        await pilot.press("f1")
+        await until_shown(pilot, "Help: Run", "Save as a preset", "Plan: enlarge the plan")
 
-    assert "ZeroDivisionError" in drive(journey)
+    drive(journey, faults=2)

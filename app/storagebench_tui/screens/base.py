@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
 
 from textual.app import ComposeResult
+from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer
 
@@ -63,6 +64,11 @@ class MainScreen(Screen[None]):
     @property
     def shell(self) -> "StorageBenchApp":
         return cast("StorageBenchApp", self.app)
+
+    async def _on_message(self, message: Message) -> None:
+        """Handlers, timers and callbacks all pass here, and a fault in one would close the app."""
+        with self.shell.guard():
+            await super()._on_message(message)
 
     def compose(self) -> ComposeResult:
         yield TabBar(type(self).__name__)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _MOVING = {
     "1 to 5": "Run, Live, Results, Check, Presets",
     "tab, arrows": "Next pane or field; next row (also j and k)",
-    "esc": "Leave a text field, where letters are typed rather than obeyed",
+    "esc": "Clear notices; leave a text field, where letters are typed, not obeyed",
     "^p": "Command palette: every action, preset and setting by name",
 }
 
@@ -40,6 +40,14 @@ def described_bindings(owner: DOMNode) -> dict[str, list[Binding]]:
         if binding.description:
             by_action.setdefault(binding.action, []).append(binding)
     return by_action
+
+
+def _meaning(binding: Binding) -> str:
+    """The footer's word, and what the tooltip adds to it."""
+    name, more = binding.description, binding.tooltip
+    if not more or more.startswith(name.split()[0]):
+        return more or name
+    return f"{name}: {more[0].lower() + more[1:] if more[:2].istitle() else more}"
 
 
 class Help(Dialog):
@@ -66,7 +74,7 @@ class Help(Dialog):
         for action, bindings in described_bindings(owner).items():
             if not action.startswith("show(") or owner is not self.app:
                 keys = dict.fromkeys(map(self.app.get_key_display, bindings))
-                yield ", ".join(keys), bindings[0].tooltip or bindings[0].description
+                yield ", ".join(keys), _meaning(bindings[0])
 
 
 class Commands(Provider):

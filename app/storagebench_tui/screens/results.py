@@ -12,7 +12,6 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Input, Static
 
-from storagebench.errors import Refused
 from storagebench.runs.compare import compare
 from storagebench.runs.folder import RunFolder
 from storagebench.runs.history import going_folders, list_folders
@@ -76,7 +75,7 @@ class ResultsScreen(MainScreen):
         Binding("x", "stop", "Stop", tooltip="This running run", id="results.stop"),
         Binding("d", "clean", "Clean", tooltip="Remove data that runs left", id="results.clean"),
         Binding("slash", "filter", "Filter", tooltip="By any word of a run", id="results.filter"),
-        Binding("y", "copy", "Copy command", show=False, tooltip="Its twin", id="results.copy"),
+        Binding("y", "copy", "Copy command", show=False, id="results.copy"),
         Binding("o", "add_folder", "Open a results folder", show=False, id="results.folder"),
     ]
 
@@ -299,8 +298,8 @@ class ResultsScreen(MainScreen):
     def action_replay(self) -> None:
         if entry := self._history.current:
             folder = (going_folders(entry.folders) or entry.folders)[0]
-            if not folder.events_path.is_file():
-                raise Refused(f"Run {folder.id} has no {folder.events_path.name} to replay.")
+            if folder.reader().advance(0) is None and not folder.is_live():
+                raise folder.unreadable()
             command = shlex.join([APP_NAME, "runs", "watch", self.name_of(entry)])
             self.notify(command, title="The same from a shell", markup=False, timeout=3)
             self.shell.watch_run(folder, replay=not folder.is_live())

@@ -55,7 +55,10 @@ def export(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
     def confirm(kind: str, typed: str) -> None:
         path = Path(absolute_path(typed))
         exporting.choose_format(kind, path)
-        if os.path.isfile(path):
+        if kind != "mlperf" and not os.path.isdir(path.parent):
+            again = Ask("Export", f"There is no folder {path.parent}. Write to:", typed)
+            _ask(screen, again, lambda retyped: confirm(kind, retyped))
+        elif os.path.isfile(path):
             labels = {"": "Keep it", "replace": "Replace it"}
             _ask(screen, Choose("That file exists", str(path), labels), lambda _: write(kind, path))
         else:

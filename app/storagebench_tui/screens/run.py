@@ -15,7 +15,7 @@ from textual.widgets import OptionList, Static
 from storagebench.errors import BadSetting, Refused
 from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.runs.batch import refuse_if_blocked
-from storagebench.runs.preset_files import list_files
+from storagebench.runs.preset_files import list_files, user_folder
 from storagebench.runs.presets import preset_text
 from storagebench.runs.registry import WORKLOADS
 from storagebench.settings import Unit, is_repeated, marker_of
@@ -151,7 +151,8 @@ class RunScreen(MainScreen):
             else:
                 draft = Draft.of_preset(chosen)
         except Refused as error:
-            self._unreadable = explain(error)
+            # Without the folder, so that the cause fits the pane.
+            self._unreadable = explain(error).replace(f"{user_folder()}/", "")
             self.workers.cancel_group(self, "plan")
             self._plan.show_refusal(self._unreadable)
         else:

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from storagebench.errors import Refused
 from storagebench.runs.preset_files import Kind, user_folder
 from storagebench.runs.presets import save_user_file
+from storagebench_tui.screens.base import explain
 from storagebench_tui.screens.dialogs import Ask, Choose
 
 if TYPE_CHECKING:
@@ -15,9 +17,15 @@ if TYPE_CHECKING:
 def ask_name_and_save(
     app: "StorageBenchApp", kind: Kind, text: str, suggestion: str, saved: Callable[[Path], object]
 ) -> None:
+    title = f"Save as a {kind}"
+
     def save(name: str, *, overwrite: bool) -> None:
-        with app.guard():
+        try:
             path = save_user_file(name, text, kind, overwrite=overwrite)
+        except Refused as error:
+            app.push_screen(Ask(title, explain(error), name), named)
+            return
+        with app.guard():
             app.notify(f"Saved your {kind} {path.stem}.", markup=False)
             saved(path)
 
@@ -38,4 +46,4 @@ def ask_name_and_save(
 
         app.push_screen(Choose(f"You have a {kind} called {name}", "", labels), answered)
 
-    app.push_screen(Ask(f"Save as a {kind}", "What should it be called?", suggestion), named)
+    app.push_screen(Ask(title, "What should it be called?", suggestion), named)

@@ -51,6 +51,7 @@ class PresetList(Vertical):
         ):
             with self.filter.prevent(ListFilter.Changed):
                 self.filter.value = ""
+            self.filter.display = self.filter.has_focus
         self._show_matches(current)
 
     def _show_matches(self, current: str | None) -> None:

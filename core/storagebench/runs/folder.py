@@ -67,8 +67,16 @@ class RunFolder:
             return stored
         state = self.reader().seek()
         if state is None:
-            raise Refused(f"{self.path} holds no readable run.", "Name a run's folder or its id.")
+            raise self.unreadable()
         return build_result(state, live=live)
+
+    def unreadable(self) -> Refused:
+        if self.events_path.exists():
+            cause = f"the first line of {self.events_path.name} is missing or damaged"
+            remedy = "Copy the folder again from where the run was made, or delete it."
+        else:
+            cause, remedy = f"it has no {self.events_path.name}", "Name a run's folder or its id."
+        return Refused(f"{self.path} holds no readable run: {cause}.", remedy)
 
     def request_stop(self) -> None:
         """Ask the run's supervisor to stop, as Ctrl-C would."""
