@@ -66,4 +66,4 @@ def test_a_replay_shows_how_far_it_is_behind(tmp_path):
     trace = tmp_path / "trace.csv"
     run_workload("kvcache", tmp_path, io_trace_log=trace, **tiny.KVCACHE)
     _, frame = ran("kvcache-replay", tmp_path, trace=trace)
-    assert steps_note(frame).startswith("behind schedule: p99")
+    assert steps_note(frame).removeprefix("worst lag ")[0].isdigit()

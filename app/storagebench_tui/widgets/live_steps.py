@@ -47,7 +47,7 @@ def step_lines(frame: Frame, width: int, height: int) -> Iterator[Text]:
             (label, colour if step.complete else f"bold {colour}"),
             bar(_share_done(frame, row.phase, step), bar_width, colour),
             f"{format_bytes(step.bytes):>10}{format_seconds(step.first_done_seconds):>12}" * roomy,
-            (f"{format_seconds(step.seconds):>11}", "" if step.complete else MUTED),
+            f"{format_seconds(step.seconds if step.complete else None):>11}",
             (f"{format_rate(step.bytes / step.seconds if step.seconds else None):>12}", "bold"),
         )
 
@@ -59,7 +59,7 @@ def steps_note(frame: Frame) -> str:
     if details.lag_seconds is None:
         return "flat out"
     verdict = {True: " · kept up", False: " · fell behind", None: ""}[details.kept_up]
-    return f"behind schedule: p99 {format_seconds(details.lag_seconds.p99)}{verdict}"
+    return f"worst lag {format_seconds(details.lag_seconds.max)}{verdict}"
 
 
 def _label(row: _Row) -> str:
