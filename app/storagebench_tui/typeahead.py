@@ -20,6 +20,13 @@ _ROUNDS = 3
 _REPEATING = ("up", "down")
 
 
+def _as_typed(event: Key | Paste) -> list[Key | Paste]:
+    """A terminal cannot tell esc and a letter in one packet from alt with that letter."""
+    if isinstance(event, Key) and event.character and event.key == f"alt+{event.character}":
+        return [Key("escape", "\x1b"), Key(event.character, event.character)]
+    return [event]
+
+
 async def _caught_up(nodes: list[MessagePump]) -> None:
     for node in nodes:
         reached = asyncio.Event()
@@ -41,8 +48,9 @@ class TypeaheadApp(App[None]):
         if not isinstance(event, Key | Paste) or event.is_forwarded or self.is_headless:
             await super().on_event(event)
             return
-        self._typed.append(event)
-        if len(self._typed) == 1:
+        is_idle = not self._typed
+        self._typed.extend(_as_typed(event))
+        if is_idle:
             await self._deliver()
 
     async def _deliver(self) -> None:

@@ -8,7 +8,9 @@ from tests.product import run_workload
 
 @pytest.fixture(autouse=True)
 def with_colour(monkeypatch):
+    """Without colour, as on a dumb terminal, charts are drawn in other shapes."""
     monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setenv("TERM", "xterm-256color")
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """The real command on a real terminal."""
 
+from base64 import b64encode
+
 import pytest
 
 from benchmarks.terminal import OnTerminal
@@ -65,7 +67,10 @@ def test_keys_that_arrive_together_act_in_their_order(own_preset):
         # Filter, choose, go to the target, type it, and save under a new name.
         terminal.answer("READY", "/smal\r")
         terminal.answer("4.00 MiB", "\r/mnt/q\t\x13quick\r")
-        terminal.answer("Saved your preset quick")
+        wait_for((user_folder() / "quick.toml").exists)
+        # Into a field, out with esc, and copy the command.
+        terminal.answer("", "\r\x1by")
+        terminal.answer(b64encode(b"storagebench-tui --preset quick").decode())
     finally:
         terminal.process.kill()
     assert '"/mnt/q"' in (user_folder() / "quick.toml").read_text()

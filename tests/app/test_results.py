@@ -129,8 +129,7 @@ VIEWS = {
 
 @pytest.mark.parametrize("size", SIZES, ids=["80x24", "120x36"])
 @pytest.mark.parametrize("view", VIEWS)
-def test_how_it_looks(home, snap_compare, monkeypatch, view, size):
-    monkeypatch.delenv("NO_COLOR", raising=False)
+def test_how_it_looks(home, snap_compare, view, size):
     # A relative folder, as its path is on the screen.
     store_history(Path("runs"))
     app = StorageBenchApp()

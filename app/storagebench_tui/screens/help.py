@@ -47,7 +47,8 @@ def _meaning(binding: Binding) -> str:
     name, more = binding.description, binding.tooltip
     if not more or more.startswith(name.split()[0]):
         return more or name
-    return f"{name}: {more[0].lower() + more[1:] if more[:2].istitle() else more}"
+    joint = "," if more.startswith("Or ") else ":"
+    return f"{name}{joint} {more[0].lower() + more[1:] if more[:2].istitle() else more}"
 
 
 class Help(Dialog):

@@ -207,7 +207,9 @@ class LiveScreen(MainScreen):
         ids = [folder.id for folder in folders]
         parts = [frame.result.preset, describe_place(frame.result.labels)]
         if len(ids) > 1 and frame.result.id in ids:
-            parts.append(f"run {ids.index(frame.result.id) + 1} of {len(ids)}")
+            # A folder names only the next run, so one who attaches cannot know the total.
+            total = f" of {len(ids)}" if self._watch and self._watch.launched else ""
+            parts.append(f"run {ids.index(frame.result.id) + 1}{total}")
         return " · ".join(filter(None, parts))
 
     def _zoom(self, pane: str | None) -> None:

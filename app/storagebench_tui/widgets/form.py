@@ -67,6 +67,8 @@ def _default_text(key: Key) -> str:
     unit, default = marker_of(key.field, Unit), key.field.default
     if key.flag == TARGET:
         return "default: your cache folder"
+    if key == Key(ALL_RUNS, "sweep"):
+        return "such as io-threads=1,4"
     if key.field.is_required():
         return "required"
     if unit == Unit("SIZE") and isinstance(default, int):
