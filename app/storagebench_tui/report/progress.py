@@ -8,20 +8,12 @@ from storagebench.runs.state import RunState
 from storagebench.units import format_clock, format_rate
 from storagebench_tui.report.parts import plain
 
-RATE_WINDOW_POINTS = 4
-
 
 def stage_label(state: RunState) -> str:
     """`write 2/10`, or the name of what is being done untimed."""
     stage, step = state.sample.stage, state.sample.step
     steps = next((phase.steps for phase in state.started.plan.phases if phase.name == stage), 1)
     return f"{stage} {step + 1}/{steps}" if step is not None and steps > 1 else stage
-
-
-def recent_rate(state: RunState, counter: str) -> float:
-    points = list(state.recent)[-RATE_WINDOW_POINTS:]
-    seconds = sum(point.seconds for point in points)
-    return sum(point.counters.get(counter, 0) for point in points) / seconds if seconds else 0
 
 
 def _activity(state: RunState) -> str:

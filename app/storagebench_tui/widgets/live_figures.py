@@ -19,7 +19,7 @@ from storagebench.units import (
 )
 from storagebench.workload.result import Result, Traffic
 from storagebench_tui.report.findings import OUTCOME_STYLES, OUTCOME_WORDS, outcome_word
-from storagebench_tui.report.progress import RATE_WINDOW_POINTS, stage_label
+from storagebench_tui.report.progress import stage_label
 from storagebench_tui.report.tiers import TrafficRow, traffic_rows
 from storagebench_tui.watch import Frame
 from storagebench_tui.widgets.marks import (
@@ -35,6 +35,7 @@ from storagebench_tui.widgets.marks import (
 )
 from storagebench_tui.widgets.run_charts import evened
 
+RATE_WINDOW_POINTS = 4
 _ENDINGS = {"completed": "green", "stopped": "yellow", "failed": "red", "lost": "red"}
 _BUSY_SHARE = 0.85
 
