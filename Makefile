@@ -5,13 +5,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # An editable install copies the presets, so a change to them reinstalls.
 PRESETS := $(shell find presets)
 ARGS ?=
+# `make run` runs quickstart unless ARGS names a command or a preset.
+WORDS = $(filter-out --no-ui --json,$(ARGS))
+NAMED = $(filter-out -%,$(firstword $(WORDS)))$(filter --preset --preset=% -h --help --version,$(WORDS))
 
 .PHONY: setup run test lint bench docs screenshots clean
 
 setup: $(VENV)/.product
 
 run: setup
-	@$(BIN)/storagebench-tui $(or $(ARGS),--preset quickstart)
+	@$(BIN)/storagebench-tui $(if $(NAMED),,--preset quickstart) $(ARGS)
 
 test: $(VENV)/.dev $(VENV)/.minio
 	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(VENV)/minio/bin:$$PATH" $(BIN)/pytest -n 2 $(ARGS)

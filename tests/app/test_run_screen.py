@@ -11,6 +11,9 @@ from tests.app.driving import drive, text_of, toasts, until, until_shown
 
 async def open_preset(pilot, name):
     pilot.app.edit_run(name)
+    # It may be on show already; the reload that was asked for must not come after an edit.
+    await pilot.pause()
+    await pilot.pause()
     await until_shown(pilot, f"▸ {name}", "READY")
 
 

@@ -29,7 +29,7 @@ def test_failures_come_first_grouped_by_cause_with_whole_paths(tmp_path, capsys)
     tree.system.rename(long_name)
     assert run(["validate", str(long_name / "training"), "--edition", "3"]) == 1
     text = capsys.readouterr().out
-    assert text.splitlines()[3] == "FAIL 2.1.19  A log file is missing."
+    assert text.split("\n\n")[1].startswith("FAIL 2.1.19  A log file is missing.\n")
     assert text.count("FAIL") == 1 and "and 3 more" in text and "(warm-up)" in text
     assert f"{long_name.name}/training/unet3d/run/{runs[0].name}/dlio.log" in text
     run(["validate", str(long_name / "training"), "--verbose"])

@@ -16,17 +16,13 @@ pytestmark = needs_mpi
 every_workload = pytest.mark.parametrize("workload", LONG_RUNS)
 
 
-def has_moved_data(state):
-    return any(totals.storage_bytes for totals in state.totals.values())
-
-
 class MpiScene(Scene):
     def start(self, *flags, hosts=None):
         self.follow(start(*self.arguments, *(hosts or two_hosts_flags()), *flags))
 
     def follow(self, process):
         self.process = process
-        self.folder = wait_for_state(self.results, has_moved_data)
+        self.folder = wait_for_state(self.results, self.is_under_way)
         # All of them must end: ranks, the launcher and its helpers.
         self.ranks = psutil.Process(process.pid).children(recursive=True)
         self.segments = [
@@ -93,7 +89,7 @@ def test_a_killed_rank(scene):
     result = scene.ends(3, "failed", "Rank 1 on 127.0.0.2 was lost. The launcher exited with code")
     assert "ranks 0-1 had started and none had finished" in result["error"]
     assert "EXIT CODE: 9" in result["error"]
-    assert not result["phases"][0]["complete"]
+    assert not result["phases"][-1]["complete"]
     scene.assert_only_theirs_is_left()
 
 

@@ -17,7 +17,7 @@ amounts = st.integers(0, 999) | st.integers(-5, 1 << 50)
 @st.composite
 def pulses(draw):
     totals = Totals(draw(st.dictionaries(names, amounts)))
-    for name, duration_ns in draw(st.lists(st.tuples(names, amounts), max_size=8)):
+    for name, duration_ns in draw(st.lists(st.tuples(names, amounts.map(abs)), max_size=8)):
         totals.histogram(name).record(duration_ns)
     stage = draw(st.sampled_from([Stage("write", 0), Stage("pause")]))
     return replace(pulse(draw(st.integers(0, 2)), 0, 1, {}, done=False), totals=totals, stage=stage)

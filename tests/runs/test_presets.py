@@ -109,6 +109,7 @@ def test_other_spellings_give_the_same_runs(tmp_path):
         ("seed = 7", "seed = 'x'", "line 2: seed cannot be"),
         ("seed = 7", "sead = 7", "line 2: .* Did you mean seed"),
         ("seed = 7", "format = 2", "newer release"),
+        ("cpu-mem-gb = 2", "hardware = 'cpu-only'", "line 10: .* Move it above the first"),
         ("seed = 7", "seed = 7\nSEED = 8", "set twice"),
         ("8xh200-tp8", "8xh200tp8", "Did you mean 8xh200-tp8"),
         ("seed = 7", "seed = " + "[" * 5000 + "]" * 5000, "nests deeper"),

@@ -30,17 +30,13 @@ _TOO_DEEP = f"is nested more than {MAX_NESTING} levels deep"
 _WRONG_FILE = "Check that it is the right file."
 
 
-def load_json(path: Path, limit_bytes: int = MAX_JSON_BYTES) -> Any:
-    """A JSON file's value. Bare NaN and Infinity are read, as Python's own tools write them."""
-    return parse_json(read_text(path, limit_bytes), str(path))
-
-
 def load_yaml(path: Path, limit_bytes: int = MAX_YAML_BYTES) -> Any:
     """A YAML file's value, or None if it has none. Keys and dates stay text."""
     return parse_yaml(read_text(path, limit_bytes), str(path))
 
 
 def parse_json(text: str, source: str) -> Any:
+    """Bare NaN and Infinity are read, as Python's own tools write them."""
     if not text.strip():
         raise Refused(f"{source} is empty.", _WRONG_FILE)
     containers = text.count("[") + text.count("{")

@@ -165,12 +165,19 @@ def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Find
     # Other programs can starve ranks that themselves use little.
     host_ms = totals["host.cpu_total_ms"]
     host_share = totals["host.cpu_busy_ms"] / host_ms if host_ms else None
+    is_fine = {
+        f"storage waited for data {format_share(wait_share)} of the time": (
+            wait_share <= DATA_WAIT_SHARE_LIMIT
+        ),
+        f"the client used {format_share(cpu_share)} of {whose}": cpu_share <= CPU_SHARE_LIMIT,
+    }
+    if host_share:
+        is_fine[f"the hosts were {format_share(host_share)} busy"] = host_share <= CPU_SHARE_LIMIT
     yield _judge(
         "client-bound",
-        wait_share <= DATA_WAIT_SHARE_LIMIT and max(cpu_share, host_share or 0) <= CPU_SHARE_LIMIT,
-        f"{phase.name}: storage waited for data {format_share(wait_share)} of the time; "
-        f"the client used {format_share(cpu_share)} of {whose}"
-        + (f"; the hosts were {format_share(host_share)} busy." if host_share else "."),
+        all(is_fine.values()),
+        # The cause first, as a narrow pane cuts the line.
+        f"{phase.name}: {'; '.join(sorted(is_fine, key=is_fine.__getitem__))}.",
         "The storage may be faster than shown; add ranks, cores or hosts, or end other programs.",
         expected={"data_wait_share": DATA_WAIT_SHARE_LIMIT, "cpu_share": CPU_SHARE_LIMIT},
         found={"data_wait_share": wait_share, "cpu_share": cpu_share, "host_share": host_share},

@@ -167,7 +167,7 @@ def _check_memory(needed_bytes: int, available_bytes: int | None) -> Finding:
     else:
         outcome = Outcome.PASS if needed_bytes <= available_bytes else Outcome.FAIL
         message = f"{needs}; {format_bytes(available_bytes)} is available."
-    remedy = "Use fewer ranks, fewer or smaller buffers, or smaller tiers."
+    remedy = "Lower --num-processes, --num-buffers or, for the KV cache, --cpu-mem-gb."
     return Finding(
         rule="memory",
         outcome=outcome,

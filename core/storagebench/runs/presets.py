@@ -155,6 +155,9 @@ def _read_run(document: TomlDocument, table: dict[str, Any], index: int) -> Pres
     if name not in WORKLOADS:
         message = f"There is no workload {name!r}." if name else "This run names no workload."
         raise document.fault("workload", message, suggest(name, WORKLOADS), run=index)
+    for key in values.keys() & {"hardware", "description", "expected-warnings"}:
+        message = f"{key} belongs to the whole preset."
+        raise document.fault(key, message, "Move it above the first [[run]].", run=index)
     return PresetRun(WORKLOADS[name], values, index)
 
 
