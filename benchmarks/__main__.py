@@ -12,7 +12,7 @@ PREFIX = "bench_"
 
 def table_row(figure: Figure) -> str:
     bounds = (("at least", figure.at_least), ("at most", figure.at_most))
-    target = ", ".join(f"{word} {at:g}{figure.unit}" for word, at in bounds if at is not None)
+    target = ", ".join(f"{word} {at:.4g}{figure.unit}" for word, at in bounds if at is not None)
     digits = f"{figure.value:,.0f}" if abs(figure.value) >= 100 else f"{figure.value:.3g}"
     value = digits + figure.unit + (" **missed**" if figure.missed else "")
     return f"| {figure.name} | {value} | {target or '-'} | {figure.method} |"

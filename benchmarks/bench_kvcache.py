@@ -133,9 +133,16 @@ def many_users(folder: Path) -> Iterator[Figure]:
         "Memory of 500 users beyond the CPU tier", beyond_mib, " MiB", method, at_most=1024
     )
 
+
+def counted_bytes(folder: Path) -> Iterator[Figure]:
+    # Not the run above: it reads a few MiB, beside which the file system's own reads are 1-6%.
+    result = kvcache(folder, "--preset", "quickstart", "--cache-dir", folder / "data")
     storage, kernel = result["tiers"]["storage"], result["phases"][0]["kernel_bytes"]
     gaps = [abs(kernel[way] / storage[way]["bytes"] - 1) for way in kernel if storage[way]["bytes"]]
-    method = "the larger of the read and write gaps to /proc/PID/io in that run, demotions included"
+    method = (
+        "the larger gap to /proc/PID/io in quickstart's KV run, which read "
+        f"{storage['read']['bytes'] / GIB:.1f} GiB and wrote {storage['write']['bytes'] / GIB:.1f}"
+    )
     yield Figure("Storage-tier bytes against the kernel's", max(gaps) * 100, "%", method, at_most=2)
 
 
@@ -144,3 +151,4 @@ def measure() -> Iterator[Figure]:
         yield from trace_mode(folder)
         yield from storage_only(folder)
         yield from many_users(folder)
+        yield from counted_bytes(folder)
