@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator
+from functools import reduce
 
 from pydantic import JsonValue
 
@@ -10,6 +11,7 @@ from storagebench.findings import Finding, Outcome
 from storagebench.measure.histogram import samples_needed
 from storagebench.measure.meters import DIRECTIONS, Totals
 from storagebench.runs.state import RunState
+from storagebench.runs.timeline import Point
 from storagebench.units import (
     MIB,
     count_of,
@@ -199,9 +201,10 @@ def _unsteady(phase: Phase, state: RunState) -> Iterator[Finding]:
     points = [point for point in state.timeline.points if point.stage == phase.name][1:-1]
     if len(points) < 20:
         return
+    middle = len(points) // 2
     early, late = (
-        statistics.fmean(p.rate("storage.read.bytes") + p.rate("storage.write.bytes") for p in half)
-        for half in (points[: len(points) // 2], points[len(points) // 2 :])
+        half.rate("storage.read.bytes") + half.rate("storage.write.bytes")
+        for half in (reduce(Point.joined, points[:middle]), reduce(Point.joined, points[middle:]))
     )
     drift = abs(late - early) / (max(early, late) or 1)
     message = f"{phase.name}: {format_rate(early)} in the first half, {format_rate(late)} after."

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, JsonValue, TypeAdapter
 from storagebench.cluster.inventory import Host
 from storagebench.findings import Finding
 from storagebench.measure.meters import Totals
-from storagebench.runs.timeline import Timeline
+from storagebench.runs.timeline import Point, Timeline
 from storagebench.workload.plan import PlanDocument
 from storagebench.workload.result import RankRow, Record, Step
 
@@ -69,6 +69,8 @@ class Sample(Record):
 
     type: Literal["sample"] = "sample"
     t: float
+    # How far `totals` reaches: ranks count a little before the sample is taken.
+    counted_t: float | None = None
     stage: str = "start-up"
     step: int | None = None
     # The clock of a step that has not ended yet.
@@ -79,6 +81,10 @@ class Sample(Record):
     slowest_hosts: list[Runner] = Field(default_factory=list)
     setup_seconds: float = 0
     untimed_seconds: dict[str, float] = Field(default_factory=dict)
+
+    @property
+    def reach_t(self) -> float:
+        return self.t if self.counted_t is None else self.counted_t
 
 
 class StepEnded(Record):
@@ -112,6 +118,7 @@ class Snapshot(Record):
     last_sample: Sample
     peak_gauges: dict[str, float]
     timeline: Timeline
+    short_point: Point | None = None
     milestone_offsets: list[int]
 
 

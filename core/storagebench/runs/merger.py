@@ -10,7 +10,7 @@ from storagebench.measure.meters import Totals, add_counters
 from storagebench.runs.events import Runner, Sample, StepEnded
 from storagebench.runs.packing import PackedPulse, Unpacker
 from storagebench.units import NS_PER_SECOND
-from storagebench.workload.pulse import Pulse, Stage
+from storagebench.workload.pulse import PULSE_SECONDS, Pulse, Stage
 from storagebench.workload.result import RankRow, ReaderRow, Step
 
 SLOWEST_SHOWN = 8
@@ -125,6 +125,7 @@ class Merger:
         self._untimed_seconds: dict[str, float] = {}
         self._setup_seconds = 0.0
         self._timing_began = False
+        self._pulsed_t = 0.0
 
     def unpack(self, packed: PackedPulse) -> Pulse:
         """What is left to `add`; the packed entries join the next sample."""
@@ -132,7 +133,7 @@ class Merger:
 
     def add(self, pulse: Pulse, t: float) -> StepEnded | None:
         """Returns the step that this pulse completes, if any."""
-        stage = pulse.stage
+        stage, self._pulsed_t = pulse.stage, t
         totals = self._totals.get(stage.name) or self._totals.setdefault(stage.name, Totals())
         totals.merge(pulse.totals)
         self._gauges[pulse.rank] = pulse.gauges
@@ -155,6 +156,8 @@ class Merger:
         stage, step = next(iter(self._open_steps.items()), (Stage(self._untimed_stage), None))
         return Sample(
             t=t,
+            # Time goes on while the ranks are silent.
+            counted_t=max(self._pulsed_t, t - PULSE_SECONDS),
             stage=stage.name,
             step=stage.step,
             step_seconds=max(map(step.seconds, step.ranks.values()), default=0) if step else None,

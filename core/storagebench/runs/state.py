@@ -7,7 +7,7 @@ from storagebench.cluster.inventory import Host
 from storagebench.findings import Finding
 from storagebench.measure.meters import Totals
 from storagebench.runs import events
-from storagebench.runs.timeline import Point, Timeline
+from storagebench.runs.timeline import SHORTEST_POINT_SECONDS, Point, Timeline
 from storagebench.workload.plan import PhasePlan
 from storagebench.workload.pulse import Fact
 
@@ -29,6 +29,8 @@ class RunState:
     # The whole run, coarsely, and its last minute in full.
     timeline: Timeline = field(default_factory=Timeline)
     recent: deque[Point] = field(default_factory=lambda: deque(maxlen=RECENT_POINTS))
+    # What a step's end cut too short to be a point; it joins the next one.
+    short_point: Point | None = None
     ended: events.Ended | None = None
     # Lines of the log that could not be read, whose counts are therefore missing.
     damaged_lines: int = 0
@@ -49,8 +51,10 @@ class RunState:
             case events.Snapshot():
                 self.totals, self.sample = event.totals, event.last_sample
                 self.peak_gauges, self.timeline = event.peak_gauges, event.timeline
+                self.short_point = event.short_point
             case events.Ended():
                 self.ended = event
+                self._close_timeline()
 
     def snapshot(self, milestone_offsets: list[int]) -> events.Snapshot:
         return events.Snapshot(
@@ -59,6 +63,7 @@ class RunState:
             last_sample=self.sample,
             peak_gauges=self.peak_gauges,
             timeline=self.timeline,
+            short_point=self.short_point,
             milestone_offsets=milestone_offsets,
         )
 
@@ -96,9 +101,20 @@ class RunState:
         for stage, totals in sample.totals.items():
             self.totals.setdefault(stage, Totals()).merge(totals)
             interval.merge(totals)
-        point = Point.of(sample.t, sample.t - self.sample.t, sample.stage, interval)
-        self.timeline.add(point)
-        self.recent.append(point)
+        seconds = sample.reach_t - self.sample.reach_t
+        point = Point.of(sample.reach_t, seconds, sample.stage, interval)
+        self.short_point = self.short_point.joined(point) if self.short_point else point
+        if self.short_point.seconds >= SHORTEST_POINT_SECONDS:
+            self.timeline.add(self.short_point)
+            self.recent.append(self.short_point)
+            self.short_point = None
         for name, value in sample.gauges.items():
             self.peak_gauges[name] = max(value, self.peak_gauges.get(name, value))
         self.sample = sample
+
+    def _close_timeline(self) -> None:
+        if (rest := self.short_point) is None:
+            return
+        self.short_point = None
+        for points in (self.timeline.points, self.recent):
+            points.append(points.pop().joined(rest) if points else rest)

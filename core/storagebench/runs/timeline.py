@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 
 from storagebench.measure.meters import Totals, add_counters
+from storagebench.workload.pulse import PULSE_SECONDS
 
 MAX_POINTS = 240
+# Bytes are counted when their call ends, so a shorter interval can show a rate never reached.
+SHORTEST_POINT_SECONDS = 0.9 * PULSE_SECONDS
 _CHARTED_LATENCIES = ("storage.", "cpu.", "gpu.", "requests")
 
 
