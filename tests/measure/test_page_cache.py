@@ -30,13 +30,12 @@ def test_direct_io_that_stays_clean_is_sampled_until_a_file_is_found_cached(disk
         file.flush()
         os.fsync(file.fileno())
 
-    def probe(times, **mode):
-        return [evictor.evict(str(path), **mode) for _ in range(times)]
+    def probe(times):
+        return [None if evictor.may_skip() else evictor.evict(str(path)) for _ in range(times)]
 
-    assert probe(page_cache.CLEAN_PROBES_TO_TRUST + 1, direct=True).count(None) == 0
-    assert 0 < probe(2000, direct=True).count(0) < 500
-    assert probe(100).count(None) == 0
+    assert probe(page_cache.CLEAN_PROBES_TO_TRUST).count(None) == 0
+    assert 0 < probe(2000).count(0) < 500
     path.read_bytes()
-    while probe(1, direct=True) == [None]:
+    while probe(1) == [None]:
         pass
-    assert probe(page_cache.CLEAN_PROBES_TO_TRUST, direct=True).count(None) == 0
+    assert probe(page_cache.CLEAN_PROBES_TO_TRUST).count(None) == 0

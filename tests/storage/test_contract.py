@@ -71,7 +71,7 @@ def rig(request, tmp_path):
     mover = Mover(store, shape, pool, DataWait(2, meters), meters, "full", threading.Event())
     with closing(mover):
         yield Rig(store, mover, meters, pool)
-    assert pool._free.qsize() == shape.buffers, "a buffer was never given back"
+    assert len(pool._free) == shape.buffers, "a buffer was never given back"
 
 
 @on_all

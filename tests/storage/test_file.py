@@ -151,3 +151,10 @@ def test_reads_of_a_file_that_was_evicted_for_them_do_not_evict_it_again(disk_pa
     for evictions in (1, 1, 2):
         rig.mover.read("object", SIZE, CONTENT)
         assert len(evicted) == evictions
+
+
+@pytest.mark.parametrize(("io_mode", "is_sampled"), [("direct", True), ("buffered", False)])
+def test_only_direct_io_may_leave_a_file_unprobed(disk_path, io_mode, is_sampled):
+    rig = Rig(disk_path, io_mode=io_mode)
+    rig.mover.write("object", SIZE, CONTENT)
+    assert (None in [rig.store.evict("object") for _ in range(200)]) == is_sampled

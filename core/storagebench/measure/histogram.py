@@ -28,8 +28,8 @@ class Histogram:
     max_ns: int = 0
 
     def record(self, duration_ns: int) -> None:
-        shift = max(duration_ns.bit_length() - _SUB_BUCKET_BITS - 1, 0)
-        bucket = (shift << _SUB_BUCKET_BITS) + (duration_ns >> shift)
+        shift = duration_ns.bit_length() - _SUB_BUCKET_BITS - 1
+        bucket = (shift << _SUB_BUCKET_BITS) + (duration_ns >> shift) if shift > 0 else duration_ns
         self.counts[bucket] = self.counts.get(bucket, 0) + 1
         self.sum_ns += duration_ns
         if duration_ns > self.max_ns:

@@ -70,38 +70,51 @@ class _ThreadMeter:
         self.totals = Totals()
 
 
+class _OwnMeter(threading.local):
+    """`__init__` runs again in each thread that looks `meter` up."""
+
+    def __init__(self, all_meters: list[_ThreadMeter]) -> None:
+        self.meter = _ThreadMeter()
+        all_meters.append(self.meter)
+
+
 class Meters:
-    """A rank's meters. Any thread may update them; `drain` takes what has been added since."""
+    """A rank's meters. Any thread may update them; `drain` takes what has been added since.
+
+    A small object updates a dozen of them, so the methods call as few others as they can.
+    """
 
     def __init__(self) -> None:
-        self._local = threading.local()
         self._thread_meters: list[_ThreadMeter] = []
+        self._own = _OwnMeter(self._thread_meters)
         self._gauges: dict[str, float] = {}
 
     def add(self, name: str, amount: int = 1) -> None:
-        meter = self._own()
+        meter = self._own.meter
         with meter.lock:
-            meter.totals.add(name, amount)
+            counters = meter.totals.counters
+            counters[name] = counters.get(name, 0) + amount
 
     def observe(self, name: str, duration_ns: int) -> None:
-        meter = self._own()
+        meter = self._own.meter
         with meter.lock:
-            meter.totals.histogram(name).record(duration_ns)
+            totals = meter.totals
+            (totals.histograms.get(name) or totals.histogram(name)).record(duration_ns)
 
     def request(self, direction: Direction, payload_bytes: int, duration_ns: int) -> None:
         """One finished call to a store. Every byte of the storage tier is counted here."""
         bytes_name, requests_name, latency_name = _REQUEST_NAMES[direction]
-        meter = self._own()
+        meter = self._own.meter
         with meter.lock:
-            totals = meter.totals
-            totals.add(bytes_name, payload_bytes)
-            totals.add(requests_name, 1)
-            totals.add("call_ns", duration_ns)
-            totals.histogram(latency_name).record(duration_ns)
+            counters = meter.totals.counters
+            counters[bytes_name] = counters.get(bytes_name, 0) + payload_bytes
+            counters[requests_name] = counters.get(requests_name, 0) + 1
+            counters["call_ns"] = counters.get("call_ns", 0) + duration_ns
+            meter.totals.histogram(latency_name).record(duration_ns)
 
     def merge(self, totals: Totals) -> None:
         """Add a batch, for loops too hot to update the meters at each turn."""
-        meter = self._own()
+        meter = self._own.meter
         with meter.lock:
             meter.totals.merge(totals)
 
@@ -120,11 +133,3 @@ class Meters:
                 totals, meter.totals = meter.totals, Totals()
             drained.merge(totals)
         return drained
-
-    def _own(self) -> _ThreadMeter:
-        try:
-            meter: _ThreadMeter = self._local.meter
-        except AttributeError:
-            meter = self._local.meter = _ThreadMeter()
-            self._thread_meters.append(meter)
-        return meter

@@ -31,12 +31,13 @@ class Evictor:
     def __init__(self) -> None:
         self._clean_in_a_row = 0
 
-    def evict(self, path: str, *, direct: bool = False) -> float | None:
+    def may_skip(self) -> bool:
+        """A random sample, as a regular one could keep missing the same shard of every entry."""
+        is_trusted = self._clean_in_a_row >= CLEAN_PROBES_TO_TRUST
+        return is_trusted and random.random() >= SHARE_PROBED_WHEN_TRUSTED
+
+    def evict(self, path: str) -> float | None:
         """Drop the file's pages, and return the share that is still cached; None if unknown."""
-        is_trusted = direct and self._clean_in_a_row >= CLEAN_PROBES_TO_TRUST
-        # A random sample, as a regular one could keep missing the same shard of every entry.
-        if is_trusted and random.random() >= SHARE_PROBED_WHEN_TRUSTED:
-            return None
         descriptor = os.open(path, os.O_RDONLY)
         try:
             status = os.fstat(descriptor)

@@ -6,7 +6,7 @@ key. Kept checkpoints are verified against it, so a change here needs a new PAYL
 
 import hashlib
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,13 +20,13 @@ WORD_BYTES = 8
 
 _WORD = np.dtype("<u8")
 _BLOCK_WORDS = BLOCK_BYTES // WORD_BYTES
-_ROW_SAMPLE_BYTES = ROW_BYTES // _BLOCK_WORDS
-# A key times this is the key once for each block of a row.
-_EACH_SAMPLE = sum(1 << 8 * at for at in range(0, _ROW_SAMPLE_BYTES, WORD_BYTES))
+_ROW_BLOCKS = ROW_BYTES // BLOCK_BYTES
+_WORD_MASK = (1 << 8 * WORD_BYTES) - 1
 # A full check works through this many rows at a time, so that its scratch stays in the cache.
 _CHECK_ROWS = 4
 
 Words = NDArray[np.uint64]
+Keys = TypeVar("Keys", int, Words)
 
 
 class Content(Protocol):
@@ -47,9 +47,7 @@ class Payload:
         pool = hashlib.shake_128(nonce.encode()).digest(ROW_BYTES)
         self.pool: Words = np.frombuffer(pool, _WORD).copy()
         self.sampled_word = sample_seed % _BLOCK_WORDS
-        self.row_samples = int.from_bytes(
-            self.pool[self.sampled_word :: _BLOCK_WORDS].tobytes(), "little"
-        )
+        self.row_samples = self.pool[self.sampled_word :: _BLOCK_WORDS].tobytes()
 
     def content(self, rank: int, name: str, generation: int = 0) -> "ObjectContent":
         identity = f"{self.nonce}/{rank}/{generation}/{name}".encode(errors="replace")
@@ -60,7 +58,7 @@ class Payload:
 class ObjectContent:
     def __init__(self, payload: Payload, object_key: int) -> None:
         self._payload = payload
-        self._object_key = np.uint64(object_key)
+        self._object_key = object_key
 
     def fill(self, buffer: memoryview, offset: int) -> None:
         for start, end, aligned in _split(offset, len(buffer), WORD_BYTES):
@@ -84,12 +82,14 @@ class ObjectContent:
         """Without numpy, whose short loops would each hand the interpreter to another thread."""
         payload = self._payload
         found = blocks.cast("Q")[payload.sampled_word :: _BLOCK_WORDS].tobytes()
-        keys = self.row_keys(offset // ROW_BYTES, -(-(offset + len(blocks)) // ROW_BYTES))
-        rows = [
-            (payload.row_samples ^ key * _EACH_SAMPLE).to_bytes(_ROW_SAMPLE_BYTES, "little")
-            for (key,) in keys.tolist()
-        ]
-        return b"".join(rows).startswith(found, offset % ROW_BYTES // _BLOCK_WORDS)
+        rows = range(offset // ROW_BYTES, -(-(offset + len(blocks)) // ROW_BYTES))
+        keys = b"".join(
+            [_mix(self._object_key + r).to_bytes(WORD_BYTES, "little") * _ROW_BLOCKS for r in rows]
+        )
+        first = offset % ROW_BYTES // _BLOCK_WORDS
+        within = slice(first, first + len(found))
+        pool = int.from_bytes((payload.row_samples * len(rows))[within])
+        return int.from_bytes(found) ^ pool == int.from_bytes(keys[within])
 
     def _blocks_match(self, blocks: memoryview, offset: int) -> bool:
         for words, pool, keys in self._rows(blocks, offset):
@@ -126,12 +126,15 @@ class ObjectContent:
             yield words, self._payload.pool[column : column + words.shape[1]], keys[row:][:rows]
 
     def row_keys(self, first_row: int, end_row: int) -> Words:
-        """A column of keys. Each step is a bijection, so no two rows of an object share one."""
-        keys = np.arange(first_row, end_row, dtype=np.uint64) + self._object_key
-        keys *= np.uint64(0x9E3779B97F4A7C15)
-        keys ^= keys >> np.uint64(32)
-        keys *= np.uint64(0xBF58476D1CE4E5B9)
-        return keys[:, np.newaxis]
+        """A column of keys."""
+        rows = np.arange(first_row, end_row, dtype=np.uint64)
+        return _mix(rows + self._object_key)[:, np.newaxis]
+
+
+def _mix(numbers: Keys) -> Keys:
+    """Each step is a bijection on 64 bits, so no two rows of an object share a key."""
+    keys = numbers * 0x9E3779B97F4A7C15 & _WORD_MASK
+    return (keys ^ keys >> 32) * 0xBF58476D1CE4E5B9 & _WORD_MASK  # type: ignore[return-value]
 
 
 def _split(offset: int, length: int, unit: int) -> list[tuple[int, int, bool]]:

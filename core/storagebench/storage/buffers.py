@@ -55,10 +55,17 @@ class BufferPool:
         # Fault every page in now, so that no timed step pays for it.
         pool[:: mmap.PAGESIZE] = bytes(-(-size_bytes // mmap.PAGESIZE))
         # Last in, first out: the buffer most likely to be in the CPU's cache is used next.
-        self._free: queue.LifoQueue[memoryview] = queue.LifoQueue()
+        self._free: list[memoryview] = []
+        # One for each free buffer. `queue.LifoQueue` waits in Python, at several times the cost.
+        self._tokens: queue.SimpleQueue[None] = queue.SimpleQueue()
         for start in range(0, size_bytes, stride):
-            self._free.put(pool[start : start + stride])
+            self._give_back(pool[start : start + stride])
 
     def acquire(self) -> Lease:
         """Wait for a buffer. Holders release on failure; a hung one trips the stall timeout."""
-        return Lease(self._free.get(), self._free.put)
+        self._tokens.get()
+        return Lease(self._free.pop(), self._give_back)
+
+    def _give_back(self, memory: memoryview) -> None:
+        self._free.append(memory)
+        self._tokens.put(None)

@@ -2,22 +2,18 @@
 
 import os
 import secrets
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
-from time import perf_counter_ns
 
 from pydantic import JsonValue
 
 from storagebench.errors import RunFailed
 from storagebench.formats.text import read_bytes
 from storagebench.measure import page_cache
-from storagebench.measure.meters import Meters
-from storagebench.storage.buffers import Lease
-from storagebench.storage.file_faults import explained
+from storagebench.storage.file_faults import explained, failure
 from storagebench.storage.file_io import IoMode, OpenFile, flush, flush_folder
+from storagebench.storage.file_objects import FileReader, FileWriter, FolderFlushes, WriteThreads
 from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import NOTE_LIMIT_BYTES, StoreContext
@@ -31,12 +27,13 @@ class FileStore:
         self._context = context
         asked = "direct" if location.scheme == "direct" else settings.io_mode
         self._mode = IoMode(asked, settings.fadvise or "dontneed", context.report)
-        self._threads = ThreadPoolExecutor(context.shape.threads, "write")
+        self._threads = WriteThreads(context.shape.threads if context.shape.buffers > 1 else 0)
         self._made_folders = {location.path}
         self._evictor = page_cache.Evictor()
-        self._folder_flushes = _FolderFlushes()
+        self._folder_flushes = FolderFlushes()
+        self._root = os.path.join(location.path, "")
 
-    def open_writer(self, key: str, size_bytes: int) -> "_FileWriter":
+    def open_writer(self, key: str, size_bytes: int) -> FileWriter:
         path = self._path(key)
         with explained("create", path):
             self._make_folder(os.path.dirname(path))
@@ -44,19 +41,24 @@ class FileStore:
         one_chunk = size_bytes <= self._context.shape.chunk_bytes
         if not one_chunk and self._context.shape.threads > 1:
             file.reserve(size_bytes)
-        threads = None if one_chunk else self._threads
-        return _FileWriter(file, size_bytes, threads, self._folder_flushes, self._context.meters)
+        # With one buffer nothing could overlap a write.
+        threads = None if one_chunk or self._context.shape.buffers == 1 else self._threads
+        return FileWriter(file, size_bytes, threads, self._folder_flushes, self._context.meters)
 
-    def open_reader(self, key: str, size_bytes: int) -> "_FileReader":
+    def open_reader(self, key: str, size_bytes: int) -> FileReader:
         path = self._path(key)
-        with explained("open", path):
+        try:
             file = OpenFile(path, os.O_RDONLY, self._mode)
-        return _FileReader(file, size_bytes, self._context.meters)
+        except OSError as error:
+            raise failure("open", path, error) from error
+        return FileReader(file, size_bytes, self._context.meters)
 
     def evict(self, key: str) -> float | None:
+        if self._mode.direct and self._evictor.may_skip():
+            return None
         path = self._path(key)
         with explained("open", path):
-            return self._evictor.evict(path, direct=self._mode.direct)
+            return self._evictor.evict(path)
 
     def size(self, key: str) -> int | None:
         path = self._path(key)
@@ -112,12 +114,12 @@ class FileStore:
         return {"kind": "file", "io_mode": "buffered", "fadvise": self._mode.fadvise}
 
     def close(self) -> None:
-        self._threads.shutdown()
+        self._threads.close()
 
     def _path(self, key: str) -> str:
         if key.startswith("/") or ".." in key.split("/"):
             raise RunFailed(f"The key {key!r} points outside {self.location}.")
-        return os.path.join(self.location.path, key)
+        return self._root + key
 
     def _make_folder(self, folder: str) -> None:
         """Ranks race to create folders; each makes the entry durable, whoever won.
@@ -136,108 +138,3 @@ class FileStore:
     def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
         with explained("list", folder), suppress(FileNotFoundError), os.scandir(folder) as entries:
             yield from entries
-
-
-class _FolderFlushes:
-    """One flush of a folder serves every file that was created in it before the flush began."""
-
-    def __init__(self) -> None:
-        self._latest_began_ns: dict[str, int] = {}
-
-    def cover(self, folder: str, created_ns: int) -> None:
-        if self._latest_began_ns.get(folder, 0) <= created_ns:
-            began_ns = perf_counter_ns()
-            flush_folder(folder)
-            self._latest_began_ns[folder] = began_ns
-
-
-class _FileWriter:
-    """Without `threads`, writes are made by the caller: one chunk is not worth a hand-over."""
-
-    def __init__(
-        self,
-        file: OpenFile,
-        size_bytes: int,
-        threads: ThreadPoolExecutor | None,
-        folder_flushes: _FolderFlushes,
-        meters: Meters,
-    ) -> None:
-        self._file = file
-        self._size_bytes = size_bytes
-        self._threads = threads
-        self._folder_flushes = folder_flushes
-        self._created_ns = perf_counter_ns()
-        self._meters = meters
-        self._offset = 0
-        self._pending: deque[Future[None]] = deque()
-
-    def append(self, lease: Lease, length: int) -> None:
-        offset = self._offset
-        self._offset += length
-        if self._threads is None:
-            self._write(lease, offset, length)
-            return
-        self._pending.append(self._threads.submit(self._write, lease, offset, length))
-        while self._pending and self._pending[0].done():
-            self._pending.popleft().result()
-
-    def commit(self) -> None:
-        while self._pending:
-            self._pending.popleft().result()
-        started_ns = perf_counter_ns()
-        with explained("flush", self._file.path):
-            self._file.make_durable(self._size_bytes)
-            self._file.close()
-            self._folder_flushes.cover(os.path.dirname(self._file.path), self._created_ns)
-        self._meters.add("call_ns", perf_counter_ns() - started_ns)
-
-    def abort(self) -> None:
-        wait(self._pending)
-        with suppress(OSError):
-            self._file.close()
-        with suppress(OSError):
-            os.unlink(self._file.path)
-
-    def _write(self, lease: Lease, offset: int, length: int) -> None:
-        try:
-            started_ns = perf_counter_ns()
-            with explained("write", self._file.path):
-                self._file.write(lease.memory, offset, length)
-            self._meters.request("write", length, perf_counter_ns() - started_ns)
-        finally:
-            lease.release()
-
-
-class _FileReader:
-    def __init__(self, file: OpenFile, size_bytes: int, meters: Meters) -> None:
-        self._file = file
-        self._size_bytes = size_bytes
-        self._size_is_checked = False
-        self._meters = meters
-
-    def read(self, offset: int, length: int, buffer: memoryview) -> memoryview:
-        with explained("read", self._file.path):
-            started_ns = perf_counter_ns()
-            # Each call hands the interpreter to another thread, so a small object gets only one.
-            if length == self._size_bytes and self._file.read_whole(buffer, length):
-                data = buffer[:length]
-            else:
-                self._check_size()
-                data = self._file.read(buffer, offset, length)
-        self._meters.request("read", length, perf_counter_ns() - started_ns)
-        return data
-
-    def _check_size(self) -> None:
-        if self._size_is_checked:
-            return
-        found_bytes = os.fstat(self._file.descriptor).st_size
-        if found_bytes != self._size_bytes:
-            raise RunFailed(
-                f"{self._file.path} holds {found_bytes:,} bytes, "
-                f"but {self._size_bytes:,} were written.",
-                "The file was cut short or replaced; write it again.",
-            )
-        self._size_is_checked = True
-
-    def close(self) -> None:
-        self._file.close()

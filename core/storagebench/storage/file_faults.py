@@ -23,10 +23,15 @@ _REMEDIES = {
 }
 
 
+def failure(action: str, path: str, error: OSError) -> RunFailed:
+    remedy = _REMEDIES.get(error.errno or 0, "Check the device and the kernel's log.")
+    return RunFailed(f"Cannot {action} {path}: {error.strerror or error}.", remedy)
+
+
 @contextmanager
 def explained(action: str, path: str) -> Iterator[None]:
+    """Calls made for every chunk or object raise `failure` themselves: a `try` costs nothing."""
     try:
         yield
     except OSError as error:
-        remedy = _REMEDIES.get(error.errno or 0, "Check the device and the kernel's log.")
-        raise RunFailed(f"Cannot {action} {path}: {error.strerror or error}.", remedy) from error
+        raise failure(action, path, error) from error

@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing
+from functools import partial
 from time import perf_counter_ns
 from typing import Literal, NamedTuple
 
 from storagebench.errors import RunFailed, Stopped
-from storagebench.measure.meters import Direction, Meters
+from storagebench.measure.meters import DIRECTIONS, Direction, Meters
 from storagebench.measure.payload import Content
 from storagebench.storage.buffers import BufferPool
 from storagebench.storage.data_wait import DataWait
@@ -17,6 +17,10 @@ from storagebench.storage.store import IoShape, Reader, Store, Writer
 Verify = Literal["sampled", "full", "off"]
 # Takes the offset of a piece that was read, and the piece, valid only during the call.
 Consumer = Callable[[int, memoryview], None]
+# The offset and length of each.
+Pieces = Iterator[tuple[int, int]]
+
+_OBJECT_METERS = {way: (f"storage.{way}.ops", f"storage.{way}") for way in DIRECTIONS}
 
 
 class Transfer(NamedTuple):
@@ -76,11 +80,8 @@ class Mover:
 
     def read(self, key: str, size_bytes: int, content: Content, *, readers: int = 1) -> Transfer:
         """Read a whole object, cold, and check it. More than one reader shares out its chunks."""
-
-        def check(offset: int, data: memoryview) -> None:
-            self.check(key, content, offset, data)
-
-        return self.read_ranges(key, size_bytes, [(0, size_bytes)], check, readers=readers)
+        check = partial(self.check, key, content)
+        return self.read_ranges(key, size_bytes, ((0, size_bytes),), check, readers=readers)
 
     def read_ranges(
         self,
@@ -93,13 +94,19 @@ class Mover:
     ) -> Transfer:
         """Read (offset, length) ranges of an object, cold, in pieces of at most one chunk."""
         try:
-            cached_share, *later = self._cached_shares.pop(key, None) or [self.store.evict(key)]
-            if later:
-                self._cached_shares[key] = later
+            evicted = self._cached_shares.pop(key, None)
+            cached_share = evicted.pop() if evicted else self.store.evict(key)
+            if evicted:
+                self._cached_shares[key] = evicted
             started_ns = perf_counter_ns()
-            with closing(self.store.open_reader(key, size_bytes)) as reader:
-                job = _ReadJob(reader, self._chunks(ranges), consume, cached_share)
-                host_ns = self._read_together(job, readers) if readers > 1 else self._read(job)
+            reader, pieces = self.store.open_reader(key, size_bytes), self._chunks(ranges)
+            try:
+                if readers > 1:
+                    host_ns = self._read_together(reader, pieces, consume, cached_share, readers)
+                else:
+                    host_ns = self._read(reader, pieces, consume, cached_share)
+            finally:
+                reader.close()
         except BaseException as error:
             self._count_error(error)
             raise
@@ -123,7 +130,7 @@ class Mover:
         self._reader_threads.shutdown()
         self.store.close()
 
-    def _chunks(self, ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    def _chunks(self, ranges: Iterable[tuple[int, int]]) -> Pieces:
         for start, length in ranges:
             end = start + length
             for offset in range(start, end, self.shape.chunk_bytes):
@@ -149,74 +156,88 @@ class Mover:
         writer.append(lease, length)
         return made_ns - started_ns, made_ns - making_from_ns
 
-    def _read_together(self, job: "_ReadJob", readers: int) -> int:
-        futures = [self._reader_threads.submit(self._read, job, n) for n in range(readers)]
+    def _read_together(
+        self,
+        reader: Reader,
+        pieces: Pieces,
+        consume: Consumer,
+        cached_share: float | None,
+        readers: int,
+    ) -> int:
+        shared = _SharedPieces(pieces)
+
+        def take_part(number: int) -> int:
+            try:
+                return self._read(reader, shared, consume, cached_share, number)
+            finally:
+                shared.abandon()
+
+        futures = [self._reader_threads.submit(take_part, number) for number in range(readers)]
         wait(futures)
         return sum(future.result() for future in futures) // readers
 
-    def _read(self, job: "_ReadJob", reader_number: int | None = None) -> int:
+    def _read(
+        self,
+        reader: Reader,
+        pieces: Pieces,
+        consume: Consumer,
+        cached_share: float | None,
+        reader_number: int | None = None,
+    ) -> int:
         """Take pieces until none is left; returns the time spent in `consume`."""
-        host_ns = 0
+        host_ns, shift = 0, self._data_wait.shift
         lease = self._pool.acquire()
         try:
-            while piece := job.next_piece():
-                offset, length = piece
-                issued_ns = self._data_wait.shift(in_flight=1)
+            for offset, length in pieces:
+                issued_ns = shift(in_flight=1)
                 try:
-                    data = job.reader.read(offset, length, lease.memory)
-                finally:
-                    read_ns = self._data_wait.shift(in_flight=-1)
-                self._count_read(job, reader_number, length, read_ns - issued_ns)
-                self._data_wait.shift(making=1)
+                    data = reader.read(offset, length, lease.memory)
+                except BaseException:
+                    shift(in_flight=-1)
+                    raise
+                read_ns = shift(making=1, in_flight=-1)
                 try:
-                    job.consume(offset, data)
+                    if cached_share is not None:
+                        self._meters.add("cache.probed_bytes", length)
+                        self._meters.add("cache.cached_bytes", round(length * cached_share))
+                    if reader_number is not None:
+                        self._count_reader(reader_number, length, read_ns - issued_ns)
+                    consume(offset, data)
                 finally:
-                    host_ns += self._data_wait.shift(making=-1) - read_ns
+                    host_ns += shift(making=-1) - read_ns
                 # It may be a library's own memory, which the next read can then use again.
                 del data
-        except BaseException:
-            job.abandoned = True
-            raise
         finally:
             lease.release()
         return host_ns
 
-    def _count_read(self, job: "_ReadJob", number: int | None, length: int, call_ns: int) -> None:
-        if job.cached_share is not None:
-            self._meters.add("cache.probed_bytes", length)
-            self._meters.add("cache.cached_bytes", round(length * job.cached_share))
-        if number is not None:
-            self._meters.add(f"reader.{number}.bytes", length)
-            self._meters.add(f"reader.{number}.requests")
-            self._meters.add(f"reader.{number}.call_ns", call_ns)
+    def _count_reader(self, number: int, length: int, call_ns: int) -> None:
+        self._meters.add(f"reader.{number}.bytes", length)
+        self._meters.add(f"reader.{number}.requests")
+        self._meters.add(f"reader.{number}.call_ns", call_ns)
 
     def _count_error(self, error: BaseException) -> None:
         if isinstance(error, RunFailed):
             self._meters.add("storage.errors")
 
     def _finish(self, direction: Direction, latency_ns: int, host_ns: int) -> Transfer:
-        self._meters.add(f"storage.{direction}.ops")
-        self._meters.observe(f"storage.{direction}", latency_ns)
+        counter, histogram = _OBJECT_METERS[direction]
+        self._meters.add(counter)
+        self._meters.observe(histogram, latency_ns)
         return Transfer(latency_ns, host_ns)
 
 
-class _ReadJob:
+class _SharedPieces(Pieces):
     """The pieces of one read, shared out among its readers."""
 
-    def __init__(
-        self,
-        reader: Reader,
-        pieces: Iterator[tuple[int, int]],
-        consume: Consumer,
-        cached_share: float | None,
-    ) -> None:
-        self.reader = reader
-        self.consume = consume
-        self.cached_share = cached_share
-        self.abandoned = False
+    def __init__(self, pieces: Pieces) -> None:
         self._pieces = pieces
         self._lock = threading.Lock()
 
-    def next_piece(self) -> tuple[int, int] | None:
+    def __next__(self) -> tuple[int, int]:
         with self._lock:
-            return None if self.abandoned else next(self._pieces, None)
+            return next(self._pieces)
+
+    def abandon(self) -> None:
+        """Once a reader has ended, because it failed or nothing was left, so do the others."""
+        self._pieces = iter(())
