@@ -15,6 +15,7 @@ import psutil
 from storagebench.cluster.placement import start_job
 from storagebench.errors import Refused, RunFailed, Stopped, StorageBenchError
 from storagebench.runs import events
+from storagebench.runs.after_failure import clean_up, data_places
 from storagebench.runs.event_log import EventWriter
 from storagebench.runs.folder import RunFolder
 from storagebench.runs.planning import PlannedRun
@@ -25,7 +26,6 @@ from storagebench.runs.run_data import Marker
 from storagebench.runs.stopping import StopSwitch
 from storagebench.runs.summary import build_result
 from storagebench.runs.supervisor import Supervisor
-from storagebench.runs.sweep import data_places, sweep
 from storagebench.storage.backends import preflight
 from storagebench.storage.location import Location
 from storagebench.version import __version__
@@ -61,8 +61,8 @@ def execute(
         finally:
             error = supervisor.error
             kept = assignment.keeps_data(completed=error is None)
-            lost_ranks = supervisor.lost_ranks
-            if error and (leftovers := sweep(assignment, stop, kept=kept, lost_ranks=lost_ranks)):
+            lost = supervisor.lost_ranks
+            if error and (leftovers := clean_up(assignment, stop, kept=kept, lost_ranks=lost)):
                 log.append(events.Found(t=supervisor.t, finding=leftovers))
             for path in new_folders:
                 with suppress(OSError):

@@ -17,7 +17,7 @@ from storagebench.storage.backends import open_store
 from storagebench.storage.location import Location
 
 # The target may be what hung the ranks.
-SWEEP_STALL_SECONDS = 15
+_STALL_SECONDS = 15
 _REMOVALS_A_REPORT = 100
 
 
@@ -27,7 +27,7 @@ def data_places(assignment: Assignment) -> list[str]:
     return [place.describe(marker.prefix).rstrip("/") for place in locations] if marker else []
 
 
-def sweep(
+def clean_up(
     assignment: Assignment, stop: StopSwitch, *, kept: bool, lost_ranks: bool
 ) -> Finding | None:
     """Of `kept` data only open uploads go. Returns a finding if something may be left."""
@@ -35,10 +35,10 @@ def sweep(
     folders = tuple(location for location in locations if location.is_folder)
     remedy = "Once the target is back, use: storagebench-tui runs clean"
     try:
-        _sweep_from_this_host(assignment, locations, kept, lambda: None)
+        _clean_from_this_host(assignment, locations, kept, lambda: None)
         if assignment.marker and folders and lost_ranks and not (kept or assignment.on_this_host):
             remedy = "On each host with a target of its own, use: storagebench-tui runs clean"
-            _sweep_other_hosts(assignment, folders, stop)
+            _clean_other_hosts(assignment, folders, stop)
     except StorageBenchError as error:
         return Finding(
             rule="leftovers",
@@ -50,7 +50,7 @@ def sweep(
     return None
 
 
-def _sweep_from_this_host(
+def _clean_from_this_host(
     assignment: Assignment, locations: tuple[Location, ...], kept: bool, on_progress: Progress
 ) -> None:
     marker, spec = assignment.marker, assignment.plan.spec
@@ -69,10 +69,10 @@ def _sweep_from_this_host(
                 else:
                     remove_run_data(store, marker, removed_one)
 
-    run_bounded(remove, min(SWEEP_STALL_SECONDS, max(spec.stall_timeout, 5)), "the target")
+    run_bounded(remove, min(_STALL_SECONDS, max(spec.stall_timeout, 5)), "the target")
 
 
-def _sweep_other_hosts(
+def _clean_other_hosts(
     assignment: Assignment, folders: tuple[Location, ...], stop: StopSwitch
 ) -> None:
     """A host's target may be its own, so a short second job visits each."""
@@ -80,10 +80,10 @@ def _sweep_other_hosts(
     placement = place_ranks(plan.spec, plan.ranks)
     if stop.presses > 1 or placement.launch is None or SCHEDULERS_CHOICE in placement.ranks_by_host:
         raise RunFailed("ranks on other hosts ended before they could clean up.")
-    ask_each_host(plan.spec, partial(_sweep_as_rank, assignment, folders), stop, presses_to_stop=2)
+    ask_each_host(plan.spec, partial(_clean_as_rank, assignment, folders), stop, presses_to_stop=2)
 
 
-def _sweep_as_rank(assignment: Assignment, folders: tuple[Location, ...], group: Group) -> None:
+def _clean_as_rank(assignment: Assignment, folders: tuple[Location, ...], group: Group) -> None:
     removals = count(1)
 
     def show_life() -> None:
@@ -91,6 +91,6 @@ def _sweep_as_rank(assignment: Assignment, folders: tuple[Location, ...], group:
             group.send(None)
 
     try:
-        _sweep_from_this_host(assignment, folders, False, show_life)
+        _clean_from_this_host(assignment, folders, False, show_life)
     except StorageBenchError as error:
         group.send(RunFailed(f"on {group.host}, {error.message}"))
