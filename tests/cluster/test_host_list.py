@@ -95,6 +95,13 @@ def test_any_text_is_refused_or_read_to_a_list_that_reads_the_same_again(text):
     assert read_hosts(hosts) == hosts
 
 
+def test_a_file_named_after_a_host_does_not_replace_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "node1").write_text("ok\n")
+    assert read_hosts(["node1", "node2"]) == ("node1", "node2")
+    assert read_hosts(["node1"]) == ("ok",)
+
+
 def test_a_batch_job_supplies_its_hosts(tmp_path, monkeypatch):
     (tmp_path / "nodes").write_text("x1\nx1\nx2\n")
     monkeypatch.setenv("PBS_NODEFILE", str(tmp_path / "nodes"))

@@ -35,7 +35,7 @@ def read_hosts(given: Iterable[str]) -> tuple[str, ...]:
     """Each host once, as `name` or `name:slots`. A name that repeats gains a slot each time."""
     counts: dict[str, list[int | None]] = {}
     words = list(given)
-    files = [word for word in words if _names_a_file(word)]
+    files = [word for word in words if _names_a_file(word, alone=len(words) == 1)]
     typed = " ".join(word for word in words if word not in files)
     sources = [_entries(typed), *(_file_entries(Path(os.path.expanduser(f))) for f in files)]
     try:
@@ -88,8 +88,10 @@ def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:6]) + more
 
 
-def _names_a_file(word: str) -> bool:
-    return os.sep in word or word.lower().endswith((".txt", ".csv")) or os.path.isfile(word)
+def _names_a_file(word: str, *, alone: bool) -> bool:
+    """Among other names, a bare word is a host even beside a log that is named after it."""
+    looks_like_one = os.sep in word or word.lower().endswith((".txt", ".csv"))
+    return looks_like_one or (alone and os.path.isfile(word))
 
 
 def _file_entries(path: Path) -> Iterator[tuple[str, int | None]]:
