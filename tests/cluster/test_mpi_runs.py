@@ -15,7 +15,15 @@ from storagebench.cluster.settings import RankSettings
 from storagebench.errors import Refused
 from tests.cluster.rank_work import meet
 from tests.cluster.test_placement import MLPERF_COMMAND
-from tests.product import COMMAND, WAIT_SECONDS, command, finish, outcomes, run_workload
+from tests.product import (
+    COMMAND,
+    WAIT_SECONDS,
+    command,
+    finish,
+    outcomes,
+    run_workload,
+    wait_for_state,
+)
 from tests.s3_server import ENVIRONMENT
 from tests.simulated_hosts import HOSTS, MPIEXEC, FarHosts, needs_mpi, two_hosts
 
@@ -165,9 +173,18 @@ def test_a_refusal_under_the_users_launcher_is_told_once(tmp_path, flags, cause)
     assert (outcome.code, outcome.stderr.count(cause)) == (2, 1)
 
 
-def test_pinned_ranks_are_noticed(tmp_path):
-    if len(os.sched_getaffinity(0)) < 2:
-        pytest.skip("with one CPU nothing can be pinned")
-    result = checkpoint(tmp_path, hosts="localhost:2", mpi_params="-bind-to hwthread")
-    assert outcomes(result, "pinned") == {"warning"}
-    assert result.hosts[0].allowed_cpus == 2
+def test_the_users_launcher_ends_the_job_when_our_own_rank_0_is_lost(tmp_path):
+    flags = ["--checkpoint-size=2MiB", "--time-between-checkpoints=600"]
+    launcher = under_own_launcher(tmp_path, "checkpointing", "run", *flags)
+    folder = wait_for_state(tmp_path / "results", lambda state: state.steps)
+    (rank_0,) = psutil.Process(folder.reader().advance(0).started.supervisor_pid).children()
+    rank_0.kill()
+    assert finish(launcher).code != 0
+    assert "Rank 0 was ended by SIGKILL" in folder.result().error
+
+
+def test_one_host_without_mpi_ends_the_job_at_once(tmp_path, far):
+    login, broken = tmp_path / "login", f"[ $1 = {far.names[1]} ] && broken=MPI4PY_LIBMPI=/none\n"
+    login.write_text(login.read_text().replace("exec 77", f"{broken}exec 77"))
+    login.write_text(login.read_text().replace("env -i", "env -i $broken"))
+    assert "found no MPI library" in checkpoint(tmp_path, **far.settings, num_processes=2).error

@@ -22,6 +22,7 @@ from typing import Any, NoReturn
 
 from storagebench.cluster.group import STOP_GRACE_SECONDS
 from storagebench.cluster.linked_group import ORPHAN_SECONDS, LinkedGroup, Request
+from storagebench.cluster.outer_launcher import abort_job
 from storagebench.cluster.shared_memory import unlink_segments
 from storagebench.cluster.wire import SUPERVISOR_GONE, Decoder, Frame, Member, Tag, encode
 from storagebench.errors import ExitCode, Stopped
@@ -144,7 +145,7 @@ class _Rank:
             with suppress(Stopped):
                 pickle.loads(pickled_work)(self._group)
         except BaseException:  # noqa: BLE001  (the other ranks would wait for this one forever)
-            _die()
+            _die(traceback.format_exc())
         self._working = False
         self._outbox.put(Frame(Tag.DONE, self._rank))
 
@@ -180,7 +181,7 @@ class _RankZero(_Rank):
             self._orphaned = True
             self._outbox.put(Frame(Tag.STOP, 0))
         time.sleep(ORPHAN_SECONDS)
-        os._exit(ExitCode.COULD_NOT_FINISH)
+        abort_job()
 
     def _route(self, frame: Frame) -> None:
         if frame.tag in (Tag.WORK, Tag.STOP, Tag.EXIT):
@@ -226,11 +227,10 @@ class _RankZero(_Rank):
             self._obey(tag, payload)
 
 
-def _die() -> NoReturn:
-    """Every launcher ends the job when a rank leaves without finalizing."""
-    traceback.print_exc()
+def _die(last_words: str) -> NoReturn:
+    sys.stderr.write(last_words)
     sys.stderr.flush()
-    os._exit(ExitCode.COULD_NOT_FINISH)
+    abort_job()
 
 
 def main() -> None:
@@ -245,7 +245,7 @@ def main() -> None:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        sys.exit(f"{error}\n{NO_LIBRARY} on {socket.gethostname()}.")
+        _die(f"{error}\n{NO_LIBRARY} on {socket.gethostname()}.\n")
     try:
         world, mail = MPI.COMM_WORLD, _Mail(MPI)
         all_started = world.Ibarrier()
@@ -259,7 +259,7 @@ def main() -> None:
             _Rank(mail, world.rank, world.size).serve()
         MPI.Finalize()
     except Exception:  # noqa: BLE001
-        _die()
+        _die(traceback.format_exc())
     # MPICH takes leave of its launcher in an exit handler, so the process must exit normally;
     # but threads that hang in I/O must not keep it alive.
     last_resort = threading.Timer(STOP_GRACE_SECONDS / 2, os._exit, [0])

@@ -4,12 +4,14 @@ Every process but the first turns into a plain rank. The first goes on as the co
 its place in MPI to a child, so that supervising takes nothing from rank 0's measurement.
 """
 
+import mmap
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn
 
 from storagebench.errors import ExitCode, RunFailed
 
@@ -46,6 +48,12 @@ def rank_and_size() -> tuple[int, int | None] | None:
     return None
 
 
+def abort_job() -> NoReturn:
+    """Die by a signal: after a mere exit code, MPICH leaves the other hosts' ranks waiting."""
+    os.kill(os.getpid(), signal.SIGKILL)
+    os._exit(ExitCode.COULD_NOT_FINISH)
+
+
 @contextmanager
 def joined() -> Iterator[None]:
     """Wraps a whole command. Under a launcher, only the first process enters the block."""
@@ -62,7 +70,7 @@ def joined() -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if place[0]:
         os.execve(RANK_COMMAND[0], RANK_COMMAND, os.environ | RANK_ENVIRONMENT)
-    _leave_a_stand_in()
+    ask_to_abort = _leave_a_stand_in()
     _world = World.join()
     signal.signal(signal.SIGTERM, before)
     try:
@@ -70,17 +78,22 @@ def joined() -> Iterator[None]:
         yield
     finally:
         _world.end(STOP_GRACE_SECONDS)
+        if _world.exit_code() != 0:
+            ask_to_abort()
         _world = None
 
 
-def _leave_a_stand_in() -> None:
+def _leave_a_stand_in() -> Callable[[], None]:
     """Go on in a session of our own, while the process that the launcher knows waits for us.
 
     When a rank is lost the launcher kills what it started, and the result must still be saved.
+    It cannot see the loss of our own child, rank 0: calling what is returned has the stand-in
+    end the job once we are done.
     """
+    aborting = mmap.mmap(-1, 1)
     if (supervisor := os.fork()) == 0:
         os.setsid()
-        return
+        return partial(aborting.write_byte, 1)
 
     def pass_on(number: int, _: object) -> None:
         with suppress(ProcessLookupError):
@@ -89,6 +102,8 @@ def _leave_a_stand_in() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, pass_on)
     code = os.waitstatus_to_exitcode(os.waitpid(supervisor, 0)[1])
+    if aborting[0]:
+        abort_job()
     os._exit(code if code >= 0 else ExitCode.COULD_NOT_FINISH)
 
 

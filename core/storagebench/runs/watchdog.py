@@ -7,7 +7,7 @@ from storagebench.cluster.mpi_faults import describe_ranks
 from storagebench.errors import RunFailed
 from storagebench.runs.rank import CLEAN_UP
 from storagebench.units import format_seconds
-from storagebench.workload.pulse import PULSE_SECONDS, Pulse
+from storagebench.workload.pulse import BETWEEN_STEPS, PULSE_SECONDS, Pulse
 
 
 class Watchdog:
@@ -56,7 +56,9 @@ class Watchdog:
                 f"rank {rank} did not, within {format_seconds(self._start_seconds)}.",
                 "Look in run.log. On a cluster, check that no firewall blocks MPI.",
             )
-        how_long = f"for {format_seconds(self._stall_seconds)} during {self._stages[rank]}"
+        stage = self._stages[rank]
+        when = stage if stage == BETWEEN_STEPS else f"during {stage}"
+        how_long = f"for {format_seconds(self._stall_seconds)} {when}"
         silent_seconds = self._now_seconds - self._heard_at
         if self._size > 1 and silent_seconds > max(self._stall_seconds / 2, 2 * PULSE_SECONDS):
             # Ranks that hang in I/O still report, so this is no fault of the storage.

@@ -14,7 +14,7 @@ from storagebench.findings import Finding
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
 from storagebench.storage.mover import Mover
-from storagebench.workload.pulse import Fact, Pulser, Stage
+from storagebench.workload.pulse import BETWEEN_STEPS, Fact, Pulser, Stage
 
 
 @dataclass
@@ -49,7 +49,7 @@ class RankContext:
             self.pulser.ended_ns = time.monotonic_ns()
             self.barrier()
         finally:
-            self.pulser.enter(Stage("between steps"))
+            self.pulser.enter(Stage(BETWEEN_STEPS))
 
     def untimed(self, name: str) -> None:
         """Name the untimed work that follows. What it counts stays out of phases and tiers."""

@@ -15,6 +15,7 @@ from storagebench.measure.meters import Meters, Totals, add_counters
 PULSE_SECONDS = 0.5
 # The fact in which rank 0 records `Store.describe`.
 STORE_FACT = "store"
+BETWEEN_STEPS = "between steps"
 
 
 def seconds_to_next_beat(offset_seconds: float = 0) -> float:
