@@ -27,7 +27,7 @@ def _drive_model(mount: Mount) -> str | None:
 _TRAITS: dict[str, Callable[[Host], object]] = {
     "CPU model": lambda host: host.cpu_model,
     "number of CPUs": lambda host: host.cpus,
-    "number of allowed CPUs": lambda host: host.allowed_cpus,
+    "number of allowed CPUs": lambda host: f"{host.cpu_capacity:g}",
     "kernel": lambda host: f"{host.system} {host.kernel}",
     "network links": lambda host: " + ".join(sorted(map(describe_speed, host.links))) or "none",
     "target's file system": _of_mounts(lambda mount: mount.file_system),

@@ -1,5 +1,6 @@
 """What a host is, as recorded with each run. Fields added later have defaults."""
 
+import math
 import os
 import platform
 import re
@@ -10,6 +11,8 @@ from pathlib import Path
 
 import psutil
 from pydantic import BaseModel
+
+from storagebench.cluster import cgroup
 
 _BITS_PER_MEGABIT = 1_000_000
 # Options that hold a secret, or that differ between hosts by nature.
@@ -42,7 +45,7 @@ class Host(BaseModel, frozen=True):
     system: str
     kernel: str
     cpus: int | None
-    # Over all of the host's ranks.
+    # Over all of the host's ranks, and within the quota.
     allowed_cpus: int
     memory_bytes: int
     # What the system calls itself; simulated hosts have the same.
@@ -51,6 +54,13 @@ class Host(BaseModel, frozen=True):
     ranks: int | None = None
     links: list[Link] = []
     mounts: list[Mount] = []
+    # A container's CPU seconds a second.
+    cpu_quota: float | None = None
+
+    @property
+    def cpu_capacity(self) -> float:
+        """The most CPU seconds that its ranks can use in a second."""
+        return min(self.allowed_cpus, self.cpu_quota or math.inf)
 
 
 def allowed_cpu_numbers() -> frozenset[int]:
@@ -60,8 +70,12 @@ def allowed_cpu_numbers() -> frozenset[int]:
     return frozenset(range(os.cpu_count() or 1))
 
 
+def within_quota(cpus: int, quota: float | None) -> int:
+    return min(cpus, math.ceil(quota)) if quota else cpus
+
+
 def allowed_cpus() -> int:
-    return len(allowed_cpu_numbers())
+    return within_quota(len(allowed_cpu_numbers()), cgroup.cpu_quota())
 
 
 def machines(hosts: Iterable[Host]) -> list[Host]:
@@ -86,6 +100,7 @@ def describe_host(name: str, mounts: Sequence[Mount] = ()) -> Host:
         cpu_model=model[1] if model else platform.machine(),
         links=[*_network_links(), *_infiniband_links()],
         mounts=list(mounts),
+        cpu_quota=cgroup.cpu_quota(),
     )
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 import psutil
 import tomli_w
 
+from storagebench.cluster.cgroup import memory_limit_bytes
 from storagebench.units import GIB, count_of
 
 # The rest is left to the system, the ranks and their buffers.
@@ -24,7 +25,8 @@ def _nvidia_gpus() -> list[tuple[int, str]]:
 
 def profile_of_this_machine() -> str:
     """The text of a profile file. It holds sizes only: speeds have to be measured."""
-    memory_gib = psutil.virtual_memory().total / GIB
+    total_bytes = psutil.virtual_memory().total
+    memory_gib = min(total_bytes, memory_limit_bytes() or total_bytes) / GIB
     gpus = _nvidia_gpus()
     what = f"{len(gpus)}x {gpus[0][1]}" if gpus else "No NVIDIA GPU"
     cores = count_of(psutil.cpu_count() or 1, "core")

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from storagebench.cluster.group import STOP_GRACE_SECONDS, Group
-from storagebench.cluster.inventory import Host, allowed_cpu_numbers
+from storagebench.cluster.inventory import allowed_cpu_numbers
+from storagebench.cluster.roll_call import Joined
 from storagebench.errors import RunFailed, Stopped, StorageBenchError
 from storagebench.measure.load import LoadProbe
 from storagebench.measure.meters import Meters
@@ -49,14 +50,6 @@ class Assignment:
 
     def keeps_data(self, *, completed: bool) -> bool:
         return bool(self.plan.spec.keep_data) or (completed and self.plan.keeps_data)
-
-
-class Joined(NamedTuple):
-    rank: int
-    host_name: str
-    # From the first rank of each host.
-    host: Host | None
-    cpu_numbers: frozenset[int]
 
 
 class Finished(NamedTuple):

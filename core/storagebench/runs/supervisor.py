@@ -1,26 +1,22 @@
 """Watching a job's ranks until they have ended, and turning what they send into events."""
 
-import sys
 import time
-from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 
 import psutil
 
 from storagebench.cluster.differences import compare_hosts
 from storagebench.cluster.group import Job
-from storagebench.cluster.inventory import Host
+from storagebench.cluster.roll_call import Joined, hosts_of, pinning
 from storagebench.errors import RunFailed, Stopped, StorageBenchError
-from storagebench.findings import Finding, Outcome
+from storagebench.findings import Finding
 from storagebench.runs import events
 from storagebench.runs.event_log import EventWriter
 from storagebench.runs.merger import Merger
 from storagebench.runs.packing import PackedPulse
-from storagebench.runs.rank import Finished, Joined
+from storagebench.runs.rank import Finished
 from storagebench.runs.stopping import StopSwitch
 from storagebench.runs.watchdog import Watchdog
-from storagebench.units import count_of
 from storagebench.workload.pulse import PULSE_SECONDS, Fact, seconds_to_next_beat
 
 _STOP_POLL_SECONDS = 0.1
@@ -38,10 +34,7 @@ class Supervisor:
         self._size = log.state.started.plan.ranks
         self._merger = Merger(self._size)
         self._watchdog = Watchdog(self._size, stall_seconds, self._merger.host_of)
-        self._hosts: dict[int, Host] = {}
-        self._cpus_by_host: dict[str, set[int]] = {}
-        # The count, and the rank that has it.
-        self._fewest_cpus = (sys.maxsize, 0)
+        self._joined: dict[int, Joined] = {}
         self._completed_ranks: set[int] = set()
         self._started_at = time.monotonic()
 
@@ -103,34 +96,15 @@ class Supervisor:
 
     def _join(self, joined: Joined) -> None:
         self._merger.host_of[joined.rank] = joined.host_name
-        self._cpus_by_host.setdefault(joined.host_name, set()).update(joined.cpu_numbers)
-        self._fewest_cpus = min(self._fewest_cpus, (len(joined.cpu_numbers), joined.rank))
-        if joined.host:
-            self._hosts[joined.rank] = joined.host
-        if len(self._merger.host_of) < self._size:
+        self._joined[joined.rank] = joined
+        if len(self._joined) < self._size:
             return
-        ranks, cpus = Counter(self._merger.host_of.values()), self._cpus_by_host
-        hosts = [
-            host.model_copy(
-                update={"ranks": ranks[host.name], "allowed_cpus": len(cpus[host.name])}
-            )
-            for _, host in sorted(self._hosts.items())
-        ]
+        ranks = [self._joined[rank] for rank in range(self._size)]
+        hosts = hosts_of(ranks)
         self._log.append(events.HostsJoined(t=self.t, hosts=hosts))
-        for finding in (*compare_hosts(hosts), *self._pinning(hosts)):
+        threads = self._log.state.started.plan.io.threads
+        for finding in (*compare_hosts(hosts), *pinning(ranks, hosts, threads)):
             self._log.append(events.Found(t=self.t, finding=finding))
-
-    def _pinning(self, hosts: list[Host]) -> Iterator[Finding]:
-        (cpus, rank), threads = self._fewest_cpus, self._log.state.started.plan.io.threads
-        host = next(host for host in hosts if host.name == self._merger.host_of[rank])
-        if cpus < min(threads, host.cpus or 0):
-            yield Finding(
-                rule="pinned",
-                outcome=Outcome.WARNING,
-                message=f"Rank {rank} may use {count_of(cpus, 'CPU')} of the {host.cpus} on "
-                f"{host.name}, for {threads} I/O threads.",
-                remedy="Unless that is meant, lift the launcher's binding or the job's CPU limit.",
-            )
 
     def _finish(self, finished: Finished) -> None:
         self._watchdog.finished(finished.rank)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import platformdirs
 import psutil
 
+from storagebench.cluster.cgroup import memory_limit_bytes
 from storagebench.storage.location import Location
 from storagebench.storage.target import Target, inspect_target, nearest_existing
 from storagebench.version import APP_NAME
@@ -22,7 +23,8 @@ class Site:
     def available_memory_bytes(self) -> int | None:
         if not self.on_this_host:
             return None
-        return min((psutil.virtual_memory().available, *_cgroup_limits_bytes()))
+        available_bytes = psutil.virtual_memory().available
+        return min(available_bytes, memory_limit_bytes() or available_bytes)
 
     def default_location(self) -> Location:
         """A writable folder on a real disk: the usual temp folder is often memory."""
@@ -36,21 +38,3 @@ class Site:
             if writable and not inspect_target(location).in_memory:
                 return location
         return Location("file", folders[0])
-
-
-def _cgroup_limits_bytes() -> list[int]:
-    """The memory limits of the container or batch job that this process runs in."""
-    try:
-        with open("/proc/self/cgroup") as file:
-            group = next(line[3:].strip() for line in file if line.startswith("0::"))
-    except (OSError, StopIteration):
-        return []
-    limits = []
-    parts = group.strip("/").split("/")
-    for depth in range(len(parts) + 1):
-        try:
-            with open(os.path.join("/sys/fs/cgroup", *parts[:depth], "memory.max")) as file:
-                limits.append(int(file.read()))
-        except (OSError, ValueError):
-            continue
-    return limits

@@ -1,0 +1,28 @@
+"""Ranks with a fault or a limit. They are real processes, which must be able to import this."""
+
+from functools import partial
+from pathlib import Path
+
+from storagebench.cluster import cgroup
+from storagebench.runs.rank import run_rank
+from storagebench.storage.mover import Mover
+
+
+def inject(monkeypatch, rank, *arguments):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=":")
+    monkeypatch.setattr("storagebench.runs.execute.run_rank", partial(rank, *arguments))
+
+
+def skipping_each_last_range(assignment, group):
+    read_ranges = Mover.read_ranges
+
+    def read_fewer(mover, key, size_bytes, ranges, *rest, **options):
+        return read_ranges(mover, key, size_bytes, list(ranges)[:-1], *rest, **options)
+
+    Mover.read_ranges = read_fewer
+    run_rank(assignment, group)
+
+
+def in_cgroups(folder, assignment, group):
+    cgroup.MEMBERSHIP, cgroup.MOUNT = folder / "membership", folder
+    run_rank(assignment, group)
