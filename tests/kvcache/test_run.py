@@ -184,7 +184,7 @@ def test_ranks_on_two_hosts_size_their_own_storage_tier_and_merge_their_histogra
 
 def test_trap_13_memory_does_not_grow_with_users_or_entry_size(tmp_path):
     huge = {"model": "llama3.1-70b-instruct", "context_scale": 1, "num_users": 500}
-    only_storage = {"gpu_mem_gb": 0, "cpu_mem_gb": 0, "storage_capacity_gb": 0}
+    only_storage = {"gpu_mem_gb": 0, "cpu_mem_gb": 0, "storage_capacity_gb": 0, "verify": "off"}
     result = run(tmp_path, cache_dir="null://", config=None, max_requests=2, **huge | only_storage)
     assert result.tiers["storage"].write.bytes > 2 * result.peak_rank_memory_bytes
     assert result.peak_rank_memory_bytes < 300 << 20

@@ -1,5 +1,6 @@
 """A run's audit of itself: the reasons to doubt its figures."""
 
+import math
 import statistics
 from collections.abc import Iterator
 from functools import reduce
@@ -34,6 +35,8 @@ SHORT_SECONDS = 30
 STEP_VARIATION_LIMIT = 0.15
 DRIFT_LIMIT = 0.25
 STRAGGLER_RATIO = 1.5
+# Over less time, the wait for the first chunk and the scheduler's grain dominate any share.
+_NOISE_SECONDS = 0.1
 
 
 def audit(result: Result, state: RunState) -> Iterator[Finding]:
@@ -50,14 +53,15 @@ def audit(result: Result, state: RunState) -> Iterator[Finding]:
         return
     yield from _verification(result, state)
     yield from _caches(result, state)
+    paced_seconds = {plan.name: plan.planned_seconds for plan in result.plan.phases}
     for phase in result.phases:
         yield from _client_bound(phase, result, state.totals[phase.name])
         if phase.complete:
             yield from _planned_bytes(phase)
         if phase.complete and phase.bytes:
             yield from _device_counters(phase, state)
-            yield from _unsteady(phase, state)
-            yield from _stragglers(phase)
+            yield from _unsteady(phase, state, paced_seconds[phase.name])
+            yield from _stragglers(phase, paced_seconds[phase.name])
     if result.status != "running":
         yield from _too_short(result)
         yield from _few_samples(result)
@@ -154,10 +158,9 @@ def _device_counters(phase: Phase, state: RunState) -> Iterator[Finding]:
 
 
 def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Finding]:
-    # Over less time, the wait for the first chunk and the clock's grain dominate both shares.
-    if phase.seconds < 0.1:
+    if phase.seconds < _NOISE_SECONDS:
         return
-    cores = sum(host.allowed_cpus for host in machines(result.hosts)) or 1
+    cores = sum(host.cpu_capacity for host in machines(result.hosts)) or 1
     whose = "its cores"
     requests = totals["storage.read.requests"] + totals["storage.write.requests"]
     if phase.bytes < requests * SMALL_REQUEST_BYTES and 0 < len(phase.ranks) < cores:
@@ -186,8 +189,10 @@ def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Find
     )
 
 
-def _unsteady(phase: Phase, state: RunState) -> Iterator[Finding]:
+def _unsteady(phase: Phase, state: RunState, paced_seconds: float | None) -> Iterator[Finding]:
     remedy = "Run for longer, and check what else uses the storage."
+    if paced_seconds:
+        remedy = f"The load itself may have changed, as it does while caches fill. {remedy}"
     rates = [step.bytes / step.seconds for step in phase.steps if step.seconds]
     if len(rates) >= 3:
         variation = statistics.pstdev(rates) / statistics.fmean(rates)
@@ -211,16 +216,17 @@ def _unsteady(phase: Phase, state: RunState) -> Iterator[Finding]:
     yield _judge("unsteady", drift <= DRIFT_LIMIT, message, remedy, DRIFT_LIMIT, drift)
 
 
-def _stragglers(phase: Phase) -> Iterator[Finding]:
+def _stragglers(phase: Phase, paced_seconds: float | None) -> Iterator[Finding]:
     ranks = [row for row in phase.ranks if row.bytes and row.seconds]
-    if len(ranks) < 2:
+    if len(ranks) < 2 or phase.seconds < _NOISE_SECONDS:
         return
     last = max(ranks, key=lambda row: row.seconds)
     others = [row for row in ranks if row is not last]
-    # A rank that is last only because it has more to move is no straggler.
+    # A rank that is last only because it has more to move, or is due later, is no straggler.
     lateness = min(
         last.seconds / statistics.median(row.seconds for row in others),
         statistics.median(row.bytes / row.seconds for row in others) * last.seconds / last.bytes,
+        last.seconds / paced_seconds if paced_seconds else math.inf,
     )
     yield _judge(
         "stragglers",

@@ -44,6 +44,7 @@ def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
     """Writes nothing. Raises `Refused` if there is no plan; a plan that cannot run has blockers."""
     site = site or Site(on_this_host=runs_on_this_host(request.spec))
     plan = find_workload(request.workload).workload.plan(request.spec, site)
+    _refuse_what_null_ignores(plan)
     placement = place_ranks(plan.spec, plan.ranks)
     targets = [site.target(location) for location in plan.locations]
     rank_bytes, launch = _rank_bytes(plan), placement.launch
@@ -76,10 +77,28 @@ def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
     return PlannedRun(request, plan, document, site.on_this_host)
 
 
+def _refuse_what_null_ignores(plan: Plan[Any]) -> None:
+    if plan.locations and all(location.scheme == "null" for location in plan.locations):
+        reason = "on null://, which holds no data"
+        plan.spec.refuse_changed("keep_data", reason=reason)
+        checks_memory = any(tier.name != "storage" and not tier.modelled for tier in plan.tiers)
+        if plan.spec.verify == "full" and not checks_memory:
+            plan.spec.refuse_changed("verify", reason=reason)
+
+
 def check_host(plan: Plan[Any], site: Site, ranks: int) -> Iterator[Finding]:
-    """Access and memory for a host with this many ranks. Other hosts check their own."""
+    """The targets and the memory of a host with this many ranks. Other hosts check their own."""
     yield from _check_access(plan, site)
     targets = [site.target(location) for location in plan.locations]
+    for target in targets:
+        if target.in_memory:
+            yield Finding(
+                rule="target-in-memory",
+                outcome=Outcome.WARNING,
+                path=target.location,
+                message=f"The target is {target.file_system}: this measures memory, not storage.",
+                remedy="Choose a --target on the storage that you want to measure.",
+            )
     # Data written to tmpfs is memory too.
     in_memory_bytes = (
         plan.space_needed_bytes * sum(t.in_memory for t in targets) // (len(targets) or 1)
@@ -192,15 +211,6 @@ def _check_targets(
             message="Results are saved on the file system under test.",
             remedy="Put --results-dir on another one.",
         )
-    for target in targets:
-        if target.in_memory:
-            yield Finding(
-                rule="target-in-memory",
-                outcome=Outcome.WARNING,
-                path=target.location,
-                message=f"The target is {target.file_system}: this measures memory, not storage.",
-                remedy="Choose a --target on the storage that you want to measure.",
-            )
     if plan.locations and plan.spec.chunk_size not in (None, plan.io.chunk_bytes):
         yield Finding(
             rule="chunk-size",

@@ -274,6 +274,7 @@ def test_a_scaled_zero_1_model_gives_every_replica_the_weights_even_on_null(tmp_
         tmp_path,
         model="llama3-405b",
         checkpoint_folder="null://",
+        verify="off",
         checkpoint_size="2MiB",
         save_layout="tp=2,pp=2",
         restore_layout="dp=3",

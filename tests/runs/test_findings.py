@@ -1,0 +1,313 @@
+"""Each finding has a real run that raises it and one that does not.
+
+The limits themselves are tested on synthetic pulses, in test_summary.py.
+"""
+
+import ast
+import itertools
+import json
+import os
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+import storagebench
+from storagebench.runs.audit import CPU_SHARE_LIMIT, DATA_WAIT_SHARE_LIMIT, SHORT_SECONDS
+from tests.cluster.test_mpi_runs import under_own_launcher
+from tests.product import finish, outcomes, run_workload
+from tests.runs.rank_faults import inject, skipping_each_last_range
+from tests.s3_proxy import refuse, take
+from tests.simulated_hosts import HOSTS, FarHosts, needs_mpi
+
+CORE = Path(storagebench.__file__).parent
+MANUAL = Path(__file__).parents[2] / "docs/measuring.md"
+# Their findings are about a submission, a size or a comparison.
+NOT_OF_RUNS = ("submission/", "mlperf/", "kvcache/sizing/", "runs/gate.py")
+
+CHECKPOINT = {"checkpoint_size": "2MiB", "num_checkpoints_write": 1, "time_between_checkpoints": 0}
+KV = {"model": "tiny-1b", "context_scale": 0.004, "gpu_mem_gb": 0, "generation_mode": "none"}
+WARM = KV | {"pattern": "paged", "block_tokens": 16, "storage_capacity_gb": 100, "warm_up": 60}
+
+
+def pair(rule, raised, spared, *, doubts=("warning", "fail")):
+    assert outcomes(raised, rule) & set(doubts), f"{rule} was not raised"
+    assert not outcomes(spared, rule) & set(doubts), finding_of(spared, rule)
+
+
+def finding_of(result, rule):
+    return next(finding for finding in result.findings if finding.rule == rule)
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(workload, status="completed", **settings):
+        result = run_workload(workload, tmp_path / "results", **settings)
+        assert result.status == status, result.error
+        return result
+
+    return run
+
+
+@pytest.fixture
+def io_trace(tmp_path):
+    def save(*rows):
+        lines = (f"{t},{verb},{size},Tier-2,{key},Evict\n" for t, verb, size, key in rows)
+        path = tmp_path / f"{len(rows)}.csv"
+        path.write_text("Timestamp,Operation,Object_Size_Bytes,Tier,Key,Phase\n" + "".join(lines))
+        return path
+
+    return save
+
+
+def rules_in(path):
+    """The texts given for a `rule`: by that keyword, or first to a function that names it so."""
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    takers = {"warning"} | {
+        node.name
+        for node in nodes
+        if isinstance(node, ast.FunctionDef) and [a.arg for a in node.args.args[:1]] == ["rule"]
+    }
+    constants = {
+        ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)
+    }
+    for call in (node for node in nodes if isinstance(node, ast.Call)):
+        given = [keyword.value for keyword in call.keywords if keyword.arg == "rule"]
+        for value in given + call.args[: ast.unparse(call.func) in takers]:
+            if (text := ast.unparse(value)) != "rule":
+                yield ast.literal_eval(constants.get(text, value))
+
+
+def test_every_finding_has_its_runs_and_its_row_in_the_manual():
+    paths = (p for p in CORE.rglob("*.py") if not str(p.relative_to(CORE)).startswith(NOT_OF_RUNS))
+    rules = {rule for path in paths for rule in rules_in(path)}
+    assert rules == set(re.findall(r'^ +pair\(\s*"([\w-]+)"', Path(__file__).read_text(), re.M))
+    audit = MANUAL.read_text().partition("## The self-audit")[2].partition("\n## ")[0]
+    assert rules == set(re.findall(r"^\| `([\w-]+)` \|", audit, re.M))
+
+
+def test_plans(disk_path, memory_path, io_trace):
+    plan = partial(storagebench.plan, "checkpointing", target=disk_path, results_dir=memory_path)
+    small, file = plan(**CHECKPOINT, num_processes=1), io_trace((0, "Write", 9, "a"))
+    huge = plan(num_checkpoints_write=10_000, model="llama3-1t", chunk_size="1GiB")
+    pair("space", huge, small)
+    pair("memory", huge, small)
+    pair("scaled", small, huge)
+    pair("target-access", plan(target=file), small)
+    pair("results-access", plan(results_dir=file), small)
+    pair("results-on-target", plan(results_dir=disk_path), small)
+    pair("target-in-memory", plan(target=memory_path), small)
+    pair("chunk-size", plan(chunk_size=5000), huge)
+    layout = partial(plan, save_layout="tp=2", **CHECKPOINT)
+    pair("shared-processes", layout(num_processes=1), layout(num_processes=2))
+
+    replay = partial(storagebench.plan, "kvcache-replay", target=disk_path)
+    pair("idle-ranks", replay(trace=file, num_processes=2), replay(trace=file))
+    resized = io_trace((0, "Write", 9, "a"), (0, "Read", 5, "a"))
+    pair("resized-reads", replay(trace=resized), replay(trace=file))
+
+
+def test_kv_plans(tmp_path, disk_path, memory_path):
+    plan = partial(storagebench.plan, "kvcache")
+    six = partial(plan, num_gpus=6)
+    pair("tensor-parallel", six(tensor_parallel=6), six(tensor_parallel=2))
+    pair("storage-out-of-reach", plan(cpu_mem_gb=1024), plan(cpu_mem_gb=1024, warm_up="1h"))
+    one_drive = plan(cache_dir=[disk_path / "a", disk_path / "b"])
+    pair("shared-drive", one_drive, plan(cache_dir=[disk_path, memory_path]))
+
+    paged, model = partial(plan, pattern="paged"), tmp_path / "config.json"
+    shape = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 2}
+    model.write_text(json.dumps(shape))
+    roomy = paged(gpu_mem_gb=80)
+    pair("no-gpu-room", paged(gpu_mem_gb=8), roomy)
+    pair("weights-unknown", paged(model=model), roomy)
+
+    rows = "".join(f"2023-11-16 18:15:{second:02}.0,100,10\n" for second in range(20))
+    (tmp_path / "azure.csv").write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n" + rows)
+    traced = partial(plan, request_trace=tmp_path / "azure.csv")
+    pair("trace-slowed", traced(request_rate=0.5), traced(request_rate=2))
+    pair("no-reuse-data", traced(pattern="paged"), traced())
+
+
+def test_checkpoints(run, disk_path, memory_path):
+    checkpoint = partial(run, "checkpointing", **CHECKPOINT, num_processes=1)
+    written = checkpoint(target=disk_path, num_checkpoints_read=0)
+    restore = partial(checkpoint, target=disk_path, num_checkpoints_write=0, checkpoint_size=None)
+    cold, cached = restore(), checkpoint(target=memory_path, chunk_size="4KiB")
+    pair("cached-reads", cached, cold)
+    pair("server-caches", cold, written, doubts=["unchecked"])
+    pair("few-samples", cold, cached)
+
+    file = next(Path(written.kept_data[0]).rglob("*.pt"))
+    file.write_bytes(bytes(file.stat().st_size))
+    (disk_path / "storagebench-other").mkdir()
+    (disk_path / "storagebench-other/manifest.json").write_text("{")
+    damaged = restore(status="failed")
+    pair("verification", damaged, cold)
+    pair("manifest", damaged, cold)
+
+    folder = Path(cold.spec["results-dir"], cold.id)
+    (folder / "result.json").unlink()
+    rebuilt = storagebench.read_result(folder)
+    with (folder / "events.jsonl").open("a") as log:
+        log.write("lost\n")
+    pair("damaged-log", storagebench.read_result(folder), rebuilt)
+
+
+def test_resharded_restores(run, disk_path, monkeypatch):
+    layouts = {"save_layout": "tp=1", "restore_layout": "dp=2", "target": disk_path}
+    checkpoint = partial(run, "checkpointing", **CHECKPOINT | layouts | {"checkpoint_size": "8MiB"})
+    direct = checkpoint(io_mode="direct")
+    pair("shared-cache", checkpoint(io_mode="buffered", fadvise="none"), direct)
+    inject(monkeypatch, skipping_each_last_range)
+    skipping = checkpoint()
+    pair("planned-bytes", skipping, direct)
+    pair("restore-coverage", skipping, direct)
+    assert (skipping.exit_code, direct.exit_code) == (1, 0)
+
+
+def test_kv_runs(run, tmp_path, memory_path):
+    kv = partial(run, "kvcache", target=memory_path)
+    easy = kv(**WARM, cpu_mem_gb=0, num_users=30, request_rate=4, duration=1)
+    flood = kv(**WARM | {"warm_up": 0.05}, cpu_mem_gb=0, num_users=50_000, duration=0.001)
+    assert outcomes(easy, "drive-verdict") == {"pass"}
+    pair("drive-verdict", flood, easy)
+    pair("few-requests", easy, flood)
+    pair("storage-not-read", flood, easy)
+
+    small = partial(kv, **KV, cpu_mem_gb=0, num_users=30, max_requests=30)
+    healthy = small(storage_capacity_gb=1, performance_profile="throughput")
+    cramped = small(storage_capacity_gb=0.001, prefill_only=True, max_requests=90)
+    assert outcomes(healthy, "storage-health") == {"pass"}
+    pair("storage-health", cramped, healthy)
+    pair("entry-too-large", cramped, healthy)
+
+    traced = partial(run, "kvcache", io_trace_log=tmp_path / "trace.csv", duration=60)
+    roomy = traced(num_users=2, gpu_mem_gb=1000, generation_mode="none")
+    slow = traced(num_users=40, gpu_mem_gb=0, cpu_mem_gb=0, storage_write_speed="200MB")
+    pair("storage-not-reached", roomy, slow)
+    pair("backlog", slow, roomy)
+
+
+def test_a_window_on_a_small_file_system(run, mount):
+    window = partial(run, "kvcache", **WARM, cpu_mem_gb=100, num_users=30, request_rate=10)
+    cut = window(target=mount("tmpfs", "size=4m"))
+    pair("window-shortened", cut, window(target=mount("tmpfs", "size=64m"), duration=0.3))
+
+
+@pytest.fixture
+def own_disk(tmp_path):
+    """A block device that nothing else uses."""
+    image, folder = tmp_path / "image", tmp_path / "disk"
+    folder.mkdir()
+    make = 'mkfs.ext4 -q -b 4096 -E lazy_itable_init=0,lazy_journal_init=0 "$0" 64m'
+    script = f'{make} && mount -o loop "$0" "$1"'
+    if subprocess.run(["sh", "-c", script, image, folder], capture_output=True).returncode:
+        pytest.skip("a file system on a loop device needs root and mkfs.ext4")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+    image.unlink()
+
+
+def test_devices(run, own_disk, mount):
+    large = run("objects", target=own_disk, num_objects=4, object_size="4MiB")
+    assert outcomes(large, "device-counters") == {"pass"}
+    pair("device-counters", run("objects", target=own_disk, num_objects=1200, object_size=9), large)
+    pair("io-mode", run("objects", target=mount("ramfs", "mode=755"), num_objects=1), large)
+
+
+def in_turn(*rules):
+    """Each rule for one request, and the last for all that follow."""
+    turns = itertools.chain(rules, itertools.repeat(rules[-1]))
+    return lambda request, forward: next(turns)(request, forward)
+
+
+def test_a_paced_server(run, bucket, new_proxy, io_trace, memory_path):
+    def behind(matches, rule, workload, **settings):
+        proxy = new_proxy()
+        proxy.on(matches, rule)
+        return threads.submit(
+            run, workload, target=bucket.location, endpoint=proxy.endpoint, **settings
+        )
+
+    def of_a_model(request):
+        return request.writes_data and "model_states" in request.path
+
+    def of_rank_1(request):
+        return of_a_model(request) and "zero_pp_rank_1" in request.path
+
+    def writes(request):
+        return request.writes_data
+
+    def lists_uploads(request):
+        return request.method == "GET" and "uploads" in request.path
+
+    three = CHECKPOINT | {"num_checkpoints_write": 3, "num_checkpoints_read": 0, "num_processes": 2}
+    checkpoints = partial(behind, workload="checkpointing", **three)
+    one_by_one = {"workload": "objects", "object_size": 9, "io_threads": 1}
+    one_write = io_trace((0, "Write", 9, "a"))
+    # They mostly wait, so they wait together.
+    with ThreadPoolExecutor(8) as threads:
+        futures = [
+            checkpoints(of_a_model, take(SHORT_SECONDS / 3)),
+            checkpoints(of_rank_1, in_turn(take(12), take(3))),
+            behind(writes, in_turn(*[take(0.25)] * 32, take(1)), **one_by_one, num_objects=40),
+            behind(writes, take(1.5), "kvcache-replay", trace=one_write),
+            behind(lists_uploads, refuse(403, "AccessDenied"), **one_by_one, num_objects=1),
+        ]
+        nothing = run("checkpointing", **three | {"checkpoint_size": "4GiB"}, target="null://")
+        apart = io_trace((0, "Write", 9, "a"), (3, "Write", 9, "b"))
+        on_time = run("kvcache-replay", trace=apart, target=memory_path, num_processes=2)
+    calm, one_slow_rank, slowing, late, unlisted = (future.result() for future in futures)
+
+    for rule in ("too-short", "unsteady", "stragglers"):
+        assert outcomes(calm, rule) == {"pass"}
+    pair("too-short", late, calm)
+    pair("unsteady", one_slow_rank, calm)
+    pair("unsteady", slowing, calm)
+    pair("stragglers", one_slow_rank, calm)
+    assert "rank, 1 on" in finding_of(one_slow_rank, "stragglers").message
+    assert [rank.bytes for rank in on_time.phases[0].ranks] == [9, 9]
+    pair("stragglers", one_slow_rank, on_time)
+    pair("replay-lag", late, on_time)
+    pair("leftovers", unlisted, calm)
+
+    shares = finding_of(calm, "client-bound").found
+    assert shares["data_wait_share"] < DATA_WAIT_SHARE_LIMIT / 2 > shares["cpu_share"]
+    assert finding_of(nothing, "client-bound").found["data_wait_share"] > DATA_WAIT_SHARE_LIMIT
+    # Other programs can keep this machine busy, and then even the calm run is right to warn.
+    if shares["host_share"] <= CPU_SHARE_LIMIT:
+        pair("client-bound", nothing, calm)
+
+
+@needs_mpi
+def test_clusters(run, tmp_path, disk_path, memory_path):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("with one CPU nothing can be pinned")
+    checkpoint = partial(run, "checkpointing", **CHECKPOINT, target=disk_path)
+    even = checkpoint(hosts=HOSTS, num_processes=2, shift_restore=True)
+    uneven = checkpoint(
+        hosts=f"{HOSTS[0]}:2,{HOSTS[1]}", mpi_params="-bind-to hwthread", shift_restore=True
+    )
+    assert [host.allowed_cpus for host in uneven.hosts] == [2, 1]
+    pair("hosts-alike", uneven, even)
+    pair("shift-restore", uneven, even)
+    far = FarHosts(memory_path)
+    apart = checkpoint(**far.settings, target=far.own_target, num_processes=2, io_threads=1)
+    pair("pinned", uneven, apart)
+    pair("shared-target", apart, even)
+    pair("simulated-hosts", even, apart)
+    pair("target-in-memory", apart, even)
+
+    plan = partial(storagebench.plan, "objects", hosts=HOSTS)
+    pair("idle-hosts", plan(num_processes=1), even)
+    pair("launcher", plan(mpi_bin=tmp_path / "mpiexec"), even)
+
+    def plan_under_two_ranks(ranks):
+        flags = ("objects", "run", "--num-processes", ranks, "--dry-run")
+        return finish(under_own_launcher(tmp_path, *flags)).document
+
+    pair("world-size", plan_under_two_ranks(3), plan_under_two_ranks(2))
