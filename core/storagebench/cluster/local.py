@@ -15,8 +15,12 @@ from typing import IO
 from storagebench.cluster.group import STOP_GRACE_SECONDS, Work
 from storagebench.errors import RunFailed
 
-# numpy would otherwise start a BLAS thread per core in every rank.
-RANK_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
+RANK_ENVIRONMENT = {
+    # numpy would otherwise start a BLAS thread per core in every rank.
+    "OPENBLAS_NUM_THREADS": "1",
+    # With one heap, what native S3 libraries free can be kept for reuse within the planned memory.
+    "MALLOC_ARENA_MAX": "1",
+}
 _SPARE_DESCRIPTORS = 256
 
 
