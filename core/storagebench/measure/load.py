@@ -1,5 +1,6 @@
 """The kernel's own view of a rank and its host, to set beside what the run counted."""
 
+import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,6 +21,8 @@ class LoadProbe:
         self._process = psutil.Process()
         self._whole_host = whole_host
         self._devices = sorted(set(devices))
+        # The core that the rank is bound to, which other programs may use as well.
+        self.core: int | None = None
         self._last = self._read_counters()
 
     def counters(self) -> dict[str, int]:
@@ -41,6 +44,8 @@ class LoadProbe:
             counters["kernel.write.bytes"] = process_io.write_bytes
         if self._whole_host:
             counters |= _host_counters() | _device_counters(self._devices)
+        if self.core is not None:
+            counters |= _core_counters(self.core)
         return counters
 
 
@@ -55,6 +60,18 @@ def _host_counters() -> dict[str, int]:
             counters["host.network_in_bytes"] = network.bytes_recv
             counters["host.network_out_bytes"] = network.bytes_sent
     return counters
+
+
+def _core_counters(core: int) -> dict[str, int]:
+    """Not through psutil, whose list has no numbers and skips cores that are offline."""
+    with suppress(OSError):
+        for name, *ticks in map(str.split, Path("/proc/stat").read_text().splitlines()):
+            if name == f"cpu{core}":
+                # From user time to stolen time; the fourth and fifth are idle.
+                times_ms = [int(n) * 1000 // os.sysconf("SC_CLK_TCK") for n in ticks[:8]]
+                busy_ms = sum(times_ms) - sum(times_ms[3:5])
+                return {"core.cpu_busy_ms": busy_ms, "core.cpu_total_ms": sum(times_ms)}
+    return {}
 
 
 def _device_counters(devices: Sequence[str]) -> dict[str, int]:

@@ -13,6 +13,7 @@ from storagebench.measure.histogram import samples_needed
 from storagebench.measure.meters import DIRECTIONS, Totals
 from storagebench.runs.state import RunState
 from storagebench.runs.timeline import Point
+from storagebench.storage.backends import SMALL_REQUEST_BYTES
 from storagebench.units import (
     MIB,
     count_of,
@@ -29,8 +30,6 @@ DEVICE_TOLERANCE = 0.02
 DEVICE_SLACK_BYTES = 4 * MIB
 DATA_WAIT_SHARE_LIMIT = 0.10
 CPU_SHARE_LIMIT = 0.85
-# Below this, a request's cost is mostly the interpreter's, which has one core in each rank.
-SMALL_REQUEST_BYTES = MIB
 SHORT_SECONDS = 30
 STEP_VARIATION_LIMIT = 0.15
 DRIFT_LIMIT = 0.25
@@ -178,6 +177,10 @@ def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Find
     }
     if host_share:
         is_fine[f"the hosts were {format_share(host_share)} busy"] = host_share <= CPU_SHARE_LIMIT
+    if bound_ms := totals["core.cpu_total_ms"]:
+        bound_share = totals["core.cpu_busy_ms"] / bound_ms
+        cause = f"the cores that ranks are bound to were {format_share(bound_share)} busy"
+        is_fine[cause] = bound_share <= CPU_SHARE_LIMIT
     yield _judge(
         "client-bound",
         all(is_fine.values()),

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from storagebench.cluster.binding import Cores, bind_to_core, place_among_peers
 from storagebench.cluster.group import STOP_GRACE_SECONDS, Group
 from storagebench.cluster.inventory import allowed_cpu_numbers
 from storagebench.cluster.roll_call import Joined
-from storagebench.errors import RunFailed, Stopped, StorageBenchError
+from storagebench.errors import Refused, RunFailed, Stopped, StorageBenchError
 from storagebench.measure.load import LoadProbe
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
@@ -117,6 +118,7 @@ def _work(assignment: Assignment, context: RankContext) -> None:
     workload = find_workload(assignment.workload).workload
     if not assignment.on_this_host:
         check_access_and_memory(assignment.plan, context)
+    _bind(assignment.plan, context)
     context.movers = _open_movers(assignment, context)
     # Now for the clean-up of a killed run, and again once it is known how I/O was really done.
     _record_store(context)
@@ -131,9 +133,28 @@ def _work(assignment: Assignment, context: RankContext) -> None:
     context.barrier()
 
 
+def _bind(plan: Plan[Any], context: RankContext) -> None:
+    """Before any I/O thread is started, so that all of them inherit it."""
+    asked = plan.spec.cpu_binding
+    if asked == "none" or (asked == "auto" and not plan.io.suits_one_core):
+        return
+    rank = context.group.rank
+    place = place_among_peers(context.gather(Cores.allowed()), rank)
+    # A network file system's client may compute a lot within a call, and so use more cores.
+    if asked == "auto" and not all(inspect_target(at).block_device for at in plan.locations):
+        return
+    context.pulser.probe.core = core = None if place is None else bind_to_core(place)
+    if core is None and asked == "core":
+        raise Refused(
+            f"Rank {rank} cannot have a core of its own on {context.group.host}.",
+            "Use no more ranks a host than it has cores, or drop --cpu-binding core.",
+        )
+
+
 def _record_store(context: RankContext) -> None:
     if context.movers and context.group.rank == 0:
-        context.record(STORE_FACT, context.movers[0].store.describe())
+        binding = {} if context.pulser.probe.core is None else {"cpu_binding": "core"}
+        context.record(STORE_FACT, {**context.movers[0].store.describe(), **binding})
 
 
 def _open_movers(assignment: Assignment, context: RankContext) -> tuple[Mover, ...]:

@@ -18,6 +18,8 @@ DEFAULT_OBJECT_STORE_THREADS = 8
 DEFAULT_CHUNK_BYTES = 4 * MIB
 # One being filled and one ready, so that no I/O thread waits for data.
 SPARE_BUFFERS = 2
+# Up to this, a request's cost is mostly the interpreter's, which has one core in each rank.
+SMALL_REQUEST_BYTES = MIB
 
 
 def plan_io(
@@ -48,7 +50,9 @@ def plan_io(
         writers = min(objects_at_once or threads, threads)
         return plan_object_io(settings, location, largest_object_bytes, threads, buffers, writers)
     chunk_bytes = settings.chunk_size or min(DEFAULT_CHUNK_BYTES, max(largest_object_bytes, 1))
-    return IoShape(threads, align_up(chunk_bytes), buffers)
+    is_small = chunk_bytes <= SMALL_REQUEST_BYTES
+    is_direct = location.is_folder and settings.io_mode != "buffered"
+    return IoShape(threads, align_up(chunk_bytes), buffers, suits_one_core=is_small and is_direct)
 
 
 def preflight(
@@ -86,6 +90,8 @@ def open_store(
 def _refuse_idle_settings(settings: StoreSettings, location: Location) -> None:
     if not location.is_object_store:
         settings.refuse_changed(*ObjectStoreSettings.model_fields, reason="without an object store")
+    if settings.cpu_binding == "core" and sys.platform != "linux":
+        settings.refuse_changed("cpu_binding", reason="on this system")
     if not location.is_folder:
         settings.refuse_changed("io_mode", "fadvise", reason=f"on {location.scheme}://")
     elif location.scheme == "direct" and settings.io_mode == "buffered":

@@ -85,3 +85,8 @@ class StoreSettings(ObjectStoreSettings):
         le=4096,
         description="Buffers of one chunk in each rank's pool, which caps the bytes in flight.",
     )
+    cpu_binding: Literal["auto", "core", "none"] = Field(
+        default="auto",
+        description="Keep each rank on a core of its own, which makes small calls cheaper; "
+        "auto does for direct calls of up to 1 MiB to a local drive.",
+    )

@@ -26,6 +26,8 @@ class IoShape:
     # What the store's library holds, and how often it copies each byte, beyond our own pool.
     library_memory_bytes: int = 0
     forced_copies: int = 0
+    # Direct calls so small that a rank is fastest on one core, and nothing else to compute.
+    suits_one_core: bool = False
 
     @property
     def memory_bytes(self) -> int:

@@ -75,7 +75,7 @@ class Pulser:
         self._idle = False
         self._group = group
         self._meters = meters
-        self._probe = probe
+        self.probe = probe
         self._pack = pack
         self._lock = threading.RLock()
         self._closed = threading.Event()
@@ -106,13 +106,13 @@ class Pulser:
         totals = self._meters.drain()
         advanced, self.advanced = self.advanced or bool(totals.counters), False
         before_ns, self._pulsed_ns = self._pulsed_ns, time.monotonic_ns()
-        add_counters(totals.counters, self._probe.counters())
+        add_counters(totals.counters, self.probe.counters())
         pulse = Pulse(
             rank=self._group.rank,
             stage=self.stage,
             interval_ns=self._pulsed_ns - before_ns,
             totals=totals,
-            gauges=self._meters.gauges() | self._probe.gauges(),
+            gauges=self._meters.gauges() | self.probe.gauges(),
             progressing=advanced or self.waiting,
             started_ns=started_ns,
             clock_ns=ended_ns or self._pulsed_ns,

@@ -73,6 +73,10 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
     expected = forecast(spec, cache)
     largest_bytes = math.ceil(expected.longest_entry_tokens * cache.shard_bytes_per_token)
     threads = PAGED_IO_THREADS if cache.pattern == "paged" else DEFAULT_IO_THREADS
+    io = io_shape(spec, locations, largest_bytes, threads)
+    if any(capacities[tier] and not modelled[tier] for tier in (GPU, CPU)):
+        # Copies to and from a real memory tier can use other cores.
+        io = replace(io, suits_one_core=False)
     return KvPlan(
         spec=spec,
         cache=cache,
@@ -83,7 +87,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
         summary=summary_lines(spec, cache, capacities, ranks, expected),
         ranks=ranks,
         locations=locations,
-        io=io_shape(spec, locations, largest_bytes, threads),
+        io=io,
         phases=(PhasePlan(name=PHASE, planned_seconds=_planned_seconds(spec, expected)),),
         tiers=tuple(
             TierPlan(
