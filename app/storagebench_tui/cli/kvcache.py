@@ -4,8 +4,9 @@ from cyclopts import App
 
 from storagebench.errors import ExitCode
 from storagebench.kvcache.replay.spec import FioExportSpec
-from storagebench.kvcache.setup import CacheSettings, CacheSetup, TrafficSettings
+from storagebench.kvcache.setup import CacheSettings, TrafficSettings
 from storagebench.kvcache.sizing.spec import SizingSpec
+from storagebench.kvcache.spec import KvCacheSpec
 from storagebench_tui.cli.flags import Flags, settings_command
 from storagebench_tui.cli.run_command import workload_command
 from storagebench_tui.cli.run_options import RunOptions, resolve_runs
@@ -13,6 +14,7 @@ from storagebench_tui.cli.terminal import Terminal
 
 
 def _datasize(flags: Flags, terminal: Terminal) -> int:
+    from storagebench.kvcache.sizing.doubts import left_out_of
     from storagebench.kvcache.sizing.estimate import size_cache
     from storagebench_tui.report.sizing import sizing_report
 
@@ -22,10 +24,11 @@ def _datasize(flags: Flags, terminal: Terminal) -> int:
     # The rest describes a run, so profiles and presets apply to it as they do to one.
     options, requests = resolve_runs({f: v for f, v in flags.items() if f not in own}, "kvcache")
     for request in requests:
-        assert isinstance(request.spec, CacheSetup)
+        assert isinstance(request.spec, KvCacheSpec)
         # A preset is sized as it would run; otherwise the question is about real engines.
         pattern = request.spec.pattern or (None if options.preset else "paged")
         sizing = size_cache(SizingSpec.of_run(request.spec, own | {"pattern": pattern}), flags)
+        sizing.findings.extend(left_out_of(request.spec))
         terminal.show(sizing, sizing_report(sizing))
     return ExitCode.DONE
 

@@ -6,6 +6,7 @@ from storagebench.errors import BadSetting
 from storagebench.kvcache.sizing.estimate import size_cache
 from storagebench.kvcache.sizing.spec import SizingSpec
 from storagebench.units import GIB, MIB
+from tests.product import command
 
 H200 = {"num-gpus": 8, "tensor-parallel": 8, "gpu-mem-gb": 141, "num-users": 2, "duration": 5}
 BLOCK_BYTES = 64 * MIB  # 512 tokens of llama3.1-8b
@@ -124,3 +125,13 @@ def test_the_doubts_of_a_run_are_those_of_its_size_too(small):
     assert "trace-slowed" in rules(size(small | {"request-rate": 0.01}))
     assert "tensor-parallel" in rules(size(H200 | {"tensor-parallel": 6}))
     assert "no-reuse-data" in rules(size(small | {"pattern": "mlperf"}))
+
+
+def test_what_a_preset_runs_and_sizing_leaves_out_is_named(tmp_path):
+    preset = tmp_path / "rag.toml"
+    preset.write_text(
+        '[[run]]\nworkload = "kvcache"\nenable-rag = true\nprefill-only = true\nnum-users = 3\n'
+    )
+    findings = command("kvcache", "datasize", "--preset", preset, "--json").document["findings"]
+    (message,) = (finding["message"] for finding in findings if finding["rule"] == "not-sized")
+    assert "--enable-rag and --prefill-only" in message

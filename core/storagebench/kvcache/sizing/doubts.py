@@ -6,7 +6,21 @@ from storagebench.findings import Finding, Outcome
 from storagebench.kvcache.assembly import Cache
 from storagebench.kvcache.doubts import cache_doubts, warning
 from storagebench.kvcache.sizing.answer import Sizing
+from storagebench.kvcache.spec import KvCacheSpec
+from storagebench.settings import flag_name
 from storagebench.units import format_seconds, format_share
+
+_NOT_SIZED = ("enable_rag", "enable_autoscaling", "prefill_only", "decode_only")
+
+
+def left_out_of(run: KvCacheSpec) -> Iterator[Finding]:
+    if flags := [f"--{flag_name(name)}" for name in _NOT_SIZED if getattr(run, name)]:
+        yield warning(
+            "not-sized",
+            f"The preset runs with {' and '.join(flags)}, which sizing leaves out, "
+            "so its run will ask other rates of the storage than these.",
+            "Trace the run itself with kvcache run --io-trace-log.",
+        )
 
 
 def doubts(sizing: Sizing, cache: Cache) -> Iterator[Finding]:
