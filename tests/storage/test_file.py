@@ -3,6 +3,7 @@
 import errno
 import os
 import threading
+import time
 
 import pytest
 
@@ -158,3 +159,17 @@ def test_only_direct_io_may_leave_a_file_unprobed(disk_path, io_mode, is_sampled
     rig = Rig(disk_path, io_mode=io_mode)
     rig.mover.write("object", SIZE, CONTENT)
     assert (None in [rig.store.evict("object") for _ in range(200)]) == is_sampled
+
+
+@pytest.mark.parametrize("readers", [1, 2])
+def test_a_reads_latency_ends_before_its_last_piece_is_checked(disk_path, readers):
+    rig, checks_began_ns = Rig(disk_path), []
+    rig.mover.write("object", SIZE, CONTENT)
+
+    def check(offset, data):
+        checks_began_ns.append(time.perf_counter_ns())
+        time.sleep(0.05)
+
+    began_ns = time.perf_counter_ns()
+    transfer = rig.mover.read_ranges("object", SIZE, [(0, SIZE)], check, readers=readers)
+    assert 0 < transfer.host_ns < transfer.latency_ns <= max(checks_began_ns) - began_ns

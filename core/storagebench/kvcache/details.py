@@ -14,7 +14,7 @@ class StorageSide(Record):
     """One direction of the storage tier, by object: a shard of an entry."""
 
     mean_object_bytes: float | None
-    # Inside the store's calls, until durable; and making or checking the data.
+    # The parts of the latency spent in the store's calls, and making or checking data between them.
     device_seconds: Latency
     host_seconds: Latency
     by_size: list[SizeRow]

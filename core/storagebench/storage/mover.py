@@ -24,7 +24,10 @@ _OBJECT_METERS = {way: (f"storage.{way}.ops", f"storage.{way}") for way in DIREC
 
 
 class Transfer(NamedTuple):
-    """From the first call to the store until durable or read; and of that, making or checking."""
+    """From the first call to the store until durable or read; and of that, making or checking.
+
+    So neither holds the making of the first chunk, or the check of the last.
+    """
 
     latency_ns: int
     host_ns: int
@@ -102,15 +105,16 @@ class Mover:
             reader, pieces = self.store.open_reader(key, size_bytes), self._chunks(ranges)
             try:
                 if readers > 1:
-                    host_ns = self._read_together(reader, pieces, consume, cached_share, readers)
+                    read = self._read_together(reader, pieces, consume, cached_share, readers)
                 else:
-                    host_ns = self._read(reader, pieces, consume, cached_share)
+                    read = self._read(reader, pieces, consume, cached_share)
             finally:
                 reader.close()
         except BaseException as error:
             self._count_error(error)
             raise
-        return self._finish("read", perf_counter_ns() - started_ns, host_ns)
+        arrived_ns, host_ns = read
+        return self._finish("read", max(arrived_ns - started_ns, 0), host_ns)
 
     def check(self, key: str, content: Content, offset: int, data: memoryview) -> None:
         if self.verify == "off":
@@ -163,10 +167,10 @@ class Mover:
         consume: Consumer,
         cached_share: float | None,
         readers: int,
-    ) -> int:
+    ) -> tuple[int, int]:
         shared = _SharedPieces(pieces)
 
-        def take_part(number: int) -> int:
+        def take_part(number: int) -> tuple[int, int]:
             try:
                 return self._read(reader, shared, consume, cached_share, number)
             finally:
@@ -174,7 +178,8 @@ class Mover:
 
         futures = [self._reader_threads.submit(take_part, number) for number in range(readers)]
         wait(futures)
-        return sum(future.result() for future in futures) // readers
+        arrivals_ns, hosts_ns = zip(*(future.result() for future in futures), strict=True)
+        return max(arrivals_ns), sum(hosts_ns) // readers
 
     def _read(
         self,
@@ -183,12 +188,14 @@ class Mover:
         consume: Consumer,
         cached_share: float | None,
         reader_number: int | None = None,
-    ) -> int:
-        """Take pieces until none is left; returns the time spent in `consume`."""
-        host_ns, shift = 0, self._data_wait.shift
+    ) -> tuple[int, int]:
+        """Take pieces until none is left; gives when the last came, and `consume`'s time before."""
+        read_ns = host_ns = consuming_ns = 0
+        shift = self._data_wait.shift
         lease = self._pool.acquire()
         try:
             for offset, length in pieces:
+                host_ns += consuming_ns
                 issued_ns = shift(in_flight=1)
                 try:
                     data = reader.read(offset, length, lease.memory)
@@ -204,12 +211,12 @@ class Mover:
                         self._count_reader(reader_number, length, read_ns - issued_ns)
                     consume(offset, data)
                 finally:
-                    host_ns += shift(making=-1) - read_ns
+                    consuming_ns = shift(making=-1) - read_ns
                 # It may be a library's own memory, which the next read can then use again.
                 del data
         finally:
             lease.release()
-        return host_ns
+        return read_ns, host_ns
 
     def _count_reader(self, number: int, length: int, call_ns: int) -> None:
         self._meters.add(f"reader.{number}.bytes", length)
