@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shutil
+import tempfile
 from collections import OrderedDict
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,10 +32,9 @@ CASES = (
     # Direction, object size, objects, and passes over them.
     ("write", 10 * MIB, 48, 1),
     ("read", 10 * MIB, 16, 24),
-    ("write", 640 * KIB, 400, 1),
-    ("read", 640 * KIB, 128, 32),
+    ("write", 640 * KIB, 800, 1),
+    ("read", 640 * KIB, 128, 64),
 )
-REPLAY_PAIRS = 3
 
 
 def measure() -> Iterator[Figure]:
@@ -100,30 +100,33 @@ def _replay(folder: Path, direction: str, size_bytes: int, objects: int, passes:
     trace.write_text("\n".join([HEADER, *rows * passes]))
     # A call size that divides the object, as fio leaves a remainder out.
     call_bytes = min(size_bytes, 2 * MIB)
+    # Nothing is deleted between runs: ext4 creates files slowly just after others were removed.
+    data = folder / "data"
+    data.mkdir()
 
     def ours() -> float:
         flags = ("--trace-speedup", 0, "--io-threads", THREADS, "--chunk-size", call_bytes)
-        place = ("--cache-dir", folder / "ours", "--io-mode", "direct")
+        place = ("--cache-dir", data, "--keep-data", "--io-mode", "direct")
         result = run_product(folder / "results", "kvcache", "replay", trace, *flags, *place)
         return phase_speed(result, "replay").gib_per_second
 
     def theirs() -> float:
-        data = folder / "fio"
-        data.mkdir()
+        own_data = tempfile.mkdtemp(dir=data)
         job = (
-            *("--name=objects", f"--directory={data}", "--thread", f"--numjobs={THREADS}"),
+            *("--name=objects", f"--directory={own_data}", "--thread", f"--numjobs={THREADS}"),
             *(f"--nrfiles={objects // THREADS}", f"--filesize={size_bytes}", f"--bs={call_bytes}"),
             *("--ioengine=psync", "--direct=1", "--openfiles=1", "--file_service_type=sequential"),
         )
         speed = run_fio(*job, "--rw=write", "--create_on_open=1", "--fsync_on_close=1")
         if direction == "read":
             speed = run_fio(*job, "--rw=read", f"--loops={passes}")
-        shutil.rmtree(data)
         if speed.moved_bytes != passes * objects * size_bytes:
             raise SystemExit(f"fio moved {speed.moved_bytes:,} bytes, which is not the trace's.")
         return speed.gib_per_second
 
-    pairs = alternate(ours, theirs, REPLAY_PAIRS)
+    pairs = alternate(ours, theirs)
+    shutil.rmtree(data)
+    os.sync()
     our_rate, their_rate = medians(pairs)
     return Figure(
         f"Flat-out replay, {direction}s of {format_bytes(size_bytes)} objects, over fio",

@@ -20,6 +20,7 @@ WORD_BYTES = 8
 
 _WORD = np.dtype("<u8")
 _BLOCK_WORDS = BLOCK_BYTES // WORD_BYTES
+_ROW_WORDS = ROW_BYTES // WORD_BYTES
 _ROW_BLOCKS = ROW_BYTES // BLOCK_BYTES
 _WORD_MASK = (1 << 8 * WORD_BYTES) - 1
 # A full check works through this many rows at a time, so that its scratch stays in the cache.
@@ -116,14 +117,16 @@ class ObjectContent:
 
     def _rows(self, buffer: memoryview, offset: int) -> Iterator[tuple[Words, Words, Words]]:
         """Whole words as (a rows x columns view of them, those columns' pool, the rows' keys)."""
-        first_row = offset // ROW_BYTES
-        keys = self.row_keys(first_row, (offset + len(buffer) - 1) // ROW_BYTES + 1)
-        for start, end, aligned in _split(offset, len(buffer), ROW_BYTES):
-            rows = (end - start) // ROW_BYTES if aligned else 1
-            words = np.frombuffer(buffer[start - offset : end - offset], _WORD).reshape(rows, -1)
-            column = start % ROW_BYTES // WORD_BYTES
-            row = start // ROW_BYTES - first_row
-            yield words, self._payload.pool[column : column + words.shape[1]], keys[row:][:rows]
+        words = np.frombuffer(buffer, _WORD)
+        row, column = divmod(offset // WORD_BYTES, _ROW_WORDS)
+        while words.size:
+            columns = min(words.size, _ROW_WORDS - column)
+            rows = words.size // _ROW_WORDS if columns == _ROW_WORDS else 1
+            # For a chunk's few rows, cheaper than the numpy calls of `row_keys`.
+            keys = np.array([_mix(self._object_key + r) for r in range(row, row + rows)], np.uint64)
+            pool = self._payload.pool[column : column + columns]
+            yield words[: rows * columns].reshape(rows, columns), pool, keys.reshape(rows, 1)
+            words, row, column = words[rows * columns :], row + rows, 0
 
     def row_keys(self, first_row: int, end_row: int) -> Words:
         """A column of keys."""
@@ -138,8 +141,13 @@ def _mix(numbers: Keys) -> Keys:
 
 
 def _split(offset: int, length: int, unit: int) -> list[tuple[int, int, bool]]:
-    """A range as (start, end, aligned): a part of one unit, whole units, a part of one unit."""
+    """A range as (start, end, aligned): a part of one unit, whole units, a part of one unit.
+
+    `unit` is a power of two.
+    """
     end = offset + length
+    if length and not (offset | length) % unit:
+        return [(offset, end, True)]
     whole_start = min(offset + -offset % unit, end)
     whole_end = max(end - end % unit, whole_start)
     parts = (offset, whole_start, False), (whole_start, whole_end, True), (whole_end, end, False)

@@ -35,9 +35,11 @@ class FileStore:
 
     def open_writer(self, key: str, size_bytes: int) -> FileWriter:
         path = self._path(key)
-        with explained("create", path):
+        try:
             self._make_folder(os.path.dirname(path))
             file = OpenFile(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, self._mode)
+        except OSError as error:
+            raise failure("create", path, error) from error
         one_chunk = size_bytes <= self._context.shape.chunk_bytes
         if not one_chunk and self._context.shape.threads > 1:
             file.reserve(size_bytes)

@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,7 @@ from time import perf_counter_ns
 from storagebench.errors import RunFailed
 from storagebench.measure.meters import Meters
 from storagebench.storage.buffers import Lease
-from storagebench.storage.file_faults import explained, failure
+from storagebench.storage.file_faults import failure
 from storagebench.storage.file_io import OpenFile, flush_folder
 
 
@@ -43,12 +44,17 @@ class FolderFlushes:
 
     def __init__(self) -> None:
         self._latest_began_ns: dict[str, int] = {}
+        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def cover(self, folder: str, created_ns: int) -> None:
-        if self._latest_began_ns.get(folder, 0) <= created_ns:
-            began_ns = perf_counter_ns()
-            flush_folder(folder)
-            self._latest_began_ns[folder] = began_ns
+        if self._latest_began_ns.get(folder, 0) > created_ns:
+            return
+        # Files that became durable together wait for one flush, instead of each starting its own.
+        with self._locks[folder]:
+            if self._latest_began_ns.get(folder, 0) <= created_ns:
+                began_ns = perf_counter_ns()
+                flush_folder(folder)
+                self._latest_began_ns[folder] = began_ns
 
 
 class FileWriter:
@@ -87,10 +93,12 @@ class FileWriter:
         while self._pending:
             self._await_write()
         started_ns = perf_counter_ns()
-        with explained("flush", self._file.path):
+        try:
             self._file.make_durable(self._size_bytes)
             self._file.close()
             self._folder_flushes.cover(os.path.dirname(self._file.path), self._created_ns)
+        except OSError as error:
+            raise failure("flush", self._file.path, error) from error
         self._meters.add("call_ns", perf_counter_ns() - started_ns)
 
     def abort(self) -> None:

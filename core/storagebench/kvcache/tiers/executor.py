@@ -165,8 +165,9 @@ class Executor:
     def submit(self, ticket: Ticket) -> None:
         awaited = _Stage(ticket, False, len(ticket.service.awaited))
         nodes = self._link(ticket.service.awaited, awaited)
-        deferred = _Stage(ticket, True, len(ticket.service.deferred))
-        awaited.held_back = self._link(ticket.service.deferred, deferred)
+        if ticket.service.deferred:
+            deferred = _Stage(ticket, True, len(ticket.service.deferred))
+            awaited.held_back = self._link(ticket.service.deferred, deferred)
         self._advance(deque(nodes or self._end_stage(awaited)))
 
     def wait(self, until: float) -> Iterable[Done]:

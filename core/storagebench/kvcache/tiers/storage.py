@@ -35,7 +35,8 @@ class _BusyClock:
             busy_ns = now_ns - self._since_ns if self._under_way else 0
             self._since_ns = now_ns
             self._under_way += change
-        self._meters.add(self._name, busy_ns)
+        if busy_ns:
+            self._meters.add(self._name, busy_ns)
 
 
 class StorageTier:
