@@ -10,10 +10,9 @@ from storagebench.errors import RunFailed, StorageBenchError
 from storagebench.findings import Finding, Outcome
 from storagebench.runs.bounded import Progress, run_bounded
 from storagebench.runs.rank import Assignment
-from storagebench.runs.run_data import remove_run_data
+from storagebench.runs.run_data import open_for_clean_up, remove_run_data
 from storagebench.runs.stopping import StopSwitch
 from storagebench.runs.survey import ask_each_host
-from storagebench.storage.backends import open_store
 from storagebench.storage.location import Location
 
 # The target may be what hung the ranks.
@@ -63,7 +62,7 @@ def _clean_from_this_host(
             on_progress()
 
         for location in locations:
-            with closing(open_store(location, spec)) as store:
+            with closing(open_for_clean_up(location, spec)) as store:
                 if kept:
                     store.prune(marker.prefix)
                 else:

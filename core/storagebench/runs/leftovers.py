@@ -19,8 +19,7 @@ from storagebench.runs.bounded import Progress, run_bounded
 from storagebench.runs.folder import RunFolder
 from storagebench.runs.history import read_result
 from storagebench.runs.liveness import Liveness
-from storagebench.runs.run_data import MARKER_NAME, Marker, remove_run_data
-from storagebench.storage.backends import open_store
+from storagebench.runs.run_data import MARKER_NAME, Marker, open_for_clean_up, remove_run_data
 from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import Store
@@ -167,12 +166,12 @@ class Cleaner:
 
 
 def _remove(place: Place, marker: Marker, progress: Progress) -> None:
-    with closing(open_store(place.location, place.settings)) as store:
+    with closing(open_for_clean_up(place.location, place.settings)) as store:
         remove_run_data(store, marker, progress)
 
 
 def _search(place: Place, liveness: Liveness, progress: Progress) -> list[Leftover]:
-    with closing(open_store(place.location, place.settings)) as store:
+    with closing(open_for_clean_up(place.location, place.settings)) as store:
         names = [name for name in store.list_folders() if name.startswith(DATA_FOLDER_START)]
         run_ids = (name.removeprefix(DATA_FOLDER_START) for name in names)
         return [

@@ -186,4 +186,4 @@ def _remove_data(assignment: Assignment, context: RankContext) -> None:
             # No sweep follows this one, so the others' last uploads must have arrived.
             if group.orphaned and group.size > 1:
                 time.sleep(STOP_GRACE_SECONDS)
-        remove_run_data(store, marker, context.beat)
+        remove_run_data(store, marker, context.beat, assignment.plan.io.threads)

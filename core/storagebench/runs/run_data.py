@@ -2,13 +2,20 @@
 
 import re
 from collections.abc import Callable
+from itertools import islice
+from multiprocessing.pool import ThreadPool
 
 from pydantic import BaseModel
 
-from storagebench.storage.store import Store
+from storagebench.storage.backends import open_store
+from storagebench.storage.location import Location
+from storagebench.storage.settings import StoreSettings
+from storagebench.storage.store import IoShape, Store, StoreContext
 from storagebench.workload.plan import data_prefix
 
 MARKER_NAME = "run.json"
+CLEAN_UP_THREADS = 16
+_KEYS_A_BATCH = 1000
 
 
 class Marker(BaseModel, frozen=True):
@@ -38,11 +45,25 @@ class Marker(BaseModel, frozen=True):
         store.write_note(self.prefix + MARKER_NAME, self.model_dump_json(indent=1).encode())
 
 
-def remove_run_data(store: Store, marker: Marker, on_progress: Callable[[], None]) -> None:
-    """Safe to repeat, and to run from several ranks at once."""
-    for key in store.list_keys(marker.prefix):
-        if key != marker.prefix + MARKER_NAME and marker.owns(key):
+def open_for_clean_up(location: Location, settings: StoreSettings) -> Store:
+    return open_store(location, settings, StoreContext(IoShape(threads=CLEAN_UP_THREADS)))
+
+
+def remove_run_data(
+    store: Store, marker: Marker, on_progress: Callable[[], None], threads: int = CLEAN_UP_THREADS
+) -> None:
+    """Safe to repeat, and to run from several ranks at once. `threads` is as `store` was opened."""
+    marker_key = marker.prefix + MARKER_NAME
+    keys = (key for key in store.list_keys(marker.prefix) if key != marker_key and marker.owns(key))
+    if store.location.is_object_store:
+        # Each key is a round trip. Unlike an executor's, these threads cannot hold up the exit.
+        with ThreadPool(threads) as pool:
+            while batch := list(islice(keys, _KEYS_A_BATCH)):
+                for _ in pool.imap_unordered(store.delete, batch):
+                    on_progress()
+    else:
+        for key in keys:
             store.delete(key)
             on_progress()
-    store.delete(marker.prefix + MARKER_NAME)
+    store.delete(marker_key)
     store.prune(marker.prefix)
