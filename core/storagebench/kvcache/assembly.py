@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from storagebench.errors import BadSetting
-from storagebench.kvcache.mlperf_tool.config import WorkloadConfig, load_config
+from storagebench.kvcache.mlperf_tool.config import WorkloadConfig
+from storagebench.kvcache.mlperf_tool.config_file import load_config
 from storagebench.kvcache.model_config import resolve_model
 from storagebench.kvcache.paged import PagedPolicy
 from storagebench.kvcache.policy import UNBOUNDED_BYTES, Policy, Request

@@ -1,4 +1,4 @@
-from storagebench.kvcache.mlperf_tool.config import parse_config
+from storagebench.kvcache.mlperf_tool.config_file import parse_config
 from storagebench.kvcache.users.autoscaler import Autoscaler
 
 

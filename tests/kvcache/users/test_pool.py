@@ -4,7 +4,7 @@ from itertools import islice, pairwise
 
 import pytest
 
-from storagebench.kvcache.mlperf_tool.config import load_config, parse_config
+from storagebench.kvcache.mlperf_tool.config_file import load_config, parse_config
 from storagebench.kvcache.policy import Qos, Request, Segment
 from storagebench.kvcache.serving.arrivals import OnDemandArrivals, RecordedArrivals
 from storagebench.kvcache.users.draws import Draws
