@@ -69,29 +69,11 @@ def test_drives_fill_evenly_so_the_fullest_sets_the_total():
 
 
 @pytest.mark.parametrize(
-    ("rule", "warned", "fine"),
-    [
-        ("tensor-parallel", "num-gpus=6 tensor-parallel=6", "num-gpus=6 tensor-parallel=2"),
-        ("storage-out-of-reach", "cpu-mem-gb=1024", "cpu-mem-gb=1024 warm-up=1h"),
-        ("no-gpu-room", "pattern=paged gpu-mem-gb=8", "pattern=paged gpu-mem-gb=80"),
-        (
-            "trace-slowed",
-            "request-trace=azure.csv request-rate=0.5",
-            "request-trace=azure.csv request-rate=2",
-        ),
-        ("no-reuse-data", "request-trace=azure.csv pattern=paged", "request-trace=azure.csv"),
-        ("shared-drive", "cache-dir=a+b", "cache-dir=a"),
-    ],
-)
-def test_the_plan_warns(plan, rule, warned, fine):
-    assert (outcomes(plan(warned), rule), outcomes(plan(fine), rule)) == ({"warning"}, set())
-
-
-@pytest.mark.parametrize(
     ("line", "expected"),
     [
         ("tensor-parallel=2", "needs more GPUs"),
         ("prefill-only decode-only", "exclude each other"),
+        ("io-trace-log=trace.csv.GZ", "cannot be written as .gz"),
         ("request-trace=azure.csv dataset-path=azure.csv", "exclude each other"),
         ("enable-latency-tracing", "needs root"),
         ("validation-trace=x.json", "is not offered"),

@@ -170,3 +170,9 @@ def test_queueing_behind_a_slow_drive_is_lag(io_trace):
     _, totals = play(io_trace((0, "Write", 1, "a"), *reads), SlowDrive(1, 0.05), speedup=1)
     assert totals.histograms[LAG].max_ns >= 4 * 0.05e9
     assert totals.histograms["requests"].max_ns >= 5 * 0.05e9
+
+
+def test_verification_is_refused_for_a_slice_without_reads(io_trace):
+    spec = ReplaySpec.parse({"trace": str(io_trace(ROWS[0])), "verify": "full"})
+    with pytest.raises(BadSetting, match="without reads"):
+        WORKLOAD.plan(spec, Site())

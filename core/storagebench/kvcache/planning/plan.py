@@ -34,6 +34,7 @@ DEFAULT_IO_THREADS = 16
 PAGED_IO_THREADS = 32
 TIER_NAMES: tuple[TierName, ...] = ("gpu", "cpu", "storage")
 _KEY_PATTERN = r"rank_\d+/[\w-]+\.tp\d+"
+_OTHER_COMPRESSIONS = (".gz", ".bz2", ".xz", ".zip", ".zstd")
 _BYTES_PER_USER = 1500
 _BYTES_PER_BLOCK = 250
 _TORCH_BYTES = 400 * MIB
@@ -212,6 +213,9 @@ def _refuse_what_cannot_run(spec: KvCacheSpec, cache: Cache, ranks: int, site: S
 
 
 def _check_outputs(spec: KvCacheSpec, cache: Cache) -> None:
+    if (ending := os.path.splitext(spec.io_trace_log or "")[1].lower()) in _OTHER_COMPRESSIONS:
+        message = f"A trace cannot be written as {ending}."
+        raise BadSetting("io-trace-log", message, "End its name in .csv, or .csv.zst to compress.")
     inputs = (spec.config, spec.model, *(cache.trace.paths if cache.trace else ()))
     taken = {os.path.realpath(path) for path in inputs if path and os.path.exists(path)}
     for name in ("io_trace_log", "output", "xlsx_output"):

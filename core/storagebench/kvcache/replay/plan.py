@@ -75,6 +75,8 @@ def plan_replay(spec: ReplaySpec, site: Site) -> ReplayPlan:
     objects = int(rows.keys.max()) + 1
     writes = int(rows.is_write.sum())
     reads = len(rows.keys) - writes
+    if not reads:
+        spec.refuse_changed("verify", reason="on a slice without reads")
     made = [size for schedule in schedules for size in schedule.made_beforehand.values()]
     deletes = sum(schedule.actions.count(DELETE) for schedule in schedules)
     peak_bytes = sum(schedule.peak_bytes for schedule in schedules)
