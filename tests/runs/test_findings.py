@@ -192,6 +192,16 @@ def test_kv_runs(run, tmp_path, memory_path):
     pair("backlog", slow, roomy)
 
 
+def test_distant_storage_that_is_never_idle_still_keeps_up(run, bucket, proxy, memory_path):
+    light = WARM | {"block_tokens": 1, "context_scale": 0.0001, "disable_prefix_caching": True}
+    window = partial(run, "kvcache", **light, cpu_mem_gb=100, request_rate=20, duration=4)
+    proxy.on(lambda request: request.writes_data, take(0.3))
+    distant = window(target=bucket.location, endpoint=proxy.endpoint)
+    assert distant.details["verdict"]["headroom"] < 1
+    assert outcomes(distant, "drive-verdict") == {"pass"}
+    pair("never-idle", distant, window(target=memory_path, duration=1))
+
+
 def test_a_window_on_a_small_file_system(run, mount):
     window = partial(run, "kvcache", **WARM, cpu_mem_gb=100, num_users=30, request_rate=10)
     cut = window(target=mount("tmpfs", "size=4m"))

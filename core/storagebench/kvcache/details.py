@@ -86,6 +86,8 @@ class Verdict(Record):
     done_share: float | None
     headroom: float | None
     kept_up: bool | None
+    # Objects under way on the busiest drive while it had work.
+    mean_depth: float | None = None
 
 
 class ScalingEvent(Record):

@@ -29,6 +29,7 @@ WRITE_P95_LIMIT_MS = 500
 READ_P95_LIMIT_MS = 200
 CPU_P95_LIMIT_MS = 150
 LEAST_HIT_RATE = 0.3
+LATE_END_SECONDS, LATE_END_SHARE = 1.0, 0.25
 
 
 def ratio(amount: float, whole: float) -> float | None:
@@ -177,9 +178,18 @@ def _verdict(
 ) -> Verdict:
     done_share = _done_share(window, measured.timed)
     headroom = min((drive.headroom for drive in drives if drive.headroom), default=None)
+    busiest = max(drives, key=lambda drive: drive.busy_seconds)
+    latencies = (busiest.read.latency_seconds, busiest.write.latency_seconds)
+    under_way_seconds = sum((latency.mean or 0) * latency.count for latency in latencies)
+    mean_depth = ratio(under_way_seconds, busiest.busy_seconds)
     kept_up = None
     if result.status == "completed" and done_share is not None and _is_on_storage(result):
-        kept_up = done_share >= 1 and (headroom or 0) >= 1
+        # Distant storage is never idle, however light its load, and ends one latency late.
+        only_answered_late = has_threads_to_spare(mean_depth, result.plan.io.threads) and (
+            busiest.busy_seconds - window["seconds"]
+            <= min(LATE_END_SECONDS, LATE_END_SHARE * window["seconds"])
+        )
+        kept_up = done_share >= 1 and ((headroom or 0) >= 1 or only_answered_late)
     return Verdict(
         window_seconds=window["seconds"],
         is_cut_short=window["is_cut_short"],
@@ -189,7 +199,12 @@ def _verdict(
         done_share=done_share,
         headroom=headroom,
         kept_up=kept_up,
+        mean_depth=mean_depth,
     )
+
+
+def has_threads_to_spare(mean_depth: float | None, threads: int) -> bool:
+    return mean_depth is not None and mean_depth <= threads / 2
 
 
 def _is_on_storage(result: Result) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from storagebench.findings import Finding, Outcome
 from storagebench.kvcache.details import Criterion, Health, KvDetails, Verdict
+from storagebench.kvcache.outcome.figures import has_threads_to_spare
 from storagebench.kvcache.serving.server import MAX_ACTIVE_REQUESTS
 from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.units import (
@@ -19,11 +20,13 @@ from storagebench.workload.result import Result
 LAG_SHARE = 0.05
 BUSY_CORE_SHARE = 0.85
 LEAST_WINDOW_REQUESTS = 100
+NEVER_IDLE_HEADROOM = 1.25
 
 
 def judge(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
     if details.verdict and details.verdict.kept_up is not None:
         yield _drive_verdict(details.verdict, details, result)
+        yield from _never_idle(details.verdict, result.plan.io.threads)
     if details.health and details.health.status:
         yield _health(details.health, details)
     if too_large := details.lookups.get("too_large"):
@@ -61,6 +64,20 @@ def _drive_verdict(verdict: Verdict, details: KvDetails, result: Result) -> Find
         found=verdict.headroom,
         remedy=None if verdict.kept_up else _to_keep_up(result),
     )
+
+
+def _never_idle(verdict: Verdict, threads: int) -> Iterator[Finding]:
+    is_tight = verdict.kept_up and (verdict.headroom or 0) < NEVER_IDLE_HEADROOM
+    if is_tight and has_threads_to_spare(verdict.mean_depth, threads):
+        yield Finding(
+            rule="never-idle",
+            outcome=Outcome.WARNING,
+            message=f"The storage was hardly ever idle, but had only {verdict.mean_depth:.1f} of "
+            f"{threads} objects under way on average, so its headroom may be far larger.",
+            expected=threads,
+            found=verdict.mean_depth,
+            remedy="Raise --request-rate until it no longer keeps up.",
+        )
 
 
 def _to_keep_up(result: Result) -> str:
