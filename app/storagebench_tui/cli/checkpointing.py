@@ -5,7 +5,7 @@ from cyclopts import App
 from storagebench.checkpoint.spec import CheckpointSpec
 from storagebench.errors import ExitCode
 from storagebench_tui.cli.flags import Flags, settings_command
-from storagebench_tui.cli.run_command import workload_command
+from storagebench_tui.cli.run_command import add_workload_command
 from storagebench_tui.cli.run_options import RunOptions, resolve_runs
 from storagebench_tui.cli.terminal import Terminal
 
@@ -21,7 +21,7 @@ def _datasize(flags: Flags, terminal: Terminal) -> int:
 
 
 app = App(name="checkpointing", help="Save and restore LLM checkpoints.")
-app.command(workload_command("checkpointing", "Write checkpoints and read them back."), name="run")
+add_workload_command(app, "checkpointing", "Write checkpoints and read them back.")
 app.command(
     settings_command(
         _datasize,
@@ -30,4 +30,5 @@ app.command(
         omit=("repeat", "time-between-runs", "system-name", "dry-run"),
     ),
     name="datasize",
+    sort_key=1,
 )

@@ -1,14 +1,24 @@
 """Parsing a command line and calling its command."""
 
-from cyclopts import App, CycloptsError
+import shlex
+
+from cyclopts import App, CycloptsError, UnusedCliTokensError
 
 from storagebench.errors import ExitCode, Refused
 from storagebench_tui.cli.terminal import Terminal
 
 
 def dispatch(app: App, tokens: list[str], terminal: Terminal) -> int:
+    if tokens[-1:] in (["--help"], ["-h"]):
+        # Parsing first would build each of a workload's hundred flags once more.
+        app.help_print(tokens[:-1])
+        return ExitCode.DONE
     try:
         command, bound, injected = app.parse_args(tokens, print_error=False, exit_on_error=False)
+    except UnusedCliTokensError as error:
+        message = f"Nothing here takes {shlex.join(error.unused_tokens or ())}."
+        remedy = "Put the command before its flags, and turn a switch off as --keep-data=false."
+        raise Refused(message, remedy) from None
     except CycloptsError as error:
         raise Refused(str(error), "--help lists the commands and flags.") from None
     extras = {"terminal": terminal} if "terminal" in injected else {}

@@ -8,7 +8,7 @@ from storagebench.kvcache.setup import CacheSettings, TrafficSettings
 from storagebench.kvcache.sizing.spec import SizingSpec
 from storagebench.kvcache.spec import KvCacheSpec
 from storagebench_tui.cli.flags import Flags, settings_command
-from storagebench_tui.cli.run_command import workload_command
+from storagebench_tui.cli.run_command import add_workload_command
 from storagebench_tui.cli.run_options import RunOptions, resolve_runs
 from storagebench_tui.cli.terminal import Terminal
 
@@ -43,11 +43,7 @@ def _export_fio(flags: Flags, terminal: Terminal) -> int:
 
 
 app = App(name="kvcache", help="KV-cache tiering over GPU, CPU and storage.")
-app.command(
-    workload_command("kvcache", "Serve requests through the tiers, or trace that without I/O."),
-    name="run",
-    sort_key=0,
-)
+add_workload_command(app, "kvcache", "Serve requests through the tiers, or trace that without I/O.")
 app.command(
     settings_command(
         _datasize,
@@ -58,10 +54,8 @@ app.command(
     name="datasize",
     sort_key=1,
 )
-app.command(
-    workload_command("kvcache-replay", "Play an I/O trace's storage tier against a real target."),
-    name="replay",
-    sort_key=2,
+add_workload_command(
+    app, "kvcache-replay", "Play an I/O trace's storage tier against a real target.", sort_key=2
 )
 app.command(
     settings_command(

@@ -3,25 +3,30 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from cyclopts import App
+
 from storagebench.errors import ExitCode
 from storagebench.runs.presets import load_preset
 from storagebench.runs.registry import WORKLOADS
 from storagebench.runs.request import RunRequest
 from storagebench.runs.series import describe_sweep, is_first_repeat
 from storagebench.settings import Settings
+from storagebench.version import APP_NAME
 from storagebench_tui.cli.flags import Flags, settings_command
 from storagebench_tui.cli.run_options import RunOptions, resolve_runs
 from storagebench_tui.cli.terminal import Terminal
 
 
-def workload_command(workload: str, summary: str) -> Callable[..., int]:
+def add_workload_command(app: App, workload: str, summary: str, sort_key: int = 0) -> None:
     entry = WORKLOADS[workload]
-    return settings_command(
+    command = settings_command(
         partial(_launch, workload),
         [entry.spec_type, RunOptions],
         summary,
         positional=entry.positional,
     )
+    usage = " ".join([APP_NAME, *entry.command, *map(str.upper, entry.positional), "[FLAGS]"])
+    app.command(command, name=entry.command[-1], usage=usage, sort_key=sort_key)
 
 
 def preset_named_in(tokens: Sequence[str]) -> str | None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -79,29 +80,43 @@ def is_run_folder(path: Path) -> bool:
 
 
 def list_folders(results_dirs: Iterable[Path]) -> list[RunFolder]:
-    """Oldest first. No file is opened."""
+    """Oldest first. A name of ours says enough, so such a folder is not looked into."""
     folders = []
     for results_dir in dict.fromkeys(results_dirs):
         try:
-            folders += [RunFolder(path) for path in results_dir.iterdir() if is_run_folder(path)]
+            with os.scandir(results_dir) as entries:
+                folders += [
+                    RunFolder(results_dir / entry.name)
+                    for entry in entries
+                    if (batch_id(entry.name) and entry.is_dir(follow_symlinks=False))
+                    or is_run_folder(Path(entry.path))
+                ]
         except FileNotFoundError:
             continue
         except OSError as error:
             message = f"Cannot list {results_dir}: {error.strerror}."
             raise Refused(message, "Check --results-dir.") from None
     batches = by_batch(sorted(folders, key=lambda folder: folder.id)).values()
-    return [folder for members in sorted(batches, key=_start_order) for folder in members]
+    ordered = []
+    for _, group in groupby(sorted(batches, key=_start_stamp), key=_start_stamp):
+        tied = list(group)
+        for members in sorted(tied, key=_made_at) if len(tied) > 1 else tied:
+            ordered += members
+    return ordered
 
 
-def _start_order(members: list[RunFolder]) -> tuple[str, float]:
-    """By the time in the id, which survives copying; the file's time settles the rest."""
-    try:
-        made_at = os.stat(members[0].spec_path).st_mtime
-    except OSError:
-        made_at = 0
+def _start_stamp(members: list[RunFolder]) -> str:
+    """The time in the id, which survives copying; the file's time settles the rest."""
     if batch := batch_id(members[0].id):
-        return batch.rpartition("-")[0], made_at
-    return time.strftime(_STAMP_FORMAT, time.localtime(made_at)), made_at
+        return batch.rpartition("-")[0]
+    return time.strftime(_STAMP_FORMAT, time.localtime(_made_at(members)))
+
+
+def _made_at(members: list[RunFolder]) -> float:
+    try:
+        return os.stat(members[0].spec_path).st_mtime
+    except OSError:
+        return 0
 
 
 def by_batch(folders: Iterable[RunFolder]) -> dict[str, list[RunFolder]]:
