@@ -14,8 +14,8 @@ from storagebench.runs.figures import Figure
 from storagebench.runs.spread import Spread, differs
 from storagebench.units import count_of
 from storagebench_tui.report.findings import findings_table
+from storagebench_tui.report.marks import DIRECTION_COLOURS, bar
 from storagebench_tui.report.parts import figures_table, heading, plain
-from storagebench_tui.widgets.marks import DIRECTION_COLOURS, bar
 
 # The first swept value that comes this close to the best is the knee.
 KNEE_SHARE = 0.95

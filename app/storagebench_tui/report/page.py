@@ -13,10 +13,10 @@ from storagebench.runs.series import describe_place
 from storagebench.units import count_of
 from storagebench.version import APP_NAME, __version__
 from storagebench.workload.result import NOTICE
+from storagebench_tui.report.chart import Chart
 from storagebench_tui.report.comparison import Bars, comparison_report, spread_text
 from storagebench_tui.report.stored_run import stored_run_report
 from storagebench_tui.report.svg import bar_svg, chart_svg, text
-from storagebench_tui.widgets.chart import Chart
 
 # With more runs than this, each is folded away under its name.
 _MOST_OPEN_RUNS = 2

@@ -8,7 +8,7 @@ from itertools import groupby
 from storagebench.formats.tables import printable
 from storagebench.runs.spread import Spread
 from storagebench.units import format_rate
-from storagebench_tui.widgets.chart import Chart, Series
+from storagebench_tui.report.chart import Chart, Series
 
 _WIDTH, _HEIGHT = 860, 230
 _LEFT, _RIGHT, _TOP, _BOTTOM = 84, 28, 10, 26

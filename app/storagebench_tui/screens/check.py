@@ -25,6 +25,7 @@ from storagebench.submission.outline import Branch, outline
 from storagebench.submission.registry import RULES
 from storagebench.submission.report import Cause, Report
 from storagebench.units import count_of
+from storagebench_tui.report.marks import MUTED, bar, line
 from storagebench_tui.report.parts import plain
 from storagebench_tui.report.rules import rule_explanations
 from storagebench_tui.report.validation import cause_detail, counts_line, row_report, verdict_word
@@ -32,7 +33,6 @@ from storagebench_tui.screens.base import MainScreen, PaletteEntry
 from storagebench_tui.screens.check_lists import COUNT_WIDTH, BranchList, FindingList
 from storagebench_tui.screens.dialogs import Ask, Choose
 from storagebench_tui.widgets.lists import ListFilter, RowList
-from storagebench_tui.widgets.marks import MUTED, bar, line
 from storagebench_tui.widgets.reading_pane import ReadingPane
 
 _WELCOME = (

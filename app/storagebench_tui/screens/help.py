@@ -17,9 +17,9 @@ from textual.widgets import Static
 
 from storagebench.formats.tables import printable
 from storagebench.workload.result import NOTICE
+from storagebench_tui.report.marks import MUTED
 from storagebench_tui.screens.base import MainScreen, PaletteEntry
 from storagebench_tui.screens.dialogs import Dialog
-from storagebench_tui.widgets.marks import MUTED
 from storagebench_tui.widgets.reading_pane import ReadingPane
 
 if TYPE_CHECKING:

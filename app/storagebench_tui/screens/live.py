@@ -15,13 +15,13 @@ from storagebench.runs.request import batch_id
 from storagebench.runs.series import describe_place
 from storagebench.workload.pulse import PULSE_SECONDS
 from storagebench_tui.report.findings import findings_table
+from storagebench_tui.report.marks import TRACK, Fitted
 from storagebench_tui.report.result import result_report
 from storagebench_tui.report.stored_run import is_series, selection_report
 from storagebench_tui.screens.base import MainScreen
 from storagebench_tui.watch import Frame, Watch
 from storagebench_tui.widgets.dashboard import Dashboard
 from storagebench_tui.widgets.live_figures import headline_lines
-from storagebench_tui.widgets.marks import TRACK, Fitted
 from storagebench_tui.widgets.reading_pane import ReadingPane
 
 NOTHING_TO_WATCH = """Nothing is being watched.

@@ -28,12 +28,12 @@ from storagebench.runs.preset_files import (
     user_folder,
 )
 from storagebench.runs.presets import Preset, read_preset, save_user_file
+from storagebench_tui.report.marks import MUTED, line
 from storagebench_tui.report.parts import pairs_table, plain
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain
 from storagebench_tui.screens.dialogs import Choose
 from storagebench_tui.screens.run import TYPING_PAUSE_SECONDS
 from storagebench_tui.screens.saving import ask_name_and_save
-from storagebench_tui.widgets.marks import MUTED, line
 from storagebench_tui.widgets.plan_view import Outlook, PlanView
 from storagebench_tui.widgets.preset_list import FIRST_PRESET, PresetList, names_by_origin
 from storagebench_tui.widgets.toml_editor import TomlEditor

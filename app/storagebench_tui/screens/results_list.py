@@ -20,7 +20,7 @@ from storagebench.runs.request import batch_id
 from storagebench.runs.series import PART_LABEL, REPEAT_LABEL, in_series, swept_values
 from storagebench.units import count_of
 from storagebench_tui.report.history import rates, short_name, short_place, status_word, what_ran
-from storagebench_tui.widgets.marks import MUTED, cut, line
+from storagebench_tui.report.marks import MUTED, cut, line
 
 # From this width on, a row has room for its bandwidths.
 _RATES_WIDTH = 64

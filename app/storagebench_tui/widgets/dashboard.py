@@ -10,16 +10,16 @@ from textual.containers import Horizontal, Vertical
 from textual.widgets import Static
 
 from storagebench.units import count_of
-from storagebench_tui.watch import Frame
-from storagebench_tui.widgets import live_figures, live_steps, live_tiers
-from storagebench_tui.widgets.chart import Chart
-from storagebench_tui.widgets.marks import TIER_NAMES, Fitted, spread_out
-from storagebench_tui.widgets.run_charts import (
+from storagebench_tui.report.chart import Chart
+from storagebench_tui.report.marks import TIER_NAMES, Fitted, spread_out
+from storagebench_tui.report.run_charts import (
     bandwidth_chart,
     distribution_lines,
     latency_chart,
     thinned,
 )
+from storagebench_tui.watch import Frame
+from storagebench_tui.widgets import live_figures, live_steps, live_tiers
 
 _ROWS = (
     ("work", "workers"),

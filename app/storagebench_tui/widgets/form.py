@@ -22,8 +22,8 @@ from storagebench.settings import Primary, Unit, choices_of, is_repeated, is_swi
 from storagebench.units import spell_size
 from storagebench_tui.cli.run_options import RunOptions
 from storagebench_tui.draft import ALL_RUNS, Draft, Key, spell
+from storagebench_tui.report.marks import MUTED, TRACK, Fitted, line
 from storagebench_tui.report.parts import plain
-from storagebench_tui.widgets.marks import MUTED, TRACK, Fitted, line
 
 HARDWARE = Key(ALL_RUNS, "hardware")
 # The list beside the form, and the plan below it, do the work of these flags.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from storagebench.cluster.inventory import machines
 from storagebench.findings import Outcome
 from storagebench.formats.tables import printable
 from storagebench.runs.state import RunState
@@ -19,10 +20,7 @@ from storagebench.units import (
 )
 from storagebench.workload.result import Result, Traffic
 from storagebench_tui.report.findings import OUTCOME_STYLES, OUTCOME_WORDS, outcome_word
-from storagebench_tui.report.progress import stage_label
-from storagebench_tui.report.tiers import TrafficRow, traffic_rows
-from storagebench_tui.watch import Frame
-from storagebench_tui.widgets.marks import (
+from storagebench_tui.report.marks import (
     DIRECTION_COLOURS,
     MUTED,
     TIER_COLOURS,
@@ -33,7 +31,9 @@ from storagebench_tui.widgets.marks import (
     spread_out,
     trend,
 )
-from storagebench_tui.widgets.run_charts import evened
+from storagebench_tui.report.progress import stage_label
+from storagebench_tui.report.tiers import TrafficRow, traffic_rows
+from storagebench_tui.watch import Frame
 
 RATE_WINDOW_POINTS = 4
 _ENDINGS = {"completed": "green", "stopped": "yellow", "failed": "red", "lost": "red"}
@@ -47,7 +47,7 @@ def badge(word: str, colour: str) -> Text:
 def rate_now(frame: Frame, counter: str) -> float | None:
     if frame.result.status != "running":
         return None
-    points = evened(list(frame.state.recent)[-3 * RATE_WINDOW_POINTS :])[-RATE_WINDOW_POINTS:]
+    points = list(frame.state.recent)[-RATE_WINDOW_POINTS:]
     seconds = sum(point.seconds for point in points)
     return sum(point.counters.get(counter, 0) for point in points) / seconds if seconds else 0
 
@@ -99,14 +99,13 @@ def traffic_lines(frame: Frame, width: int) -> Iterator[Text]:
     heads += "".join(f"{f'p{percent}':>{room}}" for percent in percents)
     trend_width = width - len(heads) - 2
     yield line((heads + ("  trend" if trend_width > 4 else ""), MUTED))
-    recent = evened(frame.state.recent)
     for row in rows:
         counter, colour = f"{row.name}.{row.direction}.bytes", DIRECTION_COLOURS[row.direction]
         first = (
             format_rate(rate_now(frame, counter)) if running else format_bytes(row.traffic.bytes)
         )
         percentiles = row.traffic.latency_seconds.percentiles
-        rates = [point.rate(counter) for point in recent]
+        rates = [point.rate(counter) for point in frame.state.recent]
         yield line(
             (
                 f"{TIER_NAMES[row.name] if row.direction == 'write' else '':8}",
@@ -181,7 +180,7 @@ def client_note(result: Result) -> str:
     if not result.hosts:
         return ""
     hosts = f"{count_of(len(result.hosts), 'host')}, " if len(result.hosts) > 1 else ""
-    cores = count_of(sum(host.allowed_cpus for host in result.hosts), "core")
+    cores = count_of(sum(host.allowed_cpus for host in machines(result.hosts)), "core")
     return f"{hosts}{cores}" + ("" if result.status == "running" else ", while timed")
 
 

@@ -10,8 +10,8 @@ from storagebench.runs.events import Runner
 from storagebench.units import format_bytes, format_rate, format_seconds
 from storagebench.workload.plan import PhasePlan
 from storagebench.workload.result import RankRow, Step
+from storagebench_tui.report.marks import DIRECTION_COLOURS, MUTED, bar, cut, line
 from storagebench_tui.watch import Frame
-from storagebench_tui.widgets.marks import DIRECTION_COLOURS, MUTED, bar, cut, line
 
 
 class _Row(NamedTuple):

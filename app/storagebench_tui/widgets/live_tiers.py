@@ -7,9 +7,9 @@ from rich.text import Text
 from storagebench.kvcache.details import KvDetails
 from storagebench.units import format_bytes, format_rate, format_seconds, format_share
 from storagebench.workload.result import Latency, Tier
+from storagebench_tui.report.marks import MUTED, TIER_COLOURS, TIER_NAMES, bar, line
 from storagebench_tui.watch import Frame
 from storagebench_tui.widgets.live_figures import rate_now
-from storagebench_tui.widgets.marks import MUTED, TIER_COLOURS, TIER_NAMES, bar, line
 
 _LABEL_WIDTH = 9
 

@@ -15,9 +15,9 @@ from storagebench.runs.planning import PlannedRun
 from storagebench.runs.request import RunRequest
 from storagebench.units import count_of
 from storagebench_tui.report.findings import findings_table
+from storagebench_tui.report.marks import MUTED, line
 from storagebench_tui.report.parts import plain
 from storagebench_tui.report.plan import target_lines
-from storagebench_tui.widgets.marks import MUTED, line
 from storagebench_tui.widgets.reading_pane import ReadingPane
 
 # A long sweep's runs are all planned, but not all spelled out.

@@ -14,10 +14,10 @@ from storagebench.kvcache.sizing.spec import SizingSpec
 from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.runs.request import RunRequest
 from storagebench.units import format_bytes, format_share
+from storagebench_tui.report.chart import Chart, Series
+from storagebench_tui.report.marks import MUTED, TIER_NAMES
 from storagebench_tui.report.parts import plain
 from storagebench_tui.sizing_job import size_apart
-from storagebench_tui.widgets.chart import Chart, Series
-from storagebench_tui.widgets.marks import MUTED, TIER_NAMES
 
 _FLOOR_SHARE_OF_BEST = 0.02
 

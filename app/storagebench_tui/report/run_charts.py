@@ -1,7 +1,7 @@
 """The charts of a run: bandwidth and latency over time, and how latency is distributed."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 
 from rich.text import Text
@@ -9,14 +9,12 @@ from rich.text import Text
 from storagebench.runs.timeline import Point
 from storagebench.units import format_clock, format_rate, format_seconds
 from storagebench.workload.plan import LatencyOf
-from storagebench.workload.pulse import PULSE_SECONDS
 from storagebench.workload.result import Latency, Tier
-from storagebench_tui.widgets.chart import Chart, Series
-from storagebench_tui.widgets.marks import DIRECTION_COLOURS, EIGHTHS, MUTED, TRACK, line
+from storagebench_tui.report.chart import Chart, Series
+from storagebench_tui.report.marks import DIRECTION_COLOURS, EIGHTHS, MUTED, TRACK, line
 
 # A young run's chart grows into this span rather than stretching its first samples.
 SHORTEST_SPAN_SECONDS = 10
-_SHORT_SECONDS = 0.9 * PULSE_SECONDS
 
 
 def _span(points: Sequence[Point]) -> tuple[float, float]:
@@ -29,22 +27,6 @@ def _round_seconds(seconds: float) -> str:
     return f"{float(number):g} {unit}" if unit else number
 
 
-def evened(points: Iterable[Point]) -> list[Point]:
-    """The end of a step cuts an interval short, and its bytes are not of that span alone.
-
-    Such a point is joined to its neighbour, or it would show a rate that was never reached.
-    """
-    whole: list[Point] = []
-    for point in points:
-        if whole and whole[-1].seconds < _SHORT_SECONDS:
-            whole[-1] = whole[-1].joined(point)
-        else:
-            whole.append(point)
-    if len(whole) > 1 and whole[-1].seconds < _SHORT_SECONDS:
-        whole[-2:] = [whole[-2].joined(whole[-1])]
-    return whole
-
-
 def thinned(points: Sequence[Point], most: int) -> list[Point]:
     """Neighbours joined, for a chart too narrow to show each."""
     group = math.ceil(len(points) / max(most, 1)) or 1
@@ -52,7 +34,6 @@ def thinned(points: Sequence[Point], most: int) -> list[Point]:
 
 
 def bandwidth_chart(points: Sequence[Point], tier: str = "storage") -> Chart:
-    points = evened(points)
     series = [
         Series(way, [(point.t, point.rate(f"{tier}.{way}.bytes")) for point in points], colour)
         for way, colour in DIRECTION_COLOURS.items()

@@ -1,10 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storagebench.runs.timeline import Point
-from storagebench_tui.widgets.chart import Chart, Series
-from storagebench_tui.widgets.marks import bar, trend
-from storagebench_tui.widgets.run_charts import bandwidth_chart
+from storagebench_tui.report.chart import Chart, Series
+from storagebench_tui.report.marks import bar, trend
 
 VALUES = st.none() | st.floats(0, 1e15, allow_subnormal=False).map(lambda value: round(value, 9))
 POINTS = st.lists(st.tuples(st.integers(0, 10**6), VALUES), max_size=30, unique_by=lambda p: p[0])
@@ -57,9 +55,3 @@ def test_a_gap_is_not_bridged():
 def test_a_steady_trend_looks_steady_and_a_bar_shows_without_colour():
     assert len(set(trend([100, 101, 99, 100], 4, "blue").plain)) == 1
     assert bar(0.25, 8, "blue").plain == "━━──────"
-
-
-def test_the_short_interval_at_a_steps_end_is_no_peak_and_loses_no_bytes():
-    spans = [(0.5, 0.5, 50), (0.55, 0.05, 30), (1.0, 0.45, 0), (1.5, 0.5, 50), (1.6, 0.1, 10)]
-    points = [Point(t, s, "write", {"storage.write.bytes": n}, {}, {}, {}) for t, s, n in spans]
-    assert bandwidth_chart(points).series[0].points == [(0.5, 100), (1.0, 60), (1.6, 100)]
