@@ -7,18 +7,20 @@ import sys
 import termios
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 WAIT_SECONDS = 120
+_PRODUCT = (sys.executable, "-m", "storagebench_tui")
 _LEAVES_THE_APP = "\x1b[?1049l"
 
 
 class OnTerminal:
-    def __init__(self, *arguments: object) -> None:
+    def __init__(self, *arguments: object, program: Sequence[str] = _PRODUCT) -> None:
         self._terminal, theirs = pty.openpty()
         termios.tcsetwinsize(theirs, (36, 120))
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "storagebench_tui", *map(str, arguments)],
+            [*program, *map(str, arguments)],
             stdin=theirs,
             stdout=theirs,
             stderr=theirs,

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import re
-import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from storagebench.runs.history import list_folders
 from storagebench.runs.request import default_results_dir
 from storagebench.units import GIB
 from storagebench_tui.cli.main import run
-from tests.product import COMMAND, command, finish, run_workload, start, wait_for_state
+from tests.product import command, finish, run_workload, start, wait_for_state
 from tests.runs.stored import TINY, TINY_COMMAND, run_id, store_repeats, store_run, store_sweep
 
 HOSTILE = '=1+1 <script>alert("x")</script> [bold]'
@@ -214,22 +213,3 @@ def test_every_workload_is_shown_compared_and_exported(home, runs, tmp_path, wor
 def test_a_modelled_run_cannot_pass_the_gate(home, runs):
     run_workload("kvcache", home, **KV, duration=2, io_trace_log="ops.csv")
     assert "no measured figure" in runs("compare", "latest", "latest", "--fail-below=0.5", code=1)
-
-
-def test_bash_completes_commands_flags_presets_and_runs(home, tmp_path):
-    store_run(home, run_id(1))
-    lines = ["ru", "runs comp", "runs show 2026", "--preset quick", "objects run --io-mode d"]
-    script = (
-        command("completion", "bash").stdout
-        + f'storagebench-tui() {{ {" ".join(COMMAND)} "$@"; }}\n'
-    )
-    for line in lines:
-        script += (
-            f"COMP_WORDS=(storagebench-tui {line}); COMP_CWORD={len(line.split())}\n"
-            f"COMP_LINE='storagebench-tui {line}'; COMP_POINT=${{#COMP_LINE}}\n"
-            '_storagebench_tui; echo "${COMPREPLY[*]}"\n'
-        )
-    (tmp_path / "complete.sh").write_text(script)
-    done = subprocess.run(["bash", "complete.sh"], capture_output=True, text=True, timeout=120)
-    offered = [sorted(line.split()) for line in done.stdout.splitlines()]
-    assert offered == [["rules", "runs"], ["compare"], [run_id(1)], ["quickstart"], ["direct"]]

@@ -41,6 +41,10 @@ def run_names(context: Any) -> list[str]:
     return [*RECENT_NAMES, *dict.fromkeys([*by_batch(folders), *(f.id for f in folders)])]
 
 
+def preset_or_profile_names(context: Any) -> list[str]:
+    return _preset_names(profiles=False) + _preset_names(profiles=True) + paths(context)
+
+
 def _preset_names(*, profiles: bool) -> list[str]:
     from storagebench.runs.preset_files import list_files
 

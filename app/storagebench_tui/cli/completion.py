@@ -10,8 +10,9 @@ from storagebench_tui.cli.terminal import Injected
 
 EPILOGUE = f"""Save it where your shell looks, making the folder if need be:
 bash: {APP_NAME} completion bash > ~/.local/share/bash-completion/completions/{APP_NAME}
-zsh:  {APP_NAME} completion zsh > ~/.zfunc/_{APP_NAME}   (with ~/.zfunc in fpath)
-fish: {APP_NAME} completion fish > ~/.config/fish/completions/{APP_NAME}.fish"""
+zsh:  {APP_NAME} completion zsh > ~/.zfunc/_cyclopts_{APP_NAME}
+fish: {APP_NAME} completion fish > ~/.config/fish/completions/{APP_NAME}.fish
+For zsh, keep that name, and add ~/.zfunc to fpath before compinit."""
 
 app = App(name="completion", help_epilogue=EPILOGUE)
 

@@ -78,7 +78,8 @@ def settings_command(
 
 def _parameter(flag: str, field: FieldInfo, group: Group, positional: bool) -> inspect.Parameter:
     switch = is_switch(field)
-    value_type: Any = bool if switch else list[str] if is_repeated(field) else str
+    # Completion scripts would take `bool | None` for a flag with a value.
+    value_type: Any = bool if switch else (list[str] if is_repeated(field) else str) | None
     options = Parameter(
         help=describe(field),
         group=group,
@@ -92,5 +93,6 @@ def _parameter(flag: str, field: FieldInfo, group: Group, positional: bool) -> i
         allow_leading_hyphen=marker_of(field, MayStartWithDash) is not None,
     )
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD if positional else inspect.Parameter.KEYWORD_ONLY
-    annotation = Annotated[value_type | None, options]
-    return inspect.Parameter(flag.replace("-", "_"), kind, default=None, annotation=annotation)
+    annotation = Annotated[value_type, options]
+    default = False if switch else None
+    return inspect.Parameter(flag.replace("-", "_"), kind, default=default, annotation=annotation)

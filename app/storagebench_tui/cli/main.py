@@ -49,10 +49,11 @@ def build_app() -> App:
 
 def build_completing_app() -> App:
     """With the flags that need no command, which `run` parses apart."""
+    from storagebench.runs.registry import WORKLOADS
     from storagebench_tui.cli.run_command import preset_command
 
     app = build_app()
-    app.default(preset_command([]))
+    app.default(preset_command([entry.spec_type for entry in WORKLOADS.values()]))
     return app
 
 
@@ -65,9 +66,10 @@ def run(arguments: list[str]) -> int:
         return open_app(terminal)
     app = build_completing_app() if tokens[:1] == ["__complete"] else build_app()
     if tokens and tokens[0].startswith("-") and tokens[0] not in ("-h", "--help", "--version"):
-        from storagebench_tui.cli.run_command import preset_command
+        from storagebench_tui.cli.run_command import preset_command, preset_spec_types
 
-        app = App(name=APP_NAME, help_format="plaintext", default_command=preset_command(tokens))
+        command = preset_command(preset_spec_types(tokens))
+        app = App(name=APP_NAME, help_format="plaintext", default_command=command)
     return dispatch(app, tokens, terminal)
 
 

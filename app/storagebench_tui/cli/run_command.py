@@ -42,8 +42,7 @@ def preset_spec_types(tokens: Sequence[str]) -> list[type[Settings]]:
     return [run.entry.spec_type for run in load_preset(name).runs] if name else []
 
 
-def preset_command(tokens: Sequence[str]) -> Callable[..., int]:
-    spec_types = preset_spec_types(tokens)
+def preset_command(spec_types: Sequence[type[Settings]]) -> Callable[..., int]:
     return settings_command(partial(_launch, None), [RunOptions, *spec_types], "Run a preset.")
 
 
