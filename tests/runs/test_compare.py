@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from storagebench.cluster.inventory import Mount
 from storagebench.errors import Refused
 from storagebench.findings import failures
 from storagebench.runs.compare import compare
@@ -10,7 +11,7 @@ from storagebench.runs.gate import judge
 from storagebench.runs.history import Selection, StoredRun, select
 from storagebench.runs.spread import Spread, differs
 from storagebench.units import GIB
-from tests.runs.stored import run_id, store_repeats, store_run, store_sweep
+from tests.runs.stored import HOST, run_id, store_repeats, store_run, store_sweep
 
 WRITE = "write_bytes_per_second"
 
@@ -37,6 +38,22 @@ def test_repeats_give_a_median_and_a_spread(tmp_path, compared):
     (cell,) = cells(compared(store_repeats(tmp_path, 1, [1, 8, 2])))
     assert [value / GIB for value in cell.spread.values] == [1, 8, 2]
     assert (cell.spread.median, cell.spread.relative) == (2 * GIB, 1.75)
+
+
+def test_another_drive_under_the_same_path_is_a_change(tmp_path):
+    def on(device, options):
+        mount = Mount(
+            **dict.fromkeys(Mount.model_fields)
+            | {"location": "/mnt/nvme", "device": device, "options": options}
+        )
+        return altered(run, hosts=[HOST.model_copy(update={"mounts": [mount]})])
+
+    run = select(store_run(tmp_path, run_id(1)).id, [tmp_path])
+    (section,) = compare([on("nvme0n1 Old", "rw"), on("nvme0n1 New", "rw,sync")]).sections
+    assert {change.name: change.values for change in section.changes} == {
+        "device": ["nvme0n1 Old", "nvme0n1 New"],
+        "mount options": ["rw", "rw,sync"],
+    }
 
 
 def test_a_partial_run_is_in_no_median_and_fails_the_gate(tmp_path, compared):

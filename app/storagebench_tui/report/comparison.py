@@ -163,7 +163,7 @@ def _headings(section: Section, title: str) -> tuple[str, list[str]]:
 def _changes(section: Section) -> Iterator[RenderableType]:
     names = [column.name for column in section.columns]
     # A swept setting is in the columns' names already.
-    changes = [c for c in section.changes if not all(f"{c.name}=" in name for name in names)]
+    changes = [c for c in section.changes if not all(f" {c.name}=" in f" {n}" for n in names)]
     if not section.changes:
         yield plain("The settings, the version and the machine are the same.")
     title, names = _headings(section, "Changed")

@@ -244,6 +244,7 @@ def _cell(figure: Figure, baseline: Spread | None, spread: Spread | None) -> Cel
 def circumstances(result: Result) -> dict[str, str]:
     """Every setting and fact that could move a figure, as text."""
     io, hosts = result.plan.io, result.hosts
+    mounts = [mount for host in hosts for mount in host.mounts]
     facts: dict[str, object] = {name: v for name, v in result.spec.items() if name != "results-dir"}
     if result.plan.targets:
         facts |= {"io-threads": io.threads, "chunk-size": format_bytes(io.chunk_bytes)}
@@ -253,8 +254,12 @@ def circumstances(result: Result) -> dict[str, str]:
         "version": result.version,
         "system": result.labels.get("system"),
         "file system": sorted({t.file_system for t in result.plan.targets if t.file_system}),
+        "mounted from": sorted({t.source for t in result.plan.targets if t.source}),
+        "device": sorted({mount.device for mount in mounts if mount.device}),
+        "mount options": sorted({mount.options for mount in mounts if mount.options}),
         "hosts": [host.name for host in hosts],
         "kernel": sorted({host.kernel for host in hosts}),
+        "processor": sorted({host.cpu_model for host in hosts if host.cpu_model}),
         "cores": sorted({host.allowed_cpus for host in hosts}),
         "memory": sorted({format_bytes(host.memory_bytes) for host in hosts}),
     }
