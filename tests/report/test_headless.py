@@ -6,6 +6,7 @@ from rich.console import Console
 from storagebench.findings import Finding
 from storagebench.runs.merger import Merger
 from storagebench.runs.state import RunState
+from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.plan import plan_report
 from storagebench_tui.report.progress import progress_line
 from storagebench_tui.report.result import result_report
@@ -27,6 +28,13 @@ def test_no_path_is_broken_across_lines_and_all_else_fits(kind, times):
     Console(file=(shown := io.StringIO()), width=80).print(report, crop=False)
     assert shown.getvalue().count(PATH) == times
     assert all(len(line) <= 80 for line in shown.getvalue().splitlines() if PATH not in line)
+
+
+def test_a_rule_that_warned_in_one_phase_is_not_named_as_passed():
+    outcomes = (("unsteady", "pass"), ("unsteady", "warning"), ("space", "pass"))
+    findings = [Finding(rule=rule, outcome=outcome, message="M.") for rule, outcome in outcomes]
+    Console(file=(shown := io.StringIO())).print(findings_table(findings, fold_passes=True))
+    assert shown.getvalue().split() == ["WARN", "M.", "PASS", "space"]
 
 
 def test_the_progress_line_has_a_rate_only_while_a_step_is_timed():

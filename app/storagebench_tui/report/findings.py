@@ -65,11 +65,16 @@ def _rows(
     findings: Iterable[Finding], expected_warnings: Collection[str], fold_passes: bool
 ) -> Iterator[tuple[Text, Text]]:
     ordered = worst_first(findings)
+    # A rule that held in one phase and not in another must not be named as passed.
+    doubted = {finding.rule for finding in ordered if finding.outcome is not Outcome.PASS}
     for outcome in Outcome:
         folded: dict[str, None] = {}
         for finding in (finding for finding in ordered if finding.outcome is outcome):
             expected = outcome is Outcome.WARNING and finding.rule in expected_warnings
-            if expected or (fold_passes and outcome is Outcome.PASS):
+            if fold_passes and outcome is Outcome.PASS:
+                if finding.rule not in doubted:
+                    folded[finding.rule] = None
+            elif expected:
                 folded[finding.rule] = None
             else:
                 remedy = plain(f" {finding.remedy}" if finding.remedy else "", "dim")

@@ -15,6 +15,7 @@ from storagebench.units import count_of, format_bytes, format_rate, format_secon
 from storagebench.workload.result import Result
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
+from storagebench_tui.report.paths import whole_line
 
 if TYPE_CHECKING:
     from storagebench.runs.survey import Survey
@@ -27,9 +28,12 @@ def hosts_line(ranks_by_host: Mapping[str, int]) -> str:
     return f"Hosts: {some_of(hosts)}."
 
 
+def launch_lines(command: Sequence[str] | None) -> list[Text]:
+    return [whole_line(f"Launch: {shlex.join(command)}")] if command else []
+
+
 def launch_report(ranks_by_host: Mapping[str, int], command: Sequence[str] | None) -> Group:
-    launch = [plain(f"Launch: {shlex.join(command)}")] if command else []
-    return Group(plain(hosts_line(ranks_by_host)), *launch)
+    return Group(plain(hosts_line(ranks_by_host)), *launch_lines(command))
 
 
 def survey_report(survey: "Survey") -> Group:

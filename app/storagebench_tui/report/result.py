@@ -9,6 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from storagebench.findings import Outcome, failures
+from storagebench.runs.folder import RunFolder
+from storagebench.runs.listing import unexpected_warnings
 from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
 from storagebench.workload.result import Result
 from storagebench_tui.report.endpoints import endpoints_section
@@ -34,9 +36,9 @@ def verdict(result: Result) -> Text:
         return plain(f"{result.status.upper()}, figures are partial. {result.error}", "bold red")
     if failed := failures(result.findings):
         return plain(f"Completed, but {count_of(len(failed), 'check')} failed.", "bold red")
-    doubts = {f.rule for f in result.findings if f.outcome is Outcome.WARNING}
-    if unexpected := doubts - set(result.expected_warnings):
-        return plain(f"Completed, with warnings: {', '.join(sorted(unexpected))}.", "yellow")
+    if unexpected := unexpected_warnings(result):
+        return plain(f"Completed, with warnings: {', '.join(unexpected)}.", "yellow")
+    doubts = any(finding.outcome is Outcome.WARNING for finding in result.findings)
     return plain("Completed, with the expected warnings." if doubts else "Completed.", "green")
 
 
@@ -77,6 +79,8 @@ def _circumstances(result: Result, folder: Path | None) -> Iterator[tuple[str, o
         yield "Data kept", place
     yield "Setup", f"{format_seconds(result.setup_seconds)}, untimed"
     yield "Run", folder or result.id
+    if folder and result.status in ("failed", "lost"):
+        yield "Log", RunFolder(Path(folder)).log_path
 
 
 def _whole_pairs(pairs: list[tuple[str, object]]) -> Group:

@@ -17,7 +17,7 @@ from storagebench.units import count_of
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.marks import MUTED, line
 from storagebench_tui.report.parts import plain
-from storagebench_tui.report.plan import target_lines
+from storagebench_tui.report.plan import place_lines
 from storagebench_tui.widgets.reading_pane import ReadingPane
 
 # A long sweep's runs are all planned, but not all spelled out.
@@ -77,7 +77,7 @@ def _plan_parts(planned: PlannedRun, shown_already: list[Finding]) -> Iterator[R
     is_doubt = (Outcome.FAIL, Outcome.WARNING)
     doubts = [f for f in findings if f.outcome in is_doubt and f.rule not in expected]
     steps = Table.grid(Column(no_wrap=True), Column(), padding=(0, 1))
-    for text in (*plan.summary, *target_lines(plan)):
+    for text in (*plan.summary, *place_lines(plan)):
         steps.add_row(Text("•", "blue"), plain(text))
     yield Text.assemble((f"{plan.workload}  ", "bold blue"), plain(plan.title, "bold"))
     yield findings_table(doubts)
