@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
 from textual.app import ComposeResult
 from textual.message import Message
 from textual.screen import Screen
-from textual.widgets import Footer
 
 from storagebench.errors import StorageBenchError
 from storagebench.formats.tables import printable
+from storagebench_tui.widgets.key_bar import KeyBar
 from storagebench_tui.widgets.tab_bar import TabBar
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class MainScreen(Screen[None]):
     def compose(self) -> ComposeResult:
         yield TabBar(type(self).__name__)
         yield from self.compose_body()
-        yield Footer(compact=True, show_command_palette=False)
+        yield KeyBar()
 
     def compose_body(self) -> ComposeResult:
         yield from ()

@@ -28,8 +28,7 @@ from storagebench_tui.screens.results_list import Entry, HistoryList
 from storagebench_tui.widgets.lists import ListFilter, RowList
 from storagebench_tui.widgets.reading_pane import ReadingPane
 
-# The newest are painted before the rest are read.
-_FIRST_PAINT_RUNS = 60
+_RUNS_IN_PALETTE = 60
 _REFRESH_SECONDS = 3
 _NO_RUNS = "No runs yet.\nPress 1, choose a preset, and start it with ctrl+r."
 _NO_MATCH = "No run fits the filter.\nPress esc to clear it."
@@ -67,14 +66,14 @@ class ResultsScreen(MainScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "open", "Open", show=False, tooltip="Read the report", id="results.open"),
         Binding("escape", "back", "Back", tooltip="Or clear marks", id="results.back"),
+        Binding("x", "stop", "Stop", tooltip="This running run", id="results.stop"),
         Binding("space", "mark", "Mark", tooltip="To compare or export", id="results.mark"),
         Binding("c", "compare", "Compare", tooltip="With the first mark", id="results.compare"),
         Binding("e", "export", "Export", tooltip="HTML, XLSX, CSV or JSON", id="results.export"),
+        Binding("slash", "filter", "Filter", tooltip="By any word of a run", id="results.filter"),
         Binding("p", "replay", "Replay", tooltip="Or watch a running run", id="results.replay"),
         Binding("r", "rerun", "Rerun", tooltip="As it was, or edited", id="results.rerun"),
-        Binding("x", "stop", "Stop", tooltip="This running run", id="results.stop"),
         Binding("d", "clean", "Clean", tooltip="Remove data that runs left", id="results.clean"),
-        Binding("slash", "filter", "Filter", tooltip="By any word of a run", id="results.filter"),
         Binding("y", "copy", "Copy command", show=False, id="results.copy"),
         Binding("o", "add_folder", "Open a results folder", show=False, id="results.folder"),
     ]
@@ -122,10 +121,12 @@ class ResultsScreen(MainScreen):
 
     def reload(self) -> None:
         dirs, is_first = list(self.shell.results_dirs), self._listings is None
+        rows = self.app.size.height
 
         def read() -> tuple[list[Listing], bool]:
             folders = list_folders(dirs)
-            some = folders[-_FIRST_PAINT_RUNS:] if is_first else folders
+            # The newest fill the screen before the rest are read.
+            some = folders[-rows:] if is_first else folders
             return self._cache.listings(some), len(some) == len(folders)
 
         self.background("history", read, self._loaded, self._show_hint)
@@ -235,7 +236,7 @@ class ResultsScreen(MainScreen):
         return bool(entry) if action in _NEEDS_A_RUN else True
 
     def palette_entries(self) -> Iterator[PaletteEntry]:
-        for entry in self._history.entries[:_FIRST_PAINT_RUNS]:
+        for entry in self._history.entries[:_RUNS_IN_PALETTE]:
             go = partial(self.show_run, RunFolder(Path(entry.key)))
             yield PaletteEntry(f"Run {entry.id}", entry.describe(), go)
 
