@@ -45,6 +45,7 @@ class Draft:
     preset: Preset
     # What `--preset` takes; None for a workload with its defaults.
     source: str | None
+    # An empty text unsets what the preset gives.
     edits: dict[Key, str] = field(default_factory=dict)
 
     @classmethod
@@ -60,17 +61,25 @@ class Draft:
         return list(dict.fromkeys(run.entry.name for run in self.preset.runs))
 
     def edited(self, key: Key, text: str) -> "Draft":
-        """Empty text, or the preset's own, takes the edit back."""
+        """The preset's own text takes the edit back."""
         edits = {other: value for other, value in self.edits.items() if other != key}
-        unset = spell(key.field.default) if is_switch(key.field) else ""
-        if text.strip() not in ("", self.inherited(key) or unset):
+        default = "" if self.varies(key) else spell(key.field.default)
+        inherited = self.inherited(key)
+        if text.strip() not in ((inherited,) if inherited else ("", default)):
             edits[key] = text.strip()
         return replace(self, edits=edits)
 
     def inherited(self, key: Key) -> str:
         """What the preset and its hardware profile give, if all its runs agree."""
+        texts = self._inherited_texts(key)
+        return texts.pop() if len(texts) == 1 else ""
+
+    def varies(self, key: Key) -> bool:
+        return len(self._inherited_texts(key)) > 1
+
+    def _inherited_texts(self, key: Key) -> set[str]:
         if key == Key(ALL_RUNS, "hardware"):
-            return self.preset.hardware or ""
+            return {self.preset.hardware or ""}
         profile: dict[str, Any] = {}
         texts = set()
         with suppress(Refused):
@@ -85,7 +94,7 @@ class Draft:
                         k: v for one in layers for k, v in settings_for(run.entry, one).items()
                     }
                     texts.add(spell(values.get(flag)))
-        return texts.pop() if len(texts) == 1 else ""
+        return texts
 
     def requests(self) -> list[RunRequest]:
         """Raises `FieldFault` for what one field can mend, else `Refused`."""
@@ -133,19 +142,28 @@ class Draft:
         own = {workload: self._flags(workload) for workload in self.workloads}
         merged = {flag: value for flags in own.values() for flag, value in flags.items()}
         agree = all(
-            flags.get(flag) == value
+            flag in flags and flags[flag] == value
             for workload, flags in own.items()
             for flag, value in merged.items()
             if flag in _flags_of(workload)
         )
         if self.source and agree:
-            return [(None, common | merged)]
-        return [(workload, common | flags) for workload, flags in own.items()]
+            return [(None, _with_unset(common | merged))]
+        return [(workload, _with_unset(common | flags)) for workload, flags in own.items()]
 
     def _flags(self, scope: str) -> Flags:
+        """None for an emptied field, as long as there is a value for it to unset."""
         return {
-            key.flag: _value(key, text) for key, text in self.edits.items() if key.scope == scope
+            key.flag: _value(key, text) if text else None
+            for key, text in self.edits.items()
+            if key.scope == scope and (text or self.inherited(key))
         }
+
+
+def _with_unset(flags: Flags) -> Flags:
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    unset = [flag for flag in flags if flag not in given]
+    return given | ({"unset": unset} if unset else {})
 
 
 def _flags_of(scope: str) -> dict[str, FieldInfo]:

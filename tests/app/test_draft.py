@@ -37,6 +37,8 @@ def both(own_preset):
         ([("kvcache", "cache-dir", "/a '/b c'"), (ALL_RUNS, "hardware", "1xh100")], 1),
         ([(ALL_RUNS, "sweep", "io-threads=1,2"), (ALL_RUNS, "repeat", "2")], 1),
         ([("checkpointing", "hosts", "a:1 b:1"), ("checkpointing", "mpi-params", "-x y")], 2),
+        ([("kvcache", "num-users", ""), ("checkpointing", "checkpoint-size", "")], 1),
+        ([("checkpointing", "num-processes", ""), ("kvcache", "num-processes", "2")], 2),
     ],
 )
 def test_the_copied_command_asks_for_the_very_same_runs(both, edits, commands, monkeypatch):
@@ -54,9 +56,42 @@ def test_an_edit_reaches_only_its_own_workload(both):
     assert (checkpointing.spec.io_threads, kvcache.spec.io_threads) == (None, 3)
 
 
-@pytest.mark.parametrize("text", ["", "  ", "4"])
-def test_nothing_or_the_presets_own_value_takes_an_edit_back(both, text):
-    assert not edited(both, ("kvcache", "num-users", "9"), ("kvcache", "num-users", text)).edits
+@pytest.mark.parametrize(("flag", "text"), [("num-users", "4"), ("seed", " "), ("seed", "42")])
+def test_the_text_that_a_field_began_with_takes_an_edit_back(both, flag, text):
+    assert not edited(both, ("kvcache", flag, "9"), ("kvcache", flag, text)).edits
+
+
+@pytest.mark.parametrize(
+    ("key", "name", "default"),
+    [
+        (("kvcache", "num-users"), "num_users", 100),
+        (("kvcache", "num-gpus"), "num_gpus", 1),
+        ((ALL_RUNS, "hardware"), "num_gpus", 1),
+        (("kvcache", "io-threads"), "io_threads", None),
+        ((ALL_RUNS, "target"), "cache_dir", ()),
+    ],
+)
+def test_an_emptied_field_takes_its_default_whichever_layer_set_it(own_preset, key, name, default):
+    head = 'hardware = "8xh200-tp8"\ntarget = "/mnt/a"\nio-threads = 3\n'
+    own_preset("layers", head + tiny.preset(kvcache={"num-users": 7, "tensor-parallel": 1}))
+    draft = Draft.of_preset("layers")
+    assert getattr(draft.requests()[0].spec, name) != default
+    emptied = edited(draft, (*key, ""))
+    assert getattr(emptied.requests()[0].spec, name) == default
+    assert emptied.command_line() == f"storagebench-tui --preset layers --unset {key[1]}"
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--unset seed", "no value of seed"),
+        ("--unset num-user", "Did you mean num-users"),
+        ("--unset duration --duration 3", "both given and unset"),
+    ],
+)
+def test_an_unset_that_would_do_nothing_is_refused(both, words, cause):
+    with pytest.raises(Refused, match=cause):
+        run(["--preset", "both", "--dry-run", *words.split()])
 
 
 def test_fields_inherit_from_the_chosen_hardware():

@@ -75,6 +75,25 @@ def test_edit_by_keyboard_mend_an_error_copy_and_save():
     assert sizes == [4 << 20, 8 << 20]
 
 
+def test_an_empty_field_shows_what_the_plan_chose_for_it(own_preset):
+    def placeholder(app, flag):
+        return next(r.control.placeholder for r in app.screen.query(FieldRow) if r.key.flag == flag)
+
+    async def journey(app, pilot):
+        await open_preset(pilot, "small")
+        await until(pilot, lambda: placeholder(app, "num-checkpoints-read") == "default: 2")
+        await type_into(pilot, "checkpointing", "num-checkpoints-write", "")
+        await until_shown(pilot, "Write 10 x", "num-checkpoints-write*  default: 10")
+        await type_into(pilot, "checkpointing", "io-threads", "7")
+        await until_shown(pilot, "num-buffers")
+        await until(pilot, lambda: placeholder(app, "num-buffers") == "default: 9")
+        await open_preset(pilot, "two")
+        assert placeholder(app, "object-size") == "differs by run"
+
+    own_preset("two", "\n".join(tiny.preset(objects={"object-size": n}) for n in (4096, 8192)))
+    drive(journey)
+
+
 def test_a_blocker_disables_start_and_names_the_remedy():
     async def journey(app, pilot):
         await open_preset(pilot, "small")

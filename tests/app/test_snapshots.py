@@ -76,13 +76,13 @@ def fixed_choices(monkeypatch, tmp_path):
     monkeypatch.setattr(form, "_NOT_FIELDS", RunOptions.fields().keys() - {"repeat", "sweep"})
     monkeypatch.setattr(run, "WORKLOADS", ["checkpointing", "kvcache"])
     document = recorded_figures("checkpointing").plan
-    monkeypatch.setattr(
-        plan_view.Outlook,
-        "of",
-        lambda requests: plan_view.Outlook(
-            requests, [SimpleNamespace(request=requests[0], document=document)]
-        ),
-    )
+
+    def outlook(requests):
+        plan = SimpleNamespace(spec=requests[0].spec, ranks=document.ranks, locations=())
+        planned = SimpleNamespace(request=requests[0], plan=plan, document=document)
+        return plan_view.Outlook(requests, [planned])
+
+    monkeypatch.setattr(plan_view.Outlook, "of", outlook)
 
 
 @both_sizes

@@ -60,6 +60,12 @@ def test_quickstart_moves_data_on_every_tier_and_folds_its_expected_warnings(tmp
     assert all(kvcache["tiers"][tier]["write"]["bytes"] for tier in ("gpu", "cpu", "storage"))
 
 
+def test_a_word_that_no_flag_takes_is_named():
+    outcome = command("objects", "run", "--keep-data", "false")
+    assert (outcome.code, outcome.stderr.splitlines()[0]) == (2, "Error: Nothing here takes false.")
+    assert "--keep-data=false" in outcome.stderr
+
+
 def test_a_preset_may_write_in_one_run_and_read_in_the_next(tmp_path):
     run = "[[run]]\nworkload = 'checkpointing'\nnum-checkpoints-"
     text = "checkpoint-size = 99\nnum-processes = 1\n"

@@ -49,7 +49,7 @@ app.command(
         _datasize,
         [SizingSpec, RunOptions],
         "Show how much cache and storage bandwidth the traffic needs.",
-        omit=RunOptions.fields().keys() - {"preset", "hardware"},
+        omit=RunOptions.fields().keys() - {"preset", "hardware", "unset"},
     ),
     name="datasize",
     sort_key=1,

@@ -11,6 +11,7 @@ from storagebench.formats.tables import printable
 from storagebench.runs.preset_files import Kind, TomlDocument, find_file, list_files, user_folder
 from storagebench.runs.presets import preset_text, save_user_file
 from storagebench.runs.registry import WORKLOADS
+from storagebench_tui.cli.completers import preset_or_profile_names
 from storagebench_tui.cli.dispatch import dispatch
 from storagebench_tui.cli.flags import Flags, settings_command
 from storagebench_tui.cli.run_command import preset_named_in, preset_spec_types
@@ -50,7 +51,9 @@ def list_presets(*, terminal: Injected) -> int:
 
 
 @app.command
-def show(name: str, *, terminal: Injected) -> int:
+def show(
+    name: Annotated[str, Parameter(completer=preset_or_profile_names)], /, *, terminal: Injected
+) -> int:
     """Print a preset or a hardware profile as TOML.
 
     Parameters
@@ -107,7 +110,7 @@ def save(
     def store(workload: str | None, flags: Flags, terminal: Terminal) -> int:
         options, requests = resolve_runs(flags, workload)
         options.refuse_changed(
-            *RunOptions.model_fields.keys() - {"preset", "hardware", "target"},
+            *RunOptions.model_fields.keys() - {"preset", "hardware", "unset", "target"},
             reason="in a preset; give it when you run the preset",
         )
         path = save_user_file(name, preset_text(requests, description), overwrite=force)

@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from storagebench.errors import BadSetting
-from storagebench.runs.hardware import HARDWARE_SETTINGS
-from storagebench.runs.presets import TARGET, Preset, load_preset
+from storagebench.errors import BadSetting, suggest
+from storagebench.runs.hardware import HARDWARE_SETTINGS, load_profile
+from storagebench.runs.presets import TARGET, Preset, load_preset, settings_for
 from storagebench.runs.registry import WORKLOADS
 from storagebench.runs.request import RunRequest
 from storagebench.runs.series import Series
-from storagebench.settings import Unit
+from storagebench.settings import Repeated, Unit, flag_name
 from storagebench.storage.location import Location, LocationText
 from storagebench_tui.cli.flags import Flags
 
@@ -24,6 +24,11 @@ class RunOptions(Series):
     )
     hardware: Annotated[str | None, Unit("NAME|FILE")] = Field(
         default=None, description="A hardware profile, in place of the preset's."
+    )
+    unset: Annotated[Repeated, Unit("FLAG")] = Field(
+        default=(),
+        description="Go back to the default of a setting that the preset or its hardware profile "
+        "gives. May be repeated.",
     )
     target: LocationText | None = Field(
         default=None, description="Where every run's data goes, whatever its workload."
@@ -47,6 +52,8 @@ def resolve_runs(flags: Flags, workload: str | None) -> tuple[RunOptions, list[R
         preset = preset.only(workload) if preset else Preset.of_workload(workload)
     if preset is None:
         raise BadSetting("preset", "Name a command or a --preset.", "--help lists them.")
+    for name in options.unset:
+        preset = _without(preset, flag_name(name.strip().lstrip("-").lower()), flags)
     if options.hardware and not set(HARDWARE_SETTINGS) & set(preset.setting_names()):
         options.refuse_changed("hardware", reason="on this workload")
     requests = options.requests(preset, settings, options.hardware)
@@ -55,6 +62,36 @@ def resolve_runs(flags: Flags, workload: str | None) -> tuple[RunOptions, list[R
             _check_target_kind(request, options.target_kind)
     labels = {"system": options.system_name} if options.system_name else {}
     return options, [replace(request, labels=labels | request.labels) for request in requests]
+
+
+def _without(preset: Preset, flag: str, flags: Flags) -> Preset:
+    if flag in flags:
+        raise BadSetting(flag, f"--{flag} is both given and unset.", "Leave one out.")
+    if flag == "hardware" and preset.hardware:
+        return replace(preset, hardware=None)
+    hardware = flags.get("hardware", preset.hardware)
+    profile = load_profile(hardware).values if hardware else {}
+    given: set[str] = set()
+    runs = []
+    for run in preset.runs:
+        entry = run.entry
+        own = entry.location_setting if flag == TARGET else flag
+        values = settings_for(entry, profile) | settings_for(entry, preset.shared)
+        values |= settings_for(entry, run.values)
+        given.update(values, [TARGET] * (entry.location_setting in values))
+        if own in values:
+            field = entry.spec_type.fields()[own]
+            if field.is_required():
+                raise BadSetting(flag, f"--{flag} has no default.", "Give it a value.")
+            # The run's own layer lies above the shared settings and the profile.
+            aliases = (own, TARGET) if own == entry.location_setting else (own,)
+            kept = {key: value for key, value in run.values.items() if key not in aliases}
+            run = replace(run, values=kept | {own: field.default})
+        runs.append(run)
+    if flag not in given:
+        remedy = suggest(flag, sorted(given)) if given else "Leave out --unset."
+        raise BadSetting("unset", f"There is no value of {flag} to unset.", remedy)
+    return replace(preset, runs=tuple(runs))
 
 
 def _check_target_kind(request: RunRequest, kind: str) -> None:

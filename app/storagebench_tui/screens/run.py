@@ -54,7 +54,7 @@ class RunScreen(MainScreen):
     HELP = (
         "Choose a preset and change what you need; the plan follows each edit, and nothing is "
         "written until you start. Fields are named as the flags are, * marks those that you "
-        "changed, and an emptied one goes back to the preset's value."
+        "changed, and an emptied one takes its default, whatever the preset says."
     )
     AUTO_FOCUS = "RowList"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -218,10 +218,12 @@ class RunScreen(MainScreen):
         if isinstance(outlook, Refused):
             self.call_later(self._form.show_fault, key, explain(outlook))
             self._plan.show_refusal(explain(outlook))
+            self._form.show_defaults(())
             self._draw_curve(None)
         else:
             self.outlook = outlook
             self.call_later(self._form.show_fault, None, "")
+            self._form.show_defaults(outlook.plans)
             self._plan.show_outlook(outlook)
             self._draw_curve(cache_among(outlook.requests))
         self.refresh_bindings()

@@ -1,6 +1,6 @@
 """A form made from the specs: the settings that matter first, the rest folded by section."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -15,6 +15,7 @@ from textual.widgets import Input, Static
 
 from storagebench.formats.tables import printable
 from storagebench.runs.hardware import HARDWARE_SETTINGS
+from storagebench.runs.planning import PlannedRun
 from storagebench.runs.preset_files import list_files
 from storagebench.runs.presets import TARGET
 from storagebench.runs.registry import WORKLOADS
@@ -26,9 +27,10 @@ from storagebench_tui.report.marks import MUTED, TRACK, Fitted, line
 from storagebench_tui.report.parts import plain
 
 HARDWARE = Key(ALL_RUNS, "hardware")
-# The list beside the form, and the plan below it, do the work of these flags.
-_NOT_FIELDS = ("preset", "dry-run")
+# The list beside the form, the plan below it and an emptied field do the work of these flags.
+_NOT_FIELDS = ("preset", "dry-run", "unset")
 _UNSET = "unset"
+_VARIES = "differs by run"
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,27 @@ def groups_of(draft: Draft) -> Iterator[Group]:
         yield from (Group(workload, heading, tuple(keys)) for heading, keys in folded.items())
 
 
-def _default_text(key: Key) -> str:
+def planned_defaults(plans: Sequence[PlannedRun]) -> dict[Key, str]:
+    """What planning chose for the settings that have no value."""
+    choices: dict[Key, set[str]] = {}
+    for planned in plans:
+        plan, given = planned.plan, planned.request.spec.to_values()
+        chosen = plan.spec.to_values() | {"num-processes": plan.ranks}
+        if plan.locations:
+            chosen |= {"io-threads": plan.io.threads, "num-buffers": plan.io.buffers}
+            on_objects = any(location.is_object_store for location in plan.locations)
+            chosen["part-size" if on_objects else "chunk-size"] = spell_size(plan.io.chunk_bytes)
+        for flag, value in chosen.items():
+            if (text := spell(value)) and not spell(given.get(flag)):
+                choices.setdefault(Key(planned.request.workload, flag), set()).add(text)
+    return {key: texts.pop() if len(texts) == 1 else _VARIES for key, texts in choices.items()}
+
+
+def _placeholder(key: Key, draft: Draft, planned: Mapping[Key, str]) -> str:
+    """What an empty field stands for."""
     unit, default = marker_of(key.field, Unit), key.field.default
+    if draft.varies(key):
+        return _VARIES
     if key.flag == TARGET:
         return "default: your cache folder"
     if key == Key(ALL_RUNS, "sweep"):
@@ -72,8 +93,9 @@ def _default_text(key: Key) -> str:
     if key.field.is_required():
         return "required"
     if unit == Unit("SIZE") and isinstance(default, int):
-        return spell_size(default)
-    return spell(default) or "default"
+        default = spell_size(default)
+    text = planned.get(key) or spell(default)
+    return f"default: {printable(text)}" if text else _UNSET
 
 
 def _options(key: Key) -> tuple[str, ...]:
@@ -153,21 +175,25 @@ class FieldRow(Vertical):
         self.fill(self._draft)
 
     def fill(self, draft: Draft) -> None:
-        inherited = draft.inherited(self.key)
-        text, control = draft.edits.get(self.key, inherited), self.control
+        self._draft = draft
+        text, control = draft.edits.get(self.key, draft.inherited(self.key)), self.control
         if isinstance(control, Input):
-            control.placeholder = printable(inherited) or _default_text(self.key)
+            self.show_default(self.query_ancestor(Form).planned)
             with self.prevent(Input.Changed):
                 control.value = printable(text)
             control.cursor_position = 0
         else:
-            # A flag can replace a preset's value but not unset it.
-            fallback = inherited or spell(self.key.field.default) or _UNSET
-            options = _options(self.key)
-            control.options = options if fallback in options else (fallback, *options)
-            control.value = text if text in control.options else fallback
+            empty = _VARIES if draft.varies(self.key) else spell(self.key.field.default) or _UNSET
+            options, control.value = _options(self.key), text or empty
+            # A preset may name a profile's file, or spell a choice in capitals.
+            others = dict.fromkeys((empty, draft.inherited(self.key) or empty, control.value))
+            control.options = (*(word for word in others if word not in options), *options)
             control.refresh()
         self.mark(draft)
+
+    def show_default(self, planned: Mapping[Key, str]) -> None:
+        if isinstance(self.control, Input):
+            self.control.placeholder = _placeholder(self.key, self._draft, planned)
 
     def mark(self, draft: Draft) -> None:
         self._draft, edited = draft, self.key in draft.edits
@@ -175,11 +201,11 @@ class FieldRow(Vertical):
         self._label.update(f"{sign}{self.key.flag}{'*' * edited}", layout=False)
         self.set_class(edited, "-edited")
 
-    def show_fault(self, message: str | None) -> None:
+    async def show_fault(self, message: str | None) -> None:
         self.set_class(message is not None, "-faulty")
         if message and self._fault is None:
             self._fault = Static(classes="fault")
-            self.mount(self._fault)
+            await self.mount(self._fault)
         if self._fault:
             self._fault.display = message is not None
             self._fault.update(plain(f"▲ {message}"))
@@ -190,7 +216,7 @@ class FieldRow(Vertical):
 
     def on_choice_changed(self) -> None:
         value = self.control.value
-        self.post_message(self.Edited(self.key, "" if value == _UNSET else value))
+        self.post_message(self.Edited(self.key, "" if value in (_UNSET, _VARIES) else value))
 
 
 class FoldTitle(Widget, can_focus=True):
@@ -260,9 +286,10 @@ class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
     def __init__(self) -> None:
         super().__init__()
         self._groups: list[Group] = []
+        self.planned: Mapping[Key, str] = {}
 
     async def load(self, draft: Draft) -> None:
-        self.draft = draft
+        self.draft, self.planned = draft, {}
         groups = list(groups_of(draft))
         if groups != self._groups:
             self._groups = groups
@@ -288,6 +315,11 @@ class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
         for fold in self.query(Fold):
             fold.mark(self.draft)
 
+    def show_defaults(self, plans: Sequence[PlannedRun]) -> None:
+        self.planned = planned_defaults(plans)
+        for row in self.query(FieldRow):
+            row.show_default(self.planned)
+
     def on_field_row_edited(self, event: FieldRow.Edited) -> None:
         draft = self.draft.edited(event.key, event.text)
         if draft.edits == self.draft.edits:
@@ -312,6 +344,6 @@ class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
     async def show_fault(self, key: Key | None, message: str) -> None:
         faulty = await self.row_of(key) if key else None
         for row in self.query(FieldRow):
-            row.show_fault(message if row is faulty else None)
+            await row.show_fault(message if row is faulty else None)
         if faulty and (faulty.has_focus_within or not self.has_focus_within):
             self.call_after_refresh(faulty.scroll_visible, animate=False)
