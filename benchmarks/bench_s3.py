@@ -14,11 +14,12 @@ from benchmarks import s3_bare
 from benchmarks.fio import Speed
 from benchmarks.harness import Figure, alternate, median_ratio, medians, scratch_folder, spread
 from benchmarks.product import phase_speed, run_product
+from storagebench.cluster.local import RANK_ENVIRONMENT
 from storagebench.units import GIB, KIB, MIB
 from tests.s3_proxy import Proxy, one_stall, share_link, take
 from tests.s3_server import ENVIRONMENT, LIBRARIES, Bucket, running_minio
 
-SIZE_BYTES = 512 * MIB
+SIZE_BYTES = s3_bare.SIZE_BYTES
 LARGE_BYTES = 3 * SIZE_BYTES
 PAIRS = 3
 LINK_BYTES_PER_SECOND = 16 * MIB
@@ -41,8 +42,8 @@ class Rig:
         return self.run("objects", "run", "--storage-library", library, *sizes, *flags)
 
     def bare(self, library: str) -> dict[str, Speed]:
-        arguments = [s3_bare.__name__, library, self.bucket.name, str(SIZE_BYTES)]
-        times = json.loads(subprocess.check_output([sys.executable, "-m", *arguments]))
+        command = [sys.executable, "-m", s3_bare.__name__, library, self.bucket.name]
+        times = json.loads(subprocess.check_output(command, env=os.environ | RANK_ENVIRONMENT))
         self.bucket.server.client.remove_object(self.bucket.name, s3_bare.KEY)
         return {name: Speed(SIZE_BYTES, *seconds) for name, seconds in times.items()}
 

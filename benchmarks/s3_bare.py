@@ -1,8 +1,9 @@
 """One object put and got by each library's fastest calls, and nothing else.
 
-`python -m benchmarks.s3_bare LIBRARY BUCKET BYTES` prints wall and CPU seconds as JSON. It puts
+`python -m benchmarks.s3_bare LIBRARY BUCKET` prints wall and CPU seconds as JSON. It puts
 the object twice: as one prebuilt part sent again and again, which the library does fastest, and as
-unique data, which a benchmark must send. It checks nothing that it reads.
+unique data, which a benchmark must send. It checks nothing that it reads. The native libraries get
+the heap that a rank gives them.
 """
 
 import json
@@ -15,14 +16,17 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from storagebench.measure.payload import Payload
+from storagebench.storage.s3.heap import keep_heap
 
 PART_BYTES = 16 << 20
+PARTS = 32
+SIZE_BYTES = PARTS * PART_BYTES
 THREADS = 8
 KEY = "bare"
 CONTENT = Payload("bare").content(0, KEY)
 
-# Put a whole object of that many parts, unique or not; get the part that starts at an offset.
-Calls = tuple[Callable[[int, bool], object], Callable[[int], object]]
+# Put the whole object, unique or not; get the part that starts at an offset.
+Calls = tuple[Callable[[bool], object], Callable[[int], object]]
 
 
 def filled(buffer: memoryview, number: int) -> memoryview:
@@ -60,9 +64,9 @@ def minio_calls(bucket: str, part: bytes, threads: ThreadPoolExecutor) -> Calls:
         body = filled(own_buffer(), number) if unique else part
         return client._upload_part(bucket, KEY, body, None, upload, number)
 
-    def put(parts: int, unique: bool) -> None:
+    def put(unique: bool) -> None:
         upload = client._create_multipart_upload(bucket, KEY, {})
-        numbers = range(1, parts + 1)
+        numbers = range(1, PARTS + 1)
         etags = threads.map(partial(send, upload, unique), numbers)
         client._complete_multipart_upload(bucket, KEY, upload, list(map(Part, numbers, etags)))
 
@@ -87,9 +91,9 @@ def s3torchconnector_calls(bucket: str, part: bytes, threads: ThreadPoolExecutor
     )
     buffer = memoryview(bytearray(part))
 
-    def put(parts: int, unique: bool) -> None:
+    def put(unique: bool) -> None:
         stream = client.put_object(bucket, KEY)
-        for number in range(parts):
+        for number in range(PARTS):
             stream.write(bytes(filled(buffer, number)) if unique else part)
         stream.close()
 
@@ -105,13 +109,13 @@ def s3dlio_calls(bucket: str, part: bytes, threads: ThreadPoolExecutor) -> Calls
 
     uri = f"s3://{bucket}/{KEY}"
     s3dlio.exists(uri)
-    # More buffers than its writer holds at a time; it raises if one is reused too early.
-    ring = [memoryview(bytearray(part)) for _ in range(3 * THREADS)]
+    # One for each part: a slow part's buffer may be borrowed until the end.
+    buffers = [memoryview(bytearray(part)) for _ in range(PARTS)]
 
-    def put(parts: int, unique: bool) -> None:
+    def put(unique: bool) -> None:
         writer = s3dlio.MultipartUploadWriter(bucket, KEY, PART_BYTES, max_in_flight=THREADS)
-        for number in range(parts):
-            writer.write(filled(ring[number % len(ring)], number) if unique else part)
+        for number in range(PARTS):
+            writer.write(filled(buffers[number], number) if unique else part)
         writer.close()
 
     return put, lambda offset: len(s3dlio.get_range(uri, offset, PART_BYTES))
@@ -126,17 +130,19 @@ def timed(work: Callable[[], object]) -> tuple[float, float]:
     return time.perf_counter() - wall, time.process_time() - cpu
 
 
-def main(library: str, bucket: str, size_bytes: int) -> None:
+def main(library: str, bucket: str) -> None:
     with ThreadPoolExecutor(THREADS) as threads:
         put, get = CALLS[library](bucket, os.urandom(PART_BYTES), threads)
-        write = timed(lambda: put(size_bytes // PART_BYTES, False))
-        read = timed(lambda: list(threads.map(get, range(0, size_bytes, PART_BYTES))))
+        if library != "minio":
+            keep_heap(THREADS, PART_BYTES)
+        write = timed(lambda: put(False))
+        read = timed(lambda: list(threads.map(get, range(0, SIZE_BYTES, PART_BYTES))))
     # A new client, as the first has its buffers in memory by now.
     with ThreadPoolExecutor(THREADS) as threads:
         put, _ = CALLS[library](bucket, os.urandom(PART_BYTES), threads)
-        unique = timed(lambda: put(size_bytes // PART_BYTES, True))
+        unique = timed(lambda: put(True))
     print(json.dumps({"write": write, "read": read, "unique write": unique}))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    main(sys.argv[1], sys.argv[2])

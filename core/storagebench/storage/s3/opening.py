@@ -11,6 +11,7 @@ from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access, find_access
 from storagebench.storage.s3.bucket import Bucket
 from storagebench.storage.s3.connection import Connection
+from storagebench.storage.s3.heap import keep_heap
 from storagebench.storage.s3.minio_transport import MinioTransport
 from storagebench.storage.s3.other_clouds import OtherCloud
 from storagebench.storage.s3.remote import Remote
@@ -74,18 +75,17 @@ def _open_transports(
     context: StoreContext,
     access: Access,
 ) -> list[Transport]:
+    shape = context.shape
+    if library == "minio":
+        threads = ThreadPoolExecutor(shape.threads, "write")
+        return [MinioTransport(via, shape.chunk_bytes, threads) for via in connections]
+    keep_heap(shape.threads, shape.chunk_bytes)
     if library == "s3torchconnector":
         access.export()
         from storagebench.storage.s3.crt_transport import CrtTransport
 
         return [CrtTransport(via, access, context) for via in connections]
-    if library == "s3dlio":
-        return [
-            S3dlioTransport(connections[0], access, context, sign_payload=settings.sign_payload)
-        ]
-    shape = context.shape
-    threads = ThreadPoolExecutor(shape.threads, "write")
-    return [MinioTransport(via, shape.chunk_bytes, threads) for via in connections]
+    return [S3dlioTransport(connections[0], access, context, sign_payload=settings.sign_payload)]
 
 
 def open_other_cloud(location: Location, context: StoreContext, access: Access) -> ObjectStore:
