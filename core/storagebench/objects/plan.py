@@ -35,10 +35,11 @@ def plan_objects(spec: ObjectsSpec, site: Site) -> Plan[ObjectsSpec]:
     most_objects = len(objects_of_rank(spec, 0, ranks))
     io = plan_io(spec, location, spec.object_size, objects_at_once=most_objects)
     if spec.range_size and spec.range_size > io.chunk_bytes:
+        flag = "part-size" if location.is_object_store else "chunk-size"
         raise BadSetting(
             "range-size",
             f"A range is one request, and those have at most {format_bytes(io.chunk_bytes)}.",
-            f"Add --chunk-size {spell_size(spec.range_size)}.",
+            f"Use --{flag} {spell_size(spec.range_size)}.",
         )
     total_bytes = spec.num_objects * spec.object_size
     objects = f"{count_of(spec.num_objects, 'object')} of {format_bytes(spec.object_size)}"

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from time import perf_counter_ns
 
@@ -81,8 +81,10 @@ class _Share:
         self._numbers = objects_of_rank(plan.spec, self._rank, plan.ranks)
         self._threads = threads
         self._workers = min(plan.io.threads, len(self._numbers))
-        # With fewer objects than threads, the others share out each object's ranges.
-        self._readers = -(-plan.io.threads // self._workers)
+        pieces = -(-plan.spec.object_size // (plan.spec.range_size or plan.io.chunk_bytes))
+        # The objects of a last round that is too small for the threads share out their pieces.
+        self._first_shared = len(self._numbers) - len(self._numbers) % plan.io.threads
+        self._readers_of_shared = min(plan.io.threads, pieces)
 
     def for_each(self, action: Callable[[int], None]) -> None:
         """After an error no thread takes another object, and the first error is raised."""
@@ -114,15 +116,24 @@ class _Share:
 
     def get(self, number: int) -> None:
         key, content, ranges = self._key(number), self._content(number), self._ranges(number)
+        readers = self._readers_of_shared if number >= self._first_shared else 1
         arrivals = itertools.count()
         started_ns = perf_counter_ns()
+
+        def ranges_once_begun() -> Iterator[tuple[int, int]]:
+            """Time spent waiting for a thread is not the store's."""
+            nonlocal started_ns
+            if readers > 1:
+                started_ns = perf_counter_ns()
+            yield from ranges
 
         def consume(offset: int, data: memoryview) -> None:
             if not next(arrivals):
                 self._context.meters.observe(_FIRST_READ, perf_counter_ns() - started_ns)
             self._mover.check(key, content, offset, data)
 
-        self._mover.read_ranges(key, self._spec.object_size, ranges, consume, readers=self._readers)
+        size_bytes = self._spec.object_size
+        self._mover.read_ranges(key, size_bytes, ranges_once_begun(), consume, readers=readers)
 
     def delete(self, number: int) -> None:
         self._mover.store.delete(self._key(number))
