@@ -2,6 +2,7 @@
 
 import http.client
 import itertools
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -138,6 +139,13 @@ def one_stall(seconds, *, after_requests):
     return rule
 
 
+def _wait_until(due_at):
+    """One long sleep would end about 0.2 ms late, which calibration would count as ours."""
+    time.sleep(max(due_at - time.monotonic() - 0.0005, 0))
+    while time.monotonic() < due_at:
+        os.sched_yield()
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -184,7 +192,7 @@ class _Handler(BaseHTTPRequestHandler):
         lines += [f"{k}: {v}" for k, v in answer.headers.items() if k.lower() not in _HOP_HEADERS]
         message = "\r\n".join([*lines, "", ""]).encode("latin-1")
         message += body[: len(body) // 2] if answer.cut_short else body
-        time.sleep(max(answer.due_at - time.monotonic(), 0))
+        _wait_until(answer.due_at)
         self.wfile.write(message)
 
     def log_message(self, *arguments):

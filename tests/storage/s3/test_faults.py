@@ -78,6 +78,8 @@ def test_a_stalled_server(begin, bucket, proxy, library):
     proxy.on(is_data_part, proxy.stall)
     result = assert_ends(begin(library, "--stall-timeout", 4), 3, "raise --stall-timeout")
     assert result["phases"][0]["bytes"] == 0
+    # Making data has had seconds to run ahead of the upload.
+    assert result["peak_rank_memory_bytes"] < 1.25 * result["plan"]["memory_per_rank_bytes"]
     assert bucket.keys() == [THEIRS]
 
 

@@ -114,6 +114,20 @@ def test_an_error_inside_a_200_is_no_acknowledgement(mover, proxy, bucket):
     assert bucket.keys() == bucket.uploads() == []
 
 
+def test_an_upload_whose_acknowledgement_was_lost_is_found_whole(mover, proxy, meters):
+    proxy.on(lambda request: request.completes, in_turn(cut_short))
+    mover.write(KEY, TWO_PARTS, CONTENT)
+    mover.read(KEY, TWO_PARTS, CONTENT)
+    assert meters.drain()["storage.retries"] == 1
+
+
+def test_an_older_object_is_not_taken_for_a_lost_upload(mover, proxy):
+    mover.write(KEY, 10, CONTENT)
+    proxy.on(lambda request: request.completes, in_turn(hang_up, refuse(404, "NoSuchUpload")))
+    with pytest.raises(RunFailed, match="NoSuchUpload"):
+        mover.write(KEY, TWO_PARTS, CONTENT)
+
+
 def test_a_server_that_ignores_ranges_is_caught(mover, proxy):
     mover.write(KEY, 1000, CONTENT)
     proxy.rule = lambda request, forward: replace(

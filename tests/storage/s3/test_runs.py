@@ -1,6 +1,8 @@
 """Whole runs on each library. Times are held only to bounds that load cannot break."""
 
 import os
+import threading
+import time
 
 import pytest
 
@@ -124,6 +126,42 @@ def test_several_endpoints_have_their_own_figures(run, new_proxy, library, ranks
         )
         assert row.read.ops == sum(r.reads_data for r in proxy.requests) == 3
     assert result.endpoints[1].read.latency_seconds.p50 >= 0.2 * 0.99
+
+
+@pytest.mark.parametrize("library", ["minio", "s3dlio"])
+def test_uploads_together_keep_to_the_threads(run, proxy, library):
+    slots, too_many = threading.Semaphore(2), []
+
+    def occupy(request, forward):
+        if not slots.acquire(blocking=False):
+            too_many.append(request.path)
+            return forward()
+        time.sleep(0.2)
+        slots.release()
+        return forward()
+
+    proxy.on(lambda request: request.is_part and request.is_data, occupy)
+    sizes = {"num_objects": 2, "object_size": "10MiB", "part_size": "5MiB", "num_buffers": 8}
+    run("objects", storage_library=library, endpoint=proxy.endpoint, io_threads=2, **sizes)
+    assert too_many == []
+
+
+def test_the_last_objects_are_read_with_every_thread(run, proxy):
+    together = threading.Barrier(4, timeout=30)
+    proxy.on(
+        lambda request: request.reads_data and request.path.endswith("/4.bin"),
+        lambda request, forward: (together.wait(), forward())[1],
+    )
+    sizes = {"num_objects": 5, "object_size": 8 * KIB, "range_size": KIB}
+    result = run("objects", endpoint=proxy.endpoint, io_threads=4, **sizes)
+    assert result.phases[1].verified_bytes == 40 * KIB
+
+
+@pytest.mark.parametrize("library", ["s3torchconnector", "s3dlio"])
+def test_no_library_is_measured_through_a_web_proxy(run, proxy, library):
+    os.environ.update(http_proxy=proxy.endpoint, HTTP_PROXY=proxy.endpoint, NO_PROXY="")
+    run("objects", num_objects=1, object_size=KIB, storage_library=library)
+    assert proxy.requests == []
 
 
 def test_no_figure_is_faster_than_the_link(run, proxy):

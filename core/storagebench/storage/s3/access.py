@@ -22,6 +22,7 @@ _ROLE_VARIABLES = (
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
 )
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 _GIVE_KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name an --aws-profile."
 
 
@@ -51,6 +52,9 @@ class Access:
         os.environ.update(self.variables)
         if self.endpoints:
             os.environ["AWS_REGION"] = self.region
+            # minio has to reach the server directly; a proxy would slow only the other libraries.
+            for name in [name for name in os.environ if name.upper() in _PROXY_VARIABLES]:
+                del os.environ[name]
         if self.ca_bundle:
             os.environ.update(AWS_CA_BUNDLE=self.ca_bundle, SSL_CERT_FILE=self.ca_bundle)
         if keys := self.keys:

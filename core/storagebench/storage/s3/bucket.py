@@ -58,9 +58,9 @@ class Bucket:
 
     def prune(self, prefix: str) -> None:
         """Each endpoint is asked, as a MinIO node lists only the uploads that it began."""
-        answering = [via for via in self._connections if not via.gave_up]
+        answering = self._answering()
         failures = []
-        for via in answering or self._connections[:1]:
+        for via in answering:
             try:
                 for upload in self._open_uploads(via, prefix):
                     self._abort(via, upload)
@@ -76,12 +76,16 @@ class Bucket:
                 )
             )
         broken = [error for error in failures if error.code not in NOT_ALLOWED]
-        if len(broken) == (len(answering) or 1):
+        if len(broken) == len(answering):
             raise broken[0]
 
     def close(self) -> None:
         for connection in self._connections:
             connection.close()
+
+    def _answering(self) -> Sequence[Connection]:
+        """If none does, the first gets a last chance."""
+        return [via for via in self._connections if not via.gave_up] or self._connections[:1]
 
     def _list(self, prefix: str, delimiter: str) -> Iterator[str]:
         root = self._location.object_name("")
@@ -155,9 +159,7 @@ class Bucket:
 
     def _call(self, action: str, key: str, request: Callable[[Connection], Answer]) -> Answer:
         """Through the first endpoint that answers, so that one dead server strands nothing."""
-        *others, last = [via for via in self._connections if not via.gave_up] or self._connections[
-            :1
-        ]
+        *others, last = self._answering()
         for via in others:
             try:
                 return via.call(action, key, partial(request, via))

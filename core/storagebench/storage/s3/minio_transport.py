@@ -1,5 +1,6 @@
 """Data through minio's private calls, which send from and receive into our own buffers."""
 
+import itertools
 import re
 import threading
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from time import perf_counter_ns
 from typing import Any, cast
 
 from minio.datatypes import Part
+from minio.error import S3Error
 from urllib3 import BaseHTTPResponse
 
 from storagebench.errors import StorageBenchError
@@ -31,7 +33,7 @@ class MinioTransport:
 
     def open_writer(self, key: str, size_bytes: int) -> Writer:
         if size_bytes > self._part_bytes:
-            return _MultipartUpload(self._via, key, self._threads)
+            return _MultipartUpload(self._via, key, size_bytes, self._threads)
         via, location = self._via, self._via.location
 
         def put(data: memoryview) -> None:
@@ -85,9 +87,12 @@ def _check_range(response: BaseHTTPResponse, size_bytes: int, offset: int, lengt
 
 
 class _MultipartUpload:
-    def __init__(self, via: Connection, key: str, threads: ThreadPoolExecutor) -> None:
+    def __init__(
+        self, via: Connection, key: str, size_bytes: int, threads: ThreadPoolExecutor
+    ) -> None:
         self._via = via
         self._key = key
+        self._size_bytes = size_bytes
         self._threads = threads
         self._object = via.location.bucket, via.location.object_name(key)
         self._sent: list[Future[Part | None]] = []
@@ -104,10 +109,21 @@ class _MultipartUpload:
     def commit(self) -> None:
         parts = [part for sent in self._sent if (part := sent.result())]
         self._raise_first_error()
+        client, tries = self._via.client, itertools.count()
 
         def complete() -> None:
+            is_repeat = next(tries) > 0
+            try:
+                etag = client._complete_multipart_upload(*self._object, self._id, parts).etag
+            except S3Error as error:
+                # If only the answer to an earlier try was lost, the upload is now the object.
+                if is_repeat and error.code == "NoSuchUpload":
+                    self._via.tally.sent()
+                    if client.stat_object(*self._object).size == self._size_bytes:
+                        return
+                raise
             # S3 sends 200 at once, and only later, in the body, whether the upload succeeded.
-            if not self._via.client._complete_multipart_upload(*self._object, self._id, parts).etag:
+            if not etag:
                 raise BadAnswer(Fault("the server could not join the parts", CHECK_SERVER, True))
 
         self._call("complete", complete)

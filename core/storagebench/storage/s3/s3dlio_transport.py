@@ -75,6 +75,8 @@ class S3dlioTransport(WholeObjects):
         self._via = via
         self._context = context
         self._releaser = ThreadPoolExecutor(1, "release")
+        # s3dlio limits the parts in flight of each upload, and --io-threads those of the rank.
+        self._slots = threading.Semaphore(context.shape.threads)
         # The first call builds the client, which must not be timed.
         self.s3dlio.exists(via.location.describe("storagebench-warm-up"))
 
@@ -82,7 +84,7 @@ class S3dlioTransport(WholeObjects):
         self.calls.tally.hidden()
         if size_bytes <= self._context.shape.chunk_bytes:
             return SinglePut(partial(self.put, key), self.calls.tally)
-        return _S3dlioUpload(self, self._via, key, self._context, self._releaser)
+        return _S3dlioUpload(self, self._via, key, self._context, self._releaser, self._slots)
 
 
 class _S3dlioUpload:
@@ -99,11 +101,13 @@ class _S3dlioUpload:
         key: str,
         context: StoreContext,
         releaser: ThreadPoolExecutor,
+        slots: threading.Semaphore,
     ) -> None:
         self._calls = objects.calls
         self._via = via
         self._key = key
         self._releaser = releaser
+        self._slots = slots
         self._started_ns = perf_counter_ns()
         self._confirm_seconds = min(context.stall_seconds / 3, LONGEST_UNCONFIRMED_SECONDS)
         self._confirm_at = time.monotonic() + self._confirm_seconds
@@ -120,6 +124,7 @@ class _S3dlioUpload:
             )
 
     def append(self, lease: Lease, length: int) -> None:
+        self._slots.acquire()
         self._parts += 1
         self._unsettled += 1
         view = lease.memory[:length]
@@ -162,6 +167,7 @@ class _S3dlioUpload:
         self._unconfirmed_bytes[number] = length
         self._calls.tally.streamed(length)
         lease.release()
+        self._slots.release()
         self._settled.release()
 
     def _wait_until_settled(self) -> None:

@@ -1,4 +1,4 @@
-"""The writers that more than one library uses."""
+"""The writer that more than one library uses."""
 
 from collections.abc import Callable
 from time import perf_counter_ns
