@@ -215,10 +215,11 @@ def test_missing_evidence_warns_as_in_the_review_but_fails_a_stamped_run(tree):
 
 
 @pytest.mark.parametrize(("mount", "outcome"), [("/mnt/storage", "pass"), ("/mnt/stor", "fail")])
-def test_df_output_stands_in_for_the_probe(tree, mount, outcome):
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_df_output_stands_in_for_the_probe(tree, mount, outcome, line_end):
     (tree.train / "fs_separation.json").unlink()
     table = f"Filesystem Size Use% Mounted on\n/dev/a 9T 9% /\nnfs:/x 9T 9% {mount}\n"
-    replace(tree.train / "training_run.stdout.log", table)
+    replace(tree.train / "training_run.stdout.log", table.replace("\n", line_end))
     assert outcomes(tree.check(tree.train), "3.4.2") == {outcome}
 
 

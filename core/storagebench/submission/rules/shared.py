@@ -15,7 +15,7 @@ RESTORE = "Copy it again from the machine that ran the benchmark."
 _NOTES = re.compile(
     r".*\.md|results\.(csv|json)|(LICENSE|README).*|(mlperf-results|submission)\.yaml"
 )
-_DF_ROW = re.compile(r"^(\S+)[ \t].{1,200}\d%[ \t]+(/.*?)[ \t]*$", re.MULTILINE)
+_DF_ROW = re.compile(r"^(\S+)[ \t].{1,200}\d%[ \t]+(/.*?)[ \t\r]*$", re.MULTILINE)
 _LOG_ENDS_BYTES = 1 * MIB
 
 
