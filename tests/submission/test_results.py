@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from xml.etree import ElementTree
 
 import openpyxl
@@ -7,7 +8,7 @@ import pytest
 
 from storagebench.errors import Refused
 from storagebench.submission.exports import write_report
-from tests.submission.trees import checkpoints, edit, summary
+from tests.submission.trees import checkpoints, edit, found, summary
 
 
 def row_of(report, workload):
@@ -59,6 +60,34 @@ def test_the_vector_row_is_the_first_run(tree):
     metrics = row_of(tree.check(), "vector_database").metrics
     names = ("throughput_qps", "recall_percent", "read_GiB_per_second", "iops")
     assert [metrics[name] for name in names] == [5, 50, 2, 400_050]
+
+
+def test_a_row_says_what_it_lacks(tree):
+    assert {row.shortfall for row in tree.check().rows} == {None}
+    shutil.rmtree(tree.train)
+    assert row_of(tree.check(), "training").shortfall == "no warm-up run"
+    for run in (tree.train, tree.read, tree.query):
+        shutil.rmtree(run)
+    summary(tree.kv, {"partial_failure": True})
+    assert {row.workload: row.shortfall for row in tree.check().rows} == {
+        "training": "4 of 5 runs",
+        "checkpointing": "0 of 10 reads",
+        "kv_cache": "some ranks or trials failed",
+        "vector_database": "4 of 5 runs",
+    }
+
+
+def test_a_row_says_that_its_halves_differ(tree):
+    writer = tree.rewrite("checkpointing")
+    writer.checkpointing("llama3-8b", 10, 0)
+    writer.checkpointing("llama3-8b", 0, 10, ranks=16)
+    assert "different numbers of processes" in row_of(tree.check(), "checkpointing").shortfall
+
+
+def test_a_sum_over_trials_is_not_confirmed_as_their_mean(tree):
+    summary(tree.kv, {"options.1.trial_count": 1, "options.1.aggregated_read_bandwidth_gbps": 27})
+    failed = (f for f in found(tree.check(tree.kv), "fail") if "read bandwidth" in f.message)
+    assert [(finding.expected, finding.found) for finding in failed] == [(9, 27)]
 
 
 def test_every_format_carries_the_rows_or_the_findings(tree, tmp_path):

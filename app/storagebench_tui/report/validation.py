@@ -166,6 +166,7 @@ def row_report(row: Row) -> Group:
     for name, reason in row.runs_dropped.items():
         dropped.setdefault(reason, []).append(name)
     lines += [("Dropped", f"{' '.join(names)} ({reason})") for reason, names in dropped.items()]
+    lines += [("Partial", row.shortfall)] if row.shortfall else []
     owner = " ".join(
         filter(None, (row.division and row.division.upper(), row.submitter, row.system))
     )

@@ -24,6 +24,7 @@ def _row_record(row: Row) -> dict[str, Cell]:
         **row.system_columns,
         "runs_used": " ".join(row.runs_used),
         "runs_dropped": dropped,
+        "shortfall": row.shortfall,
         **row.metrics,
     }
 

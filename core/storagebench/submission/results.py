@@ -8,15 +8,15 @@ from pydantic import BaseModel
 
 from storagebench.formats.tables import Cell, printable
 from storagebench.mlperf.checkpoint_rules import official_model
-from storagebench.mlperf.dlio import OPERATIONS, Operation
+from storagebench.mlperf.dlio import CHECKPOINTS, OPERATIONS, Operation
 from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.kv_options import KV_OPTIONS
-from storagebench.mlperf.rulebook import Lacking, known
+from storagebench.mlperf.rulebook import Lacking, each_known, known
 from storagebench.mlperf.training import TIMED_RUNS
 from storagebench.submission import tree
 from storagebench.submission.descriptions import Description
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
-from storagebench.submission.runs import KvOptionRun, Run
+from storagebench.submission.runs import VECTOR_RUNS, KvOptionRun, Run
 from storagebench.submission.tree import AnyRun
 from storagebench.units import GIB, MIB
 
@@ -45,6 +45,8 @@ class Row(BaseModel, frozen=True):
     runs_used: list[str]
     runs_dropped: dict[str, str]
     """Why each was left out, by the name of its folder."""
+    shortfall: str | None
+    """What the figures rest on, if that is less than a whole result."""
     run_metrics: dict[str, dict[str, Cell]]
     """Each run's own figures, which is how the v2.0 results.csv files list them."""
 
@@ -83,6 +85,7 @@ def _row(
     figures: Figures,
     used: Sequence[Run],
     dropped: Mapping[Run, str],
+    shortfall: str | None,
     run_figures: Mapping[Run, Figures] | None = None,
 ) -> Row:
     submitter = workload.system.submitter
@@ -98,8 +101,13 @@ def _row(
         system_columns=_cells(_system_columns(workload.description, workload.edition)),
         runs_used=[printable(run.folder.name) for run in used],
         runs_dropped={printable(run.folder.name): reason for run, reason in dropped.items()},
+        shortfall=shortfall,
         run_metrics={printable(r.folder.name): _cells(f) for r, f in (run_figures or {}).items()},
     )
+
+
+def _too_few(found: int, needed: int, what: str) -> str | None:
+    return f"{found} of {needed} {what}" if found < needed else None
 
 
 def _training_figures(runs: Sequence[TrainingRun]) -> Figures:
@@ -126,7 +134,8 @@ def _training_rows(workload: tree.Training) -> Iterator[Row]:
         dropped: dict[Run, str] = dict.fromkeys(earlier[:-1], "before the last six")
         dropped |= dict.fromkeys(earlier[-1:], "warm-up")
         each: dict[Run, Figures] = {run: _training_figures([run]) for run in series}
-        yield _row(workload, _training_figures(used), used, dropped, each)
+        shortfall = None if earlier else _too_few(len(used), TIMED_RUNS, "runs") or "no warm-up run"
+        yield _row(workload, _training_figures(used), used, dropped, shortfall, each)
 
 
 def _operation_figures(runs: Sequence[CheckpointRun], operation: Operation) -> Figures:
@@ -169,12 +178,22 @@ def _published_replicas(run: CheckpointRun) -> int:
     return 1 if model.replica_ranks == 1 else model.data_parallel
 
 
+def _checkpoint_shortfall(runs: Sequence[CheckpointRun]) -> str | None:
+    if len(set(each_known(lambda run: run.ranks, runs)) - {None}) > 1:
+        return "runs with different numbers of processes"
+    counts = [run.counts for run in runs]
+    writes = _too_few(sum(count.writes for count in counts), CHECKPOINTS, "writes")
+    reads = _too_few(sum(count.reads for count in counts), CHECKPOINTS, "reads")
+    return ", ".join(filter(None, (writes, reads))) or None
+
+
 def _checkpoint_rows(workload: tree.Checkpointing) -> Iterator[Row]:
     if runs := workload.runs:
         used = [run for run in runs if run.operations]
         dropped: dict[Run, str] = {run: "no figures" for run in runs if not run.operations}
         each: dict[Run, Figures] = {run: _checkpoint_figures([run]) for run in runs}
-        yield _row(workload, _checkpoint_figures(runs), used, dropped, each)
+        shortfall = known(partial(_checkpoint_shortfall, runs))
+        yield _row(workload, _checkpoint_figures(runs), used, dropped, shortfall, each)
 
 
 def _kv_option_figures(number: str, option: Callable[[], KvOptionRun]) -> Figures:
@@ -213,7 +232,13 @@ def _kv_rows(workload: tree.KvCache) -> Iterator[Row]:
         for run in workload.runs
         if run is not chosen
     }
-    yield _row(workload, figures, [chosen], dropped)
+    yield _row(
+        workload,
+        figures,
+        [chosen],
+        dropped,
+        None if chosen.is_whole else "some ranks or trials failed",
+    )
 
 
 def _vector_rows(workload: tree.VectorDatabase) -> Iterator[Row]:
@@ -231,7 +256,9 @@ def _vector_rows(workload: tree.VectorDatabase) -> Iterator[Row]:
         "read_GiB_per_second": lambda: summary.read_bytes_per_second / GIB,
         "iops": lambda: summary.read_iops + summary.write_iops,
     }
-    yield _row(workload, figures, [first], dict.fromkeys(others, "only the first is published"))
+    dropped: dict[Run, str] = dict.fromkeys(others, "only the first is published")
+    shortfall = _too_few(len(workload.runs), VECTOR_RUNS, "runs")
+    yield _row(workload, figures, [first], dropped, shortfall)
 
 
 def rows_of(workload: tree.Workload) -> list[Row]:

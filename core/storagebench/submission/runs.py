@@ -14,6 +14,7 @@ from storagebench.submission.folders import Folder
 
 _TIMESTAMP = re.compile(r"2\d{7}_\d{6}", re.ASCII)
 METADATA_SUFFIX = "_metadata.json"
+VECTOR_RUNS = 5
 
 
 def time_in_name(folder: Folder) -> datetime | None:

@@ -103,7 +103,7 @@ def cached_training_reads(run: TrainingRun) -> Verdicts:
 )
 def mean_of_rates(run: CheckpointRun) -> Verdicts:
     """MLPerf's bandwidth is the mean of each checkpoint's rate, which a few fast ones pull up.
-    Warns when it is 15% or more above the checkpoint's size over the mean duration."""
+    Warns when it is 15% or more from the checkpoint's size over the mean duration."""
     for operation in run.operations:
         rate, seconds = run.summary.speed(operation)
         sustained = run.checkpoint_gib / seconds if seconds else math.inf

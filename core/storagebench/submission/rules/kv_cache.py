@@ -215,7 +215,8 @@ def _recompute(
 
 
 def _mean_of_sums(option: KvOptionRun, values: list[float]) -> float:
-    return math.fsum(values) / max(option.summary.trials, 1)
+    """A summary that counts fewer trials than there are must not get a larger mean confirmed."""
+    return math.fsum(values) / max(option.summary.trials, len(option.trials), 1)
 
 
 @add("6.3.4.1", "Bandwidth follows from the rank files.", Scope.KV_RUN, RESTORE)

@@ -28,13 +28,12 @@ from storagebench.submission.rules.shared import (
     separate_filesystems,
     uses_object_api,
 )
-from storagebench.submission.runs import VectorRun
+from storagebench.submission.runs import VECTOR_RUNS, VectorRun
 
 RULES = Rulebook()
 add = partial(RULES.add, only=Edition.V3)
 add_manual = partial(RULES.add_manual, only=Edition.V3)
 
-RUNS = 5
 _CLOSED_INDEXES = ("DISKANN", "HNSW", "AISAQ")
 _OPEN_INDEXES = (*_CLOSED_INDEXES, "IVF_FLAT", "IVF_SQ8", "FLAT")
 _OPEN_ENGINES = ("milvus", "elasticsearch", "pgvector")
@@ -139,7 +138,8 @@ def index_was_built(workload: tree.VectorDatabase) -> Verdicts:
 def five_runs(workload: tree.VectorDatabase) -> Verdicts:
     """`run` holds exactly five timestamped runs."""
     yield from misnamed_runs(workload.phase_folder("run"))
-    yield require(len(workload.runs) == RUNS, "There are not five runs.", RUNS, len(workload.runs))
+    found = len(workload.runs)
+    yield require(found == VECTOR_RUNS, "There are not five runs.", VECTOR_RUNS, found)
 
 
 @add("5.3.1", "The run has its summary.", Scope.VECTOR_RUN, RESTORE)
