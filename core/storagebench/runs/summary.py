@@ -32,7 +32,10 @@ from storagebench.workload.result import (
 )
 from storagebench.workload.seam import Conclusion, Measured
 
-_LOST = "The run's supervisor ended without a word: it was killed, or its host went down."
+_LOST = (
+    "The run's supervisor ended without a word: it was killed, or its host went down. "
+    "For any data that it left, use: storagebench-tui runs clean"
+)
 
 
 def build_result(state: RunState, *, live: bool = True) -> Result:
