@@ -149,16 +149,23 @@ class FileReader:
             if length == self._size_bytes and self._file.read_whole(buffer, length):
                 data = buffer[:length]
             else:
-                self._check_size()
-                data = self._file.read(buffer, offset, length)
+                data = self._read_part(offset, length, buffer)
         except OSError as error:
             raise failure("read", self._file.path, error) from error
         self._meters.request("read", length, perf_counter_ns() - started_ns)
         return data
 
+    def _read_part(self, offset: int, length: int, buffer: memoryview) -> memoryview:
+        if not self._size_is_checked:
+            self._check_size()
+        try:
+            return self._file.read(buffer, offset, length)
+        except OSError:
+            # A file that was cut while open is no fault of the device.
+            self._check_size()
+            raise
+
     def _check_size(self) -> None:
-        if self._size_is_checked:
-            return
         found_bytes = os.fstat(self._file.descriptor).st_size
         if found_bytes != self._size_bytes:
             raise RunFailed(
