@@ -48,6 +48,10 @@ def test_one_table_as_people_save_it(read, text):
         ("Time,Size_Bytes,Key\n1,2", "line 2: the row ends before Key"),
         ("Time;Size_Bytes;Key\n1.234;2;a", "could be 1.234 or 1234"),
         ("Title\nTime,Key\n1,a", "line 2: the header has no Size_Bytes"),
+        ('Time,Size_Bytes,Key\n1,2,a\n2,2,"b\n3,2,c\n', "line 3: a quote is never closed"),
+        pytest.param(
+            'Time,Size_Bytes,Key\n1,2,"a\n' + "3,2,c\n" * 30_000, "line 2: a quote is", id="long"
+        ),
         ("1,2,a", "no header"),
         ("\n", "is empty"),
     ],

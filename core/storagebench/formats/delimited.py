@@ -19,6 +19,7 @@ _SAMPLE_LINES = 200
 _SAMPLE_LINE_CHARS = 4096
 _STRETCH_LINES = 32
 _SEPARATORS = ",;\t|"
+_OPEN_QUOTE = "a quote is never closed"
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,12 @@ class Table:
         if is_early:
             lines, passed = self._pass_over(lines, lambda cells: is_early(parse(*pick(cells))))
             lines_before += passed
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+        # The blank line at the end is a row of its own, unless an open quote swallows it.
+        reader = csv.reader(chain(lines, [""]), delimiter=self.separator, skipinitialspace=True)
+        line = lines_before
         try:
             for cells in reader:
-                line = lines_before + reader.line_num
+                line_before, line = line, lines_before + reader.line_num
                 try:
                     row = parse(*pick(cells))
                 except (ValueError, IndexError) as error:
@@ -63,7 +66,10 @@ class Table:
                     raise bad_line(self.path, line, cause) from None
                 yield line, row
         except csv.Error as error:
-            raise bad_line(self.path, lines_before + reader.line_num, error) from None
+            spans_lines = lines_before + reader.line_num > line + 1
+            raise bad_line(self.path, line + 1, _OPEN_QUOTE if spans_lines else error) from None
+        if cells:
+            raise bad_line(self.path, line_before + 1, _OPEN_QUOTE)
 
     def _pass_over(
         self, lines: Iterator[str], is_early: Callable[[list[str]], bool]
