@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 import storagebench
 from storagebench.checkpoint.files import lay_out_files, total_bytes
+from storagebench.checkpoint.spec import CheckpointSpec
 from storagebench.errors import Refused
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from tests.product import outcomes
@@ -84,6 +85,11 @@ def test_an_odd_chunk_size_is_rounded_and_says_so():
         ({"num_checkpoints_write": 0, "num_checkpoints_read": 0}, "nothing to do"),
         ({"num_checkpoints_write": 0}, "no complete checkpoints"),
         ({"num_checkpoints_write": 1, "from_run": "x"}, "--from-run has no effect"),
+        ({"num_checkpoints_read": 0, "verify": "full"}, "--verify has no effect without reads"),
+        (
+            {"num_checkpoints_read": 0, "save_layout": "tp=2", "restore_layout": "tp=4"},
+            "--restore-layout has no effect without reads",
+        ),
         ({"fadvise": "none"}, "Add --io-mode buffered"),
         ({"target": "direct:///x", "io_mode": "buffered"}, "contradict"),
         ({"target": "null://", "io_mode": "direct"}, "no effect on null://"),
@@ -95,6 +101,14 @@ def test_an_odd_chunk_size_is_rounded_and_says_so():
 def test_what_would_be_wrong_or_idle_is_refused(settings, words):
     with pytest.raises(Refused, match=words):
         plan(**settings)
+
+
+def test_one_preset_serves_a_write_only_run_and_a_read_only_one():
+    saved = {"num-checkpoints-write": 3, "verify": "full", "restore-layout": "tp=4", "merge-gap": 0}
+    writing = CheckpointSpec.layered(saved, {"num-checkpoints-read": "0"})
+    assert (writing.writes, writing.sharded, writing.verify) == (3, True, "sampled")
+    reading = CheckpointSpec.layered(saved, {"from-run": "earlier"})
+    assert (reading.writes, reading.merge_gap, reading.verify) == (0, 0, "full")
 
 
 def test_a_model_with_more_ranks_than_a_run_may_have_is_refused():

@@ -1,5 +1,6 @@
 """The settings of a checkpointing run."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -7,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from storagebench.checkpoint.reshard.layout import Layout, LayoutText
 from storagebench.errors import BadSetting, suggest
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS, CheckpointModel
-from storagebench.settings import Gibibytes, Primary, Seconds, Size
+from storagebench.settings import Gibibytes, Primary, Seconds, Size, flag_name
 from storagebench.storage.location import LocationText
 from storagebench.units import GIB, KIB
 from storagebench.workload.spec import RunSpec
@@ -16,6 +17,7 @@ DEFAULT_MODEL = "llama3-8b"
 DEFAULT_CHECKPOINTS = 10
 MOST_CHECKPOINTS = 10_000
 LARGEST_CHECKPOINT_BYTES = 1 << 60
+_OF_READS = ("verify", "shift_restore", "merge_gap")
 
 
 class CheckpointSpec(RunSpec):
@@ -102,6 +104,21 @@ class CheckpointSpec(RunSpec):
             raise BadSetting("model", message, suggest(name, CHECKPOINT_MODELS))
         return name
 
+    @classmethod
+    def layered(cls, saved: Mapping[str, object], flags: Mapping[str, object]) -> Self:
+        """One preset serves a run that only writes and the later one that only reads."""
+        set_aside: list[str] = []
+        if flags.get("from-run"):
+            set_aside.append("num-checkpoints-write")
+        if str({**saved, **flags}.get("num-checkpoints-read")).strip() == "0":
+            set_aside += map(flag_name, _OF_READS)
+        spec = cls.parse({**{key: saved[key] for key in saved if key not in set_aside}, **flags})
+        if spec.num_checkpoints_read == 0:
+            spec.refuse_changed(*_OF_READS, reason="without reads")
+            if spec.save_layout and "restore-layout" in flags:
+                spec.refuse_changed("restore_layout", reason="without reads")
+        return spec
+
     @model_validator(mode="after")
     def _refuse_idle_settings(self) -> Self:
         if self.writes == 0 and self.num_checkpoints_read == 0:
@@ -109,8 +126,6 @@ class CheckpointSpec(RunSpec):
             raise BadSetting("num-checkpoints-read", message, "Raise one of the two.")
         if self.writes:
             self.refuse_changed("from_run", reason="in a run that writes its own checkpoints")
-        if self.num_checkpoints_read == 0:
-            self.refuse_changed("shift_restore", "merge_gap", reason="without reads")
         if self.sharded:
             self.refuse_changed("shift_restore", reason="where each rank reads many ranks' files")
             self.refuse_changed(

@@ -95,7 +95,7 @@ def test_a_replay_over_tls(run, tls_bucket, tmp_path, library):
 
 
 def test_a_later_run_restores_with_another_library(run, proxy):
-    kept = run("checkpointing", num_checkpoints_read=0, **CHECKPOINT)
+    kept = run("checkpointing", num_checkpoints_read=0, verify="sampled", **CHECKPOINT)
     settings = {"num_checkpoints_write": 0, "storage_library": "s3dlio"}
     result = run("checkpointing", endpoint=proxy.endpoint, **settings)
     assert result.spec["from-run"] == kept.id
