@@ -56,7 +56,8 @@ class FileStore:
         return FileReader(file, size_bytes, self._context.meters)
 
     def evict(self, key: str) -> float | None:
-        if self._mode.direct and self._evictor.may_skip():
+        # Notes go through the page cache in every mode.
+        if self._mode.direct and not key.endswith(".json") and self._evictor.may_skip():
             return None
         path = self._path(key)
         with explained("open", path):

@@ -3,13 +3,14 @@
 import json
 import shutil
 from collections import defaultdict
-from types import SimpleNamespace
 
 import pytest
 
 from storagebench.checkpoint.reshard import conclusion
+from storagebench.checkpoint.reshard.figures import PLANNING_STAGE
 from storagebench.errors import Refused
 from storagebench.measure.meters import Totals
+from storagebench.runs.folder import RunFolder
 from storagebench.units import GIB, MIB
 from storagebench.workload.seam import Measured
 from tests.product import command, outcomes, run_workload
@@ -29,7 +30,9 @@ TINY_BYTES = 14 * (2 * 301 * 50 + 50 + 3 * (2 * 50 + 50 * 70 + 50 * 50 + 3 * 130
 
 
 def run(folder, **settings):
-    common = {"checkpoint_folder": folder / "data", "time_between_checkpoints": 0, "verify": "full"}
+    common = {"checkpoint_folder": folder / "data", "time_between_checkpoints": 0}
+    if settings.get("num_checkpoints_read") != 0:
+        common["verify"] = "full"
     return run_workload("checkpointing", folder / "results", **common | settings)
 
 
@@ -155,15 +158,20 @@ def test_one_host_saves_and_two_restore_under_mpi(tmp_path):
     assert (len(hosts["write"]), len(hosts["read"])) == (1, 2)
 
 
-def test_ranks_that_feed_each_other_through_the_page_cache_are_reported():
-    def phase(kernel_read_bytes):
-        return SimpleNamespace(name="read", bytes=1000, kernel_bytes={"read": kernel_read_bytes})
-
-    buffered, direct = (SimpleNamespace(store={"io_mode": m}) for m in ("buffered", "direct"))
-    (finding,) = conclusion._shared_cache(phase(600), buffered)
-    assert (finding.rule, finding.found) == ("shared-cache", 0.4)
-    assert not list(conclusion._shared_cache(phase(1000), buffered))
-    assert not list(conclusion._shared_cache(phase(600), direct))
+@pytest.mark.parametrize(
+    "mode", [{"io_mode": "direct"}, {"io_mode": "buffered", "fadvise": "none"}]
+)
+def test_restores_and_their_index_are_cold_or_else_reported(disk_path, mode):
+    layouts = {"save_layout": "tp=1", "restore_layout": "tp=4", "num_processes": 1}
+    result = run(disk_path, model=TINY, num_checkpoints_write=1, keep_data=True, **layouts, **mode)
+    assert {phase.cached_share for phase in result.phases[1:]} == {0}
+    # Each of the four ranks fetches the gaps between its slices, which the others need.
+    assert outcomes(result, "shared-cache") == ({"warning"} if "fadvise" in mode else set())
+    planning = (
+        RunFolder(disk_path / "results" / result.id).reader().advance().totals[PLANNING_STAGE]
+    )
+    (index,) = disk_path.rglob("index.json")
+    assert planning["kernel.read.bytes"] >= 2 * index.stat().st_size
 
 
 def test_a_restore_that_leaves_a_piece_out_fails_its_coverage(grown):

@@ -43,9 +43,13 @@ class Shards:
     def reads(self, phase: str, folder: str, number: int) -> list[FileRead]:
         """Each rank plans its own reads from the stored index, as in a real restart."""
         context, layout = self._context, self._resharding.restores[phase]
-        context.untimed(PLANNING_STAGE)
-        started_ns = perf_counter_ns()
         store, index = self._mover.store, self._resharding.index
+        context.untimed(PLANNING_STAGE)
+        # Reading the index is part of the restore's time, so it must be cold too.
+        if context.group.first_on_host:
+            store.evict(folder + INDEX_NAME)
+        context.barrier()
+        started_ns = perf_counter_ns()
         if store.keeps_data:
             index = ShardIndex.read(store, folder, index.model)
         values, sizes = self._values(index, number), index.file_sizes()
