@@ -32,6 +32,13 @@ AGAINST_TORCH = [
     ("100x100 > 125x125", SQUARE, (100, 100), (125, 125), 150),
     ("1,024 > 2,048 column strips", TALL, (1, 1024), (1, 2048), 500),
 ]
+
+
+def _randomly_split(axes: int, side: int) -> tuple[np.ndarray, np.ndarray]:
+    shape = HUGE[:1] * axes
+    return random_splits(shape, side**2, 1), random_splits(shape, side**2, 2)
+
+
 # Each gives about side x side saved chunks, and the wanted ones.
 GROWING: dict[str, Callable[[int], tuple[np.ndarray, np.ndarray]]] = {
     "grid": lambda side: (
@@ -47,10 +54,9 @@ GROWING: dict[str, Callable[[int], tuple[np.ndarray, np.ndarray]]] = {
         transposed(bricks(HUGE, (side,) * 2, 2)),
     ),
     "pinwheels": lambda side: (pinwheel(HUGE[0], side**2 // 4), pinwheel(HUGE[0], side**2 // 3)),
-    "random splits": lambda side: (
-        random_splits(HUGE, side**2, 1),
-        random_splits(HUGE, side**2, 2),
-    ),
+    "random splits": partial(_randomly_split, 2),
+    "random splits on three axes": partial(_randomly_split, 3),
+    "random splits on four axes": partial(_randomly_split, 4),
 }
 
 
@@ -87,12 +93,14 @@ def measure() -> Iterator[Figure]:
         large, small = partial(plan_reads, *layouts(316)), partial(plan_reads, *layouts(100))
         pairs = alternate(_timer(large), _timer(small, calls=3))
         large_time, small_time = map(format_seconds, medians(pairs))
+        large_reads, small_reads = len(large()), len(small())
         yield Figure(
             f"Restore planner, time for ten times the chunks, {name}",
             median_ratio(pairs),
             "x",
-            f"99,856 saved chunks, {len(large()):,} reads: {large_time}; "
-            f"10,000 chunks, {len(small()):,} reads: {small_time}",
+            f"99,856 saved chunks, {large_reads:,} reads: {large_time}; "
+            f"10,000 chunks, {small_reads:,} reads: {small_time}; "
+            f"the reads themselves grow {large_reads / small_reads:.1f}x",
             at_most=15,
         )
 

@@ -18,7 +18,8 @@ from benchmarks.chunk_layouts import (
     transposed,
 )
 from storagebench.checkpoint import plan_reads
-from storagebench.checkpoint.reshard import boxes
+from storagebench.checkpoint.reshard import boxes, planner
+from storagebench.checkpoint.reshard.cut_tree import cut_tree_pairs
 from storagebench.checkpoint.reshard.planner import BadChunks
 
 shapes = st.lists(st.integers(1, 9), max_size=4)
@@ -92,14 +93,19 @@ def cells(chunk):
     return tuple(slice(offset, offset + size) for offset, size in chunk.T)
 
 
+def without_cut_tree():
+    return mock.patch.object(planner, "cut_tree_pairs", return_value=None)
+
+
 @given(valid_cases)
 def test_plan_equals_brute_force(case):
     assert rows(plan_reads(*case)) == brute_force(*case)
 
 
 @given(shapes.filter(len).flatmap(lambda s: st.tuples(ragged(s), tilings(s) | anywhere(s))))
-def test_plan_equals_brute_force_when_small_cases_take_the_whole_tree(case):
-    with mock.patch.multiple(boxes, _FEW_FOR_A_BOX=0, _FEW_FOR_A_STEP=0, _BATCH_ROWS=3):
+def test_plan_equals_brute_force_when_small_cases_take_the_whole_segment_tree(case):
+    small = {"_FEW_FOR_A_BOX": 0, "_FEW_FOR_A_STEP": 0, "_BATCH_ROWS": 3}
+    with without_cut_tree(), mock.patch.multiple(boxes, **small):
         assert rows(plan_reads(*case)) == brute_force(*case)
 
 
@@ -130,14 +136,40 @@ SQUARE = (6000, 6000)
         (bricks(SQUARE, (4, 150), 1), transposed(bricks(SQUARE, (5, 140), 2))),
         (transposed(bricks(SQUARE, (25, 25), 1)), bricks(SQUARE, (30, 20), 2)),
         (pinwheel(6000, 100), pinwheel(6000, 130)),
-        (random_splits((999,) * 4, 700, 1), random_splits((999,) * 4, 500, 2)),
+        (random_splits((999,) * 4, 700, 1), random_splits((999,) * 4, 1100, 2)),
         (pinwheel(6000, 100), grid(SQUARE, (20, 20))),
         (bricks((90,) * 3, (8,) * 3, 1), transposed(bricks((90,) * 3, (9,) * 3, 2))),
         (bricks((20,) * 8, (2,) * 8, 1), transposed(bricks((20,) * 8, (2,) * 8, 2))),
     ],
 )
 def test_larger_ragged_layouts_equal_brute_force(saved, wanted):
-    assert rows(plan_reads(saved, wanted)) == brute_force(saved, wanted)
+    expected = brute_force(saved, wanted)
+    assert rows(plan_reads(saved, wanted)) == expected
+    with without_cut_tree():
+        assert rows(plan_reads(saved, wanted)) == expected
+
+
+def staircase(steps):
+    """Each cut takes one chunk off what is left, from the top and from the left in turn."""
+    chunks = [[[[n, n], [1, steps - n]], [[n + 1, n], [steps - n - 1, 1]]] for n in range(steps)]
+    return np.concatenate(chunks)[:-1]
+
+
+@pytest.mark.parametrize(
+    ("chunks", "is_taken"),
+    [
+        (random_splits((999,) * 4, 700, 1), True),
+        (bricks((90,) * 3, (8,) * 3, 1), True),
+        (staircase(3), True),
+        (staircase(100), False),
+        (pinwheel(6000, 3), False),
+        (bricks(SQUARE, (5, 5), 1)[1:], False),
+    ],
+    ids=["random cuts", "bricks", "few steps", "too deep", "no cut", "a hole"],
+)
+def test_the_cut_tree_takes_whole_tilings_by_fairly_even_cuts(chunks, is_taken):
+    tiles = boxes.Boxes(chunks[:, 0], chunks.sum(axis=1))
+    assert (cut_tree_pairs(tiles, tiles) is not None) == is_taken
 
 
 @given(

@@ -30,8 +30,9 @@ class Boxes(NamedTuple):
         return Boxes(np.maximum(self.start, other.start), np.minimum(self.end, other.end))
 
 
-def batches(rows: int) -> Iterator[slice]:
-    return (slice(first, first + _BATCH_ROWS) for first in range(0, rows, _BATCH_ROWS))
+def batches(rows: int, batch_rows: int | None = None) -> Iterator[slice]:
+    batch_rows = batch_rows or _BATCH_ROWS
+    return (slice(first, first + batch_rows) for first in range(0, rows, batch_rows))
 
 
 def _expand_ranges(first: Ints, count: Ints) -> Pairs:

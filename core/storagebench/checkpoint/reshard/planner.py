@@ -15,6 +15,7 @@ from storagebench.checkpoint.reshard.boxes import (
     grid_pairs,
     overlapping_pairs,
 )
+from storagebench.checkpoint.reshard.cut_tree import cut_tree_pairs
 from storagebench.errors import Refused
 
 _MAX_COORDINATE = np.iinfo(np.int64).max
@@ -89,11 +90,13 @@ def plan_reads(saved: ArrayLike, wanted: ArrayLike) -> ReadPlan:
         )
     sources, targets = _Chunks.of(saved_chunks), _Chunks.of(wanted_chunks)
     filled_sources, filled_targets = sources.filled_boxes(), targets.filled_boxes()
-    on_grid = grid_pairs(filled_sources, filled_targets)
-    pairs = on_grid or overlapping_pairs(filled_targets, filled_sources)
+    on_tiles = grid_pairs(filled_sources, filled_targets) or cut_tree_pairs(
+        filled_sources, filled_targets
+    )
+    pairs = on_tiles or overlapping_pairs(filled_targets, filled_sources)
     plan = _plan(pairs, sources, targets, dimensions)
-    # A grid covers everything inside it once.
-    if not on_grid:
+    # Tiles cover everything inside them once.
+    if not on_tiles:
         _refuse_double_cover(plan, filled_sources, targets.boxes)
         _refuse_gaps(plan, targets.boxes)
     return plan
