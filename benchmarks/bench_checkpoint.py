@@ -4,6 +4,7 @@ import os
 import shutil
 import statistics
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -114,9 +115,14 @@ def on_tmpfs(folder: Path) -> Iterator[Figure]:
             ),
             lambda: then_discard(lambda: fio(target, "write", TMPFS_BYTES, *options)),
         )
+        floor = alternate(
+            lambda: then_discard(lambda: fio(target, "write", TMPFS_BYTES, *options[1:])),
+            lambda: then_discard(lambda: fio(target, "write", TMPFS_BYTES, *options)),
+        )
     setting = "1 GiB, buffered, 2 writers of 4 MiB"
     yield compare("Write on tmpfs / `fio --refill_buffers`", pairs, setting, at_least=1.1)
     yield compare_cpu("CPU per GiB written to tmpfs / `fio --refill_buffers`", pairs)
+    yield replace(compare_cpu("The same for fio itself, making no data", floor), at_most=None)
 
 
 def memory(folder: Path) -> Iterator[Figure]:
