@@ -15,6 +15,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 NO_TEST_DATA = "STORAGEBENCH_TEST_DATA does not name the folder of public traces and submissions"
+NO_FUSE = "this user cannot mount through /dev/fuse"
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +40,8 @@ def test_data():
 def pytest_runtest_makereport(item, call):
     """CI installs every real part, so a skip there means a test silently stopped running."""
     report = yield
-    if report.skipped and os.environ.get("CI") and NO_TEST_DATA not in str(report.longrepr):
+    cannot_be_installed = any(reason in str(report.longrepr) for reason in (NO_TEST_DATA, NO_FUSE))
+    if report.skipped and os.environ.get("CI") and not cannot_be_installed:
         report.outcome = "failed"
         report.longrepr = f"Skipped in CI: {report.longrepr}"
     return report
@@ -84,3 +86,18 @@ def mount(tmp_path):
     yield mount_one
     for folder in mounted:
         subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@pytest.fixture
+def hung_mount(tmp_path):
+    """A FUSE mount that no server ever answers, as a network mount is when its server is down."""
+    folder = tmp_path / "hung"
+    folder.mkdir()
+    if not os.access("/dev/fuse", os.W_OK) or os.geteuid():
+        pytest.skip(NO_FUSE)
+    with open("/dev/fuse", "r+b", buffering=0) as device:
+        options = f"fd={device.fileno()},rootmode=40000,user_id=0,group_id=0"
+        mounting = ["mount", "-i", "-t", "fuse", "-o", options, "hung", folder]
+        subprocess.run(mounting, check=True, pass_fds=[device.fileno()])
+        yield folder
+    subprocess.run(["umount", "--lazy", "--no-canonicalize", folder], check=True)

@@ -4,12 +4,14 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from storagebench.cluster.placement import place_ranks, runs_on_this_host
-from storagebench.errors import Refused
+from storagebench.errors import Refused, RunFailed
 from storagebench.findings import Finding, Outcome, failures, worst_first
+from storagebench.runs.bounded import Progress, run_bounded
 from storagebench.runs.registry import find_workload
 from storagebench.runs.request import RunRequest
 from storagebench.storage.location import Location
@@ -21,6 +23,8 @@ from storagebench.workload.site import Site
 # A rank's interpreter and libraries, before it holds any data.
 RANK_BASE_BYTES = 56 * MIB
 MPI_BYTES = 20 * MIB
+# --stall-timeout is kept within these for the first look at a folder.
+_FOLDER_ANSWER_SECONDS = (5, 60)
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class PlannedRun:
 def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
     """Writes nothing. Raises `Refused` if there is no plan; a plan that cannot run has blockers."""
     site = site or Site(on_this_host=runs_on_this_host(request.spec))
+    _refuse_silent_folders(request, site)
     plan = find_workload(request.workload).workload.plan(request.spec, site)
     _refuse_what_null_ignores(plan)
     placement = place_ranks(plan.spec, plan.ranks)
@@ -75,6 +80,23 @@ def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
         **plan.figures,
     )
     return PlannedRun(request, plan, document, site.on_this_host)
+
+
+def _refuse_silent_folders(request: RunRequest, site: Site) -> None:
+    """On a hung mount, planning's first look at a folder would never return."""
+    given = request.spec.to_values().get(find_workload(request.workload).location_setting) or []
+    targets = [given] if isinstance(given, str) else given
+    least_seconds, most_seconds = _FOLDER_ANSWER_SECONDS
+    seconds = min(max(request.spec.stall_timeout, least_seconds), most_seconds)
+    for place in (*(targets if site.on_this_host else ()), str(request.results_dir)):
+        try:
+            run_bounded(partial(_look_at, Location.parse(place)), seconds, place)
+        except RunFailed as silence:
+            raise Refused(silence.message, "Check that its file system is up.") from None
+
+
+def _look_at(location: Location, _: Progress) -> None:
+    inspect_target(location)
 
 
 def _refuse_what_null_ignores(plan: Plan[Any]) -> None:
