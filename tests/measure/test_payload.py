@@ -57,6 +57,16 @@ def test_a_sampled_check_sees_every_lost_block():
         assert start <= CONTENT.first_mismatch(data, 0, sampled=True) < start + 8
 
 
+@given(st.integers(0, 70), st.integers(0, 2303), st.sampled_from([2304, 70]))
+def test_a_sampled_check_sees_a_lost_block_in_long_and_short_pieces(first, lost, blocks):
+    start, lost_at = first * BLOCK_BYTES, lost % blocks * BLOCK_BYTES
+    piece = made(CONTENT, start, blocks * BLOCK_BYTES)
+    # Asked directly, as `first_mismatch` would make up for a false alarm by comparing every byte.
+    assert CONTENT._samples_match(piece, start)
+    piece[lost_at : lost_at + BLOCK_BYTES] = bytes(BLOCK_BYTES)
+    assert 0 <= CONTENT.first_mismatch(piece, start, sampled=True) - start - lost_at < 8
+
+
 @pytest.mark.parametrize(("seed", "found"), [(42, 42 * 8), (43, None)])
 def test_the_seed_picks_the_sampled_word_but_not_the_data(seed, found):
     data = memoryview(bytearray(WHOLE))

@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from storagebench.units import KIB
+from storagebench.units import KIB, MIB
 
 PAYLOAD_VERSION = 1
 ROW_BYTES = 256 * KIB
@@ -25,6 +25,8 @@ _ROW_BLOCKS = ROW_BYTES // BLOCK_BYTES
 _WORD_MASK = (1 << 8 * WORD_BYTES) - 1
 # A full check works through this many rows at a time, so that its scratch stays in the cache.
 _CHECK_ROWS = 4
+# Shorter pieces are sampled without numpy, each of whose loops hands the interpreter over.
+_LONG_SAMPLE_BYTES = 8 * MIB
 
 Words = NDArray[np.uint64]
 Keys = TypeVar("Keys", int, Words)
@@ -80,8 +82,13 @@ class ObjectContent:
         return None
 
     def _samples_match(self, blocks: memoryview, offset: int) -> bool:
-        """Without numpy, whose short loops would each hand the interpreter to another thread."""
         payload = self._payload
+        if len(blocks) >= _LONG_SAMPLE_BYTES:
+            samples = slice(payload.sampled_word, None, _BLOCK_WORDS)
+            return all(
+                (words[:, samples] ^ pool[samples] == keys).all()
+                for words, pool, keys in self._rows(blocks, offset)
+            )
         found = blocks.cast("Q")[payload.sampled_word :: _BLOCK_WORDS].tobytes()
         rows = range(offset // ROW_BYTES, -(-(offset + len(blocks)) // ROW_BYTES))
         keys = b"".join(
