@@ -16,7 +16,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.fault_scene import RUNS, THEIRS, OnFiles, OnS3, Scene
-from tests.product import command, finish, outcomes, wait_for
+from tests.product import command, finish, outcomes, start, wait_for
 from tests.s3_proxy import refuse
 from tests.simulated_hosts import needs_mpi, two_hosts_flags
 
@@ -288,6 +288,19 @@ def test_fault(request, tmp_path, mount, case):
         target = OnFiles(tmp_path / "target")
     with Scene(root, workload, target, two_hosts_flags() if ranks == "mpi" else ()) as scene:
         fault.strike(scene)
+
+
+def test_ctrl_c_ends_planning_that_waits_for_the_target(tmp_path, bucket, proxy):
+    with Scene(tmp_path, "checkpointing", OnS3(bucket, proxy)) as scene:
+        proxy.rule = proxy.stall
+        arguments = scene.arguments("reading", "--num-checkpoints-write 0")
+        scene.process = start(*arguments, start_new_session=True)
+        wait_for(lambda: proxy.requests)
+        scene.press_ctrl_c()
+        outcome = finish(scene.process)
+    assert (outcome.code, outcome.stdout) == (130, "")
+    assert outcome.stderr == "Error: Stopped after 0 of 1 run.\n"
+    assert not scene.results.exists()
 
 
 def test_an_upload_that_arrives_after_the_supervisor_died_is_removed_too(tmp_path, bucket, proxy):

@@ -74,7 +74,8 @@ class Batch:
         self, stop: StopSwitch, dashboard_pid: int | None = None
     ) -> Generator[Result, None, None]:
         """Refuses before the first run if any is blocked; ends after one that does not complete."""
-        plans = plan_all(self.requests)
+        with stop.at_once(self._stopped_before(self.folders[0])):
+            plans = plan_all(self.requests)
         refuse_if_blocked(plans)
         following = (*self.folders[1:], None)
         with ExitStack() as going_on:
@@ -85,16 +86,18 @@ class Batch:
             ):
                 _pause(request.pause_seconds, stop)
                 # Later runs are planned again, as earlier ones may have changed the target.
-                planned = plans[0] if folder is self.folders[0] else plan_run(request)
-                if stop.presses:
-                    done = f"{self.folders.index(folder)} of {count_of(len(self.folders), 'run')}"
-                    raise Stopped(f"Stopped after {done}.")
+                with stop.at_once(self._stopped_before(folder)):
+                    planned = plans[0] if folder is self.folders[0] else plan_run(request)
                 result = execute(
                     planned, folder, stop, next_folder=next_folder, dashboard_pid=dashboard_pid
                 )
                 yield result
                 if result.partial:
                     return
+
+    def _stopped_before(self, folder: RunFolder) -> Stopped:
+        done = f"{self.folders.index(folder)} of {count_of(len(self.folders), 'run')}"
+        return Stopped(f"Stopped after {done}.")
 
 
 def _pause(seconds: float, stop: StopSwitch) -> None:

@@ -3,7 +3,13 @@
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+from storagebench.errors import Stopped
+
+
+class _Interrupted(BaseException):
+    pass
 
 
 class StopSwitch:
@@ -11,9 +17,31 @@ class StopSwitch:
 
     def __init__(self) -> None:
         self.presses = 0
+        self._interrupts = False
 
-    def press(self, *_: object) -> None:
+    def press(self) -> None:
         self.presses += 1
+
+    @contextmanager
+    def at_once(self, stopped: Stopped) -> Iterator[None]:
+        """Around work that never looks at the switch, and has nothing to clean up."""
+        # Not `Stopped` itself, which the work could take for a fault of its own.
+        with suppress(_Interrupted):
+            try:
+                self._interrupts = True
+                if self.presses:
+                    raise stopped
+                yield
+            finally:
+                self._interrupts = False
+        if self.presses:
+            raise stopped
+
+    def on_signal(self, *_: object) -> None:
+        self.press()
+        if self._interrupts:
+            self._interrupts = False
+            raise _Interrupted
 
 
 @contextmanager
@@ -25,7 +53,7 @@ def stop_on_signals() -> Iterator[StopSwitch]:
         numbers.append(signal.SIGHUP)
     if threading.current_thread() is not threading.main_thread():
         numbers = []
-    before = {number: signal.signal(number, switch.press) for number in numbers}
+    before = {number: signal.signal(number, switch.on_signal) for number in numbers}
     try:
         yield switch
     finally:
