@@ -87,9 +87,10 @@ def test_an_emptied_field_takes_its_default_whichever_layer_set_it(own_preset, k
         ("--unset seed", "no value of seed"),
         ("--unset num-user", "Did you mean num-users"),
         ("--unset duration --duration 3", "both given and unset"),
+        ("--hardware=", "hardware cannot be ''"),
     ],
 )
-def test_an_unset_that_would_do_nothing_is_refused(both, words, cause):
+def test_a_flag_that_would_do_nothing_is_refused(both, words, cause):
     with pytest.raises(Refused, match=cause):
         run(["--preset", "both", "--dry-run", *words.split()])
 

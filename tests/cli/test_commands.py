@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import storagebench
 from storagebench_tui.cli import main
 from storagebench_tui.cli.aliases import translate
 from tests.product import Outcome, command
@@ -58,6 +59,10 @@ def test_quickstart_moves_data_on_every_tier_and_folds_its_expected_warnings(tmp
     )
     assert checkpointing["plan"]["targets"][0]["location"] in outcome.stderr
     assert all(kvcache["tiers"][tier]["write"]["bytes"] for tier in ("gpu", "cpu", "storage"))
+
+
+def test_the_version_is_ours_after_a_command_too():
+    assert command("objects", "run", "--version").stdout.strip() == storagebench.__version__
 
 
 def test_a_word_that_no_flag_takes_is_named():

@@ -64,6 +64,9 @@ def run(arguments: list[str]) -> int:
         from storagebench_tui.cli.interactive import open_app
 
         return open_app(terminal)
+    if "--version" in tokens:
+        # A command would answer with the version of cyclopts.
+        tokens = ["--version"]
     app = build_completing_app() if tokens[:1] == ["__complete"] else build_app()
     if tokens and tokens[0].startswith("-") and tokens[0] not in ("-h", "--help", "--version"):
         from storagebench_tui.cli.run_command import preset_command, preset_spec_types

@@ -20,10 +20,10 @@ class RunOptions(Series):
     section = Series.section
 
     preset: Annotated[str | None, Unit("NAME|FILE")] = Field(
-        default=None, description="A saved run to start from; flags override it."
+        default=None, min_length=1, description="A saved run to start from; flags override it."
     )
     hardware: Annotated[str | None, Unit("NAME|FILE")] = Field(
-        default=None, description="A hardware profile, in place of the preset's."
+        default=None, min_length=1, description="A hardware profile, in place of the preset's."
     )
     unset: Annotated[Repeated, Unit("FLAG")] = Field(
         default=(),
