@@ -15,7 +15,7 @@ from storagebench.runs.spread import Spread, differs
 from storagebench.units import count_of
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.marks import DIRECTION_COLOURS, bar
-from storagebench_tui.report.parts import figures_table, heading, plain
+from storagebench_tui.report.parts import figures_table, heading, plain, spaced
 
 # The first swept value that comes this close to the best is the knee.
 KNEE_SHARE = 0.95
@@ -103,10 +103,6 @@ def comparison_report(comparison: Comparison, gate: Sequence[Finding] = ()) -> G
     elif comparison.gaps:
         parts.insert(0, _warnings(comparison.gaps))
     return spaced(parts)
-
-
-def spaced(parts: Sequence[RenderableType]) -> Group:
-    return Group(*[piece for part in parts for piece in (Text(), part)][1:])
 
 
 def _warnings(messages: Sequence[str]) -> Table:

@@ -11,9 +11,8 @@ from storagebench.runs.leftovers import Leftover, Survey
 from storagebench.runs.listing import Listing
 from storagebench.runs.series import REPEAT_LABEL, describe_place, describe_sweep, swept_values
 from storagebench.units import count_of, format_bytes
-from storagebench_tui.report.comparison import spaced
 from storagebench_tui.report.marks import cut, line
-from storagebench_tui.report.parts import plain
+from storagebench_tui.report.parts import plain, spaced
 
 _LONGEST_SWEEP = 16
 _SHORT_WORKLOADS = {"checkpointing": "ckpt", "kvcache": "kv", "kvcache-replay": "replay"}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -14,6 +15,10 @@ def plain(text: object, style: str = "") -> Text:
 
 def heading(text: str) -> Text:
     return plain(text, "bold")
+
+
+def spaced(parts: Iterable[RenderableType]) -> Group:
+    return Group(*[piece for part in parts for piece in (Text(), part)][1:])
 
 
 def figures_table(*columns: str, labels: int = 1) -> Table:

@@ -16,7 +16,7 @@ from storagebench.workload.result import Result
 from storagebench_tui.report.endpoints import endpoints_section
 from storagebench_tui.report.findings import findings_lines, findings_table
 from storagebench_tui.report.hosts import host_sections
-from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
+from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain, spaced
 from storagebench_tui.report.paths import names_a_path, whole_line
 from storagebench_tui.report.tiers import tiers_note, tiers_table
 
@@ -109,4 +109,4 @@ def result_report(result: Result, folder: Path | None = None, *, whole_paths: bo
             plain(result.notice, "dim"),
         ),
     ]
-    return Group(*(part for section in sections for part in (Text(), section)))
+    return Group(Text(), spaced(sections))

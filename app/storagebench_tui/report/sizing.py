@@ -18,7 +18,7 @@ from storagebench.units import (
     spell_size,
 )
 from storagebench_tui.report.findings import findings_table
-from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
+from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain, spaced
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _ASCII_EIGHTHS = "  ..::###"
@@ -37,7 +37,7 @@ def sizing_report(sizing: Sizing) -> Group:
         pairs_table(_storage_needs(sizing)),
         *([findings_table(sizing.findings)] if sizing.findings else []),
     ]
-    return Group(*(part for section in sections for part in (Text(), section)))
+    return Group(Text(), spaced(sections))
 
 
 def _facts(sizing: Sizing) -> Iterator[tuple[str, object]]:

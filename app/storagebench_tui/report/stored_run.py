@@ -19,10 +19,10 @@ from storagebench.runs.timeline import Point
 from storagebench.units import count_of, format_bytes, format_seconds, format_share
 from storagebench.workload.result import Result
 from storagebench_tui.report.chart import Chart, Series
-from storagebench_tui.report.comparison import comparison_report, spaced
+from storagebench_tui.report.comparison import comparison_report
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.marks import DIRECTION_COLOURS
-from storagebench_tui.report.parts import heading, pairs_table, plain
+from storagebench_tui.report.parts import heading, pairs_table, plain, spaced
 from storagebench_tui.report.result import figure_sections, verdict
 from storagebench_tui.report.run_charts import bandwidth_chart, latency_chart
 
