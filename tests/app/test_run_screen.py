@@ -94,6 +94,29 @@ def test_an_empty_field_shows_what_the_plan_chose_for_it(own_preset):
     drive(journey)
 
 
+def test_an_error_under_the_last_field_in_view_is_scrolled_into_view():
+    async def journey(app, pilot):
+        await until_shown(pilot, "▸ quickstart", "READY")
+        await pilot.press("enter", *["down"] * 6, "x")
+        await until_shown(pilot, "▸num-checkpoints-read*", "BLOCKED")
+        row = next(row for row in app.screen.query(FieldRow) if row.has_focus_within)
+        form = row.query_ancestor("Form")
+        await until(pilot, lambda: row.size.height > 1 and row.region in form.region)
+
+    drive(journey, size=(80, 24))
+
+
+def test_no_plan_of_another_preset_is_shown_while_planning(monkeypatch):
+    async def journey(app, pilot):
+        await until_shown(pilot, "▸ quickstart", "Write 3 x")
+        monkeypatch.setattr(app.screen, "_plan_now", lambda: None)
+        await pilot.press("up")
+        await until_shown(pilot, "─ small ─", "planning")
+        assert "Write 3 x" not in text_of(app)
+
+    drive(journey)
+
+
 def test_a_blocker_disables_start_and_names_the_remedy():
     async def journey(app, pilot):
         await open_preset(pilot, "small")

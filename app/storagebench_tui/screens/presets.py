@@ -182,6 +182,8 @@ class PresetsScreen(MainScreen):
             file = File("preset", FIRST_PRESET)
         is_other, self._file = file != self._file, file
         self._show_list()
+        if is_other:
+            self._plan.clear()
         try:
             self._saved_text = read_text(file.path, SIZE_LIMIT_BYTES) if file.path else None
             text, unreadable = self._unsaved.get(file, self._saved_text or ""), None

@@ -14,6 +14,7 @@ from textual.widget import Widget
 from textual.widgets import Input, Static
 
 from storagebench.formats.tables import printable
+from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.runs.hardware import HARDWARE_SETTINGS
 from storagebench.runs.planning import PlannedRun
 from storagebench.runs.preset_files import list_files
@@ -71,6 +72,8 @@ def planned_defaults(plans: Sequence[PlannedRun]) -> dict[Key, str]:
     for planned in plans:
         plan, given = planned.plan, planned.request.spec.to_values()
         chosen = plan.spec.to_values() | {"num-processes": plan.ranks}
+        if isinstance(plan.spec, KvCacheSpec) and (seconds := plan.phases[0].planned_seconds):
+            chosen["duration"] = f"{seconds:g}"
         if plan.locations:
             chosen |= {"io-threads": plan.io.threads, "num-buffers": plan.io.buffers}
             on_objects = any(location.is_object_store for location in plan.locations)

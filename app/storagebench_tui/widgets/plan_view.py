@@ -107,5 +107,9 @@ class PlanView(ReadingPane):
         finding = Finding(rule="", outcome=Outcome.FAIL, message=message)
         self.show(findings_table([finding]), line(("BLOCKED", "bold red")))
 
+    def clear(self) -> None:
+        """Planning can take seconds, and another file's plan must not stand in for it."""
+        self._body.update("")
+
     def show_planning(self) -> None:
         self.border_subtitle = line(("planning", MUTED))
