@@ -76,7 +76,7 @@ class RunScreen(MainScreen):
         self._sizing = SizingView()
         self._about = Static(id="about")
         self._chosen = FIRST_PRESET
-        self._on_show: str | None = None
+        self._planned_for: str | None = None
         # Edits outlast a look at another preset.
         self._edits: dict[str, dict[Key, str]] = {}
         self._replan: Timer | None = None
@@ -154,7 +154,7 @@ class RunScreen(MainScreen):
         except Refused as error:
             # Without the folder, so that the cause fits the pane.
             self._unreadable = explain(error).replace(f"{user_folder()}/", "")
-            self._on_show = None
+            self._planned_for = None
             self.workers.cancel_group(self, "plan")
             self._plan.show_refusal(self._unreadable)
         else:
@@ -164,8 +164,8 @@ class RunScreen(MainScreen):
                 for k, v in self._edits.get(chosen, {}).items()
                 if k.scope in ("", *draft.workloads)
             }
-            if self._on_show != chosen:
-                self._on_show = chosen
+            if self._planned_for != chosen:
+                self._planned_for = chosen
                 self._plan.clear()
                 self._draw_curve(None)
             await self._form.load(Draft(draft.preset, draft.source, edits))
