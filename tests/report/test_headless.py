@@ -43,7 +43,7 @@ def test_the_progress_line_has_a_rate_only_while_a_step_is_timed():
     half = {"storage.write.bytes": STEP_BYTES // 2}
     merger.add(pulse(0, 0, 0.25, half, done=False), 5)
     state.apply(merger.sample(5))
-    assert progress_line(state) == "00:05  25%  write 1/2  write 2.00 GiB/s so far"
+    assert progress_line(state) == "00:05  25%  write 1/2  2.00 GiB/s so far"
     step = merger.add(pulse(0, 0, 0.5, half), 5.25)
     state.apply(merger.sample(5.25))
     state.apply(step)

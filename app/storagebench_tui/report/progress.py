@@ -24,7 +24,7 @@ def _activity(state: RunState) -> str:
         return stage_label(state)
     seconds = open_seconds + sum(ended.step.seconds for ended in state.phase_steps(phase))
     rates = [
-        f"{direction} {format_rate(moved_bytes / seconds)}"
+        f"{direction} " * (direction != phase) + format_rate(moved_bytes / seconds)
         for direction in DIRECTIONS
         if seconds and (moved_bytes := state.totals[phase][f"storage.{direction}.bytes"])
     ]
