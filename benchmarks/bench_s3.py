@@ -21,7 +21,7 @@ from tests.s3_server import ENVIRONMENT, LIBRARIES, Bucket, running_minio
 
 SIZE_BYTES = s3_bare.SIZE_BYTES
 LARGE_BYTES = 3 * SIZE_BYTES
-PAIRS = 3
+
 LINK_BYTES_PER_SECOND = 16 * MIB
 DELAY_SECONDS = 0.05
 PHASES = {"write": "put", "read": "get"}
@@ -58,7 +58,7 @@ def new_rig() -> Iterator[Rig]:
 
 
 def speed_and_memory(rig: Rig, library: str) -> Iterator[Figure]:
-    runs = alternate(lambda: rig.objects(library, 1, SIZE_BYTES), lambda: rig.bare(library), PAIRS)
+    runs = alternate(lambda: rig.objects(library, 1, SIZE_BYTES), lambda: rig.bare(library))
     for phase, verb in PHASES.items():
         pairs = [(phase_speed(ours, phase), bare[phase]) for ours, bare in runs]
         rates = [(ours.gib_per_second, bare.gib_per_second) for ours, bare in pairs]
