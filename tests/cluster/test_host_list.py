@@ -75,10 +75,12 @@ def test_bad_lists_name_the_cause(word, cause):
         ("node1\nnode2:x\n", "line 2 of"),
         ("host,slots\n", "names no host"),
         ("host,slots\nnode1,nan\n", "line 2 of .* not 'nan'"),
+        ("host,slots\nnode1,#DIV/0!\n", "line 2 of .* not '#div/0!'"),
+        ("node1;4\nnode2;#N/A\n", "line 2 of"),
         ("x" * (HOST_FILE_LIMIT_BYTES + 1), "larger than the limit"),
         ("[" * HOST_FILE_LIMIT_BYTES, "too long"),
     ],
-    ids=["title", "slots", "empty", "cell", "large", "long line"],
+    ids=["title", "slots", "empty", "cell", "error cell", "no value", "large", "long line"],
 )
 def test_bad_files_name_the_cause(tmp_path, text, cause):
     (tmp_path / "hosts").write_text(text)

@@ -23,6 +23,8 @@ Slots = dict[str, int | None]
 _FORMS = "Give names as node1, node1:8, node1 slots=8 or node[01-16], or the path of a host file."
 # A name never starts with a dash, which ssh and launchers would take for a flag.
 _NAME = re.compile(r"(?!\d+(?:\.\d+)?$)(?:\w[\w.-]*@)?\w[\w.-]{0,252}", re.ASCII)
+# Not a spreadsheet's error in a later cell, such as #REF!, which must be refused as a value.
+_COMMENT = re.compile(r"^\s*#.*|#(?![A-Z]+(?:/0)?[!?]|N/A).*")
 # Commas inside brackets belong to a range.
 _WORD = re.compile(r"(?:\[[\d,-]{1,4096}\]|[^\s,;|\"'])+")
 _RANGE = re.compile(r"([^\[\]]*)\[(\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*)\](.*)")
@@ -96,7 +98,7 @@ def _names_a_file(word: str, *, alone: bool) -> bool:
 
 def _file_entries(path: Path) -> Iterator[tuple[str, int | None]]:
     lines = enumerate(read_text(path, HOST_FILE_LIMIT_BYTES).split("\n"), start=1)
-    uncommented = ((number, line.partition("#")[0]) for number, line in lines)
+    uncommented = ((number, _COMMENT.sub("", line)) for number, line in lines)
     rows = [(number, text) for number, text in uncommented if text.strip(" \t,;\"'")]
     rows = [row for row in rows if not row[1].lower().startswith("sep=")]
     # What stands above a row of column names is a title.
