@@ -204,5 +204,5 @@ class Settings(BaseModel):
         if fault["type"] == "value_error":
             reason = fault["msg"].removeprefix("Value error, ")
             return BadSetting(setting, f"{name}: {reason}." if name else f"{reason}.")
-        reason = fault["msg"].replace("Input should", "It should")
+        reason = fault["msg"].replace("Input should", "It should").partition(", unable")[0]
         return BadSetting(setting, f"{name} cannot be {str(fault['input'])[:80]!r}.", f"{reason}.")
