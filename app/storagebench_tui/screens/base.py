@@ -60,7 +60,7 @@ class MainScreen(Screen[None]):
     def __init__(self) -> None:
         super().__init__()
         # A new screen has no stale styles, yet Textual would parse all CSS again for it, twice.
-        self._css_update_count = self.app._css_update_count
+        self._css_update_count = getattr(self.app, "_css_update_count", -1)
         self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     @property
