@@ -20,7 +20,7 @@ from storagebench.runs.audit import CPU_SHARE_LIMIT, DATA_WAIT_SHARE_LIMIT, SHOR
 from tests.cluster.test_mpi_runs import under_own_launcher
 from tests.product import finish, outcomes, run_workload
 from tests.runs.rank_faults import inject, skipping_each_last_range
-from tests.s3_proxy import refuse, take
+from tests.s3_proxy import refuse, share_link, take
 from tests.simulated_hosts import HOSTS, FarHosts, needs_mpi
 
 CORE = Path(storagebench.__file__).parent
@@ -192,7 +192,9 @@ def test_kv_runs(run, tmp_path, memory_path):
     pair("backlog", slow, roomy)
 
 
-def test_distant_storage_that_is_never_idle_still_keeps_up(run, bucket, proxy, memory_path):
+def test_storage_that_is_never_idle_keeps_up_if_distant_but_not_if_slow(
+    run, bucket, proxy, memory_path
+):
     light = WARM | {"block_tokens": 1, "context_scale": 0.0001, "disable_prefix_caching": True}
     window = partial(run, "kvcache", **light, cpu_mem_gb=100, request_rate=20, duration=4)
     proxy.on(lambda request: request.writes_data, take(0.3))
@@ -200,6 +202,11 @@ def test_distant_storage_that_is_never_idle_still_keeps_up(run, bucket, proxy, m
     assert distant.details["verdict"]["headroom"] < 1
     assert outcomes(distant, "drive-verdict") == {"pass"}
     pair("never-idle", distant, window(target=memory_path, duration=1))
+
+    # About as late and as deep as the distant one, but because a backlog grows.
+    needed = distant.details["verdict"]["needed_write_bytes_per_second"]
+    proxy.on(lambda request: request.writes_data, share_link(0.85 * needed))
+    pair("drive-verdict", window(target=bucket.location, endpoint=proxy.endpoint), distant)
 
 
 def test_a_window_on_a_small_file_system(run, mount):

@@ -29,7 +29,9 @@ WRITE_P95_LIMIT_MS = 500
 READ_P95_LIMIT_MS = 200
 CPU_P95_LIMIT_MS = 150
 LEAST_HIT_RATE = 0.3
-LATE_END_SECONDS, LATE_END_SHARE = 1.0, 0.25
+LATE_END_SECONDS = 1.0
+# Of the window: what any storage may run over, and what the most distant may.
+LATE_END_SHARES = (0.02, 0.25)
 
 
 def ratio(amount: float, whole: float) -> float | None:
@@ -184,10 +186,8 @@ def _verdict(
     mean_depth = ratio(under_way_seconds, busiest.busy_seconds)
     kept_up = None
     if result.status == "completed" and done_share is not None and _is_on_storage(result):
-        # Distant storage is never idle, however light its load, and ends one latency late.
         only_answered_late = has_threads_to_spare(mean_depth, result.plan.io.threads) and (
-            busiest.busy_seconds - window["seconds"]
-            <= min(LATE_END_SECONDS, LATE_END_SHARE * window["seconds"])
+            busiest.busy_seconds - window["seconds"] <= _late_end_seconds(latencies, window)
         )
         kept_up = done_share >= 1 and ((headroom or 0) >= 1 or only_answered_late)
     return Verdict(
@@ -201,6 +201,16 @@ def _verdict(
         kept_up=kept_up,
         mean_depth=mean_depth,
     )
+
+
+def _late_end_seconds(latencies: tuple[Latency, Latency], window: dict[str, Any]) -> float:
+    """Distant storage is never idle, however light its load, and ends a read and a write late.
+
+    The fastest object tells the distance: the others' latency may be a backlog.
+    """
+    fastest_seconds = max((side.buckets[0][0] for side in latencies if side.buckets), default=0)
+    least, most = (share * float(window["seconds"]) for share in LATE_END_SHARES)
+    return min(max(2 * fastest_seconds, least), most, LATE_END_SECONDS)
 
 
 def has_threads_to_spare(mean_depth: float | None, threads: int) -> bool:
