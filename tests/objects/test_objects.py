@@ -1,5 +1,8 @@
 """`objects run` on files and on null://; the object stores are tested with their libraries."""
 
+import threading
+import time
+
 import pytest
 
 from storagebench.errors import BadSetting
@@ -31,6 +34,28 @@ def test_ranges_cover_each_object_once(tmp_path):
     assert result.phases[1].verified_bytes == 200 * KIB
     assert result.tiers["storage"].read.ops == 2 * 4
     assert not (tmp_path / "data").exists()
+
+
+def test_the_last_objects_share_the_threads_without_adding_requests(bucket, proxy, tmp_path):
+    lock, under_way, depths = threading.Lock(), set(), []
+
+    def note_depth(request, forward):
+        with lock:
+            under_way.add(id(request))
+            depths.append(len(under_way))
+        # The last object begins beside three others, and outlasts them.
+        time.sleep({"0.bin": 0, "4.bin": 0.4}.get(request.path.rpartition("/")[2], 0.05))
+        answer = forward()
+        with lock:
+            under_way.remove(id(request))
+        return answer
+
+    proxy.on(lambda request: request.reads_data, note_depth)
+    store = {"target": bucket.location, "endpoint": proxy.endpoint, "io_threads": 4}
+    settings = {"num_objects": 5, "object_size": 32 * KIB, "range_size": 4 * KIB}
+    result = run_workload("objects", tmp_path, **store, **settings)
+    assert len(result.phases[1].ranks[0].readers) > 1
+    assert max(depths) == 4
 
 
 def test_the_report_shows_the_rate_and_the_first_byte():

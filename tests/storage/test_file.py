@@ -4,6 +4,7 @@ import errno
 import os
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -173,3 +174,23 @@ def test_a_reads_latency_ends_before_its_last_piece_is_checked(disk_path, reader
     began_ns = time.perf_counter_ns()
     transfer = rig.mover.read_ranges("object", SIZE, [(0, SIZE)], check, readers=readers)
     assert 0 < transfer.host_ns < transfer.latency_ns <= max(checks_began_ns) - began_ns
+
+
+def test_a_shared_reads_latency_leaves_out_its_wait_for_a_thread(tmp_path):
+    mover, all_held = Rig(tmp_path).mover, threading.Barrier(SHAPE.threads + 1, timeout=30)
+    mover.write("object", SIZE, CONTENT)
+    released_at = []
+
+    def hold(offset, data):
+        all_held.wait()
+        time.sleep(0.5)
+        released_at.append(time.perf_counter_ns())
+
+    ranges = [(0, SHAPE.threads * SHAPE.chunk_bytes)]
+    with ThreadPoolExecutor(1) as other:
+        holding = other.submit(mover.read_ranges, "object", SIZE, ranges, hold, readers=2)
+        all_held.wait()
+        latency_ns, _ = mover.read("object", SIZE, CONTENT, readers=2)
+        holding.result()
+    # Beside the reads themselves it holds only the opening of the file.
+    assert latency_ns < time.perf_counter_ns() - min(released_at) + 0.25e9

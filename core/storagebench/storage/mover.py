@@ -1,5 +1,6 @@
 """The one loop that streams objects between the buffer pool and any Store."""
 
+import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -54,6 +55,10 @@ class Mover:
         self._meters = meters
         self._stopping = stopping
         self._reader_threads = ThreadPoolExecutor(shape.threads, "read")
+        # Whole reads and shared ones run on different threads, and together keep to one limit.
+        self._read_slots: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(shape.threads):
+            self._read_slots.put(None)
         self._cached_shares: dict[str, list[float | None]] = {}
 
     def write(self, key: str, size_bytes: int, content: Content) -> Transfer:
@@ -168,6 +173,7 @@ class Mover:
         cached_share: float | None,
         readers: int,
     ) -> tuple[int, int]:
+        """As `_read`, but without the time in which every thread was busy with other objects."""
         shared = _SharedPieces(pieces)
 
         def take_part(number: int) -> tuple[int, int]:
@@ -179,7 +185,7 @@ class Mover:
         futures = [self._reader_threads.submit(take_part, number) for number in range(readers)]
         wait(futures)
         arrivals_ns, hosts_ns = zip(*(future.result() for future in futures), strict=True)
-        return max(arrivals_ns), sum(hosts_ns) // readers
+        return max(arrivals_ns) - (shared.queued_ns or 0), sum(hosts_ns) // readers
 
     def _read(
         self,
@@ -192,6 +198,7 @@ class Mover:
         """Take pieces until none is left; gives when the last came, and `consume`'s time before."""
         read_ns = host_ns = consuming_ns = 0
         shift = self._data_wait.shift
+        self._read_slots.get()
         lease = self._pool.acquire()
         try:
             for offset, length in pieces:
@@ -216,6 +223,7 @@ class Mover:
                 del data
         finally:
             lease.release()
+            self._read_slots.put(None)
         return read_ns, host_ns
 
     def _count_reader(self, number: int, length: int, call_ns: int) -> None:
@@ -240,9 +248,14 @@ class _SharedPieces(Pieces):
     def __init__(self, pieces: Pieces) -> None:
         self._pieces = pieces
         self._lock = threading.Lock()
+        self._offered_ns = perf_counter_ns()
+        # Until the first piece was taken.
+        self.queued_ns: int | None = None
 
     def __next__(self) -> tuple[int, int]:
         with self._lock:
+            if self.queued_ns is None:
+                self.queued_ns = perf_counter_ns() - self._offered_ns
             return next(self._pieces)
 
     def abandon(self) -> None:
