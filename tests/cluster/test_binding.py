@@ -1,9 +1,11 @@
 import os
+import threading
 
 import psutil
 import pytest
 
 from storagebench.cluster.binding import Cores, place_among_peers
+from storagebench.cluster.inventory import allowed_cpus
 from tests.product import command, finish, run_workload, start, wait_for_state
 from tests.simulated_hosts import needs_mpi, two_hosts_flags
 
@@ -37,6 +39,26 @@ def test_only_small_direct_calls_to_a_drive_bind_unasked(
         binding = None
     assert result.status == "completed"
     assert result.store.get("cpu_binding") == binding
+
+
+@pytest.mark.skipif(allowed_cpus() < 2, reason="one core writes one entry at a time")
+def test_a_bound_rank_still_preconditions_an_entry_for_each_core(bucket, proxy, tmp_path):
+    arrived, together = [], threading.Event()
+
+    def wait_for_a_second(request, forward):
+        arrived.append(request)
+        if len(arrived) == 1:
+            arrived[0] = together.wait(10)
+        together.set()
+        return forward()
+
+    proxy.on(lambda request: request.writes_data, wait_for_a_second)
+    tiers = {"gpu_mem_gb": 0, "cpu_mem_gb": 0, "storage_capacity_gb": 0.01, "precondition": True}
+    traffic = {"model": "tiny-1b", "context_scale": 0.004, "max_requests": 1}
+    store = {"target": bucket.location, "endpoint": proxy.endpoint, "cpu_binding": "core"}
+    result = run_workload("kvcache", tmp_path, **tiers, **traffic, **store)
+    assert result.store["cpu_binding"] == "core"
+    assert arrived[0] is True
 
 
 def has_sampled_the_cores(state):

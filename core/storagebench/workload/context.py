@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pydantic import JsonValue
 
 from storagebench.cluster.group import Group, Value
+from storagebench.cluster.inventory import allowed_cpus
 from storagebench.errors import Stopped
 from storagebench.findings import Finding
 from storagebench.measure.meters import Meters
@@ -30,6 +31,8 @@ class RankContext:
     # One for each of the plan's locations.
     movers: tuple[Mover, ...]
     pulser: Pulser
+    # As the rank began, before it may have bound itself to one.
+    cpus: int = field(default_factory=allowed_cpus)
     _steps_begun: Counter[str] = field(default_factory=Counter)
 
     @contextmanager

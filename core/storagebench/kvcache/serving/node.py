@@ -161,7 +161,7 @@ class Node:
         tokens = filler_tokens(spec, cache)
         count = math.ceil(size_bytes / (tokens * cache.shard_bytes_per_token * cache.shards))
         entries = (Segment(f"precond_{number}", tokens) for number in range(count))
-        at_once = spec.precondition_threads or allowed_cpus()
+        at_once = spec.precondition_threads or self._context.cpus
         self._write_untimed("preconditioning", machine, entries, self._policy.serve, at_once)
 
     def _prefill(self, machine: Machine) -> tuple[Segment, ...]:
