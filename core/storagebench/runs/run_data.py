@@ -1,13 +1,15 @@
 """A run's data on its target: marked as ours, and removed without touching anything else."""
 
+import queue
 import re
-from collections.abc import Callable
-from itertools import islice
-from multiprocessing.pool import ThreadPool
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
 
 from pydantic import BaseModel
 
 from storagebench.storage.backends import open_store
+from storagebench.storage.call_threads import CallThreads
 from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import IoShape, Store, StoreContext
@@ -15,7 +17,6 @@ from storagebench.workload.plan import data_prefix
 
 MARKER_NAME = "run.json"
 CLEAN_UP_THREADS = 16
-_KEYS_A_BATCH = 1000
 
 
 class Marker(BaseModel, frozen=True):
@@ -46,6 +47,8 @@ class Marker(BaseModel, frozen=True):
 
 
 def open_for_clean_up(location: Location, settings: StoreSettings) -> Store:
+    """Without the run's own S3 library, which may be missing here and rewrites the environment."""
+    settings = settings.model_copy(update={"storage_library": None})
     return open_store(location, settings, StoreContext(IoShape(threads=CLEAN_UP_THREADS)))
 
 
@@ -56,14 +59,39 @@ def remove_run_data(
     marker_key = marker.prefix + MARKER_NAME
     keys = (key for key in store.list_keys(marker.prefix) if key != marker_key and marker.owns(key))
     if store.location.is_object_store:
-        # Each key is a round trip. Unlike an executor's, these threads cannot hold up the exit.
-        with ThreadPool(threads) as pool:
-            while batch := list(islice(keys, _KEYS_A_BATCH)):
-                for _ in pool.imap_unordered(store.delete, batch):
-                    on_progress()
+        _delete_together(store, keys, on_progress, threads)
     else:
         for key in keys:
             store.delete(key)
             on_progress()
     store.delete(marker_key)
     store.prune(marker.prefix)
+
+
+def _delete_together(
+    store: Store, keys: Iterator[str], on_progress: Callable[[], None], threads: int
+) -> None:
+    """Each key is a round trip."""
+    outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    def delete(key: str) -> None:
+        try:
+            store.delete(key)
+        except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
+            outcomes.put(error)
+        else:
+            outcomes.put(None)
+
+    def await_one() -> None:
+        if error := outcomes.get():
+            raise error
+        on_progress()
+
+    started = 0
+    with closing(CallThreads(threads, "delete")) as pool:
+        for started, key in enumerate(keys, 1):
+            if started > threads:
+                await_one()
+            pool.submit(partial(delete, key))
+        for _ in range(min(started, threads)):
+            await_one()

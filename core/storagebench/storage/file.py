@@ -11,9 +11,10 @@ from pydantic import JsonValue
 from storagebench.errors import RunFailed
 from storagebench.formats.text import read_bytes
 from storagebench.measure import page_cache
+from storagebench.storage.call_threads import CallThreads
 from storagebench.storage.file_faults import explained, failure
 from storagebench.storage.file_io import IoMode, OpenFile, flush, flush_folder
-from storagebench.storage.file_objects import FileReader, FileWriter, FolderFlushes, WriteThreads
+from storagebench.storage.file_objects import FileReader, FileWriter, FolderFlushes
 from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import NOTE_LIMIT_BYTES, StoreContext
@@ -27,7 +28,8 @@ class FileStore:
         self._context = context
         asked = "direct" if location.scheme == "direct" else settings.io_mode
         self._mode = IoMode(asked, settings.fadvise or "dontneed", context.report)
-        self._threads = WriteThreads(context.shape.threads if context.shape.buffers > 1 else 0)
+        threads = context.shape.threads if context.shape.buffers > 1 else 0
+        self._threads = CallThreads(threads, "write")
         self._made_folders = {location.path}
         self._evictor = page_cache.Evictor()
         self._folder_flushes = FolderFlushes()

@@ -4,7 +4,6 @@ import os
 import queue
 import threading
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from time import perf_counter_ns
@@ -12,31 +11,9 @@ from time import perf_counter_ns
 from storagebench.errors import RunFailed
 from storagebench.measure.meters import Meters
 from storagebench.storage.buffers import Lease
+from storagebench.storage.call_threads import CallThreads
 from storagebench.storage.file_faults import failure
 from storagebench.storage.file_io import OpenFile, flush_folder
-
-
-class WriteThreads:
-    """Runs calls that never raise, without the CPU time that a future for each chunk costs."""
-
-    def __init__(self, count: int) -> None:
-        self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self.submit = self._calls.put
-        self._threads = [
-            threading.Thread(target=self._work, name="write", daemon=True) for _ in range(count)
-        ]
-        for thread in self._threads:
-            thread.start()
-
-    def close(self) -> None:
-        for _ in self._threads:
-            self._calls.put(None)
-        for thread in self._threads:
-            thread.join()
-
-    def _work(self) -> None:
-        while call := self._calls.get():
-            call()
 
 
 class FolderFlushes:
@@ -64,7 +41,7 @@ class FileWriter:
         self,
         file: OpenFile,
         size_bytes: int,
-        threads: WriteThreads | None,
+        threads: CallThreads | None,
         folder_flushes: FolderFlushes,
         meters: Meters,
     ) -> None:
