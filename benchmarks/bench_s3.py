@@ -14,7 +14,7 @@ from benchmarks import s3_bare
 from benchmarks.fio import Speed
 from benchmarks.harness import Figure, alternate, median_ratio, medians, scratch_folder, spread
 from benchmarks.product import phase_speed, run_product
-from storagebench.cluster.local import RANK_ENVIRONMENT
+from storagebench.cluster.local import rank_environment
 from storagebench.units import GIB, KIB, MIB
 from tests.s3_proxy import Proxy, one_stall, share_link, take
 from tests.s3_server import ENVIRONMENT, LIBRARIES, Bucket, running_minio
@@ -43,7 +43,7 @@ class Rig:
 
     def bare(self, library: str) -> dict[str, Speed]:
         command = [sys.executable, "-m", s3_bare.__name__, library, self.bucket.name]
-        times = json.loads(subprocess.check_output(command, env=os.environ | RANK_ENVIRONMENT))
+        times = json.loads(subprocess.check_output(command, env=rank_environment(os.environ)))
         self.bucket.server.client.remove_object(self.bucket.name, s3_bare.KEY)
         return {name: Speed(SIZE_BYTES, *seconds) for name, seconds in times.items()}
 

@@ -8,6 +8,7 @@ import socket
 import struct
 import subprocess
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import IO
@@ -15,13 +16,18 @@ from typing import IO
 from storagebench.cluster.group import STOP_GRACE_SECONDS, Work
 from storagebench.errors import RunFailed
 
-RANK_ENVIRONMENT = {
-    # numpy would otherwise start a BLAS thread per core in every rank.
-    "OPENBLAS_NUM_THREADS": "1",
-    # With one heap, what native S3 libraries free can be kept for reuse within the planned memory.
-    "MALLOC_ARENA_MAX": "1",
-}
 _SPARE_DESCRIPTORS = 256
+
+
+def rank_environment(inherited: Mapping[str, str]) -> dict[str, str]:
+    return {
+        # With one heap, what native S3 libraries free can be reused within the planned memory.
+        # Many cores may contend for it, so the user's value wins.
+        "MALLOC_ARENA_MAX": "1",
+        **inherited,
+        # numpy would otherwise start a BLAS thread per core in every rank.
+        "OPENBLAS_NUM_THREADS": "1",
+    }
 
 
 def describe_exit(code: int) -> str:
@@ -109,7 +115,7 @@ class LocalJob:
                 stdout=log,
                 stderr=log,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | RANK_ENVIRONMENT,
+                env=rank_environment(os.environ),
                 # Ctrl-C reaches the supervisor alone, which then stops the ranks in order.
                 start_new_session=True,
             )

@@ -18,7 +18,7 @@ import psutil
 from storagebench.cluster.group import STOP_GRACE_SECONDS
 from storagebench.cluster.launchers import RANK_COMMAND, Launch
 from storagebench.cluster.linked_group import ORPHAN_SECONDS
-from storagebench.cluster.local import RANK_ENVIRONMENT
+from storagebench.cluster.local import rank_environment
 from storagebench.cluster.shared_memory import unlink_segments
 from storagebench.cluster.wire import MARK, Decoder, Frame, Garbled, Member, Tag, encode
 from storagebench.errors import RunFailed
@@ -65,7 +65,7 @@ class World:
                 stdin=subprocess.PIPE,
                 stdout=reports_end,
                 stderr=remarks_end,
-                env=environment | RANK_ENVIRONMENT,
+                env=rank_environment(environment),
                 # Rank 0 finds the user's launcher through an inherited descriptor.
                 close_fds=ours,
                 # Ctrl-C reaches the supervisor alone, and nothing can prompt on its terminal.

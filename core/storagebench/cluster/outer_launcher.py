@@ -63,13 +63,13 @@ def joined() -> Iterator[None]:
         return
     from storagebench.cluster.group import STOP_GRACE_SECONDS
     from storagebench.cluster.launchers import RANK_COMMAND
-    from storagebench.cluster.local import RANK_ENVIRONMENT
+    from storagebench.cluster.local import rank_environment
     from storagebench.cluster.mpi_world import World
 
     # Ranks inherit this. A launcher signals them all, and the supervisor stops them in order.
     before = signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if place[0]:
-        os.execve(RANK_COMMAND[0], RANK_COMMAND, os.environ | RANK_ENVIRONMENT)
+        os.execve(RANK_COMMAND[0], RANK_COMMAND, rank_environment(os.environ))
     ask_to_abort = _leave_a_stand_in()
     _world = World.join()
     signal.signal(signal.SIGTERM, before)

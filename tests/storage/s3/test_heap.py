@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from storagebench.cluster.local import rank_environment
+
 COUNT_FAULTS = """
 import resource, threading
 from storagebench.storage.s3.heap import keep_heap
@@ -24,8 +26,11 @@ threading.Thread(target=read).start()
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc has these settings")
-@pytest.mark.parametrize(("arenas", "is_kept"), [("1", True), ("8", False)])
-def test_reads_touch_no_new_pages_if_threads_share_one_heap(arenas, is_kept):
-    environment = os.environ | {"MALLOC_ARENA_MAX": arenas}
+@pytest.mark.parametrize(("exported", "is_kept"), [({}, True), ({"MALLOC_ARENA_MAX": "8"}, False)])
+def test_reads_touch_no_new_pages_unless_the_user_asks_for_more_heaps(
+    monkeypatch, exported, is_kept
+):
+    monkeypatch.delenv("MALLOC_ARENA_MAX", raising=False)
+    environment = rank_environment(os.environ | exported)
     faults = int(subprocess.check_output([sys.executable, "-c", COUNT_FAULTS], env=environment))
     assert (faults < 100) == is_kept
