@@ -13,9 +13,9 @@ from benchmarks.harness import Figure, alternate, median_ratio, medians, scratch
 from benchmarks.product import phase_speed, run_product
 from storagebench.cluster.wire import Decoder, Frame, Tag, encode
 from storagebench.measure.meters import Totals
-from storagebench.runs.merger import Merger
-from storagebench.runs.packing import Packer
-from storagebench.runs.watchdog import Watchdog
+from storagebench.runs.running.merger import Merger
+from storagebench.runs.running.packing import Packer
+from storagebench.runs.running.watchdog import Watchdog
 from storagebench.units import GIB, MIB
 from storagebench.workload.pulse import PULSE_SECONDS, Pulse, Stage
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from benchmarks.harness import Figure, alternate, median_ratio, medians, scratch_folder, spread
 from benchmarks.terminal import OnTerminal
-from storagebench.runs import events
-from storagebench.runs.event_log import SNAPSHOT_SECONDS
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.state import RunState
-from storagebench.runs.timeline import MAX_POINTS
+from storagebench.runs.record import events
+from storagebench.runs.record.event_log import SNAPSHOT_SECONDS
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.record.state import RunState
+from storagebench.runs.record.timeline import MAX_POINTS
 from storagebench.units import format_bytes, format_rate
 from storagebench.workload.pulse import PULSE_SECONDS
 from storagebench_tui.watch import Watch

@@ -9,7 +9,7 @@ from storagebench.kvcache.replay.spec import FioExportSpec
 from storagebench.kvcache.setup import CacheSetup
 from storagebench.kvcache.sizing.spec import SizingSpec
 from storagebench.mlperf.datasize import DatasizeSettings
-from storagebench.runs.registry import WORKLOADS
+from storagebench.runs.setup.registry import WORKLOADS
 from storagebench.settings import Settings, is_switch
 from storagebench.workload.spec import RunSpec
 from storagebench_tui.cli.flags import describe, value_name

@@ -15,9 +15,9 @@ from pathlib import Path
 from terminal_svg import screen_rows, to_svg
 from textual.pilot import Pilot
 
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.history import list_folders
-from storagebench.runs.request import batch_id, default_results_dir
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.setup.request import batch_id, default_results_dir
+from storagebench.runs.stored.history import list_folders
 from storagebench_tui.app import StorageBenchApp
 from storagebench_tui.watch import Frame, Watch
 

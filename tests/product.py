@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import storagebench
-from storagebench.runs.folder import RunFolder
+from storagebench.runs.record.folder import RunFolder
 
 COMMAND = [sys.executable, "-m", "storagebench_tui"]
 WAIT_SECONDS = 120

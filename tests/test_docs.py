@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from scripts import options_page
-from storagebench.runs.preset_files import TomlDocument
-from storagebench.runs.presets import read_preset
+from storagebench.runs.setup.preset_files import TomlDocument
+from storagebench.runs.setup.presets import read_preset
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

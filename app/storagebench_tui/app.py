@@ -18,11 +18,11 @@ from textual.screen import Screen
 from textual.theme import Theme
 
 from storagebench.errors import Refused
-from storagebench.runs.batch import Batch
-from storagebench.runs.detached import DetachedBatch
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.preset_files import list_files
-from storagebench.runs.request import RunRequest, default_results_dir
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.running.batch import Batch
+from storagebench.runs.running.detached import DetachedBatch
+from storagebench.runs.setup.preset_files import list_files
+from storagebench.runs.setup.request import RunRequest, default_results_dir
 from storagebench.version import APP_NAME
 from storagebench_tui import themes
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain, in_thread

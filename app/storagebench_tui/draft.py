@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from pydantic.fields import FieldInfo
 
 from storagebench.errors import BadSetting, Refused
-from storagebench.runs.hardware import HARDWARE_SETTINGS, load_profile
-from storagebench.runs.presets import TARGET, Preset, load_preset, settings_for
-from storagebench.runs.registry import WORKLOADS
-from storagebench.runs.request import RunRequest
+from storagebench.runs.setup.hardware import HARDWARE_SETTINGS, load_profile
+from storagebench.runs.setup.presets import TARGET, Preset, load_preset, settings_for
+from storagebench.runs.setup.registry import WORKLOADS
+from storagebench.runs.setup.request import RunRequest
 from storagebench.settings import SpaceSeparated, is_repeated, is_switch, marker_of
 from storagebench.version import APP_NAME
 from storagebench_tui.cli.flags import Flags

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from storagebench.errors import BadSetting, suggest
 from storagebench.mlperf.editions import Edition
-from storagebench.runs.batch import Batch
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.planning import plan_run
-from storagebench.runs.presets import Preset, load_preset
-from storagebench.runs.request import RunRequest
-from storagebench.runs.stopping import stop_on_signals
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.running.batch import Batch
+from storagebench.runs.running.stopping import stop_on_signals
+from storagebench.runs.setup.planning import plan_run
+from storagebench.runs.setup.presets import Preset, load_preset
+from storagebench.runs.setup.request import RunRequest
 from storagebench.settings import flag_name
 from storagebench.submission.check import check_submission
 from storagebench.submission.report import Report

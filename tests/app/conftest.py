@@ -1,7 +1,7 @@
 import pytest
 
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.preset_files import user_folder
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.setup.preset_files import user_folder
 from tests.app.tiny import CHECKPOINTING, KVCACHE
 from tests.product import run_workload
 

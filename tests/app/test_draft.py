@@ -3,8 +3,8 @@ import shlex
 import pytest
 
 from storagebench.errors import Refused
-from storagebench.runs.preset_files import list_files
-from storagebench.runs.registry import WORKLOADS
+from storagebench.runs.setup.preset_files import list_files
+from storagebench.runs.setup.registry import WORKLOADS
 from storagebench_tui.cli import run_command
 from storagebench_tui.cli.main import run
 from storagebench_tui.draft import ALL_RUNS, Draft, FieldFault, Key

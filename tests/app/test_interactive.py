@@ -5,8 +5,8 @@ from base64 import b64encode
 import pytest
 
 from benchmarks.terminal import OnTerminal
-from storagebench.runs.preset_files import user_folder
-from storagebench.runs.request import default_results_dir
+from storagebench.runs.setup.preset_files import user_folder
+from storagebench.runs.setup.request import default_results_dir
 from tests.app import tiny
 from tests.product import wait_for, wait_for_state
 

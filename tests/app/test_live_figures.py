@@ -2,7 +2,7 @@
 
 import re
 
-from storagebench.runs.folder import RunFolder
+from storagebench.runs.record.folder import RunFolder
 from storagebench.units import format_bytes, format_rate, format_seconds
 from storagebench_tui.watch import Watch
 from storagebench_tui.widgets.live_figures import traffic_lines

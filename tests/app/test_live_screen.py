@@ -4,10 +4,10 @@ import signal
 
 import pytest
 
-from storagebench.runs.batch import Batch
-from storagebench.runs.detached import DetachedBatch
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.presets import Preset
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.running.batch import Batch
+from storagebench.runs.running.detached import DetachedBatch
+from storagebench.runs.setup.presets import Preset
 from storagebench_tui.app import StorageBenchApp
 from storagebench_tui.watch import Watch
 from tests.app import tiny

@@ -5,8 +5,8 @@ import psutil
 import pytest
 from textual.widgets import TextArea
 
-from storagebench.runs.hardware import load_profile
-from storagebench.runs.preset_files import bundled_folder, user_folder
+from storagebench.runs.setup.hardware import load_profile
+from storagebench.runs.setup.preset_files import bundled_folder, user_folder
 from storagebench_tui.screens.presets import File, examine
 from tests.app import tiny
 from tests.app.driving import drive, toasts, until, until_shown

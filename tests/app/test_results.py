@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from storagebench.runs.history import list_folders
-from storagebench.runs.request import default_results_dir
+from storagebench.runs.setup.request import default_results_dir
+from storagebench.runs.stored.history import list_folders
 from storagebench_tui.app import StorageBenchApp
 from tests.app.driving import drive, text_of, toasts, until, until_shown
 from tests.product import run_workload

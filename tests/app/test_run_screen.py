@@ -1,8 +1,8 @@
 import pytest
 from textual.widgets import Input
 
-from storagebench.runs.preset_files import user_folder
-from storagebench.runs.presets import load_preset
+from storagebench.runs.setup.preset_files import user_folder
+from storagebench.runs.setup.presets import load_preset
 from storagebench_tui.draft import Key
 from storagebench_tui.widgets.form import FieldRow
 from tests.app import tiny

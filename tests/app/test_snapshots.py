@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from storagebench.checkpoint.spec import CheckpointSpec
-from storagebench.runs import preset_files
-from storagebench.runs.folder import RunFolder
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.setup import preset_files
 from storagebench.workload.result import Result
 from storagebench_tui import watch
 from storagebench_tui.app import StorageBenchApp

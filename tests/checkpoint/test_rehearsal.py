@@ -3,8 +3,8 @@ from itertools import pairwise
 
 import pytest
 
-from storagebench.runs.planning import plan_run
-from storagebench.runs.presets import Preset
+from storagebench.runs.setup.planning import plan_run
+from storagebench.runs.setup.presets import Preset
 from tests.product import command, outcomes
 
 

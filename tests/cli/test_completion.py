@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.terminal import OnTerminal
-from storagebench.runs.request import default_results_dir
+from storagebench.runs.setup.request import default_results_dir
 from storagebench_tui.cli.completion import EPILOGUE
 from tests.product import command
 from tests.runs.stored import run_id, store_run

@@ -12,8 +12,8 @@ import openpyxl
 import pytest
 
 from storagebench.errors import Refused
-from storagebench.runs.history import list_folders
-from storagebench.runs.request import default_results_dir
+from storagebench.runs.setup.request import default_results_dir
+from storagebench.runs.stored.history import list_folders
 from storagebench.units import GIB
 from storagebench_tui.cli.main import run
 from tests.product import command, finish, run_workload, start, wait_for_state

@@ -4,8 +4,8 @@ import pytest
 from rich.console import Console
 
 from storagebench.findings import Finding
-from storagebench.runs.merger import Merger
-from storagebench.runs.state import RunState
+from storagebench.runs.record.state import RunState
+from storagebench.runs.running.merger import Merger
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.plan import plan_report
 from storagebench_tui.report.progress import progress_line

@@ -4,13 +4,13 @@ from functools import partial
 from pathlib import Path
 
 from storagebench.cluster import cgroup
-from storagebench.runs.rank import run_rank
+from storagebench.runs.running.rank import run_rank
 from storagebench.storage.mover import Mover
 
 
 def inject(monkeypatch, rank, *arguments):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=":")
-    monkeypatch.setattr("storagebench.runs.execute.run_rank", partial(rank, *arguments))
+    monkeypatch.setattr("storagebench.runs.running.execute.run_rank", partial(rank, *arguments))
 
 
 def skipping_each_last_range(assignment, group):

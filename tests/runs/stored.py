@@ -5,13 +5,13 @@ from functools import cache
 
 from storagebench.cluster.inventory import Host
 from storagebench.measure.meters import Totals
-from storagebench.runs import events
-from storagebench.runs.event_log import EventWriter
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.merger import Merger
-from storagebench.runs.planning import plan_run
-from storagebench.runs.presets import Preset, preset_text
-from storagebench.runs.summary import build_result
+from storagebench.runs.record import events
+from storagebench.runs.record.event_log import EventWriter
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.record.summary import build_result
+from storagebench.runs.running.merger import Merger
+from storagebench.runs.setup.planning import plan_run
+from storagebench.runs.setup.presets import Preset, preset_text
 from storagebench.storage.target import Target
 from storagebench.units import GIB
 from storagebench.workload.pulse import Stage

@@ -2,12 +2,12 @@
 
 from storagebench.cluster.inventory import describe_host
 from storagebench.measure.meters import Totals
-from storagebench.runs import events
-from storagebench.runs.merger import Merger
-from storagebench.runs.planning import plan_run
-from storagebench.runs.presets import Preset
-from storagebench.runs.state import RunState
-from storagebench.runs.summary import build_result
+from storagebench.runs.record import events
+from storagebench.runs.record.state import RunState
+from storagebench.runs.record.summary import build_result
+from storagebench.runs.running.merger import Merger
+from storagebench.runs.setup.planning import plan_run
+from storagebench.runs.setup.presets import Preset
 from storagebench.workload.pulse import Pulse, Stage
 
 STEP_BYTES = 1 << 30

@@ -6,10 +6,10 @@ import pytest
 from storagebench.cluster.inventory import Mount
 from storagebench.errors import Refused
 from storagebench.findings import failures
-from storagebench.runs.compare import compare
-from storagebench.runs.gate import judge
-from storagebench.runs.history import Selection, StoredRun, select
-from storagebench.runs.spread import Spread, differs
+from storagebench.runs.stored.compare import compare
+from storagebench.runs.stored.gate import judge
+from storagebench.runs.stored.history import Selection, StoredRun, select
+from storagebench.runs.stored.spread import Spread, differs
 from storagebench.units import GIB
 from tests.runs.stored import HOST, run_id, store_repeats, store_run, store_sweep
 

@@ -5,11 +5,11 @@ import pytest
 
 from storagebench.errors import Refused
 from storagebench.findings import Finding
-from storagebench.runs import events
-from storagebench.runs.event_log import EventReader, EventWriter, has_writer
-from storagebench.runs.merger import Merger
-from storagebench.runs.summary import build_result
-from storagebench.runs.timeline import MAX_POINTS
+from storagebench.runs.record import events
+from storagebench.runs.record.event_log import EventReader, EventWriter, has_writer
+from storagebench.runs.record.summary import build_result
+from storagebench.runs.record.timeline import MAX_POINTS
+from storagebench.runs.running.merger import Merger
 from tests.product import outcomes
 from tests.runs.synthetic import pulse, started_event
 

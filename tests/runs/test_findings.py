@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 import storagebench
-from storagebench.runs.audit import CPU_SHARE_LIMIT, DATA_WAIT_SHARE_LIMIT, SHORT_SECONDS
+from storagebench.runs.record.audit import CPU_SHARE_LIMIT, DATA_WAIT_SHARE_LIMIT, SHORT_SECONDS
 from tests.cluster.test_mpi_runs import under_own_launcher
 from tests.product import finish, outcomes, run_workload
 from tests.runs.rank_faults import inject, skipping_each_last_range
@@ -26,7 +26,7 @@ from tests.simulated_hosts import HOSTS, FarHosts, needs_mpi
 CORE = Path(storagebench.__file__).parent
 MANUAL = Path(__file__).parents[2] / "docs/measuring.md"
 # Their findings are about a submission, a size or a comparison.
-NOT_OF_RUNS = ("submission/", "mlperf/", "kvcache/sizing/", "runs/gate.py")
+NOT_OF_RUNS = ("submission/", "mlperf/", "kvcache/sizing/", "runs/stored/gate.py")
 
 CHECKPOINT = {"checkpoint_size": "2MiB", "num_checkpoints_write": 1, "time_between_checkpoints": 0}
 KV = {"model": "tiny-1b", "context_scale": 0.004, "gpu_mem_gb": 0, "generation_mode": "none"}

@@ -1,4 +1,4 @@
-from storagebench.runs.merger import SLOWEST_SHOWN, Merger
+from storagebench.runs.running.merger import SLOWEST_SHOWN, Merger
 from tests.runs.synthetic import pulse, result_of
 
 WRITTEN = "storage.write.bytes"

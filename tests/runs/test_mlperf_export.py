@@ -5,8 +5,8 @@ from statistics import fmean
 import pytest
 
 from storagebench.errors import Refused
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.mlperf_export import mlperf_files
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.stored.mlperf_export import mlperf_files
 from storagebench.submission.check import check_submission
 from storagebench.units import GIB, MIB
 from tests.product import outcomes, run_workload

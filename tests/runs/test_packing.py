@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from storagebench.measure.meters import Totals
-from storagebench.runs.merger import Merger
-from storagebench.runs.packing import Packer
+from storagebench.runs.running.merger import Merger
+from storagebench.runs.running.packing import Packer
 from storagebench.workload.pulse import Stage
 from tests.runs.synthetic import pulse
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from storagebench.errors import Refused
-from storagebench.runs.planning import plan_run
-from storagebench.runs.preset_files import TomlDocument, bundled_folder
-from storagebench.runs.presets import load_preset, preset_text, read_preset, save_user_file
+from storagebench.runs.setup.planning import plan_run
+from storagebench.runs.setup.preset_files import TomlDocument, bundled_folder
+from storagebench.runs.setup.presets import load_preset, preset_text, read_preset, save_user_file
 from storagebench.units import GIB
 
 TWO_RUNS = """\

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from storagebench.runs.run_data import Marker, open_for_clean_up, remove_run_data
+from storagebench.runs.running.run_data import Marker, open_for_clean_up, remove_run_data
 from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
 from tests.product import COMMAND, WAIT_SECONDS

@@ -3,10 +3,10 @@ import threading
 import pytest
 
 from storagebench.errors import BadSetting, Refused, Stopped
-from storagebench.runs.batch import Batch, plan_all, refuse_if_blocked
-from storagebench.runs.presets import Preset, load_preset
-from storagebench.runs.series import Series, describe_place
-from storagebench.runs.stopping import StopSwitch
+from storagebench.runs.running.batch import Batch, plan_all, refuse_if_blocked
+from storagebench.runs.running.stopping import StopSwitch
+from storagebench.runs.setup.presets import Preset, load_preset
+from storagebench.runs.setup.series import Series, describe_place
 
 CHECKPOINTING = Preset.of_workload("checkpointing")
 

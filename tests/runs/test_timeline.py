@@ -1,9 +1,9 @@
 import pytest
 
-from storagebench.runs import events
-from storagebench.runs.merger import Merger
-from storagebench.runs.state import RunState
-from storagebench.runs.timeline import SHORTEST_POINT_SECONDS
+from storagebench.runs.record import events
+from storagebench.runs.record.state import RunState
+from storagebench.runs.record.timeline import SHORTEST_POINT_SECONDS
+from storagebench.runs.running.merger import Merger
 from tests.runs.synthetic import pulse, started_event
 
 WRITTEN = "storage.write.bytes"

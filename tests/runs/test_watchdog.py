@@ -1,5 +1,5 @@
 from storagebench.cluster.group import START_SECONDS
-from storagebench.runs.watchdog import Watchdog
+from storagebench.runs.running.watchdog import Watchdog
 from storagebench.workload.pulse import PULSE_SECONDS
 from tests.runs.synthetic import pulse
 

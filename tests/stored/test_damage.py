@@ -13,11 +13,11 @@ from rich.console import Console
 
 from storagebench.checkpoint.reshard.layout import Layout
 from storagebench.errors import Refused
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.history import damage_explained, read_result
-from storagebench.runs.planning import plan_run
-from storagebench.runs.preset_files import TomlDocument
-from storagebench.runs.presets import Preset, read_preset
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.setup.planning import plan_run
+from storagebench.runs.setup.preset_files import TomlDocument
+from storagebench.runs.setup.presets import Preset, read_preset
+from storagebench.runs.stored.history import damage_explained, read_result
 from storagebench.units import parse_duration, parse_size, spell_size
 from storagebench_tui.report.result import result_report
 from tests.stored.test_format1 import RUN, STORED

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.presets import load_preset
-from storagebench.runs.run_data import Marker
-from storagebench.runs.summary import build_result
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.record.summary import build_result
+from storagebench.runs.running.run_data import Marker
+from storagebench.runs.setup.presets import load_preset
 from tests.product import command, outcomes, run_workload
 
 STORED = Path(__file__).with_name("format1")

@@ -11,7 +11,7 @@ from storagebench_tui.cli.terminal import Terminal
 
 
 def _datasize(flags: Flags, terminal: Terminal) -> int:
-    from storagebench.runs.batch import plan_all
+    from storagebench.runs.running.batch import plan_all
     from storagebench_tui.report.checkpoint import datasize_report
 
     # Sizes are asked for in order to find a target, so one that is too small refuses nothing.

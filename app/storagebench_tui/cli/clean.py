@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from storagebench.errors import ExitCode
-from storagebench.runs.request import batch_id, existing_results_dir
+from storagebench.runs.setup.request import batch_id, existing_results_dir
 from storagebench.settings import FilePath, Repeated, Unit, flag_name
 from storagebench.storage.settings import ObjectStoreSettings, StoreSettings
 from storagebench_tui.cli.flags import Flags, settings_command
 from storagebench_tui.cli.terminal import Terminal, print_report
 
 if TYPE_CHECKING:
-    from storagebench.runs.leftovers import Place, Survey
+    from storagebench.runs.stored.leftovers import Place, Survey
 
 # Of the object store's settings, those that only shape a run's I/O.
 _IDLE_FLAGS = ("endpoint-spread", "part-size", "sign-payload", "skip-preflight")
@@ -46,7 +46,7 @@ def clean_command() -> Callable[..., int]:
 
 
 def _clean(flags: Flags, terminal: Terminal) -> int:
-    from storagebench.runs.leftovers import Cleaner
+    from storagebench.runs.stored.leftovers import Cleaner
     from storagebench_tui.report.history import leftovers_report
 
     options = CleanOptions.parse(flags)
@@ -78,8 +78,8 @@ def _ask(survey: "Survey", terminal: Terminal) -> bool:
 
 
 def _places(options: CleanOptions, results_dir: Path) -> "list[Place]":
-    from storagebench.runs.history import find_folders, is_run_folder, list_folders
-    from storagebench.runs.leftovers import named_place, places_of
+    from storagebench.runs.stored.history import find_folders, is_run_folder, list_folders
+    from storagebench.runs.stored.leftovers import named_place, places_of
 
     access = {name: getattr(options, name) for name in ObjectStoreSettings.model_fields}
     settings = StoreSettings.parse({flag_name(name): value for name, value in access.items()})

@@ -32,8 +32,8 @@ def paths(context: Any) -> list[str]:
 
 
 def run_names(context: Any) -> list[str]:
-    from storagebench.runs.history import RECENT_NAMES, by_batch, list_folders
-    from storagebench.runs.request import existing_results_dir
+    from storagebench.runs.setup.request import existing_results_dir
+    from storagebench.runs.stored.history import RECENT_NAMES, by_batch, list_folders
 
     if os.sep in context.incomplete:
         return paths(context)
@@ -46,6 +46,6 @@ def preset_or_profile_names(context: Any) -> list[str]:
 
 
 def _preset_names(*, profiles: bool) -> list[str]:
-    from storagebench.runs.preset_files import list_files
+    from storagebench.runs.setup.preset_files import list_files
 
     return list(list_files("hardware profile" if profiles else "preset"))

@@ -8,9 +8,12 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from storagebench.errors import ExitCode
-from storagebench.runs.batch import Batch
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.history import (
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.running.batch import Batch
+from storagebench.runs.running.stopping import stop_on_signals
+from storagebench.runs.setup.request import RunRequest, batch_id
+from storagebench.runs.setup.series import describe_place, in_series
+from storagebench.runs.stored.history import (
     POLL_SECONDS,
     Selection,
     StoredRun,
@@ -18,9 +21,6 @@ from storagebench.runs.history import (
     following_folder,
     read_result,
 )
-from storagebench.runs.request import RunRequest, batch_id
-from storagebench.runs.series import describe_place, in_series
-from storagebench.runs.stopping import stop_on_signals
 from storagebench.units import format_seconds
 from storagebench.workload.result import Result
 from storagebench_tui.cli.progress import ProgressDisplay

@@ -22,8 +22,8 @@ class HostsOptions(RankSettings):
 
 
 def _hosts(flags: Flags, terminal: Terminal) -> int:
-    from storagebench.runs.stopping import stop_on_signals
-    from storagebench.runs.survey import one_rank_a_host, survey_hosts
+    from storagebench.runs.running.stopping import stop_on_signals
+    from storagebench.runs.running.survey import one_rank_a_host, survey_hosts
     from storagebench_tui.report.hosts import launch_report, survey_report
 
     options = HostsOptions.parse(flags)

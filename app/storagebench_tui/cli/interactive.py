@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Sequence
 
 from storagebench.errors import ExitCode
-from storagebench.runs.batch import Batch, plan_all, refuse_if_blocked
-from storagebench.runs.detached import DetachedBatch
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.request import RunRequest, batch_id, default_results_dir
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.running.batch import Batch, plan_all, refuse_if_blocked
+from storagebench.runs.running.detached import DetachedBatch
+from storagebench.runs.setup.request import RunRequest, batch_id, default_results_dir
 from storagebench.version import APP_NAME
 from storagebench_tui.app import StorageBenchApp
 from storagebench_tui.cli.headless import show_finished

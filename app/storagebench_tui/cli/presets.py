@@ -8,9 +8,15 @@ from pydantic_core import to_json
 
 from storagebench.errors import ExitCode, Refused
 from storagebench.formats.tables import printable
-from storagebench.runs.preset_files import Kind, TomlDocument, find_file, list_files, user_folder
-from storagebench.runs.presets import preset_text, save_user_file
-from storagebench.runs.registry import WORKLOADS
+from storagebench.runs.setup.preset_files import (
+    Kind,
+    TomlDocument,
+    find_file,
+    list_files,
+    user_folder,
+)
+from storagebench.runs.setup.presets import preset_text, save_user_file
+from storagebench.runs.setup.registry import WORKLOADS
 from storagebench_tui.cli.completers import preset_or_profile_names
 from storagebench_tui.cli.dispatch import dispatch
 from storagebench_tui.cli.flags import Flags, settings_command
@@ -77,7 +83,7 @@ def _print(document: TomlDocument, terminal: Terminal) -> int:
 @app.command
 def profile(*, terminal: Injected) -> int:
     """Print a hardware profile of this machine, to save and give to --hardware."""
-    from storagebench.runs.machine_profile import profile_of_this_machine
+    from storagebench.runs.setup.machine_profile import profile_of_this_machine
 
     return _print(TomlDocument.parse(profile_of_this_machine(), "this machine"), terminal)
 

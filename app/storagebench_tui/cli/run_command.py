@@ -6,10 +6,10 @@ from functools import partial
 from cyclopts import App
 
 from storagebench.errors import ExitCode
-from storagebench.runs.presets import load_preset
-from storagebench.runs.registry import WORKLOADS
-from storagebench.runs.request import RunRequest
-from storagebench.runs.series import describe_sweep, is_first_repeat
+from storagebench.runs.setup.presets import load_preset
+from storagebench.runs.setup.registry import WORKLOADS
+from storagebench.runs.setup.request import RunRequest
+from storagebench.runs.setup.series import describe_sweep, is_first_repeat
 from storagebench.settings import Settings
 from storagebench.version import APP_NAME
 from storagebench_tui.cli.flags import Flags, settings_command
@@ -61,7 +61,7 @@ def _launch(workload: str | None, flags: Flags, terminal: Terminal) -> int:
 
 
 def _dry_run(requests: Sequence[RunRequest], terminal: Terminal) -> int:
-    from storagebench.runs.batch import plan_all, refuse_if_blocked
+    from storagebench.runs.running.batch import plan_all, refuse_if_blocked
     from storagebench_tui.report.plan import plan_report
 
     plans = plan_all(requests)

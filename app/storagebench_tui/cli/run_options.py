@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from storagebench.errors import BadSetting, suggest
-from storagebench.runs.hardware import HARDWARE_SETTINGS, load_profile
-from storagebench.runs.presets import TARGET, Preset, load_preset, settings_for
-from storagebench.runs.registry import WORKLOADS
-from storagebench.runs.request import RunRequest
-from storagebench.runs.series import Series
+from storagebench.runs.setup.hardware import HARDWARE_SETTINGS, load_profile
+from storagebench.runs.setup.presets import TARGET, Preset, load_preset, settings_for
+from storagebench.runs.setup.registry import WORKLOADS
+from storagebench.runs.setup.request import RunRequest
+from storagebench.runs.setup.series import Series
 from storagebench.settings import Repeated, Unit, flag_name
 from storagebench.storage.location import Location, LocationText
 from storagebench_tui.cli.flags import Flags

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import App, Parameter
 
 from storagebench.errors import ExitCode, Refused, RunFailed
-from storagebench.runs.request import existing_results_dir
+from storagebench.runs.setup.request import existing_results_dir
 from storagebench_tui.cli.clean import clean_command
 from storagebench_tui.cli.completers import paths, run_names
 from storagebench_tui.cli.terminal import Injected, Terminal, print_report
 
 if TYPE_CHECKING:
-    from storagebench.runs.folder import RunFolder
-    from storagebench.runs.history import Selection
+    from storagebench.runs.record.folder import RunFolder
+    from storagebench.runs.stored.history import Selection
 
 EPILOGUE = """Name a run by its id, the end of its id, its folder, latest or previous.
 An id without its last number names all the runs that one command started.
@@ -35,7 +35,7 @@ ResultsDir = Annotated[
 
 
 def _select(names: Sequence[str], results_dir: str | None) -> "list[Selection]":
-    from storagebench.runs.history import select
+    from storagebench.runs.stored.history import select
 
     if not names:
         raise Refused("Name a run.", "Try latest, or an id from: storagebench-tui runs list")
@@ -58,8 +58,8 @@ def list_runs(
     limit
         Only the newest so many.
     """
-    from storagebench.runs.history import list_folders
-    from storagebench.runs.listing import Listing
+    from storagebench.runs.stored.history import list_folders
+    from storagebench.runs.stored.listing import Listing
 
     if limit is not None and limit < 1:
         raise Refused(f"--limit cannot be {limit}.", "Give 1 or more.")
@@ -91,7 +91,7 @@ def show(run: Name = "latest", /, *, results_dir: ResultsDir = None, terminal: I
     run
         A run, a series, or a JSON file of results.
     """
-    from storagebench.runs.history import damage_explained
+    from storagebench.runs.stored.history import damage_explained
     from storagebench_tui.report.stored_run import selection_report
 
     (selection,) = _select([run], results_dir)
@@ -113,7 +113,7 @@ def _tell(lines: Sequence[str], terminal: Terminal) -> None:
 
 
 def _only_going(name: str | None, results_dir: str | None) -> "RunFolder":
-    from storagebench.runs.history import find_folders, going_folders, list_folders
+    from storagebench.runs.stored.history import find_folders, going_folders, list_folders
 
     dirs = [existing_results_dir(results_dir)]
     going = going_folders(list_folders(dirs) if name is None else find_folders(name, dirs))
@@ -135,7 +135,7 @@ def watch(run: Name | None = None, /, *, results_dir: ResultsDir = None, termina
     run
         The one that is running, unless given.
     """
-    from storagebench.runs.history import find_folders, going_folders, read_result
+    from storagebench.runs.stored.history import find_folders, going_folders, read_result
     from storagebench_tui.cli.headless import follow
 
     if run is None:
@@ -160,7 +160,7 @@ def stop(run: Name | None = None, /, *, results_dir: ResultsDir = None, terminal
     run
         The one that is running, unless given.
     """
-    from storagebench.runs.history import read_result, wait_for_batch
+    from storagebench.runs.stored.history import read_result, wait_for_batch
 
     folder = _only_going(run, results_dir)
     folder.request_stop()
@@ -193,9 +193,9 @@ def compare(
         Judge this figure, such as read_p99_seconds, in place of the headline ones. May be repeated.
     """
     from storagebench.findings import failures
-    from storagebench.runs import compare as comparing
-    from storagebench.runs.gate import judge
-    from storagebench.runs.history import damage_explained
+    from storagebench.runs.stored import compare as comparing
+    from storagebench.runs.stored.gate import judge
+    from storagebench.runs.stored.history import damage_explained
     from storagebench_tui.report.comparison import comparison_report
 
     if figure and fail_below is None:

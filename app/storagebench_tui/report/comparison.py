@@ -9,9 +9,9 @@ from rich.table import Table
 from rich.text import Text
 
 from storagebench.findings import Finding, Outcome, failures
-from storagebench.runs.compare import Cell, Comparison, Row, Section
-from storagebench.runs.figures import Figure
-from storagebench.runs.spread import Spread, differs
+from storagebench.runs.stored.compare import Cell, Comparison, Row, Section
+from storagebench.runs.stored.figures import Figure
+from storagebench.runs.stored.spread import Spread, differs
 from storagebench.units import count_of
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.marks import DIRECTION_COLOURS, bar

@@ -8,11 +8,11 @@ from pathlib import Path
 from storagebench.errors import Refused, suggest
 from storagebench.formats.tables import render
 from storagebench.formats.text import write_atomically
-from storagebench.runs.compare import Comparison, compare
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.history import Selection, damage_explained, is_run_folder
-from storagebench.runs.mlperf_export import mlperf_files
-from storagebench.runs.result_tables import result_tables
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.stored.compare import Comparison, compare
+from storagebench.runs.stored.history import Selection, damage_explained, is_run_folder
+from storagebench.runs.stored.mlperf_export import mlperf_files
+from storagebench.runs.stored.result_tables import result_tables
 from storagebench_tui.report.page import html_page
 from storagebench_tui.report.stored_run import is_series
 

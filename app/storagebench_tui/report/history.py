@@ -7,9 +7,14 @@ from rich.table import Table
 from rich.text import Text
 
 from storagebench.formats.tables import printable
-from storagebench.runs.leftovers import Leftover, Survey
-from storagebench.runs.listing import Listing
-from storagebench.runs.series import REPEAT_LABEL, describe_place, describe_sweep, swept_values
+from storagebench.runs.setup.series import (
+    REPEAT_LABEL,
+    describe_place,
+    describe_sweep,
+    swept_values,
+)
+from storagebench.runs.stored.leftovers import Leftover, Survey
+from storagebench.runs.stored.listing import Listing
 from storagebench.units import count_of, format_bytes
 from storagebench_tui.report.marks import cut, line
 from storagebench_tui.report.parts import plain, spaced

@@ -18,7 +18,7 @@ from storagebench_tui.report.parts import figures_table, heading, pairs_table, p
 from storagebench_tui.report.paths import whole_line
 
 if TYPE_CHECKING:
-    from storagebench.runs.survey import Survey
+    from storagebench.runs.running.survey import Survey
 
 SLOWEST_HOSTS_SHOWN = 8
 

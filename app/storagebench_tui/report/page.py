@@ -7,9 +7,9 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from storagebench.runs.compare import Comparison
-from storagebench.runs.history import Selection, StoredRun
-from storagebench.runs.series import describe_place
+from storagebench.runs.setup.series import describe_place
+from storagebench.runs.stored.compare import Comparison
+from storagebench.runs.stored.history import Selection, StoredRun
 from storagebench.units import count_of
 from storagebench.version import APP_NAME, __version__
 from storagebench.workload.result import NOTICE

@@ -4,7 +4,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from storagebench.measure.meters import DIRECTIONS
-from storagebench.runs.state import RunState
+from storagebench.runs.record.state import RunState
 from storagebench.units import format_clock, format_rate
 from storagebench_tui.report.parts import plain
 

@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from storagebench.findings import Outcome, failures
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.listing import unexpected_warnings
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.stored.listing import unexpected_warnings
 from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
 from storagebench.workload.result import Result
 from storagebench_tui.report.endpoints import endpoints_section

@@ -6,7 +6,7 @@ from functools import reduce
 
 from rich.text import Text
 
-from storagebench.runs.timeline import Point
+from storagebench.runs.record.timeline import Point
 from storagebench.units import format_clock, format_rate, format_seconds
 from storagebench.workload.plan import LatencyOf
 from storagebench.workload.result import Latency, Tier

@@ -6,7 +6,7 @@ from html import escape
 from itertools import groupby
 
 from storagebench.formats.tables import printable
-from storagebench.runs.spread import Spread
+from storagebench.runs.stored.spread import Spread
 from storagebench.units import format_rate
 from storagebench_tui.report.chart import Chart, Series
 

@@ -17,9 +17,9 @@ from textual.widgets import Static, TextArea
 
 from storagebench.errors import BadSetting, Refused
 from storagebench.formats.text import read_text
-from storagebench.runs.hardware import check_profile
-from storagebench.runs.machine_profile import profile_of_this_machine
-from storagebench.runs.preset_files import (
+from storagebench.runs.setup.hardware import check_profile
+from storagebench.runs.setup.machine_profile import profile_of_this_machine
+from storagebench.runs.setup.preset_files import (
     SIZE_LIMIT_BYTES,
     Kind,
     PresetFault,
@@ -27,7 +27,7 @@ from storagebench.runs.preset_files import (
     list_files,
     user_folder,
 )
-from storagebench.runs.presets import Preset, read_preset, save_user_file
+from storagebench.runs.setup.presets import Preset, read_preset, save_user_file
 from storagebench_tui.report.marks import MUTED, line
 from storagebench_tui.report.parts import pairs_table, plain
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain

@@ -12,11 +12,11 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 from textual.widgets import Input, Static
 
-from storagebench.runs.compare import compare
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.history import going_folders, list_folders
-from storagebench.runs.listing import Listing, ListingCache
-from storagebench.runs.request import default_results_dir
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.setup.request import default_results_dir
+from storagebench.runs.stored.compare import compare
+from storagebench.runs.stored.history import going_folders, list_folders
+from storagebench.runs.stored.listing import Listing, ListingCache
 from storagebench.units import count_of
 from storagebench.version import APP_NAME
 from storagebench_tui.report.comparison import comparison_report

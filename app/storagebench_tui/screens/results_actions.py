@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from rich.console import Group
 
 from storagebench.errors import Refused
-from storagebench.runs.history import list_folders
-from storagebench.runs.leftovers import Cleaner, Place, Survey, named_place, places_of
-from storagebench.runs.request import default_results_dir
-from storagebench.runs.rerun import rerun_flags
+from storagebench.runs.setup.request import default_results_dir
+from storagebench.runs.stored.history import list_folders
+from storagebench.runs.stored.leftovers import Cleaner, Place, Survey, named_place, places_of
+from storagebench.runs.stored.rerun import rerun_flags
 from storagebench.settings import absolute_path
 from storagebench.storage.settings import StoreSettings
 from storagebench.version import APP_NAME

@@ -12,12 +12,12 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from storagebench.runs.compare import column_letter
-from storagebench.runs.folder import RunFolder
-from storagebench.runs.history import Selection, select_folders
-from storagebench.runs.listing import Listing
-from storagebench.runs.request import batch_id
-from storagebench.runs.series import PART_LABEL, REPEAT_LABEL, in_series, swept_values
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.setup.request import batch_id
+from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL, in_series, swept_values
+from storagebench.runs.stored.compare import column_letter
+from storagebench.runs.stored.history import Selection, select_folders
+from storagebench.runs.stored.listing import Listing
 from storagebench.units import count_of
 from storagebench_tui.report.history import rates, short_name, short_place, status_word, what_ran
 from storagebench_tui.report.marks import MUTED, cut, line

@@ -14,10 +14,10 @@ from textual.widgets import OptionList, Static
 
 from storagebench.errors import BadSetting, Refused
 from storagebench.kvcache.spec import KvCacheSpec
-from storagebench.runs.batch import refuse_if_blocked
-from storagebench.runs.preset_files import list_files, user_folder
-from storagebench.runs.presets import preset_text
-from storagebench.runs.registry import WORKLOADS
+from storagebench.runs.running.batch import refuse_if_blocked
+from storagebench.runs.setup.preset_files import list_files, user_folder
+from storagebench.runs.setup.presets import preset_text
+from storagebench.runs.setup.registry import WORKLOADS
 from storagebench.settings import Unit, is_repeated, marker_of
 from storagebench_tui.draft import Draft, FieldFault, Key
 from storagebench_tui.report.parts import plain

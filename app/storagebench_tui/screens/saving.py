@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from storagebench.errors import Refused
-from storagebench.runs.preset_files import Kind, user_folder
-from storagebench.runs.presets import save_user_file
+from storagebench.runs.setup.preset_files import Kind, user_folder
+from storagebench.runs.setup.presets import save_user_file
 from storagebench_tui.screens.base import explain
 from storagebench_tui.screens.dialogs import Ask, Choose
 

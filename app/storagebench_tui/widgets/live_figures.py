@@ -8,7 +8,7 @@ from rich.text import Text
 from storagebench.cluster.inventory import machines
 from storagebench.findings import Outcome
 from storagebench.formats.tables import printable
-from storagebench.runs.state import RunState
+from storagebench.runs.record.state import RunState
 from storagebench.units import (
     NS_PER_SECOND,
     count_of,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from storagebench.kvcache.replay.details import ReplayDetails
-from storagebench.runs.events import Runner
+from storagebench.runs.record.events import Runner
 from storagebench.units import format_bytes, format_rate, format_seconds
 from storagebench.workload.plan import PhasePlan
 from storagebench.workload.result import RankRow, Step

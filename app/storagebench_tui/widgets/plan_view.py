@@ -10,9 +10,9 @@ from textual.app import ComposeResult
 from textual.widgets import Static
 
 from storagebench.findings import Finding, Outcome, failures
-from storagebench.runs.batch import plan_all, refuse_if_blocked
-from storagebench.runs.planning import PlannedRun
-from storagebench.runs.request import RunRequest
+from storagebench.runs.running.batch import plan_all, refuse_if_blocked
+from storagebench.runs.setup.planning import PlannedRun
+from storagebench.runs.setup.request import RunRequest
 from storagebench.units import count_of
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.marks import MUTED, line

@@ -12,7 +12,7 @@ from storagebench.errors import Refused
 from storagebench.kvcache.sizing.answer import Sizing
 from storagebench.kvcache.sizing.spec import SizingSpec
 from storagebench.kvcache.spec import KvCacheSpec
-from storagebench.runs.request import RunRequest
+from storagebench.runs.setup.request import RunRequest
 from storagebench.units import format_bytes, format_share
 from storagebench_tui.report.chart import Chart, Series
 from storagebench_tui.report.marks import MUTED, TIER_NAMES

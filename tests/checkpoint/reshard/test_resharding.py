@@ -10,7 +10,7 @@ from storagebench.checkpoint.reshard import conclusion
 from storagebench.checkpoint.reshard.figures import PLANNING_STAGE
 from storagebench.errors import Refused
 from storagebench.measure.meters import Totals
-from storagebench.runs.folder import RunFolder
+from storagebench.runs.record.folder import RunFolder
 from storagebench.units import GIB, MIB
 from storagebench.workload.seam import Measured
 from tests.product import command, outcomes, run_workload

@@ -1,0 +1,275 @@
+"""A run's audit of itself: the reasons to doubt its figures."""
+
+import math
+import statistics
+from collections.abc import Iterator
+from functools import reduce
+
+from pydantic import JsonValue
+
+from storagebench.cluster.inventory import machines
+from storagebench.findings import Finding, Outcome
+from storagebench.measure.histogram import samples_needed
+from storagebench.measure.meters import DIRECTIONS, Totals
+from storagebench.runs.record.state import RunState
+from storagebench.runs.record.timeline import Point
+from storagebench.storage.backends import SMALL_REQUEST_BYTES
+from storagebench.units import (
+    MIB,
+    count_of,
+    format_bytes,
+    format_rate,
+    format_seconds,
+    format_share,
+)
+from storagebench.workload.result import Phase, Result
+
+CACHED_SHARE_LIMIT = 0.01
+DEVICE_TOLERANCE = 0.02
+# Journal and folder updates, which would dominate the comparison in a very small run.
+DEVICE_SLACK_BYTES = 4 * MIB
+DATA_WAIT_SHARE_LIMIT = 0.10
+CPU_SHARE_LIMIT = 0.85
+SHORT_SECONDS = 30
+STEP_VARIATION_LIMIT = 0.15
+DRIFT_LIMIT = 0.25
+STRAGGLER_RATIO = 1.5
+# Over less time, the wait for the first chunk and the scheduler's grain dominate any share.
+_NOISE_SECONDS = 0.1
+
+
+def audit(result: Result, state: RunState) -> Iterator[Finding]:
+    if state.damaged_lines:
+        yield Finding(
+            rule="damaged-log",
+            outcome=Outcome.FAIL,
+            message=f"{count_of(state.damaged_lines, 'line')} of events.jsonl could not be read, "
+            "so the figures may be wrong.",
+            found=state.damaged_lines,
+            remedy="Repeat the run, or restore its folder.",
+        )
+    if not result.plan.targets:
+        return
+    yield from _verification(result, state)
+    yield from _caches(result, state)
+    paced_seconds = {plan.name: plan.planned_seconds for plan in result.plan.phases}
+    for phase in result.phases:
+        yield from _client_bound(phase, result, state.totals[phase.name])
+        if phase.complete:
+            yield from _planned_bytes(phase)
+        if phase.complete and phase.bytes:
+            yield from _device_counters(phase, state)
+            yield from _unsteady(phase, state, paced_seconds[phase.name])
+            yield from _stragglers(phase, paced_seconds[phase.name])
+    if result.status != "running":
+        yield from _too_short(result)
+        yield from _few_samples(result)
+
+
+def _judge(
+    rule: str, fine: bool, message: str, remedy: str, expected: JsonValue, found: JsonValue
+) -> Finding:
+    outcome = Outcome.PASS if fine else Outcome.WARNING
+    return Finding(
+        rule=rule,
+        outcome=outcome,
+        message=message,
+        expected=expected,
+        found=found,
+        remedy=None if fine else remedy,
+    )
+
+
+def _unchecked(rule: str, message: str) -> Finding:
+    return Finding(rule=rule, outcome=Outcome.UNCHECKED, message=message)
+
+
+def _verification(result: Result, state: RunState) -> Iterator[Finding]:
+    verified_bytes = sum(phase.verified_bytes for phase in result.phases)
+    if any(totals["mismatches"] for totals in state.totals.values()):
+        message = "Data read back differs from what was written."
+        yield Finding(rule="verification", outcome=Outcome.FAIL, message=message)
+    elif verified_bytes:
+        how = "every byte" if result.spec.get("verify") == "full" else "a word of each 4 KiB block"
+        message = f"{format_bytes(verified_bytes)} read back as written ({how})."
+        yield Finding(
+            rule="verification", outcome=Outcome.PASS, message=message, found=verified_bytes
+        )
+    elif result.status != "running":
+        yield _unchecked("verification", "No data was read back and checked.")
+
+
+def _caches(result: Result, state: RunState) -> Iterator[Finding]:
+    reading = [phase for phase in result.phases if state.totals[phase.name]["storage.read.bytes"]]
+    for phase in reading:
+        if phase.cached_share is None:
+            yield _unchecked("cached-reads", f"{phase.name}: no page cache could be measured.")
+            continue
+        yield _judge(
+            "cached-reads",
+            phase.cached_share <= CACHED_SHARE_LIMIT,
+            f"{phase.name}: {format_share(phase.cached_share)} of reads were in the page cache.",
+            "That share of the read rate is memory's; use a target whose files can be evicted.",
+            expected=0,
+            found=phase.cached_share,
+        )
+    if reading:
+        message = "Caches in a server, hypervisor or drive may have served reads."
+        yield _unchecked("server-caches", message)
+
+
+def _planned_bytes(phase: Phase) -> Iterator[Finding]:
+    if phase.planned_bytes is None:
+        return
+    exact = phase.bytes == phase.planned_bytes
+    moved = "the planned" if exact else f"{phase.bytes:,} bytes, not the planned"
+    yield Finding(
+        rule="planned-bytes",
+        outcome=Outcome.PASS if exact else Outcome.FAIL,
+        message=f"{phase.name}: moved {moved} {phase.planned_bytes:,} bytes.",
+        expected=phase.planned_bytes,
+        found=phase.bytes,
+        remedy=None if exact else "Rates use the bytes really moved; please report this fault.",
+    )
+
+
+def _device_counters(phase: Phase, state: RunState) -> Iterator[Finding]:
+    if phase.device_bytes is None:
+        yield _unchecked("device-counters", f"{phase.name}: the target has no device counters.")
+        return
+    for direction in DIRECTIONS:
+        ours = state.totals[phase.name][f"storage.{direction}.bytes"]
+        if not ours:
+            continue
+        theirs = phase.device_bytes[direction]
+        too_few = theirs < ours * (1 - DEVICE_TOLERANCE)
+        too_many = theirs > ours * (1 + DEVICE_TOLERANCE) + DEVICE_SLACK_BYTES
+        yield _judge(
+            "device-counters",
+            not (too_few or too_many),
+            f"{phase.name}: the device counted {theirs / ours:.1%} of our {direction} bytes.",
+            "A cache or compression kept the rest from the device."
+            if too_few
+            else "Other programs, read-ahead or metadata used it too; repeat on an idle device.",
+            expected=ours,
+            found=theirs,
+        )
+
+
+def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Finding]:
+    if phase.seconds < _NOISE_SECONDS:
+        return
+    cores = sum(host.cpu_capacity for host in machines(result.hosts)) or 1
+    whose = "its cores"
+    requests = totals["storage.read.requests"] + totals["storage.write.requests"]
+    if phase.bytes < requests * SMALL_REQUEST_BYTES and 0 < len(phase.ranks) < cores:
+        cores, whose = len(phase.ranks), "one core a rank, all that small requests can use"
+    wait_share = phase.data_wait_seconds / phase.seconds
+    cpu_share = min(phase.cpu_seconds / phase.seconds / cores, 1)
+    # Other programs can starve ranks that themselves use little.
+    host_ms = totals["host.cpu_total_ms"]
+    host_share = totals["host.cpu_busy_ms"] / host_ms if host_ms else None
+    is_fine = {
+        f"storage waited for data {format_share(wait_share)} of the time": (
+            wait_share <= DATA_WAIT_SHARE_LIMIT
+        ),
+        f"the client used {format_share(cpu_share)} of {whose}": cpu_share <= CPU_SHARE_LIMIT,
+    }
+    if host_share:
+        is_fine[f"the hosts were {format_share(host_share)} busy"] = host_share <= CPU_SHARE_LIMIT
+    if bound_ms := totals["core.cpu_total_ms"]:
+        bound_share = totals["core.cpu_busy_ms"] / bound_ms
+        cause = f"the cores that ranks are bound to were {format_share(bound_share)} busy"
+        is_fine[cause] = bound_share <= CPU_SHARE_LIMIT
+    yield _judge(
+        "client-bound",
+        all(is_fine.values()),
+        # The cause first, as a narrow pane cuts the line.
+        f"{phase.name}: {'; '.join(sorted(is_fine, key=is_fine.__getitem__))}.",
+        "The storage may be faster than shown; add ranks, cores or hosts, or end other programs.",
+        expected={"data_wait_share": DATA_WAIT_SHARE_LIMIT, "cpu_share": CPU_SHARE_LIMIT},
+        found={"data_wait_share": wait_share, "cpu_share": cpu_share, "host_share": host_share},
+    )
+
+
+def _unsteady(phase: Phase, state: RunState, paced_seconds: float | None) -> Iterator[Finding]:
+    remedy = "Run for longer, and check what else uses the storage."
+    if paced_seconds:
+        remedy = f"The load itself may have changed, as it does while caches fill. {remedy}"
+    rates = [step.bytes / step.seconds for step in phase.steps if step.seconds]
+    if len(rates) >= 3:
+        variation = statistics.pstdev(rates) / statistics.fmean(rates)
+        message = (
+            f"{phase.name}: steps ran at {format_rate(min(rates))} to {format_rate(max(rates))}."
+        )
+        fine = variation <= STEP_VARIATION_LIMIT
+        yield _judge("unsteady", fine, message, remedy, STEP_VARIATION_LIMIT, variation)
+        return
+    # The first and last point hold the ramp and the drain.
+    points = [point for point in state.timeline.points if point.stage == phase.name][1:-1]
+    if len(points) < 20:
+        return
+    middle = len(points) // 2
+    early, late = (
+        half.rate("storage.read.bytes") + half.rate("storage.write.bytes")
+        for half in (reduce(Point.joined, points[:middle]), reduce(Point.joined, points[middle:]))
+    )
+    drift = abs(late - early) / (max(early, late) or 1)
+    message = f"{phase.name}: {format_rate(early)} in the first half, {format_rate(late)} after."
+    yield _judge("unsteady", drift <= DRIFT_LIMIT, message, remedy, DRIFT_LIMIT, drift)
+
+
+def _stragglers(phase: Phase, paced_seconds: float | None) -> Iterator[Finding]:
+    ranks = [row for row in phase.ranks if row.bytes and row.seconds]
+    if len(ranks) < 2 or phase.seconds < _NOISE_SECONDS:
+        return
+    last = max(ranks, key=lambda row: row.seconds)
+    others = [row for row in ranks if row is not last]
+    # A rank that is last only because it has more to move, or is due later, is no straggler.
+    lateness = min(
+        last.seconds / statistics.median(row.seconds for row in others),
+        statistics.median(row.bytes / row.seconds for row in others) * last.seconds / last.bytes,
+        last.seconds / paced_seconds if paced_seconds else math.inf,
+    )
+    yield _judge(
+        "stragglers",
+        lateness <= STRAGGLER_RATIO,
+        f"{phase.name}: the last rank, {last.rank} on {last.host}, "
+        f"took {max(lateness, 1):.2f}x as long as the others for its bytes.",
+        "Every step waits for it; check that host and its path to the storage.",
+        expected=STRAGGLER_RATIO,
+        found=lateness,
+    )
+
+
+def _too_short(result: Result) -> Iterator[Finding]:
+    if not result.phases:
+        return
+    shortest = min(result.phases, key=lambda phase: phase.seconds)
+    yield _judge(
+        "too-short",
+        shortest.seconds >= SHORT_SECONDS,
+        f"{shortest.name}: measured for {format_seconds(shortest.seconds)}.",
+        f"Under {SHORT_SECONDS} s, burst credit and a drive's own cache flatter it; run longer.",
+        expected=SHORT_SECONDS,
+        found=shortest.seconds,
+    )
+
+
+def _few_samples(result: Result) -> Iterator[Finding]:
+    counts = {
+        f"{name} {direction}": count
+        for name, tier in result.tiers.items()
+        for direction, traffic in (("read", tier.read), ("write", tier.write))
+        if (count := traffic.latency_seconds.count)
+    }
+    if counts:
+        fewest = min(counts, key=counts.__getitem__)
+        yield _judge(
+            "few-samples",
+            counts[fewest] >= samples_needed(99),
+            f"{fewest}: {counts[fewest]:,} latency samples; p99 needs 100 and p99.99 needs 10,000.",
+            "Percentiles without enough samples are left out; run longer.",
+            expected=samples_needed(99),
+            found=counts[fewest],
+        )

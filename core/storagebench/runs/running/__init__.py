@@ -1,0 +1,1 @@
+"""Carrying a plan out: the ranks, their supervisor, and the clean-up."""

@@ -1,0 +1,95 @@
+"""The clean-up after a failed run, for what dead ranks could not remove."""
+
+from contextlib import closing
+from functools import partial
+from itertools import count
+
+from storagebench.cluster.group import Group
+from storagebench.cluster.placement import SCHEDULERS_CHOICE, place_ranks
+from storagebench.errors import RunFailed, StorageBenchError
+from storagebench.findings import Finding, Outcome
+from storagebench.runs.running.rank import Assignment
+from storagebench.runs.running.run_data import open_for_clean_up, remove_run_data
+from storagebench.runs.running.stopping import StopSwitch
+from storagebench.runs.running.survey import ask_each_host
+from storagebench.storage.bounded import Progress, run_bounded
+from storagebench.storage.location import Location
+
+# The target may be what hung the ranks.
+_STALL_SECONDS = 15
+_REMOVALS_A_REPORT = 100
+
+
+def data_places(assignment: Assignment) -> list[str]:
+    marker = assignment.marker
+    locations = [place for place in assignment.plan.locations if place.scheme != "null"]
+    return [place.describe(marker.prefix).rstrip("/") for place in locations] if marker else []
+
+
+def clean_up(
+    assignment: Assignment, stop: StopSwitch, *, kept: bool, lost_ranks: bool
+) -> Finding | None:
+    """Of `kept` data only open uploads go. Returns a finding if something may be left."""
+    locations = assignment.plan.locations
+    folders = tuple(location for location in locations if location.is_folder)
+    remedy = "Once the target is back, use: storagebench-tui runs clean"
+    try:
+        _clean_from_this_host(assignment, locations, kept, lambda: None)
+        if assignment.marker and folders and lost_ranks and not (kept or assignment.on_this_host):
+            remedy = "On each host with a target of its own, use: storagebench-tui runs clean"
+            _clean_other_hosts(assignment, folders, stop)
+    except StorageBenchError as error:
+        return Finding(
+            rule="leftovers",
+            outcome=Outcome.WARNING,
+            path=", ".join(data_places(assignment)),
+            message=f"The run's data may not all be removed: {error.message}",
+            remedy=remedy,
+        )
+    return None
+
+
+def _clean_from_this_host(
+    assignment: Assignment, locations: tuple[Location, ...], kept: bool, on_progress: Progress
+) -> None:
+    marker, spec = assignment.marker, assignment.plan.spec
+    if marker is None:
+        return
+
+    def remove(note_progress: Progress) -> None:
+        def removed_one() -> None:
+            note_progress()
+            on_progress()
+
+        for location in locations:
+            with closing(open_for_clean_up(location, spec)) as store:
+                if kept:
+                    store.prune(marker.prefix)
+                else:
+                    remove_run_data(store, marker, removed_one)
+
+    run_bounded(remove, min(_STALL_SECONDS, max(spec.stall_timeout, 5)), "the target")
+
+
+def _clean_other_hosts(
+    assignment: Assignment, folders: tuple[Location, ...], stop: StopSwitch
+) -> None:
+    """A host's target may be its own, so a short second job visits each."""
+    plan = assignment.plan
+    placement = place_ranks(plan.spec, plan.ranks)
+    if stop.presses > 1 or placement.launch is None or SCHEDULERS_CHOICE in placement.ranks_by_host:
+        raise RunFailed("ranks on other hosts ended before they could clean up.")
+    ask_each_host(plan.spec, partial(_clean_as_rank, assignment, folders), stop, presses_to_stop=2)
+
+
+def _clean_as_rank(assignment: Assignment, folders: tuple[Location, ...], group: Group) -> None:
+    removals = count(1)
+
+    def show_life() -> None:
+        if next(removals) % _REMOVALS_A_REPORT == 0:
+            group.send(None)
+
+    try:
+        _clean_from_this_host(assignment, folders, False, show_life)
+    except StorageBenchError as error:
+        group.send(RunFailed(f"on {group.host}, {error.message}"))

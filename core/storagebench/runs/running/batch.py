@@ -1,0 +1,115 @@
+"""Several runs, one after another, under one supervisor."""
+
+import fcntl
+import time
+from collections import Counter
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+
+from storagebench.errors import NothingToRead, Refused, Stopped
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.running.execute import execute
+from storagebench.runs.running.stopping import StopSwitch
+from storagebench.runs.setup.planning import PlannedRun, plan_run
+from storagebench.runs.setup.request import RunRequest, new_run_id
+from storagebench.units import count_of, format_bytes
+from storagebench.workload.result import Result
+
+_STOP_POLL_SECONDS = 0.1
+
+
+def plan_all(requests: Sequence[RunRequest]) -> list[PlannedRun]:
+    """A plan for each, except a run that reads what an earlier one of them has yet to write."""
+    plans: list[PlannedRun] = []
+    by_settings: dict[tuple[str, str], PlannedRun] = {}
+    for request in requests:
+        settings = request.workload, request.spec.model_dump_json()
+        try:
+            if settings not in by_settings:
+                by_settings[settings] = plan_run(request)
+            plans.append(replace(by_settings[settings], request=request))
+        except NothingToRead:
+            if not any(planned.document.keeps_data for planned in plans):
+                raise
+    return plans
+
+
+def refuse_if_blocked(plans: Sequence[PlannedRun]) -> None:
+    """Each run must be able to start, beside the data that earlier ones will have kept."""
+    kept_bytes: Counter[int | None] = Counter()
+    for number, planned in enumerate(plans, start=1):
+        planned.refuse_if_blocked()
+        plan = planned.document
+        needed_bytes = kept_bytes.copy()
+        for target in plan.targets:
+            needed_bytes[target.file_system_id] += plan.space_needed_bytes // len(plan.targets)
+            total_bytes = needed_bytes[target.file_system_id]
+            if target.free_bytes is not None and total_bytes > target.free_bytes:
+                raise Refused(
+                    f"With the data that earlier runs keep, run {number} needs "
+                    f"{format_bytes(total_bytes)}; {format_bytes(target.free_bytes)} is free "
+                    f"on {target.mount_point}.",
+                    "Make fewer or smaller runs, or do not keep their data.",
+                )
+        if plan.keeps_data:
+            kept_bytes = needed_bytes
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The folders are named in advance, so that a dashboard knows where to look."""
+
+    requests: tuple[RunRequest, ...]
+    folders: tuple[RunFolder, ...]
+
+    @classmethod
+    def of(cls, requests: Sequence[RunRequest]) -> "Batch":
+        stem, count = new_run_id(), len(requests)
+        ids = [f"{stem}-{n + 1:0{len(str(count))}}" for n in range(count)] if count > 1 else [stem]
+        folders = (RunFolder(r.results_dir / name) for r, name in zip(requests, ids, strict=True))
+        return cls(tuple(requests), tuple(folders))
+
+    def run(
+        self, stop: StopSwitch, dashboard_pid: int | None = None
+    ) -> Generator[Result, None, None]:
+        """Refuses before the first run if any is blocked; ends after one that does not complete."""
+        with stop.at_once(self._stopped_before(self.folders[0])):
+            plans = plan_all(self.requests)
+        refuse_if_blocked(plans)
+        following = (*self.folders[1:], None)
+        with ExitStack() as going_on:
+            if len(self.folders) > 1:
+                _mark_as_going_on(self.folders[0], going_on)
+            for request, folder, next_folder in zip(
+                self.requests, self.folders, following, strict=True
+            ):
+                _pause(request.pause_seconds, stop)
+                # Later runs are planned again, as earlier ones may have changed the target.
+                with stop.at_once(self._stopped_before(folder)):
+                    planned = plans[0] if folder is self.folders[0] else plan_run(request)
+                result = execute(
+                    planned, folder, stop, next_folder=next_folder, dashboard_pid=dashboard_pid
+                )
+                yield result
+                if result.partial:
+                    return
+
+    def _stopped_before(self, folder: RunFolder) -> Stopped:
+        done = f"{self.folders.index(folder)} of {count_of(len(self.folders), 'run')}"
+        return Stopped(f"Stopped after {done}.")
+
+
+def _pause(seconds: float, stop: StopSwitch) -> None:
+    until = time.monotonic() + seconds
+    while not stop.presses and (left_seconds := until - time.monotonic()) > 0:
+        time.sleep(min(left_seconds, _STOP_POLL_SECONDS))
+
+
+def _mark_as_going_on(folder: RunFolder, marks: ExitStack) -> None:
+    """Between two runs no event log is locked, yet the batch can be watched and stopped."""
+    with suppress(OSError):
+        folder.path.parent.mkdir(parents=True, exist_ok=True)
+        mark = marks.enter_context(folder.going_on_path.open("wb"))
+        marks.callback(folder.going_on_path.unlink, missing_ok=True)
+        fcntl.flock(mark, fcntl.LOCK_EX)

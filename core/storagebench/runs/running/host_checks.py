@@ -1,0 +1,44 @@
+"""The checks that only the ranks' own hosts can make, before any timed I/O."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from storagebench.errors import Refused
+from storagebench.findings import Finding, failures, worst_first
+from storagebench.runs.setup.planning import check_host, check_space
+from storagebench.storage.target import inspect_target
+from storagebench.workload.context import RankContext
+from storagebench.workload.plan import Plan
+from storagebench.workload.site import Site
+
+
+def check_access_and_memory(plan: Plan[Any], context: RankContext) -> None:
+    _check_on_each_host(context, partial(check_host, plan, Site()))
+
+
+def check_free_space(plan: Plan[Any], context: RankContext, *, shared: bool) -> None:
+    """A shared target must hold everything; a host's own target, the part of its ranks."""
+
+    def check(ranks_here: int) -> Iterator[Finding]:
+        part_bytes = plan.space_needed_bytes * (plan.ranks if shared else ranks_here) // plan.ranks
+        return check_space(part_bytes, [inspect_target(location) for location in plan.locations])
+
+    _check_on_each_host(context, check)
+
+
+def _check_on_each_host(context: RankContext, check: Callable[[int], Iterator[Finding]]) -> None:
+    group = context.group
+    ranks_here = context.gather(group.host).count(group.host)
+    own = [
+        finding.model_copy(update={"message": f"On {group.host}: {finding.message}"})
+        for finding in (check(ranks_here) if group.first_on_host else ())
+    ]
+    findings = worst_first(finding for found in context.gather(own) for finding in found)
+    if failed := failures(findings):
+        more = f" Checks that failed besides: {len(failed) - 1}." * (len(failed) > 1)
+        raise Refused(failed[0].message + more, failed[0].remedy or "")
+    if group.rank == 0:
+        # One finding a rule: that of the host that fared worst.
+        for finding in {finding.rule: finding for finding in reversed(findings)}.values():
+            context.report(finding)

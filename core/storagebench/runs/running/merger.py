@@ -1,0 +1,203 @@
+"""Merging the ranks' pulses into events whose size does not grow with the number of ranks."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from storagebench.measure.meters import Totals, add_counters
+from storagebench.runs.record.events import Runner, Sample, StepEnded
+from storagebench.runs.running.packing import PackedPulse, Unpacker
+from storagebench.units import NS_PER_SECOND
+from storagebench.workload.pulse import PULSE_SECONDS, Pulse, Stage
+from storagebench.workload.result import RankRow, ReaderRow, Step
+
+SLOWEST_SHOWN = 8
+
+
+@dataclass(slots=True)
+class _RankInStep:
+    host: str
+    totals: Totals = field(default_factory=Totals)
+    clock_ns: int = 0
+    done: bool = False
+
+
+class _OpenStep:
+    def __init__(self) -> None:
+        self.ranks: dict[int, _RankInStep] = {}
+        self.idle_ranks: set[int] = set()
+        self.closed_ranks = 0
+        # A rank that leaves the barrier late is timed from when the first on its host left.
+        self._started_ns_by_host: dict[str, int] = {}
+
+    def add(self, pulse: Pulse, host: str) -> None:
+        self.closed_ranks += pulse.last
+        if pulse.idle:
+            self.idle_ranks.add(pulse.rank)
+            return
+        rank = self.ranks.get(pulse.rank) or self.ranks.setdefault(pulse.rank, _RankInStep(host))
+        add_counters(rank.totals.counters, pulse.totals.counters)
+        if pulse.started_ns is not None:
+            rank.clock_ns, rank.done = pulse.clock_ns, pulse.done
+            if pulse.started_ns < self._started_ns_by_host.get(host, pulse.started_ns + 1):
+                self._started_ns_by_host[host] = pulse.started_ns
+
+    def seconds(self, rank: _RankInStep) -> float:
+        started_ns = self._started_ns_by_host.get(rank.host, rank.clock_ns)
+        return max(rank.clock_ns - started_ns, 0) / NS_PER_SECOND
+
+    def slowest_ranks(self) -> list[Runner]:
+        standings = (
+            _Standing(rank.done, rank.totals.storage_bytes, self.seconds(rank), number, rank.host)
+            for number, rank in self.ranks.items()
+        )
+        return _slowest(standings)
+
+    def slowest_hosts(self) -> list[Runner]:
+        by_host: dict[str, list[_RankInStep]] = {}
+        for rank in self.ranks.values():
+            by_host.setdefault(rank.host, []).append(rank)
+        return _slowest(
+            _Standing(
+                all(rank.done for rank in ranks),
+                sum(rank.totals.storage_bytes for rank in ranks),
+                max(map(self.seconds, ranks)),
+                None,
+                host,
+            )
+            for host, ranks in by_host.items()
+        )
+
+
+class _Standing(NamedTuple):
+    done: bool
+    bytes: int
+    seconds: float
+    rank: int | None
+    host: str
+
+
+def _slowest(standings: Iterable[_Standing]) -> list[Runner]:
+    """Those still working, by fewest bytes; then those that are done, by longest time."""
+    slowest = heapq.nsmallest(
+        SLOWEST_SHOWN,
+        standings,
+        key=lambda one: (one.done, -one.seconds if one.done else one.bytes),
+    )
+    return [Runner(**standing._asdict()) for standing in slowest]
+
+
+def _rank_row(number: int, rank: _RankInStep, seconds: float) -> RankRow:
+    totals = rank.totals
+    requests = totals["storage.read.requests"] + totals["storage.write.requests"]
+    readers = {int(name.split(".")[1]) for name in totals.counters if name.startswith("reader.")}
+    return RankRow(
+        rank=number,
+        host=rank.host,
+        bytes=totals.storage_bytes,
+        seconds=seconds,
+        requests=None if totals["hidden.requests"] else requests,
+        retries=None if totals["hidden.retries"] else totals["storage.retries"],
+        errors=totals["storage.errors"],
+        readers=[
+            ReaderRow(
+                reader=reader,
+                bytes=totals[f"reader.{reader}.bytes"],
+                requests=totals[f"reader.{reader}.requests"],
+                call_seconds=totals[f"reader.{reader}.call_ns"] / NS_PER_SECOND,
+            )
+            for reader in sorted(readers)
+        ],
+    )
+
+
+class Merger:
+    def __init__(self, size: int) -> None:
+        self.host_of: dict[int, str] = {}
+        self._size = size
+        self._unpacker = Unpacker(size)
+        self._totals: dict[str, Totals] = {}
+        self._gauges: dict[int, dict[str, float]] = {}
+        self._open_steps: dict[Stage, _OpenStep] = {}
+        self._untimed_stage = "start-up"
+        self._untimed_seconds: dict[str, float] = {}
+        self._setup_seconds = 0.0
+        self._timing_began = False
+        self._pulsed_t = 0.0
+
+    def unpack(self, packed: PackedPulse) -> Pulse:
+        """What is left to `add`; the packed entries join the next sample."""
+        return self._unpacker.unpack(packed)
+
+    def add(self, pulse: Pulse, t: float) -> StepEnded | None:
+        """Returns the step that this pulse completes, if any."""
+        stage, self._pulsed_t = pulse.stage, t
+        totals = self._totals.get(stage.name) or self._totals.setdefault(stage.name, Totals())
+        totals.merge(pulse.totals)
+        self._gauges[pulse.rank] = pulse.gauges
+        if pulse.rank == 0:
+            self._follow_rank_zero(pulse, t)
+        if stage.step is None:
+            return None
+        step = self._open_steps.get(stage) or self._open_steps.setdefault(stage, _OpenStep())
+        step.add(pulse, self.host_of[pulse.rank])
+        return self._end_step(stage, t) if step.closed_ranks == self._size else None
+
+    def end_open_steps(self, t: float) -> list[StepEnded]:
+        """For a run that ended early: what its unfinished steps had reached."""
+        return [self._end_step(stage, t) for stage in list(self._open_steps)]
+
+    def sample(self, t: float) -> Sample:
+        totals, self._totals = self._totals, {}
+        for name, packed in self._unpacker.drain().items():
+            totals.setdefault(name, Totals()).merge(packed)
+        stage, step = next(iter(self._open_steps.items()), (Stage(self._untimed_stage), None))
+        return Sample(
+            t=t,
+            # Time goes on while the ranks are silent.
+            counted_t=max(self._pulsed_t, t - PULSE_SECONDS),
+            stage=stage.name,
+            step=stage.step,
+            step_seconds=max(map(step.seconds, step.ranks.values()), default=0) if step else None,
+            totals=totals,
+            gauges=self._merged_gauges(),
+            slowest_ranks=step.slowest_ranks() if step else [],
+            slowest_hosts=step.slowest_hosts() if step else [],
+            setup_seconds=self._setup_seconds,
+            untimed_seconds=dict(self._untimed_seconds),
+        )
+
+    def _follow_rank_zero(self, pulse: Pulse, t: float) -> None:
+        seconds = pulse.interval_ns / NS_PER_SECOND
+        self._untimed_seconds.setdefault("start-up", max(t - seconds, 0))
+        if pulse.stage.step is not None:
+            self._timing_began = True
+            return
+        name = self._untimed_stage = pulse.stage.name
+        self._untimed_seconds[name] = self._untimed_seconds.get(name, 0) + seconds
+        if not self._timing_began:
+            self._setup_seconds = sum(self._untimed_seconds.values())
+
+    def _merged_gauges(self) -> dict[str, float]:
+        values_by_name: defaultdict[str, list[float]] = defaultdict(lambda: [0])
+        for gauges in self._gauges.values():
+            for name, value in gauges.items():
+                values_by_name[name].append(value)
+        return {
+            name: max(values) if name.startswith("max.") else sum(values)
+            for name, values in values_by_name.items()
+        }
+
+    def _end_step(self, stage: Stage, t: float) -> StepEnded:
+        step = self._open_steps.pop(stage)
+        rows = [_rank_row(n, rank, step.seconds(rank)) for n, rank in sorted(step.ranks.items())]
+        done_seconds = [step.seconds(rank) for rank in step.ranks.values() if rank.done]
+        ended = Step(
+            bytes=sum(row.bytes for row in rows),
+            seconds=max((row.seconds for row in rows), default=0),
+            first_done_seconds=min(done_seconds, default=None),
+            complete=len(done_seconds) + len(step.idle_ranks) == self._size,
+        )
+        return StepEnded(t=t, phase=stage.name, step=ended, ranks=rows)

@@ -1,0 +1,103 @@
+"""Marking a run's target as in use, which also shows whether all hosts see the same one."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from storagebench.cluster.host_list import some_of
+from storagebench.errors import Refused, StorageBenchError
+from storagebench.findings import Finding, Outcome, failures
+from storagebench.runs.running.run_data import MARKER_NAME, Marker
+from storagebench.storage.store import Store
+from storagebench.workload.context import RankContext
+from storagebench.workload.plan import Plan
+
+# A network file system may take a moment to show another host's new file.
+VISIBLE_SECONDS = 10.0
+_LOOK_SECONDS = 0.25
+
+
+def mark_target(plan: Plan[Any], marker: Marker | None, context: RankContext) -> bool:
+    """Leave the run's marker on each host's target; returns whether that is one for all.
+
+    Rank 0 writes first and the other hosts look for it, which assumes no kind of file system.
+    """
+    group = context.group
+    stores = [mover.store for mover in context.movers if mover.store.keeps_data]
+    on_folders = any(store.location.is_folder for store in stores)
+    if not (marker or (plan.needs_shared_target and on_folders)):
+        return True
+    key = context.data_prefix + MARKER_NAME
+    try:
+        written = context.broadcast(group.rank == 0 and _write_marker(stores, marker, key))
+        hidden: list[Store] = []
+        if written and group.first_on_host and group.rank:
+            # That all endpoints see one bucket is checked before the ranks start.
+            folders = [store for store in stores if store.location.is_folder]
+            hidden = _hidden(folders, key, context, patient=plan.needs_shared_target)
+        blind = context.gather((group.host, [str(store.location) for store in hidden]))
+    finally:
+        if group.rank == 0 and marker is None:
+            _take_back(stores, key, context.data_prefix)
+    findings = list(_sharing_findings(plan, blind, written=written)) if on_folders else []
+    if failed := failures(findings):
+        raise Refused(failed[0].message, failed[0].remedy or "")
+    for finding in findings if group.rank == 0 else ():
+        context.report(finding)
+    if marker:
+        _write_marker(hidden, marker, key)
+    return not any(locations for _, locations in blind)
+
+
+def _write_marker(stores: Sequence[Store], marker: Marker | None, key: str) -> bool:
+    if marker:
+        for store in stores:
+            marker.write(store)
+        return True
+    # A run that only reads may do so from a target that it cannot write.
+    try:
+        for store in stores:
+            store.write_note(key, b"{}")
+    except StorageBenchError:
+        return False
+    return True
+
+
+def _take_back(stores: Sequence[Store], key: str, prefix: str) -> None:
+    for store in stores:
+        if store.size(key) is not None:
+            store.delete(key)
+            store.prune(prefix)
+
+
+def _hidden(stores: list[Store], key: str, context: RankContext, *, patient: bool) -> list[Store]:
+    deadline = time.monotonic() + (VISIBLE_SECONDS if patient else 4 * _LOOK_SECONDS)
+    while (stores := [s for s in stores if s.size(key) is None]) and time.monotonic() < deadline:
+        context.pause(_LOOK_SECONDS)
+    return stores
+
+
+def _sharing_findings(
+    plan: Plan[Any], blind: list[tuple[str, list[str]]], *, written: bool
+) -> Iterator[Finding]:
+    hosts = list(dict.fromkeys(host for host, _ in blind))
+    if len(hosts) == 1:
+        return
+    remedy = None
+    unseen = {host: locations[0] for host, locations in blind if locations}
+    if not written:
+        outcome, message = Outcome.UNCHECKED, "The target is read-only, so it may not be shared."
+    elif not unseen:
+        outcome, message = Outcome.PASS, f"All {len(hosts)} hosts see the same target."
+    else:
+        outcome = Outcome.FAIL if plan.needs_shared_target else Outcome.WARNING
+        message = (
+            f"{next(iter(unseen.values()))} is not shared: {some_of(list(unseen))} cannot see "
+            f"what {hosts[0]} wrote there"
+        ) + (
+            ", and ranks of this run read each other's files."
+            if plan.needs_shared_target
+            else ", so the figures add up separate stores."
+        )
+        remedy = "Mount the same storage at this path on every host."
+    yield Finding(rule="shared-target", outcome=outcome, message=message, remedy=remedy)

@@ -1,0 +1,108 @@
+"""Short jobs of one rank a host: describing hosts, and the errands that go the same way."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from pydantic import BaseModel
+
+from storagebench.cluster.differences import compare_hosts
+from storagebench.cluster.group import START_SECONDS, Group, Work
+from storagebench.cluster.host_list import some_of
+from storagebench.cluster.inventory import (
+    Host,
+    Mount,
+    describe_host,
+    device_name,
+    mount_options,
+    total_memory_bytes,
+)
+from storagebench.cluster.placement import Placement, default_ranks, place_ranks, start_job
+from storagebench.cluster.settings import RankSettings
+from storagebench.errors import RunFailed, Stopped, StorageBenchError
+from storagebench.findings import Finding, worst_first
+from storagebench.runs.running.stopping import StopSwitch
+from storagebench.storage.location import Location
+from storagebench.storage.target import inspect_target
+
+
+class Survey(BaseModel, frozen=True):
+    hosts: list[Host]
+    # Summed over real machines.
+    memory_bytes: int | None
+    findings: list[Finding]
+
+
+def describe_this_host(name: str, locations: Sequence[Location]) -> Host:
+    targets = [inspect_target(location) for location in locations if location.is_folder]
+    mounts = [
+        Mount(
+            location=target.location,
+            file_system=target.file_system,
+            mount_point=target.mount_point,
+            source=target.source,
+            options=mount_options(target.mount_point),
+            device=device_name(target.block_device),
+            free_bytes=target.free_bytes,
+        )
+        for target in targets
+    ]
+    return describe_host(name, mounts)
+
+
+def survey_hosts(settings: RankSettings, locations: Sequence[Location], stop: StopSwitch) -> Survey:
+    """Writes nothing on any host."""
+    placement = one_rank_a_host(settings)[1]
+    answers = ask_each_host(settings, partial(_describe, locations), stop)
+    by_name = {answer.name: answer for answer in answers if isinstance(answer, Host)}
+    hosts = [by_name.pop(name) for name in placement.ranks_by_host if name in by_name]
+    hosts += by_name.values()
+    findings = worst_first([*compare_hosts(hosts), *placement.findings])
+    return Survey(hosts=hosts, memory_bytes=total_memory_bytes(hosts), findings=findings)
+
+
+def one_rank_a_host(settings: RankSettings) -> tuple[RankSettings, Placement]:
+    """Under the user's launcher, as many as it started."""
+    names = tuple(host.partition(":")[0] for host in settings.hosts)
+    settings = settings.model_copy(update={"hosts": names, "num_processes": None})
+    return settings, place_ranks(settings, default_ranks(settings, 1))
+
+
+def ask_each_host(
+    settings: RankSettings, work: Work, stop: StopSwitch, *, presses_to_stop: int = 1
+) -> list[object]:
+    """What the ranks sent. Raises the first fault, or when they fall silent."""
+    settings, placement = one_rank_a_host(settings)
+    answers: list[object] = []
+    with tempfile.TemporaryFile() as log:
+        job = start_job(settings, sum(placement.ranks_by_host.values()), work, log)
+        try:
+            heard_at = time.monotonic()
+            while job.running:
+                for answer in job.receive(0.1):
+                    if isinstance(answer, StorageBenchError):
+                        raise answer
+                    answers.append(answer)
+                    heard_at = time.monotonic()
+                if stop.presses >= presses_to_stop:
+                    raise Stopped
+                if time.monotonic() - heard_at > START_SECONDS:
+                    raise _silence(placement, answers)
+        finally:
+            job.kill()
+    return answers
+
+
+def _silence(placement: Placement, answers: list[object]) -> RunFailed:
+    answered = {answer.name for answer in answers if isinstance(answer, Host)}
+    silent = some_of([name for name in placement.ranks_by_host if name not in answered])
+    return RunFailed(
+        f"No answer came from {silent or 'the launcher'} within {START_SECONDS} s.",
+        "Check that the target's mount responds there, and that no firewall blocks MPI.",
+    )
+
+
+def _describe(locations: Sequence[Location], group: Group) -> None:
+    if group.first_on_host:
+        group.send(describe_this_host(group.host, locations))

@@ -1,0 +1,1 @@
+"""From a preset and flags to a checked plan."""

@@ -1,0 +1,243 @@
+"""A workload's plan, with the checks that every run gets before any I/O."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from storagebench.cluster.placement import place_ranks, runs_on_this_host
+from storagebench.errors import Refused, RunFailed
+from storagebench.findings import Finding, Outcome, failures, worst_first
+from storagebench.runs.setup.registry import find_workload
+from storagebench.runs.setup.request import RunRequest
+from storagebench.storage.bounded import Progress, run_bounded
+from storagebench.storage.location import Location
+from storagebench.storage.target import Target, inspect_target, nearest_existing
+from storagebench.units import MIB, format_bytes
+from storagebench.workload.plan import Plan, PlanDocument
+from storagebench.workload.site import Site
+
+# A rank's interpreter and libraries, before it holds any data.
+RANK_BASE_BYTES = 56 * MIB
+MPI_BYTES = 20 * MIB
+# --stall-timeout is kept within these for the first look at a folder.
+_FOLDER_ANSWER_SECONDS = (5, 60)
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    request: RunRequest
+    plan: Plan[Any]
+    document: PlanDocument
+    on_this_host: bool = True
+
+    @property
+    def blockers(self) -> list[Finding]:
+        return failures(self.document.findings)
+
+    def refuse_if_blocked(self) -> None:
+        if blockers := self.blockers:
+            message = " ".join(finding.message for finding in blockers)
+            raise Refused(message, " ".join(finding.remedy or "" for finding in blockers).strip())
+
+
+def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
+    """Writes nothing. Raises `Refused` if there is no plan; a plan that cannot run has blockers."""
+    site = site or Site(on_this_host=runs_on_this_host(request.spec))
+    _refuse_silent_folders(request, site)
+    plan = find_workload(request.workload).workload.plan(request.spec, site)
+    _refuse_what_null_ignores(plan)
+    placement = place_ranks(plan.spec, plan.ranks)
+    targets = [site.target(location) for location in plan.locations]
+    rank_bytes, launch = _rank_bytes(plan), placement.launch
+    findings = [
+        *plan.findings,
+        *placement.findings,
+        *check_host(plan, site, placement.most_ranks_on_a_machine),
+        *check_space(plan.space_needed_bytes, targets),
+        *_check_targets(plan, targets, request),
+    ]
+    document = PlanDocument(
+        workload=request.workload,
+        title=plan.title,
+        summary=list(plan.summary),
+        ranks=plan.ranks,
+        ranks_by_host=placement.ranks_by_host,
+        launch_command=list(launch.command) if launch else None,
+        targets=targets,
+        io=plan.io,
+        phases=list(plan.phases),
+        tiers=list(plan.tiers),
+        latency_of=plan.latency_of,
+        keeps_data=plan.key_pattern is not None and (plan.keeps_data or plan.spec.keep_data),
+        space_needed_bytes=plan.space_needed_bytes,
+        memory_needed_bytes=rank_bytes * placement.most_ranks_on_a_machine,
+        memory_per_rank_bytes=rank_bytes,
+        findings=worst_first(findings),
+        **plan.figures,
+    )
+    return PlannedRun(request, plan, document, site.on_this_host)
+
+
+def _refuse_silent_folders(request: RunRequest, site: Site) -> None:
+    """On a hung mount, planning's first look at a folder would never return."""
+    given = request.spec.to_values().get(find_workload(request.workload).location_setting) or []
+    targets = [given] if isinstance(given, str) else given
+    least_seconds, most_seconds = _FOLDER_ANSWER_SECONDS
+    seconds = min(max(request.spec.stall_timeout, least_seconds), most_seconds)
+    for place in (*(targets if site.on_this_host else ()), str(request.results_dir)):
+        try:
+            run_bounded(partial(_look_at, Location.parse(place)), seconds, place)
+        except RunFailed as silence:
+            raise Refused(silence.message, "Check that its file system is up.") from None
+
+
+def _look_at(location: Location, _: Progress) -> None:
+    inspect_target(location)
+
+
+def _refuse_what_null_ignores(plan: Plan[Any]) -> None:
+    if plan.locations and all(location.scheme == "null" for location in plan.locations):
+        reason = "on null://, which holds no data"
+        plan.spec.refuse_changed("keep_data", reason=reason)
+        checks_memory = any(tier.name != "storage" and not tier.modelled for tier in plan.tiers)
+        if plan.spec.verify == "full" and not checks_memory:
+            plan.spec.refuse_changed("verify", reason=reason)
+
+
+def check_host(plan: Plan[Any], site: Site, ranks: int) -> Iterator[Finding]:
+    """The targets and the memory of a host with this many ranks. Other hosts check their own."""
+    yield from _check_access(plan, site)
+    targets = [site.target(location) for location in plan.locations]
+    for target in targets:
+        if target.in_memory:
+            yield Finding(
+                rule="target-in-memory",
+                outcome=Outcome.WARNING,
+                path=target.location,
+                message=f"The target is {target.file_system}: this measures memory, not storage.",
+                remedy="Choose a --target on the storage that you want to measure.",
+            )
+    # Data written to tmpfs is memory too.
+    in_memory_bytes = (
+        plan.space_needed_bytes * sum(t.in_memory for t in targets) // (len(targets) or 1)
+    )
+    needed_bytes = _rank_bytes(plan) * ranks + in_memory_bytes * ranks // plan.ranks
+    yield _check_memory(needed_bytes, site.available_memory_bytes())
+
+
+def _rank_bytes(plan: Plan[Any]) -> int:
+    pool_bytes = plan.io.memory_bytes if plan.locations else 0
+    mpi_bytes = MPI_BYTES if plan.spec.uses_mpi else 0
+    return RANK_BASE_BYTES + mpi_bytes + plan.rank_memory_bytes + pool_bytes
+
+
+def _check_access(plan: Plan[Any], site: Site) -> Iterator[Finding]:
+    if plan.key_pattern is not None and site.on_this_host:
+        for location in plan.locations:
+            if location.is_folder:
+                yield from _check_writable("target-access", location.path, "target")
+
+
+def _why_unusable(path: str) -> str | None:
+    """What `nearest_existing` passes over: a loop of links, too long a name, a link to nothing."""
+    for place in (Path(path), *Path(path).parents):
+        try:
+            place.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            if os.path.islink(place):
+                return f"{place} is a link to nothing"
+        except OSError as error:
+            return error.strerror
+        else:
+            break
+    return None
+
+
+def _check_writable(rule: str, path: str, role: str) -> Iterator[Finding]:
+    place = nearest_existing(path)
+    if unusable := _why_unusable(path):
+        cause = unusable
+    elif not place.is_dir():
+        cause = f"{place} is a file, not a folder"
+    elif not os.access(place, os.W_OK | os.X_OK):
+        cause = f"{place} is read-only for this user"
+    else:
+        return
+    yield Finding(
+        rule=rule,
+        outcome=Outcome.FAIL,
+        path=path,
+        message=f"The {role} cannot be written: {cause}.",
+        remedy=f"Choose another {role}.",
+    )
+
+
+def check_space(needed_bytes: int, targets: list[Target]) -> Iterator[Finding]:
+    by_file_system: dict[object, list[Target]] = defaultdict(list)
+    for target in targets if needed_bytes else ():
+        by_file_system[target.file_system_id or target.location].append(target)
+    for sharing in by_file_system.values():
+        target, share_bytes = sharing[0], needed_bytes * len(sharing) // len(targets)
+        needs = f"Needs {format_bytes(share_bytes)}"
+        if target.free_bytes is None:
+            outcome, message = Outcome.UNCHECKED, f"{needs}; free space is unknown from here."
+        else:
+            outcome = Outcome.PASS if share_bytes <= target.free_bytes else Outcome.FAIL
+            free = f"{format_bytes(target.free_bytes)} is free"
+            message = f"{needs} of space; {free} on {target.mount_point} ({target.file_system})."
+        remedy = "Free some space, choose another --target, or make the run smaller."
+        yield Finding(
+            rule="space",
+            outcome=outcome,
+            path=target.location,
+            message=message,
+            expected=share_bytes,
+            found=target.free_bytes,
+            remedy=remedy if outcome is Outcome.FAIL else None,
+        )
+
+
+def _check_memory(needed_bytes: int, available_bytes: int | None) -> Finding:
+    needs = f"Needs {format_bytes(needed_bytes)} of memory"
+    if available_bytes is None:
+        outcome, message = Outcome.UNCHECKED, f"{needs} on a host; not checked from here."
+    else:
+        outcome = Outcome.PASS if needed_bytes <= available_bytes else Outcome.FAIL
+        message = f"{needs}; {format_bytes(available_bytes)} is available."
+    remedy = "Lower --num-processes, --num-buffers or, for the KV cache, --cpu-mem-gb."
+    return Finding(
+        rule="memory",
+        outcome=outcome,
+        message=message,
+        expected=needed_bytes,
+        found=available_bytes,
+        remedy=remedy if outcome is Outcome.FAIL else None,
+    )
+
+
+def _check_targets(
+    plan: Plan[Any], targets: list[Target], request: RunRequest
+) -> Iterator[Finding]:
+    results = str(request.results_dir)
+    yield from _check_writable("results-access", results, "--results-dir")
+    results_file_system = inspect_target(Location("file", results)).file_system_id
+    if any(target.file_system_id == results_file_system for target in targets):
+        yield Finding(
+            rule="results-on-target",
+            outcome=Outcome.WARNING,
+            path=results,
+            message="Results are saved on the file system under test.",
+            remedy="Put --results-dir on another one.",
+        )
+    if plan.locations and plan.spec.chunk_size not in (None, plan.io.chunk_bytes):
+        yield Finding(
+            rule="chunk-size",
+            outcome=Outcome.WARNING,
+            message=f"Chunks are rounded up to {plan.io.chunk_bytes:,} bytes, a whole block.",
+            expected=plan.spec.chunk_size,
+            found=plan.io.chunk_bytes,
+        )

@@ -1,0 +1,279 @@
+"""Comparing runs: what was changed, then each figure's median, spread and ratio.
+
+Only completed runs are counted. A series compares with itself, value against value.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from storagebench.errors import Refused
+from storagebench.runs.setup.request import batch_id
+from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL, describe_sweep, in_series
+from storagebench.runs.stored.figures import Figure, FigureUnit, figures_of
+from storagebench.runs.stored.history import Selection
+from storagebench.runs.stored.listing import failed_rules, is_whole, unexpected_warnings
+from storagebench.runs.stored.spread import Spread, differs
+from storagebench.units import format_bytes
+from storagebench.workload.result import Record, Result
+
+COMPARISON_FORMAT = 1
+Judgement = Literal["better", "worse", "within noise", "one run each"]
+
+
+class Column(Record):
+    """Runs of the same settings. `name` is a letter, a swept value, or both."""
+
+    name: str
+    source: str
+    counted: list[str]
+    left_out: list[str]
+
+
+class Change(Record):
+    """A setting, or a fact about the tool or the machine, with its value in each column."""
+
+    name: str
+    values: list[str]
+
+
+class Cell(Record):
+    """`ratio` is against the first column, and above 1 is better: for times it is inverted."""
+
+    spread: Spread | None
+    ratio: float | None = None
+    judgement: Judgement | None = None
+
+
+class Row(Record):
+    key: str
+    label: str
+    unit: FigureUnit
+    headline: bool
+    cells: list[Cell]
+
+    @property
+    def figure(self) -> Figure:
+        return Figure(self.key, self.label, self.unit, self.headline)
+
+
+class Section(Record):
+    """Like with like: one workload. The first column is the baseline."""
+
+    title: str
+    workload: str
+    columns: list[Column]
+    changes: list[Change]
+    rows: list[Row]
+    notes: list[str]
+
+
+class Comparison(Record):
+    format: int = COMPARISON_FORMAT
+    sections: list[Section]
+    # Runs that are partial or unreadable, or have no counterpart: none of them passes a gate.
+    gaps: list[str]
+
+
+@dataclass
+class _Group:
+    side: int
+    source: str
+    point: str
+    # The workload, and which of a preset's runs of that workload this is.
+    role: tuple[str, int]
+    # False for one run that was picked out of its series.
+    is_whole_series: bool
+    results: list[Result] = field(default_factory=list)
+
+    @property
+    def whole(self) -> list[Result]:
+        return [result for result in self.results if is_whole(result)]
+
+
+def compare(selections: Sequence[Selection]) -> Comparison:
+    """The first selection is the baseline. One alone gives its medians, by swept value."""
+    sides = [_groups(side, selection) for side, selection in enumerate(selections)]
+    by_role: dict[tuple[str, int], list[_Group]] = {}
+    for group in (group for groups in sides for group in groups):
+        by_role.setdefault(group.role, []).append(group)
+    lettered = len(selections) > 1
+    if lettered and not any(len({g.side for g in groups}) > 1 for groups in by_role.values()):
+        kinds = "; ".join(f"{s.name} is {s.results[0].workload}" for s in selections)
+        raise Refused(f"These runs have nothing in common: {kinds}.", "Compare like with like.")
+    tables = [table for groups in by_role.values() for table in _tables(groups)]
+    gaps = [fault for selection in selections for fault in selection.faults]
+    gaps += [
+        f"Run {result.id} is partial ({result.status}), so it is not counted."
+        + (f" {result.error}" if result.status == "failed" else "")
+        for selection in selections
+        for result in selection.results
+        if not is_whole(result)
+    ]
+    for groups in tables:
+        gaps += [gap for group in groups for gap in _shortfall(group)]
+        present = {group.side for group in groups}
+        gaps += [
+            f"{selection.name} has no counterpart of {groups[0].results[0].id} ({_title(groups)})."
+            for side, selection in enumerate(selections)
+            if side not in present
+        ]
+    return Comparison(sections=[_section(groups, lettered) for groups in tables], gaps=gaps)
+
+
+def _groups(side: int, selection: Selection) -> list[_Group]:
+    roles: dict[object, tuple[str, int]] = {}
+    groups: dict[object, _Group] = {}
+    for result in selection.results:
+        labels, workload = result.labels, result.workload
+        batch = batch_id(result.id) if in_series(labels) else result.id
+        part = batch, workload, labels.get(PART_LABEL)
+        earlier = sum(role[0] == workload for role in roles.values())
+        role = roles.setdefault(part, (workload, earlier))
+        point = describe_sweep(labels)
+        new = _Group(side, selection.name, point, role, selection.is_batch)
+        groups.setdefault((part, point), new).results.append(result)
+    return list(groups.values())
+
+
+def _tables(groups: list[_Group]) -> list[list[_Group]]:
+    """Sweeps of the same values are compared value by value; anything else stands side by side."""
+    sides = Counter(group.side for group in groups)
+    by_point: dict[str, list[_Group]] = {}
+    for group in groups:
+        by_point.setdefault(group.point, []).append(group)
+    paired = len(sides) > 1 and max(sides.values()) > 1 and all(by_point)
+    if paired and any(len(same) > 1 for same in by_point.values()):
+        return list(by_point.values())
+    return [groups]
+
+
+def _title(groups: list[_Group]) -> str:
+    first = groups[0].results[0]
+    titles = {group.results[0].plan.title for group in groups}
+    title = first.workload + (f": {first.plan.title}" if len(titles) == 1 else "")
+    shared_point = groups[0].point if len({group.point for group in groups}) == 1 else ""
+    return title + (f", {shared_point}" if shared_point else "")
+
+
+def column_letter(side: int) -> str:
+    return (column_letter(side // 26 - 1) if side >= 26 else "") + chr(ord("A") + side % 26)
+
+
+def _section(groups: list[_Group], lettered: bool) -> Section:
+    points_differ = len({group.point for group in groups}) > 1
+    columns = [
+        Column(
+            name=" ".join(
+                filter(None, (column_letter(g.side) * lettered, g.point * points_differ))
+            ),
+            source=g.source,
+            counted=[result.id for result in g.whole],
+            left_out=[result.id for result in g.results if not is_whole(result)],
+        )
+        for g in groups
+    ]
+    changes = _changes([(group.whole or group.results)[0] for group in groups])
+    notes = list(_doubts(groups, columns))
+    if any(change.name == "version" for change in changes):
+        notes.insert(0, "The tool's version differs, which can move figures on the same storage.")
+    return Section(
+        title=_title(groups),
+        workload=groups[0].role[0],
+        columns=columns,
+        changes=changes,
+        rows=list(_rows(groups)),
+        notes=notes,
+    )
+
+
+def _doubts(groups: list[_Group], columns: list[Column]) -> Iterator[str]:
+    """Each is said once, with the columns that it is true of unless that is all of them."""
+    kinds = {
+        "Failed checks:": [{rule for r in g.whole for rule in failed_rules(r)} for g in groups],
+        "Doubts:": [{rule for r in g.whole for rule in unexpected_warnings(r)} for g in groups],
+    }
+    for words, doubts in kinds.items():
+        by_names: dict[tuple[str, ...], list[str]] = {}
+        for doubt in sorted(set().union(*doubts)):
+            names = tuple(c.name for c, own in zip(columns, doubts, strict=True) if doubt in own)
+            by_names.setdefault(names, []).append(doubt)
+        for names, shared in by_names.items():
+            where = f" (in {', '.join(names)})" if len(names) < len(columns) else ""
+            yield f"{words} {', '.join(shared)}{where}."
+
+
+def _shortfall(group: _Group) -> Iterator[str]:
+    planned = group.results[0].labels.get(REPEAT_LABEL, "").partition("/")[2]
+    if group.is_whole_series and planned not in ("", str(len(group.whole))):
+        at = f" at {group.point}" if group.point else ""
+        yield f"{group.source} has only {len(group.whole)} of its {planned} repeats{at}."
+
+
+def _rows(groups: list[_Group]) -> Iterator[Row]:
+    readings = [[figures_of(result) for result in group.whole] for group in groups]
+    figures = dict.fromkeys(figure for runs in readings for run in runs for figure in run)
+    for figure in sorted(figures, key=lambda figure: not figure.headline):
+        spreads = [_spread(figure, runs) for runs in readings]
+        cells = [Cell(spread=spreads[0]), *(_cell(figure, spreads[0], s) for s in spreads[1:])]
+        yield Row(**figure._asdict(), cells=cells)
+
+
+def _spread(figure: Figure, runs: list[dict[Figure, float]]) -> Spread | None:
+    values = [run[figure] for run in runs if figure in run]
+    return Spread.of(values) if values else None
+
+
+def _cell(figure: Figure, baseline: Spread | None, spread: Spread | None) -> Cell:
+    if baseline is None or spread is None:
+        return Cell(spread=spread)
+    above, below = (spread, baseline) if figure.higher_is_better else (baseline, spread)
+    if not below.median:
+        return Cell(spread=spread)
+    ratio = above.median / below.median
+    judgements: dict[bool | None, Judgement] = {
+        None: "one run each",
+        False: "within noise",
+        True: "better" if ratio > 1 else "worse",
+    }
+    return Cell(spread=spread, ratio=ratio, judgement=judgements[differs(baseline, spread)])
+
+
+def circumstances(result: Result) -> dict[str, str]:
+    """Every setting and fact that could move a figure, as text."""
+    io, hosts = result.plan.io, result.hosts
+    mounts = [mount for host in hosts for mount in host.mounts]
+    facts: dict[str, object] = {name: v for name, v in result.spec.items() if name != "results-dir"}
+    if result.plan.targets:
+        facts |= {"io-threads": io.threads, "chunk-size": format_bytes(io.chunk_bytes)}
+        facts |= {"num-buffers": io.buffers}
+    facts |= {f"store {name}": value for name, value in (result.store or {}).items()}
+    facts |= {
+        "version": result.version,
+        "system": result.labels.get("system"),
+        "file system": sorted({t.file_system for t in result.plan.targets if t.file_system}),
+        "mounted from": sorted({t.source for t in result.plan.targets if t.source}),
+        "device": sorted({mount.device for mount in mounts if mount.device}),
+        "mount options": sorted({mount.options for mount in mounts if mount.options}),
+        "hosts": [host.name for host in hosts],
+        "kernel": sorted({host.kernel for host in hosts}),
+        "processor": sorted({host.cpu_model for host in hosts if host.cpu_model}),
+        "cores": sorted({host.allowed_cpus for host in hosts}),
+        "memory": sorted({format_bytes(host.memory_bytes) for host in hosts}),
+    }
+    return {name: text for name, value in facts.items() if (text := _spell(value))}
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_spell, value))
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def _changes(results: list[Result]) -> list[Change]:
+    facts = [circumstances(result) for result in results]
+    names = dict.fromkeys(name for known in facts for name in known)
+    changes = (Change(name=name, values=[own.get(name, "-") for own in facts]) for name in names)
+    return [change for change in changes if len(set(change.values)) > 1]

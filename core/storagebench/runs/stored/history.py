@@ -1,0 +1,234 @@
+"""Stored runs: listing them, and finding the ones that a name stands for."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from storagebench.errors import Refused
+from storagebench.formats.text import read_text
+from storagebench.runs.record.folder import RESULT_LIMIT_BYTES, RunFolder
+from storagebench.runs.setup.registry import find_workload
+from storagebench.runs.setup.request import batch_id
+from storagebench.workload.result import RESULT_FORMAT, Result
+
+# The newest run or series, and the one before it.
+RECENT_NAMES = ("latest", "previous")
+POLL_SECONDS = 0.1
+_STAMP_FORMAT = "%Y%m%d-%H%M%S"
+_LIST_THEM = "storagebench-tui runs list shows the ids; add --results-dir if the run had one."
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    result: Result
+    # None for a result that was read from a file of its own.
+    folder: RunFolder | None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What one name stands for: a run, or the runs that one command started."""
+
+    name: str
+    runs: tuple[StoredRun, ...]
+    # Why other runs among them could not be read.
+    faults: tuple[str, ...] = ()
+
+    @property
+    def is_batch(self) -> bool:
+        return len(self.runs) + len(self.faults) > 1 or batch_id(self.name) == self.name
+
+    @property
+    def results(self) -> list[Result]:
+        return [run.result for run in self.runs]
+
+
+@contextmanager
+def damage_explained(place: object) -> Iterator[None]:
+    """Stored files can be well-formed yet senseless, which shows only when they are used."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Refused(f"Cannot read {place}: {error.strerror}.") from None
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        cause = str(error).partition("\n")[0][:120]
+        message = f"{place} is damaged ({type(error).__name__}: {cause})."
+        raise Refused(message, "Repeat the run, or restore its folder.") from None
+
+
+def read_result(folder: RunFolder) -> Result:
+    with damage_explained(folder.path):
+        result = folder.result()
+    find_workload(result.workload)
+    return result
+
+
+def is_run_folder(path: Path) -> bool:
+    folder = RunFolder(path)
+    if os.path.lexists(folder.events_path):
+        return True
+    has_files = os.path.lexists(folder.result_path) and os.path.lexists(folder.spec_path)
+    return has_files or (batch_id(path.name) is not None and os.path.isdir(path))
+
+
+def list_folders(results_dirs: Iterable[Path]) -> list[RunFolder]:
+    """Oldest first. A name of ours says enough, so such a folder is not looked into."""
+    folders = []
+    for results_dir in dict.fromkeys(results_dirs):
+        try:
+            with os.scandir(results_dir) as entries:
+                folders += [
+                    RunFolder(results_dir / entry.name)
+                    for entry in entries
+                    if (batch_id(entry.name) and entry.is_dir(follow_symlinks=False))
+                    or is_run_folder(Path(entry.path))
+                ]
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            message = f"Cannot list {results_dir}: {error.strerror}."
+            raise Refused(message, "Check --results-dir.") from None
+    batches = by_batch(sorted(folders, key=lambda folder: folder.id)).values()
+    ordered = []
+    for _, group in groupby(sorted(batches, key=_start_stamp), key=_start_stamp):
+        tied = list(group)
+        for members in sorted(tied, key=_made_at) if len(tied) > 1 else tied:
+            ordered += members
+    return ordered
+
+
+def _start_stamp(members: list[RunFolder]) -> str:
+    """The time in the id, which survives copying; the file's time settles the rest."""
+    if batch := batch_id(members[0].id):
+        return batch.rpartition("-")[0]
+    return time.strftime(_STAMP_FORMAT, time.localtime(_made_at(members)))
+
+
+def _made_at(members: list[RunFolder]) -> float:
+    try:
+        return os.stat(members[0].spec_path).st_mtime
+    except OSError:
+        return 0
+
+
+def by_batch(folders: Iterable[RunFolder]) -> dict[str, list[RunFolder]]:
+    batches: dict[str, list[RunFolder]] = {}
+    for folder in folders:
+        batches.setdefault(batch_id(folder.id) or folder.id, []).append(folder)
+    return batches
+
+
+def find_folders(name: str, results_dirs: Sequence[Path]) -> list[RunFolder]:
+    """By a run's or a series' id or path, a part of the id that no other has, or `latest`."""
+    if not name.strip():
+        raise Refused("The name of the run is empty.", _LIST_THEM)
+    path = Path(os.path.abspath(os.path.expanduser(name)))
+    if is_run_folder(path):
+        return [RunFolder(path)]
+    if os.sep in name:
+        siblings = list_folders([path.parent]) if batch_id(path.name) else []
+        if series := by_batch(siblings).get(path.name):
+            return series
+        remedy = "Name a run's folder; for a folder of runs, use --results-dir."
+        raise Refused(f"{path} is not a run's folder.", remedy)
+    folders = list_folders(results_dirs)
+    where = ", ".join(map(str, results_dirs))
+    batches, word = by_batch(folders), name.strip().lower()
+    if word in RECENT_NAMES and (age := RECENT_NAMES.index(word)) < len(batches):
+        return list(batches.values())[-1 - age]
+    known = {folder.id: [folder] for folder in folders} | batches
+    matches = (
+        [key for key in known if key == name]
+        or [key for key in known if key.lower().endswith(f"-{word}")]
+        or [key for key in batches if word in key.lower()]
+    )
+    if len(matches) > 1:
+        some = ", ".join(matches[-3:])
+        raise Refused(f"{name} fits {len(matches)} runs, such as {some}.", "Give more of the id.")
+    if not matches:
+        raise Refused(f"There is no run {name} in {where}.", _LIST_THEM)
+    return known[matches[0]]
+
+
+def select(name: str, results_dirs: Sequence[Path]) -> Selection:
+    """As `find_folders`, or a file that `--json` or a JSON export wrote."""
+    path = Path(os.path.expanduser(name))
+    if path.suffix.lower() in (".json", ".jsonl") or os.path.isfile(path):
+        return Selection(name, tuple(StoredRun(result, None) for result in _read_file(path)))
+    folders = find_folders(name, results_dirs)
+    selection, batch = select_folders(folders), batch_id(folders[0].id)
+    # A series that ended after its first run is still the series, unless that run is named.
+    names_the_run = folders[0].id.endswith(os.path.basename(name.strip().rstrip(os.sep)).lower())
+    return replace(selection, name=batch) if batch and not names_the_run else selection
+
+
+def select_folders(folders: Sequence[RunFolder]) -> Selection:
+    runs, faults = [], []
+    for folder in folders:
+        try:
+            runs.append(StoredRun(read_result(folder), folder))
+        except Refused as error:
+            faults.append(error)
+    if not runs:
+        raise faults[0]
+    first_id = folders[0].id
+    name = (batch_id(first_id) if len(folders) > 1 else None) or first_id
+    return Selection(name, tuple(runs), tuple(fault.message for fault in faults))
+
+
+def _read_file(path: Path) -> list[Result]:
+    text = read_text(path, RESULT_LIMIT_BYTES).strip()
+    one_a_line = text.partition("\n")[0].rstrip().endswith("}")
+    try:
+        documents = [line for line in text.split("\n") if line.strip()] if one_a_line else [text]
+        results = [Result.model_validate_json(document) for document in documents]
+    except ValidationError as error:
+        fault = error.errors()[0]
+        cause = ": ".join(filter(None, (".".join(map(str, fault["loc"])), fault["msg"])))
+        remedy = "Name a file that runs export --format json or --json wrote."
+        raise Refused(f"{path} holds no result of ours ({cause}).", remedy) from None
+    for result in results:
+        if result.format > RESULT_FORMAT:
+            raise Refused(f"A newer release wrote {path}.", "Upgrade to open it.")
+        find_workload(result.workload)
+    return results
+
+
+def going_folders(folders: Iterable[RunFolder]) -> list[RunFolder]:
+    """For each batch that has not ended, its running run, or between runs the last one."""
+    going = (folder for folder in folders if folder.is_live() or folder.batch_goes_on())
+    return [members[-1] for members in by_batch(going).values()]
+
+
+def following_folder(folder: RunFolder) -> RunFolder | None:
+    """The next run of an ended run's batch, once it has started; None if the batch ends."""
+    state = folder.reader().advance(0)
+    if state is None or state.started.next_folder is None:
+        return None
+    following = RunFolder(folder.path.with_name(Path(state.started.next_folder).name))
+    while True:
+        goes_on = folder.batch_goes_on()
+        if following.reader().advance(0):
+            return following
+        if not goes_on:
+            return None
+        time.sleep(POLL_SECONDS)
+
+
+def wait_for_batch(folder: RunFolder, seconds: float) -> RunFolder | None:
+    """The last run of this run's batch, once the batch has ended; None if it still goes on."""
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        members = by_batch(list_folders([folder.path.parent])).get(batch_id(folder.id) or "")
+        if not going_folders(members or [folder]):
+            return (members or [folder])[-1]
+        time.sleep(POLL_SECONDS)
+    return None

@@ -1,0 +1,220 @@
+"""Finding and removing the data that runs kept or left behind.
+
+Only a folder with our marker is looked into, and only the keys that its marker names are removed.
+"""
+
+import os
+import re
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from storagebench.errors import Refused, StorageBenchError
+from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.running.run_data import (
+    MARKER_NAME,
+    Marker,
+    open_for_clean_up,
+    remove_run_data,
+)
+from storagebench.runs.stored.history import read_result
+from storagebench.runs.stored.liveness import Liveness
+from storagebench.storage.bounded import Progress, run_bounded
+from storagebench.storage.location import Location
+from storagebench.storage.settings import StoreSettings
+from storagebench.storage.store import Store
+from storagebench.workload.plan import DATA_FOLDER_START, data_prefix
+from storagebench.workload.result import Result
+
+# The settings that say how an object store is reached.
+ACCESS_SETTINGS = (
+    "storage-library",
+    "endpoint",
+    "aws-profile",
+    "region",
+    "ca-bundle",
+    "addressing-style",
+)
+STALL_SECONDS = 60
+# On an object store each size is a request of its own.
+_SIZING_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Place:
+    """A location, how to reach it, and the runs to look for there; None is any run."""
+
+    location: Location
+    settings: StoreSettings
+    run_ids: frozenset[str] | None = None
+
+
+@dataclass(frozen=True)
+class Leftover:
+    place: Place
+    run_id: str
+    # None where it is missing or damaged, so that nothing there is known to be ours.
+    marker: Marker | None
+    reason_to_keep: str | None
+    files: int = 0
+    size_bytes: int = 0
+    # False if there were too many files to ask each for its size.
+    size_is_whole: bool = True
+    other_files: int = 0
+    removed: bool = False
+
+    @property
+    def path(self) -> str:
+        return self.place.location.describe(data_prefix(self.run_id)).rstrip("/")
+
+    def document(self) -> dict[str, object]:
+        hidden = ("place", "marker")
+        own = {name: value for name, value in vars(self).items() if name not in hidden}
+        return {"path": self.path, "workload": self.marker and self.marker.workload, **own}
+
+
+@dataclass
+class Survey:
+    leftovers: list[Leftover] = field(default_factory=list)
+    # Places that could not be searched or cleared.
+    faults: list[str] = field(default_factory=list)
+
+    @property
+    def removable(self) -> list[Leftover]:
+        return [left for left in self.leftovers if not (left.reason_to_keep or left.removed)]
+
+
+def named_place(text: str, settings: StoreSettings) -> Place:
+    """A target, or one run's data folder in it."""
+    try:
+        location = Location.parse(text)
+    except ValueError as error:
+        raise Refused(f"That is no location: {error}.") from None
+    if location.scheme == "null":
+        raise Refused("null:// holds no data.", "Name a folder or s3://bucket/prefix.")
+    if location.is_folder and not os.path.isdir(location.path):
+        raise Refused(f"{location.path} is not a folder.", "Name a run's id or a target.")
+    parent, name = os.path.split(location.path)
+    if parent and re.fullmatch(rf"{DATA_FOLDER_START}\d{{8}}-\d{{6}}-[\w-]+", name):
+        run_id = name.removeprefix(DATA_FOLDER_START)
+        return Place(replace(location, path=parent), settings, frozenset([run_id]))
+    return Place(location, settings)
+
+
+def places_of(folders: Iterable[RunFolder]) -> list[Place]:
+    """Where these runs may still have data. A folder that cannot be read names no place."""
+    ids: dict[tuple[Location, StoreSettings], set[str]] = {}
+    for folder in folders:
+        with suppress(Refused, ValueError):
+            result = read_result(folder)
+            tidy = result.status == "completed" and not result.kept_data
+            for target in () if tidy else result.plan.targets:
+                location = Location.parse(target.location)
+                # A run that never opened its object store wrote nothing, and names no server.
+                reached = result.store is not None or bool(result.spec.get("endpoint"))
+                if location.is_folder or (location.is_object_store and reached):
+                    ids.setdefault((location, _way_in(result)), set()).add(result.id)
+    return [Place(*where, frozenset(run_ids)) for where, run_ids in ids.items()]
+
+
+def _way_in(result: Result) -> StoreSettings:
+    """The server that the run really used, whatever the environment says today."""
+    values = {name: result.spec[name] for name in ACCESS_SETTINGS if name in result.spec}
+    if endpoints := (result.store or {}).get("endpoints"):
+        values["endpoint"] = endpoints
+    return StoreSettings.parse(values)
+
+
+@dataclass(frozen=True)
+class Cleaner:
+    """`ended` are runs of other hosts that the user knows to have ended."""
+
+    results_dirs: Sequence[Path]
+    ended: Collection[str] = ()
+
+    def survey(self, places: Iterable[Place]) -> Survey:
+        """Changes nothing."""
+        survey, liveness = Survey(), Liveness(self.results_dirs, self.ended)
+        found: dict[object, Leftover] = {}
+        for place in places:
+            try:
+                work = partial(_search, place, liveness)
+                for leftover in run_bounded(work, STALL_SECONDS, place.location):
+                    server = place.settings.to_values().get("endpoint") or ()
+                    found.setdefault((place.location.path, *server, leftover.run_id), leftover)
+            except StorageBenchError as error:
+                survey.faults.append(str(error))
+        survey.leftovers = sorted(found.values(), key=lambda leftover: leftover.run_id)
+        return survey
+
+    def remove(self, survey: Survey) -> Survey:
+        """What the survey found removable, if it still is: a reader may have started since."""
+        after = Survey(faults=list(survey.faults))
+        for leftover in survey.leftovers:
+            if leftover.marker and not leftover.reason_to_keep:
+                reason = Liveness(self.results_dirs, self.ended).reason_to_keep(leftover.marker)
+                try:
+                    if not reason:
+                        work = partial(_remove, leftover.place, leftover.marker)
+                        run_bounded(work, STALL_SECONDS, leftover.place.location)
+                    leftover = replace(leftover, reason_to_keep=reason, removed=not reason)
+                except StorageBenchError as error:
+                    after.faults.append(str(error))
+                    leftover = replace(leftover, reason_to_keep="It could not all be removed.")
+            after.leftovers.append(leftover)
+        return after
+
+
+def _remove(place: Place, marker: Marker, progress: Progress) -> None:
+    with closing(open_for_clean_up(place.location, place.settings)) as store:
+        remove_run_data(store, marker, progress)
+
+
+def _search(place: Place, liveness: Liveness, progress: Progress) -> list[Leftover]:
+    with closing(open_for_clean_up(place.location, place.settings)) as store:
+        names = [name for name in store.list_folders() if name.startswith(DATA_FOLDER_START)]
+        run_ids = (name.removeprefix(DATA_FOLDER_START) for name in names)
+        return [
+            leftover
+            for run_id in run_ids
+            if place.run_ids is None or run_id in place.run_ids
+            for leftover in _inspect(place, store, run_id, liveness, progress)
+        ]
+
+
+def _inspect(
+    place: Place, store: Store, run_id: str, liveness: Liveness, progress: Progress
+) -> Iterator[Leftover]:
+    progress()
+    try:
+        note = store.read_note(data_prefix(run_id) + MARKER_NAME)
+        if note is None:
+            return
+        marker = Marker.model_validate_json(note)
+        re.compile(marker.key_pattern)
+    except (ValidationError, re.error, Refused):
+        yield Leftover(place, run_id, None, f"Its {MARKER_NAME} cannot be read.")
+        return
+    if marker.id != run_id or marker.format > Marker.model_fields["format"].default:
+        yield Leftover(place, run_id, None, "It was renamed, or a newer release wrote it.")
+        return
+    files = size_bytes = sized_files = other_files = 0
+    sizing_until = time.monotonic() + _SIZING_SECONDS
+    for key in store.list_keys(marker.prefix):
+        progress()
+        if not marker.owns(key):
+            other_files += 1
+        elif key != marker.prefix + MARKER_NAME:
+            files += 1
+            if time.monotonic() < sizing_until:
+                sized_files += 1
+                size_bytes += store.size(key) or 0
+    reason = liveness.reason_to_keep(marker)
+    yield Leftover(
+        place, run_id, marker, reason, files, size_bytes, sized_files == files, other_files
+    )

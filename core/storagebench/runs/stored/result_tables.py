@@ -1,0 +1,149 @@
+"""Results as flat tables, for CSV and XLSX. Figures are raw: bytes and seconds."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from storagebench.formats.tables import Cell, Table
+from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL
+from storagebench.runs.stored.compare import Comparison
+from storagebench.runs.stored.figures import figures_of
+from storagebench.runs.stored.listing import failed_rules, is_whole, unexpected_warnings
+from storagebench.workload.result import Result
+
+_Record = dict[str, Cell]
+
+
+def result_tables(results: Sequence[Result], comparison: Comparison | None) -> list[Table]:
+    """The first has a row for each run, and stands alone."""
+    tables = [Table.of_records("Runs", _runs(results))]
+    if comparison:
+        tables.append(Table.of_records("Comparison", _comparison(comparison)))
+    parts = {"Phases": _phases, "Steps": _steps, "Ranks": _ranks, "Tiers": _tiers}
+    for title, records_of in (parts | {"Details": _details, "Findings": _findings}).items():
+        records: list[_Record] = [
+            {"id": result.id, "partial": not is_whole(result), **record}
+            for result in results
+            for record in records_of(result)
+        ]
+        if records:
+            tables.append(Table.of_records(title, records))
+    return tables
+
+
+def _cell(value: object) -> Cell:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return ", ".join(value)
+    return json.dumps(value) if not isinstance(value, Cell) else value
+
+
+def _runs(results: Sequence[Result]) -> list[_Record]:
+    """Like columns stand together, even where runs of several workloads have different ones."""
+    parts: list[list[_Record]] = [
+        [_identity(result) for result in results],
+        [_labels(result) for result in results],
+        [{figure.key: v for figure, v in figures_of(result).items()} for result in results],
+        [_caveats(result) for result in results],
+        [{f"spec.{name}": _cell(v) for name, v in result.spec.items()} for result in results],
+    ]
+    records: list[_Record] = [{} for _ in results]
+    for part in parts:
+        blank = dict.fromkeys(name for values in part for name in values)
+        for record, values in zip(records, part, strict=True):
+            record |= blank | values
+    return records
+
+
+def _identity(result: Result) -> _Record:
+    return {
+        "id": result.id,
+        "workload": result.workload,
+        "status": result.status,
+        "partial": not is_whole(result),
+        "title": result.plan.title,
+        "started_at": result.started_at,
+        "preset": result.preset,
+        "target": ", ".join(target.location for target in result.plan.targets),
+        "ranks": result.plan.ranks,
+    }
+
+
+def _labels(result: Result) -> _Record:
+    """A spreadsheet would read the repeat 1/2 as a date."""
+    return {
+        name: value.partition("/")[0] if name in (REPEAT_LABEL, PART_LABEL) else value
+        for name, value in result.labels.items()
+    }
+
+
+def _caveats(result: Result) -> _Record:
+    return {
+        "failed_checks": ", ".join(failed_rules(result)),
+        "warnings": ", ".join(unexpected_warnings(result)),
+        "error": result.error,
+        "version": result.version,
+        "notice": result.notice,
+    }
+
+
+def _comparison(comparison: Comparison) -> Iterator[_Record]:
+    for section in comparison.sections:
+        for row in section.rows:
+            for column, cell in zip(section.columns, row.cells, strict=True):
+                if spread := cell.spread:
+                    yield {
+                        "section": section.title,
+                        "figure": row.key,
+                        "column": column.name,
+                        "source": column.source,
+                        "runs": len(spread.values),
+                        **spread.model_dump(exclude={"values"}),
+                        "ratio": cell.ratio,
+                        "judgement": cell.judgement,
+                    }
+
+
+def _phases(result: Result) -> Iterator[_Record]:
+    for phase in result.phases:
+        yield phase.model_dump(exclude={"steps", "ranks", "kernel_bytes", "device_bytes"})
+
+
+def _steps(result: Result) -> Iterator[_Record]:
+    for phase in result.phases:
+        for number, step in enumerate(phase.steps, start=1):
+            yield {"phase": phase.name, "step": number, **step.model_dump()}
+
+
+def _ranks(result: Result) -> Iterator[_Record]:
+    for phase in result.phases:
+        for rank in phase.ranks:
+            yield {"phase": phase.name, **rank.model_dump(exclude={"readers"})}
+
+
+def _tiers(result: Result) -> Iterator[_Record]:
+    for name, tier in result.tiers.items():
+        for direction, side in (("write", tier.write), ("read", tier.read)):
+            latency = side.latency_seconds.model_dump(exclude={"buckets", "count"})
+            yield {
+                "tier": name,
+                "direction": direction,
+                **tier.model_dump(exclude={"read", "write"}),
+                **side.model_dump(exclude={"latency_seconds"}),
+                **{f"{statistic}_seconds": value for statistic, value in latency.items()},
+            }
+
+
+def _details(result: Result) -> Iterator[_Record]:
+    def leaves(path: str, value: object) -> Iterator[_Record]:
+        if not isinstance(value, dict | list):
+            yield {"name": path, "value": _cell(value)}
+            return
+        for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            if name != "buckets":
+                yield from leaves(f"{path}.{name}".lstrip("."), inner)
+
+    return leaves("", result.details)
+
+
+def _findings(result: Result) -> Iterator[_Record]:
+    for finding in result.findings:
+        yield {name: _cell(value) for name, value in finding.model_dump(mode="json").items()}
