@@ -1,5 +1,6 @@
 """Ranks with a fault or a limit. They are real processes, which must be able to import this."""
 
+import gc
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +21,17 @@ def skipping_each_last_range(assignment, group):
         return read_ranges(mover, key, size_bytes, list(ranges)[:-1], *rest, **options)
 
     Mover.read_ranges = read_fewer
+    run_rank(assignment, group)
+
+
+def noting_what_a_collection_would_visit(note, assignment, group):
+    write = Mover.write
+
+    def note_and_write(*arguments):
+        note.write_text(f"{len(gc.get_objects())} {gc.get_freeze_count()}")
+        return write(*arguments)
+
+    Mover.write = note_and_write
     run_rank(assignment, group)
 
 

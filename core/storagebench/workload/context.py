@@ -1,5 +1,6 @@
 """What a workload is given in each rank: its peers, its meters, its movers and the clock."""
 
+import gc
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -41,6 +42,10 @@ class RankContext:
 
         An `idle` rank has no part in this step, and is left out of its figures.
         """
+        if not self._steps_begun:
+            # A full collection of all that set-up made would stop every thread for some 30 ms.
+            gc.collect()
+            gc.freeze()
         # Two barriers: the host's counters start once all are idle, the clock once all are set.
         self.barrier()
         self.pulser.enter(Stage(phase, self._steps_begun[phase]), idle=idle)
