@@ -265,7 +265,8 @@ class Executor:
                 heapq.heappush(self._held_writes, job)
             else:
                 self._enqueue(job, operation.tier)
-        self._release_writes()
+        if self._held_writes:
+            self._release_writes()
 
     def _release_writes(self) -> None:
         while self._held_writes and self._writes_allowed:
@@ -292,9 +293,10 @@ class Executor:
         if not job.is_deferred:
             node.stage.ticket.io_seconds += latency_ns / NS_PER_SECOND
         node.shards_left -= 1
-        if not node.shards_left:
-            self._advance(deque(self._end_node(node)))
-        self._release_writes()
+        if not node.shards_left and (relieved := self._end_node(node)):
+            self._advance(deque(relieved))
+        if self._held_writes:
+            self._release_writes()
 
     def _end_node(self, node: _Node) -> list[_Node]:
         """Gives the nodes that were waiting for this one."""

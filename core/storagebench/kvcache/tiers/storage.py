@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Sequence
+from functools import lru_cache
 from time import perf_counter_ns
 
 from storagebench.kvcache.policy import DELETE, READ, WRITE, Operation
@@ -17,6 +18,12 @@ _RECENT_READS = 10_000
 def size_class(size_bytes: int) -> int:
     """The smallest power of four that holds the size."""
     return 1 << ((size_bytes - 1).bit_length() + 1) // 2 * 2
+
+
+@lru_cache(maxsize=64)
+def _histogram_names(direction: Direction, size_bytes: int) -> tuple[str, str, str]:
+    stream = f"storage.{direction}"
+    return f"{stream}.device", f"{stream}.host", f"{stream}.up_to.{size_class(size_bytes)}"
 
 
 class _BusyClock:
@@ -105,9 +112,10 @@ class StorageTier:
         host_ns: int,
     ) -> None:
         meters = self._meters
-        meters.observe(f"storage.{direction}.device", device_ns)
-        meters.observe(f"storage.{direction}.host", host_ns)
-        meters.observe(f"storage.{direction}.up_to.{size_class(size_bytes)}", latency_ns)
+        device, host, by_size = _histogram_names(direction, size_bytes)
+        meters.observe(device, device_ns)
+        meters.observe(host, host_ns)
+        meters.observe(by_size, latency_ns)
         if self.lanes > 1:
             meters.add(f"drive.{drive}.{direction}.bytes", size_bytes)
             meters.observe(f"drive.{drive}.{direction}", latency_ns)
