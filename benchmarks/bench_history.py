@@ -91,9 +91,9 @@ def measure() -> Iterator[Figure]:
             command = (*PRODUCT, "runs", *words.split(), "--results-dir", results_dir)
             seconds = statistics.median(wall_seconds(*command) for _ in range(3))
             method = f"{stored}; the whole command, median of 3"
-            yield Figure(f"runs {words}", seconds, "s", method, at_most=limit_seconds)
+            yield Figure(f"runs {words}", seconds, " s", method, at_most=limit_seconds)
         names = {"first rows": 0.5, "all runs listed": 2, "open the oldest run": 0.25}
         times = asyncio.run(screen_seconds(results_dir))
         for (name, limit_seconds), seconds in zip(names.items(), times, strict=True):
             method = f"{stored}; a headless app at 120x36, its first visit to the screen"
-            yield Figure(f"Results screen: {name}", seconds, "s", method, at_most=limit_seconds)
+            yield Figure(f"Results screen: {name}", seconds, " s", method, at_most=limit_seconds)
