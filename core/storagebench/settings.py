@@ -47,6 +47,27 @@ class MayStartWithDash:
     """Marks a flag whose value may itself look like a flag."""
 
 
+@dataclass(frozen=True)
+class Tuning:
+    """Marks a setting that says how or where the work is done, not what the work is.
+
+    The regression gate lets only these, and output files, differ from the baseline's.
+    """
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """Marks a setting that may name a file to read, or a folder or a glob of such files."""
+
+    # If given, only these are read from a named folder, and they are read beside a named file.
+    names_in_folder: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class OutputFile:
+    """Marks a setting that names a file to write."""
+
+
 def absolute_path(text: str) -> str:
     """Paths are stored absolute, so that a saved run repeats from any folder."""
     if not text.strip():
@@ -157,6 +178,12 @@ class Settings(BaseModel):
     def fields(cls) -> dict[str, FieldInfo]:
         """The settings by flag name."""
         return {flag_name(name): field for name, field in cls.model_fields.items()}
+
+    @classmethod
+    def marked(cls, kind: type[Marker]) -> dict[str, Marker]:
+        """The markers of this kind, by the flag name of the setting that has one."""
+        markers = {flag: marker_of(field, kind) for flag, field in cls.fields().items()}
+        return {flag: marker for flag, marker in markers.items() if marker is not None}
 
     @classmethod
     def parse(cls, values: Mapping[str, object]) -> Self:

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from storagebench.checkpoint.reshard.layout import Layout, LayoutText
 from storagebench.errors import BadSetting, suggest
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS, CheckpointModel
-from storagebench.settings import Gibibytes, Primary, Seconds, Size, flag_name
+from storagebench.settings import Gibibytes, Primary, Seconds, Size, Tuning, flag_name
 from storagebench.storage.location import LocationText
 from storagebench.units import GIB, KIB
 from storagebench.workload.spec import RunSpec
@@ -26,7 +26,7 @@ class CheckpointSpec(RunSpec):
         description=f"{', '.join(CHECKPOINT_MODELS)}; {DEFAULT_MODEL} unless given. "
         "A preset may define its own.",
     )
-    checkpoint_folder: Annotated[LocationText | None, Primary()] = Field(
+    checkpoint_folder: Annotated[LocationText | None, Primary(), Tuning()] = Field(
         default=None,
         description="Where checkpoints go, in a new folder; your cache folder unless given.",
     )
@@ -54,7 +54,7 @@ class CheckpointSpec(RunSpec):
     time_between_checkpoints: Seconds = Field(
         default=5, ge=0, le=86_400, description="Untimed pause between one step and the next."
     )
-    from_run: str | None = Field(
+    from_run: Annotated[str | None, Tuning()] = Field(
         default=None,
         description="Read the checkpoints that this run kept, rather than the newest.",
     )
@@ -71,20 +71,24 @@ class CheckpointSpec(RunSpec):
         description="Restore on this layout, such as tp=4,pp=1,dp=2, and compare that with a "
         "restore on the layout that saved.",
     )
-    merge_gap: Size = Field(
+    merge_gap: Annotated[Size, Tuning()] = Field(
         default=64 * KIB,
         ge=0,
         le=GIB,
         description="In a restore on a layout, fetch ranges this close together as one.",
     )
-    client_host_memory_in_gb: Gibibytes | None = Field(
+    client_host_memory_in_gb: Annotated[Gibibytes | None, Tuning()] = Field(
         default=None,
         gt=0,
         description="Memory of each client host, to say whether a checkpoint fits in its cache.",
     )
-    closed: bool = Field(default=False, description="Apply MLPerf's CLOSED rules to the plan.")
-    open: bool = Field(default=False, description="Apply MLPerf's OPEN rules to the plan.")
-    edition: Literal["v2.0", "v3.0"] | None = Field(
+    closed: Annotated[bool, Tuning()] = Field(
+        default=False, description="Apply MLPerf's CLOSED rules to the plan."
+    )
+    open: Annotated[bool, Tuning()] = Field(
+        default=False, description="Apply MLPerf's OPEN rules to the plan."
+    )
+    edition: Annotated[Literal["v2.0", "v3.0"] | None, Tuning()] = Field(
         default=None, description="The rules for --closed or --open; the newest unless given."
     )
 

@@ -10,11 +10,13 @@ from pydantic import Field, field_validator, model_validator
 from storagebench.cluster.host_list import MOST_RANKS, is_this_host, read_hosts, slots_by_host
 from storagebench.errors import BadSetting
 from storagebench.settings import (
+    InputFile,
     MayStartWithDash,
     Primary,
     Repeated,
     Settings,
     SpaceSeparated,
+    Tuning,
     Unit,
     absolute_path,
 )
@@ -29,27 +31,29 @@ class RankSettings(Settings):
     num_processes: Annotated[int | None, Primary()] = Field(
         default=None, ge=1, le=MOST_RANKS, description="Ranks: processes that do I/O together."
     )
-    hosts: Annotated[Repeated, SpaceSeparated(), Unit("HOST[:SLOTS]|FILE")] = Field(
+    hosts: Annotated[
+        Repeated, SpaceSeparated(), Unit("HOST[:SLOTS]|FILE"), InputFile(), Tuning()
+    ] = Field(
         default=(),
         description="Hosts to run on, separated by spaces or commas, or a host file. "
         "Loopback names are simulated hosts on this machine.",
     )
-    exec_type: Literal["local", "mpi"] | None = Field(
+    exec_type: Annotated[Literal["local", "mpi"] | None, Tuning()] = Field(
         default=None, description="How ranks start; mpi if hosts or a launcher flag are given."
     )
-    mpi_bin: Annotated[str | None, Unit("NAME|PATH")] = Field(
+    mpi_bin: Annotated[str | None, Unit("NAME|PATH"), InputFile(), Tuning()] = Field(
         default=None, description="The launcher: mpiexec, mpirun or srun; found unless given."
     )
-    mpi_params: Annotated[Repeated, MayStartWithDash()] = Field(
+    mpi_params: Annotated[Repeated, MayStartWithDash(), Tuning()] = Field(
         default=(), description="More flags for the launcher, in quotes."
     )
-    mpi_btl: Literal["auto", "vader", "tcp"] = Field(
+    mpi_btl: Annotated[Literal["auto", "vader", "tcp"], Tuning()] = Field(
         default="auto", description="Open MPI's transport: shared memory (vader) or TCP."
     )
-    allow_run_as_root: bool = Field(
+    allow_run_as_root: Annotated[bool, Tuning()] = Field(
         default=False, description="Let Open MPI run as root, as other launchers always do."
     )
-    oversubscribe: bool = Field(
+    oversubscribe: Annotated[bool, Tuning()] = Field(
         default=False, description="Allow more ranks on a host than it has slots."
     )
 

@@ -10,10 +10,12 @@ from storagebench.mlperf.kv_models import KvDtype
 from storagebench.settings import (
     FilePath,
     Gibibytes,
+    InputFile,
     Primary,
     Seconds,
     Settings,
     Size,
+    Tuning,
     Unit,
     absolute_path,
 )
@@ -30,14 +32,20 @@ def _absolute_if_a_file(model: str) -> str:
 class CacheSettings(Settings):
     section = "Cache"
 
-    model: Annotated[str, AfterValidator(_absolute_if_a_file), Primary(), Unit("NAME")] = Field(
+    model: Annotated[
+        str,
+        AfterValidator(_absolute_if_a_file),
+        Primary(),
+        Unit("NAME"),
+        InputFile(("config.json", "model.safetensors.index.json")),
+    ] = Field(
         "llama3.1-8b",
         description="A built-in model, one from --config, or a Hugging Face config.json.",
     )
     kv_dtype: KvDtype | None = Field(
         None, description="The cache's element type, if not the model's own."
     )
-    config: FilePath | None = Field(
+    config: Annotated[FilePath | None, InputFile()] = Field(
         None, description="An MLPerf config.yaml: user templates, QoS, RAG, custom models."
     )
 
@@ -114,7 +122,7 @@ class TrafficSettings(Settings):
     )
     disable_multi_turn: bool = Field(False, description="Every request starts a conversation.")
     disable_prefix_caching: bool = Field(False, description="No shared system prompts.")
-    request_trace: FilePath | None = Field(
+    request_trace: Annotated[FilePath | None, InputFile()] = Field(
         None,
         description="Real traffic in place of the synthetic users: a Mooncake, Azure, BurstGPT "
         "or ShareGPT file, a folder or a glob.",
@@ -133,10 +141,16 @@ class TrafficSettings(Settings):
 class TierSpeeds(Settings):
     section = "Virtual clock"
 
-    gpu_speed: Speed = Field(2000 * GIB, description="What the node's GPU tier moves a second.")
-    cpu_speed: Speed = Field(25 * GIB, description="What the node's CPU tier moves a second.")
-    storage_read_speed: Speed = Field(6 * GIB, description="What the storage tier reads a second.")
-    storage_write_speed: Speed = Field(
+    gpu_speed: Annotated[Speed, Tuning()] = Field(
+        2000 * GIB, description="What the node's GPU tier moves a second."
+    )
+    cpu_speed: Annotated[Speed, Tuning()] = Field(
+        25 * GIB, description="What the node's CPU tier moves a second."
+    )
+    storage_read_speed: Annotated[Speed, Tuning()] = Field(
+        6 * GIB, description="What the storage tier reads a second."
+    )
+    storage_write_speed: Annotated[Speed, Tuning()] = Field(
         3 * GIB, description="What the storage tier writes a second."
     )
 

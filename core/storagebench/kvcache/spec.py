@@ -7,7 +7,17 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from storagebench.errors import BadSetting
 from storagebench.kvcache.setup import CacheSetup, TierSpeeds
-from storagebench.settings import FilePath, Gibibytes, Primary, Seconds, Settings, flag_name
+from storagebench.settings import (
+    FilePath,
+    Gibibytes,
+    InputFile,
+    OutputFile,
+    Primary,
+    Seconds,
+    Settings,
+    Tuning,
+    flag_name,
+)
 from storagebench.storage.location import LocationText
 from storagebench.storage.settings import StoreSettings
 from storagebench.workload.spec import RunSpec
@@ -53,13 +63,13 @@ class _WorkloadSettings(Settings):
     generation_mode: Literal["none", "fast", "realistic"] = Field(
         "realistic", description="Time to generate a token: 0, 2 or 30 ms."
     )
-    performance_profile: Literal["latency", "throughput"] = Field(
+    performance_profile: Annotated[Literal["latency", "throughput"], Tuning()] = Field(
         "latency", description="Which of MLPerf's storage health criteria apply."
     )
     max_requests: int = Field(
         0, ge=0, description="End once each rank has served this many; 0 is no limit."
     )
-    max_concurrent_allocs: int = Field(
+    max_concurrent_allocs: Annotated[int, Tuning()] = Field(
         0, ge=0, description="The most objects that a rank writes at once; 0 is no limit."
     )
     prefill_only: bool = Field(False, description="mlperf pattern: leave out the decode reads.")
@@ -70,7 +80,7 @@ class _WorkloadSettings(Settings):
     precondition_size_gb: Gibibytes = Field(
         0, ge=0, le=1 << 30, description="How much to write; 0 is twice the storage tier."
     )
-    precondition_threads: int = Field(
+    precondition_threads: Annotated[int, Tuning()] = Field(
         0, ge=0, le=1024, description="Entries written at once; 0 is one for each core."
     )
     enable_rag: bool = Field(False, description="A tenth of the requests read document chunks.")
@@ -90,15 +100,15 @@ class _WorkloadSettings(Settings):
 class _OutputSettings(Settings):
     section = "Output"
 
-    io_trace_log: FilePath | None = Field(
+    io_trace_log: Annotated[FilePath | None, OutputFile()] = Field(
         None,
         description="Do no I/O: write the operations to this CSV file, on a virtual clock. "
         ".zst is compressed.",
     )
-    output: FilePath | None = Field(
+    output: Annotated[FilePath | None, OutputFile()] = Field(
         None, description="Also write a JSON file with the summary keys of MLPerf's tool."
     )
-    xlsx_output: FilePath | None = Field(
+    xlsx_output: Annotated[FilePath | None, OutputFile()] = Field(
         None, description="Also write a workbook with the sheets of MLPerf's tool."
     )
 
@@ -109,10 +119,10 @@ class _InheritedSettings(Settings):
     use_burst_trace: bool = Field(
         False, description="Replay --burst-trace-path, without end unless --replay-cycles is given."
     )
-    burst_trace_path: FilePath | None = Field(
+    burst_trace_path: Annotated[FilePath | None, InputFile()] = Field(
         None, description=f"A BurstGPT file, folder or glob. Default: {DEFAULT_BURST_TRACE}."
     )
-    dataset_path: FilePath | None = Field(
+    dataset_path: Annotated[FilePath | None, InputFile()] = Field(
         None, description="Replay a ShareGPT file, without end unless --replay-cycles is given."
     )
     enable_latency_tracing: bool = Field(False, description="MLPerf's flag; refused here.")
@@ -125,7 +135,7 @@ class _InheritedSettings(Settings):
 class KvCacheSpec(CacheSetup, _WorkloadSettings, _OutputSettings, RunSpec, _InheritedSettings):
     section = "Cache"
 
-    cache_dir: CacheDirs = Field(
+    cache_dir: Annotated[CacheDirs, Tuning()] = Field(
         (),
         description="Where the storage tier goes; repeat it for several drives. "
         "Default: a folder on your own disk.",

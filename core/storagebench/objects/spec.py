@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from storagebench.errors import BadSetting
-from storagebench.settings import Primary, Size
+from storagebench.settings import Primary, Size, Tuning
 from storagebench.storage.location import LocationText
 from storagebench.units import MIB
 from storagebench.workload.spec import RunSpec
@@ -14,7 +14,7 @@ MOST_RANGES = 1 << 24
 
 
 class ObjectsSpec(RunSpec):
-    location: Annotated[LocationText | None, Primary()] = Field(
+    location: Annotated[LocationText | None, Primary(), Tuning()] = Field(
         default=None,
         description="Where the objects go, under a new prefix; your cache folder unless given.",
     )

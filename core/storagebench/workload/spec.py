@@ -1,19 +1,19 @@
 """The settings that every run has."""
 
 from collections.abc import Mapping
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from storagebench.cluster.settings import RankSettings
-from storagebench.settings import FilePath, Seconds
+from storagebench.settings import FilePath, Seconds, Tuning
 from storagebench.storage.settings import StoreSettings
 
 
 class RunSpec(StoreSettings, RankSettings):
     section = "Run"
 
-    results_dir: FilePath | None = Field(
+    results_dir: Annotated[FilePath | None, Tuning()] = Field(
         default=None, description="Where run folders go; your data folder unless given."
     )
     seed: int = Field(
@@ -23,12 +23,14 @@ class RunSpec(StoreSettings, RankSettings):
         description="Fixes the workload, and the word of each block that sampled verification "
         "reads. The data itself is new in every run.",
     )
-    keep_data: bool = Field(default=False, description="Leave the run's data on the target.")
+    keep_data: Annotated[bool, Tuning()] = Field(
+        default=False, description="Leave the run's data on the target."
+    )
     verify: Literal["sampled", "full", "off"] = Field(
         default="sampled",
         description="Check data read back: a word of every 4 KiB block, every byte, or nothing.",
     )
-    stall_timeout: Seconds = Field(
+    stall_timeout: Annotated[Seconds, Tuning()] = Field(
         default=300, ge=1, description="Fail when a rank makes no progress for this long."
     )
 

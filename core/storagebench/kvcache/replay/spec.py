@@ -5,12 +5,22 @@ from typing import Annotated
 from pydantic import Field
 
 from storagebench.kvcache.spec import CacheDirs
-from storagebench.settings import FilePath, Gibibytes, Primary, Seconds, Settings, Size
+from storagebench.settings import (
+    FilePath,
+    Gibibytes,
+    InputFile,
+    OutputFile,
+    Primary,
+    Seconds,
+    Settings,
+    Size,
+    Tuning,
+)
 from storagebench.workload.spec import RunSpec
 
 
 class SliceSettings(Settings):
-    trace: Annotated[FilePath, Primary()] = Field(
+    trace: Annotated[FilePath, Primary(), InputFile()] = Field(
         description="An I/O trace from --io-trace-log, ours or MLPerf's, plain or compressed."
     )
     trace_speedup: Annotated[float, Primary()] = Field(
@@ -34,7 +44,7 @@ class SliceSettings(Settings):
 
 
 class ReplaySpec(SliceSettings, RunSpec):
-    cache_dir: CacheDirs = Field(
+    cache_dir: Annotated[CacheDirs, Tuning()] = Field(
         default=(),
         description="Where objects go; repeat it for several drives. A folder in your cache "
         "directory unless given.",
@@ -42,7 +52,9 @@ class ReplaySpec(SliceSettings, RunSpec):
 
 
 class FioExportSpec(SliceSettings):
-    output: FilePath = Field(description="The job file to write; its iologs go beside it.")
+    output: Annotated[FilePath, OutputFile()] = Field(
+        description="The job file to write; its iologs go beside it."
+    )
     cache_dir: FilePath | None = Field(
         default=None, description="The folder for fio's data files; the job's own unless given."
     )
