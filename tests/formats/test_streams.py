@@ -5,6 +5,8 @@ import json
 import lzma
 import os
 import random
+import subprocess
+import threading
 import zipfile
 
 import pytest
@@ -47,7 +49,7 @@ def save(tmp_path):
     return save
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_encodings(save, encoding):
     assert list(read_lines(save(TEXT.encode(encoding)))) == LINES
 
@@ -62,6 +64,29 @@ def test_compressed_files_and_their_concatenations(save, pack):
 def test_a_file_cut_short_is_not_taken_for_whole(save, pack):
     with pytest.raises(Refused, match="damaged or cut short"):
         list(read_lines(save(pack(TEXT.encode())[:-100])))
+
+
+@pytest.mark.parametrize("pack", [*PACKERS.values(), bytes], ids=[*PACKERS, "plain"])
+def test_content_decides_and_no_thread_or_program_is_started(tmp_path, monkeypatch, pack):
+    monkeypatch.delattr(subprocess, "Popen")
+    monkeypatch.delattr(threading.Thread, "start")
+    (path := tmp_path / "misnamed.gz").write_bytes(pack(b"a\nb"))
+    assert list(read_lines(path)) == ["a", "b"]
+
+
+def test_xz_streams_may_be_padded(save):
+    assert list(read_lines(save((lzma.compress(b"a\n", preset=0) + bytes(4)) * 2))) == ["a", "a"]
+
+
+def test_zstd_may_start_with_a_skippable_frame(save):
+    skippable = b"\x50\x2a\x4d\x18\4\0\0\0abcd"
+    assert list(read_lines(save(skippable + zstandard.compress(b"a")))) == ["a"]
+
+
+@pytest.mark.parametrize("pack", PACKERS.values(), ids=PACKERS)
+def test_a_damaged_second_stream_is_not_dropped(save, pack):
+    with pytest.raises(Refused, match="damaged or cut short"):
+        list(read_lines(save(pack(b"a\n") + b"?" + pack(TEXT.encode())[1:])))
 
 
 def test_zip_archives(save):

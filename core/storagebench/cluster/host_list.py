@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from storagebench.errors import BadSetting, Refused
-from storagebench.formats.text import read_text
+from storagebench.formats.text import BAD_BYTE, read_text
 from storagebench.units import MIB
 
 MOST_RANKS = 16384
@@ -174,6 +174,8 @@ def _entries(text: str) -> Iterator[tuple[str, int | None]]:
 
 
 def _named(pattern: str, slots: str | None) -> Iterator[tuple[str, int | None]]:
+    if BAD_BYTE in f"{pattern}{slots}":
+        raise ValueError(f"{pattern[:60]!r} is not valid UTF-8; save the file as UTF-8")
     if slots is not None and not (re.fullmatch(r"[0-9]{1,9}", slots) and int(slots)):
         raise ValueError(f"the slots of {pattern[:60]!r} must be 1 or more, not {slots[:20]!r}")
     if len(pattern) > _LONGEST_ENTRY or pattern.count("[") > 4:

@@ -1,6 +1,8 @@
 """JSON and YAML files as plain data, within limits on size, nesting and aliases."""
 
 import json
+import re
+import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Any
 import yaml
 
 from storagebench.errors import Refused
-from storagebench.formats.text import read_text
+from storagebench.formats.text import BAD_BYTE, SAVE_AS_UTF8, read_text
 from storagebench.units import MIB
 
 MAX_JSON_BYTES = 16 * MIB
@@ -28,11 +30,18 @@ _PLAIN_TAGS = _TYPED_TAGS | {None, "!"} | {_TAG_PREFIX + name for name in ("str"
 _LONGEST_NUMBER = 64
 _TOO_DEEP = f"is nested more than {MAX_NESTING} levels deep"
 _WRONG_FILE = "Check that it is the right file."
+# Pasting from a web page leaves these in an indent or after a key. YAML takes them for letters.
+_ODD_SPACE = re.compile(r"^[ \t-]*+(?:[\w.-]++:)?([\xa0\u2000-\u200b\u202f\u3000])", re.MULTILINE)
 
 
 def load_yaml(path: Path, limit_bytes: int = MAX_YAML_BYTES) -> Any:
-    """A YAML file's value, or None if it has none. Keys and dates stay text."""
-    return parse_yaml(read_text(path, limit_bytes), str(path))
+    """A YAML file of settings as a value, or None if it has none. Keys and dates stay text."""
+    text = read_text(path, limit_bytes)
+    if odd := _ODD_SPACE.search(text):
+        line = text.count("\n", 0, odd.start()) + 1
+        name = unicodedata.name(odd[1]).lower()
+        raise Refused(f"{path}, line {line}, holds a {name}.", "Replace it with a plain space.")
+    return parse_yaml(text, str(path), allow_bad_bytes=False)
 
 
 def parse_json(text: str, source: str) -> Any:
@@ -50,7 +59,9 @@ def parse_json(text: str, source: str) -> Any:
         problem = "it ends too early" if is_cut else error.msg.removesuffix(" at").lower()
         raise Refused(
             f"{source}, line {error.lineno}, is not valid JSON: {problem}.",
-            "Restore the whole file." if is_cut else "Correct that line.",
+            "Restore the whole file."
+            if is_cut
+            else _remedy(text, error.lineno, "Correct that line."),
         ) from None
     except RecursionError:
         raise Refused(f"{source} {_TOO_DEEP}.", _WRONG_FILE) from None
@@ -59,6 +70,11 @@ def parse_json(text: str, source: str) -> Any:
     if containers > MAX_NESTING and _is_too_deep(value):
         raise Refused(f"{source} {_TOO_DEEP}.", _WRONG_FILE)
     return value
+
+
+def _remedy(text: str, line: int, usual: str) -> str:
+    """The remedy for a syntax error, which a bad byte on its line may have caused."""
+    return SAVE_AS_UTF8 if BAD_BYTE in "".join(text.split("\n", line)[line - 1 : line]) else usual
 
 
 def _is_too_deep(value: object) -> bool:
@@ -75,14 +91,18 @@ def _is_too_deep(value: object) -> bool:
     return True
 
 
-def parse_yaml(text: str, source: str) -> Any:
+def parse_yaml(text: str, source: str, *, allow_bad_bytes: bool = True) -> Any:
     try:
-        return _YamlBuilder(text, source).build()
+        return _YamlBuilder(text, source, allow_bad_bytes).build()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise Refused(
             f"{source}, line {line}, is not valid YAML: {error.problem}.",
-            "Correct that line; indent with spaces, and quote text that holds a colon.",
+            _remedy(
+                text,
+                line,
+                "Correct that line; indent with spaces, and quote text that holds a colon.",
+            ),
         ) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
@@ -104,9 +124,11 @@ def _typed_scalar(text: str, tag: str | None) -> Any:
 class _YamlBuilder:
     """Builds from parser events, as libyaml's composer has no bounds and can overflow the stack."""
 
-    def __init__(self, text: str, source: str) -> None:
+    def __init__(self, text: str, source: str, allow_bad_bytes: bool) -> None:
         self._source = source
-        self._next_event: Callable[[], Any] = _Parser(text).get_event
+        self._get_event: Callable[[], Any] = _Parser(text).get_event
+        must_check = not allow_bad_bytes and BAD_BYTE in text
+        self._next_event = self._checked_event if must_check else self._get_event
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = 0
         self._deepest = 0
@@ -119,6 +141,12 @@ class _YamlBuilder:
                 if len(documents) > 1:
                     raise self._refusal(event, "starts a second document", "Keep one in a file.")
         return documents[0] if documents else None
+
+    def _checked_event(self) -> Any:
+        event = self._get_event()
+        if type(event) is yaml.ScalarEvent and BAD_BYTE in event.value:
+            raise self._refusal(event, "is not valid UTF-8", SAVE_AS_UTF8)
+        return event
 
     def _refusal(self, event: Any, problem: str, remedy: str = _WRONG_FILE) -> Refused:
         return Refused(f"{self._source}, line {event.start_mark.line + 1}, {problem}.", remedy)

@@ -1,4 +1,8 @@
-"""The objects of a large JSON array or JSON Lines file, one at a time."""
+"""The objects of a large JSON array or JSON Lines file, one at a time.
+
+Python's own decoder parses each object. Streaming parsers such as ijson refuse what files of
+this kind hold: a last comma, comment lines, NaN, and the broken surrogates of scraped chats.
+"""
 
 import json
 import re

@@ -1,29 +1,18 @@
-"""Small text files, whatever encoding and line ends an editor gave them."""
+"""Small text files in UTF-8, or in UTF-16 with a byte-order mark."""
 
-import codecs
+import io
 import os
 import stat
 from pathlib import Path
 
+import webencodings
+
 from storagebench.errors import Refused
 from storagebench.units import format_bytes
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def detect_encoding(head: bytes) -> str:
-    """The codec for a file that starts with `head`; it drops a byte-order mark."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    if len(head) >= 2 and (head[0] == 0) != (head[1] == 0):
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
+# What a byte that is not valid text becomes. It is harmless in a comment, and ambiguous in a value.
+BAD_BYTE = "\ufffd"
+SAVE_AS_UTF8 = "Save the file as UTF-8."
 
 
 def read_bytes(path: Path | str, limit_bytes: int) -> bytes:
@@ -52,17 +41,18 @@ def read_bytes(path: Path | str, limit_bytes: int) -> bytes:
 
 
 def read_text(path: Path | str, limit_bytes: int) -> str:
-    """A file's text with plain line feeds. What is not Unicode is read as Windows-1252."""
-    content = read_bytes(path, limit_bytes)
-    try:
-        encoding = detect_encoding(content)
-        # The utf-8-sig codec is written in Python, and costs more than reading a small file.
-        text = content.decode(encoding.removesuffix("-sig")).removeprefix("\ufeff")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
+    """A file's text with plain line feeds. The caller refuses a value that holds `BAD_BYTE`."""
+    text, _ = webencodings.decode(read_bytes(path, limit_bytes), "utf-8", errors="replace")
+    refuse_binary(text, path)
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+
+
+def refuse_binary(text: str, path: Path | str) -> None:
     if "\0" in text:
-        raise Refused(f"{path} is not a text file.", "Check that it is the right file.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        raise Refused(
+            f"{path} is not a text file, or is UTF-32, or UTF-16 without a byte-order mark.",
+            "Check that it is the right file, and save it as UTF-8.",
+        )
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

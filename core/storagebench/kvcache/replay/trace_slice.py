@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from storagebench.errors import BadSetting, Refused
 from storagebench.formats.cells import plain_word
 from storagebench.formats.delimited import find_table
-from storagebench.formats.streams import bad_line
+from storagebench.formats.streams import bad_line, checked_key
 from storagebench.kvcache.traffic.reader import MAX_DISORDER_SECONDS
 from storagebench.units import TIB, format_bytes, format_seconds
 
@@ -182,7 +182,7 @@ def _rows(path: Path, from_time: float = -math.inf) -> Iterator[tuple[int, _Row]
     def parse(time: str, operation: str, size: str, tier: str, key: str) -> _Row:
         if not (key := key.strip(" \t\0")):
             raise ValueError("Key is empty")
-        return read_time(time), *read_rest(operation, size, tier), key
+        return read_time(time), *read_rest(operation, size, tier), checked_key(key, "Key")
 
     return table.rows(parse, lambda row: row[0] < from_time)
 

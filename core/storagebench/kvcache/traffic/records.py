@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from storagebench.formats.cells import CellReader, plain_word
 from storagebench.formats.delimited import Table
 from storagebench.formats.json_stream import read_objects
-from storagebench.formats.streams import bad_line
+from storagebench.formats.streams import bad_line, checked_key
 
 MAX_TOKENS = 1 << 24
 ID_BITS = 64
@@ -122,7 +122,7 @@ def _block_ids(ids: object, *, chain: bool) -> list[int]:
 def _block_id(value: object) -> int:
     if isinstance(value, str) and value:
         if not (value.isdecimal() and len(value) <= 20):
-            return stable_id(value)
+            return stable_id(checked_key(value, "an id"))
         value = int(value)
     if isinstance(value, float) and value.is_integer():
         value = int(value)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import platformdirs
 
 from storagebench.errors import Refused, suggest
-from storagebench.formats.text import read_text
+from storagebench.formats.text import BAD_BYTE, SAVE_AS_UTF8, read_text
 from storagebench.settings import flag_name
 from storagebench.units import KIB
 from storagebench.version import APP_NAME
@@ -95,7 +95,7 @@ class TomlDocument:
         if _LONG_DOTTED_KEY.search(text):
             raise too_deep
         try:
-            return cls(source, text, _normalise(tomllib.loads(text), source, NESTING_LIMIT))
+            document = cls(source, text, _normalise(tomllib.loads(text), source, NESTING_LIMIT))
         except RecursionError:
             raise too_deep from None
         except ValueError as error:
@@ -105,7 +105,21 @@ class TomlDocument:
             if line and (pasted := _PASTED.search(text.split("\n")[line - 1])):
                 cause = f"It holds a {unicodedata.name(pasted[0]).lower()}"
                 remedy = "Remove what came with pasting; TOML takes plain spaces and quotes."
+            elif line and BAD_BYTE in text.split("\n")[line - 1].partition("#")[0]:
+                cause, remedy = "It is not valid UTF-8", SAVE_AS_UTF8
             raise PresetFault(source, line, f"{cause}.", remedy) from None
+        if BAD_BYTE in text:
+            document._refuse_bad_bytes(document.values)
+        return document
+
+    def _refuse_bad_bytes(self, table: dict[str, Any], run: int | None = None) -> None:
+        """Comments and the description may hold bad bytes, as they steer nothing."""
+        for key, value in table.items():
+            if key == "run" and isinstance(value, list) and all(type(v) is dict for v in value):
+                for number, settings in enumerate(value):
+                    self._refuse_bad_bytes(settings, number)
+            elif key != "description" and BAD_BYTE in f"{key}{value}":
+                raise self.fault(key, f"{key} is not valid UTF-8.", SAVE_AS_UTF8, run)
 
     def check_format(self, kind: Kind) -> None:
         found = self.values.get("format", FILE_FORMAT)
