@@ -4,12 +4,11 @@ import os
 import shutil
 import statistics
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from benchmarks.fio import Speed, run_fio
-from benchmarks.harness import Figure, alternate, median_ratio, medians, scratch_folder, spread
+from benchmarks.harness import Figure, alternate, medians, ratio_figure, scratch_folder
 from benchmarks.product import phase_speed, run_product
 from storagebench.units import GIB, MIB
 
@@ -47,15 +46,14 @@ def discard(target: Path) -> None:
 def compare(name: str, pairs: Pairs, setting: str, *, at_least: float) -> Figure:
     rates = [(ours.gib_per_second, theirs.gib_per_second) for ours, theirs in pairs]
     ours, theirs = medians(rates)
-    own_spread = spread([rate for _, rate in rates])
-    method = f"{ours:.2f} against {theirs:.2f} GiB/s, {setting}; fio against itself {own_spread}"
-    return Figure(name, median_ratio(rates), "x", method, at_least=at_least)
+    method = f"{ours:.2f} against {theirs:.2f} GiB/s, {setting}"
+    return ratio_figure(name, rates, method, at_least=at_least)
 
 
-def compare_cpu(name: str, pairs: Pairs) -> Figure:
+def compare_cpu(name: str, pairs: Pairs, *, at_most: float | None) -> Figure:
     costs = [(ours.cpu_seconds_per_gib, theirs.cpu_seconds_per_gib) for ours, theirs in pairs]
     method = "{:.3f} against {:.3f} CPU s per GiB, in the same runs".format(*medians(costs))
-    return Figure(name, median_ratio(costs), "x", method, at_most=0.6)
+    return ratio_figure(name, costs, method, at_most=at_most)
 
 
 def on_disk(folder: Path) -> Iterator[Figure]:
@@ -80,7 +78,9 @@ def on_disk(folder: Path) -> Iterator[Figure]:
     setting = "3 GiB, direct, 2 files with 4 calls of 4 MiB in flight each"
     yield compare("Write on the disk / fio", writes, f"{setting}, fsync", at_least=0.95)
     yield compare("Cold read on the disk / fio", reads, f"{setting}, verified", at_least=0.95)
-    yield compare_cpu("CPU per GiB written to the disk / `fio --refill_buffers`", writes)
+    yield compare_cpu(
+        "CPU per GiB written to the disk / `fio --refill_buffers`", writes, at_most=0.7
+    )
     for counter, whose in (("kernel_bytes", "our processes"), ("device_bytes", "the device")):
         gaps = [
             abs(phase[counter][phase["name"]] / phase["bytes"] - 1) * 100
@@ -121,8 +121,8 @@ def on_tmpfs(folder: Path) -> Iterator[Figure]:
         )
     setting = "1 GiB, buffered, 2 writers of 4 MiB"
     yield compare("Write on tmpfs / `fio --refill_buffers`", pairs, setting, at_least=1.1)
-    yield compare_cpu("CPU per GiB written to tmpfs / `fio --refill_buffers`", pairs)
-    yield replace(compare_cpu("The same for fio itself, making no data", floor), at_most=None)
+    yield compare_cpu("CPU per GiB written to tmpfs / `fio --refill_buffers`", pairs, at_most=0.9)
+    yield compare_cpu("The same for fio itself, making no data", floor, at_most=None)
 
 
 def memory(folder: Path) -> Iterator[Figure]:

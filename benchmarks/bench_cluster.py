@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import Figure, alternate, median_ratio, medians, scratch_folder, spread
+from benchmarks.harness import Figure, alternate, medians, ratio_figure, scratch_folder
 from benchmarks.product import phase_speed, run_product
 from storagebench.cluster.wire import Decoder, Frame, Tag, encode
 from storagebench.measure.meters import Totals
@@ -48,11 +48,10 @@ def against_local(
         rates = [tuple(phase_speed(one, phase).gib_per_second for one in pair) for pair in results]
         method = (
             "{:.2f} against {:.2f} GiB/s".format(*medians(rates))
-            + f", 2 ranks, 2 x {size_bytes / GIB:g} GiB, two simulated hosts; "
-            f"local against itself {spread([local for _, local in rates])}"
+            + f", 2 ranks, 2 x {size_bytes / GIB:g} GiB, two simulated hosts"
         )
         name = f"MPI / local ranks, {phase} {where}"
-        yield Figure(name, median_ratio(rates), "x", method, at_least=0.95)
+        yield ratio_figure(name, rates, method, at_least=0.95)
 
 
 def many_real_ranks(folder: Path) -> Figure:

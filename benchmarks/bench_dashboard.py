@@ -7,7 +7,7 @@ from functools import partial
 from itertools import count, cycle
 from pathlib import Path
 
-from benchmarks.harness import Figure, alternate, median_ratio, medians, scratch_folder, spread
+from benchmarks.harness import Figure, alternate, medians, ratio_figure, scratch_folder
 from benchmarks.terminal import OnTerminal
 from storagebench.runs.record import events
 from storagebench.runs.record.event_log import SNAPSHOT_SECONDS
@@ -79,12 +79,10 @@ def _seconds_to_frame(watch: Watch, t: float | None) -> float:
 def against_headless(scratch: Path) -> Iterator[Figure]:
     pairs = alternate(partial(_throughput, scratch), partial(_throughput, scratch, "--no-ui"))
     shown, headless = map(format_rate, medians(pairs))
-    yield Figure(
+    yield ratio_figure(
         "throughput with the dashboard open, against headless",
-        median_ratio(pairs),
-        "x",
-        f"1 GiB written and read by 2 ranks, on a 120x36 terminal: {shown} against "
-        f"{headless}; headless against itself {spread([pair[1] for pair in pairs])}",
+        pairs,
+        f"1 GiB written and read by 2 ranks, on a 120x36 terminal: {shown} against {headless}",
         at_least=0.97,
     )
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks.harness import Figure, alternate, median_ratio, medians, scratch_folder
+from benchmarks.harness import Figure, alternate, medians, ratio_figure, scratch_folder
 from benchmarks.product import run_product
 from storagebench_tui.app import StorageBenchApp
 
@@ -40,7 +40,7 @@ def help_figure(words: str, at_most: float | None) -> Figure:
     )
     ours, theirs = medians(pairs)
     method = f"{ours * 1e3:.0f} ms against {theirs * 1e3:.0f} ms for `{IMPORTS}`, {PAIRS} pairs"
-    return Figure(f"`{words}` over the imports", median_ratio(pairs), "x", method, at_most=at_most)
+    return ratio_figure(f"`{words}` over the imports", pairs, method, at_most=at_most)
 
 
 def store_copies(folder: Path) -> Path:

@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.bench_checkpoint import compare, discard
 from benchmarks.fio import Speed, run_fio
-from benchmarks.harness import Figure, alternate, median_ratio, medians, scratch_folder
+from benchmarks.harness import Figure, alternate, medians, ratio_figure, scratch_folder
 from benchmarks.product import phase_speed, run_product
 from storagebench.units import GIB, MIB
 
@@ -58,7 +58,7 @@ def trace_mode(folder: Path) -> Iterator[Figure]:
     pairs = alternate(ours, lambda: bare_rows_per_second(folder / "bare.csv"))
     rates = "{:,.0f} against {:,.0f} rows per CPU second".format(*medians(pairs))
     method = f"{rates}; 100 users, TP=1, all three tiers evicting"
-    yield Figure("Trace rows / bare csv.writer", median_ratio(pairs), "x", method, at_least=1 / 3)
+    yield ratio_figure("Trace rows / bare csv.writer", pairs, method, at_least=1 / 3)
 
     short, long = (traced(folder, "trace.csv.zst", TRACE_SECONDS * n) for n in (1, 10))
     peaks = [result["peak_rank_memory_bytes"] / MIB for result in (long, short)]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import dgen_py
 import zstandard
 
-from benchmarks.harness import Figure, alternate, cpu_seconds, median_ratio, medians
+from benchmarks.harness import Figure, alternate, cpu_seconds, medians, ratio_figure
 from storagebench.measure.payload import BLOCK_BYTES, Payload
 from storagebench.storage.backends import DEFAULT_CHUNK_BYTES
 from storagebench.storage.buffers import BufferPool
@@ -33,7 +33,7 @@ def speed(chunk_bytes: int) -> Figure:
     pairs = alternate(ours, theirs)
     method = "{:.1f} against {:.1f} GiB per CPU second, the same buffer".format(*medians(pairs))
     name = f"Payload per core / dgen-py, {chunk_bytes // MIB} MiB chunks"
-    return Figure(name, median_ratio(pairs), "x", method, at_least=2.5)
+    return ratio_figure(name, pairs, method, at_least=2.5)
 
 
 def quality() -> Iterator[Figure]:

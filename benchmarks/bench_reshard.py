@@ -14,7 +14,7 @@ from benchmarks.chunk_layouts import (
     torch_planner,
     transposed,
 )
-from benchmarks.harness import Figure, alternate, cpu_seconds, median_ratio, medians
+from benchmarks.harness import Figure, alternate, cpu_seconds, medians, ratio_figure
 from storagebench.checkpoint.reshard.index import ShardIndex
 from storagebench.checkpoint.reshard.layout import Layout
 from storagebench.checkpoint.reshard.planner import plan_reads
@@ -55,6 +55,9 @@ GROWING: dict[str, Callable[[int], tuple[np.ndarray, np.ndarray]]] = {
     ),
     "pinwheels": lambda side: (pinwheel(HUGE[0], side**2 // 4), pinwheel(HUGE[0], side**2 // 3)),
     "random splits": partial(_randomly_split, 2),
+}
+# On three or more axes the reads themselves grow faster than the chunks, so there is no target.
+GROWING_WITHOUT_TARGET = {
     "random splits on three axes": partial(_randomly_split, 3),
     "random splits on four axes": partial(_randomly_split, 4),
 }
@@ -87,21 +90,21 @@ def measure() -> Iterator[Figure]:
         pairs = alternate(_timer(ours, calls=20), _timer(theirs))
         our_time, their_time = map(format_seconds, medians(pairs))
         method = f"{reads:,} reads in {our_time} as arrays; {torch}: {their_time} as objects"
-        yield Figure(f"Restore planner, {name}", 1 / median_ratio(pairs), "x", method, at_least)
+        rates = [(1 / our_seconds, 1 / their_seconds) for our_seconds, their_seconds in pairs]
+        yield ratio_figure(f"Restore planner, {name}", rates, method, at_least=at_least)
 
-    for name, layouts in GROWING.items():
+    for name, layouts in (GROWING | GROWING_WITHOUT_TARGET).items():
         large, small = partial(plan_reads, *layouts(316)), partial(plan_reads, *layouts(100))
         pairs = alternate(_timer(large), _timer(small, calls=3))
         large_time, small_time = map(format_seconds, medians(pairs))
         large_reads, small_reads = len(large()), len(small())
-        yield Figure(
+        yield ratio_figure(
             f"Restore planner, time for ten times the chunks, {name}",
-            median_ratio(pairs),
-            "x",
+            pairs,
             f"99,856 saved chunks, {large_reads:,} reads: {large_time}; "
             f"10,000 chunks, {small_reads:,} reads: {small_time}; "
             f"the reads themselves grow {large_reads / small_reads:.1f}x",
-            at_most=15,
+            at_most=15 if name in GROWING else None,
         )
 
     theirs = torch_planner(grid(SQUARE, (8, 8)), grid(SQUARE, (32, 32)))
@@ -109,10 +112,9 @@ def measure() -> Iterator[Figure]:
         _timer(_plan_llama3_405b), _timer(lambda: [len(theirs()) for _ in range(100)])
     )
     our_time, their_time = map(format_seconds, medians(pairs))
-    yield Figure(
+    yield ratio_figure(
         "Planning all of llama3-405b, 512 > 1,024 ranks",
-        median_ratio(pairs),
-        "x",
+        pairs,
         f"index, reads and merged requests of every rank at tp=16,pp=32,dp=2: {our_time}; "
         f"{torch} for 100 tensors of 8x8 > 32x32: {their_time}",
         at_most=1,

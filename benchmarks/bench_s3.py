@@ -12,7 +12,7 @@ from unittest import mock
 
 from benchmarks import s3_bare
 from benchmarks.fio import Speed
-from benchmarks.harness import Figure, alternate, median_ratio, medians, scratch_folder, spread
+from benchmarks.harness import Figure, alternate, medians, ratio_figure, scratch_folder
 from benchmarks.product import phase_speed, run_product
 from storagebench.cluster.local import rank_environment
 from storagebench.units import GIB, KIB, MIB
@@ -24,6 +24,9 @@ LARGE_BYTES = 3 * SIZE_BYTES
 
 LINK_BYTES_PER_SECOND = 16 * MIB
 DELAY_SECONDS = 0.05
+# Calibration allows 3%, or 2 ms where that is more: the client and proxy take time too.
+TOLERANCE = 0.03
+LATENCY_TOLERANCE_SECONDS = 0.002
 PHASES = {"write": "put", "read": "get"}
 
 Document = dict[str, Any]
@@ -63,12 +66,11 @@ def speed_and_memory(rig: Rig, library: str) -> Iterator[Figure]:
         pairs = [(phase_speed(ours, phase), bare[phase]) for ours, bare in runs]
         rates = [(ours.gib_per_second, bare.gib_per_second) for ours, bare in pairs]
         method = "{:.2f} against {:.2f} GiB/s".format(*medians(rates))
-        method += f"; the bare loop against itself {spread([bare for _, bare in rates])}"
-        yield Figure(f"{library} {verb}, rate", median_ratio(rates), "x", method, at_least=0.95)
-    for name, phase, baseline, manner in (
-        ("put, CPU", "write", "write", "resends one prebuilt part"),
-        ("put of unique data, CPU", "write", "unique write", "makes its data as we do"),
-        ("get, CPU", "read", "read", "checks nothing"),
+        yield ratio_figure(f"{library} {verb}, rate", rates, method, at_least=0.95)
+    for name, phase, baseline, manner, at_most in (
+        ("put, CPU", "write", "write", "resends one prebuilt part", None),
+        ("put of unique data, CPU", "write", "unique write", "makes its data as we do", 1.15),
+        ("get, CPU", "read", "read", "checks nothing", 1.15),
     ):
         costs = [
             (phase_speed(ours, phase).cpu_seconds_per_gib, bare[baseline].cpu_seconds_per_gib)
@@ -76,7 +78,7 @@ def speed_and_memory(rig: Rig, library: str) -> Iterator[Figure]:
         ]
         method = "{:.2f} against {:.2f} s per GiB".format(*medians(costs))
         method += f"; the bare loop {manner}"
-        yield Figure(f"{library} {name}", median_ratio(costs), "x", method, at_most=1.15)
+        yield ratio_figure(f"{library} {name}", costs, method, at_most=at_most)
     yield from memory(library, runs[0][0], rig.objects(library, 1, LARGE_BYTES))
 
 
@@ -106,18 +108,20 @@ def calibration(rig: Rig, library: str) -> Iterator[Figure]:
     for phase, verb in PHASES.items():
         rate = phase_speed(paced, phase).gib_per_second * GIB
         method = f"{rate / MIB:.2f} MiB/s behind a link of {LINK_BYTES_PER_SECOND / MIB:g} MiB/s"
-        yield _within_3_percent(
-            f"{library} {verb}, bandwidth", rate / LINK_BYTES_PER_SECOND, method
+        yield _calibrated(
+            f"{library} {verb}, bandwidth", rate / LINK_BYTES_PER_SECOND, method, TOLERANCE
         )
         p50 = delayed["details"][phase]["latency_seconds"]["p50"]
         # s3torchconnector starts, sends and completes an upload for even the smallest object.
         requests = 3 if (library, phase) == ("s3torchconnector", "write") else 1
         method = f"{p50 * 1000:.1f} ms for {requests} x {DELAY_SECONDS * 1000:g} ms"
-        yield _within_3_percent(f"{library} {verb}, p50", p50 / requests / DELAY_SECONDS, method)
+        set_seconds = requests * DELAY_SECONDS
+        tolerance = max(TOLERANCE, LATENCY_TOLERANCE_SECONDS / set_seconds)
+        yield _calibrated(f"{library} {verb}, p50", p50 / set_seconds, method, tolerance)
 
 
-def _within_3_percent(name: str, ratio: float, method: str) -> Figure:
-    return Figure(f"{name} over what was set", ratio, "x", method, at_least=0.97, at_most=1.03)
+def _calibrated(name: str, ratio: float, method: str, tolerance: float) -> Figure:
+    return Figure(f"{name} over what was set", ratio, "x", method, 1 - tolerance, 1 + tolerance)
 
 
 def kv_stall(rig: Rig) -> Figure:

@@ -14,10 +14,9 @@ from benchmarks.harness import (
     Figure,
     alternate,
     cpu_seconds,
-    median_ratio,
     medians,
+    ratio_figure,
     scratch_folder,
-    spread,
 )
 from benchmarks.product import phase_speed, run_product
 from storagebench.kvcache.mlperf_tool.io_trace import HEADER
@@ -84,10 +83,9 @@ def _curve(folder: Path) -> Figure:
         lambda: cpu_seconds(lambda: size_cache(spec)), lambda: cpu_seconds(lambda: _lru_hits(path))
     )
     ours, theirs = medians(pairs)
-    return Figure(
+    return ratio_figure(
         "Whole hit curve and tier rates, over one LRU pass",
-        median_ratio(pairs),
-        "x",
+        pairs,
         f"CPU time on {source}, parsing included: {ours:.2f} s against {theirs:.2f} s for one "
         f"`OrderedDict` of {LRU_BLOCKS:,} blocks",
         at_most=5,
@@ -128,12 +126,10 @@ def _replay(folder: Path, direction: str, size_bytes: int, objects: int, passes:
     shutil.rmtree(data)
     os.sync()
     our_rate, their_rate = medians(pairs)
-    return Figure(
+    return ratio_figure(
         f"Flat-out replay, {direction}s of {format_bytes(size_bytes)} objects, over fio",
-        median_ratio(pairs),
-        "x",
+        pairs,
         f"{our_rate:.2f} against {their_rate:.2f} GiB/s; {objects} files x {passes}, "
-        f"{THREADS} threads, direct I/O{', an fsync each' * (direction == 'write')}; "
-        f"fio's runs span {spread([p[1] for p in pairs])}",
+        f"{THREADS} threads, direct I/O{', an fsync each' * (direction == 'write')}",
         at_least=0.9,
     )

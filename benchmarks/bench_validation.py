@@ -3,13 +3,14 @@
 import json
 import os
 import shutil
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import yaml
 
-from benchmarks.harness import Figure, alternate, median_ratio, medians, scratch_folder
+from benchmarks.harness import Figure, alternate, medians, ratio_figure, scratch_folder
 from storagebench.mlperf.editions import Edition
 from storagebench.submission.check import check_submission
 from storagebench.submission.example.runs import write_files
@@ -71,7 +72,7 @@ def seconds(work: Callable[[], None]) -> float:
     return time.perf_counter() - start
 
 
-def against_parsing(root: Path, files: str, at_most: float | None) -> tuple[Figure, float]:
+def against_parsing(root: Path, files: str, at_most: float | None) -> tuple[Figure, list[float]]:
     pairs = alternate(
         lambda: seconds(lambda: check(root, RUNS)), lambda: seconds(lambda: parse_files(root)), 3
     )
@@ -81,7 +82,7 @@ def against_parsing(root: Path, files: str, at_most: float | None) -> tuple[Figu
         "load each JSON and YAML file with json and libyaml; warm cache"
     )
     name = f"Checking {RUNS:,} run folders over parsing them, {files}"
-    return Figure(name, median_ratio(pairs), "x", method, at_most=at_most), ours
+    return ratio_figure(name, pairs, method, at_most=at_most), [one for one, _ in pairs]
 
 
 def measure() -> Iterator[Figure]:
@@ -93,10 +94,10 @@ def measure() -> Iterator[Figure]:
         yield figure
         root = write_tree(scratch / "large" / SUBMITTER, RUNS * GROWTH, padded=False)
         large_seconds = seconds(lambda: check(root, RUNS * GROWTH))
-        yield Figure(
+        yield ratio_figure(
             f"Time per run folder at {RUNS * GROWTH:,} folders over that at {RUNS:,}",
-            large_seconds / GROWTH / small_seconds,
-            "x",
-            f"{large_seconds:.1f} s against {small_seconds:.2f} s, on cut files; 1 is linear",
+            [(large_seconds / GROWTH, small) for small in small_seconds],
+            f"{large_seconds:.1f} s against {statistics.median(small_seconds):.2f} s, "
+            "on cut files; 1 is linear",
             at_most=1.25,
         )

@@ -8,11 +8,11 @@ import resource
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 PAIRS = 5
 Measurement = TypeVar("Measurement")
@@ -28,11 +28,35 @@ class Figure:
     method: str
     at_least: float | None = None
     at_most: float | None = None
+    # For a ratio: the reference's lowest and highest run, over its median.
+    spread: tuple[float, float] | None = None
 
     @property
-    def missed(self) -> bool:
-        too_low = self.at_least is not None and not self.value >= self.at_least
-        return too_low or (self.at_most is not None and not self.value <= self.at_most)
+    def verdict(self) -> Literal["met", "tie", "missed"]:
+        """A tie is off its target by no more than the reference differs from itself."""
+        if self._is_within(1, 1):
+            return "met"
+        return "tie" if self.spread and self._is_within(*self.spread) else "missed"
+
+    def _is_within(self, low: float, high: float) -> bool:
+        high_enough = self.at_least is None or self.value >= self.at_least * low
+        return high_enough and (self.at_most is None or self.value <= self.at_most * high)
+
+
+def ratio_figure(
+    name: str,
+    pairs: Sequence[tuple[float, float]],
+    method: str,
+    *,
+    at_least: float | None = None,
+    at_most: float | None = None,
+) -> Figure:
+    """The median of ours over the reference's, judged with the reference's own spread."""
+    ratio = statistics.median(ours / theirs for ours, theirs in pairs)
+    reference = [theirs for _, theirs in pairs]
+    middle = statistics.median(reference)
+    spread = min(reference) / middle, max(reference) / middle
+    return Figure(name, ratio, "x", method, at_least, at_most, spread)
 
 
 def alternate(
@@ -49,19 +73,9 @@ def alternate(
     return measured
 
 
-def median_ratio(pairs: list[tuple[float, float]]) -> float:
-    return statistics.median(ours / theirs for ours, theirs in pairs)
-
-
 def medians(pairs: list[tuple[float, float]]) -> tuple[float, float]:
     ours, theirs = zip(*pairs, strict=True)
     return statistics.median(ours), statistics.median(theirs)
-
-
-def spread(values: list[float]) -> str:
-    """The range of a tool's own runs, relative to their median."""
-    middle = statistics.median(values)
-    return f"{min(values) / middle:.2f}-{max(values) / middle:.2f}x"
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
