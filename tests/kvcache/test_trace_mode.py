@@ -145,6 +145,17 @@ def test_prefill_only_never_decodes_and_decode_only_never_writes(tmp_path):
     assert result.tiers["storage"].read.bytes
 
 
+@pytest.mark.parametrize("pattern", ["mlperf", "paged"])
+def test_what_the_storage_tier_evicts_is_reported(tmp_path, pattern):
+    tiers = {"gpu_mem_gb": 0, "cpu_mem_gb": 0, "storage_capacity_gb": 8, "max_requests": 30}
+    result, rows = trace(tmp_path, pattern=pattern, **tiers)
+    flow = result.details["flows"]["storage"]
+    written_bytes = sum(int(row[2]) for row in rows if row[1] == "Write")
+    assert flow["evicted_bytes"] == written_bytes - result.tiers["storage"].used_bytes > 0
+    assert flow["evictions"] == flow["prefill_writes"] - flow["entries"]
+    assert "left the storage tier" in shown(result_report(result, tmp_path))
+
+
 def test_documents_are_ingested_and_evicted_before_timing(tmp_path):
     (tmp_path / "config.yaml").write_text("rag: {max_documents: 2, request_probability: 1}")
     rag = {"enable_rag": True, "rag_num_docs": 5, "config": tmp_path / "config.yaml"}

@@ -69,6 +69,9 @@ def _traffic(result: Result, details: KvDetails) -> Iterator[tuple[str, object]]
     if details.mlperf_hit_rate is not None:
         reuse += f"; with decode re-reads, {format_share(details.mlperf_hit_rate)} hits"
     yield "Prompt tokens", reuse
+    if (storage := details.flows.get("storage")) and storage.evictions:
+        evicted = f"{format_bytes(storage.evicted_bytes)} left the storage tier to make room"
+        yield "Evictions", f"{storage.evictions:,}; {evicted}"
     if steps := [event for event in details.autoscaling if event.rank == 0]:
         users = [str(steps[0].from_users), *(str(event.to_users) for event in steps)]
         if len(users) > _MOST_SCALING_STEPS:

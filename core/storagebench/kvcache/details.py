@@ -31,6 +31,9 @@ class TierFlow(Record):
     demoted_in_bytes: int
     demotions_out: int
     demoted_out_bytes: int
+    # What left the tier, demoted or not. None in runs stored before these were counted.
+    evictions: int | None = None
+    evicted_bytes: int | None = None
 
 
 class QosRow(Record):

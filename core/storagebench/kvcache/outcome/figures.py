@@ -99,7 +99,7 @@ def _latency(timed: Totals, name: str) -> Latency:
 
 
 def _flow(tier: str, measured: Measured) -> TierFlow:
-    timed = measured.timed
+    timed, is_counted = measured.timed, "max.counts_evictions" in measured.gauges
     return TierFlow(
         entries=int(measured.gauges.get(f"{tier}.entries", 0)),
         reused_tokens=timed[f"{tier}.hits"],
@@ -109,6 +109,8 @@ def _flow(tier: str, measured: Measured) -> TierFlow:
         demoted_in_bytes=timed[f"{tier}.write.demotions_bytes"],
         demotions_out=timed[f"{tier}.read.demotions"],
         demoted_out_bytes=timed[f"{tier}.read.demotions_bytes"],
+        evictions=timed[f"{tier}.evictions"] if is_counted else None,
+        evicted_bytes=timed[f"{tier}.evictions_bytes"] if is_counted else None,
     )
 
 

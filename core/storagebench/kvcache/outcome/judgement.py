@@ -30,10 +30,12 @@ def judge(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Fin
     if details.health and details.health.status:
         yield _health(details.health, details)
     if too_large := details.lookups.get("too_large"):
+        capacity_bytes = (result.tiers["storage"].capacity_bytes or 0) / result.plan.ranks
         yield Finding(
             rule="entry-too-large",
             outcome=Outcome.WARNING,
-            message=f"Entries were larger than the storage tier and not cached: {too_large:,}.",
+            message=f"Entries larger than a rank's storage tier of {format_bytes(capacity_bytes)} "
+            f"were not cached: {too_large:,}.",
             found=too_large,
             remedy="Raise --storage-capacity-gb.",
         )

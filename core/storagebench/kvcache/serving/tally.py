@@ -39,6 +39,8 @@ class Tally:
         self._policy_counts: dict[str, int] = {}
         # By tier and kind of operation: entries, objects, bytes.
         self._moved = [[[0, 0, 0] for _ in range(4)] for _ in Tier]
+        # By tier: the entries and bytes that left it.
+        self._evicted = [[0, 0] for _ in Tier]
         self._offered = [0] * len(Qos)
         self._not_yet_due: list[deque[tuple[float, int]]] = [deque() for _ in Qos]
 
@@ -82,19 +84,28 @@ class Tally:
             self._meters.set_gauge(f"{tier.label}.used_bytes", used_bytes)
         batch.counters = {name: count for name, count in batch.counters.items() if count}
         self._meters.merge(batch)
+        # Tells a run without evictions from a log written before they were counted.
+        self._meters.set_gauge("max.counts_evictions", 1)
         self._meters.set_gauge("max.queue_seconds", self._longest_wait)
         self._meters.set_gauge("max.oldest_unfinished_seconds", max(0.0, now - oldest_arrival))
 
     def _count(self, operations: Sequence[Operation]) -> None:
         moved = self._moved
         for action, tier, _, shard_bytes, shards, phase, _, times in operations:
-            if action is not DELETE:
+            if action is DELETE:
+                sums = self._evicted[tier]
+                sums[0] += 1
+                sums[1] += shards * shard_bytes
+            else:
                 sums = moved[tier][(action is READ) + 2 * (phase is EVICT)]
                 sums[0] += times
                 sums[1] += times * shards
                 sums[2] += times * shards * shard_bytes
 
     def _add_moved(self, batch: Totals, tier: Tier) -> None:
+        batch.add(f"{tier.label}.evictions", self._evicted[tier][0])
+        batch.add(f"{tier.label}.evictions_bytes", self._evicted[tier][1])
+        self._evicted[tier] = [0, 0]
         for kind, (entries, objects, size_bytes) in enumerate(self._moved[tier]):
             if not entries:
                 continue
