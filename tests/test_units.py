@@ -31,6 +31,12 @@ def test_other_text_is_not_a_size(text):
 def test_a_spelled_size_parses_back_exactly(size_bytes, power):
     size_bytes = size_bytes >> (10 * power) << (10 * power)
     assert units.parse_size(units.spell_size(size_bytes)) == size_bytes
+    assert units.parse_size(units.shortest_size(size_bytes)) == size_bytes
+
+
+@pytest.mark.parametrize("text", ["38.4TB", "200GB", "4MiB", "2000GiB", "640KiB", "99B", "0B"])
+def test_round_sizes_are_saved_as_they_were_typed(text):
+    assert units.shortest_size(units.parse_size(text)) == text
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("250ms", 0.25), ("2 H", 7200)])

@@ -1,6 +1,7 @@
 """Sizes and durations as people type and read them."""
 
 import re
+from decimal import Decimal
 from fractions import Fraction
 
 KIB = 1 << 10
@@ -10,6 +11,7 @@ TIB = 1 << 40
 NS_PER_SECOND = 1_000_000_000
 
 _BINARY_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+_DECIMAL_UNITS = ("B", "kB", "MB", "GB", "TB", "PB")
 # A bare letter is binary, as in fio and dd; "kB" to "PB" are decimal.
 _BYTES_PER_UNIT = {"": 1, "b": 1} | {
     letter + suffix: base ** (power + 1)
@@ -42,12 +44,19 @@ def parse_duration(text: str) -> float:
 
 
 def spell_size(size_bytes: int) -> str:
-    """The shortest text that `parse_size` turns back into exactly this size."""
+    """This exact size in the largest binary unit that divides it, as results store it."""
     power = 0
     while size_bytes and size_bytes % 1024 == 0 and power < 5:
         size_bytes //= 1024
         power += 1
     return f"{size_bytes}{_BINARY_UNITS[power]}"
+
+
+def shortest_size(size_bytes: int) -> str:
+    """Like `spell_size`, but in decimal units where those take fewer digits: `38.4TB`."""
+    power = min((len(str(size_bytes)) - 1) // 3, 5)
+    decimal = f"{Decimal(size_bytes).scaleb(-3 * power).normalize():f}{_DECIMAL_UNITS[power]}"
+    return min(spell_size(size_bytes), decimal, key=lambda text: sum(map(str.isdigit, text)))
 
 
 def _three_digits(value: float) -> str:

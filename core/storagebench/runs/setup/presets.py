@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,15 +18,23 @@ from storagebench.runs.setup.preset_files import (
     Kind,
     TomlDocument,
     find_file,
+    list_files,
     user_folder,
 )
 from storagebench.runs.setup.registry import WORKLOADS, WorkloadEntry, find_workload
 from storagebench.runs.setup.request import RunRequest
+from storagebench.settings import Settings, Unit, marker_of
+from storagebench.units import parse_size, shortest_size
 
 # Stands for each workload's own location setting, in flags and presets alike.
 TARGET = "target"
 
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
+# Flags that choose and arrange runs, and so belong to the command that starts a preset.
+COMMAND_LINE_ONLY = (
+    *("repeat", "sweep", "time-between-runs", "system-name"),
+    *("dry-run", "preset", "unset", "target-kind"),
+)
 
 
 @dataclass(frozen=True)
@@ -133,6 +142,7 @@ def read_preset(document: TomlDocument, name: str) -> Preset:
             raise document.fault(key, f"{key} has the wrong form.", f"Write it like {example}.")
         return value
 
+    _refuse_command_line_flags(document, shared)
     tables = take("run", (list, dict), "[[run]]") or []
     tables = [tables] if isinstance(tables, dict) else tables
     if not tables or not all(isinstance(table, dict) for table in tables):
@@ -164,24 +174,66 @@ def _read_run(document: TomlDocument, table: dict[str, Any], index: int) -> Pres
     for key in values.keys() & {"hardware", "description", "expected-warnings"}:
         message = f"{key} belongs to the whole preset."
         raise document.fault(key, message, "Move it above the first [[run]].", run=index)
+    _refuse_command_line_flags(document, values, index)
     return PresetRun(WORKLOADS[name], values, index)
+
+
+def _refuse_command_line_flags(
+    document: TomlDocument, values: Mapping[str, Any], run: int | None = None
+) -> None:
+    for key in filter(COMMAND_LINE_ONLY.__contains__, values):
+        message = f"A preset holds the settings of runs, and {key} is a flag of the command."
+        remedy = f"Remove it here, and give --{key} when you run the preset."
+        raise document.fault(key, message, remedy, run=run)
 
 
 def preset_text(
     requests: Sequence[RunRequest], description: str = "", *, changed_only: bool = True
 ) -> str:
-    """A preset that repeats these runs. It holds the profile's values, so it stands alone."""
+    """A preset that repeats these runs.
+
+    With `changed_only` it names their hardware profile and holds what differs from that and from
+    the defaults. Otherwise it holds every value, and so stands alone.
+    """
     head: dict[str, Any] = {"format": FILE_FORMAT}
     if description:
         head["description"] = description.encode(errors="replace").decode()
+    profile: Mapping[str, Any] = {}
+    if changed_only and (hardware := _profile_to_name(requests)):
+        head["hardware"], profile = hardware, load_profile(hardware).values
     if expected := sorted({rule for request in requests for rule in request.expected_warnings}):
         head["expected-warnings"] = expected
     tables = [tomli_w.dumps(head)]
     for request in requests:
-        values = {"workload": request.workload} | request.spec.to_values(changed_only=changed_only)
+        values = {"workload": request.workload} | _saved_values(request.spec, profile, changed_only)
         # Dumped as one table, as the library would write short [[run]] tables on a single line.
         tables.append(tomli_w.dumps({"run": values}).replace("[run]", "[[run]]", 1))
     return "\n".join(tables)
+
+
+def _profile_to_name(requests: Sequence[RunRequest]) -> str | None:
+    """The profile that all runs share, unless one unsets a value of it, which TOML cannot say."""
+    name, *others = {request.hardware for request in requests}
+    if name is None or others:
+        return None
+    profile = load_profile(name)
+    for spec in (request.spec for request in requests):
+        if (profile.values.keys() & spec.fields().keys()) - spec.to_values().keys():
+            return None
+    is_file = name.lower() not in list_files("hardware profile")
+    return os.path.abspath(profile.source) if is_file else name
+
+
+def _saved_values(spec: Settings, profile: Mapping[str, Any], changed_only: bool) -> dict[str, Any]:
+    values, every_value = spec.to_values(changed_only=changed_only), spec.to_values()
+    for key in filter(every_value.__contains__, profile):
+        values[key] = every_value[key]
+        # A profile's value that the other settings rule out is not the run's.
+        with suppress(BadSetting):
+            if spec.parse(every_value | {key: profile[key]}).to_values() == every_value:
+                del values[key]
+    sizes = (key for key in values if marker_of(spec.fields()[key], Unit) == Unit("SIZE"))
+    return values | {key: shortest_size(parse_size(values[key])) for key in sizes}
 
 
 def save_user_file(name: str, text: str, kind: Kind = "preset", *, overwrite: bool = False) -> Path:
