@@ -218,7 +218,7 @@ class StorageBenchApp(TypeaheadApp):
             if path:
                 self.watch_run(RunFolder(Path(path)))
 
-        self.run_worker(offer())
+        self.run_worker(cast("Any", offer))
 
     def confirm_stop(self, folder: RunFolder | None = None) -> None:
         """Of the run in that folder, or else of the runs that were started here."""

@@ -7,6 +7,8 @@ would then go to the field before, or be obeyed as commands.
 import asyncio
 from collections import deque
 from contextlib import suppress
+from functools import partial
+from typing import Any, cast
 
 from textual.app import App
 from textual.events import Event, Key, Paste
@@ -58,7 +60,8 @@ class TypeaheadApp(App[None]):
             await super().on_event(self._typed.popleft())
         path = self._focus_path()
         await super().on_event(self._typed[0])
-        self.run_worker(self._settle(path), group="typeahead")
+        # Not a coroutine yet: if the key quits the app, it would never be awaited.
+        self.run_worker(cast("Any", partial(self._settle, path)), group="typeahead")
 
     def _is_repeated(self) -> bool:
         first, second = (getattr(self._typed[index], "key", None) for index in (0, 1))

@@ -59,6 +59,8 @@ class Watch:
         awaited = self.launched is not None and self.launched.exit_code() is None
         is_live = folder.is_live()
         goes_on = awaited or is_live or folder.batch_goes_on()
+        if self._head.state and not folder.events_path.exists():
+            raise folder.deleted()
         is_near = self._head.state and time.monotonic() - self._read_at < _NEAR_SECONDS
         head = self._head.advance() if is_near else self._head.seek()
         self._read_at = time.monotonic()

@@ -1,5 +1,6 @@
 """The real command on a real terminal."""
 
+import shutil
 from base64 import b64encode
 
 import pytest
@@ -8,7 +9,7 @@ from benchmarks.terminal import OnTerminal
 from storagebench.runs.setup.preset_files import user_folder
 from storagebench.runs.setup.request import default_results_dir
 from tests.app import tiny
-from tests.product import wait_for, wait_for_state
+from tests.product import COMMAND, wait_for, wait_for_state
 
 
 @pytest.fixture
@@ -31,6 +32,32 @@ def test_quitting_after_the_run_prints_its_results(on_terminal):
     code, printed = terminal.finish()
     assert code == 0
     assert "storage write" in printed
+
+
+def test_ctrl_q_leaves_nothing_on_the_terminal():
+    terminal = OnTerminal()
+    terminal.answer("Quit", "\x11")
+    code, printed = terminal.finish()
+    assert (code, "Warning" in printed) == (0, False)
+
+
+def test_with_stderr_in_a_file_the_run_is_headless(tmp_path):
+    redirected = ("sh", "-c", '"$@" 2>"$0"', tmp_path / "err.log", *COMMAND)
+    terminal = OnTerminal("objects", "run", "--num-objects", 1, program=redirected)
+    code, printed = terminal.finish()
+    assert (code, "storage write" in printed) == (0, True)
+    assert "\x1b" not in (tmp_path / "err.log").read_text()
+
+
+def test_deleting_the_folder_of_a_live_run_is_named_as_the_cause(on_terminal):
+    terminal = on_terminal(tiny.ENDLESS)
+    terminal.answer("pause")
+    (folder,) = default_results_dir().iterdir()
+    shutil.rmtree(folder)
+    terminal.answer("deleted", "\x03")
+    terminal.answer("The run is still going", "\r")
+    code, printed = terminal.finish()
+    assert (code, "was deleted while in use" in printed) == (3, True)
 
 
 def test_ctrl_c_offers_to_stop_and_exits_as_headless_does(on_terminal):

@@ -26,8 +26,9 @@ class Terminal:
 
     @property
     def interactive(self) -> bool:
-        """Whether to open the app rather than run headless."""
-        return not (self.json or self.no_ui) and sys.stdin.isatty() and sys.stdout.isatty()
+        """Whether to open the app rather than run headless. Textual draws on stderr."""
+        streams = (sys.stdin, sys.stdout, sys.stderr)
+        return not (self.json or self.no_ui) and all(stream.isatty() for stream in streams)
 
     @cached_property
     def out(self) -> "Console":

@@ -301,6 +301,8 @@ _OWN_ACTIONS = {n.removeprefix("action_") for n in vars(LiveScreen) if n.startsw
 def _reports(watch: Watch) -> RenderableType:
     """The summary of a repeat or a sweep, or else each run's results."""
     folders = [folder for folder in watch.folders if folder.events_path.exists()]
+    if not folders:
+        raise watch.folders[0].deleted()
     runs = [StoredRun(read_result(folder), folder) for folder in folders]
     name = runs[0].result.id
     if is_series(selection := Selection(batch_id(name) or name, tuple(runs))):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from storagebench.errors import Refused
+from storagebench.errors import Refused, RunFailed
 from storagebench.formats.text import read_text, write_atomically
 from storagebench.runs.record.event_log import EventReader, has_writer
 from storagebench.runs.record.summary import build_result
@@ -77,6 +77,10 @@ class RunFolder:
         else:
             cause, remedy = f"it has no {self.events_path.name}", "Name a run's folder or its id."
         return Refused(f"{self.path} holds no readable run: {cause}.", remedy)
+
+    def deleted(self) -> RunFailed:
+        message = f"{self.path} was deleted while in use, and the run's figures with it."
+        return RunFailed(message, "Stop a run before you delete its folder.")
 
     def request_stop(self) -> None:
         """Ask the run's supervisor to stop, as Ctrl-C would."""

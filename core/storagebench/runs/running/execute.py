@@ -80,6 +80,8 @@ def execute(
         try:
             folder.save_result(result)
         except OSError as fault:
+            if isinstance(fault, FileNotFoundError):
+                raise folder.deleted() from None
             message = f"Cannot save {folder.result_path}: {fault.strerror}. {error or ''}"
             raise RunFailed(message.strip(), "Choose another --results-dir.") from None
     if isinstance(error, Refused) and not result.phases:
