@@ -3,12 +3,11 @@
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
 from rich.terminal_theme import TerminalTheme
 from textual.color import Color
 from textual.theme import Theme
 
-from storagebench.version import APP_NAME
+from storagebench.user_folders import user_path
 
 DARK = Theme(
     name="storagebench-dark",
@@ -57,7 +56,7 @@ def terminal_colours(variables: dict[str, str]) -> TerminalTheme:
 
 
 def _choice_path() -> Path:
-    return platformdirs.user_state_path(APP_NAME) / "theme"
+    return user_path("state") / "theme"
 
 
 def remembered_theme() -> str | None:

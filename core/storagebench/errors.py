@@ -1,8 +1,14 @@
 """Errors that carry their remedy, and the exit codes they map to."""
 
 import difflib
-from collections.abc import Iterable
+import resource
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
+
+_USE_LESS = (
+    "Raise the limit of the shell, job or container, or lower --io-threads or --num-buffers."
+)
 
 
 class ExitCode(IntEnum):
@@ -57,6 +63,37 @@ class Stopped(StorageBenchError):
 
     def __init__(self, message: str = "The run was stopped.", remedy: str = "") -> None:
         super().__init__(message, remedy)
+
+
+@contextmanager
+def shortages_explained(who: str) -> Iterator[None]:
+    """Turn a lack of memory or threads into a `RunFailed` that names the limits in force."""
+    try:
+        yield
+    except MemoryError:
+        raise RunFailed(f"{who} ran out of memory{_limits()}.", _USE_LESS) from None
+    except RuntimeError as error:
+        if "can't start new thread" not in str(error):
+            raise
+        raise RunFailed(f"{who} could not start another thread{_limits()}.", _USE_LESS) from None
+
+
+def _limits() -> str:
+    limits = (
+        (
+            "-v",
+            resource.RLIMIT_AS,
+            1024,
+            "KiB of address space a process, with each thread's stack",
+        ),
+        ("-u", resource.RLIMIT_NPROC, 1, "threads a user"),
+    )
+    stated = [
+        f"; ulimit {flag} allows {limit // unit:,} {scope}"
+        for flag, kind, unit, scope in limits
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY
+    ]
+    return "".join(stated)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

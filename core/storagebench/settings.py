@@ -72,8 +72,11 @@ def absolute_path(text: str) -> str:
     """Paths are stored absolute, so that a saved run repeats from any folder."""
     if not text.strip():
         raise ValueError("the path is empty")
+    expanded = os.path.expanduser(text)
+    if expanded.partition(os.sep)[0] == "~":
+        raise ValueError("this user has no home folder for ~ to stand for; give the whole path")
     try:
-        path = os.path.abspath(os.path.expanduser(text))
+        path = os.path.abspath(expanded)
     except OSError:
         raise ValueError("the current folder is gone; change to another") from None
     return _storable(path)

@@ -3,12 +3,12 @@
 import os
 from dataclasses import dataclass
 
-import platformdirs
 import psutil
 
 from storagebench.cluster.cgroup import memory_limit_bytes
 from storagebench.storage.location import Location
 from storagebench.storage.target import Target, inspect_target, nearest_existing
+from storagebench.user_folders import user_path
 from storagebench.version import APP_NAME
 
 
@@ -29,7 +29,7 @@ class Site:
     def default_location(self) -> Location:
         """A writable folder on a real disk: the usual temp folder is often memory."""
         folders = (
-            os.path.join(platformdirs.user_cache_dir(APP_NAME), "data"),
+            str(user_path("cache") / "data"),
             f"/var/tmp/{APP_NAME}-{os.getuid()}",
             f"{APP_NAME}-data",
         )

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from contextlib import suppress
 
-from storagebench.errors import ExitCode, StorageBenchError
+from storagebench.errors import ExitCode, StorageBenchError, shortages_explained
 from storagebench.runs.running.batch import Batch
 from storagebench.runs.running.stopping import stop_on_signals
 
@@ -53,7 +53,8 @@ def main() -> int:
     batch, dashboard_pid = pickle.load(sys.stdin.buffer)
     with stop_on_signals() as stop:
         try:
-            return int(max(result.exit_code for result in batch.run(stop, dashboard_pid)))
+            with shortages_explained("The run's supervisor"):
+                return int(max(result.exit_code for result in batch.run(stop, dashboard_pid)))
         except StorageBenchError as error:
             sys.stderr.write(f"{' '.join(str(error).split())}\n")
             return error.exit_code

@@ -16,7 +16,8 @@ from storagebench.runs.setup.request import RunRequest
 from storagebench.storage.bounded import Progress, run_bounded
 from storagebench.storage.location import Location
 from storagebench.storage.target import Target, inspect_target, nearest_existing
-from storagebench.units import MIB, format_bytes
+from storagebench.units import MIB, count_of, format_bytes
+from storagebench.user_folders import NO_HOME
 from storagebench.workload.plan import Plan, PlanDocument
 from storagebench.workload.site import Site
 
@@ -126,7 +127,8 @@ def check_host(plan: Plan[Any], site: Site, ranks: int) -> Iterator[Finding]:
         plan.space_needed_bytes * sum(t.in_memory for t in targets) // (len(targets) or 1)
     )
     needed_bytes = _rank_bytes(plan) * ranks + in_memory_bytes * ranks // plan.ranks
-    yield _check_memory(needed_bytes, site.available_memory_bytes())
+    scope = count_of(ranks, "rank") + " and data in tmpfs" * bool(in_memory_bytes)
+    yield _check_memory(needed_bytes, site.available_memory_bytes(), scope)
 
 
 def _rank_bytes(plan: Plan[Any]) -> int:
@@ -159,7 +161,9 @@ def _why_unusable(path: str) -> str | None:
 
 def _check_writable(rule: str, path: str, role: str) -> Iterator[Finding]:
     place = nearest_existing(path)
-    if unusable := _why_unusable(path):
+    if Path(path).is_relative_to(NO_HOME):
+        cause = "this user has no home folder, and HOME is not set"
+    elif unusable := _why_unusable(path):
         cause = unusable
     elif not place.is_dir():
         cause = f"{place} is a file, not a folder"
@@ -201,13 +205,13 @@ def check_space(needed_bytes: int, targets: list[Target]) -> Iterator[Finding]:
         )
 
 
-def _check_memory(needed_bytes: int, available_bytes: int | None) -> Finding:
-    needs = f"Needs {format_bytes(needed_bytes)} of memory"
+def _check_memory(needed_bytes: int, available_bytes: int | None, scope: str) -> Finding:
+    needs = f"Needs {format_bytes(needed_bytes)} of memory for {scope}"
     if available_bytes is None:
         outcome, message = Outcome.UNCHECKED, f"{needs} on a host; not checked from here."
     else:
         outcome = Outcome.PASS if needed_bytes <= available_bytes else Outcome.FAIL
-        message = f"{needs}; {format_bytes(available_bytes)} is available."
+        message = f"{needs}; {format_bytes(available_bytes)} is available on the host."
     remedy = "Lower --num-processes, --num-buffers or, for the KV cache, --cpu-mem-gb."
     return Finding(
         rule="memory",

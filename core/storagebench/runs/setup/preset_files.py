@@ -9,13 +9,11 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, Literal
 
-import platformdirs
-
 from storagebench.errors import Refused, suggest
 from storagebench.formats.text import BAD_BYTE, SAVE_AS_UTF8, read_text
 from storagebench.settings import flag_name
 from storagebench.units import KIB
-from storagebench.version import APP_NAME
+from storagebench.user_folders import user_path
 
 Kind = Literal["preset", "hardware profile"]
 FILE_FORMAT = 1
@@ -41,7 +39,7 @@ class PresetFault(Refused):
 
 
 def user_folder(kind: Kind = "preset") -> Path:
-    return _kind_folder(platformdirs.user_config_path(APP_NAME) / "presets", kind)
+    return _kind_folder(user_path("config") / "presets", kind)
 
 
 def bundled_folder(kind: Kind = "preset") -> Path:

@@ -7,18 +7,16 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import platformdirs
-
 from storagebench.errors import Refused
 from storagebench.settings import absolute_path
-from storagebench.version import APP_NAME
+from storagebench.user_folders import user_path
 from storagebench.workload.spec import RunSpec
 
 _RUN_ID = re.compile(r"(\d{8}-\d{6}-[0-9a-f]{6})(?:-\d+)?")
 
 
 def default_results_dir() -> Path:
-    return platformdirs.user_data_path(APP_NAME) / "runs"
+    return user_path("data") / "runs"
 
 
 def existing_results_dir(given: str | None) -> Path:
