@@ -1,4 +1,5 @@
 import json
+import pwd
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 import storagebench
 from storagebench_tui.cli import main
 from storagebench_tui.cli.aliases import translate
+from storagebench_tui.cli.run_options import RunOptions
 from tests.product import Outcome, command
 
 TINY = "--checkpoint-size 1MiB -np 1 -ncw 1 --time-between-checkpoints 0"
@@ -118,6 +120,8 @@ def test_presets_are_saved_listed_and_shown(cli):
         ("kvcache run --preset ckpt-llama3-8b", "has no kvcache run"),
         ("closed training unet3d run", "mlpstorage"),
         ("vectordb run", "mlpstorage"),
+        ("reports reportgen", "validate PATH"),
+        ("checkpointing run --stream-log-level --dry-run", "needs a value"),
     ],
 )
 def test_bad_input_is_one_message_and_exit_2(cli, line, words):
@@ -138,11 +142,96 @@ def test_bad_input_is_one_message_and_exit_2(cli, line, words):
             "open training unet3d datasize -g b200",
             "training datasize --model unet3d --accelerator-type b200",
         ),
-        ("kvcache run --trials 3 --mpi-params -np", "kvcache run --repeat 3 --mpi-params -np"),
+        (
+            "whatif checkpointing configview object -sn x --quiet",
+            "checkpointing run --target-kind object --system-name x --dry-run",
+        ),
+        (
+            "kvcache run --object s3 -d 5 --color=never",
+            "kvcache run --target-kind object --duration 5",
+        ),
+        ("validate --verbose --debug -- -m", "validate --verbose -- -m"),
     ],
 )
 def test_mlpstorage_spellings(theirs, ours):
     assert translate(theirs.split()) == ours.split()
+
+
+# What mlpstorage's v2.0 and v3.0 parsers take, beside the flags that are ours too.
+THEIR_LOGGING = "--debug --verbose --quiet --stream-log-level DEBUG --color never"
+THEIR_COMMON = (
+    "--config-file=x -c=x --verify-lockfile=x --skip-validation --skip-ssh-check -aip "
+    "--skip-fs-separation-gate --allow-invalid-params --ssh-username=x -u=x --dlio-bin-path=x "
+    "-dp=x --params=x -p=x --param=x "
+    "--timeseries-interval=1 --skip-timeseries --max-timeseries-samples=1"
+)
+THEIR_OWN = {
+    "checkpointing run": f"{THEIR_COMMON} --checkpoint-subset -at=b200",
+    "kvcache run": "--kvcache-bin-path=x --npernode=2 --num-processes-per-client=2 --closed",
+    "kvcache datasize": "--cache-dir=x -rd=x -sn=x --what-if --loops=2 --file",
+    "training datasize": "-et=mpi --mpi-bin=x --oversubscribe -cf=x -sn=x --closed --mpi-params=-x",
+    "validate": "--csv=x --submitters=x --skip-output-file --reference-checksum=x",
+}
+
+
+@pytest.mark.parametrize(
+    ("words", "flag"), [(words, f) for words, flags in THEIR_OWN.items() for f in flags.split()]
+)
+def test_mlpstorages_other_flags_are_refused_with_a_reason(cli, words, flag):
+    outcome = cli(f"{words} {flag.replace('=', ' ')}")
+    assert outcome.code == 2
+    assert " has no effect: " in outcome.stderr
+
+
+def test_flags_that_only_steer_mlpstorages_log_change_nothing(cli):
+    line = "training datasize -m unet3d -at b200 -ma 8 -cm 64 --json"
+    assert cli(f"{line} {THEIR_LOGGING}").document == cli(line).document
+
+
+@pytest.mark.parametrize("value", ["--version", "--json", "--no-ui", "--help", "-np", "--debug"])
+def test_a_launchers_flag_is_not_taken_for_one_of_ours(cli, value):
+    assert cli(f"presets save mine objects run --mpi-params {value}").stdout.startswith("Saved")
+    assert cli("presets show mine --json").document["run"][0]["mpi-params"] == [value]
+
+
+def test_a_saved_preset_names_its_profile_and_spells_sizes_as_typed(cli):
+    flags = "--hardware 8xh200-tp8 --tensor-parallel 1 --io-trace-log /t.csv --cpu-speed 38.4TB"
+    assert cli(f"presets save mine kvcache run {flags}").code == 0
+    own = {"tensor-parallel": 1, "io-trace-log": "/t.csv", "cpu-speed": "38.4TB"}
+    assert cli("presets show mine --json").document == {
+        "format": 1,
+        "hardware": "8xh200-tp8",
+        "run": [{"workload": "kvcache", **own}],
+    }
+
+
+def test_a_profile_with_an_unset_value_is_saved_as_its_values(cli):
+    flags = "--hardware 8xh200-tp8 --unset client-host-memory-in-gb"
+    assert cli(f"presets save mine checkpointing run {flags}").code == 0
+    assert "hardware" not in cli("presets show mine --json").document
+
+
+@pytest.mark.parametrize(
+    "text", ["{}\n[[run]]\nworkload = 'objects'", "[[run]]\n{}\nworkload = 'objects'"]
+)
+def test_a_flag_of_the_command_in_a_preset_is_sent_to_the_command_line(cli, tmp_path, text):
+    for flag in RunOptions.fields().keys() - {"hardware", "target"}:
+        (tmp_path / "p.toml").write_text(text.format(f"{flag} = 3"))
+        outcome = cli(f"--preset {tmp_path}/p.toml")
+        assert outcome.code == 2
+        assert f"p.toml, line {1 + text.startswith('[')}: " in outcome.stderr
+        assert f"give --{flag} when you run" in outcome.stderr
+
+
+def test_a_user_without_a_home_folder_only_has_to_name_a_results_folder(cli, monkeypatch, tmp_path):
+    for name in ("HOME", *(f"XDG_{kind}_HOME" for kind in ("CONFIG", "DATA", "CACHE", "STATE"))):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert cli("presets list").code == cli("runs list").code == 0
+    line = f"--preset objects-small --target {tmp_path} --dry-run"
+    assert "no home folder" in cli(line).stderr
+    assert "no home folder" in cli(f"{line} --results-dir ~/runs").stderr
+    assert cli(f"{line} --results-dir {tmp_path}").code == 0
 
 
 @pytest.mark.parametrize(

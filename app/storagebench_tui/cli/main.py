@@ -7,9 +7,9 @@ import sys
 from cyclopts import App
 
 from storagebench.cluster import outer_launcher
-from storagebench.errors import ExitCode, StorageBenchError
+from storagebench.errors import ExitCode, StorageBenchError, shortages_explained
 from storagebench.version import APP_NAME, __version__
-from storagebench_tui.cli.aliases import translate
+from storagebench_tui.cli.aliases import attach_launcher_flags, translate
 from storagebench_tui.cli.dispatch import dispatch
 from storagebench_tui.cli.terminal import Terminal, open_closed_streams
 
@@ -58,13 +58,17 @@ def build_completing_app() -> App:
 
 
 def run(arguments: list[str]) -> int:
-    terminal = Terminal(json="--json" in arguments, no_ui="--no-ui" in arguments)
-    tokens = translate([word for word in arguments if word not in ("--json", "--no-ui")])
+    words = arguments if arguments[:1] == ["__complete"] else attach_launcher_flags(arguments)
+    # What follows a bare -- is never a flag.
+    end = words.index("--") if "--" in words else len(words)
+    flags, operands = words[:end], words[end:]
+    terminal = Terminal(json="--json" in flags, no_ui="--no-ui" in flags)
+    tokens = translate([word for word in flags if word not in ("--json", "--no-ui")] + operands)
     if not tokens and terminal.interactive:
         from storagebench_tui.cli.interactive import open_app
 
         return open_app(terminal)
-    if "--version" in tokens:
+    if "--version" in flags:
         # A command would answer with the version of cyclopts.
         tokens = ["--version"]
     app = build_completing_app() if tokens[:1] == ["__complete"] else build_app()
@@ -82,7 +86,7 @@ def main() -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        with outer_launcher.joined():
+        with shortages_explained("This process"), outer_launcher.joined():
             return run(sys.argv[1:])
     except StorageBenchError as error:
         from storagebench.formats.tables import printable
