@@ -3,8 +3,10 @@ from itertools import pairwise
 
 import pytest
 
+from storagebench.checkpoint.rehearsal import PlannedCommand
 from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset
+from storagebench.storage.location import Location
 from tests.product import command, outcomes
 
 
@@ -73,6 +75,28 @@ def test_the_plan_gives_the_official_command(tmp_path, edition, start, last):
     flags = dict(pairwise(words))
     assert (flags["--checkpoint-folder"], flags["--num-processes"]) == (folder, "8")
     assert (flags["--client-host-memory-in-gb"], words[-1]) == ("512", last)
+
+
+@pytest.mark.parametrize(
+    ("memory_gib", "counts"), [(16, [("10", "10")]), (512, [("10", "0"), ("0", "10")])]
+)
+def test_the_command_is_split_where_the_caches_must_be_cleared(memory_gib, counts):
+    document = plan(closed=True, client_host_memory_in_gb=memory_gib)
+    commands = document.mlpstorage_command.split(" && CLEAR_CACHES_ON_EVERY_HOST && ")
+    flags = [dict(pairwise(shlex.split(line))) for line in commands]
+    assert [(f["--num-checkpoints-write"], f["--num-checkpoints-read"]) for f in flags] == counts
+
+
+@pytest.mark.parametrize("target", ["s3://bucket/x", "az://account/container", "gs://bucket/x"])
+def test_every_object_store_gets_the_object_command(target):
+    # Only the location is swapped, so that no store is contacted.
+    (request,) = Preset.of_workload("checkpointing").requests(
+        {"checkpoint-folder": "null://", "closed": True}
+    )
+    planned = PlannedCommand(plan_run(request).plan)
+    planned.location = Location.parse(target)
+    words = shlex.split(" ".join(planned.mlpstorage_command(planned.counts)))
+    assert (words[4], dict(pairwise(words))["--checkpoint-folder"]) == ("object", target)
 
 
 def test_a_wrong_process_count_is_refused_before_any_io(tmp_path):

@@ -4,6 +4,7 @@ import math
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import TypeVar
 
 import psutil
@@ -75,11 +76,11 @@ class PlannedCommand:
             flag = "--time-between-checkpoints"
             yield Change(flag, SECONDS_BETWEEN_CHECKPOINTS, pause, Outcome.WARNING)
 
-    def mlpstorage_command(self) -> list[str]:
-        """In phrases, quoted for a shell. What only the user knows is a name in capitals."""
+    def mlpstorage_command(self, counts: Counts) -> list[str]:
+        """The official command in shell-quoted phrases, with capitals for the user to fill in."""
         memory_gib = known(lambda: math.ceil(self.total_memory_gib / self.hosts))
         hosts = [f"{host}:{ranks}" for host, ranks in self.placement.ranks_by_host.items()]
-        is_object = self.location.scheme == "s3"
+        is_object = self.location.is_object_store
         folder = str(self.location) if is_object else self.location.path
         if self.edition is Edition.V2:
             start, end = ["checkpointing", "run"], [f"--{self.division}"]
@@ -90,8 +91,8 @@ class PlannedCommand:
             "--model": self.model_name,
             "--num-processes": self.ranks,
             "--client-host-memory-in-gb": memory_gib or "MEMORY_GIB",
-            "--num-checkpoints-write": self.counts.writes,
-            "--num-checkpoints-read": self.counts.reads,
+            "--num-checkpoints-write": counts.writes,
+            "--num-checkpoints-read": counts.reads,
             "--checkpoint-folder": folder or "CHECKPOINT_FOLDER",
             "--results-dir": "RESULTS_DIR",
         }
@@ -125,15 +126,22 @@ def rehearse(plan: AnyPlan) -> AnyPlan:
     if not (plan.spec.closed or plan.spec.open):
         return plan
     planned = PlannedCommand(plan)
-    command = planned.mlpstorage_command()
     findings = [_self_contained(finding) for rule in RULES for finding in rule.apply(planned)]
+    writes, reads = planned.counts
+    commands = [planned.mlpstorage_command(planned.counts)]
+    if writes and any(f.rule == "4.3.1" and f.outcome is Outcome.WARNING for f in findings):
+        commands = [
+            [*planned.mlpstorage_command(Counts(writes, 0)), "&&"],
+            ["CLEAR_CACHES_ON_EVERY_HOST", "&&"],
+            planned.mlpstorage_command(Counts(0, reads)),
+        ]
     notice = (
         f"This is a rehearsal of an MLPerf Storage {planned.edition} {planned.division.upper()} "
         "run. An official result needs MLCommons' own tool:"
     )
     return replace(
         plan,
-        summary=(*plan.summary, notice, *_continued_lines(command)),
-        figures=plan.figures | {"mlpstorage_command": " ".join(command)},
+        summary=(*plan.summary, notice, *chain.from_iterable(map(_continued_lines, commands))),
+        figures=plan.figures | {"mlpstorage_command": " ".join(chain(*commands))},
         findings=(*plan.findings, *findings),
     )
