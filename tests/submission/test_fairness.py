@@ -32,6 +32,7 @@ def lose_a_rank_openly(tree):
             "options.1.missing_files": ["trial_0/rank_0"],
             "options.1.aggregated_read_bandwidth_gbps": 4.5 * rest,
             "options.1.aggregated_write_bandwidth_gbps": 1.25 * rest,
+            "options.1.aggregated_avg_throughput_tokens_per_sec": 250 * rest,
             "options.1.aggregated_storage_throughput_tokens_per_sec": 20 * rest,
         },
     )
@@ -130,7 +131,7 @@ FAULTS = {
         lambda t: summary(t.write, {"metric.checkpoint_size_GB": 2400}),
         "4.3.4",
     ),
-    "behind a training run's gap": (first_run_lacks_its_size, "3.2.1"),
+    "behind a training run's gap": (first_run_lacks_its_size, "3.3.1"),
     "behind a vector run's gap": (first_query_lacks_its_dimension, "5.1.2"),
     "training template, no overrides": (
         lambda t: edit_unrecorded(t.train, "train.epochs"),

@@ -76,6 +76,17 @@ def shared_filesystem(run):
     replace(run / "fs_separation.json", {"same_filesystem": True})
 
 
+def no_statistics(tree):
+    (tree.query / "statistics.json").unlink()
+
+
+def table_case(run, column, score):
+    def write(tree, value):
+        replace(run(tree).parent / "results.json", [{column: value}])
+
+    return Case(lambda tree: write(tree, score * 10), lambda tree: write(tree, score))
+
+
 OTHER_IMAGE = "md5-tree-v2:" + "0" * 32
 OPEN = {"division": Division.OPEN}
 SAVE_RATE = "metric.save_checkpoint_io_mean_GB_per_second"
@@ -116,13 +127,14 @@ CASES = {
     "2.1.26": Case(lambda t: config(t.read).unlink()),
     "3.1.1": Case(lambda t: edit(metadata(t.train), {"parameters.dataset": REMOVE})),
     "3.1.2": Case(lambda t: summary(t.train, {"host_memory_GB": [4096, 0]})),
-    "3.2.1": Case(lambda t: override(t.datagen, "dataset.record_length_bytes", 1024)),
+    "3.2.1": Case(lambda t: override(t.datasize, "dataset.num_files_train", 14001)),
     "3.3.1": Case(lambda t: override(t.datasize, "dataset.num_files_train", 14001)),
     "3.3.2": Case(lambda t: t.rewrite("training").training("unet3d", au=(89.99,))),
     "3.3.3": Case(lambda t: summary(t.train, {"num_accelerators": 3}), one_host),
     "3.3.4": Case(lambda t: edit(metadata(t.train), {"args.hosts": ["a:2,b:2"]}), one_host),
     "3.3.6": Case(lambda t: summary(t.train, {"num_hosts": 3})),
     "3.3.7": Case(lambda t: edit(metadata(t.train), {"system_info.hosts.#0.cpu.num_cores": 25})),
+    "3.3.8": table_case(lambda t: t.train, "Training - # Simulated Accelerators", 4),
     "3.4.1": Case(lambda t: edit(metadata(t.train), {"args.results_dir": "/mnt/storage/data/"})),
     "3.4.2": Case(lambda t: shared_filesystem(t.train)),
     "3.6.2": Case(lambda t: override(t.train, "dataset.format", "hdf5")),
@@ -142,6 +154,7 @@ CASES = {
         lambda t: checkpoints(t, (10, 10), model="llama3-70b", ranks=8),
         lambda t: edit(metadata(t.write), {"args.checkpoint_subset": True}),
     ),
+    "4.3.6": table_case(lambda t: t.write, "Checkpointing - Write B/W (GiB/s)", 8.225),
     "4.4.1": Case(lambda t: edit(metadata(t.write), {"args.checkpoint_folder": None})),
     "4.4.2": Case(lambda t: shared_filesystem(t.write)),
     "4.6.1": Case(lambda t: checkpoints(t, (10, 10), ranks=16)),
@@ -158,9 +171,9 @@ CASES = {
     "5.2.1": Case(lambda t: summary(t.load, {"inserted_vectors": 999_999})),
     "5.2.2": Case(lambda t: summary(t.load, {"index_type": "HNSW"})),
     "5.3.1 five_runs": Case(lambda t: shutil.rmtree(t.query)),
-    "5.3.1 has_summary": Case(lambda t: (t.query / "summary.json").unlink()),
-    "5.3.2": Case(lambda t: summary(t.query, {"recall": REMOVE})),
-    "5.3.4": Case(lambda t: summary(t.query, {"p999_latency_ms": None})),
+    "5.3.1 has_summary": Case(lambda t: (t.query / "summary.json").unlink(), no_statistics),
+    "5.3.2": Case(lambda t: summary(t.query, {"recall": REMOVE}), no_statistics),
+    "5.3.4": Case(lambda t: summary(t.query, {"p999_latency_ms": None}), no_statistics),
     "5.3.5": Case(lambda t: edit(t.query / "result_verdict.json", {"flat_setup.coverage": 0.9})),
     "5.4.1": Case(lambda t: edit(metadata(t.query), {"args.storage_root": "/home/user/results"})),
     "5.4.2": Case(lambda t: shared_filesystem(t.query)),
@@ -213,6 +226,11 @@ CASES = {
         lambda t: summary(t.train, {"metric.train_io_mean_MB_per_second": 1})
     ),
     "AUDIT-04 vector_summary_agrees": Case(lambda t: summary(t.query, {"query_count": 1000})),
+    "AUDIT-04 kv_ranks_agree": Case(lambda t: edit(kv_rank(t), {"summary.total_tokens": 7500})),
+    "AUDIT-06": table_case(
+        lambda t: t.kv, "KVCache llama3.1-8b Storage Only - Read B/W (GiB/s)", 9
+    ),
+    "AUDIT-07": table_case(lambda t: t.query, "VDB - Queries per Sec", 9000),
     "AUDIT-05": Case(lambda t: summary(t.write, {"metric.checkpoint_size_GB": 105})),
 }
 # Its failure, a folder that cannot be listed, is tested with the other damage.

@@ -28,6 +28,7 @@ SUBSET_RANKS = 8
 FEWEST_RANKS_PER_HOST = 4
 CACHE_MULTIPLE = 3
 ASSUMED_ACCELERATOR_GIB = 80
+SYNC_CLOCKS = "Give all hosts one clock and time zone, and read only after the writes have ended."
 
 RULES = Rulebook()
 
@@ -321,9 +322,10 @@ def ten_and_ten(series: Series) -> Verdicts:
         [full],
         [(CHECKPOINTS, 0), (0, CHECKPOINTS)],
     )
-    yield require(
-        is_ordered and is_split_well,
-        "The writes and reads are split or ordered in a way that the rules do not allow.",
-        "all writes, then all reads",
-        "; then ".join(map(str, counts)),
-    )
+    expected, found = "all writes, then all reads", "; then ".join(map(str, counts))
+    if is_ordered:
+        problem = "The writes and reads are split in a way that the rules do not allow."
+        yield require(is_split_well, problem, expected, found)
+    else:
+        problem = "Reads are dated before writes: they ran first, or the hosts' clocks differ."
+        yield Verdict(Outcome.FAIL, problem, expected, found, remedy=SYNC_CLOCKS)

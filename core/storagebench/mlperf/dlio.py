@@ -8,6 +8,7 @@ from storagebench.mlperf.checkpoint_models import CheckpointModel
 
 Operation = Literal["save", "load"]
 OPERATIONS: tuple[Operation, ...] = ("save", "load")
+VERBS: Mapping[Operation, str] = {"save": "write", "load": "read"}
 CHECKPOINTS = 10
 SECONDS_BETWEEN_CHECKPOINTS = 5
 # Marks the files that we write in this shape; DLIO has no such key.

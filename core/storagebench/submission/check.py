@@ -12,10 +12,10 @@ from storagebench.submission.locate import locate
 from storagebench.submission.registry import RULES
 from storagebench.submission.report import Report
 from storagebench.submission.results import Row, rows_of
-from storagebench.submission.runs import Run
+from storagebench.submission.runs import is_measured
 from storagebench.version import __version__
 
-_PLACES = (tree.Submitter, tree.System, tree.Workload, Run)
+_PLACES = (tree.Submitter, tree.System, tree.Workload)
 
 Progress = Callable[[int, int], None]
 """Called with the runs checked so far and their total. It may raise to cancel the check."""
@@ -32,7 +32,7 @@ def check_submission(
     checked = locate(path, edition)
     context = checked.context
     subjects = list(checked.walk())
-    runs = sum(isinstance(subject, Run) for subject in subjects)
+    runs = sum(map(is_measured, subjects))
     by_rule: list[list[Finding]] = [[] for _ in rules]
     by_scope = {
         scope: [(r, found) for r, found in zip(rules, by_rule, strict=True) if r.scope is scope]
@@ -53,7 +53,7 @@ def check_submission(
         elif isinstance(subject, tree.System):
             for run in subject.all_runs:
                 run.release()
-        elif progress and isinstance(subject, Run):
+        elif progress and is_measured(subject):
             runs_done += 1
             progress(runs_done, runs)
 
@@ -75,5 +75,9 @@ def check_submission(
         counts={outcome: len(found) for outcome, found in by_outcome.items()},
         findings=findings,
         rows=rows,
-        places=sorted(subject.path for subject in subjects if isinstance(subject, _PLACES)),
+        places=sorted(
+            subject.path
+            for subject in subjects
+            if isinstance(subject, _PLACES) or is_measured(subject)
+        ),
     )

@@ -92,6 +92,15 @@ class DatasetRun(DlioRun):
         return self.setting("dataset.num_files_train", whole)
 
     @property
+    def subfolders(self) -> int:
+        key = "dataset.num_subfolders_train"
+        return self.setting(key, whole) if key in self.settings else 0
+
+    @property
+    def data_folder(self) -> str | None:
+        return known(lambda: self.metadata.argument("data_dir"))
+
+    @property
     def samples_per_file(self) -> int:
         return self.setting("dataset.num_samples_per_file", count)
 

@@ -1,5 +1,6 @@
 """Typed records of other people's files. A bad value spoils its own field and no other."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -184,7 +185,7 @@ class Record:
                 return cls(path, State.PRUNED, PRUNED_MARK)
             if not content.strip():
                 return cls(path, State.DAMAGED, f"{name} is empty.")
-            return cls.of(cls.parse(content, name), path)
+            return cls.of(cls.parse(content, location), path)
         except Refused as refusal:
             return cls(path, State.DAMAGED, refusal.message.replace(location, name))
 
@@ -217,6 +218,15 @@ class Record:
                 if field.required:
                     record.bad_fields.append((field.label, "a value", "nothing"))
         return record
+
+    def filled_from(self, *others: Self) -> Self:
+        """A copy in which each absent field has the value of the first other record with one."""
+        merged = copy.copy(self)
+        for other in others:
+            for name in self._fields:
+                if other.has(name):
+                    vars(merged).setdefault(name, getattr(other, name))
+        return merged
 
     def has(self, name: str) -> bool:
         return name in vars(self)

@@ -16,8 +16,8 @@ from storagebench.submission import tree
 from storagebench.submission.code_images import is_pool
 from storagebench.submission.dlio_runs import DlioRun
 from storagebench.submission.folders import Folder
-from storagebench.submission.records import CheckpointSummary, DlioSummary, KvSummary, VectorSummary
-from storagebench.submission.runs import Run, is_run_folder, time_in_name
+from storagebench.submission.records import CheckpointSummary, DlioSummary, KvSummary
+from storagebench.submission.runs import Run, VectorRun, is_run_folder, time_in_name
 from storagebench.submission.tree import DIVISIONS, PHASES, WORKLOADS, Context, Extent
 
 _SAMPLED_RUNS = 24
@@ -249,7 +249,8 @@ def _category_by_content(run: DlioRun, model: str) -> str | None:
         return "training"
     if KvSummary.read(run.folder, run.summary_name).has("options"):
         return "kv_cache"
-    is_vector = VectorSummary.read(run.folder, run.summary_name).has("vectors")
+    summary = VectorRun(run.folder, run.place).summary
+    is_vector = summary.has("vectors") or summary.has("queries_per_second")
     return "vector_database" if is_vector else None
 
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 from datetime import datetime
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from storagebench.mlperf.dlio import IMITATION_KEY, Operation
@@ -180,6 +181,7 @@ class Metadata(Record):
     arguments = Field(mapping, "args", required=True)
     command = Field(text, "args.command", "command")
     model = Field(text, "args.model", "model")
+    is_dry_run = Field(switch, "args.dry_run", "args.what_if", confirmed=False)
     mode = Field(text, "args.mode")
     is_closed = Field(switch, "args.closed")
     processes = Field(count, "args.num_processes", "num_processes")
@@ -238,16 +240,6 @@ class Manifest(Record):
     leaves = Field(list_of(lambda run: text(mapping(run).get("leaf"))), "runs", confirmed=False)
 
 
-def _public_ids(rows: Any) -> set[str]:
-    listed = rows if isinstance(rows, list) else []
-    return {str(public_id) for row in listed if (public_id := dig(row, ("Public ID",)))}
-
-
-class ResultTable(Record):
-    label = "results.json"
-    public_ids = Field(_public_ids, "")
-
-
 class HydraSettings(Record):
     label = "hydra.yaml"
 
@@ -281,6 +273,14 @@ class KvSummary(Record):
 
 class KvRankResult(Record):
     label = "A rank's kvcache_results file"
+    seconds = Field(positive, "summary.elapsed_time", confirmed=False)
+    storage_seconds = Field(positive, "summary.total_storage_io_time", confirmed=False)
+    tokens = Field(number, "summary.total_tokens")
+    read_gib = Field(number, "summary.cache_stats.tier_storage_kv_bytes_read_gb")
+    written_gib = Field(number, "summary.cache_stats.tier_storage_kv_bytes_written_gb")
+    read_p50_ms = Field(number, "summary.cache_stats.storage_read_p50_ms")
+    read_p99_ms = Field(number, "summary.cache_stats.storage_read_p99_ms")
+    tokens_per_second = Field(number, "summary.avg_throughput_tokens_per_sec")
     storage_tokens_per_second = Field(number, "summary.storage_throughput_tokens_per_sec")
     read_rate = Field(number, "summary.cache_stats.tier_storage_read_bandwidth_gbps")
     write_rate = Field(number, "summary.cache_stats.tier_storage_write_bandwidth_gbps")
@@ -294,28 +294,52 @@ def _recall(value: Any) -> float:
     return number(value.get("mean_recall") if isinstance(value, dict) else value)
 
 
+def _rank_queries(ranks: Any) -> int:
+    return sum(list_of(lambda rank: whole(mapping(rank).get("total_queries")))(ranks))
+
+
+def _mean_of_queries(block: Any) -> float:
+    """The mean of a recall block's per-query list, provided that the list is complete."""
+    recalls = list_of(number)(mapping(block).get("per_query_recall"))
+    if not recalls or len(recalls) != block.get("num_queries_evaluated"):
+        raise Mistyped("a recall for each query")
+    return fmean(recalls)
+
+
 class VectorSummary(Record):
+    """A vector run's figures, under the keys of summary.json, statistics.json or its arguments."""
+
     label = "summary.json"
     vectors = Field(count, "num_vectors")
-    dimension = Field(count, "dimension")
+    dimension = Field(count, "dimension", "vector_dim")
     inserted_vectors = Field(whole, "inserted_vectors")
-    index_type = Field(text, "index_type")
-    engine = Field(text, "database.database")
+    index_type = Field(text, "index_type", "vdb_index")
+    engine = Field(text, "database.database", "vdb_engine")
     queries_per_second = Field(number, "throughput_qps")
     seconds = Field(number, "total_time_seconds")
-    queries = Field(whole, "query_count")
+    queries = Field(whole, "query_count", "total_queries")
+    rank_queries = Field(_rank_queries, "rank_summaries", confirmed=False)
+    max_latency_ms = Field(number, "max_latency_ms")
     mean_latency_ms = Field(number, "mean_latency_ms")
     p95_latency_ms = Field(number, "p95_latency_ms")
     p99_latency_ms = Field(number, "p99_latency_ms")
     p999_latency_ms = Field(number, "p999_latency_ms")
     recall = Field(_recall, "recall")
+    query_recall = Field(_mean_of_queries, "recall", confirmed=False)
+    read_bytes = Field(number, "disk_io.total_bytes_read", confirmed=False)
+    disk_seconds = Field(positive, "disk_io.duration_seconds", confirmed=False)
     read_bytes_per_second = Field(number, "disk_io.total_bytes_read_per_sec", confirmed=False)
     read_iops = Field(number, "disk_io.read_iops", confirmed=False)
     write_iops = Field(number, "disk_io.write_iops", confirmed=False)
 
 
+class VectorStatistics(VectorSummary):
+    label = "The benchmark's statistics file"
+
+
 class RecallStatistics(Record):
     label = "recall_stats.json"
+    query_recall = Field(_mean_of_queries, "", confirmed=False)
     recall = Field(_recall, "mean_recall", "recall", confirmed=False)
 
 
@@ -323,3 +347,4 @@ class GroundTruth(Record):
     label = "result_verdict.json"
     is_built = Field(switch, "flat_setup.ok")
     coverage = Field(number, "flat_setup.coverage")
+    recall = Field(_recall, "recall_summary", confirmed=False)

@@ -14,6 +14,7 @@ from storagebench.submission.rules import (
     kv_cache,
     provenance,
     run_files,
+    scores,
     structure,
     systems,
     training,
@@ -33,6 +34,7 @@ _MODULES = (
     provenance,
     checkable,
     audits,
+    scores,
 )
 _PREFIXES = ("", "v", "CHECK", "PROV", "LEAF", "RPT", "EDN", "TREE", "AUDIT")
 

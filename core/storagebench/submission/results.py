@@ -16,7 +16,7 @@ from storagebench.mlperf.training import TIMED_RUNS
 from storagebench.submission import tree
 from storagebench.submission.descriptions import Description
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
-from storagebench.submission.runs import VECTOR_RUNS, KvOptionRun, Run
+from storagebench.submission.runs import VECTOR_RUNS, KvOptionRun, OtherCommand, Run, VectorRun
 from storagebench.submission.tree import AnyRun
 from storagebench.units import GIB, MIB
 
@@ -89,6 +89,10 @@ def _row(
     run_figures: Mapping[Run, Figures] | None = None,
 ) -> Row:
     submitter = workload.system.submitter
+    dropped = {**dropped} | {
+        run: f"not a run: left by mlpstorage {run.other_command('run')}"
+        for run in workload.runs_of("run", OtherCommand)
+    }
     return Row(
         path=workload.focus[1].path if workload.focus else workload.path,
         workload=workload.category,
@@ -100,7 +104,9 @@ def _row(
         metrics=_cells(figures),
         system_columns=_cells(_system_columns(workload.description, workload.edition)),
         runs_used=[printable(run.folder.name) for run in used],
-        runs_dropped={printable(run.folder.name): reason for run, reason in dropped.items()},
+        runs_dropped={
+            printable(run.folder.name): printable(reason) for run, reason in dropped.items()
+        },
         shortfall=shortfall,
         run_metrics={printable(r.folder.name): _cells(f) for r, f in (run_figures or {}).items()},
     )
@@ -241,24 +247,26 @@ def _kv_rows(workload: tree.KvCache) -> Iterator[Row]:
     )
 
 
-def _vector_rows(workload: tree.VectorDatabase) -> Iterator[Row]:
-    if not workload.runs:
-        return
-    first, *others = workload.runs
-    summary = first.summary
-    figures: Figures = {
+def _vector_figures(run: VectorRun) -> Figures:
+    summary = run.summary
+    return {
         "vectors": lambda: summary.vectors,
         "dimension": lambda: summary.dimension,
         "throughput_qps": lambda: summary.queries_per_second,
         "p99_latency_ms": lambda: summary.p99_latency_ms,
-        "recall": lambda: first.recall,
-        "recall_percent": lambda: first.recall * 100,
+        "recall": lambda: run.recall,
+        "recall_percent": lambda: run.recall * 100,
         "read_GiB_per_second": lambda: summary.read_bytes_per_second / GIB,
         "iops": lambda: summary.read_iops + summary.write_iops,
     }
-    dropped: dict[Run, str] = dict.fromkeys(others, "only the first is published")
-    shortfall = _too_few(len(workload.runs), VECTOR_RUNS, "runs")
-    yield _row(workload, figures, [first], dropped, shortfall)
+
+
+def _vector_rows(workload: tree.VectorDatabase) -> Iterator[Row]:
+    if runs := workload.runs:
+        dropped: dict[Run, str] = dict.fromkeys(runs[1:], "only the first is published")
+        each: dict[Run, Figures] = {run: _vector_figures(run) for run in runs}
+        shortfall = _too_few(len(runs), VECTOR_RUNS, "runs")
+        yield _row(workload, each[runs[0]], runs[:1], dropped, shortfall, each)
 
 
 def rows_of(workload: tree.Workload) -> list[Row]:

@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple, Protocol
 
 from storagebench.mlperf.editions import Division, Edition
@@ -15,6 +15,14 @@ from storagebench.submission.folders import Folder
 _TIMESTAMP = re.compile(r"2\d{7}_\d{6}", re.ASCII)
 METADATA_SUFFIX = "_metadata.json"
 VECTOR_RUNS = 5
+# Where the vector benchmark writes its own figures, in the order that mlpstorage looks.
+_VECTOR_STATISTICS = (
+    "statistics.json",
+    "vectordb/simple/statistics.json",
+    "vectordb/enhanced/enhanced_statistics.json",
+    "vectordb/simple/vdb_multi_node_summary.json",
+    "vectordb/enhanced/vdb_multi_node_summary.json",
+)
 
 
 def time_in_name(folder: Folder) -> datetime | None:
@@ -28,6 +36,7 @@ def is_run_folder(folder: Folder) -> bool:
     return bool(
         time_in_name(folder)
         or "summary.json" in folder.files
+        or "statistics.json" in folder.files
         or "dlio_config" in folder.listing.folders
         or folder.files_ending(METADATA_SUFFIX)
     )
@@ -46,6 +55,8 @@ class Place(Protocol):
     def description(self) -> Description: ...
     @property
     def pools(self) -> list[Folder]: ...
+    @property
+    def vector_load(self) -> "VectorLoad | None": ...
 
 
 class Run:
@@ -109,11 +120,31 @@ class Run:
         is_v3 = self.metadata.has("v3_parameters") or self.pointer.state is not State.MISSING
         return Edition.V3 if is_v3 else None
 
+    def other_command(self, phase: str) -> str | None:
+        """The command that left this folder, if it is not `phase` and the folder has no results."""
+        if self.summary_name in self.folder.files or "statistics.json" in self.folder.files:
+            return None
+        command = known(lambda: self.metadata.command.removesuffix("_benchmark")) or phase
+        if command != phase:
+            return command
+        return f"{phase} --dry-run" if known(lambda: self.metadata.is_dry_run) else None
+
     @property
     def summary_name(self) -> str:
         if "summary.json" in self.folder.files:
             return "summary.json"
         return next(iter(self.folder.files_ending("summary.json")), "summary.json")
+
+
+class OtherCommand(Run):
+    """A dated folder left by a command that measures nothing, such as configview or a dry run."""
+
+    scopes = ()
+
+
+def is_measured(subject: object) -> bool:
+    """Whether it is a run folder, other than one left by a command that measures nothing."""
+    return isinstance(subject, Run) and not isinstance(subject, OtherCommand)
 
 
 class KvOptionRun(NamedTuple):
@@ -181,12 +212,51 @@ class VectorLoad(Run):
     """The datagen phase of a vector database."""
 
     @cached_property
-    def summary(self) -> records.VectorSummary:
+    def summary_file(self) -> records.VectorSummary:
         return records.VectorSummary.read(self.folder, "summary.json")
+
+    @cached_property
+    def arguments(self) -> records.VectorSummary:
+        """What the command line says about the dataset, the index and the engine."""
+        if not self.metadata.has("arguments"):
+            return records.VectorSummary(self.metadata.path, State.MISSING)
+        return records.VectorSummary.of(self.metadata.arguments, self.metadata.path)
+
+    def _fill_summary(self, *sources: records.VectorSummary) -> records.VectorSummary:
+        """summary.json with its gaps filled from `sources`. The first stands in if it is absent."""
+        is_absent = self.summary_file.state is State.MISSING and not self.summary_file.detail
+        base = sources[0] if is_absent and sources[0].state is State.READ else self.summary_file
+        return base.filled_from(*sources) if base.state is State.READ else base
+
+    @cached_property
+    def summary(self) -> records.VectorSummary:
+        return self._fill_summary(self.arguments)
 
 
 class VectorRun(VectorLoad):
+    """The query phase. Most published runs have no summary.json, only the benchmark's own file."""
+
     scopes = (Scope.ANY_RUN, Scope.VECTOR_RUN)
+
+    @cached_property
+    def statistics(self) -> records.VectorStatistics:
+        for path in _VECTOR_STATISTICS:
+            *parents, name = path.split("/")
+            folder = reduce(Folder.__truediv__, parents, self.folder)
+            if name in folder.files:
+                return records.VectorStatistics.read(folder, name)
+        return records.VectorStatistics.read(self.folder, _VECTOR_STATISTICS[0])
+
+    @cached_property
+    def summary(self) -> records.VectorSummary:
+        load = self.place.vector_load
+        vectors = load and known(lambda: load.summary.vectors)
+        dataset = records.VectorSummary.of({"num_vectors": vectors}, self.path)
+        return self._fill_summary(self.statistics, self.arguments, dataset)
+
+    @cached_property
+    def ground_truth(self) -> records.GroundTruth:
+        return records.GroundTruth.read(self.folder, records.GroundTruth.label)
 
     @cached_property
     def recall_statistics(self) -> records.RecallStatistics:

@@ -1,11 +1,11 @@
 """The levels of a submission above its runs: root, division, submitter, system and workload."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 from storagebench.mlperf.editions import LATEST_EDITION, Division, Edition
 from storagebench.mlperf.rulebook import Lacking, Scope, each_known
@@ -14,8 +14,15 @@ from storagebench.submission.descriptions import Description
 from storagebench.submission.dlio_runs import CheckpointRun, DatagenRun, DatasizeRun, TrainingRun
 from storagebench.submission.fields import State, Value
 from storagebench.submission.folders import Folder
-from storagebench.submission.records import ResultTable
-from storagebench.submission.runs import KvRun, Run, VectorLoad, VectorRun, is_run_folder
+from storagebench.submission.runs import (
+    KvRun,
+    OtherCommand,
+    Run,
+    VectorLoad,
+    VectorRun,
+    is_run_folder,
+)
+from storagebench.submission.submitted_tables import ResultTable, read_table
 
 DIVISIONS = tuple(Division)
 PHASES = ("datasize", "datagen", "run")
@@ -47,6 +54,14 @@ class Context:
     edition_basis: Literal["given", "detected", "assumed"] = "assumed"
     recorded_division: Division | None = None
     """What the runs say of themselves; it counts only outside a `closed` or `open` folder."""
+    tables: dict[str, ResultTable] = field(default_factory=dict)
+
+    def table(self, folder: Folder, name: str) -> ResultTable:
+        """A result table, read once however many workloads it lists."""
+        location = folder.location_of(name)
+        if location not in self.tables:
+            self.tables[location] = read_table(folder, name)
+        return self.tables[location]
 
 
 class Node:
@@ -120,6 +135,7 @@ class Workload(Node):
     """One model on one system. `focus` narrows it to a phase's folder or to one run's."""
 
     category: str
+    phases: ClassVar[Mapping[str, type[Run]]] = {}
     scopes_by_extent: tuple[tuple[Scope, Extent], ...] = ()
 
     def __init__(
@@ -152,21 +168,43 @@ class Workload(Node):
             return self.focus[1]
         return self.folder / phase
 
-    def runs_of(self, phase: str, kind: type[AnyRun]) -> list[AnyRun]:
+    def _dated_folders(self, phase: str) -> list[Folder]:
         if self.focus and self.focus[0] != phase:
             return []
         if self.focus and self.extent is Extent.ONE_RUN:
-            return [kind(self.focus[1], self)]
-        folders = self.phase_folder(phase).folders
-        return [kind(folder, self) for folder in folders if is_run_folder(folder)]
+            return [self.focus[1]]
+        return list(filter(is_run_folder, self.phase_folder(phase).folders))
 
     @cached_property
+    def by_phase(self) -> dict[str, list[Run]]:
+        """Each phase's dated folders. Those left by another command are `OtherCommand`s."""
+        return {
+            phase: [
+                OtherCommand(run.folder, self) if run.other_command(phase) else run
+                for run in (kind(folder, self) for folder in self._dated_folders(phase))
+            ]
+            for phase, kind in self.phases.items()
+        }
+
+    def runs_of(self, phase: str, kind: type[AnyRun]) -> list[AnyRun]:
+        return [run for run in self.by_phase[phase] if isinstance(run, kind)]
+
+    @property
+    def children(self) -> Sequence[Run]:
+        return [run for runs in self.by_phase.values() for run in runs]
+
+    @property
+    def vector_load(self) -> VectorLoad | None:
+        return None
+
+    @property
     def result_table(self) -> ResultTable:
-        return ResultTable.read(self.phase_folder("run"), ResultTable.label)
+        return self.context.table(self.phase_folder("run"), "results.json")
 
 
 class Training(Workload):
     category = "training"
+    phases: ClassVar = {"datasize": DatasizeRun, "datagen": DatagenRun, "run": TrainingRun}
     scopes_by_extent = (
         (Scope.TRAINING, Extent.ONE_RUN),
         (Scope.TRAINING_SERIES, Extent.ONE_PHASE),
@@ -196,10 +234,6 @@ class Training(Workload):
     def runs(self) -> list[TrainingRun]:
         return self.runs_of("run", TrainingRun)
 
-    @property
-    def children(self) -> Sequence[Run]:
-        return [*self.datasizes, *self.datagens, *self.runs]
-
     @cached_property
     def series(self) -> list[list[TrainingRun]]:
         """The runs by accelerator type and count: v2.0 folders can hold several results.
@@ -219,6 +253,7 @@ class Checkpointing(Workload):
     """A `Series`, as the checkpointing rules know it."""
 
     category = "checkpointing"
+    phases: ClassVar = {"run": CheckpointRun}
     scopes_by_extent = (
         (Scope.CHECKPOINTING, Extent.ONE_RUN),
         (Scope.CHECKPOINT_FOLDER, Extent.WHOLE),
@@ -235,28 +270,22 @@ class Checkpointing(Workload):
     def runs(self) -> list[CheckpointRun]:
         return self.runs_of("run", CheckpointRun)
 
-    @property
-    def children(self) -> Sequence[Run]:
-        return self.runs
-
 
 class KvCache(Workload):
     category = "kv_cache"
+    phases: ClassVar = {"datasize": OtherCommand, "run": KvRun}
     scopes_by_extent = ((Scope.KV_CACHE, Extent.ONE_RUN),)
 
     @cached_property
     def runs(self) -> list[KvRun]:
         return self.runs_of("run", KvRun)
 
-    @property
-    def children(self) -> Sequence[Run]:
-        return self.runs
-
 
 class VectorDatabase(Workload):
     """Its `model` is `<engine>/<INDEX>`."""
 
     category = "vector_database"
+    phases: ClassVar = {"datasize": OtherCommand, "datagen": VectorLoad, "run": VectorRun}
     scopes_by_extent = ((Scope.VECTOR, Extent.ONE_RUN), (Scope.VECTOR_FOLDER, Extent.ONE_PHASE))
 
     @cached_property
@@ -267,9 +296,12 @@ class VectorDatabase(Workload):
     def runs(self) -> list[VectorRun]:
         return self.runs_of("run", VectorRun)
 
-    @property
-    def children(self) -> Sequence[Run]:
-        return [*self.datagens, *self.runs]
+    @cached_property
+    def vector_load(self) -> VectorLoad | None:
+        """The latest datagen run, even if only the query runs are being checked."""
+        folders = filter(is_run_folder, self.phase_folder("datagen").folders)
+        loads = self.datagens or [VectorLoad(folder, self) for folder in folders]
+        return next((run for run in reversed(loads) if not run.other_command("datagen")), None)
 
 
 WORKLOADS = {kind.category: kind for kind in (Training, Checkpointing, KvCache, VectorDatabase)}

@@ -234,13 +234,24 @@ class RunWriter:
         rank_figures = {
             "tier_storage_read_bandwidth_gbps": 4.5,
             "tier_storage_write_bandwidth_gbps": 1.25,
+            "tier_storage_kv_bytes_read_gb": 4.5 * 300,
+            "tier_storage_kv_bytes_written_gb": 1.25 * 300,
+            "storage_read_p50_ms": 90.0,
             "storage_read_p95_ms": 180.0,
+            "storage_read_p99_ms": 260.0,
             "storage_read_device_p95_ms": 170.0,
             "storage_write_device_p95_ms": 240.0,
             "storage_entries": 500,
         }
         result = {
-            "summary": {"storage_throughput_tokens_per_sec": 20.0, "cache_stats": rank_figures}
+            "summary": {
+                "total_tokens": 75_000,
+                "elapsed_time": 300.0,
+                "total_storage_io_time": 3750.0,
+                "avg_throughput_tokens_per_sec": 250.0,
+                "storage_throughput_tokens_per_sec": 20.0,
+                "cache_stats": rank_figures,
+            }
         }
         aggregates = {
             "aggregated_read_bandwidth_gbps": 4.5 * ranks,
@@ -304,12 +315,14 @@ class RunWriter:
             "recall": 0.95,
             "disk_io": {
                 "total_bytes_read_per_sec": 2 * GIB,
+                "total_bytes_read": 60 * 2 * GIB,
                 "read_iops": 400_000,
                 "write_iops": 50,
             },
         }
         files = {
             "summary.json": summary,
+            "statistics.json": {key: summary[key] for key in summary if key not in loaded},
             "result_verdict.json": {"flat_setup": {"ok": True, "coverage": 1.0}},
         }
         return [self._write_run(f"{place}/run", arguments, 60, dict(files)) for _ in range(5)]

@@ -6,14 +6,10 @@ from statistics import fmean, median
 
 from storagebench.findings import Outcome
 from storagebench.mlperf.checkpoint_rules import official_model
-from storagebench.mlperf.dlio import Operation
-from storagebench.mlperf.editions import Edition
+from storagebench.mlperf.dlio import VERBS
 from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, known, or_pass
 from storagebench.mlperf.rulebook import require as require_or_fail
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
-from storagebench.submission.fields import count, same_setting
-from storagebench.submission.rules.shared import RESTORE
-from storagebench.submission.runs import VectorRun
 from storagebench.units import GIB, MIB
 
 RULES = Rulebook()
@@ -25,8 +21,6 @@ _CACHED_READ_TO_WRITE = 3
 _CACHED_EPOCH_SPEED_UP = 1.5
 _FASTEST_HOST_GIB_PER_SECOND = 100
 _INFLATED = 1.15
-_TOLERANCE = 0.005
-_VERBS = {"save": "write", "load": "read"}
 _CLEAR_CACHES = "Clear the clients' caches before reading, or use more data than they can hold."
 
 
@@ -109,7 +103,7 @@ def mean_of_rates(run: CheckpointRun) -> Verdicts:
         sustained = run.checkpoint_gib / seconds if seconds else math.inf
         yield require(
             sustained / _INFLATED < rate < sustained * _INFLATED,
-            f"The published mean of {_VERBS[operation]} rates is far from bytes over time.",
+            f"The published mean of {VERBS[operation]} rates is far from bytes over time.",
             f"about {sustained:.2f} GiB/s",
             f"{rate:.2f} GiB/s",
         )
@@ -129,79 +123,10 @@ def rank_zero(run: CheckpointRun) -> Verdicts:
         first = fmean(speed.gib_per_second for speed in run.rank_speeds(0, operation))
         yield require(
             first < slowest * _INFLATED,
-            f"The summary's rank 0 {_VERBS[operation]}s much faster than the slowest rank.",
+            f"The summary's rank 0 {VERBS[operation]}s much faster than the slowest rank.",
             f"about {slowest:.2f} GiB/s",
             f"{first:.2f} GiB/s",
         )
-
-
-def _disagreement(what: str, derived: float, stated: float) -> Verdicts:
-    if not math.isclose(derived, stated, rel_tol=_TOLERANCE):
-        yield Verdict(
-            Outcome.WARNING, f"The summary's {what} disagrees with its own data.", derived, stated
-        )
-
-
-def _checkpoint_disagreements(run: CheckpointRun, operation: Operation) -> Verdicts:
-    verb, stated = _VERBS[operation], run.summary.speed(operation)
-    configured = run.counts.writes if operation == "save" else run.counts.reads
-    asked = known(lambda: run.metadata.argument(f"num_checkpoints_{verb}"))
-    if asked and not same_setting(configured, asked):
-        problem = f"The command asked for another number of {verb}s than was configured."
-        yield Verdict(Outcome.WARNING, problem, configured, asked)
-    speeds = run.rank_speeds(0, operation)
-    if len(speeds) != configured:
-        problem = f"Rank 0's statistics list another number of {verb}s than was configured."
-        yield Verdict(Outcome.WARNING, problem, configured, len(speeds))
-    if speeds:
-        rates, seconds = zip(*speeds, strict=True)
-        yield from _disagreement(f"{verb} rate", fmean(rates), stated.gib_per_second)
-        yield from _disagreement(f"{verb} duration", fmean(seconds), stated.seconds)
-
-
-@add(
-    "AUDIT-04",
-    "The checkpoint summary agrees with rank 0's statistics.",
-    Scope.CHECKPOINT_RUN,
-    RESTORE,
-)
-def checkpoint_summary_agrees(run: CheckpointRun) -> Verdicts:
-    """Recomputes a checkpoint summary's rates, durations and counts from rank 0's statistics, to
-    within 0.5%."""
-    if operations := run.operations:
-        yield from or_pass(v for op in operations for v in _checkpoint_disagreements(run, op))
-
-
-@add("AUDIT-04", "The training summary agrees with its epochs.", Scope.TRAINING_RUN, RESTORE)
-def training_summary_agrees(run: TrainingRun) -> Verdicts:
-    """Recomputes a training summary's samples and MiB a second from its per-epoch figures."""
-
-    def disagreements() -> Verdicts:
-        summary = run.summary
-        samples = fmean(summary.samples_by_epoch)
-        yield from _disagreement("samples a second", samples, summary.samples_mean)
-        yield from _disagreement(
-            "number of epochs", len(summary.au_by_epoch), run.setting("train.epochs", count)
-        )
-        yield from _disagreement(
-            "bandwidth", samples * run.sample_bytes / MIB, summary.mib_per_second
-        )
-
-    yield from or_pass(disagreements())
-
-
-@add(
-    "AUDIT-04",
-    "The vector summary agrees with its query count.",
-    Scope.VECTOR_RUN,
-    RESTORE,
-    only=Edition.V3,
-)
-def vector_summary_agrees(run: VectorRun) -> Verdicts:
-    """Holds a vector database's queries a second against its count and time."""
-    summary = run.summary
-    queries = summary.queries_per_second * summary.seconds
-    yield from or_pass(_disagreement("query count", queries, summary.queries))
 
 
 @lru_cache(maxsize=64)

@@ -12,7 +12,7 @@ from storagebench.mlperf.rulebook import (
 )
 from storagebench.submission import tree
 from storagebench.submission.dlio_runs import CheckpointRun
-from storagebench.submission.runs import Run
+from storagebench.submission.runs import Run, is_measured
 
 RULES = Rulebook()
 
@@ -88,6 +88,6 @@ def not_an_imitation(run: CheckpointRun) -> Verdicts:
 def not_empty(checked: tree.CheckedPath) -> Verdicts:
     """Not one of MLPerf's rules. A folder with no run and no system description is not valid merely
     because no rule applies to it."""
-    holds = any(isinstance(subject, Run | tree.SystemFiles) for subject in checked.walk())
+    holds = any(is_measured(each) or isinstance(each, tree.SystemFiles) for each in checked.walk())
     problem = "There is no run and no system description here."
     yield require(holds, problem, "at least one", None if holds else "none")

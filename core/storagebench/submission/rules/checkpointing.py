@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 from storagebench.findings import Outcome
+from storagebench.mlperf.checkpoint_rules import SYNC_CLOCKS
 from storagebench.mlperf.editions import Division, Edition
 from storagebench.mlperf.rulebook import Lacking, Rulebook, Scope, Verdict, Verdicts, known, require
 from storagebench.submission import tree
@@ -81,9 +82,8 @@ def handover_gap(workload: tree.Checkpointing) -> Verdicts:
         overlap = known(lambda: (write.summary.end - read.summary.start).total_seconds()) or 0
         is_forbidden = overlap > MOST_GAP_SECONDS and write.division is Division.CLOSED
         outcome = Outcome.FAIL if is_forbidden else Outcome.WARNING
-        remedy = "Synchronise the hosts' clocks, and read only after the writes have ended."
-        problem = "The reads seem to start before the writes end."
-        yield Verdict(outcome, problem, expected, found, read.path, remedy)
+        problem = "Reads are dated before the writes end: they overlap, or the clocks differ."
+        yield Verdict(outcome, problem, expected, found, read.path, SYNC_CLOCKS)
         return
     launched = known(lambda: (read.named_time - write.ended.time).total_seconds())
     may_be_start_up = (
@@ -112,7 +112,12 @@ def total_time(workload: tree.Checkpointing) -> Verdicts:
         seconds = known(lambda: (last.end - first.start).total_seconds())
         problem = "The summaries' start and end give no total time."
         found = "nothing" if seconds is None else f"{seconds:.1f} s"
-        yield require(seconds and seconds > 0, problem, "a start before the end", found)
+        remedy = None
+        if seconds is not None and seconds < 0:
+            problem = "The last run ends before the first starts: the hosts' clocks may differ."
+            remedy = SYNC_CLOCKS
+        expected = "a start before the end"
+        yield require(seconds and seconds > 0, problem, expected, found, remedy=remedy)
 
 
 @RULES.add(

@@ -202,13 +202,19 @@ def _recompute(
 ) -> Verdicts:
     """Holds fields of each option's summary against the rank files' fields of the same name."""
     for number, option in run.options.items():
+        gaps: list[Verdict] = []
         for name, wording in figures.items():
+            # Without this figure in the summary, the result row takes it from the rank files.
+            if name == "read_p95_ms" and not option.summary.has(name):
+                continue
             try:
                 stated = getattr(option.summary, name)
                 value = combine(option, [getattr(rank, name) for rank in option.every_result()])
             except Lacking as gap:
-                yield gap.verdict()
-                break
+                if (verdict := gap.verdict()) not in gaps:
+                    gaps.append(verdict)
+                    yield verdict
+                continue
             problem = f"Option {number[:8]}'s {wording} is not what its rank files give."
             holds = math.isclose(stated, value, rel_tol=_TOLERANCE)
             yield require(holds, problem, value, stated, otherwise=otherwise)
@@ -228,8 +234,9 @@ def bandwidth(run: KvRun) -> Verdicts:
 
 @add("6.3.4.2", "Tokens a second follow from the rank files.", Scope.KV_RUN, RESTORE)
 def tokens_per_second(run: KvRun) -> Verdicts:
-    """An option's storage tokens a second are the sum over its ranks, averaged over its trials."""
-    figures = {"storage_tokens_per_second": "storage throughput"}
+    """An option's tokens a second, by wall time and by storage time, are the sum over its ranks,
+    averaged over its trials."""
+    figures = {"tokens_per_second": "throughput", "storage_tokens_per_second": "storage throughput"}
     yield from _recompute(run, figures, _mean_of_sums, Outcome.FAIL)
 
 
@@ -241,9 +248,13 @@ def tokens_per_second(run: KvRun) -> Verdicts:
     worst=Outcome.WARNING,
 )
 def device_p95(run: KvRun) -> Verdicts:
-    """An option's device P95 for reads and writes is the worst over ranks and trials. Published
-    summaries do not all have these figures."""
-    figures = {"device_read_p95_ms": "device read P95", "device_write_p95_ms": "device write P95"}
+    """An option's read P95, and its device P95 for reads and writes, are the worst over ranks and
+    trials. Published summaries do not all have these figures."""
+    figures = {
+        "read_p95_ms": "read P95",
+        "device_read_p95_ms": "device read P95",
+        "device_write_p95_ms": "device write P95",
+    }
     yield from _recompute(run, figures, lambda _, values: max(values), Outcome.WARNING)
 
 

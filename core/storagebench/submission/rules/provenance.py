@@ -21,7 +21,7 @@ from storagebench.submission.code_images import (
 )
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
 from storagebench.submission.fields import State
-from storagebench.submission.records import Manifest, ResultTable
+from storagebench.submission.records import Manifest
 from storagebench.submission.rules.shared import RESTORE, absence_or_damage, damage
 from storagebench.submission.runs import METADATA_SUFFIX, KvRun, Run, VectorLoad, VectorRun
 
@@ -99,14 +99,14 @@ def tables_agree(submitter: tree.Submitter) -> Verdicts:
     """If `results/results.json` is there, its Public IDs are exactly those of the `results.json`
     files below it."""
     results = submitter.folder / "results"
-    rollup = ResultTable.read(results, ResultTable.label)
+    rollup = submitter.context.table(results, "results.json")
     if rollup.state is State.MISSING:
         return
     yield from damage(rollup)
     below: set[str] = set()
     for folder in list(results.listed_folders())[1:]:
-        if ResultTable.label in folder.files:
-            below |= ResultTable.read(folder, ResultTable.label).public_ids
+        if "results.json" in folder.files:
+            below |= submitter.context.table(folder, "results.json").public_ids
     if not below and not rollup.public_ids:
         raise Lacking("The tables hold no Public IDs to compare.", rollup.path, _ASK_THE_TOOL)
     differing = sorted(below ^ rollup.public_ids)

@@ -13,14 +13,13 @@ from storagebench.mlperf.rulebook import (
     Verdict,
     Verdicts,
     check_each,
-    each_known,
     known,
     or_pass,
     require,
 )
 from storagebench.mlperf.training import DatasetMinimum, may_change
 from storagebench.submission import tree
-from storagebench.submission.dlio_runs import DatagenRun, DatasizeRun, TrainingRun
+from storagebench.submission.dlio_runs import DatagenRun, DatasetRun, DatasizeRun, TrainingRun
 from storagebench.submission.fields import count, same_setting
 from storagebench.submission.rules.shared import once_lenient, separate_filesystems
 
@@ -90,23 +89,30 @@ def _latest_datagen(workload: tree.Training) -> DatagenRun:
 
 @RULES.add(
     "3.2.1",
-    "The run reads no more data than was generated.",
+    "Datagen wrote as much data as datasize asked for.",
     Scope.TRAINING_FOLDER,
-    "Include the datagen run that made this dataset.",
+    "Generate at least what datasize asks for, and include that datagen run.",
     only=Edition.V3,
 )
 def generated_enough(workload: tree.Training) -> Verdicts:
-    """Files times samples times sample size of the datagen run must be at least each run's."""
-    generated = _latest_datagen(workload).dataset_bytes
+    """Files times samples times sample size of the datagen run must be at least that of the
+    datasize run for its data folder. Without a datasize run, each training run stands in for it."""
+    datagen = _latest_datagen(workload)
+    sizing = _datasize_for(datagen, workload)
 
-    def check(run: TrainingRun) -> Verdicts:
-        read = run.dataset_bytes
-        problem = "The run reads more bytes than datagen wrote."
-        yield require(
-            read <= generated, problem, f"at most {generated:.0f}", round(read), path=run.path
-        )
+    def check(run: DatasetRun) -> Verdicts:
+        needed, generated = round(run.dataset_bytes), round(datagen.dataset_bytes)
+        source = "datasize asked for" if sizing else "the run reads"
+        problem = f"Datagen wrote fewer bytes than {source}."
+        yield require(generated >= needed, problem, f"at least {needed}", generated, path=run.path)
 
-    yield from check_each(check, workload.runs)
+    yield from check_each(check, [sizing] if sizing else workload.runs)
+
+
+def _datasize_for(run: DatasetRun, workload: tree.Training) -> DatasizeRun | None:
+    """The latest datasize run for the same data folder, or else the latest of all."""
+    same = [sizing for sizing in workload.datasizes if sizing.data_folder == run.data_folder]
+    return next(reversed(same or workload.datasizes), None)
 
 
 @RULES.add(
@@ -118,10 +124,11 @@ def generated_enough(workload: tree.Training) -> Verdicts:
 )
 def file_counts_agree(workload: tree.Training) -> Verdicts:
     """A run reads at least as many files as `datasize` asked for, and at most as many as the latest
-    `datagen` made. There is one datasize run for each data folder, and it records the files,
-    subfolders and bytes. Missing evidence fails only for runs with a provenance stamp."""
+    `datagen` made, from the same number of subfolders. There is one datasize run for each data
+    folder, and it records the files, subfolders and bytes. Missing evidence fails only for runs
+    with a provenance stamp."""
     lenient = once_lenient(any(run.is_stamped for run in workload.runs))
-    folders = each_known(lambda run: run.metadata.argument("data_dir"), workload.datasizes)
+    folders = [sizing.data_folder for sizing in workload.datasizes]
     sizings = dict(zip(folders, workload.datasizes, strict=True))
     remedy = "Keep one run of mlpstorage's datasize command for the dataset: the tool requires it."
     if not sizings or len(sizings) < len(folders):
@@ -133,27 +140,32 @@ def file_counts_agree(workload: tree.Training) -> Verdicts:
             problem = "The datasize run does not record all that it should."
             yield Verdict(lenient, problem, absent, "nothing", sizing.path, remedy)
 
-    def check(run: TrainingRun) -> Verdicts:
-        folder = known(lambda: run.metadata.argument("data_dir"))
-        latest = workload.datasizes[-1] if workload.datasizes else None
-        yield from _between(run, sizings.get(folder, latest), workload)
-
-    yield from check_each(check, workload.runs)
+    yield from check_each(lambda run: _between(run, workload), workload.runs)
 
 
 def _records(sizing: DatasizeRun, key: str) -> bool:
     return key in sizing.settings or f"dataset.{key}" in sizing.settings
 
 
-def _between(run: TrainingRun, sizing: DatasizeRun | None, workload: tree.Training) -> Verdicts:
+def _between(run: TrainingRun, workload: tree.Training) -> Verdicts:
+    sizing = _datasize_for(run, workload)
     if sizing and run.files < sizing.files:
         problem = "The run reads fewer files than datasize asked for."
         yield Verdict(Outcome.FAIL, problem, sizing.files, run.files, run.path)
-    elif run.files > (generated := _latest_datagen(workload).files):
+        return
+    datagen = _latest_datagen(workload)
+    if run.files > datagen.files:
         problem = "The run reads more files than datagen made."
-        yield Verdict(Outcome.FAIL, problem, generated, run.files, run.path)
+        yield Verdict(Outcome.FAIL, problem, datagen.files, run.files, run.path)
+    elif run.subfolders != datagen.subfolders:
+        problem = "The run's num_subfolders_train is not the dataset's."
+        remedy = "Run with the dataset.num_subfolders_train that datagen had."
+        yield Verdict(Outcome.FAIL, problem, datagen.subfolders, run.subfolders, run.path, remedy)
+    elif run.dataset_bytes > datagen.dataset_bytes:
+        problem = "The run reads more bytes than datagen wrote."
+        yield Verdict(Outcome.FAIL, problem, datagen.dataset_bytes, run.dataset_bytes, run.path)
     elif sizing:
-        yield Verdict(Outcome.PASS, "", f"{sizing.files} to {generated}", run.files, run.path)
+        yield Verdict(Outcome.PASS, "", f"{sizing.files} to {datagen.files}", run.files, run.path)
 
 
 @RULES.add(

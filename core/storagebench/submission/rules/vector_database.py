@@ -18,7 +18,7 @@ from storagebench.mlperf.rulebook import (
 )
 from storagebench.submission import tree
 from storagebench.submission.fields import Record, State
-from storagebench.submission.records import GroundTruth, VectorSummary
+from storagebench.submission.records import VectorSummary
 from storagebench.submission.rules.shared import (
     RESTORE,
     absence_or_damage,
@@ -69,9 +69,9 @@ def _no_threshold(what: str, found: object) -> Verdict:
 
 
 def _loaded(workload: tree.VectorDatabase) -> VectorSummary:
-    if not workload.datagens:
+    if workload.vector_load is None:
         raise Lacking("There is no datagen run to compare with.", remedy="Include it.")
-    return workload.datagens[-1].summary
+    return workload.vector_load.summary
 
 
 @add("5.1.1", "The dataset has a defined scale.", Scope.VECTOR_RUN, RESTORE, needs_person=True)
@@ -79,7 +79,11 @@ def scale(run: VectorRun) -> Verdicts:
     """The summary states the number of vectors and their dimension. Whether they make one of the
     round's scales needs a person: the rules list none."""
     summary = run.summary
-    if absent := _absent(summary, {"num_vectors": "vectors", "dimension": "dimension"}):
+    absent = _absent(summary, {"num_vectors": "vectors", "dimension": "dimension"})
+    if absent and run.summary_file.state is State.MISSING:
+        remedy = "Include the datagen run and the metadata files."
+        raise Lacking("No file states the dataset's scale.", remedy=remedy)
+    if absent:
         yield Verdict(Outcome.FAIL, "The summary does not state the scale.", absent, "nothing")
     else:
         yield _no_threshold("dataset scales", f"{summary.vectors} x {summary.dimension}")
@@ -109,6 +113,9 @@ def populated(workload: tree.VectorDatabase) -> Verdicts:
     """Datagen must have inserted at least as many vectors as the dataset has."""
     loaded = _loaded(workload)
     yield from damage(loaded)
+    if loaded.state is State.READ and not loaded.has("inserted_vectors"):
+        remedy = "Confirm it from datagen's stdout log."
+        raise Lacking("No file records how many vectors datagen inserted.", loaded.path, remedy)
     holds = loaded.inserted_vectors >= loaded.vectors
     problem = "Datagen inserted too few vectors."
     yield require(holds, problem, loaded.vectors, loaded.inserted_vectors, path=loaded.path)
@@ -144,8 +151,18 @@ def five_runs(workload: tree.VectorDatabase) -> Verdicts:
 
 @add("5.3.1", "The run has its summary.", Scope.VECTOR_RUN, RESTORE)
 def has_summary(run: VectorRun) -> Verdicts:
-    """Each run has a readable `summary.json`."""
-    yield from or_pass(absence_or_damage(run.summary))
+    """Each run has a readable `summary.json`. The v3.0 review only warned of a run that has the
+    benchmark's own `statistics.json` instead, and published it from that file, so this fails only
+    for runs with a provenance stamp."""
+    if run.summary is not run.summary_file and run.summary_file.state is State.MISSING:
+        problem = "summary.json is missing, so the figures come from the benchmark's statistics."
+        remedy = "Run with a current mlpstorage, which writes summary.json and requires it."
+        outcome, path = once_lenient(run.is_stamped), run.summary_file.path
+        yield Verdict(outcome, problem, "summary.json", run.statistics.path, path, remedy)
+        yield from damage(run.statistics)
+    else:
+        problems = (*absence_or_damage(run.summary_file), *damage(run.statistics, Outcome.WARNING))
+        yield from or_pass(problems)
 
 
 @add(
@@ -203,7 +220,7 @@ def metrics_are_filled(run: VectorRun) -> Verdicts:
 def ground_truth(run: VectorRun) -> Verdicts:
     """Recall counts only against ground truth built from every vector, which
     `result_verdict.json` records. Older tools did not write that file, so its absence warns."""
-    truth = GroundTruth.read(run.folder, GroundTruth.label)
+    truth = run.ground_truth
     if truth.state is not State.READ:
         remedy = "Include the file, if your version of the tool wrote it."
         yield Verdict(
