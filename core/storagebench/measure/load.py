@@ -1,14 +1,17 @@
 """The kernel's own view of a rank and its host, to set beside what the run counted."""
 
 import os
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+SYSFS = Path("/sys")
 _SECTOR_BYTES = 512
+_NVME_NAMESPACE = re.compile(r"(nvme\d+)(n\d+)(?:p\d+)?")
 
 
 class LoadProbe:
@@ -20,7 +23,7 @@ class LoadProbe:
     def __init__(self, *, whole_host: bool, devices: Sequence[str] = ()) -> None:
         self._process = psutil.Process()
         self._whole_host = whole_host
-        self._devices = sorted(set(devices))
+        self._stat_files = _stat_files(devices)
         # The core that the rank is bound to, which other programs may use as well.
         self.core: int | None = None
         self._last = self._read_counters()
@@ -43,7 +46,7 @@ class LoadProbe:
             counters["kernel.read.bytes"] = process_io.read_bytes
             counters["kernel.write.bytes"] = process_io.write_bytes
         if self._whole_host:
-            counters |= _host_counters() | _device_counters(self._devices)
+            counters |= _host_counters() | _device_counters(self._stat_files)
         if self.core is not None:
             counters |= _core_counters(self.core)
         return counters
@@ -74,9 +77,31 @@ def _core_counters(core: int) -> dict[str, int]:
     return {}
 
 
-def _device_counters(devices: Sequence[str]) -> dict[str, int]:
+def _stat_files(devices: Sequence[str]) -> set[Path]:
+    """The sysfs files that count the devices' I/O. Empty unless every device is counted."""
+    files: set[Path] = set()
+    for device in devices:
+        folder = (SYSFS / "dev/block" / device).resolve()
+        own = [folder / "stat"]
+        # With NVMe multipath, older kernels count I/O only on the paths: nvme0c1n1 for nvme0n1.
+        if not _has_counted(own[0]) and (name := _NVME_NAMESPACE.fullmatch(folder.name)):
+            own = list(SYSFS.glob(f"block/{name[1]}c*{name[2]}/stat"))
+        if not any(map(_has_counted, own)):
+            return set()
+        files.update(own)
+    return files
+
+
+def _has_counted(stat_file: Path) -> bool:
+    """Whether any I/O was ever counted. Mounting reads a device, so zeros mean no accounting."""
+    with suppress(OSError):
+        return any(map(int, stat_file.read_text().split()))
+    return False
+
+
+def _device_counters(stat_files: Iterable[Path]) -> dict[str, int]:
     try:
-        stats = [Path(f"/sys/dev/block/{device}/stat").read_text().split() for device in devices]
+        stats = [path.read_text().split() for path in stat_files]
     except OSError:
         return {}
     columns = {"device.read.bytes": 2, "device.write.bytes": 6} if stats else {}
