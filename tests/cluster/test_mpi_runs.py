@@ -105,6 +105,18 @@ def test_far_hosts_check_themselves_and_may_each_have_a_target_of_their_own(tmp_
     assert not far.leftovers()
 
 
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_target_that_far_hosts_create_is_flagged_and_removed(tmp_path, far, shared):
+    target = f"{tmp_path if shared else far.own_target}/new/folder"
+    result = checkpoint(tmp_path, target, num_processes=2, **far.settings)
+    (warning,) = (finding for finding in result.findings if finding.rule == "new-target")
+    # On a shared target rank 0 comes first, so the other host never finds it missing.
+    assert warning.message.startswith(f"On {', '.join(far.names[: 1 if shared else 2])}: ")
+    assert outcomes(result, "placement") == {"pass"}
+    assert not far.leftovers()
+    assert not (tmp_path / "new").exists()
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [

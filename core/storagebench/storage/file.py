@@ -1,9 +1,10 @@
 """The Store on a file system."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -67,7 +68,7 @@ class FileStore:
 
     def size(self, key: str) -> int | None:
         path = self._path(key)
-        with explained("inspect", path), suppress(FileNotFoundError):
+        with explained("inspect", path), self._may_be_gone():
             return os.stat(path).st_size
         return None
 
@@ -84,7 +85,7 @@ class FileStore:
 
     def delete(self, key: str) -> None:
         path = self._path(key)
-        with explained("delete", path), suppress(FileNotFoundError):
+        with explained("delete", path), self._may_be_gone():
             os.unlink(path)
 
     def prune(self, prefix: str) -> None:
@@ -139,7 +140,18 @@ class FileStore:
             flush_folder(parent)
             self._made_folders.add(folder)
 
-    @staticmethod
-    def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
-        with explained("list", folder), suppress(FileNotFoundError), os.scandir(folder) as entries:
+    @contextmanager
+    def _may_be_gone(self) -> Iterator[None]:
+        """Ignore a missing file. NFS answers ESTALE for one that another host has removed."""
+        with suppress(FileNotFoundError):
+            try:
+                yield
+            except OSError as error:
+                if error.errno != errno.ESTALE:
+                    raise
+                # Raises if the whole mount is stale, and the run's data may still be there.
+                os.stat(self.location.path)
+
+    def _entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
+        with explained("list", folder), self._may_be_gone(), os.scandir(folder) as entries:
             yield from entries

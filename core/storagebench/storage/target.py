@@ -2,14 +2,18 @@
 
 import os
 import shutil
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import psutil
 from pydantic import BaseModel
 
+from storagebench.findings import Finding, Outcome
 from storagebench.storage.location import Location
 
 _MEMORY_FILE_SYSTEMS = ("tmpfs", "ramfs", "devtmpfs")
+# These cache file data outside the page cache, where mincore cannot see it.
+OWN_CACHE_FILE_SYSTEMS = ("zfs", "fuse.zfs", "gpfs", "beegfs")
 
 
 class Target(BaseModel, frozen=True):
@@ -35,6 +39,14 @@ def nearest_existing(path: str) -> Path:
     return next(place for place in (resolved, *resolved.parents) if os.path.exists(place))
 
 
+def missing_folders(location: Location) -> list[Path]:
+    """The folders that writing to a location will create, deepest first."""
+    if not location.is_folder:
+        return []
+    path = Path(location.path)
+    return [folder for folder in (path, *path.parents) if not os.path.lexists(folder)]
+
+
 def inspect_target(location: Location) -> Target:
     if not location.is_folder:
         return Target(location=str(location))
@@ -55,3 +67,19 @@ def inspect_target(location: Location) -> Target:
         # ramfs and some FUSE mounts report no size at all.
         free_bytes=usage.free if usage.total else None,
     )
+
+
+def check_new_targets(locations: Iterable[Location], default: Location) -> Iterator[Finding]:
+    """Warn of each folder that must be created: after a typo it lands on another file system."""
+    for location in locations:
+        if location != default and (missing := missing_folders(location)):
+            target = inspect_target(location)
+            yield Finding(
+                rule="new-target",
+                outcome=Outcome.WARNING,
+                path=target.location,
+                message=f"{missing[-1]} does not exist, so the run creates its target on the "
+                f"{target.file_system or 'unknown'} file system at {target.mount_point or '/'}.",
+                found=target.file_system,
+                remedy="If you meant other storage, check the path and that it is mounted.",
+            )

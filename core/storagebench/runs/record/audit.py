@@ -14,6 +14,7 @@ from storagebench.measure.meters import DIRECTIONS, Totals
 from storagebench.runs.record.state import RunState
 from storagebench.runs.record.timeline import Point
 from storagebench.storage.backends import SMALL_REQUEST_BYTES
+from storagebench.storage.target import OWN_CACHE_FILE_SYSTEMS
 from storagebench.units import (
     MIB,
     count_of,
@@ -99,9 +100,21 @@ def _verification(result: Result, state: RunState) -> Iterator[Finding]:
         yield _unchecked("verification", "No data was read back and checked.")
 
 
+def own_caches(state: RunState) -> list[str]:
+    """The targets' file systems, on any host, whose caches cannot be probed or evicted."""
+    kinds = {mount.file_system for host in state.hosts for mount in host.mounts}
+    kinds |= {target.file_system for target in state.started.plan.targets}
+    return [kind for kind in OWN_CACHE_FILE_SYSTEMS if kind in kinds]
+
+
 def _caches(result: Result, state: RunState) -> Iterator[Finding]:
     reading = [phase for phase in result.phases if state.totals[phase.name]["storage.read.bytes"]]
+    unseen = " and ".join(own_caches(state))
     for phase in reading:
+        if unseen and (phase.cached_share or 0) <= CACHED_SHARE_LIMIT:
+            message = f"{phase.name}: {unseen} has a cache of its own, which may have served reads."
+            yield _unchecked("cached-reads", message)
+            continue
         if phase.cached_share is None:
             yield _unchecked("cached-reads", f"{phase.name}: no page cache could be measured.")
             continue

@@ -10,7 +10,7 @@ from storagebench.errors import Refused
 from storagebench.findings import Outcome, worst_first
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import DIRECTIONS, Direction, Totals
-from storagebench.runs.record.audit import audit
+from storagebench.runs.record.audit import audit, own_caches
 from storagebench.runs.record.endpoints import endpoint_rows
 from storagebench.runs.record.state import RunState
 from storagebench.runs.setup.registry import find_workload
@@ -140,13 +140,20 @@ def _phase(state: RunState, plan: PhasePlan) -> Phase | None:
         / NS_PER_SECOND
         / (len(ranks) or state.started.plan.ranks),
         copy_seconds=totals[COPY_NS] / NS_PER_SECOND,
-        cached_share=_ratio(totals["cache.cached_bytes"], totals["cache.probed_bytes"]),
+        cached_share=_cached_share(state, totals),
         verified_bytes=totals["verified_bytes"],
         kernel_bytes=_by_direction(totals, "kernel"),
         device_bytes=_by_direction(totals, "device"),
         steps=steps,
         ranks=ranks,
     )
+
+
+def _cached_share(state: RunState, totals: Totals) -> float | None:
+    """None if nothing was probed, or if an empty page cache does not prove that reads were cold."""
+    if not totals["cache.cached_bytes"] and own_caches(state):
+        return None
+    return _ratio(totals["cache.cached_bytes"], totals["cache.probed_bytes"])
 
 
 def _by_direction(totals: Totals, counter: str) -> dict[str, int] | None:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from storagebench.measure.payload import Payload
 from storagebench.runs.running.host_checks import check_access_and_memory, check_free_space
 from storagebench.runs.running.packing import Packer
 from storagebench.runs.running.run_data import Marker, remove_run_data
-from storagebench.runs.running.shared_target import mark_target
+from storagebench.runs.running.shared_target import mark_target, target_created_first
 from storagebench.runs.running.survey import describe_this_host
 from storagebench.runs.setup.registry import find_workload
 from storagebench.storage.backends import open_store
@@ -59,6 +60,11 @@ class Finished(NamedTuple):
 
 
 def run_rank(assignment: Assignment, group: Group) -> None:
+    with nullcontext() if assignment.on_this_host else target_created_first(assignment.plan, group):
+        _run_rank(assignment, group)
+
+
+def _run_rank(assignment: Assignment, group: Group) -> None:
     locations = assignment.plan.locations
     host = describe_this_host(group.host, locations) if group.first_on_host else None
     group.send(Joined(group.rank, group.host, host, allowed_cpu_numbers()))

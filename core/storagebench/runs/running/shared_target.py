@@ -1,26 +1,83 @@
-"""Marking a run's target as in use, which also shows whether all hosts see the same one."""
+"""Creating a run's target and marking it as in use, which shows whether the hosts share it."""
 
+import os
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
+from storagebench.cluster.group import Group
 from storagebench.cluster.host_list import some_of
 from storagebench.errors import Refused, StorageBenchError
 from storagebench.findings import Finding, Outcome, failures
 from storagebench.runs.running.run_data import MARKER_NAME, Marker
 from storagebench.storage.store import Store
+from storagebench.storage.target import check_new_targets, missing_folders
 from storagebench.workload.context import RankContext
 from storagebench.workload.plan import Plan
+from storagebench.workload.site import Site
 
 # A network file system may take a moment to show another host's new file.
 VISIBLE_SECONDS = 10.0
 _LOOK_SECONDS = 0.25
 
 
-def mark_target(plan: Plan[Any], marker: Marker | None, context: RankContext) -> bool:
-    """Leave the run's marker on each host's target; returns whether that is one for all.
+@contextmanager
+def target_created_first(plan: Plan[Any], group: Group) -> Iterator[None]:
+    """Have rank 0 create the target before another host looks it up. Removes it again if empty.
 
-    Rank 0 writes first and the other hosts look for it, which assumes no kind of file system.
+    An NFS client remembers a failed lookup for up to a minute, so a host that looked too early
+    would take a shared target for unshared.
+    """
+    writes_here = plan.key_pattern is not None and group.first_on_host
+    locations = [location for location in plan.locations if writes_here and location.is_folder]
+    new_folders: list[Path] = []
+    try:
+        if group.rank:
+            group.barrier()
+            for location in locations:
+                _refresh_lookups(location.path)
+        warnings = (
+            list(check_new_targets(locations, Site().default_location())) if locations else []
+        )
+        new_folders = [path for location in locations for path in missing_folders(location)]
+        if group.rank == 0:
+            for folder in sorted(new_folders):
+                # The access check that follows names the cause.
+                with suppress(OSError):
+                    folder.mkdir()
+            group.barrier()
+        _report_with_hosts(warnings, group)
+        yield
+    finally:
+        for folder in sorted(new_folders, reverse=True):
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def _report_with_hosts(findings: list[Finding], group: Group) -> None:
+    """Gather every rank's findings, and report each once with the hosts that had it."""
+    alike: dict[str, tuple[Finding, list[str]]] = {}
+    for host, found in group.gather((group.host, findings)):
+        for finding in found:
+            alike.setdefault(finding.message, (finding, []))[1].append(host)
+    for finding, hosts in alike.values() if group.rank == 0 else ():
+        message = f"On {some_of(hosts)}: {finding.message}"
+        group.send(finding.model_copy(update={"message": message}))
+
+
+def _refresh_lookups(path: str) -> None:
+    """Open each folder on the way to `path`, which makes an NFS client drop outdated misses."""
+    for folder in (*reversed(Path(path).parents), path):
+        with suppress(OSError):
+            os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+
+
+def mark_target(plan: Plan[Any], marker: Marker | None, context: RankContext) -> bool:
+    """Write the run's marker on each host's target, and return whether all hosts share it.
+
+    Rank 0 writes first and the other hosts look for its marker. That works on any file system.
     """
     group = context.group
     stores = [mover.store for mover in context.movers if mover.store.keeps_data]
@@ -74,6 +131,8 @@ def _hidden(stores: list[Store], key: str, context: RankContext, *, patient: boo
     deadline = time.monotonic() + (VISIBLE_SECONDS if patient else 4 * _LOOK_SECONDS)
     while (stores := [s for s in stores if s.size(key) is None]) and time.monotonic() < deadline:
         context.pause(_LOOK_SECONDS)
+        for store in stores:
+            _refresh_lookups(os.path.join(store.location.path, context.data_prefix))
     return stores
 
 
