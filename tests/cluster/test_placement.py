@@ -1,13 +1,18 @@
 """Planning only: the launchers here are scripts that tell their version, and no host is real."""
 
+from collections import Counter
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from storagebench.cluster.launchers import RANK_COMMAND
 from storagebench.cluster.placement import default_ranks, place_ranks
+from storagebench.cluster.roll_call import check_placement, name_hosts
 from storagebench.cluster.settings import RankSettings
+from storagebench.cluster.wire import Member
 from storagebench.errors import BadSetting
+from storagebench.runs.running.survey import one_rank_a_host
 from tests.product import command
 from tests.simulated_hosts import write_script
 
@@ -15,6 +20,7 @@ VERSIONS = {
     "mpich": "HYDRA build details:",
     "open-mpi": "mpirun (Open MPI) 5.0.11",
     "open-mpi-4": "mpiexec (OpenRTE) 4.1.4",
+    "intel": "Intel(R) MPI Library for Linux* OS, Version 2021.19",
     "srun": "slurm 24.05",
     "cray": "mpiexec version 1.2.12 revision 1",
     "other": "a launcher",
@@ -90,7 +96,15 @@ def flags_of(placement):
             {"num_processes": 8},
             "--ntasks=8 --cpu-bind=none --kill-on-bad-exit=1 --input=0",
         ),
-        ("cray", "a:2,b:2", {}, "-n 4 --ppn 2 --hosts a,b --cpu-bind none"),
+        ("cray", "a:2,b:2", {}, "-n 4 --ppn 2 --hosts a,b --cpu-bind none --no-transfer"),
+        ("intel", "a:2,b:2", {}, "-n 4 -hosts a,b -wdir / -ppn 2"),
+        ("intel", "a:2,b:4", {}, "-n 6 -hosts a,b,b -wdir / -ppn 2"),
+        (
+            "intel",
+            "localhost,127.0.0.2",
+            {},
+            "-n 2 -hosts localhost -launcher fork -iface lo -ppn 2",
+        ),
         ("other", "a:2,b:1", {}, "-n 3 -host a,a,b"),
     ],
 )
@@ -169,3 +183,48 @@ def test_mlperfs_command_line_is_planned_without_contacting_a_host(tmp_path, mon
     unchecked = {f["rule"] for f in plan["findings"] if f["outcome"] == "unchecked"}
     assert {"space", "memory"} <= unchecked
     assert [path.name for path in tmp_path.iterdir()] == ["ssh"]
+
+
+def test_intel_mpi_pins_only_if_the_user_asks(launchers):
+    assert place(launchers["intel"], "a").launch.environment["I_MPI_PIN"] == "0"
+    pinned = place(launchers["intel"], "a", mpi_params="-genv I_MPI_PIN_DOMAIN numa")
+    assert "I_MPI_PIN" not in pinned.launch.environment
+
+
+@pytest.mark.parametrize("option", ["ifhn=n1-ib", "port=2222"])
+def test_a_host_option_that_has_no_effect_is_flagged_also_in_a_saved_run(launchers, option):
+    saved = RankSettings.parse({"hosts": f"n1 slots=4 {option} n2:4"}).hosts
+    placement = place(launchers["mpich"], saved)
+    assert placement.ranks_by_host == {"n1": 4, "n2": 4}
+    assert option in placement.findings[0].message
+
+
+def test_a_batch_jobs_tasks_are_the_slots(launchers, monkeypatch):
+    for name, value in {"JOB_NODELIST": "a,b", "NTASKS": "5", "TASKS_PER_NODE": "2,3"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert place(launchers["srun"], ()).ranks_by_host == {"a": 2, "b": 3}
+    with pytest.raises(BadSetting, match="do not fit the 5 slots"):
+        place(launchers["srun"], (), 6)
+    settings = RankSettings.parse({"mpi_bin": str(launchers["srun"])})
+    assert one_rank_a_host(settings)[1].ranks_by_host == {"a": 1, "b": 1}
+
+
+@pytest.mark.parametrize(
+    ("planned", "machines", "names", "outcome"),
+    [
+        ("a a b", "A.site A.site B.site", "a a b", "pass"),
+        ("10.0.0.1 me@b", "node1 b", "10.0.0.1 me@b", "pass"),
+        ("n.east n.west", "n.east n.west", "n.east n.west", "pass"),
+        ("a b", "a a", "a a", "fail"),
+        ("a a b", "b b a", "b b a", "fail"),
+        ("a b", "b c", "b c", "fail"),
+        ("10.0.0.1 10.0.0.2", "node1 node1", "node1 node1", "fail"),
+        ("a a b b", "a b a b", "a b a b", "warning"),
+        ("a b", "b.site a.site", "b a", "warning"),
+    ],
+)
+def test_where_ranks_ran_is_compared_with_the_plan(planned, machines, names, outcome):
+    members = [Member("0", 2, machine, machine, 1) for machine in machines.split()]
+    found = name_hosts(planned.split(), members)
+    assert found == names.split()
+    assert check_placement(Counter(planned.split()), found).outcome == outcome

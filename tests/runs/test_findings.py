@@ -310,10 +310,19 @@ def test_clusters(run, tmp_path, disk_path, memory_path):
         hosts=f"{HOSTS[0]}:2,{HOSTS[1]}", mpi_params="-bind-to hwthread", shift_restore=True
     )
     assert [host.allowed_cpus for host in uneven.hosts] == [2, 1]
+    crowded = checkpoint(hosts=HOSTS, num_processes=2, mpi_params="-hosts localhost:2")
+    pair("placement", crowded, even)
+    assert ([(host.name, host.ranks) for host in crowded.hosts], crowded.exit_code) == (
+        [("localhost", 2)],
+        1,
+    )
     pair("hosts-alike", uneven, even)
     pair("shift-restore", uneven, even)
     far = FarHosts(memory_path)
-    apart = checkpoint(**far.settings, target=far.own_target, num_processes=2, io_threads=1)
+    apart = checkpoint(
+        **far.settings, target=f"{far.own_target}/new", num_processes=2, io_threads=1
+    )
+    pair("new-target", apart, even)
     pair("pinned", uneven, apart)
     pair("shared-target", apart, even)
     pair("simulated-hosts", even, apart)

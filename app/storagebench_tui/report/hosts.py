@@ -24,8 +24,12 @@ SLOWEST_HOSTS_SHOWN = 8
 
 
 def hosts_line(ranks_by_host: Mapping[str, int]) -> str:
-    hosts = [f"{name} ({count_of(ranks, 'rank')})" for name, ranks in ranks_by_host.items()]
-    return f"Hosts: {some_of(hosts)}."
+    return f"Hosts: {ranks_on_hosts(ranks_by_host)}."
+
+
+def ranks_on_hosts(ranks_by_host: Mapping[str, int | None]) -> str:
+    counts = ranks_by_host.items()
+    return some_of([f"{name} ({count_of(n, 'rank')})" if n else name for name, n in counts])
 
 
 def launch_lines(command: Sequence[str] | None) -> list[Text]:

@@ -8,6 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from storagebench.cluster.host_list import some_of
 from storagebench.findings import Outcome, failures
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.stored.listing import unexpected_warnings
@@ -15,7 +16,7 @@ from storagebench.units import count_of, format_bytes, format_rate, format_secon
 from storagebench.workload.result import Result
 from storagebench_tui.report.endpoints import endpoints_section
 from storagebench_tui.report.findings import findings_lines, findings_table
-from storagebench_tui.report.hosts import host_sections
+from storagebench_tui.report.hosts import host_sections, ranks_on_hosts
 from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain, spaced
 from storagebench_tui.report.paths import names_a_path, whole_line
 from storagebench_tui.report.tiers import tiers_note, tiers_table
@@ -70,11 +71,21 @@ def figure_sections(result: Result) -> Iterator[RenderableType]:
     yield from host_sections(result)
 
 
+def _file_systems(result: Result, location: str) -> str:
+    """The file systems that the ranks' own hosts found at a target."""
+    mounts = (mount for host in result.hosts for mount in host.mounts if mount.location == location)
+    found = (f"{mount.file_system} on {mount.mount_point}" for mount in mounts if mount.file_system)
+    return some_of(list(dict.fromkeys(found)))
+
+
 def _circumstances(result: Result, folder: Path | None) -> Iterator[tuple[str, object]]:
     mode = (result.store or {}).get("io_mode")
     for target in result.plan.targets:
-        traits = ", ".join(filter(None, (target.file_system, f"{mode} I/O" if mode else None)))
+        mounted = _file_systems(result, target.location) or target.file_system
+        traits = ", ".join(filter(None, (mounted, f"{mode} I/O" if mode else None)))
         yield "Target", target.location + (f" ({traits})" if traits else "")
+    if result.hosts:
+        yield "Hosts", ranks_on_hosts({host.name: host.ranks for host in result.hosts})
     for place in result.kept_data:
         yield "Data kept", place
     yield "Setup", f"{format_seconds(result.setup_seconds)}, untimed"

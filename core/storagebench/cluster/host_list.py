@@ -1,11 +1,12 @@
 """Host lists as people type them, and as launchers and schedulers keep them in files."""
 
+import csv
 import ipaddress
 import os
 import re
 import socket
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,50 +29,115 @@ _COMMENT = re.compile(r"^\s*#.*|#(?![A-Z]+(?:/0)?[!?]|N/A).*")
 # Commas inside brackets belong to a range.
 _WORD = re.compile(r"(?:\[[\d,-]{1,4096}\]|[^\s,;|\"'])+")
 _RANGE = re.compile(r"([^\[\]]*)\[(\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*)\](.*)")
-_COUNT = re.compile(r"(?:(?:slots|cpus?|count)=)?(\d{1,9})", re.ASCII)
-_NAME_HEADING = re.compile(r"(?:host|node|machine|server|client)s?(?:[_ ]?names?)?:?|names?")
-_SLOTS_HEADING = re.compile(r"slots?|ranks|processes|count")
+_COUNT = re.compile(r"(?:(?:slots|cpus?|count|np)=)?(\d{1,9})", re.ASCII | re.IGNORECASE)
+_OPTION = re.compile(
+    r"(max[_-]slots|user(?:name)?|ifhn|port)=(\w[\w.-]*)", re.ASCII | re.IGNORECASE
+)
+_NAME_HEADING = re.compile(r"(?:host|node|machine|server|client)s?(?:[_ -]?names?)?:?|names?")
+_SLOTS_HEADING = re.compile(
+    r"(?:(?:max|num|mpi|number of)[_ -]?)?(?:slots?|ranks|processes|procs|n?tasks|count|np|ppn)"
+    r"(?:[_ -]count|[_ -]per[_ -](?:host|node))?"
+)
+# Unlike a word of a title: node1, 10.0.0.1, a.example, me@alpha, alpha:4, alpha slots=4.
+_PLAINLY_A_HOST = re.compile(
+    r"""["']?(?:localhost|\d+(?:\.\d+){3}|[a-z][\w-]*(?:\d|[.@]\w|\[|[:*]\d| +\w+=))""",
+    re.IGNORECASE,
+)
+_PROSE = re.compile(r"[^\W\d] +[^\W\d]")
+# Slurm's tasks for each node: 2(x3),1.
+_TASK_COUNT = re.compile(r"([1-9]\d{0,4})(?:\(x(\d{1,5})\))?", re.ASCII)
+
+
+class _Entry(NamedTuple):
+    name: str
+    slots: int | None
+    # A launcher's own settings for the host, such as port=2222.
+    options: tuple[str, ...] = ()
 
 
 def read_hosts(given: Iterable[str]) -> tuple[str, ...]:
-    """Each host once, as `name` or `name:slots`. A name that repeats gains a slot each time."""
-    counts: dict[str, list[int | None]] = {}
+    """Parse names and host files into one text a host: `name[:slots][ option=value...]`.
+
+    A name that repeats, in any letter case, gains a slot each time and keeps its first spelling.
+    """
     words = list(given)
     files = [word for word in words if _names_a_file(word, alone=len(words) == 1)]
     typed = " ".join(word for word in words if word not in files)
     sources = [_entries(typed), *(_file_entries(Path(os.path.expanduser(f))) for f in files)]
     try:
-        entries = list(islice((entry for source in sources for entry in source), MOST_RANKS + 1))
+        entries = list(islice(chain.from_iterable(sources), MOST_RANKS + 1))
     except ValueError as error:
         raise BadSetting("hosts", f"--hosts: {error}.", _FORMS) from None
     except Refused as error:
         raise BadSetting("hosts", error.message, error.remedy) from None
-    for name, slots in entries:
-        counts.setdefault(name, []).append(slots)
     if words and not entries:
         raise BadSetting("hosts", "--hosts names no host.", _FORMS)
-    if sum(slots or 1 for _, slots in entries) > MOST_RANKS:
+    if sum(entry.slots or 1 for entry in entries) > MOST_RANKS:
         message = f"--hosts has more than the limit of {MOST_RANKS:,} hosts or slots."
         raise BadSetting("hosts", message, "Name fewer.")
-    return tuple(
-        name if slots == [None] else f"{name}:{sum(count or 1 for count in slots)}"
-        for name, slots in counts.items()
-    )
+    by_host: dict[tuple[str, str], list[_Entry]] = {}
+    for entry in entries:
+        user, _, host = entry.name.rpartition("@")
+        by_host.setdefault((user, host.lower()), []).append(entry)
+    return tuple(map(_format_host, by_host.values()))
+
+
+def _format_host(entries: list[_Entry]) -> str:
+    unlimited = len(entries) == 1 and entries[0].slots is None
+    slots = "" if unlimited else f":{sum(entry.slots or 1 for entry in entries)}"
+    options = dict.fromkeys(option for entry in entries for option in entry.options)
+    return " ".join([entries[0].name + slots, *options])
 
 
 def slots_by_host(hosts: Iterable[str]) -> Slots:
-    """From what `read_hosts` returned."""
-    parts = (host.partition(":") for host in hosts)
+    """Each host's slots, from what `read_hosts` returned."""
+    parts = (host.partition(" ")[0].partition(":") for host in hosts)
     return {name: int(slots) if slots else None for name, _, slots in parts}
 
 
+def host_options(hosts: Iterable[str]) -> list[str]:
+    """The launcher options, such as port=2222, in what `read_hosts` returned."""
+    return list(dict.fromkeys(option for host in hosts for option in host.split()[1:]))
+
+
 def allocated_hosts() -> Slots:
-    """The hosts of the Slurm or PBS job that this process runs in, if any."""
-    given = os.environ.get("SLURM_JOB_NODELIST") or os.environ.get("PBS_NODEFILE")
-    return dict.fromkeys(slots_by_host(read_hosts([given]))) if given else {}
+    """The hosts of the Slurm or PBS job around this process, with the tasks that it asked for."""
+    if nodes := os.environ.get("SLURM_JOB_NODELIST"):
+        names = list(slots_by_host(read_hosts([f"{nodes},"])))
+        return dict(zip(names, _slurm_task_counts(len(names)), strict=True))
+    node_file = os.environ.get("PBS_NODEFILE")
+    slots = slots_by_host(read_hosts([node_file])) if node_file else {}
+    # PBS lists a host once for each task, and also once if the job asked for no number.
+    return {name: count or 1 for name, count in slots.items()} if any(slots.values()) else slots
+
+
+def _slurm_task_counts(nodes: int) -> Sequence[int | None]:
+    """The tasks on each node, or None for each if the job did not ask for a number."""
+    total = os.environ.get("SLURM_NTASKS") or os.environ.get("SLURM_NPROCS")
+    each = os.environ.get("SLURM_NTASKS_PER_NODE")
+    if not (total or each):
+        # Slurm still sets SLURM_TASKS_PER_NODE then, to a default of its own.
+        return [None] * nodes
+    counts: list[int] = []
+    if listed := os.environ.get("SLURM_TASKS_PER_NODE"):
+        for match in map(_TASK_COUNT.fullmatch, listed.split(",")[:nodes]):
+            counts += [int(match[1])] * int(match[2] or 1) if match else [0]
+    elif total and total.isdecimal():
+        counts = [len(range(node, min(int(total), 2**31), nodes)) for node in range(nodes)]
+    elif each and each.isdecimal():
+        counts = [int(each)] * nodes
+    if len(counts) != nodes or 0 in counts or sum(counts) > MOST_RANKS:
+        raise BadSetting(
+            "hosts",
+            f"The Slurm job's task counts ({(listed or total or each or '')[:60]}) do not give "
+            f"each of its {nodes} nodes a task, within the limit of {MOST_RANKS:,} in all.",
+            "Name the hosts with --hosts.",
+        )
+    return counts
 
 
 def is_loopback(name: str) -> bool:
+    name = name.lower()
     try:
         return ipaddress.ip_address(name).is_loopback
     except ValueError:
@@ -81,7 +147,7 @@ def is_loopback(name: str) -> bool:
 def is_this_host(name: str) -> bool:
     """By name alone, since planning asks no name server."""
     own = socket.gethostname().lower()
-    return is_loopback(name) or name in (own, own.partition(".")[0])
+    return is_loopback(name) or name.lower() in (own, own.partition(".")[0])
 
 
 def some_of(names: Sequence[str]) -> str:
@@ -96,84 +162,139 @@ def _names_a_file(word: str, *, alone: bool) -> bool:
     return looks_like_one or (alone and os.path.isfile(word))
 
 
-def _file_entries(path: Path) -> Iterator[tuple[str, int | None]]:
-    lines = enumerate(read_text(path, HOST_FILE_LIMIT_BYTES).split("\n"), start=1)
-    uncommented = ((number, _COMMENT.sub("", line)) for number, line in lines)
-    rows = [(number, text) for number, text in uncommented if text.strip(" \t,;\"'")]
-    rows = [row for row in rows if not row[1].lower().startswith("sep=")]
-    # What stands above a row of column names is a title.
-    heading = next((at for at, row in enumerate(rows[:5]) if _columns(row[1])), None)
-    columns = None if heading is None else _columns(rows[heading][1])
-    for number, text in rows if heading is None else rows[heading + 1 :]:
-        try:
-            yield from _row_entries(text, columns) if columns else _line_entries(text, len(rows))
-        except ValueError as error:
-            raise ValueError(f"line {number} of {path}: {error}") from None
-
-
 class _Columns(NamedTuple):
     separator: str | None
+    width: int
     name: int
     slots: int | None
 
 
+def _file_entries(path: Path) -> Iterator[_Entry]:
+    """The hosts in a file. A row of column names holds for the rows below it, wherever it is."""
+    lines = enumerate(read_text(path, HOST_FILE_LIMIT_BYTES).split("\n"), start=1)
+    uncommented = ((number, _COMMENT.sub("", line)) for number, line in lines)
+    rows = [(number, text) for number, text in uncommented if text.strip(" \t\xa0,;|\"'")]
+    rows = [row for row in rows if not row[1].lower().startswith("sep=")]
+    title_rows = next((at for at, row in enumerate(rows[:5]) if _columns(row[1])), 0)
+    columns = None
+    for at, (number, text) in enumerate(rows):
+        try:
+            if heading := _columns(text):
+                columns = heading
+            elif columns:
+                yield from _row_entries(text, columns, is_last=at == len(rows) - 1)
+            elif at >= title_rows or not _is_title(text):
+                yield from _line_entries(text, only_line=len(rows) == 1)
+        except (ValueError, csv.Error) as error:
+            raise ValueError(f"line {number} of {path}: {error}") from None
+
+
+def _is_title(text: str) -> bool:
+    """Whether a line above the column names is a title. Raises if it could as well be a host."""
+    text = text.strip(" \t,;|\"'")
+    if _PLAINLY_A_HOST.match(text):
+        return False
+    if _PROSE.search(text):
+        return True
+    try:
+        _line_entries(text)
+    except ValueError:
+        if " " in text:
+            return True
+    raise ValueError(
+        f"{text[:60]!r} could be a title or a host; start a title with #, "
+        "or put the host below the column names"
+    )
+
+
 def _cells(text: str, separator: str | None) -> list[str]:
-    return [cell.strip(" \t\xa0\"'") for cell in text.lower().split(separator)]
+    cells = next(csv.reader([text], delimiter=separator)) if separator else text.split()
+    return [cell.strip(" \t\xa0\"'") for cell in cells]
 
 
 def _columns(text: str) -> _Columns | None:
-    """None unless the text is a row of column names."""
+    """The columns that a row of column names gives; None for any other row."""
+    if len(text) > _LONGEST_ENTRY:
+        return None
     separator = next((mark for mark in "\t;,|" if mark in text), None)
-    cells = _cells(text, separator)
+    cells = _cells(text.lower(), separator)
+    if separator is None and _NAME_HEADING.fullmatch(joined := " ".join(cells)):
+        cells = [joined]
     names = [at for at, cell in enumerate(cells) if _NAME_HEADING.fullmatch(cell)]
     slots = [at for at, cell in enumerate(cells) if _SLOTS_HEADING.fullmatch(cell)]
-    # A `node` or `server` may well be a host, and `hosts` a word of a title.
-    plainly = separator or len(cells) == 1
-    if names and (slots or (plainly and cells[names[0]].startswith(("host", "name", "nodes")))):
-        return _Columns(separator, names[0], slots[0] if slots else None)
+    if not names:
+        return None
+    name = next((at for at in names if cells[at].startswith("host")), names[0])
+    if slots:
+        return _Columns(separator, len(cells), name, slots[0])
+    # `node`, `server`, `host,4` and `host,node2` may well be hosts, and `hosts` part of a title.
+    is_heading = re.search("^host|name|^nodes", cells[name]) and (separator or len(cells) == 1)
+    if is_heading and not any(cell[-1:].isdigit() and " " not in cell for cell in cells):
+        return _Columns(separator, len(cells), name, None)
     return None
 
 
-def _row_entries(text: str, columns: _Columns) -> Iterator[tuple[str, int | None]]:
-    cells = dict(enumerate(_cells(text, columns.separator)))
-    name = cells.get(columns.name, "")
+def _row_entries(text: str, columns: _Columns, *, is_last: bool) -> Iterable[_Entry]:
+    if columns.width == 1:
+        return _line_entries(text)
+    cells = _cells(text, columns.separator)
+    if any(cells[columns.width :]):
+        raise ValueError(f"{text[:60]!r} has more cells than there are column names")
+    cells += [""] * columns.width
+    if not (name := cells[columns.name]):
+        raise ValueError(f"{text[:60]!r} has no host name")
+    if is_last and name.lower() in ("total", "sum"):
+        return ()
     if columns.slots is None:
-        yield from _line_entries(name if columns.separator else text, lines=2)
-    elif name not in ("total", "sum"):
-        yield from _named(name, re.sub(r"[.,]0+$", "", cells.get(columns.slots, "")) or None)
+        return _line_entries(name)
+    return _named(name, re.sub(r"[.,]0+$", "", cells[columns.slots]) or None)
 
 
-def _line_entries(text: str, lines: int) -> list[tuple[str, int | None]]:
+def _line_entries(text: str, *, only_line: bool = False) -> list[_Entry]:
     entries = list(islice(_entries(text), MOST_RANKS + 1))
     # Words with only spaces between them, in a file of many lines, are prose.
-    if lines > 1 and len(entries) > 1 and not re.search(r"[,;\[]", text.strip(" \t,;")):
+    if not only_line and len(entries) > 1 and not re.search(r"[,;\[]", text.strip(" \t,;")):
         raise ValueError(f"{text[:60]!r} is not one host; start a comment with #")
     return entries
 
 
-def _entries(text: str) -> Iterator[tuple[str, int | None]]:
-    pending = None
-    for found in _WORD.finditer(" ".join(text.lower().split()).replace(" =", "=")):
+def _entries(text: str) -> Iterator[_Entry]:
+    """The hosts in a list, where each name is followed by its count and options, if any."""
+    words: list[str] = []
+    for found in _WORD.finditer(re.sub(" ?= ?", "=", " ".join(text.split()))):
         word = found[0]
-        if word in ("slots=", "cpu=") or word.startswith(("max_slots=", "max-slots=")):
-            continue
-        if count := _COUNT.fullmatch(word.lstrip(":")):
-            if pending is None:
-                raise ValueError(f"the slot count {count[1]} follows no host name")
-            yield from _named(pending, count[1])
-            pending = None
-            continue
-        if pending is not None:
-            yield from _named(pending, None)
-        pending, _, slots = word.partition(":")
-        if slots:
-            yield from _named(pending, slots)
-            pending = None
-    if pending is not None:
-        yield from _named(pending, None)
+        if words and "=" not in word and not _COUNT.fullmatch(word.lstrip(":*")):
+            yield from _host_entries(*words)
+            words = []
+        words.append(word)
+    if words:
+        yield from _host_entries(*words)
 
 
-def _named(pattern: str, slots: str | None) -> Iterator[tuple[str, int | None]]:
+def _host_entries(first: str, *rest: str) -> Iterator[_Entry]:
+    """The entries for one name or range, and the words that follow it."""
+    if count := _COUNT.fullmatch(first.lstrip(":*")):
+        raise ValueError(f"the slot count {count[1]} follows no host name")
+    pattern, _, attached = first.replace("*", ":", 1).partition(":")
+    slots, options = attached or None, {}
+    for word in rest:
+        if option := _OPTION.fullmatch(word):
+            options[option[1].lower().replace("-", "_").removesuffix("name")] = option[2]
+        elif not (count := _COUNT.fullmatch(word.lstrip(":*"))):
+            raise ValueError(f"{word[:60]!r} is neither a slot count nor a known option")
+        elif slots:
+            raise ValueError(f"{pattern[:60]!r} has two slot counts")
+        else:
+            slots = count[1]
+    # As in Open MPI, max_slots gives the slots if nothing else does.
+    max_slots = options.pop("max_slots", None)
+    if user := options.pop("user", None):
+        pattern = f"{user}@{pattern}"
+    kept = tuple(f"{name}={value}" for name, value in options.items())
+    return (entry._replace(options=kept) for entry in _named(pattern, slots or max_slots))
+
+
+def _named(pattern: str, slots: str | None) -> Iterator[_Entry]:
     if BAD_BYTE in f"{pattern}{slots}":
         raise ValueError(f"{pattern[:60]!r} is not valid UTF-8; save the file as UTF-8")
     if slots is not None and not (re.fullmatch(r"[0-9]{1,9}", slots) and int(slots)):
@@ -183,7 +304,7 @@ def _named(pattern: str, slots: str | None) -> Iterator[tuple[str, int | None]]:
     for name in _expand(pattern):
         if not _NAME.fullmatch(name):
             raise ValueError(f"{name[:60]!r} is not a host name")
-        yield name, int(slots) if slots else None
+        yield _Entry(name, int(slots) if slots else None)
 
 
 def _expand(pattern: str) -> Iterator[str]:

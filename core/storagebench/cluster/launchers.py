@@ -1,6 +1,8 @@
 """Finding the MPI launcher, telling which kind it is, and the flags that each kind needs."""
 
+import math
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -23,10 +25,12 @@ _LOOPBACK_ENVIRONMENT = {
 }
 # With any of these the user has chosen how hosts are reached, and plain ssh proves nothing.
 _OWN_AGENT_WORDS = ("launcher-exec", "bootstrap-exec", "plm_rsh_", "plm_ssh_")
+_FLAG_SYNONYMS = {"np": "n", "bootstrap": "launcher", "perhost": "ppn", "transfer": "no-transfer"}
 
 
 class Kind(StrEnum):
     MPICH = "MPICH"
+    INTEL = "Intel MPI"
     OPEN_MPI = "Open MPI"
     SLURM = "Slurm"
     PALS = "Cray PALS"
@@ -50,6 +54,11 @@ class Launch:
     ssh_hosts: tuple[str, ...] = ()
     environment: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def hides_host_names(self) -> bool:
+        """Whether simulated hosts all start as localhost. Only MPICH can fork under any name."""
+        return self.simulated and self.launcher.kind is not Kind.MPICH
+
 
 def find_launcher(name: str | None) -> Launcher:
     # mpi4py prefers an MPI library in this environment, so its launcher comes first too.
@@ -72,7 +81,9 @@ def plan_launch(settings: RankSettings, launcher: Launcher, hosts: dict[str, int
     _check_transport(settings, kind, several_machines=len(hosts) > 1 and not simulated)
     match kind:
         case Kind.MPICH:
-            flags = _mpich_flags(hosts, simulated)
+            flags = _hydra_flags(hosts, _with_slots(hosts), simulated)
+        case Kind.INTEL:
+            flags = _intel_flags(hosts, simulated)
         case Kind.OPEN_MPI:
             flags = _open_mpi_flags(settings, hosts, simulated)
         case Kind.SLURM:
@@ -86,12 +97,13 @@ def plan_launch(settings: RankSettings, launcher: Launcher, hosts: dict[str, int
     given = {_flag_name(word) for word in words if word.startswith("-")} - {"mca"}
     ours = [word for flag in flags if _flag_name(flag[0]) not in given for word in flag]
     by_ssh = not (simulated or scheduled) and _logs_in_by_ssh(words, agent)
+    environment = _LOOPBACK_ENVIRONMENT if simulated or all(map(is_loopback, hosts)) else {}
     return Launch(
         launcher,
         command=(launcher.program, *ours, *words, *RANK_COMMAND),
         simulated=simulated,
         ssh_hosts=tuple(h for h in hosts if agent or not is_this_host(h)) if by_ssh else (),
-        environment=_LOOPBACK_ENVIRONMENT if simulated or all(map(is_loopback, hosts)) else {},
+        environment=environment | (_intel_environment(words) if kind is Kind.INTEL else {}),
     )
 
 
@@ -115,8 +127,8 @@ def _kind_by_version(program: str) -> Kind:
     except (OSError, subprocess.TimeoutExpired):
         return Kind.UNKNOWN
     marks = {
+        b"Intel(R) MPI": Kind.INTEL,
         b"HYDRA": Kind.MPICH,
-        b"Intel(R) MPI": Kind.MPICH,
         b"Open MPI": Kind.OPEN_MPI,
         b"OpenRTE": Kind.OPEN_MPI,
         b"mpiexec version": Kind.PALS,
@@ -126,7 +138,7 @@ def _kind_by_version(program: str) -> Kind:
 
 def _flag_name(word: str) -> str:
     name = word.lstrip("-").partition("=")[0]
-    return {"np": "n", "bootstrap": "launcher"}.get(name, name)
+    return _FLAG_SYNONYMS.get(name, name)
 
 
 def _value_of(words: list[str], flag: str) -> str | None:
@@ -162,10 +174,28 @@ def _one_name_a_rank(hosts: dict[str, int]) -> list[str]:
     return [name for name, ranks in hosts.items() for _ in range(ranks)]
 
 
-def _mpich_flags(hosts: dict[str, int], simulated: bool) -> list[list[str]]:
+def _hydra_flags(hosts: dict[str, int], host_list: str, simulated: bool) -> list[list[str]]:
+    """The flags that MPICH's launcher and Intel's have in common."""
     # The folder that we were started in may not exist on other hosts.
     where = [["-launcher", "fork"], ["-iface", _LOOPBACK]] if simulated else [["-wdir", "/"]]
-    return [["-n", str(sum(hosts.values()))], ["-hosts", _with_slots(hosts)], *where]
+    return [["-n", str(sum(hosts.values()))], ["-hosts", host_list], *where]
+
+
+def _intel_flags(hosts: dict[str, int], simulated: bool) -> list[list[str]]:
+    """Intel MPI ignores `host:count`. It gives `-ppn` ranks to each entry, so names repeat."""
+    if simulated:
+        hosts = {"localhost": sum(hosts.values())}
+    per_entry = math.gcd(*hosts.values())
+    entries = _one_name_a_rank({name: ranks // per_entry for name, ranks in hosts.items()})
+    return [*_hydra_flags(hosts, ",".join(entries), simulated), ["-ppn", str(per_entry)]]
+
+
+def _intel_environment(words: list[str]) -> dict[str, str]:
+    """Turn off Intel MPI's pinning, unless the user has set any of its pinning options."""
+    # In a batch job, the scheduler's counts would otherwise override -ppn.
+    environment = {"I_MPI_JOB_RESPECT_PROCESS_PLACEMENT": "0"}
+    own_pinning = any(re.search("I_MPI_PIN|-bind", word) for word in (*words, *os.environ))
+    return environment if own_pinning else environment | {"I_MPI_PIN": "0"}
 
 
 def _open_mpi_flags(
@@ -209,4 +239,5 @@ def _pals_flags(hosts: dict[str, int]) -> list[list[str]]:
             message = "Cray PALS puts the same number of ranks on every host but the last."
             raise BadSetting("hosts", message, "Use a multiple of the number of hosts.")
         flags += [["--ppn", str(max(hosts.values()))], ["--hosts", ",".join(hosts)]]
-    return [*flags, ["--cpu-bind", "none"]]
+    # PALS would copy the interpreter to each node, where it no longer finds its environment.
+    return [*flags, ["--cpu-bind", "none"], ["--no-transfer"]]

@@ -9,6 +9,7 @@ from typing import IO
 from storagebench.cluster.group import Work
 from storagebench.cluster.mpi_faults import check_members, explain_exit
 from storagebench.cluster.mpi_world import World
+from storagebench.cluster.roll_call import name_hosts
 from storagebench.cluster.wire import Tag
 from storagebench.errors import StorageBenchError
 
@@ -25,13 +26,13 @@ class MpiJob:
         log: IO[bytes],
         *,
         planned_hosts: Sequence[str] = (),
-        simulated: bool = False,
+        hidden_names: bool = False,
     ) -> None:
         self._world = world
         self._size = size
         self._work = work
         self._planned_hosts = list(planned_hosts)
-        self._simulated = simulated
+        self._hidden_names = hidden_names
         # By rank; empty until the work is sent.
         self._hosts: list[str] = []
         self._done_ranks: set[int] = set()
@@ -80,24 +81,12 @@ class MpiJob:
 
     def _begin(self) -> None:
         check_members(self._world.members, self._size)
-        self._hosts = self._name_hosts()
-        machines = [self._world.members[rank].machine for rank in range(self._size)]
+        members = [self._world.members[rank] for rank in range(self._size)]
+        self._hosts = name_hosts(self._planned_hosts, members, hidden_names=self._hidden_names)
+        machines = [member.machine for member in members]
         # Pickled apart, so that the environment is set before the work's modules are imported.
         orders = (self._hosts, machines, _forwarded_environment(), pickle.dumps(self._work))
         self._world.send(Tag.WORK, pickle.dumps(orders))
-
-    def _name_hosts(self) -> list[str]:
-        """The names that the user gave, unless the launcher placed the ranks in another way."""
-        planned = self._planned_hosts
-        if self._simulated:
-            return planned
-        found = [self._world.members[rank].host for rank in range(self._size)]
-        pairs = set(zip(planned, found, strict=False))
-        one_to_one = len(pairs) == len(set(planned)) == len(set(found))
-        # Slurm orders hosts in its own way, which only their names can show.
-        short = [[name.partition(".")[0] for name in names] for names in (planned, found)]
-        reordered = short[0] != short[1] and set(short[0]) == set(short[1])
-        return planned if one_to_one and not reordered else found
 
     def _finish(self, rank: int) -> None:
         self._done_ranks.add(rank)

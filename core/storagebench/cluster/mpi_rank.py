@@ -23,7 +23,7 @@ from typing import Any, NoReturn
 from storagebench.cluster.group import STOP_GRACE_SECONDS
 from storagebench.cluster.linked_group import ORPHAN_SECONDS, LinkedGroup, Request
 from storagebench.cluster.outer_launcher import abort_job
-from storagebench.cluster.shared_memory import unlink_segments
+from storagebench.cluster.shared_memory import MPICH_SEGMENTS, unlink_segments
 from storagebench.cluster.wire import SUPERVISOR_GONE, Decoder, Frame, Member, Tag, encode
 from storagebench.errors import ExitCode, Stopped
 from storagebench.version import __version__
@@ -35,6 +35,8 @@ _LONGEST_NAP_SECONDS = 0.02
 # A rank that waits for nothing only has to notice a stop.
 _WORKING_NAP_SECONDS = 0.1
 _TAGS = {"message": Tag.MESSAGE, "broadcast": Tag.BROADCAST, "gather": Tag.GATHER}
+# Where MPICH and Intel MPI put the name under which they started this rank's host.
+_HOST_NAME_VARIABLES = ("PMI_HOSTNAME", "HYDRA_BSTRAP_LOCALHOST")
 NO_LIBRARY = "mpi4py found no MPI library"
 
 
@@ -86,7 +88,7 @@ class _Rank:
 
     def serve(self) -> None:
         machine, parent = socket.gethostname(), os.getppid()
-        host = os.environ.get("PMI_HOSTNAME", machine)
+        host = next(filter(None, map(os.environ.get, _HOST_NAME_VARIABLES)), machine)
         hello = Member(__version__, self._size, host, machine, os.getpid())
         self._route(Frame(Tag.HELLO, self._rank, json.dumps(hello).encode()))
         while not self._exiting or self._mail.under_way:
@@ -252,7 +254,7 @@ def main() -> None:
         while not all_started.Test():
             time.sleep(5 * _SHORTEST_NAP_SECONDS)
         # Every rank has mapped them by now.
-        unlink_segments(os.getpid())
+        unlink_segments(os.getpid(), MPICH_SEGMENTS)
         if world.rank == 0:
             _RankZero(mail, world.size, output_descriptor).serve()
         else:

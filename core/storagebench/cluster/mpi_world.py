@@ -19,7 +19,7 @@ from storagebench.cluster.group import STOP_GRACE_SECONDS
 from storagebench.cluster.launchers import RANK_COMMAND, Launch
 from storagebench.cluster.linked_group import ORPHAN_SECONDS
 from storagebench.cluster.local import rank_environment
-from storagebench.cluster.shared_memory import unlink_segments
+from storagebench.cluster.shared_memory import MPICH_SEGMENTS, OPEN_MPI_SEGMENTS, unlink_segments
 from storagebench.cluster.wire import MARK, Decoder, Frame, Garbled, Member, Tag, encode
 from storagebench.errors import RunFailed
 from storagebench.units import MIB
@@ -28,7 +28,10 @@ from storagebench.units import MIB
 _UNREAD_LINES = 8
 _KEPT_LINES = 200
 # What an enclosing launcher told us would mislead the one that we start.
-_OUTER_RANK_VARIABLES = ("PMI_RANK", "PMI_SIZE", "PMI_FD", "PMI_PORT", "PMI_HOSTNAME", "PMIX_RANK")
+_OUTER_RANK_VARIABLES = (
+    *("PMI_RANK", "PMI_SIZE", "PMI_FD", "PMI_PORT", "PMI_HOSTNAME", "PMIX_RANK"),
+    "HYDRA_BSTRAP_LOCALHOST",
+)
 
 
 def _alive(process: psutil.Process) -> bool:
@@ -143,7 +146,7 @@ class World:
     def kill(self) -> None:
         self._note_descendants()
         for process in filter(_alive, self._descendants):
-            unlink_segments(process.pid)
+            unlink_segments(process.pid, MPICH_SEGMENTS + OPEN_MPI_SEGMENTS)
         if self._process.poll() is None and self.ours:
             # Only the launcher can end the ranks on other hosts, so it is asked first.
             self._process.terminate()

@@ -10,7 +10,13 @@ from typing import IO
 
 from storagebench.cluster import outer_launcher
 from storagebench.cluster.group import Job, Work
-from storagebench.cluster.host_list import Slots, allocated_hosts, slots_by_host
+from storagebench.cluster.host_list import (
+    Slots,
+    allocated_hosts,
+    host_options,
+    slots_by_host,
+    some_of,
+)
 from storagebench.cluster.launchers import Kind, Launch, find_launcher, plan_launch
 from storagebench.cluster.local import LocalJob
 from storagebench.cluster.mpi import MpiJob
@@ -63,7 +69,7 @@ def place_ranks(settings: RankSettings, ranks: int) -> Placement:
     unnamed = "" if launcher.kind in (Kind.SLURM, Kind.PALS) else "localhost"
     hosts = _spread(ranks, slots or {unnamed: None}, settings.oversubscribe)
     launch = plan_launch(settings, launcher, hosts)
-    findings = tuple(_launch_findings(launch, hosts, slots))
+    findings = tuple(_launch_findings(launch, hosts, slots, host_options(settings.hosts)))
     if not slots:
         hosts = {here if unnamed else SCHEDULERS_CHOICE: ranks}
     return Placement(hosts, launch.simulated, launch, findings)
@@ -72,6 +78,11 @@ def place_ranks(settings: RankSettings, ranks: int) -> Placement:
 def runs_on_this_host(settings: RankSettings) -> bool:
     """Known before the workload has said how many ranks it needs."""
     return place_ranks(settings, default_ranks(settings, 1)).on_this_host
+
+
+def host_names(settings: RankSettings) -> tuple[str, ...]:
+    """The hosts that were named or, for a launcher that we start, those of the batch job."""
+    return tuple(slots_by_host(settings.hosts) if outer_launcher.world() else _slots(settings))
 
 
 def start_job(settings: RankSettings, ranks: int, work: Work, log: IO[bytes]) -> Job:
@@ -90,7 +101,7 @@ def start_job(settings: RankSettings, ranks: int, work: Work, log: IO[bytes]) ->
         work,
         log,
         planned_hosts=list(Counter(named).elements()),
-        simulated=launch.simulated,
+        hidden_names=launch.hides_host_names,
     )
 
 
@@ -104,7 +115,7 @@ def _spread(ranks: int, slots: Slots, oversubscribe: bool) -> dict[str, int]:
     if ranks > room and not oversubscribe:
         raise BadSetting(
             "num-processes",
-            f"{ranks} ranks do not fit the {count_of(room, 'slot')} of --hosts.",
+            f"{ranks} ranks do not fit the {count_of(room, 'slot')} of --hosts or the job.",
             "Give more slots, fewer --num-processes, or --oversubscribe.",
         )
 
@@ -145,7 +156,9 @@ def _no_launcher(launch: Launch) -> Refused:
     return BadSetting("mpi-bin", message, "Load your site's MPI, or give --mpi-bin its path.")
 
 
-def _launch_findings(launch: Launch, hosts: dict[str, int], slots: Slots) -> Iterator[Finding]:
+def _launch_findings(
+    launch: Launch, hosts: dict[str, int], slots: Slots, options: list[str]
+) -> Iterator[Finding]:
     def warning(rule: str, message: str, remedy: str) -> Finding:
         return Finding(rule=rule, outcome=Outcome.WARNING, message=message, remedy=remedy)
 
@@ -160,6 +173,10 @@ def _launch_findings(launch: Launch, hosts: dict[str, int], slots: Slots) -> Ite
     open_mpi = launch.launcher.kind is Kind.OPEN_MPI
     if open_mpi and as_root and "--allow-run-as-root" not in launch.command:
         yield warning("launcher", "Open MPI refuses to run as root.", "Add --allow-run-as-root.")
+    if options:
+        message = f"Options in the host list are not passed to the launcher: {some_of(options)}."
+        remedy = "Set a port in ~/.ssh/config, and an interface with --mpi-params '-iface NAME'."
+        yield warning("launcher", message, remedy)
     if idle := [name for name in slots if name not in hosts]:
         message = f"No rank is left for {count_of(len(idle), 'host')}, from {idle[0]} on."
         yield warning("idle-hosts", message, "Raise --num-processes.")

@@ -1,10 +1,13 @@
 """What each rank says of its place when it joins, and the hosts that this adds up to."""
 
+import socket
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from storagebench.cluster.host_list import some_of
 from storagebench.cluster.inventory import Host, within_quota
+from storagebench.cluster.wire import Member
 from storagebench.findings import Finding, Outcome
 from storagebench.units import count_of
 
@@ -15,6 +18,66 @@ class Joined(NamedTuple):
     # From the first rank of each host.
     host: Host | None
     cpu_numbers: frozenset[int]
+
+
+def name_hosts(
+    planned: Sequence[str], members: Sequence[Member], *, hidden_names: bool = False
+) -> list[str]:
+    """Each rank's host: the planned name where the launcher followed the plan, else its own.
+
+    `hidden_names` says that the planned hosts are labels which the launcher never saw.
+    """
+    if hidden_names and all(member.machine == socket.gethostname() for member in members):
+        return list(planned)
+    # Hosts that differ only in their domain are matched by their full names alone.
+    spellings = {_short_name(name): name for name in planned}
+    if len(spellings) < len(planned_names := set(planned)):
+        spellings = {}
+    found = [
+        host if host in planned_names else spellings.get(_short_name(host), host)
+        for host in (member.host for member in members)
+    ]
+    # A machine may call itself by another name than the user did, such as an address.
+    # A launcher that passes names on, or a name from elsewhere in the plan, leaves no such doubt.
+    may_be_aliases = all(
+        name == own or (own not in planned_names and member.host in (member.machine, "localhost"))
+        for name, own, member in zip(planned, found, members, strict=False)
+    )
+    pairs = set(zip(planned, found, strict=False))
+    one_to_one = len(pairs) == len(planned_names) == len(set(found))
+    return list(planned) if one_to_one and may_be_aliases else found
+
+
+def _short_name(name: str) -> str:
+    """A host's name without its user, domain and letter case. An address stays whole."""
+    name = name.rpartition("@")[2].lower()
+    return name if name.replace(".", "").isdecimal() else name.partition(".")[0]
+
+
+def check_placement(planned: Mapping[str, int], names: list[str]) -> Finding:
+    """Compare the host of each rank, in `names`, with the plan's ranks by host."""
+    found = Counter(names)
+    remedy = "Check --mpi-params, and the launcher's and the scheduler's own settings."
+    if found != Counter(planned):
+        outcome = Outcome.FAIL
+        message = f"The launcher placed the ranks as {_counts(found)}, not as {_counts(planned)}."
+    elif names != list(Counter(planned).elements()):
+        outcome = Outcome.WARNING
+        message = "Each host has its planned number of ranks, but they are numbered differently."
+    else:
+        outcome, message = Outcome.PASS, f"The ranks ran as planned: {_counts(found)}."
+    return Finding(
+        rule="placement",
+        outcome=outcome,
+        message=message,
+        expected=dict(planned),
+        found=dict(found),
+        remedy=None if outcome is Outcome.PASS else remedy,
+    )
+
+
+def _counts(ranks_by_host: Mapping[str, int]) -> str:
+    return some_of([f"{name}:{ranks}" for name, ranks in ranks_by_host.items()])
 
 
 def hosts_of(ranks: Sequence[Joined]) -> list[Host]:

@@ -7,7 +7,8 @@ import psutil
 
 from storagebench.cluster.differences import compare_hosts
 from storagebench.cluster.group import Job
-from storagebench.cluster.roll_call import Joined, hosts_of, pinning
+from storagebench.cluster.placement import SCHEDULERS_CHOICE
+from storagebench.cluster.roll_call import Joined, check_placement, hosts_of, pinning
 from storagebench.errors import RunFailed, Stopped, StorageBenchError
 from storagebench.findings import Finding
 from storagebench.runs.record import events
@@ -102,8 +103,11 @@ class Supervisor:
         ranks = [self._joined[rank] for rank in range(self._size)]
         hosts = hosts_of(ranks)
         self._log.append(events.HostsJoined(t=self.t, hosts=hosts))
-        threads = self._log.state.started.plan.io.threads
-        for finding in (*compare_hosts(hosts), *pinning(ranks, hosts, threads)):
+        plan = self._log.state.started.plan
+        findings = [*compare_hosts(hosts), *pinning(ranks, hosts, plan.io.threads)]
+        if plan.launch_command and SCHEDULERS_CHOICE not in plan.ranks_by_host:
+            findings.append(check_placement(plan.ranks_by_host, [r.host_name for r in ranks]))
+        for finding in findings:
             self._log.append(events.Found(t=self.t, finding=finding))
 
     def _finish(self, finished: Finished) -> None:

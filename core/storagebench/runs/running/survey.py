@@ -18,10 +18,18 @@ from storagebench.cluster.inventory import (
     mount_options,
     total_memory_bytes,
 )
-from storagebench.cluster.placement import Placement, default_ranks, place_ranks, start_job
+from storagebench.cluster.placement import (
+    SCHEDULERS_CHOICE,
+    Placement,
+    default_ranks,
+    host_names,
+    place_ranks,
+    start_job,
+)
+from storagebench.cluster.roll_call import check_placement
 from storagebench.cluster.settings import RankSettings
 from storagebench.errors import RunFailed, Stopped, StorageBenchError
-from storagebench.findings import Finding, worst_first
+from storagebench.findings import Finding, Outcome, worst_first
 from storagebench.runs.running.stopping import StopSwitch
 from storagebench.storage.location import Location
 from storagebench.storage.target import inspect_target
@@ -58,14 +66,18 @@ def survey_hosts(settings: RankSettings, locations: Sequence[Location], stop: St
     by_name = {answer.name: answer for answer in answers if isinstance(answer, Host)}
     hosts = [by_name.pop(name) for name in placement.ranks_by_host if name in by_name]
     hosts += by_name.values()
-    findings = worst_first([*compare_hosts(hosts), *placement.findings])
-    return Survey(hosts=hosts, memory_bytes=total_memory_bytes(hosts), findings=findings)
+    findings = [*compare_hosts(hosts), *placement.findings]
+    if placement.launch and SCHEDULERS_CHOICE not in placement.ranks_by_host:
+        placed = check_placement(placement.ranks_by_host, [host.name for host in hosts])
+        findings += [] if placed.outcome is Outcome.PASS else [placed]
+    return Survey(
+        hosts=hosts, memory_bytes=total_memory_bytes(hosts), findings=worst_first(findings)
+    )
 
 
 def one_rank_a_host(settings: RankSettings) -> tuple[RankSettings, Placement]:
     """Under the user's launcher, as many as it started."""
-    names = tuple(host.partition(":")[0] for host in settings.hosts)
-    settings = settings.model_copy(update={"hosts": names, "num_processes": None})
+    settings = settings.model_copy(update={"hosts": host_names(settings), "num_processes": None})
     return settings, place_ranks(settings, default_ranks(settings, 1))
 
 
