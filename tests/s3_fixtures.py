@@ -1,4 +1,4 @@
-"""Fixtures for tests on S3: `bucket` is a new, empty one on a real MinIO."""
+"""Fixtures for object stores: a new, empty `bucket` on MinIO, or `container` on Azurite."""
 
 import os
 import shutil
@@ -7,8 +7,11 @@ from unittest import mock
 
 import pytest
 
+from tests.azurite import NO_AZURITE, running_azurite
 from tests.s3_proxy import Proxy
 from tests.s3_server import ENVIRONMENT, NO_MINIO, running_minio
+
+_CLOUD_VARIABLES = ("AWS_", "AZURE_", "S3DLIO_")
 
 
 def _serve(folder, *, tls):
@@ -32,7 +35,7 @@ def tls_server(tmp_path_factory):
 def s3_environment():
     """Dummy keys, and nothing of the user's own; what a library exports is undone too."""
     with mock.patch.dict(os.environ):
-        for name in [name for name in os.environ if name.startswith(("AWS_", "S3DLIO_"))]:
+        for name in [name for name in os.environ if name.startswith(_CLOUD_VARIABLES)]:
             del os.environ[name]
         os.environ.update(ENVIRONMENT)
         yield
@@ -60,3 +63,17 @@ def new_proxy(minio_server):
 @pytest.fixture
 def proxy(new_proxy):
     return new_proxy()
+
+
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory):
+    if not shutil.which("azurite-blob"):
+        pytest.skip(NO_AZURITE)
+    with running_azurite(tmp_path_factory.mktemp("azurite")) as server:
+        yield server
+
+
+@pytest.fixture
+def container(azurite, s3_environment):
+    os.environ.update(azurite.environment)
+    return azurite.new_container()

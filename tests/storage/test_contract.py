@@ -16,8 +16,6 @@ from storagebench.storage.buffers import BufferPool
 from storagebench.storage.data_wait import DataWait
 from storagebench.storage.location import Location
 from storagebench.storage.mover import Mover
-from storagebench.storage.s3.access import find_access
-from storagebench.storage.s3.opening import open_other_cloud
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import Store, StoreContext
 from storagebench.units import MIB
@@ -26,9 +24,7 @@ from tests.s3_server import LIBRARIES
 CHUNK = 5 * MIB
 # More chunks than the pool has buffers, and an end that fits no block.
 LARGE = 3 * CHUNK + 4099
-# The code for az:// and gs:// uses only calls that s3dlio has for every service, so it runs on S3.
-OTHER_CLOUDS = "other-clouds"
-KEEPING = ("direct", "buffered", *LIBRARIES, OTHER_CLOUDS)
+KEEPING = ("direct", "buffered", *LIBRARIES, "azure")
 PAYLOAD = Payload("contract")
 
 on_all = pytest.mark.parametrize("rig", [*KEEPING, "null"], indirect=True)
@@ -53,9 +49,11 @@ class Rig:
 def rig(request, tmp_path):
     kind = request.param
     values = {"chunk-size": CHUNK, "io-threads": 2, "num-buffers": 3}
-    if kind in (*LIBRARIES, OTHER_CLOUDS):
+    if kind in LIBRARIES:
         place = request.getfixturevalue("bucket").location + "/é +%20&"
-        values["storage-library"] = "s3dlio" if kind == OTHER_CLOUDS else kind
+        values["storage-library"] = kind
+    elif kind == "azure":
+        place = request.getfixturevalue("container").location + "/é +%20&"
     elif kind == "null":
         place = "null://"
     else:
@@ -63,10 +61,7 @@ def rig(request, tmp_path):
     settings, location, meters = StoreSettings.parse(values), Location.parse(place), Meters()
     shape = plan_io(settings, location, LARGE)
     context = StoreContext(shape, meters)
-    if kind == OTHER_CLOUDS:
-        store = open_other_cloud(location, context, find_access(settings))
-    else:
-        store = open_store(location, settings, context)
+    store = open_store(location, settings, context)
     pool = BufferPool(shape.buffers, shape.chunk_bytes)
     mover = Mover(store, shape, pool, DataWait(2, meters), meters, "full", threading.Event())
     with closing(mover):
@@ -124,8 +119,15 @@ def test_a_second_write_replaces_the_first(rig):
 @pytest.mark.parametrize("expected_bytes", [8191, 8193])
 def test_an_object_of_another_size_fails(rig, expected_bytes):
     rig.write("run/object", 8192)
-    with pytest.raises(RunFailed, match=f"but {expected_bytes:,} were written"):
+    with pytest.raises(RunFailed, match=f"8,192 bytes, but {expected_bytes:,} were written"):
         rig.read("run/object", expected_bytes)
+
+
+@pytest.mark.parametrize("rig", [*LIBRARIES, "azure"], indirect=True)
+def test_a_range_past_the_end_gives_both_sizes(rig):
+    rig.write("run/object", 8192)
+    with pytest.raises(RunFailed, match="8,192 bytes, but 20,000 were written"):
+        rig.store.open_reader("run/object", 20_000).read(10_000, 10, memoryview(bytearray(10)))
 
 
 @on_keeping

@@ -5,8 +5,12 @@ import os
 import pytest
 
 from storagebench.errors import Refused
-from storagebench.storage.s3.access import Keys, find_access
+from storagebench.storage.location import Location
+from storagebench.storage.s3.access import find_access
+from storagebench.storage.s3.keys import Keys
+from storagebench.storage.s3.opening import connect
 from storagebench.storage.settings import StoreSettings
+from storagebench.storage.store import StoreContext
 
 CONFIG = """\
 [default]
@@ -23,8 +27,8 @@ s3 =
 s3 =
   endpoint_url = https://lab.invalid:9000
 
-[profile single-sign-on]
-sso_session = work
+[profile no-keys]
+region = lab-2
 """
 CREDENTIALS = """\
 # Comment
@@ -95,7 +99,10 @@ def test_a_damaged_file_is_named_without_quoting_it(files):
         ({"AWS_ACCESS_KEY_ID": "k"}, {}, "AWS_SECRET_ACCESS_KEY is missing"),
         ({"AWS_ACCESS_KEY_ID": "k", "AWS_SECRET_ACCESS_KEY": "hunter2\nx"}, {}, "line break"),
         ({"AWS_PROFILE": "lap"}, {}, "Did you mean lab"),
-        ({"AWS_PROFILE": "single-sign-on"}, {}, "export-credentials"),
+        ({"AWS_SECRET_ACCESS_KEY": "hunter2"}, {}, "AWS_ACCESS_KEY_ID is missing"),
+        ({}, {"aws_profile": "no-keys"}, "the profile no-keys gave none"),
+        ({}, {"endpoint": "http://127.0.0.1", "addressing_style": "virtual"}, "has none"),
+        ({}, {"endpoint": "https://s3.eu-west-1.amazonaws.com", "region": "x"}, "in eu-west-1"),
         ({"AWS_ENDPOINT_URL": "http://me:hunter2@host"}, {}, "user or password"),
         ({}, {"region": "a/b"}, "not the name of a region"),
         ({}, {"endpoint": "http://a", "ca_bundle": "ca.pem"}, "without an https://"),
@@ -115,3 +122,62 @@ def test_a_rank_exports_exactly_the_supervisors_keys():
     access.export()
     assert os.environ["AWS_ACCESS_KEY_ID"] == "lab-key"
     assert not {"AWS_SESSION_TOKEN", "AWS_PROFILE"} & os.environ.keys()
+
+
+def test_variables_from_a_crlf_file_and_a_stale_expiry_give_the_same_keys():
+    clean = find().keys
+    os.environ.update(AWS_ACCESS_KEY_ID="testkey\r", AWS_PROFILE="")
+    os.environ["AWS_CREDENTIAL_EXPIRATION"] = "2001-01-01T00:00:00Z"
+    assert find().keys == clean
+
+
+class Unsent(Exception):
+    pass
+
+
+def first_url(location, monkeypatch, **values):
+    """The URL that minio would ask for. Nothing is sent."""
+
+    def urlopen(pool, method, url, **options):
+        raise Unsent(url)
+
+    settings = StoreSettings.model_validate(values)
+    (via,) = connect(Location.parse(location), settings, StoreContext(), find_access(settings))
+    monkeypatch.setattr(type(via.client._http), "urlopen", urlopen)
+    with pytest.raises(Unsent) as raised:
+        via.client.stat_object(via.location.bucket, "k")
+    return str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("host", "region", "path_style"),
+    [
+        ("s3.ap-south-1.amazonaws.com", "ap-south-1", False),
+        ("s3-us-west-2.amazonaws.com", "us-west-2", False),
+        ("s3-external-1.amazonaws.com", "us-east-1", False),
+        ("s3.dualstack.us-east-2.amazonaws.com", "us-east-2", False),
+        ("s3-fips.us-gov-west-1.amazonaws.com", "us-gov-west-1", False),
+        ("s3.cn-north-1.amazonaws.com.cn", "cn-north-1", False),
+        ("s3-accesspoint.us-west-2.amazonaws.com", "us-west-2", False),
+        ("bucket.vpce-0a1b-c2d3.s3.us-west-1.vpce.amazonaws.com", "us-west-1", False),
+        ("s3-accelerate.amazonaws.com", "eu-west-1", False),
+        ("minio-0a1b.elb.us-east-2.amazonaws.com", "eu-west-1", True),
+        ("internal-s3-lb-1.us-east-2.elb.amazonaws.com", "eu-west-1", True),
+        ("ec2-192-0-2-1.compute-1.amazonaws.com:9000", "eu-west-1", True),
+    ],
+)
+def test_a_host_on_aws_is_used_as_given(host, region, path_style, monkeypatch):
+    access = find(endpoint=f"https://{host}")
+    assert (access.region, access.path_style) == (region, path_style)
+    url = first_url("s3://bkt", monkeypatch, endpoint=f"https://{host}")
+    assert url == (f"https://{host}/bkt/k" if path_style else f"https://bkt.{host}/k")
+
+
+def test_the_global_endpoint_stands_for_the_regions_own():
+    access = find(endpoint="https://s3.amazonaws.com", region="us-west-2")
+    assert access.endpoints == ("https://s3.us-west-2.amazonaws.com",)
+
+
+def test_a_directory_bucket_is_refused(monkeypatch):
+    with pytest.raises(Refused, match="S3 Express"):
+        first_url("s3://bench--usw2-az1--x-s3", monkeypatch)

@@ -113,7 +113,17 @@ def test_a_given_part_size_is_kept_exactly():
             {"storage_library": "s3dlio", "endpoint": TWO, "endpoint_spread": "round-robin"},
             "one endpoint in each process",
         ),
-        (1, {"place": "gs://bucket", "storage_library": "minio"}, "cannot reach gs://"),
+        (1, {"place": "az://account/container", "storage_library": "minio"}, "cannot reach az://"),
+        (1, {"endpoint": "https://s3express-usw2-az1.us-west-2.amazonaws.com"}, "S3 Express"),
+        (1, {"endpoint": "https://bkt.s3.eu-west-1.amazonaws.com"}, "begins with a bucket"),
+        (1, {"endpoint": "http://s3-website-us-east-1.amazonaws.com"}, "no plain S3"),
+        (1, {"endpoint": "https://s3-outposts.us-east-1.amazonaws.com"}, "no plain S3"),
+        (1, {"endpoint": "https://s3.eu-west-1.amazonaws.com", "region": "x"}, "in eu-west-1"),
+        (
+            1,
+            {"endpoint": [f"https://s3.eu-west-{n}.amazonaws.com" for n in (1, 2)]},
+            "eu-west-1 and eu-west-2",
+        ),
         (1, {"place": "az://account/container", "region": "x"}, "no effect on az://"),
     ],
 )
@@ -148,8 +158,13 @@ def test_planned_memory_is_flat_in_object_size(library):
     assert large.forced_copies == (library == "s3torchconnector")
 
 
-def test_other_clouds_plan_for_whole_objects_in_memory():
-    assert plan(4 * GIB, "gs://bucket", io_threads=2).memory_bytes > 8 * GIB
+def test_azure_plans_for_whole_objects_in_memory():
+    assert plan(4 * GIB, "az://account/container", io_threads=2).memory_bytes > 8 * GIB
+
+
+def test_gcs_is_refused_in_favour_of_its_s3_endpoint():
+    with pytest.raises(Refused, match=r"s3://bucket/a with --endpoint https://storage\.googleapis"):
+        plan(1, "gs://bucket/a")
 
 
 def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):

@@ -9,7 +9,6 @@ from storagebench.errors import Refused
 from storagebench.storage.backends import preflight
 from storagebench.storage.location import Location
 from storagebench.storage.s3 import preflight as preflight_module
-from storagebench.storage.s3.opening import open_other_cloud
 from storagebench.storage.settings import StoreSettings
 from tests.product import command
 from tests.s3_proxy import Answer, refuse
@@ -125,21 +124,6 @@ def test_endpoints_must_serve_one_bucket(bucket, proxy):
     with pytest.raises(Refused, match=f"{proxy.endpoint} does not see what"):
         check(bucket.location, endpoint=[bucket.endpoint, proxy.endpoint])
     assert bucket.keys() == []
-
-
-def test_other_clouds_are_tried_with_s3dlios_own_calls(bucket, monkeypatch):
-    """With MinIO in the service's place."""
-
-    def open_on_minio(location, settings, context):
-        stand_in = Location("s3", location.path)
-        return open_other_cloud(stand_in, context, context.access)
-
-    monkeypatch.setattr(preflight_module, "open_object_store", open_on_minio)
-    os.environ["S3DLIO_RT_THREADS"] = "2"
-    assert check(f"gs://{bucket.name}").variables["S3DLIO_RT_THREADS"] == "2"
-    assert bucket.keys() == []
-    with pytest.raises(Refused, match=r"s3dlio says.*NoSuchBucket"):
-        check("gs://no-such-bucket")
 
 
 def test_a_containers_role_gives_the_keys(bucket, proxy):

@@ -133,8 +133,24 @@ def test_a_server_that_ignores_ranges_is_caught(mover, proxy):
     proxy.rule = lambda request, forward: replace(
         forward(), status=200, headers={}, body=bytes(1000)
     )
-    with pytest.raises(RunFailed, match="another range"):
+    with pytest.raises(
+        RunFailed, match=r"another range, 1,000 bytes at offset 0.* 10 at offset 10"
+    ):
         mover.read_ranges(KEY, 1000, [(10, 10)], lambda offset, data: None)
+
+
+def test_an_answer_that_is_cut_short_gives_both_lengths(mover, proxy):
+    mover.write(KEY, 1000, CONTENT)
+    proxy.rule = cut_short
+    with pytest.raises(RunFailed, match="sent 500 bytes of a range of 1,000 at offset 0"):
+        mover.read(KEY, 1000, CONTENT)
+
+
+def test_minio_over_tls_hashes_parts_but_does_not_sign_them(new_mover, tls_bucket, bucket):
+    settings = {"endpoint": tls_bucket.endpoint, "ca_bundle": str(tls_bucket.server.certificate)}
+    described = new_mover(sign_payload=True, **settings).store.describe()
+    assert (described["payload_signed"], described["payload_hashed"]) == (False, True)
+    assert new_mover(sign_payload=True).store.describe()["payload_signed"]
 
 
 @pytest.mark.parametrize("sign_payload", [False, True])

@@ -1,54 +1,61 @@
-"""Which servers to talk to, and as whom: from flags, then AWS_* variables, then a profile."""
+"""Finding the servers, region and keys: from flags, then AWS_* variables, then a profile."""
 
-import configparser
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from storagebench.errors import Refused, suggest
-from storagebench.formats.text import read_text
-from storagebench.storage.s3.endpoints import is_aws, parse_endpoints
+from storagebench.errors import Refused, RunFailed, suggest
+from storagebench.storage.bounded import run_bounded
+from storagebench.storage.s3.endpoints import (
+    is_aws_s3,
+    is_ip_address,
+    parse_endpoints,
+    region_of,
+    regional_endpoint,
+)
+from storagebench.storage.s3.keys import (
+    FIRST_FETCH_SECONDS,
+    HOST_ROLE,
+    Keys,
+    KeySource,
+)
+from storagebench.storage.s3.profiles import read_aws_config
 from storagebench.storage.settings import StoreSettings
-from storagebench.units import MIB
 
-PROFILE_FILE_LIMIT_BYTES = MIB
-_KEY_NAMES = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
-# Read by s3dlio itself, in each rank.
-_LIBRARY_VARIABLES = ("S3DLIO_", "AZURE_", "GOOGLE_", "GCS_", "STORAGE_EMULATOR_HOST")
+# Variables that libraries read themselves, in each rank.
+_LIBRARY_VARIABLES = ("S3DLIO_", "AZURE_", "AWS_EC2_METADATA_DISABLED")
 _ROLE_VARIABLES = (
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
     "AWS_CONTAINER_CREDENTIALS_FULL_URI",
 )
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
-_GIVE_KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name an --aws-profile."
-
-
-@dataclass(frozen=True, repr=False)
-class Keys:
-    access_key: str
-    secret_key: str
-    session_token: str | None
+_GLOBAL_ENDPOINT = "https://s3.amazonaws.com"
+# Set while the environment holds expiring keys of ours in place of the user's variables.
+_EXPORTED_MARK = "STORAGEBENCH_EXPORTED_KEYS"
+_variables_before_export: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
 class Access:
-    """Settled once, on the supervisor's host, as ranks inherit no shell and no home folder."""
+    """How to reach an object store. The supervisor works it out and sends it to the ranks."""
 
-    # Empty for az:// and gs://.
+    # Empty for az://.
     endpoints: tuple[str, ...] = ()
     region: str = ""
     path_style: bool = True
     ca_bundle: str | None = None
-    # None where each host asks for those of its own role, which expire.
+    # None if each host gets keys from its own role.
     keys: Keys | None = None
     keys_from: str = ""
+    # None if the keys cannot be renewed.
+    key_source: KeySource | None = None
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def export(self) -> None:
-        """The native libraries take all this only from the environment."""
+        """Put these settings in the environment, the only place where native libraries look."""
         os.environ.update(self.variables)
         if self.endpoints:
             os.environ["AWS_REGION"] = self.region
@@ -65,114 +72,108 @@ class Access:
                 os.environ.pop(stale, None)
             if keys.session_token:
                 os.environ["AWS_SESSION_TOKEN"] = keys.session_token
+            if self.key_source:
+                # Under the user's own launcher, this process also prepares the next run.
+                os.environ[_EXPORTED_MARK] = "1"
+                _variables_before_export.clear()
+                _variables_before_export.update(self.key_source.variables)
 
 
 def find_access(settings: StoreSettings, *, s3: bool = True) -> Access:
-    """Contacts nothing."""
-    passed_on = (*_LIBRARY_VARIABLES, "AWS_EC2_METADATA_DISABLED")
-    variables = {name: text for name, text in os.environ.items() if name.startswith(passed_on)}
+    """Work out the access. This contacts only a source of keys that the profile names."""
+    passed_on = {k: text for k, text in os.environ.items() if k.startswith(_LIBRARY_VARIABLES)}
     if not s3:
-        return Access(variables=variables)
-    profile_name = settings.aws_profile or _variable("AWS_PROFILE")
-    profile = _read_profile(profile_name)
-    region = settings.region or _variable("AWS_REGION", "AWS_DEFAULT_REGION")
-    region = region or profile.get("region") or "us-east-1"
-    if not re.fullmatch(r"[A-Za-z0-9]([\w-]{0,61}[A-Za-z0-9])?", region, re.ASCII):
-        raise Refused(f"{region!r} is not the name of a region.", "Give one such as us-east-1.")
-    endpoints = settings.endpoint or _configured_endpoints(profile, region)
-    style = settings.addressing_style or _addressing_style(profile)
-    ca_bundle = settings.ca_bundle or _variable("AWS_CA_BUNDLE") or profile.get("ca_bundle")
-    ca_bundle = ca_bundle or _variable("SSL_CERT_FILE")
+        return Access(variables=passed_on)
+    variables = _aws_variables()
+    profile_name = settings.aws_profile or variables.get("AWS_PROFILE")
+    profile = _s3_profile(read_aws_config(variables), profile_name)
+    endpoints, region = _endpoints_and_region(settings, variables, profile)
+    ca_bundle = settings.ca_bundle or variables.get("AWS_CA_BUNDLE") or profile.get("ca_bundle")
+    ca_bundle = ca_bundle or os.environ.get("SSL_CERT_FILE", "").strip()
     secure = any(endpoint.startswith("https:") for endpoint in endpoints)
     if not secure:
         settings.refuse_changed("ca_bundle", reason="without an https:// endpoint")
-    keys, keys_from = _find_keys(settings, profile_name or "default", profile)
-    return Access(
+    access = Access(
         endpoints=endpoints,
         region=region,
-        path_style=style == "path" if style else not is_aws(endpoints[0]),
+        path_style=_is_path_style(settings, variables, profile, endpoints),
         ca_bundle=os.path.abspath(os.path.expanduser(ca_bundle)) if ca_bundle and secure else None,
-        keys=keys,
-        keys_from=keys_from,
-        variables=variables,
+        variables=passed_on,
     )
+    source = KeySource(region, profile_name, bool(settings.aws_profile), variables=variables)
+    return _with_keys(access, source)
 
 
-def _variable(*names: str) -> str | None:
-    """The first that is set, without the line end that a sourced CRLF file leaves on it."""
-    return next((text for name in names if (text := os.environ.get(name, "").strip())), None)
+def _aws_variables() -> dict[str, str]:
+    """The AWS_* variables that are set, without the CR that a sourced CRLF file leaves."""
+    if _EXPORTED_MARK in os.environ and _variables_before_export:
+        return dict(_variables_before_export)
+    stripped = {name: text.strip() for name, text in os.environ.items()}
+    return {name: text for name, text in stripped.items() if name.startswith("AWS_") and text}
 
 
-def _configured_endpoints(profile: Mapping[str, str], region: str) -> tuple[str, ...]:
-    suffix = ".cn" if region.startswith("cn-") else ""
-    text = _variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL") or profile.get("endpoint_url")
+def _s3_profile(config: Mapping[str, Any], name: str | None) -> dict[str, Any]:
+    """A profile's settings, with those that it has for S3 alone on top."""
+    if name and name not in config["profiles"]:
+        remedy = suggest(name, config["profiles"]) or "Add it to ~/.aws/credentials."
+        raise Refused(f"There is no AWS profile {name!r}.", remedy)
+    profile: dict[str, Any] = config["profiles"].get(name or "default", {})
+    for section in (profile, config["services"].get(profile.get("services"), {})):
+        if isinstance(section.get("s3"), dict):
+            profile = profile | section["s3"]
+    return profile
+
+
+def _endpoints_and_region(
+    settings: StoreSettings, variables: Mapping[str, str], profile: Mapping[str, str]
+) -> tuple[tuple[str, ...], str]:
+    text = variables.get("AWS_ENDPOINT_URL_S3") or variables.get("AWS_ENDPOINT_URL")
+    text = text or profile.get("endpoint_url") or _GLOBAL_ENDPOINT
     try:
-        return parse_endpoints([text or f"https://s3.{region}.amazonaws.com{suffix}"])
+        endpoints = settings.endpoint or parse_endpoints([text])
     except ValueError as error:
         message = f"The endpoint in AWS_ENDPOINT_URL or the profile is refused: {error}."
         raise Refused(message, "Correct it, or give --endpoint.") from None
+    region = region_of(endpoints, settings.region) or variables.get("AWS_REGION")
+    region = region or variables.get("AWS_DEFAULT_REGION") or profile.get("region") or "us-east-1"
+    if not re.fullmatch(r"[A-Za-z0-9]([\w-]{0,61}[A-Za-z0-9])?", region, re.ASCII):
+        raise Refused(f"{region!r} is not the name of a region.", "Give one such as us-east-1.")
+    # The global endpoint only redirects to a bucket's region, and we follow no redirects.
+    regional = (regional_endpoint(region) if url == _GLOBAL_ENDPOINT else url for url in endpoints)
+    return tuple(dict.fromkeys(regional)), region
 
 
-def _addressing_style(profile: Mapping[str, str]) -> str | None:
-    style = (_variable("AWS_S3_ADDRESSING_STYLE") or profile.get("addressing_style", "")).lower()
-    return style if style in ("path", "virtual") else None
+def _is_path_style(
+    settings: StoreSettings,
+    variables: Mapping[str, str],
+    profile: Mapping[str, str],
+    endpoints: tuple[str, ...],
+) -> bool:
+    style = settings.addressing_style or variables.get("AWS_S3_ADDRESSING_STYLE")
+    style = (style or profile.get("addressing_style", "")).lower()
+    if style == "virtual" and any(map(is_ip_address, endpoints)):
+        message = "Virtual addressing puts the bucket in a host name, but the endpoint has none."
+        raise Refused(message, "Give the server's name, or use --addressing-style path.")
+    return style == "path" if style in ("path", "virtual") else not all(map(is_aws_s3, endpoints))
 
 
-def _find_keys(
-    settings: StoreSettings, profile_name: str, profile: Mapping[str, str]
-) -> tuple[Keys | None, str]:
-    in_variables = {name: text for name in _KEY_NAMES if (text := _variable(name.upper()))}
-    sources = [("the environment", in_variables), (f"the profile {profile_name}", profile)]
-    for source, values in sources[bool(settings.aws_profile) :]:
-        access_key, secret_key, token = map(values.get, _KEY_NAMES)
-        if access_key and secret_key:
-            if not re.fullmatch(r"[ -~]+", access_key + secret_key + (token or "")):
-                message = f"A key in {source} holds a line break or a character outside ASCII."
-                raise Refused(message, "Copy it again.")
-            return Keys(access_key, secret_key, token), source
-        if access_key or secret_key:
-            missing = _KEY_NAMES[bool(access_key)].upper()
-            raise Refused(f"{missing} is missing from {source}.", _GIVE_KEYS)
-    indirect = {"sso_session", "sso_start_url", "role_arn", "credential_process"} & set(profile)
-    if settings.aws_profile or indirect:
-        raise Refused(
-            f"The profile {profile_name} holds no keys of its own.",
-            'Export some first: eval "$(aws configure export-credentials --format env)"',
-        )
-    no_metadata = (_variable("AWS_EC2_METADATA_DISABLED") or "").lower() == "true"
-    if no_metadata and not _variable(*_ROLE_VARIABLES):
-        raise Refused("No keys for S3 were found.", _GIVE_KEYS)
-    return None, "this host's role"
+def _with_keys(access: Access, source: KeySource) -> Access:
+    """Add the keys, or leave them to each host's role if nothing else gives any."""
+    from storagebench.storage.s3.key_chain import KeyChain, NoKeys
 
-
-def _read_profile(name: str | None) -> dict[str, str]:
-    config = _read_sections(_variable("AWS_CONFIG_FILE") or "~/.aws/config")
-    secrets = _read_sections(_variable("AWS_SHARED_CREDENTIALS_FILE") or "~/.aws/credentials")
-    if name and name not in config | secrets:
-        remedy = suggest(name, config | secrets) or "Add it to ~/.aws/credentials."
-        raise Refused(f"There is no AWS profile {name!r}.", remedy)
-    profile = config.get(name or "default", {}) | secrets.get(name or "default", {})
-    # Settings for S3 alone are indented under `s3 =`, here or in a section that `services` names.
-    services = config.get(f"services {profile.get('services')}", {})
-    nested = f"{profile.get('s3', '')}\n{services.get('s3', '')}"
-    return profile | dict(re.findall(r"(\w+) *= *(\S+)", nested))
-
-
-def _read_sections(file_name: str) -> dict[str, dict[str, str]]:
-    path = Path(os.path.expanduser(file_name))
-    if not os.path.isfile(path):
-        return {}
-    parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
+    chain = KeyChain(source)
     try:
-        parser.read_string(read_text(path, PROFILE_FILE_LIMIT_BYTES))
-    except configparser.Error as error:
-        # Its own message quotes the line, which may hold a key.
-        line = getattr(error, "lineno", None) or getattr(error, "errors", [("?",)])[0][0]
-        message = f"Line {line} of {path} is not `name = value` under a `[profile]` heading."
-        raise Refused(message, "Correct or remove it.") from None
-    return {
-        heading.strip().removeprefix("profile ").strip(): {
-            name: text.strip("\"'") for name, text in parser[heading].items()
-        }
-        for heading in parser.sections()
-    }
+        keys = run_bounded(lambda _: chain.fetch(), FIRST_FETCH_SECONDS, chain.origin)
+    except RunFailed:
+        message = f"No keys for S3 came from {chain.origin} in {FIRST_FETCH_SECONDS:g} s."
+        raise Refused(message, "Check its credential_process, or its sign-on service.") from None
+    except NoKeys:
+        no_metadata = source.variables.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
+        if source.profile_only or (no_metadata and not source.variables.keys() & _ROLE_VARIABLES):
+            raise
+        # The supervisor's own role variables would not hold on other hosts.
+        own = {"AWS_EC2_METADATA_DISABLED": "true"} if no_metadata else {}
+        role = KeySource(source.region, host_role=True, variables=own)
+        return replace(access, keys_from=HOST_ROLE, key_source=role)
+    renewal = source if chain.expires else None
+    return replace(access, keys=keys, keys_from=chain.origin, key_source=renewal)

@@ -9,13 +9,14 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import cache, partial
 from typing import Any, TypeVar, cast
+from urllib.parse import urlsplit
 from xml.etree.ElementTree import ParseError
 
 import certifi
 import urllib3
 from minio import Minio
 from minio.credentials.credentials import Credentials
-from minio.credentials.providers import IamAwsProvider, Provider, StaticProvider
+from minio.credentials.providers import Provider
 from minio.error import MinioException
 from minio.helpers import DictType
 
@@ -23,6 +24,7 @@ from storagebench.errors import Refused
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.faults import BadAnswer, Fault, diagnose
+from storagebench.storage.s3.keys import KeyHolder
 from storagebench.storage.s3.remote import Remote
 from storagebench.storage.store import StoreContext
 
@@ -33,7 +35,6 @@ FIRST_PAUSE_SECONDS = 0.05
 LONGEST_PAUSE_SECONDS = 2.0
 # For clean-up on an endpoint that has already used up a call's patience.
 LAST_CHANCE_SECONDS = 2.0
-ROLE_SECONDS = 2.0
 _CLIENT_ERRORS = (
     BadAnswer,
     MinioException,
@@ -51,12 +52,14 @@ class Connection(Remote):
         location: Location,
         endpoint: str,
         access: Access,
+        keys: KeyHolder,
         context: StoreContext,
         *,
         sign_payload: bool,
     ) -> None:
         super().__init__(location, endpoint, context.meters, access.keys_from)
         self.gave_up = False
+        self.keys = keys
         self._patience_seconds = context.stall_seconds
         secure = endpoint.startswith("https:")
         self._pool = _Pool(
@@ -66,12 +69,14 @@ class Connection(Remote):
             ssl_context=_trust(access.ca_bundle) if secure else None,
         )
         self.client = (Minio if sign_payload else _UnhashedMinio)(
-            endpoint.partition("://")[2],
+            "localhost",
             secure=secure,
             region=access.region,
             http_client=self._pool,
-            credentials=_provider(access),
+            credentials=_KeyProvider(keys),
         )
+        # Set afterwards, because minio's constructor rewrites or rejects hosts on amazonaws.com.
+        self.client._base_url._url = urlsplit(endpoint)
         self.client._base_url.virtual_style_flag = not access.path_style
 
     def call(self, action: str, key: str, request: Callable[[], Answer]) -> Answer:
@@ -85,7 +90,7 @@ class Connection(Remote):
             try:
                 return request()
             except _CLIENT_ERRORS as error:
-                faults.append(diagnose(error, self._pool.wait.seconds))
+                faults.append(self._diagnose(error))
             if not faults[-1].worth_retrying:
                 raise self.failure(action, key, faults[-1])
             pause_seconds = min(FIRST_PAUSE_SECONDS * 2 ** (len(faults) - 1), LONGEST_PAUSE_SECONDS)
@@ -131,7 +136,16 @@ class Connection(Remote):
             after = max(numbers)
 
     def close(self) -> None:
+        self.keys.close()
         self._pool.clear()
+
+    def _diagnose(self, error: Exception) -> Fault:
+        fault = diagnose(error, self._pool.wait.seconds)
+        if fault.code != "ExpiredToken" or not self.keys.renews:
+            return fault
+        # A late renewal may still arrive.
+        cause = f"{fault.cause}, as the keys were not renewed ({self.keys.last_failure})"
+        return fault._replace(cause=cause, worth_retrying=True)
 
 
 class _Pool(urllib3.PoolManager):
@@ -200,18 +214,10 @@ def _trust(ca_bundle: str | None) -> ssl.SSLContext:
         ) from None
 
 
-def _provider(access: Access) -> Provider:
-    if keys := access.keys:
-        return StaticProvider(keys.access_key, keys.secret_key, keys.session_token)
-    return _RoleProvider(http_client=urllib3.PoolManager(timeout=ROLE_SECONDS, retries=False))
+class _KeyProvider(Provider):
+    def __init__(self, keys: KeyHolder) -> None:
+        self._keys = keys
 
-
-class _RoleProvider(IamAwsProvider):
     def retrieve(self) -> Credentials:
-        try:
-            return super().retrieve()
-        except (*_CLIENT_ERRORS, KeyError):
-            raise Refused(
-                "No keys for S3 were found, and this host's role gave none.",
-                "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name an --aws-profile.",
-            ) from None
+        keys = self._keys.current
+        return Credentials(keys.access_key, keys.secret_key, keys.session_token)

@@ -4,8 +4,20 @@ import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
+from storagebench.errors import BadSetting
+
+NO_S3_EXPRESS = (
+    "S3 Express needs session authentication, which minio lacks, "
+    "and minio does the listing and clean-up for every library"
+)
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[0-9a-f:.]+", re.ASCII)
+_AWS_S3_HOST = re.compile(
+    r"((bucket|accesspoint)\.vpce-[\w-]+\.)?"
+    r"s3(-accesspoint)?(-fips|-accelerate)?(\.dualstack)?"
+    r"([.-](?P<region>[a-z]{2,4}(-[a-z]+)+-\d+|external-1))?"
+    r"(\.vpce)?\.amazonaws\.com(\.cn)?"
+)
 
 
 def parse_endpoint(text: str) -> str:
@@ -24,6 +36,7 @@ def parse_endpoint(text: str) -> str:
         raise ValueError("give it as http://host:port or https://host")
     if url.path.strip("/") or url.query or url.fragment:
         raise ValueError("it ends after the port; the bucket goes in s3://bucket/prefix")
+    _refuse_unusable_aws_host(host.removesuffix("."))
     shown_host = f"[{host}]" if ":" in host else host
     shown_port = "" if port in (None, _DEFAULT_PORTS[url.scheme]) else f":{port}"
     return f"{url.scheme}://{shown_host}{shown_port}"
@@ -35,5 +48,46 @@ def parse_endpoints(texts: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(parse_endpoint, words)))
 
 
-def is_aws(endpoint: str) -> bool:
-    return endpoint.endswith((".amazonaws.com", ".amazonaws.com.cn"))
+def is_aws_s3(endpoint: str) -> bool:
+    """Whether the host is AWS's own S3, and not a load balancer or a server that runs on AWS."""
+    return bool(_AWS_S3_HOST.fullmatch(_host(endpoint)))
+
+
+def is_ip_address(endpoint: str) -> bool:
+    return bool(re.fullmatch(r"[\d.]+|.*:.*", _host(endpoint)))
+
+
+def regional_endpoint(region: str) -> str:
+    return f"https://s3.{region}.amazonaws.com{'.cn' if region.startswith('cn-') else ''}"
+
+
+def region_of(endpoints: Iterable[str], given_region: str | None) -> str | None:
+    """The region that --region or the endpoints' host names give; they must agree."""
+    matches = (_AWS_S3_HOST.fullmatch(_host(endpoint)) for endpoint in endpoints)
+    named = {match["region"] for match in matches if match and match["region"]}
+    regions = sorted({"us-east-1" if region == "external-1" else region for region in named})
+    if len(regions) > 1:
+        message = f"The endpoints are in {' and '.join(regions)}, but a bucket is in one region."
+        raise BadSetting("endpoint", message, "Give only endpoints in the bucket's region.")
+    if regions and given_region not in (None, regions[0]):
+        message = f"--region is {given_region}, but the endpoint is in {regions[0]}."
+        raise BadSetting("region", message, "Drop --region, or give that region's --endpoint.")
+    return regions[0] if regions else given_region
+
+
+def _host(endpoint: str) -> str:
+    return (urlsplit(endpoint).hostname or "").removesuffix(".")
+
+
+def _refuse_unusable_aws_host(host: str) -> None:
+    if _AWS_S3_HOST.fullmatch(host) or not host.endswith((".amazonaws.com", ".amazonaws.com.cn")):
+        return
+    if ".elb." in host:
+        return
+    if re.search(r"(^|\.)s3express-", host):
+        raise ValueError(f"{NO_S3_EXPRESS}; use a general purpose bucket")
+    if re.search(r"(^|\.)s3-(website|control|outposts|object-lambda|global)\b", host):
+        raise ValueError("that AWS service takes no plain S3 requests; give the region's endpoint")
+    labels = host.split(".")
+    if any(_AWS_S3_HOST.fullmatch(".".join(labels[first:])) for first in range(len(labels))):
+        raise ValueError("its host begins with a bucket; the bucket goes in s3://bucket/prefix")

@@ -14,16 +14,24 @@ from storagebench.units import format_seconds
 
 CHECK_ENDPOINT = "Check --endpoint: its host, its port, and http:// or https://."
 CHECK_SERVER = "Check the server and the network."
+WRONG_LENGTH = "WrongLength"
 _CHECK_KEYS = "Check the keys in {keys_from}."
 _CHECK_REGION = "Give the bucket's own --region."
 _EASE_OFF = "The server is overloaded or throttles us; use fewer ranks or --io-threads."
 _NO_ROOM = "Free some space in the bucket, or make the run smaller."
+_CHECK_AZURE_CREDENTIAL = (
+    "Check S3DLIO_AZURE_CREDENTIAL and what it names, such as S3DLIO_AZURE_SAS_TOKEN. "
+    "s3dlio takes no account key or connection string."
+)
 _REMEDIES = {
     "InvalidAccessKeyId": _CHECK_KEYS,
     "SignatureDoesNotMatch": "The secret key is wrong. " + _CHECK_KEYS,
     "InvalidToken": _CHECK_KEYS,
     "InvalidTokenId": _CHECK_KEYS,
-    "ExpiredToken": "Renew the keys in {keys_from}; they must last for the whole run.",
+    "ExpiredToken": (
+        "Renew the keys in {keys_from}. They must last for the whole run, unless they come "
+        "from a host's role, or minio is the library and every host can renew them."
+    ),
     "AccessDenied": "The keys in {keys_from} lack this permission; grant it, or use others.",
     "NoSuchBucket": "Check the bucket's name, or create it first.",
     "InvalidBucketName": "Check the bucket's name.",
@@ -40,12 +48,20 @@ _REMEDIES = {
     "QuotaExceeded": _NO_ROOM,
     "XMinioStorageFull": _NO_ROOM,
     "XMinioAdminBucketQuotaExceeded": _NO_ROOM,
+    "ContainerNotFound": "Check the container's name, or create it first.",
+    "AuthorizationPermissionMismatch": "Grant read, write, delete and list on the container.",
+    "AuthorizationFailure": _CHECK_AZURE_CREDENTIAL,
+    "AuthenticationFailed": _CHECK_AZURE_CREDENTIAL,
+    "ServerBusy": _EASE_OFF,
 }
 _LIBRARY_WORDS = {
     r"throttled|status: 503": "SlowDown",
     r"forbidden": "AccessDenied",
-    r"bucket does not exist|ContainerNotFound": "NoSuchBucket",
-    r"key does not exist|not[ _]?found|no such (file|object)": "NoSuchKey",
+    r"Azure credential|AZURE_CREDENTIAL": "AuthorizationFailure",
+    r"bucket does not exist": "NoSuchBucket",
+    r"status: 416": "InvalidRange",
+    # Azure's answer to HEAD has no body, so s3dlio gives only the status.
+    r"key does not exist|not[ _]?found|no such (file|object)|^404$": "NoSuchKey",
 }
 _THROTTLED = (429, 503)
 _PASSING = (408, 500, 502, 504, *_THROTTLED)
@@ -90,8 +106,8 @@ def diagnose_library(library: str, error: Exception) -> Fault:
     """For what a native library raises, which is only text."""
     text = _one_line(str(error))
     # The server's own answer, where a dump of the response holds it.
-    if answer := re.search(r"<Code>(\w+)</Code><Message>([^<]*)", str(error)):
-        text = f"{answer[1]} ({html.unescape(answer[2])})"
+    if answer := re.search(r"<Code>(\w+)</Code>\s*<Message>([^<\n]*)", str(error)):
+        text = f"{answer[1]} ({html.unescape(answer[2]).rstrip('.')})"
     named = (code for code in _REMEDIES if code in text)
     described = (code for words, code in _LIBRARY_WORDS.items() if re.search(words, text, re.I))
     code = next(named, None) or next(described, None)
@@ -136,6 +152,11 @@ def _connection_fault(error: BaseException, waited_seconds: float) -> Fault:
     return Fault(f"the connection failed ({reason})", CHECK_SERVER, True, "Disconnected")
 
 
-def wrong_size(found: str, size_bytes: int) -> Fault:
-    cause = f"it holds {found} bytes, but {size_bytes:,} were written"
+def wrong_size(found_bytes: int, size_bytes: int) -> Fault:
+    cause = f"it holds {found_bytes:,} bytes, but {size_bytes:,} were written"
     return Fault(cause, _REMEDIES["InvalidRange"])
+
+
+def wrong_length(received_bytes: int, length: int, offset: int) -> Fault:
+    cause = f"it sent {received_bytes:,} bytes of a range of {length:,} at offset {offset:,}"
+    return Fault(cause, CHECK_SERVER, worth_retrying=True, code=WRONG_LENGTH)

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from http.client import IncompleteRead
 from time import perf_counter_ns
 from typing import Any, cast
 
@@ -17,7 +16,7 @@ from urllib3 import BaseHTTPResponse
 from storagebench.errors import StorageBenchError
 from storagebench.storage.buffers import Lease
 from storagebench.storage.s3.connection import Answer, Connection
-from storagebench.storage.s3.faults import CHECK_SERVER, BadAnswer, Fault, wrong_size
+from storagebench.storage.s3.faults import CHECK_SERVER, BadAnswer, Fault, wrong_length, wrong_size
 from storagebench.storage.s3.tally import FIRST_BYTE
 from storagebench.storage.s3.writers import SinglePut
 from storagebench.storage.store import Writer
@@ -62,7 +61,7 @@ class MinioTransport:
                 _check_range(response, size_bytes, offset, length)
                 # urllib3's own `readinto` reads and then copies; the response under it does not.
                 if (received := cast(Any, response)._fp.readinto(data)) < length:
-                    raise IncompleteRead(b"", length - received)
+                    raise BadAnswer(wrong_length(received, length, offset))
             except BaseException:
                 response.close()
                 raise
@@ -80,10 +79,14 @@ def _check_range(response: BaseHTTPResponse, size_bytes: int, offset: int, lengt
     stated = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
     first, whole_bytes = map(int, stated.groups()) if stated else (0, sent_bytes)
     if whole_bytes != size_bytes:
-        raise BadAnswer(wrong_size(f"{whole_bytes:,}", size_bytes))
+        raise BadAnswer(wrong_size(whole_bytes, size_bytes))
     if (first, sent_bytes) != (offset, length):
         remedy = "Check that the server, and any proxy before it, supports ranged reads."
-        raise BadAnswer(Fault("it sent another range than was asked for", remedy))
+        cause = (
+            f"it sent another range, {sent_bytes:,} bytes at offset {first:,}, "
+            f"when asked for {length:,} at offset {offset:,}"
+        )
+        raise BadAnswer(Fault(cause, remedy))
 
 
 class _MultipartUpload:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter_ns
 
-from storagebench.storage.s3.faults import diagnose_library, wrong_size
+from storagebench.storage.s3.faults import diagnose_library, wrong_length
 from storagebench.storage.s3.remote import Remote
 from storagebench.storage.s3.tally import COPY_NS
 
@@ -37,8 +37,7 @@ class NativeCalls:
         with self.explained("read", key):
             pieces = fetch(offset, end + (end == size_bytes))
         if (received := sum(map(len, pieces))) != length:
-            found = "more" if received > length else f"{offset + received:,}"
-            raise self.remote.failure("read", key, wrong_size(found, size_bytes))
+            raise self.remote.failure("read", key, wrong_length(received, length, offset))
         data = memoryview(pieces[0]) if len(pieces) == 1 else self._join(pieces, buffer)
         self.tally.finished("read", length, perf_counter_ns() - started_ns)
         return data

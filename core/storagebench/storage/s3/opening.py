@@ -1,5 +1,6 @@
 """Putting an object store together from a location, its settings and its library."""
 
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -7,16 +8,19 @@ from importlib.metadata import version
 
 from pydantic import JsonValue
 
+from storagebench.errors import Refused
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access, find_access
 from storagebench.storage.s3.bucket import Bucket
 from storagebench.storage.s3.connection import Connection
+from storagebench.storage.s3.endpoints import NO_S3_EXPRESS, is_aws_s3
 from storagebench.storage.s3.heap import keep_heap
+from storagebench.storage.s3.keys import KeyHolder
 from storagebench.storage.s3.minio_transport import MinioTransport
 from storagebench.storage.s3.other_clouds import OtherCloud
 from storagebench.storage.s3.remote import Remote
 from storagebench.storage.s3.s3dlio_transport import S3dlioTransport
-from storagebench.storage.s3.shape import library_for, spread_for
+from storagebench.storage.s3.shape import library_for, refuse_gcs, spread_for
 from storagebench.storage.s3.store import ObjectStore, Transport
 from storagebench.storage.settings import Library, StoreSettings
 from storagebench.storage.store import IoShape, StoreContext
@@ -42,9 +46,13 @@ def connect(
     location: Location, settings: StoreSettings, context: StoreContext, access: Access
 ) -> list[Connection]:
     """One for each endpoint, beginning with the rank's own."""
+    if location.bucket.endswith("--x-s3") and is_aws_s3(access.endpoints[0]):
+        message = f"{location.bucket} is a directory bucket. {NO_S3_EXPRESS}."
+        raise Refused(message, "Use a general purpose bucket.")
     first = context.rank % len(access.endpoints)
+    keys = KeyHolder(access.keys, access.key_source)
     return [
-        Connection(location, endpoint, access, context, sign_payload=settings.sign_payload)
+        Connection(location, endpoint, access, keys, context, sign_payload=settings.sign_payload)
         for endpoint in access.endpoints[first:] + access.endpoints[:first]
     ]
 
@@ -56,13 +64,18 @@ def _open_s3(
     spread = spread_for(library, settings)
     connections = connect(location, settings, context, access)
     used = connections[:1] if spread == "rank" else connections
+    uses_tls = any(endpoint.startswith("https:") for endpoint in access.endpoints)
+    # A dot in the bucket's name would break the server's certificate, so libraries use the path.
+    path_style = access.path_style or (uses_tls and "." in location.bucket)
     description: dict[str, JsonValue] = {
         **_describe(location, library, context.shape),
         "endpoints": list(access.endpoints),
         "endpoint_spread": spread if len(connections) > 1 else None,
         "region": access.region,
-        "addressing_style": "path" if access.path_style else "virtual",
-        "payload_signed": settings.sign_payload,
+        "addressing_style": "path" if path_style else "virtual",
+        # Over TLS minio never signs a payload; it sends Content-MD5 instead.
+        "payload_signed": settings.sign_payload and not (uses_tls and library == "minio"),
+        "payload_hashed": settings.sign_payload,
     }
     open_transports = partial(_open_transports, library, used, settings, context, access)
     return ObjectStore(location, Bucket(connections, context.report), open_transports, description)
@@ -89,7 +102,12 @@ def _open_transports(
 
 
 def open_other_cloud(location: Location, context: StoreContext, access: Access) -> ObjectStore:
-    service = f"{location.scheme}://{location.bucket}"
+    refuse_gcs(location)
+    variables = access.variables
+    url = variables.get("AZURE_STORAGE_ENDPOINT") or variables.get("AZURE_BLOB_ENDPOINT_URL")
+    # Only the scheme, host and port are shown, as the rest may hold a token.
+    server = re.match(r"(\w+://)(?:[^/]*@)?([^/?#\s]*)", url or "")
+    service = "".join(server.groups()) if server else f"{location.scheme}://{location.bucket}"
     cloud = OtherCloud(
         Remote(location, service, context.meters, "the environment"), access, context
     )

@@ -2,8 +2,9 @@
 
 from importlib.util import find_spec
 
-from storagebench.errors import BadSetting, missing_extra
+from storagebench.errors import BadSetting, Refused, missing_extra
 from storagebench.storage.location import Location
+from storagebench.storage.s3.endpoints import region_of
 from storagebench.storage.settings import Library, StoreSettings
 from storagebench.storage.store import IoShape
 from storagebench.units import GIB, MIB, format_bytes, spell_size
@@ -37,6 +38,16 @@ def library_for(location: Location, settings: StoreSettings) -> Library:
 
 def spread_for(library: Library, settings: StoreSettings) -> str:
     return settings.endpoint_spread or ("rank" if library == "s3dlio" else "round-robin")
+
+
+def refuse_gcs(location: Location) -> None:
+    if location.scheme == "gs":
+        raise Refused(
+            "gs:// cannot be reached: s3dlio's wheels are built without Google Cloud Storage.",
+            f"Use its S3 interface: s3://{location.path} with --endpoint "
+            "https://storage.googleapis.com, and HMAC keys in AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY.",
+        )
 
 
 def crt_connections(threads: int) -> int:
@@ -79,6 +90,8 @@ def crt_queue_bytes(threads: int, part_bytes: int) -> int:
 
 
 def _check_library(library: Library, location: Location, settings: StoreSettings) -> None:
+    refuse_gcs(location)
+    region_of(settings.endpoint, settings.region)
     if location.scheme != "s3":
         settings.refuse_changed(*_S3_ONLY, reason=f"on {location.scheme}://")
         if library != "s3dlio":

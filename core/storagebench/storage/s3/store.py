@@ -2,13 +2,15 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 from pydantic import JsonValue
 
-from storagebench.errors import Refused
+from storagebench.errors import Refused, RunFailed
 from storagebench.storage.location import Location
+from storagebench.storage.s3.faults import WRONG_LENGTH, wrong_size
+from storagebench.storage.s3.remote import RequestFailed
 from storagebench.storage.store import NOTE_LIMIT_BYTES, Writer
 from storagebench.units import format_bytes
 
@@ -72,7 +74,7 @@ class ObjectStore:
         return self._take_turn(self._uploads).open_writer(key, size_bytes)
 
     def open_reader(self, key: str, size_bytes: int) -> "_ObjectReader":
-        return _ObjectReader(lambda: self._take_turn(self._reads), key, size_bytes)
+        return _ObjectReader(partial(self._read, key, size_bytes))
 
     def evict(self, key: str) -> float | None:
         return None
@@ -112,15 +114,34 @@ class ObjectStore:
     def _take_turn(self, turns: Iterator[int]) -> Transport:
         return self.transports[next(turns) % len(self.transports)]
 
+    def _read(
+        self, key: str, size_bytes: int, offset: int, length: int, buffer: memoryview
+    ) -> memoryview:
+        try:
+            return self._take_turn(self._reads).read(key, size_bytes, offset, length, buffer)
+        except RequestFailed as error:
+            if error.code in ("InvalidRange", WRONG_LENGTH):
+                self._check_size(key, size_bytes)
+            raise
+
+    def _check_size(self, key: str, size_bytes: int) -> None:
+        """Fail with both sizes if the object's size explains a failed read."""
+        try:
+            found_bytes = self.size(key)
+        except RequestFailed:
+            return
+        if found_bytes is not None and found_bytes != size_bytes:
+            fault = wrong_size(found_bytes, size_bytes)
+            message = f"Cannot read {self.location.describe(key)}: {fault.cause}."
+            raise RunFailed(message, fault.remedy) from None
+
 
 class _ObjectReader:
-    def __init__(self, next_transport: Callable[[], Transport], key: str, size_bytes: int) -> None:
-        self._next_transport = next_transport
-        self._key = key
-        self._size_bytes = size_bytes
+    def __init__(self, read_range: Callable[[int, int, memoryview], memoryview]) -> None:
+        self._read_range = read_range
 
     def read(self, offset: int, length: int, buffer: memoryview) -> memoryview:
-        return self._next_transport().read(self._key, self._size_bytes, offset, length, buffer)
+        return self._read_range(offset, length, buffer)
 
     def close(self) -> None:
         pass
