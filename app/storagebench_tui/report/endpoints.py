@@ -28,5 +28,8 @@ def _notes(result: Result) -> Iterator[str]:
         yield f"{store.get('library')} {store.get('library_version')}, {parts}."
     if any(row.requests is None for row in result.endpoints):
         yield "It hides its requests and retries, so a write's latency is its whole object's."
+    if retries := result.untimed_retries:
+        counts = ", ".join(f"{count:,} in {stage}" for stage, count in retries.items())
+        yield f"Retries outside the timed steps: {counts}."
     if copy_seconds := sum(phase.copy_seconds for phase in result.phases):
         yield f"The copy that it forces took {format_seconds(copy_seconds)}."

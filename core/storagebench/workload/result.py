@@ -180,6 +180,8 @@ class Result(Record):
     phases: list[Phase]
     tiers: dict[TierName, Tier]
     endpoints: list[EndpointRow] = []
+    # By stage; the endpoints' own counts cover only timed steps.
+    untimed_retries: dict[str, int] = {}
     requests: Requests | None
     # The workload's own section.
     details: dict[str, JsonValue]

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from storagebench.units import KIB, MIB
-from tests.product import outcomes, run_workload
-from tests.s3_proxy import one_stall, share_link, take
+from tests.product import command, outcomes, run_workload
+from tests.s3_proxy import one_stall, s3_error, share_link, take
 from tests.s3_server import ACCESS_KEY, LIBRARIES, SECRET_KEY
 from tests.simulated_hosts import needs_mpi, two_hosts
 
@@ -162,6 +162,28 @@ def test_no_library_is_measured_through_a_web_proxy(run, proxy, library):
     os.environ.update(http_proxy=proxy.endpoint, HTTP_PROXY=proxy.endpoint, NO_PROXY="")
     run("objects", num_objects=1, object_size=KIB, storage_library=library)
     assert proxy.requests == []
+
+
+def test_retries_outside_timed_steps_are_reported(run, proxy, tmp_path):
+    throttle_once = {
+        "preflight": lambda request: request.path.endswith("/probe"),
+        "setup": lambda request: request.method == "PUT" and request.path.endswith("run.json"),
+        "clean-up": lambda request: request.method == "DELETE" and request.is_data,
+    }
+
+    def rule(request, forward):
+        for stage, matches in throttle_once.items():
+            if matches(request):
+                del throttle_once[stage]
+                return s3_error(503, "SlowDown")
+        return forward()
+
+    proxy.rule = rule
+    result = run("objects", endpoint=proxy.endpoint, num_objects=1, object_size=KIB)
+    assert result.untimed_retries == {"preflight": 1, "setup": 1, "clean-up": 1}
+    assert result.endpoints[0].retries == 0
+    shown = command("runs", "show", "--results-dir", tmp_path / "runs").stdout
+    assert "1 in preflight, 1 in setup, 1 in clean-up" in " ".join(shown.split())
 
 
 def test_no_figure_is_faster_than_the_link(run, proxy):

@@ -15,6 +15,16 @@ def endpoint_rows(
     return [_row(url, phases, by_stage, timed) for url in listed + sorted(used - set(listed))]
 
 
+def untimed_retries(
+    phases: list[Phase], by_stage: dict[str, Totals], preflight_retries: object
+) -> dict[str, int]:
+    """Requests that were repeated outside the timed steps, for each stage that had any."""
+    timed = {phase.name for phase in phases}
+    counts = {"preflight": preflight_retries} if isinstance(preflight_retries, int) else {}
+    counts |= {name: by_stage[name]["storage.retries"] for name in by_stage if name not in timed}
+    return {name: count for name, count in counts.items() if count}
+
+
 def _row(url: str, phases: list[Phase], by_stage: dict[str, Totals], timed: Totals) -> EndpointRow:
     suffix = ENDPOINT_MARK + url
 

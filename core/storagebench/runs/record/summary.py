@@ -11,7 +11,7 @@ from storagebench.findings import Outcome, worst_first
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import DIRECTIONS, Direction, Totals
 from storagebench.runs.record.audit import audit, own_caches
-from storagebench.runs.record.endpoints import endpoint_rows
+from storagebench.runs.record.endpoints import endpoint_rows, untimed_retries
 from storagebench.runs.record.state import RunState
 from storagebench.runs.setup.registry import find_workload
 from storagebench.storage.s3.tally import COPY_NS
@@ -48,6 +48,8 @@ def build_result(state: RunState, *, live: bool = True) -> Result:
         timed.merge(state.totals[phase.name])
     peak_memory_bytes = state.peak_gauges.get("max.rank_memory_bytes")
     store = _store(state)
+    # It travels with the store's description, but is no part of how I/O was done.
+    preflight_retries = store.pop("preflight_retries", None) if store else None
     result = Result(
         id=started.id,
         version=started.version,
@@ -73,6 +75,7 @@ def build_result(state: RunState, *, live: bool = True) -> Result:
         phases=phases,
         tiers={plan.name: _tier(state, plan, phases, timed) for plan in started.plan.tiers},
         endpoints=endpoint_rows(phases, state.totals, timed, (store or {}).get("endpoints")),
+        untimed_retries=untimed_retries(phases, state.totals, preflight_retries),
         requests=_requests(state, timed),
         details={},
         findings=[],
@@ -104,7 +107,7 @@ def _conclude(result: Result, measured: Measured) -> Conclusion:
 
 def _store(state: RunState) -> dict[str, JsonValue] | None:
     described = [fact.value for fact in state.facts if fact.name == STORE_FACT]
-    return described[-1] if described and isinstance(described[-1], dict) else None
+    return dict(described[-1]) if described and isinstance(described[-1], dict) else None
 
 
 def _ratio(amount: float, whole: float) -> float | None:

@@ -53,6 +53,8 @@ class Access:
     # None if the keys cannot be renewed.
     key_source: KeySource | None = None
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # How many requests the preflight had to repeat, for the result.
+    preflight_retries: int = 0
 
     def export(self) -> None:
         """Put these settings in the environment, the only place where native libraries look."""

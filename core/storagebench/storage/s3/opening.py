@@ -76,6 +76,7 @@ def _open_s3(
         # Over TLS minio never signs a payload; it sends Content-MD5 instead.
         "payload_signed": settings.sign_payload and not (uses_tls and library == "minio"),
         "payload_hashed": settings.sign_payload,
+        "preflight_retries": access.preflight_retries,
     }
     open_transports = partial(_open_transports, library, used, settings, context, access)
     return ObjectStore(location, Bucket(connections, context.report), open_transports, description)

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 
 from storagebench.errors import Refused, StorageBenchError
 from storagebench.storage.location import Location
@@ -39,7 +40,7 @@ def try_locations(
     except StorageBenchError as error:
         code = error.code if isinstance(error, RequestFailed) else None
         raise Refused(error.message, _REMEDIES.get(code or "", error.remedy)) from None
-    return access
+    return replace(access, preflight_retries=context.meters.drain()["storage.retries"])
 
 
 def _try_s3(
