@@ -9,8 +9,7 @@ from rich.text import Text
 
 from storagebench.findings import Finding, Outcome
 from storagebench.formats.tables import Cell
-from storagebench.mlperf.editions import Edition
-from storagebench.mlperf.kv_options import KV_OPTIONS
+from storagebench.mlperf.editions import KV_OPTIONS, Edition
 from storagebench.mlperf.rulebook import CHECKER_FAULT, NEEDS_PERSON, spell
 from storagebench.submission.report import Cause, Report, group_by_cause
 from storagebench.submission.results import Row

@@ -9,8 +9,7 @@ from pydantic import BaseModel
 from storagebench.formats.tables import Cell, printable
 from storagebench.mlperf.checkpoint_rules import official_model
 from storagebench.mlperf.dlio import CHECKPOINTS, OPERATIONS, Operation
-from storagebench.mlperf.editions import Edition
-from storagebench.mlperf.kv_options import KV_OPTIONS
+from storagebench.mlperf.editions import KV_OPTIONS, Edition
 from storagebench.mlperf.rulebook import Lacking, each_known, known
 from storagebench.mlperf.training import TIMED_RUNS
 from storagebench.submission import tree

@@ -12,8 +12,15 @@ import yaml
 
 from storagebench.mlperf import dlio
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
-from storagebench.mlperf.editions import ACCELERATORS_IN_ROUND, Division, Edition
-from storagebench.mlperf.kv_options import KV_OPTION_DELAY_SECONDS, KV_OPTIONS, KV_SEED, KV_TRIALS
+from storagebench.mlperf.editions import (
+    ACCELERATORS_IN_ROUND,
+    KV_OPTION_DELAY_SECONDS,
+    KV_OPTIONS,
+    KV_SEED,
+    KV_TRIALS,
+    Division,
+    Edition,
+)
 from storagebench.mlperf.training import TRAINING_MODELS, DatasetMinimum
 from storagebench.units import GIB, MIB
 

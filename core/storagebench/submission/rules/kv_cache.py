@@ -7,8 +7,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from storagebench.findings import Outcome
-from storagebench.mlperf.editions import Division, Edition
-from storagebench.mlperf.kv_options import KV_OPTION_DELAY_SECONDS, KV_OPTIONS, KV_SEED, KV_TRIALS
+from storagebench.mlperf.editions import (
+    KV_OPTION_DELAY_SECONDS,
+    KV_OPTIONS,
+    KV_SEED,
+    KV_TRIALS,
+    Division,
+    Edition,
+)
 from storagebench.mlperf.rulebook import (
     NEEDS_PERSON,
     Lacking,

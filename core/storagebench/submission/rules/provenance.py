@@ -3,7 +3,7 @@
 from functools import partial
 
 from storagebench.findings import Outcome
-from storagebench.mlperf import stamps
+from storagebench.mlperf import editions
 from storagebench.mlperf.editions import Division, Edition
 from storagebench.mlperf.rulebook import (
     Lacking,
@@ -120,9 +120,9 @@ def edition_is_known(run: Run) -> Verdicts:
     of September 2026, so another edition only warns; MLCommons' tool rejects one it lacks."""
     if run.is_stamped:
         found = run.provenance.edition
-        holds = found in stamps.KNOWN_EDITIONS
+        holds = found in editions.KNOWN_EDITIONS
         problem = "The stamp names an edition that we do not know."
-        yield require(holds, problem, stamps.KNOWN_EDITIONS, found, otherwise=Outcome.WARNING)
+        yield require(holds, problem, editions.KNOWN_EDITIONS, found, otherwise=Outcome.WARNING)
 
 
 def _stamped_value(run: Run, value: str) -> str:
@@ -145,7 +145,7 @@ def declared_configuration(run: Run) -> Verdicts:
     only warns; rules 3.6.2 and 4.6.3 judge the settings themselves."""
     if run.is_stamped and isinstance(run, TrainingRun | CheckpointRun):
         accelerator = run.accelerator if isinstance(run, TrainingRun) else None
-        declared = stamps.CLOSED_CONFIG_HASHES.get((run.place.model, accelerator))
+        declared = editions.CLOSED_CONFIG_HASHES.get((run.place.model, accelerator))
         found = _stamped_value(run, run.provenance.config_hash)
         if declared is None:
             raise _beyond_us("We know no declared configuration for this workload.", run)
@@ -165,7 +165,7 @@ def listed_dlio(run: Run) -> Verdicts:
     of September 2026."""
     if run.is_stamped and isinstance(run, TrainingRun | CheckpointRun):
         found = _stamped_value(run, run.provenance.dlio_commit)
-        holds = found.startswith(stamps.DLIO_COMMITS)
+        holds = found.startswith(editions.DLIO_COMMITS)
         problem = "The DLIO commit is not on the edition's list."
         yield require(holds, problem, "a listed commit", found, otherwise=Outcome.WARNING)
 
@@ -178,6 +178,8 @@ def listed_dlio(run: Run) -> Verdicts:
 )
 def edition_is_checkable(run: Run) -> Verdicts:
     """A run stamped with an edition from before v2.0 cannot be judged by these rules."""
-    if (found := known(lambda: run.provenance.edition)) in stamps.KNOWN_EDITIONS:
+    if (found := known(lambda: run.provenance.edition)) in editions.KNOWN_EDITIONS:
         problem = "The stamp names an edition that cannot be checked."
-        yield require(found in stamps.CHECKABLE_EDITIONS, problem, stamps.CHECKABLE_EDITIONS, found)
+        yield require(
+            found in editions.CHECKABLE_EDITIONS, problem, editions.CHECKABLE_EDITIONS, found
+        )
