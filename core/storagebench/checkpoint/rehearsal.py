@@ -16,7 +16,7 @@ from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.mlperf.checkpoint_rules import RULES, Change, Counts
 from storagebench.mlperf.dlio import SECONDS_BETWEEN_CHECKPOINTS
 from storagebench.mlperf.editions import LATEST_EDITION, Division, Edition
-from storagebench.mlperf.rulebook import Lacking, known, spell
+from storagebench.mlperf.rulebook import MissingInput, known, spell
 from storagebench.units import GIB, format_bytes
 from storagebench.workload.plan import Plan
 
@@ -26,11 +26,11 @@ AnyPlan = TypeVar("AnyPlan", bound=Plan[CheckpointSpec])
 
 
 class PlannedCommand:
-    """A plan as the rules see it: one `Invocation`, and a `Series` that may go on."""
+    """A plan as the rules see it: one `Invocation`, and a `CheckpointSeries` that may go on."""
 
     path = None
     accelerator = None
-    is_stamped = False
+    has_provenance = False
     is_complete = False
 
     def __init__(self, plan: Plan[CheckpointSpec]) -> None:
@@ -54,7 +54,7 @@ class PlannedCommand:
     @property
     def fsync(self) -> bool:
         if self.location.scheme == "null":
-            raise Lacking("null:// stores nothing.", remedy="Rehearse on the storage itself.")
+            raise MissingInput("null:// stores nothing.", remedy="Rehearse on the storage itself.")
         return True
 
     @property
@@ -62,7 +62,7 @@ class PlannedCommand:
         if stated := self.spec.client_host_memory_in_gb:
             return stated * self.hosts
         if not self.placement.on_this_host:
-            raise Lacking(
+            raise MissingInput(
                 "The hosts' memory is unknown.", remedy="Give --client-host-memory-in-gb."
             )
         return psutil.virtual_memory().total / GIB
@@ -113,7 +113,7 @@ def _continued_lines(phrases: list[str]) -> list[str]:
     return lines
 
 
-def _self_contained(finding: Finding) -> Finding:
+def _with_rule_number(finding: Finding) -> Finding:
     """A plan's findings are shown as one line each, among others that have no number."""
     message = f"Rule {finding.rule}: {finding.message}"
     if finding.outcome is not Outcome.PASS and finding.expected is not None:
@@ -126,7 +126,7 @@ def rehearse(plan: AnyPlan) -> AnyPlan:
     if not (plan.spec.closed or plan.spec.open):
         return plan
     planned = PlannedCommand(plan)
-    findings = [_self_contained(finding) for rule in RULES for finding in rule.apply(planned)]
+    findings = [_with_rule_number(finding) for rule in RULES for finding in rule.apply(planned)]
     writes, reads = planned.counts
     commands = [planned.mlpstorage_command(planned.counts)]
     if writes and any(f.rule == "4.3.1" and f.outcome is Outcome.WARNING for f in findings):

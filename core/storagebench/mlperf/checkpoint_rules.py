@@ -7,14 +7,9 @@ from typing import NamedTuple, Protocol
 from storagebench.findings import Outcome
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS, CheckpointModel
 from storagebench.mlperf.dlio import CHECKPOINTS
-from storagebench.mlperf.editions import (
-    ACCELERATOR_MEMORY_GIB,
-    SUBSET_MODELS,
-    Division,
-    Edition,
-)
+from storagebench.mlperf.editions import ACCELERATOR_MEMORY_GIB, SUBSET_MODELS, Division, Edition
 from storagebench.mlperf.rulebook import (
-    Lacking,
+    MissingInput,
     Rulebook,
     Scope,
     Subject,
@@ -25,7 +20,7 @@ from storagebench.mlperf.rulebook import (
 )
 
 SUBSET_RANKS = 8
-FEWEST_RANKS_PER_HOST = 4
+MIN_RANKS_PER_HOST = 4
 CACHE_MULTIPLE = 3
 ASSUMED_ACCELERATOR_GIB = 80
 SYNC_CLOCKS = "Give all hosts one clock and time zone, and read only after the writes have ended."
@@ -49,7 +44,7 @@ class Counts(NamedTuple):
 
 
 class Invocation(Subject, Protocol):
-    """One checkpointing command, planned or done. Any of these may raise `Lacking`."""
+    """One checkpointing command, planned or done. Any of these may raise `MissingInput`."""
 
     @property
     def model_name(self) -> str: ...
@@ -74,14 +69,14 @@ class Invocation(Subject, Protocol):
     @property
     def accelerator(self) -> str | None: ...
     @property
-    def is_stamped(self) -> bool: ...
+    def has_provenance(self) -> bool: ...
     @property
     def data_and_results_folders(self) -> tuple[str | None, str | None]: ...
     @property
     def changes(self) -> Iterable[Change]: ...
 
 
-class Series(Subject, Protocol):
+class CheckpointSeries(Subject, Protocol):
     """The commands of one result, in order. More may follow unless it `is_complete`."""
 
     @property
@@ -92,7 +87,7 @@ class Series(Subject, Protocol):
 
 def official_model(name: str) -> CheckpointModel:
     if name not in CHECKPOINT_MODELS:
-        raise Lacking("The model is not one of MLPerf's four.", remedy="See rule 4.3.3.")
+        raise MissingInput("The model is not one of MLPerf's four.", remedy="See rule 4.3.3.")
     return CHECKPOINT_MODELS[name]
 
 
@@ -154,7 +149,7 @@ def accelerator_memory(run: Invocation) -> Verdicts:
     accelerator is given 80 GiB, as in the v3.0 review, and only warns if a larger one would do. A
     run with a provenance stamp must name one."""
     name = run.accelerator
-    if name not in ACCELERATOR_MEMORY_GIB and (name or run.is_stamped):
+    if name not in ACCELERATOR_MEMORY_GIB and (name or run.has_provenance):
         problem = "The run names no accelerator that the rules know."
         remedy = "Run with --accelerator-type."
         yield Verdict(Outcome.FAIL, problem, [*ACCELERATOR_MEMORY_GIB], name, remedy=remedy)
@@ -250,12 +245,12 @@ def ranks_per_host(run: Invocation) -> Verdicts:
     """CLOSED runs need more than 4 processes a host. The rules' own table of options allows
     exactly 4, so that case is left to the reviewers."""
     each = run.ranks / run.hosts
-    expected = f"more than {FEWEST_RANKS_PER_HOST}"
-    if each == FEWEST_RANKS_PER_HOST:
+    expected = f"more than {MIN_RANKS_PER_HOST}"
+    if each == MIN_RANKS_PER_HOST:
         problem = "The rules disagree on whether exactly 4 processes a host are enough."
         yield Verdict(Outcome.UNCHECKED, problem, expected, each, remedy="Ask the review chairs.")
     else:
-        yield require(each > FEWEST_RANKS_PER_HOST, "Hosts run too few processes.", expected, each)
+        yield require(each > MIN_RANKS_PER_HOST, "Hosts run too few processes.", expected, each)
 
 
 @RULES.add(
@@ -298,7 +293,7 @@ def open_ranks(run: Invocation) -> Verdicts:
     Scope.CHECKPOINTING,
     "Run 10 writes and 10 reads in one command, or 10 and 0 followed by 0 and 10.",
 )
-def ten_and_ten(series: Series) -> Verdicts:
+def ten_and_ten(series: CheckpointSeries) -> Verdicts:
     """A result is 10 writes followed by 10 reads. v3.0 CLOSED takes them in one command, or as
     one command of writes and one of reads; v3.0 OPEN is free. v2.0 takes any split, in both
     divisions. Too few in a single command is a warning, as the other half may follow."""
@@ -318,14 +313,14 @@ def ten_and_ten(series: Series) -> Verdicts:
         return
     first_read = next(index for index, count in enumerate(counts) if count.reads)
     is_ordered = not any(count.writes for count in counts[first_read + 1 :])
-    is_split_well = series.edition is Edition.V2 or counts in (
+    is_allowed_split = series.edition is Edition.V2 or counts in (
         [full],
         [(CHECKPOINTS, 0), (0, CHECKPOINTS)],
     )
     expected, found = "all writes, then all reads", "; then ".join(map(str, counts))
     if is_ordered:
         problem = "The writes and reads are split in a way that the rules do not allow."
-        yield require(is_split_well, problem, expected, found)
+        yield require(is_allowed_split, problem, expected, found)
     else:
         problem = "Reads are dated before writes: they ran first, or the hosts' clocks differ."
         yield Verdict(Outcome.FAIL, problem, expected, found, remedy=SYNC_CLOCKS)

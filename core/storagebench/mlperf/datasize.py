@@ -108,7 +108,7 @@ def size_dataset(settings: DatasizeSettings) -> Datasize:
         sample_bytes=model.sample_bytes,
         total_memory_gib=total_memory_gib,
     )
-    doubts = (
+    warnings = (
         (
             "2.1.11",
             model.name not in TRAINING_MODELS_IN_ROUND[edition],
@@ -142,7 +142,7 @@ def size_dataset(settings: DatasizeSettings) -> Datasize:
         files_by_memory=float(minimum.by_memory),
         findings=[
             Finding(rule=rule, outcome=Outcome.WARNING, message=message)
-            for rule, applies, message in doubts
+            for rule, applies, message in warnings
             if applies
         ]
         + ([_check_space(settings.data_dir, dataset_bytes)] if settings.data_dir else []),

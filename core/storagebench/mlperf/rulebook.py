@@ -1,7 +1,7 @@
 """What a rule is, and how one is applied so that nothing passes by default.
 
 A check is a generator of verdicts about one subject. It yields nothing where the rule does not
-apply. Reading an input that is absent raises `Lacking`, which makes the rule unchecked.
+apply. Reading an input that is absent raises `MissingInput`, which makes the rule unchecked.
 """
 
 import math
@@ -19,8 +19,8 @@ from storagebench.mlperf.editions import Division, Edition
 
 CHECKER_FAULT = "The checker itself failed here; this says nothing about the submission."
 NEEDS_PERSON = "A person must confirm this:"
-_LONGEST_TEXT = 300
-_LONGEST_LIST = 20
+_MAX_TEXT_CHARS = 300
+_MAX_LIST_ITEMS = 20
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -53,7 +53,7 @@ class Scope(Enum):
     ANY_RUN = auto()
 
 
-class Lacking(Exception):
+class MissingInput(Exception):
     """An input that a rule needs is absent or unusable."""
 
     def __init__(self, reason: str, path: str | None = None, remedy: str | None = None) -> None:
@@ -70,7 +70,7 @@ def known(read: Callable[[], Value]) -> Value | None:
     """What `read` gives, or None if it lacks an input."""
     try:
         return read()
-    except Lacking:
+    except MissingInput:
         return None
 
 
@@ -120,8 +120,8 @@ def check_each(check: Callable[[Item], Verdicts], items: Iterable[Item]) -> Verd
     for item in items:
         try:
             yield from check(item)
-        except Lacking as gap:
-            yield gap.verdict()
+        except MissingInput as missing:
+            yield missing.verdict()
 
 
 class Subject(Protocol):
@@ -133,19 +133,22 @@ class Subject(Protocol):
     def division(self) -> Division: ...
 
 
-def _tidy(value: object) -> JsonValue:
+def _sanitize(value: object) -> JsonValue:
     """Values come from other people's files: make them short, printable and strict JSON."""
     if isinstance(value, str):
         text = printable(value)
-        return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "..."
+        return text if len(text) <= _MAX_TEXT_CHARS else text[:_MAX_TEXT_CHARS] + "..."
     if value is None or (isinstance(value, int) and value.bit_length() < 64):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, list | tuple):
-        rest = len(value) - _LONGEST_LIST
-        return [*map(_tidy, value[:_LONGEST_LIST]), *([f"and {rest} more"] if rest > 0 else [])]
-    return _tidy(str(value))
+        rest = len(value) - _MAX_LIST_ITEMS
+        return [
+            *map(_sanitize, value[:_MAX_LIST_ITEMS]),
+            *([f"and {rest} more"] if rest > 0 else []),
+        ]
+    return _sanitize(str(value))
 
 
 def spell(value: object) -> str:
@@ -182,8 +185,8 @@ class Rule:
             ):
                 # What was concluded before an exception stays in the list.
                 verdicts.extend(self.check(subject))
-        except Lacking as gap:
-            verdicts.append(gap.verdict())
+        except MissingInput as missing:
+            verdicts.append(missing.verdict())
         except Exception as error:  # noqa: BLE001 - one rule's bug must not hide the other rules
             verdicts.append(fault(error))
         return [self.finding(verdict, subject.path) for verdict in verdicts]
@@ -195,9 +198,9 @@ class Rule:
         if outcome is not Outcome.PASS:
             details = {"message": printable(message), "remedy": printable(remedy or self.remedy)}
         if expected is not None:
-            details["expected"] = _tidy(expected)
+            details["expected"] = _sanitize(expected)
         if found is not None:
-            details["found"] = _tidy(found)
+            details["found"] = _sanitize(found)
         return Finding(rule=self.number, outcome=outcome, path=path or subject_path, **details)
 
 
@@ -249,12 +252,12 @@ class Rulebook(list[Rule]):
     ) -> None:
         """Registers a rule that no file can settle. It is always unchecked."""
 
-        def ask_a_person(_: object) -> Verdicts:
+        def report_unchecked(_: object) -> Verdicts:
             yield Verdict(Outcome.UNCHECKED, f"{NEEDS_PERSON} {title}", text)
 
-        ask_a_person.__doc__ = text
+        report_unchecked.__doc__ = text
         remedy = "Confirm it yourself; reviewers may ask for evidence."
         self.add(
             number, title, scope, remedy, only=only, division=division, worst=Outcome.UNCHECKED,
             needs_person=True,
-        )(ask_a_person)  # fmt: skip
+        )(report_unchecked)  # fmt: skip

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 
-from storagebench.mlperf.rulebook import Lacking
+from storagebench.mlperf.rulebook import MissingInput
 from storagebench.submission.fields import Field, Record, text
 from storagebench.submission.folders import Folder
 from storagebench.units import GIB, MIB, format_bytes
@@ -65,12 +65,14 @@ def hash_image(image: Folder) -> str:
         sizes = _hashed_files(image.location)
         if sum(sizes.values()) > MAX_IMAGE_BYTES:
             reason = f"The code image is larger than the limit of {format_bytes(MAX_IMAGE_BYTES)}."
-            raise Lacking(reason, image.path, "Remove what is not source code from it.")
+            raise MissingInput(reason, image.path, "Remove what is not source code from it.")
         for path in sorted(sizes):
             digest.update(path)
             with open(os.fsencode(image.location) + b"/" + path, "rb") as file:
                 while block := file.read(MIB):
                     digest.update(block)
     except OSError as error:
-        raise Lacking(f"The code image cannot be read: {error.strerror}.", image.path) from None
+        raise MissingInput(
+            f"The code image cannot be read: {error.strerror}.", image.path
+        ) from None
     return digest.hexdigest()

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 from storagebench.findings import Outcome
 from storagebench.mlperf.checkpoint_rules import Change, Counts, official_model
 from storagebench.mlperf.dlio import Operation, checkpoint_template
-from storagebench.mlperf.rulebook import Lacking, Scope, known
+from storagebench.mlperf.rulebook import MissingInput, Scope, known
 from storagebench.mlperf.training import TRAINING_MODELS, TrainingModel
 from storagebench.submission import records
 from storagebench.submission.fields import (
-    Mistyped,
+    BadValue,
     State,
     Value,
     count,
+    integer,
     positive,
     same_setting,
-    whole,
 )
 from storagebench.submission.folders import Folder
 from storagebench.submission.runs import Run
@@ -71,8 +71,8 @@ class DlioRun(Run):
     def setting(self, key: str, convert: Callable[[Any], Value]) -> Value:
         try:
             return convert(self.settings[key])
-        except (KeyError, Mistyped):
-            raise Lacking(f"config.yaml has no usable {key}.", self.config.path) from None
+        except (KeyError, BadValue):
+            raise MissingInput(f"config.yaml has no usable {key}.", self.config.path) from None
 
     def changes_to(self, template: dict[str, object]) -> list[Change]:
         """The template's settings that ran with another value, or with none."""
@@ -89,12 +89,12 @@ class DatasetRun(DlioRun):
 
     @property
     def files(self) -> int:
-        return self.setting("dataset.num_files_train", whole)
+        return self.setting("dataset.num_files_train", integer)
 
     @property
     def subfolders(self) -> int:
         key = "dataset.num_subfolders_train"
-        return self.setting(key, whole) if key in self.settings else 0
+        return self.setting(key, integer) if key in self.settings else 0
 
     @property
     def data_folder(self) -> str | None:
@@ -109,7 +109,7 @@ class DatasetRun(DlioRun):
         """Some Parquet templates state it as `record_length`."""
         try:
             return self.setting("dataset.record_length_bytes", positive)
-        except Lacking:
+        except MissingInput:
             if "dataset.record_length" not in self.settings:
                 raise
             return self.setting("dataset.record_length", positive)
@@ -137,7 +137,9 @@ class TrainingRun(DatasetRun):
     @property
     def model(self) -> TrainingModel:
         if self.place.model not in TRAINING_MODELS:
-            raise Lacking("The rules give no figures for this model.", remedy="See rule 2.1.11.")
+            raise MissingInput(
+                "The rules give no figures for this model.", remedy="See rule 2.1.11."
+            )
         return TRAINING_MODELS[self.place.model]
 
     @property
@@ -157,7 +159,7 @@ class TrainingRun(DatasetRun):
         ).lower()
 
 
-class Moment(NamedTuple):
+class Timestamp(NamedTuple):
     time: datetime
     source: str
 
@@ -186,7 +188,7 @@ class CheckpointRun(DlioRun):
         """Each checkpoint at the pace of its slowest rank."""
         ranks = [self.rank_speeds(rank, operation) for rank in range(self.ranks)]
         if not ranks[0] or len(set(map(len, ranks))) > 1:
-            raise Lacking("The ranks' statistics do not list the same checkpoints.", self.path)
+            raise MissingInput("The ranks' statistics do not list the same checkpoints.", self.path)
         return [min(speeds) for speeds in zip(*ranks, strict=True)]
 
     @property
@@ -218,7 +220,7 @@ class CheckpointRun(DlioRun):
     @cached_property
     def counts(self) -> Counts:
         keys = ("checkpoint.num_checkpoints_write", "checkpoint.num_checkpoints_read")
-        return Counts(*(self.setting(key, whole) for key in keys))
+        return Counts(*(self.setting(key, integer) for key in keys))
 
     @cached_property
     def is_subset(self) -> bool:
@@ -267,22 +269,22 @@ class CheckpointRun(DlioRun):
         return list(changes.values())
 
     @property
-    def started(self) -> Moment:
+    def started(self) -> Timestamp:
         if self.metadata.has("started"):
-            return Moment(self.metadata.started, "invocation_start_time")
-        return Moment(self.summary.start, "the summary's start")
+            return Timestamp(self.metadata.started, "invocation_start_time")
+        return Timestamp(self.summary.start, "the summary's start")
 
     @property
-    def ended(self) -> Moment:
+    def ended(self) -> Timestamp:
         if self.metadata.has("ended"):
-            return Moment(self.metadata.ended, "invocation_end_time")
+            return Timestamp(self.metadata.ended, "invocation_end_time")
         if collected := known(self._last_collection):
-            return Moment(collected, "collection_timestamp")
-        return Moment(self.summary.end, "the summary's end")
+            return Timestamp(collected, "collection_timestamp")
+        return Timestamp(self.summary.end, "the summary's end")
 
     def _last_collection(self) -> datetime | None:
         """In local time. The first collection follows the folder's name, which gives the zone."""
         first, last = self.metadata.first_collection_utc, self.metadata.last_collection_utc
         zone = round((self.named_time - first) / _ZONE_STEP) * _ZONE_STEP
-        is_sound = abs(zone) < timedelta(days=1) and first < last < datetime(9999, 1, 1)
-        return last + zone if is_sound else None
+        is_plausible = abs(zone) < timedelta(days=1) and first < last < datetime(9999, 1, 1)
+        return last + zone if is_plausible else None

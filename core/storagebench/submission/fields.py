@@ -10,83 +10,83 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from storagebench.errors import Refused
 from storagebench.formats.documents import MAX_JSON_BYTES, MAX_YAML_BYTES, parse_json, parse_yaml
 from storagebench.formats.text import read_text
-from storagebench.mlperf.rulebook import Lacking
+from storagebench.mlperf.rulebook import MissingInput
 from storagebench.submission.folders import Folder
 
 PRUNED_MARK = "PRUNED BY STAFF"
 # Far from any real figure, and products and quotients of a few of these still fit a float.
-_SMALLEST, _LARGEST = 1e-30, 1e30
+_MIN_NUMBER, _MAX_NUMBER = 1e-30, 1e30
 
 Value = TypeVar("Value")
 
 
-class Mistyped(Exception):
+class BadValue(Exception):
     """Its argument says what the value should have been."""
 
 
 def number(value: Any) -> float:
     """Overrides reach the metadata as text, so a number may be spelled as one."""
-    if type(value) is float and _SMALLEST <= value <= _LARGEST:
+    if type(value) is float and _MIN_NUMBER <= value <= _MAX_NUMBER:
         return value
     try:
         result = math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
         result = math.nan
-    if not (_SMALLEST <= result <= _LARGEST or result == 0):
-        raise Mistyped("a number, 0 or more")
+    if not (_MIN_NUMBER <= result <= _MAX_NUMBER or result == 0):
+        raise BadValue("a number, 0 or more")
     return result
 
 
 def positive(value: Any) -> float:
     if result := number(value):
         return result
-    raise Mistyped("a number above 0")
+    raise BadValue("a number above 0")
 
 
-def whole(value: Any) -> int:
+def integer(value: Any) -> int:
     if not (result := number(value)).is_integer():
-        raise Mistyped("a whole number")
+        raise BadValue("a whole number")
     return int(result)
 
 
 def count(value: Any) -> int:
-    return whole(positive(value))
+    return integer(positive(value))
 
 
-def switch(value: Any) -> bool:
+def boolean(value: Any) -> bool:
     if (word := str(value).lower()) not in ("true", "false"):
-        raise Mistyped("true or false")
+        raise BadValue("true or false")
     return word == "true"
 
 
 def text(value: Any) -> str:
     if not isinstance(value, str | int | float):
-        raise Mistyped("text")
+        raise BadValue("text")
     return str(value)
 
 
-def moment(value: Any) -> datetime:
+def timestamp(value: Any) -> datetime:
     """The time as written: the tools record local time, with no zone."""
     try:
         return datetime.fromisoformat(value).replace(tzinfo=None)
     except (TypeError, ValueError):
-        raise Mistyped("a time such as 2026-07-24T14:16:13") from None
+        raise BadValue("a time such as 2026-07-24T14:16:13") from None
 
 
 def mapping(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise Mistyped("a mapping")
+        raise BadValue("a mapping")
     return value
 
 
 def list_of(convert: Callable[[Any], Value]) -> Callable[[Any], list[Value]]:
     def convert_each(value: Any) -> list[Value]:
         if not isinstance(value, list):
-            raise Mistyped("a list")
+            raise BadValue("a list")
         try:
             return [convert(item) for item in value]
-        except Mistyped as wanted:
-            raise Mistyped(f"a list, each item {wanted}") from None
+        except BadValue as wanted:
+            raise BadValue(f"a list, each item {wanted}") from None
 
     return convert_each
 
@@ -108,7 +108,7 @@ def same_setting(expected: object, found: object) -> bool:
         return isinstance(expected, bool) == isinstance(found, bool)
     try:
         return math.isclose(number(expected), number(found), rel_tol=1e-9)
-    except Mistyped:
+    except BadValue:
         return str(expected).lower() == str(found).lower()
 
 
@@ -142,8 +142,8 @@ class Field(Generic[Value]):
 
     def __get__(self, record: "Record", owner: type) -> Value:
         if record.state is not State.READ:
-            raise Lacking(record.complaint, record.path)
-        raise Lacking(f"{record.label} has no usable {self.label}.", record.path)
+            raise MissingInput(record.problem, record.path)
+        raise MissingInput(f"{record.label} has no usable {self.label}.", record.path)
 
 
 class State(Enum):
@@ -154,7 +154,7 @@ class State(Enum):
 
 
 class Record:
-    """What the rules need from one file. Reading an absent field raises `Lacking`."""
+    """What the rules need from one file. Reading an absent field raises `MissingInput`."""
 
     label = "The file"
     limit_bytes: ClassVar[int | None] = None
@@ -209,7 +209,7 @@ class Record:
                 if value is not None and value == value:
                     try:
                         values[name] = field.convert(value)
-                    except Mistyped as wanted:
+                    except BadValue as wanted:
                         if field.confirmed:
                             label = ".".join(keys) or "content"
                             record.bad_fields.append((label, str(wanted), value))
@@ -232,11 +232,11 @@ class Record:
         return name in vars(self)
 
     @property
-    def complaint(self) -> str:
-        return f"{self.label} {_COMPLAINTS[self.state]}."
+    def problem(self) -> str:
+        return f"{self.label} {_PROBLEMS[self.state]}."
 
 
-_COMPLAINTS: Mapping[State, str] = {
+_PROBLEMS: Mapping[State, str] = {
     State.READ: "holds a value of the wrong kind",
     State.MISSING: "is missing",
     State.PRUNED: "was pruned and holds only a placeholder",

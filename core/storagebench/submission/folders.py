@@ -69,7 +69,7 @@ class Folder:
         for child in self._children.values():
             yield from child.listed_folders()
 
-    def ends_of(self, name: str, size_bytes: int) -> tuple[bytes, bytes]:
+    def head_and_tail(self, name: str, size_bytes: int) -> tuple[bytes, bytes]:
         """The first and last bytes of a file that may be too large to read; empty if unreadable."""
         try:
             descriptor = os.open(self.location_of(name), os.O_RDONLY | os.O_NONBLOCK)
@@ -100,8 +100,8 @@ class Folder:
                         listing.files.add(entry.name)
                     elif entry.is_dir(follow_symlinks=False):
                         listing.folders.append(entry.name)
-                    elif obstacle := self._obstacle(entry):
-                        listing.unusable[entry.name] = obstacle
+                    elif reason := self._reason_to_skip(entry):
+                        listing.unusable[entry.name] = reason
                     else:
                         listing.files.add(entry.name)
         except (FileNotFoundError, NotADirectoryError):
@@ -111,7 +111,7 @@ class Folder:
         listing.folders.sort()
         return listing
 
-    def _obstacle(self, entry: os.DirEntry[str]) -> str | None:
+    def _reason_to_skip(self, entry: os.DirEntry[str]) -> str | None:
         """Only a link to a regular file inside the tree is followed."""
         if not entry.is_symlink():
             return "a pipe, socket or device"

@@ -18,7 +18,7 @@ from storagebench.submission.dlio_runs import DlioRun
 from storagebench.submission.folders import Folder
 from storagebench.submission.records import CheckpointSummary, DlioSummary, KvSummary
 from storagebench.submission.runs import Run, VectorRun, is_run_folder, time_in_name
-from storagebench.submission.tree import DIVISIONS, PHASES, WORKLOADS, Context, Extent
+from storagebench.submission.tree import DIVISIONS, PHASES, WORKLOADS, Context, Coverage
 
 _SAMPLED_RUNS = 24
 _SEARCHED_FOLDERS = 300
@@ -35,9 +35,9 @@ def locate(path: Path, edition: Edition | None) -> tree.CheckedPath:
     checked = _upper_level(location, probe) or _workload_level(location, probe)
     sample = checked.all_runs if checked else []
     sample = sample[:: len(sample) // _SAMPLED_RUNS + 1]
-    stated = tree.commonest(run.written_for for run in sample)
+    stated = tree.most_common(run.tool_edition for run in sample)
     if checked is None:
-        _refuse_wrapper(path, probe)
+        _refuse_parent_folder(path, probe)
     nearby = Folder(str(location.parent)) if location.name == "systems" else probe
     if stated is None and any(map(_is_from_v1, _search(nearby))):
         raise Refused(
@@ -51,8 +51,8 @@ def locate(path: Path, edition: Edition | None) -> tree.CheckedPath:
             "validate --example shows one.",
         )
     context = checked.context
-    context.recorded_division = tree.commonest(map(_recorded_division, sample))
-    if found := edition or stated or tree.commonest(_edition_hints(checked, sample)):
+    context.recorded_division = tree.most_common(map(_recorded_division, sample))
+    if found := edition or stated or tree.most_common(_edition_hints(checked, sample)):
         context.edition, context.edition_basis = found, "given" if edition else "detected"
     return checked
 
@@ -99,7 +99,7 @@ def _is_system(folder: Folder) -> bool:
     return any("run" not in category.folder_names for category in categories)
 
 
-def _refuse_wrapper(path: Path, folder: Folder) -> None:
+def _refuse_parent_folder(path: Path, folder: Folder) -> None:
     trees = [child.name for child in folder.folders[:_SEARCHED_FOLDERS] if _is_root(child)]
     if trees:
         raise Refused(
@@ -108,7 +108,7 @@ def _refuse_wrapper(path: Path, folder: Folder) -> None:
         )
 
 
-class _Site:
+class _Ancestors:
     """The folders from the top of the tree down to the checked path."""
 
     def __init__(self, submitter: Path | None, highest: Path) -> None:
@@ -119,7 +119,7 @@ class _Site:
         self.submitter = tree.Submitter(self.folder(submitter), self.context) if submitter else None
 
     @classmethod
-    def of_system(cls, system: Path) -> "_Site":
+    def of_system(cls, system: Path) -> "_Ancestors":
         owner = system.parent.parent
         is_owned = system.parent.name == "results" and (
             owner.parent.name.lower() in DIVISIONS or os.path.isdir(owner / "systems")
@@ -141,33 +141,41 @@ def _upper_level(location: Path, probe: Folder) -> tree.CheckedPath | None:
         context = Context(probe)
         return tree.CheckedPath(probe, context, [tree.Root(probe, context)])
     if location.name.lower() in DIVISIONS and any(map(_is_submitter, probe.folders)):
-        site = _Site(location / "any", location)
-        return site.checked(location, tree.DivisionFolder(site.folder(location), site.context))
+        ancestors = _Ancestors(location / "any", location)
+        return ancestors.checked(
+            location, tree.DivisionFolder(ancestors.folder(location), ancestors.context)
+        )
     is_part = location.name in ("results", "systems") and os.path.isdir(location / "../systems")
     if is_part or _is_submitter(probe):
-        site = _Site(location.parent if is_part else location, location)
-        assert site.submitter
+        ancestors = _Ancestors(location.parent if is_part else location, location)
+        assert ancestors.submitter
         if is_part:
             is_results = location.name == "results"
-            parts = site.submitter.systems if is_results else site.submitter.system_files
-            return site.checked(location, *parts)
-        pools = [tree.Pool(own, site.context) for own in site.submitter.pools[1:] if is_pool(own)]
-        return site.checked(location, site.submitter, *pools)
+            parts = ancestors.submitter.systems if is_results else ancestors.submitter.system_files
+            return ancestors.checked(location, *parts)
+        pools = [
+            tree.Pool(own, ancestors.context)
+            for own in ancestors.submitter.pools[1:]
+            if is_pool(own)
+        ]
+        return ancestors.checked(location, ancestors.submitter, *pools)
     if _is_system(probe):
-        site = _Site.of_system(location)
-        return site.checked(location, site.system(location))
+        ancestors = _Ancestors.of_system(location)
+        return ancestors.checked(location, ancestors.system(location))
     if location.name == "results" and any(map(_is_system, probe.folders)):
-        site = _Site(location.parent, location)
-        return site.checked(location, *(site.system(location / n) for n in probe.folder_names))
+        ancestors = _Ancestors(location.parent, location)
+        return ancestors.checked(
+            location, *(ancestors.system(location / n) for n in probe.folder_names)
+        )
     return None
 
 
 def _workload_level(location: Path, probe: Folder) -> tree.CheckedPath | None:
     if is_run_folder(probe):
-        extent = Extent.ONE_RUN
+        coverage = Coverage.ONE_RUN
     else:
-        extent = Extent.ONE_PHASE if location.name in PHASES else Extent.WHOLE
-    if checked := _below_category(location, extent):
+        coverage = Coverage.ONE_PHASE if location.name in PHASES else Coverage.WHOLE
+    if checked := _below_category(location, coverage):
         return checked
 
     # Copied out of its tree: the files of a run must say what it is.
@@ -175,48 +183,48 @@ def _workload_level(location: Path, probe: Folder) -> tree.CheckedPath | None:
     identity = next(filter(None, map(_identify, filter(is_run_folder, levels))), None)
     if identity is None:
         return None
-    site = _Site(None, location)
-    folder = site.folder(location)
-    if extent is Extent.WHOLE and identity.category != "checkpointing":
-        extent = Extent.WHOLE if "run" in probe.folder_names else Extent.ONE_PHASE
-    elif extent is Extent.ONE_PHASE and identity.category == "checkpointing":
-        extent = Extent.WHOLE
-    focus = None if extent is Extent.WHOLE else (identity.phase, folder)
+    ancestors = _Ancestors(None, location)
+    folder = ancestors.folder(location)
+    if coverage is Coverage.WHOLE and identity.category != "checkpointing":
+        coverage = Coverage.WHOLE if "run" in probe.folder_names else Coverage.ONE_PHASE
+    elif coverage is Coverage.ONE_PHASE and identity.category == "checkpointing":
+        coverage = Coverage.WHOLE
+    focus = None if coverage is Coverage.WHOLE else (identity.phase, folder)
     kind = WORKLOADS[identity.category]
-    return site.checked(
-        location, kind(folder, site.system(location), identity.model, focus, extent)
+    return ancestors.checked(
+        location, kind(folder, ancestors.system(location), identity.model, focus, coverage)
     )
 
 
-def _below_category(location: Path, extent: Extent) -> tree.CheckedPath | None:
+def _below_category(location: Path, coverage: Coverage) -> tree.CheckedPath | None:
     """Reads the names above `location` as `<category>/<model>/<phase>/<run>`."""
     lineage = (location, *location.parents)[:6]
     for category in reversed([folder for folder in lineage if folder.name in WORKLOADS]):
         names = location.relative_to(category).parts
         depth = 2 if category.name == "vector_database" else 1
         model, rest = names[:depth], names[depth:]
-        site = _Site.of_system(category.parent)
-        system = site.system(category.parent)
-        if not rest and extent is Extent.WHOLE:
-            path = site.folder(location).path
-            found = system.workloads_in(site.folder(category))
+        ancestors = _Ancestors.of_system(category.parent)
+        system = ancestors.system(category.parent)
+        if not rest and coverage is Coverage.WHOLE:
+            path = ancestors.folder(location).path
+            found = system.workloads_in(ancestors.folder(category))
             inside = [each for each in found if f"{each.path}/".startswith(f"{path}/")]
             if any(workload.all_runs for workload in inside) or system.submitter:
-                return site.checked(location, *inside)
-        elif phase := _phase_in(category.name, rest, extent):
-            folder = site.folder(category.joinpath(*model))
-            focus = (phase, site.folder(location))
-            workload = WORKLOADS[category.name](folder, system, "/".join(model), focus, extent)
-            return site.checked(location, workload)
+                return ancestors.checked(location, *inside)
+        elif phase := _phase_in(category.name, rest, coverage):
+            folder = ancestors.folder(category.joinpath(*model))
+            focus = (phase, ancestors.folder(location))
+            workload = WORKLOADS[category.name](folder, system, "/".join(model), focus, coverage)
+            return ancestors.checked(location, workload)
     return None
 
 
-def _phase_in(category: str, names: tuple[str, ...], extent: Extent) -> str | None:
+def _phase_in(category: str, names: tuple[str, ...], coverage: Coverage) -> str | None:
     """The phase that the names below a model's folder lead to, if they fit the layout."""
     if category == "checkpointing":
-        return "run" if len(names) == 1 and extent is Extent.ONE_RUN else None
+        return "run" if len(names) == 1 and coverage is Coverage.ONE_RUN else None
     names = names[names[:1] == ("training",) :]
-    fits = len(names) == {Extent.ONE_RUN: 2, Extent.ONE_PHASE: 1}.get(extent)
+    fits = len(names) == {Coverage.ONE_RUN: 2, Coverage.ONE_PHASE: 1}.get(coverage)
     return names[0] if fits and names[0] in PHASES else None
 
 

@@ -8,32 +8,32 @@ from typing import Any, NamedTuple
 
 from storagebench.mlperf.dlio import IMITATION_KEY, Operation
 from storagebench.submission.fields import (
+    BadValue,
     Field,
-    Mistyped,
     Record,
+    boolean,
     count,
     dig,
     flatten,
+    integer,
     list_of,
     mapping,
-    moment,
     number,
     positive,
-    switch,
     text,
-    whole,
+    timestamp,
 )
 from storagebench.units import KIB, MIB
 
-_LONGEST_COMMAND = 256 * KIB
+_MAX_COMMAND_CHARS = 256 * KIB
 _KV_WRAPPER = "mlperf_wrapper.py"
 _CHECKPOINT_KEY = re.compile(r"(save|load)_ckpt\d{1,6}")
 
 
-def _filled(value: Any) -> dict[str, Any]:
+def _nonempty_mapping(value: Any) -> dict[str, Any]:
     if content := mapping(value):
         return content
-    raise Mistyped("a mapping that is not empty")
+    raise BadValue("a mapping that is not empty")
 
 
 def _total(value: Any) -> float:
@@ -42,16 +42,16 @@ def _total(value: Any) -> float:
 
 
 def _series(value: Any) -> list[float]:
-    if figures := list_of(number)(value):
-        return figures
-    raise Mistyped("a list with a figure for each epoch")
+    if metrics := list_of(number)(value):
+        return metrics
+    raise BadValue("a list with a figure for each epoch")
 
 
 class DlioSummary(Record):
     label = "summary.json"
-    metrics = Field(_filled, "metric", required=True)
-    start = Field(moment, "start")
-    end = Field(moment, "end")
+    metrics = Field(_nonempty_mapping, "metric", required=True)
+    start = Field(timestamp, "start")
+    end = Field(timestamp, "end")
     accelerators = Field(count, "num_accelerators", required=True)
     hosts = Field(count, "num_hosts", required=True)
     total_memory_gib = Field(_total, "host_memory_GB")
@@ -59,7 +59,7 @@ class DlioSummary(Record):
 
 
 class TrainingSummary(DlioSummary):
-    files = Field(whole, "num_files_train")
+    files = Field(integer, "num_files_train")
     potential_caching = Field(list_of(number), "potential_caching")
     au_by_epoch = Field(_series, "metric.train_au_percentage")
     au_mean = Field(number, "metric.train_au_mean_percentage")
@@ -75,7 +75,7 @@ class Speed(NamedTuple):
 
 
 class CheckpointSummary(DlioSummary):
-    imitator = Field(text, f"{IMITATION_KEY}.tool")
+    generated_by = Field(text, f"{IMITATION_KEY}.tool")
     size_gib = Field(positive, "metric.checkpoint_size_GB")
     save_rate = Field(number, "metric.save_checkpoint_io_mean_GB_per_second")
     save_seconds = Field(number, "metric.save_checkpoint_duration_mean_seconds")
@@ -94,8 +94,8 @@ def _checkpoint_speeds(epoch: Any) -> dict[str, list[Speed]]:
         if match := _CHECKPOINT_KEY.fullmatch(key):
             try:
                 speed = Speed(positive(entry["throughput"]), number(entry["duration"]))
-            except (Mistyped, KeyError, TypeError):
-                raise Mistyped(f"a duration and a throughput under {key}") from None
+            except (BadValue, KeyError, TypeError):
+                raise BadValue(f"a duration and a throughput under {key}") from None
             speeds[match[1]].append(speed)
     return speeds
 
@@ -144,14 +144,14 @@ def _latest_collection(snapshot: Any) -> datetime:
     hosts = mapping(snapshot).get("hosts")
     holders = [snapshot, *(hosts if isinstance(hosts, list) else [])]
     stamps = (dig(holder, ("collection_timestamp",)) for holder in holders)
-    return max((moment(stamp) for stamp in stamps if stamp), default=datetime.min)
+    return max((timestamp(stamp) for stamp in stamps if stamp), default=datetime.min)
 
 
 def _flags_of(arguments: str) -> dict[str, str]:
     try:
         words = shlex.split(arguments) if "'" in arguments or '"' in arguments else None
     except ValueError:
-        raise Mistyped("commands with balanced quotes") from None
+        raise BadValue("commands with balanced quotes") from None
     flags: dict[str, str] = {}
     name = ""
     for word in words or arguments.split():
@@ -167,8 +167,8 @@ def _kv_commands(value: Any) -> list[dict[str, str]]:
     """The flags of each KV-cache command; the other recorded commands are the tool's probes."""
     commands = (text(entry.get("command", "")) for entry in list_of(mapping)(value))
     arguments = [line.rpartition(_KV_WRAPPER)[2] for line in commands if _KV_WRAPPER in line]
-    if sum(map(len, arguments)) > _LONGEST_COMMAND:
-        raise Mistyped("commands of an ordinary length")
+    if sum(map(len, arguments)) > _MAX_COMMAND_CHARS:
+        raise BadValue("commands of an ordinary length")
     return [_flags_of(line) for line in arguments]
 
 
@@ -181,9 +181,9 @@ class Metadata(Record):
     arguments = Field(mapping, "args", required=True)
     command = Field(text, "args.command", "command")
     model = Field(text, "args.model", "model")
-    is_dry_run = Field(switch, "args.dry_run", "args.what_if", confirmed=False)
+    is_dry_run = Field(boolean, "args.dry_run", "args.what_if", confirmed=False)
     mode = Field(text, "args.mode")
-    is_closed = Field(switch, "args.closed")
+    is_closed = Field(boolean, "args.closed")
     processes = Field(count, "args.num_processes", "num_processes")
     accelerator = Field(text, "args.accelerator_type", "accelerator")
     hosts = Field(_host_names, "args.hosts")
@@ -193,11 +193,11 @@ class Metadata(Record):
     host_sizes = Field(
         _host_sizes, "system_info.hosts", "cluster_information.hosts", confirmed=False
     )
-    least_memory_bytes = Field(number, "system_info.min_memory_bytes")
-    most_memory_bytes = Field(number, "system_info.max_memory_bytes")
-    started = Field(moment, "invocation_start_time")
-    ended = Field(moment, "invocation_end_time")
-    first_collection_utc = Field(moment, "system_info.collection_timestamp")
+    min_memory_bytes = Field(number, "system_info.min_memory_bytes")
+    max_memory_bytes = Field(number, "system_info.max_memory_bytes")
+    started = Field(timestamp, "invocation_start_time")
+    ended = Field(timestamp, "invocation_end_time")
+    first_collection_utc = Field(timestamp, "system_info.collection_timestamp")
     last_collection_utc = Field(_latest_collection, "cluster_snapshots.end", confirmed=False)
     provenance_file = Field(text, "provenance_file", confirmed=False)
     kv_commands = Field(_kv_commands, "command_output_files")
@@ -209,7 +209,7 @@ class Metadata(Record):
 
 class Separation(Record):
     label = "fs_separation.json"
-    is_shared = Field(switch, "same_filesystem", required=True)
+    is_shared = Field(boolean, "same_filesystem", required=True)
 
 
 class ImagePointer(Record):
@@ -253,9 +253,9 @@ class KvOptionSummary(Record):
     read_p95_ms = Field(number, "aggregated_storage_read_p95_ms")
     device_read_p95_ms = Field(number, "aggregated_device_read_p95_ms")
     device_write_p95_ms = Field(number, "aggregated_device_write_p95_ms")
-    ranks = Field(whole, "rank_count")
-    trials = Field(whole, "trial_count")
-    is_partial = Field(switch, "partial_failure")
+    ranks = Field(integer, "rank_count")
+    trials = Field(integer, "trial_count")
+    is_partial = Field(boolean, "partial_failure")
     missing_files = Field(list_of(str), "missing_files")
     cpu_tier_ranks = Field(list_of(str), "cpu_tier_ranks", confirmed=False)
 
@@ -266,9 +266,9 @@ class KvSummary(Record):
     hosts = Field(count, "host_count")
     ranks = Field(count, "total_ranks", required=True)
     trials = Field(count, "trials_per_option")
-    is_partial = Field(switch, "partial_failure")
+    is_partial = Field(boolean, "partial_failure")
     has_trial_failures = Field(bool, "trial_failures")
-    options = Field(_filled, "options", required=True)
+    options = Field(_nonempty_mapping, "options", required=True)
 
 
 class KvRankResult(Record):
@@ -287,7 +287,7 @@ class KvRankResult(Record):
     read_p95_ms = Field(number, "summary.cache_stats.storage_read_p95_ms")
     device_read_p95_ms = Field(number, "summary.cache_stats.storage_read_device_p95_ms")
     device_write_p95_ms = Field(number, "summary.cache_stats.storage_write_device_p95_ms")
-    storage_entries = Field(whole, "summary.cache_stats.storage_entries", required=True)
+    storage_entries = Field(integer, "summary.cache_stats.storage_entries", required=True)
 
 
 def _recall(value: Any) -> float:
@@ -295,14 +295,14 @@ def _recall(value: Any) -> float:
 
 
 def _rank_queries(ranks: Any) -> int:
-    return sum(list_of(lambda rank: whole(mapping(rank).get("total_queries")))(ranks))
+    return sum(list_of(lambda rank: integer(mapping(rank).get("total_queries")))(ranks))
 
 
 def _mean_of_queries(block: Any) -> float:
     """The mean of a recall block's per-query list, provided that the list is complete."""
     recalls = list_of(number)(mapping(block).get("per_query_recall"))
     if not recalls or len(recalls) != block.get("num_queries_evaluated"):
-        raise Mistyped("a recall for each query")
+        raise BadValue("a recall for each query")
     return fmean(recalls)
 
 
@@ -312,12 +312,12 @@ class VectorSummary(Record):
     label = "summary.json"
     vectors = Field(count, "num_vectors")
     dimension = Field(count, "dimension", "vector_dim")
-    inserted_vectors = Field(whole, "inserted_vectors")
+    inserted_vectors = Field(integer, "inserted_vectors")
     index_type = Field(text, "index_type", "vdb_index")
     engine = Field(text, "database.database", "vdb_engine")
     queries_per_second = Field(number, "throughput_qps")
     seconds = Field(number, "total_time_seconds")
-    queries = Field(whole, "query_count", "total_queries")
+    queries = Field(integer, "query_count", "total_queries")
     rank_queries = Field(_rank_queries, "rank_summaries", confirmed=False)
     max_latency_ms = Field(number, "max_latency_ms")
     mean_latency_ms = Field(number, "mean_latency_ms")
@@ -345,6 +345,6 @@ class RecallStatistics(Record):
 
 class GroundTruth(Record):
     label = "result_verdict.json"
-    is_built = Field(switch, "flat_setup.ok")
+    is_built = Field(boolean, "flat_setup.ok")
     coverage = Field(number, "flat_setup.coverage")
     recall = Field(_recall, "recall_summary", confirmed=False)

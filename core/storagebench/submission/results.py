@@ -10,7 +10,7 @@ from storagebench.formats.tables import Cell, printable
 from storagebench.mlperf.checkpoint_rules import official_model
 from storagebench.mlperf.dlio import CHECKPOINTS, OPERATIONS, Operation
 from storagebench.mlperf.editions import KV_OPTIONS, Edition
-from storagebench.mlperf.rulebook import Lacking, each_known, known
+from storagebench.mlperf.rulebook import MissingInput, each_known, known
 from storagebench.mlperf.training import TIMED_RUNS
 from storagebench.submission import tree
 from storagebench.submission.descriptions import Description
@@ -19,7 +19,7 @@ from storagebench.submission.runs import VECTOR_RUNS, KvOptionRun, OtherCommand,
 from storagebench.submission.tree import AnyRun
 from storagebench.units import GIB, MIB
 
-Figures = Mapping[str, Callable[[], Cell]]
+Metrics = Mapping[str, Callable[[], Cell]]
 
 _MODEL_LABELS = {
     "llama3-8b": "8B",
@@ -50,8 +50,8 @@ class Row(BaseModel, frozen=True):
     """Each run's own figures, which is how the v2.0 results.csv files list them."""
 
 
-def _cells(figures: Figures) -> dict[str, Cell]:
-    cells = {name: known(read) for name, read in figures.items()}
+def _cells(metrics: Metrics) -> dict[str, Cell]:
+    cells = {name: known(read) for name, read in metrics.items()}
     return {name: printable(c) if isinstance(c, str) else c for name, c in cells.items()}
 
 
@@ -59,7 +59,7 @@ def _mean(read: Callable[[AnyRun], float], runs: Sequence[AnyRun]) -> float | No
     return fmean(map(read, runs)) if runs else None
 
 
-def _system_columns(description: Description, edition: Edition) -> Figures:
+def _system_columns(description: Description, edition: Edition) -> Metrics:
     def kind() -> str:
         is_shared = description.simultaneous_write and description.simultaneous_read
         sharing = "Shared" if is_shared else "Failover"
@@ -81,11 +81,11 @@ def _system_columns(description: Description, edition: Edition) -> Figures:
 
 def _row(
     workload: tree.Workload,
-    figures: Figures,
+    metrics: Metrics,
     used: Sequence[Run],
     dropped: Mapping[Run, str],
     shortfall: str | None,
-    run_figures: Mapping[Run, Figures] | None = None,
+    run_metrics: Mapping[Run, Metrics] | None = None,
 ) -> Row:
     submitter = workload.system.submitter
     dropped = {**dropped} | {
@@ -100,14 +100,14 @@ def _row(
         division=known(lambda: workload.division),
         submitter=submitter and printable(submitter.folder.name),
         system=printable(workload.system.folder.name),
-        metrics=_cells(figures),
+        metrics=_cells(metrics),
         system_columns=_cells(_system_columns(workload.description, workload.edition)),
         runs_used=[printable(run.folder.name) for run in used],
         runs_dropped={
             printable(run.folder.name): printable(reason) for run, reason in dropped.items()
         },
         shortfall=shortfall,
-        run_metrics={printable(r.folder.name): _cells(f) for r, f in (run_figures or {}).items()},
+        run_metrics={printable(r.folder.name): _cells(f) for r, f in (run_metrics or {}).items()},
     )
 
 
@@ -115,7 +115,7 @@ def _too_few(found: int, needed: int, what: str) -> str | None:
     return f"{found} of {needed} {what}" if found < needed else None
 
 
-def _training_figures(runs: Sequence[TrainingRun]) -> Figures:
+def _training_metrics(runs: Sequence[TrainingRun]) -> Metrics:
     def au(run: TrainingRun) -> float:
         summary = run.summary
         return fmean(summary.au_by_epoch) if summary.has("au_by_epoch") else summary.au_mean
@@ -138,12 +138,12 @@ def _training_rows(workload: tree.Training) -> Iterator[Row]:
         used, earlier = series[-TIMED_RUNS:], series[:-TIMED_RUNS]
         dropped: dict[Run, str] = dict.fromkeys(earlier[:-1], "before the last six")
         dropped |= dict.fromkeys(earlier[-1:], "warm-up")
-        each: dict[Run, Figures] = {run: _training_figures([run]) for run in series}
+        each: dict[Run, Metrics] = {run: _training_metrics([run]) for run in series}
         shortfall = None if earlier else _too_few(len(used), TIMED_RUNS, "runs") or "no warm-up run"
-        yield _row(workload, _training_figures(used), used, dropped, shortfall, each)
+        yield _row(workload, _training_metrics(used), used, dropped, shortfall, each)
 
 
-def _operation_figures(runs: Sequence[CheckpointRun], operation: Operation) -> Figures:
+def _operation_metrics(runs: Sequence[CheckpointRun], operation: Operation) -> Metrics:
     runs = [run for run in runs if operation in run.operations]
 
     def slowest(field: str) -> float | None:
@@ -162,9 +162,9 @@ def _operation_figures(runs: Sequence[CheckpointRun], operation: Operation) -> F
     }
 
 
-def _checkpoint_figures(runs: Sequence[CheckpointRun]) -> Figures:
+def _checkpoint_metrics(runs: Sequence[CheckpointRun]) -> Metrics:
     first = runs[0]
-    figures: dict[str, Callable[[], Cell]] = {
+    metrics: dict[str, Callable[[], Cell]] = {
         "model_label": lambda: _MODEL_LABELS.get(first.model_name),
         "checkpoint_mode": lambda: "Subset" if first.is_subset else "Full",
         "accelerators": lambda: first.ranks,
@@ -173,8 +173,8 @@ def _checkpoint_figures(runs: Sequence[CheckpointRun]) -> Figures:
         "checkpoint_size_GB": lambda: first.checkpoint_gib,
     }
     for operation in OPERATIONS:
-        figures |= _operation_figures(runs, operation)
-    return figures
+        metrics |= _operation_metrics(runs, operation)
+    return metrics
 
 
 def _published_replicas(run: CheckpointRun) -> int:
@@ -196,12 +196,12 @@ def _checkpoint_rows(workload: tree.Checkpointing) -> Iterator[Row]:
     if runs := workload.runs:
         used = [run for run in runs if run.operations]
         dropped: dict[Run, str] = {run: "no figures" for run in runs if not run.operations}
-        each: dict[Run, Figures] = {run: _checkpoint_figures([run]) for run in runs}
+        each: dict[Run, Metrics] = {run: _checkpoint_metrics([run]) for run in runs}
         shortfall = known(partial(_checkpoint_shortfall, runs))
-        yield _row(workload, _checkpoint_figures(runs), used, dropped, shortfall, each)
+        yield _row(workload, _checkpoint_metrics(runs), used, dropped, shortfall, each)
 
 
-def _kv_option_figures(number: str, option: Callable[[], KvOptionRun]) -> Figures:
+def _kv_option_metrics(number: str, option: Callable[[], KvOptionRun]) -> Metrics:
     def read_p95_ms() -> float:
         if option().summary.has("read_p95_ms"):
             return option().summary.read_p95_ms
@@ -218,35 +218,35 @@ def _kv_option_figures(number: str, option: Callable[[], KvOptionRun]) -> Figure
 def _kv_rows(workload: tree.KvCache) -> Iterator[Row]:
     if not workload.runs:
         return
-    chosen = ([run for run in workload.runs if run.is_whole] or workload.runs)[-1]
+    chosen = ([run for run in workload.runs if run.is_complete] or workload.runs)[-1]
 
     def option(number: str) -> KvOptionRun:
         if number not in chosen.options:
-            raise Lacking("The summary lacks an option.")
+            raise MissingInput("The summary lacks an option.")
         return chosen.options[number]
 
-    figures: dict[str, Callable[[], Cell]] = {
+    metrics: dict[str, Callable[[], Cell]] = {
         "clients": lambda: chosen.summary.ranks,
         "client_nodes": lambda: chosen.summary.hosts,
-        "partial_failure": lambda: not chosen.is_whole,
+        "partial_failure": lambda: not chosen.is_complete,
     }
     for number in KV_OPTIONS:
-        figures |= _kv_option_figures(number, partial(option, number))
+        metrics |= _kv_option_metrics(number, partial(option, number))
     dropped: dict[Run, str] = {
-        run: "not the latest" if run.is_whole else "incomplete"
+        run: "not the latest" if run.is_complete else "incomplete"
         for run in workload.runs
         if run is not chosen
     }
     yield _row(
         workload,
-        figures,
+        metrics,
         [chosen],
         dropped,
-        None if chosen.is_whole else "some ranks or trials failed",
+        None if chosen.is_complete else "some ranks or trials failed",
     )
 
 
-def _vector_figures(run: VectorRun) -> Figures:
+def _vector_metrics(run: VectorRun) -> Metrics:
     summary = run.summary
     return {
         "vectors": lambda: summary.vectors,
@@ -263,7 +263,7 @@ def _vector_figures(run: VectorRun) -> Figures:
 def _vector_rows(workload: tree.VectorDatabase) -> Iterator[Row]:
     if runs := workload.runs:
         dropped: dict[Run, str] = dict.fromkeys(runs[1:], "only the first is published")
-        each: dict[Run, Figures] = {run: _vector_figures(run) for run in runs}
+        each: dict[Run, Metrics] = {run: _vector_metrics(run) for run in runs}
         shortfall = _too_few(len(runs), VECTOR_RUNS, "runs")
         yield _row(workload, each[runs[0]], runs[:1], dropped, shortfall, each)
 

@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 from typing import NamedTuple, Protocol
 
 from storagebench.mlperf.editions import Division, Edition
-from storagebench.mlperf.rulebook import Lacking, Scope, known
+from storagebench.mlperf.rulebook import MissingInput, Scope, known
 from storagebench.submission import records
 from storagebench.submission.descriptions import Description
 from storagebench.submission.fields import State
@@ -42,7 +42,7 @@ def is_run_folder(folder: Folder) -> bool:
     )
 
 
-class Place(Protocol):
+class RunContext(Protocol):
     """What a run takes from the folders above it."""
 
     @property
@@ -64,7 +64,7 @@ class Run:
 
     scopes: tuple[Scope, ...] = (Scope.ANY_RUN,)
 
-    def __init__(self, folder: Folder, place: Place) -> None:
+    def __init__(self, folder: Folder, place: RunContext) -> None:
         self.folder = folder
         self.place = place
         self.path = folder.path
@@ -87,7 +87,7 @@ class Run:
         """The local time at which the tool started."""
         if time := time_in_name(self.folder):
             return time
-        raise Lacking("The run's folder is not named YYYYMMDD_HHMMSS.", self.path)
+        raise MissingInput("The run's folder is not named YYYYMMDD_HHMMSS.", self.path)
 
     @cached_property
     def metadata(self) -> records.Metadata:
@@ -108,12 +108,12 @@ class Run:
         return records.Separation.read(self.folder, records.Separation.label)
 
     @property
-    def is_stamped(self) -> bool:
+    def has_provenance(self) -> bool:
         """Made by a tool from after the v3.0 round, which the review's leniency does not cover."""
         return records.Provenance.label in self.folder.files
 
     @property
-    def written_for(self) -> Edition | None:
+    def tool_edition(self) -> Edition | None:
         """The edition whose tool wrote these files, if they show it."""
         if self.metadata.has("v2_parameters"):
             return Edition.V2
@@ -166,7 +166,7 @@ class KvOptionRun(NamedTuple):
         results = self.results
         accounted = len(results) + self.declared_missing
         if not results or accounted < self.summary.ranks * self.summary.trials:
-            raise Lacking("Rank files are missing, so the summary cannot be recomputed.")
+            raise MissingInput("Rank files are missing, so the summary cannot be recomputed.")
         return results
 
 
@@ -183,9 +183,9 @@ class KvRun(Run):
     def options(self) -> dict[str, KvOptionRun]:
         return {
             number: KvOptionRun(
-                records.KvOptionSummary.of(figures, self.summary.path), self._trials(number)
+                records.KvOptionSummary.of(metrics, self.summary.path), self._trials(number)
             )
-            for number, figures in self.summary.options.items()
+            for number, metrics in self.summary.options.items()
         }
 
     def _trials(self, option: str) -> dict[str, dict[str, list[records.KvRankResult]]]:
@@ -202,7 +202,7 @@ class KvRun(Run):
         }
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         summary = self.summary
         failures = (lambda: summary.is_partial, lambda: summary.has_trial_failures)
         return summary.has("options") and not any(map(known, failures))

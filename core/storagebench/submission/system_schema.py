@@ -72,7 +72,7 @@ class Variable(Part):
     value: Text
 
 
-class Node(Part):
+class Server(Part):
     friendly_description: Text
     quantity: Count
     chassis: Chassis
@@ -128,7 +128,7 @@ class Device(NamedTuple):
     ports: list[Port]
 
 
-def _nodes(key: str, nodes: list[Node] | None) -> list[Device]:
+def _nodes(key: str, nodes: list[Server] | None) -> list[Device]:
     return [
         Device(f"{key}.{n}", node.quantity, node.chassis.rack_units, node.chassis.power, ports)
         for n, node in enumerate(nodes or [])
@@ -139,8 +139,8 @@ def _nodes(key: str, nodes: list[Node] | None) -> list[Device]:
 class SystemUnderTest(Part):
     solution: Solution
     deployment: Literal["onprem", "cloud"]
-    clients: list[Node] = Field(min_length=1)
-    product_nodes: list[Node] | None = None
+    clients: list[Server] = Field(min_length=1)
+    product_nodes: list[Server] | None = None
     product_switches: list[Switch] | None = None
     total_rack_units: int | None = Field(None, ge=0)
     rack_power_supplies: list[Power] | None = None
@@ -177,64 +177,64 @@ class DescriptionFile(Part):
     system_under_test: SystemUnderTest
 
 
-class Breach(NamedTuple):
+class Violation(NamedTuple):
     key: str
     expected: str
     found: object
 
 
-class Checked(NamedTuple):
+class SchemaResult(NamedTuple):
     system: SystemUnderTest | None
-    breaches: list[Breach]
+    violations: list[Violation]
 
 
-def check_description(content: object) -> Checked:
+def check_description(content: object) -> SchemaResult:
     try:
         system = DescriptionFile.model_validate(content).system_under_test
     except ValidationError as error:
-        return Checked(None, [_breach(details) for details in error.errors()])
+        return SchemaResult(None, [_violation(details) for details in error.errors()])
     placement = _on_premises if system.deployment == "onprem" else _in_cloud
     checks = (_solution, placement, _networks, _power)
-    return Checked(system, [breach for check in checks for breach in check(system)])
+    return SchemaResult(system, [violation for check in checks for violation in check(system)])
 
 
-def _breach(details: ErrorDetails) -> Breach:
+def _violation(details: ErrorDetails) -> Violation:
     key = ".".join(map(str, details["loc"])).removeprefix("system_under_test.")
     if details["type"] == "missing":
-        return Breach(key, "a value", "nothing")
+        return Violation(key, "a value", "nothing")
     if details["type"] == "extra_forbidden":
-        return Breach(key, "no such key", "an unknown key")
+        return Violation(key, "no such key", "an unknown key")
     expected = "a mapping" if details["type"] == "model_type" else details["msg"]
-    return Breach(key, expected.removeprefix("Input should be "), details["input"])
+    return Violation(key, expected.removeprefix("Input should be "), details["input"])
 
 
-def _solution(system: SystemUnderTest) -> Iterator[Breach]:
+def _solution(system: SystemUnderTest) -> Iterator[Violation]:
     design, able = system.solution.architecture, system.solution.capabilities
     client = [design.client_footprint, design.client_installation]
     if client.count("n/a") == 1:
         key = "solution.architecture.client_installation"
-        yield Breach(key, "n/a for both footprint and installation, or for neither", client)
+        yield Violation(key, "n/a for both footprint and installation, or for neither", client)
     if (able.remap_time_in_seconds == 0) != (able.simultaneous_write and able.simultaneous_read):
         key = "solution.capabilities.remap_time_in_seconds"
-        yield Breach(
+        yield Violation(
             key, "0 exactly when both simultaneous flags are true", able.remap_time_in_seconds
         )
 
 
-def _on_premises(system: SystemUnderTest) -> Iterator[Breach]:
+def _on_premises(system: SystemUnderTest) -> Iterator[Violation]:
     for device in system.devices:
         for name, value in (("rack_units", device.rack_units), ("power", device.power)):
             if value is None:
-                yield Breach(f"{device.key}: {name}", "a value, on premises", "nothing")
+                yield Violation(f"{device.key}: {name}", "a value, on premises", "nothing")
     if not system.product_nodes and system.solution.architecture.storage_location != "local":
-        yield Breach("product_nodes", "the storage hardware, unless it is local", "nothing")
+        yield Violation("product_nodes", "the storage hardware, unless it is local", "nothing")
     units = sum((device.rack_units or 0) * device.quantity for device in system.products)
     if system.total_rack_units != units:
         expected = f"{units}, the sum over product nodes and switches"
-        yield Breach("total_rack_units", expected, system.total_rack_units)
+        yield Violation("total_rack_units", expected, system.total_rack_units)
 
 
-def _in_cloud(system: SystemUnderTest) -> Iterator[Breach]:
+def _in_cloud(system: SystemUnderTest) -> Iterator[Violation]:
     stated: dict[str, object] = {
         "product_switches": system.product_switches,
         "rack_power_supplies": system.rack_power_supplies,
@@ -245,21 +245,25 @@ def _in_cloud(system: SystemUnderTest) -> Iterator[Breach]:
         stated[f"{device.key}: power"] = device.power
     for key, value in stated.items():
         if value:
-            yield Breach(key, "nothing, in a cloud", "a value")
+            yield Violation(key, "nothing, in a cloud", "a value")
 
 
-def _networks(system: SystemUnderTest) -> Iterator[Breach]:
+def _networks(system: SystemUnderTest) -> Iterator[Violation]:
     is_local = system.solution.architecture.storage_location == "local"
     if is_local and system.product_switches:
-        yield Breach("product_switches", "none, as the storage is local", "switches")
+        yield Violation("product_switches", "none, as the storage is local", "switches")
     for device in system.devices:
         if not is_local and not device.ports:
-            yield Breach(f"{device.key}: networking", "ports, unless storage is local", "nothing")
+            yield Violation(
+                f"{device.key}: networking", "ports, unless storage is local", "nothing"
+            )
         if any(port.state == "up" and not (port.speed and port.traffic) for port in device.ports):
-            yield Breach(f"{device.key}: ports", "speed and traffic for each that is up", "a gap")
+            yield Violation(
+                f"{device.key}: ports", "speed and traffic for each that is up", "a gap"
+            )
 
 
-def _power(system: SystemUnderTest) -> Iterator[Breach]:
+def _power(system: SystemUnderTest) -> Iterator[Violation]:
     supplies = {f"{device.key}: power": device.power for device in system.devices}
     for index, rack in enumerate(system.rack_power_supplies or []):
         supplies[f"rack_power_supplies.{index}"] = rack
@@ -267,4 +271,4 @@ def _power(system: SystemUnderTest) -> Iterator[Breach]:
         installed = sum(psu.unit_count for psu in power.psus_configured) if power else 0
         if power and power.min_psus_active > installed:
             expected = f"at most the {installed} installed"
-            yield Breach(f"{key}.min_psus_active", expected, power.min_psus_active)
+            yield Violation(f"{key}.min_psus_active", expected, power.min_psus_active)

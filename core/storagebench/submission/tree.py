@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import ClassVar, Literal, TypeVar
 
 from storagebench.mlperf.editions import LATEST_EDITION, Division, Edition
-from storagebench.mlperf.rulebook import Lacking, Scope, each_known
+from storagebench.mlperf.rulebook import MissingInput, Scope, each_known
 from storagebench.submission.code_images import SHARED_POOL, is_pool
 from storagebench.submission.descriptions import Description
 from storagebench.submission.dlio_runs import CheckpointRun, DatagenRun, DatasizeRun, TrainingRun
@@ -30,14 +30,14 @@ PHASES = ("datasize", "datagen", "run")
 AnyRun = TypeVar("AnyRun", bound=Run)
 
 
-def commonest(values: Iterable[Value | None]) -> Value | None:
+def most_common(values: Iterable[Value | None]) -> Value | None:
     ranked = Counter(value for value in values if value).most_common(1)
     return ranked[0][0] if ranked else None
 
 
-def reachable(pools: list[Folder]) -> list[Folder]:
+def require_pools(pools: list[Folder]) -> list[Folder]:
     if not pools:
-        raise Lacking(
+        raise MissingInput(
             "The pool of code images lies beside closed/ and open/, and this is outside them.",
             remedy="Check it where it lies in the submission.",
         )
@@ -84,7 +84,7 @@ class Node:
         if self.context.root and name in DIVISIONS:
             return Division(name)
         if self.context.recorded_division is None:
-            raise Lacking(
+            raise MissingInput(
                 "Neither the path nor the metadata says whether this is CLOSED or OPEN.",
                 remedy="Check it where it lies, under closed/ or open/.",
             )
@@ -105,7 +105,7 @@ class Node:
         return [subject for subject in self.walk() if isinstance(subject, Run)]
 
 
-class Group(Node):
+class FolderGroup(Node):
     """A folder that has no rules of its own, such as `results` or `training`."""
 
     def __init__(self, folder: Folder, context: Context, members: Sequence[Node]) -> None:
@@ -117,13 +117,13 @@ class Group(Node):
         return self._members
 
 
-class CheckedPath(Group):
+class CheckedPath(FolderGroup):
     """The folder that was asked for, whatever its level."""
 
     scopes = (Scope.ANY_PATH,)
 
 
-class Extent(IntEnum):
+class Coverage(IntEnum):
     """How much of a workload the checked path covers."""
 
     ONE_RUN = 1
@@ -136,7 +136,7 @@ class Workload(Node):
 
     category: str
     phases: ClassVar[Mapping[str, type[Run]]] = {}
-    scopes_by_extent: tuple[tuple[Scope, Extent], ...] = ()
+    scopes_by_coverage: tuple[tuple[Scope, Coverage], ...] = ()
 
     def __init__(
         self,
@@ -144,16 +144,16 @@ class Workload(Node):
         system: "System",
         model: str,
         focus: tuple[str, Folder] | None = None,
-        extent: Extent = Extent.WHOLE,
+        coverage: Coverage = Coverage.WHOLE,
     ) -> None:
         super().__init__(folder, system.context)
         self.system = system
         self.model = model
         self.focus = focus
-        self.extent = extent
+        self.coverage = coverage
         has_runs = focus is None or focus[0] == "run"
-        reach = extent if has_runs else Extent.ONE_RUN
-        self.scopes = tuple(scope for scope, least in self.scopes_by_extent if reach >= least)
+        reach = coverage if has_runs else Coverage.ONE_RUN
+        self.scopes = tuple(scope for scope, least in self.scopes_by_coverage if reach >= least)
 
     @property
     def description(self) -> Description:
@@ -164,14 +164,14 @@ class Workload(Node):
         return self.system.submitter.pools if self.system.submitter else []
 
     def phase_folder(self, phase: str) -> Folder:
-        if self.focus and self.focus[0] == phase and self.extent is Extent.ONE_PHASE:
+        if self.focus and self.focus[0] == phase and self.coverage is Coverage.ONE_PHASE:
             return self.focus[1]
         return self.folder / phase
 
     def _dated_folders(self, phase: str) -> list[Folder]:
         if self.focus and self.focus[0] != phase:
             return []
-        if self.focus and self.extent is Extent.ONE_RUN:
+        if self.focus and self.coverage is Coverage.ONE_RUN:
             return [self.focus[1]]
         return list(filter(is_run_folder, self.phase_folder(phase).folders))
 
@@ -205,17 +205,17 @@ class Workload(Node):
 class Training(Workload):
     category = "training"
     phases: ClassVar = {"datasize": DatasizeRun, "datagen": DatagenRun, "run": TrainingRun}
-    scopes_by_extent = (
-        (Scope.TRAINING, Extent.ONE_RUN),
-        (Scope.TRAINING_SERIES, Extent.ONE_PHASE),
-        (Scope.TRAINING_FOLDER, Extent.WHOLE),
+    scopes_by_coverage = (
+        (Scope.TRAINING, Coverage.ONE_RUN),
+        (Scope.TRAINING_SERIES, Coverage.ONE_PHASE),
+        (Scope.TRAINING_FOLDER, Coverage.WHOLE),
     )
 
     @property
     def is_nested(self) -> bool:
         """Some published v2.0 trees hold `<model>/training/run`."""
         names = self.folder.folder_names
-        return "run" not in names and "training" in names and self.extent is Extent.WHOLE
+        return "run" not in names and "training" in names and self.coverage is Coverage.WHOLE
 
     def phase_folder(self, phase: str) -> Folder:
         if phase == "run" and self.is_nested:
@@ -242,7 +242,7 @@ class Training(Workload):
         """
         types = each_known(lambda run: run.accelerator, self.runs)
         counts = each_known(lambda run: run.summary.accelerators, self.runs)
-        usual_type, usual_count = commonest(types), commonest(counts)
+        usual_type, usual_count = most_common(types), most_common(counts)
         series: dict[object, list[TrainingRun]] = {}
         for run, kind, count in zip(self.runs, types, counts, strict=True):
             series.setdefault((kind or usual_type, count or usual_count), []).append(run)
@@ -250,13 +250,13 @@ class Training(Workload):
 
 
 class Checkpointing(Workload):
-    """A `Series`, as the checkpointing rules know it."""
+    """A `CheckpointSeries`, as the checkpointing rules know it."""
 
     category = "checkpointing"
     phases: ClassVar = {"run": CheckpointRun}
-    scopes_by_extent = (
-        (Scope.CHECKPOINTING, Extent.ONE_RUN),
-        (Scope.CHECKPOINT_FOLDER, Extent.WHOLE),
+    scopes_by_coverage = (
+        (Scope.CHECKPOINTING, Coverage.ONE_RUN),
+        (Scope.CHECKPOINT_FOLDER, Coverage.WHOLE),
     )
 
     def phase_folder(self, phase: str) -> Folder:
@@ -264,7 +264,7 @@ class Checkpointing(Workload):
 
     @property
     def is_complete(self) -> bool:
-        return self.extent is Extent.WHOLE
+        return self.coverage is Coverage.WHOLE
 
     @cached_property
     def runs(self) -> list[CheckpointRun]:
@@ -274,7 +274,7 @@ class Checkpointing(Workload):
 class KvCache(Workload):
     category = "kv_cache"
     phases: ClassVar = {"datasize": OtherCommand, "run": KvRun}
-    scopes_by_extent = ((Scope.KV_CACHE, Extent.ONE_RUN),)
+    scopes_by_coverage = ((Scope.KV_CACHE, Coverage.ONE_RUN),)
 
     @cached_property
     def runs(self) -> list[KvRun]:
@@ -286,7 +286,10 @@ class VectorDatabase(Workload):
 
     category = "vector_database"
     phases: ClassVar = {"datasize": OtherCommand, "datagen": VectorLoad, "run": VectorRun}
-    scopes_by_extent = ((Scope.VECTOR, Extent.ONE_RUN), (Scope.VECTOR_FOLDER, Extent.ONE_PHASE))
+    scopes_by_coverage = (
+        (Scope.VECTOR, Coverage.ONE_RUN),
+        (Scope.VECTOR_FOLDER, Coverage.ONE_PHASE),
+    )
 
     @cached_property
     def datagens(self) -> list[VectorLoad]:

@@ -19,14 +19,14 @@ require = partial(require_or_fail, otherwise=Outcome.WARNING)
 _CACHED_SPEED_UP = 2.5
 _CACHED_READ_TO_WRITE = 3
 _CACHED_EPOCH_SPEED_UP = 1.5
-_FASTEST_HOST_GIB_PER_SECOND = 100
-_INFLATED = 1.15
+_MAX_HOST_GIB_PER_SECOND = 100
+_MAX_RATE_RATIO = 1.15
 _CLEAR_CACHES = "Clear the clients' caches before reading, or use more data than they can hold."
 
 
-def _beyond_the_clients(run: CheckpointRun | TrainingRun, gib_per_second: float) -> Verdicts:
+def _network_limit(run: CheckpointRun | TrainingRun, gib_per_second: float) -> Verdicts:
     """Remote storage cannot be read faster than the clients' network carries."""
-    limit, what = float(_FASTEST_HOST_GIB_PER_SECOND * run.summary.hosts), "fast hosts' links"
+    limit, what = float(_MAX_HOST_GIB_PER_SECOND * run.summary.hosts), "fast hosts' links"
     system = known(lambda: run.place.description.schema.system)
     is_remote = system and system.solution.architecture.storage_location == "remote"
     if system and is_remote and system.client_gigabits:
@@ -48,7 +48,7 @@ def cached_checkpoint_reads(run: CheckpointRun) -> Verdicts:
 
     def signs() -> Verdicts:
         summary = run.summary
-        yield from _beyond_the_clients(run, summary.load_rate)
+        yield from _network_limit(run, summary.load_rate)
         if (written := known(lambda: summary.save_rate)) and (
             summary.load_rate > written * _CACHED_READ_TO_WRITE
             and run.checkpoint_gib < run.total_memory_gib
@@ -74,7 +74,7 @@ def cached_training_reads(run: TrainingRun) -> Verdicts:
 
     def signs() -> Verdicts:
         summary = run.summary
-        yield from _beyond_the_clients(run, summary.mib_per_second * MIB / GIB)
+        yield from _network_limit(run, summary.mib_per_second * MIB / GIB)
         # DLIO can credit one host with the memory of all, so its flag needs confirming.
         if any(known(lambda: summary.potential_caching) or ()):
             multiple = run.dataset_bytes / GIB / summary.total_memory_gib
@@ -102,7 +102,7 @@ def mean_of_rates(run: CheckpointRun) -> Verdicts:
         rate, seconds = run.summary.speed(operation)
         sustained = run.checkpoint_gib / seconds if seconds else math.inf
         yield require(
-            sustained / _INFLATED < rate < sustained * _INFLATED,
+            sustained / _MAX_RATE_RATIO < rate < sustained * _MAX_RATE_RATIO,
             f"The published mean of {VERBS[operation]} rates is far from bytes over time.",
             f"about {sustained:.2f} GiB/s",
             f"{rate:.2f} GiB/s",
@@ -122,7 +122,7 @@ def rank_zero(run: CheckpointRun) -> Verdicts:
         slowest = fmean(speed.gib_per_second for speed in run.slowest_speeds(operation))
         first = fmean(speed.gib_per_second for speed in run.rank_speeds(0, operation))
         yield require(
-            first < slowest * _INFLATED,
+            first < slowest * _MAX_RATE_RATIO,
             f"The summary's rank 0 {VERBS[operation]}s much faster than the slowest rank.",
             f"about {slowest:.2f} GiB/s",
             f"{first:.2f} GiB/s",

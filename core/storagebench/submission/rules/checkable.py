@@ -1,15 +1,7 @@
 """TREE rules, which are ours: whether the path can be judged as a submission at all."""
 
 from storagebench.findings import Outcome
-from storagebench.mlperf.rulebook import (
-    Rulebook,
-    Scope,
-    Verdict,
-    Verdicts,
-    known,
-    or_pass,
-    require,
-)
+from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, known, or_pass, require
 from storagebench.submission import tree
 from storagebench.submission.dlio_runs import CheckpointRun
 from storagebench.submission.runs import Run, is_measured
@@ -36,10 +28,10 @@ def readable_tree(checked: tree.CheckedPath) -> Verdicts:
                 yield Verdict(
                     Outcome.FAIL, problem, "a listing", listing.error, folder.path, remedy
                 )
-            for name, obstacle in listing.unusable.items():
+            for name, reason in listing.unusable.items():
                 problem = "A link or special file was not opened."
                 path = folder.path_of(name)
-                yield Verdict(Outcome.WARNING, problem, "a file or folder", obstacle, path)
+                yield Verdict(Outcome.WARNING, problem, "a file or folder", reason, path)
             for name in (*listing.folders, *listing.files):
                 if not name.isprintable():
                     problem = "A name holds control characters, or bytes that are not UTF-8."
@@ -59,10 +51,10 @@ def readable_tree(checked: tree.CheckedPath) -> Verdicts:
 def one_edition(run: Run) -> Verdicts:
     """Not one of MLPerf's rules. One edition's rules are applied to everything below the path;
     this warns of a run whose files were written by the other edition's tool."""
-    if written_for := run.written_for:
+    if tool_edition := run.tool_edition:
         problem = "The run was made by another edition's tool."
-        is_same = written_for is run.edition
-        yield require(is_same, problem, run.edition, written_for, otherwise=Outcome.WARNING)
+        is_same = tool_edition is run.edition
+        yield require(is_same, problem, run.edition, tool_edition, otherwise=Outcome.WARNING)
 
 
 @RULES.add(
@@ -75,7 +67,7 @@ def not_an_imitation(run: CheckpointRun) -> Verdicts:
     """Not one of MLPerf's rules. Results that storagebench-tui exports in DLIO's shape say so, and
     fail here."""
     if run.summary.has("metrics"):
-        maker = known(lambda: run.summary.imitator)
+        maker = known(lambda: run.summary.generated_by)
         yield require(not maker, "The summary says that another tool wrote it.", "DLIO", maker)
 
 

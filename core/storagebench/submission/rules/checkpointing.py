@@ -5,14 +5,22 @@ from itertools import pairwise
 from storagebench.findings import Outcome
 from storagebench.mlperf.checkpoint_rules import SYNC_CLOCKS
 from storagebench.mlperf.editions import Division, Edition
-from storagebench.mlperf.rulebook import Lacking, Rulebook, Scope, Verdict, Verdicts, known, require
+from storagebench.mlperf.rulebook import (
+    MissingInput,
+    Rulebook,
+    Scope,
+    Verdict,
+    Verdicts,
+    known,
+    require,
+)
 from storagebench.submission import tree
 from storagebench.submission.dlio_runs import CheckpointRun
 from storagebench.submission.fields import State
 from storagebench.submission.rules.shared import RESTORE, separate_filesystems
 
 RULES = Rulebook()
-MOST_GAP_SECONDS = 30
+MAX_GAP_SECONDS = 30
 
 
 def _gap_seconds(earlier: CheckpointRun, later: CheckpointRun) -> float:
@@ -24,7 +32,9 @@ def _describe_gap(earlier: CheckpointRun, later: CheckpointRun) -> str:
     return f"{seconds:.1f} s from {earlier.ended.source} to {later.started.source}"
 
 
-def _handover(workload: tree.Checkpointing) -> tuple[CheckpointRun, CheckpointRun] | None:
+def _write_and_read_runs(
+    workload: tree.Checkpointing,
+) -> tuple[CheckpointRun, CheckpointRun] | None:
     """The write run and the read run after it, if the result is split."""
     pairs = pairwise(workload.runs)
     return next(((a, b) for a, b in pairs if not a.counts.reads and not b.counts.writes), None)
@@ -73,14 +83,14 @@ def handover_gap(workload: tree.Checkpointing) -> Verdicts:
     writes end, and the two do not overlap. The finding names the timestamps used. A negative gap
     is taken for clock skew and warns, unless the summaries too overlap by more than 30 seconds.
     So does an excess that the tool's start-up time could explain."""
-    if (pair := _handover(workload)) is None:
+    if (pair := _write_and_read_runs(workload)) is None:
         return
     write, read = pair
     gap, found = _gap_seconds(*pair), _describe_gap(*pair)
-    expected = f"0 to {MOST_GAP_SECONDS} s"
+    expected = f"0 to {MAX_GAP_SECONDS} s"
     if gap < 0:
         overlap = known(lambda: (write.summary.end - read.summary.start).total_seconds()) or 0
-        is_forbidden = overlap > MOST_GAP_SECONDS and write.division is Division.CLOSED
+        is_forbidden = overlap > MAX_GAP_SECONDS and write.division is Division.CLOSED
         outcome = Outcome.FAIL if is_forbidden else Outcome.WARNING
         problem = "Reads are dated before the writes end: they overlap, or the clocks differ."
         yield Verdict(outcome, problem, expected, found, read.path, SYNC_CLOCKS)
@@ -89,10 +99,10 @@ def handover_gap(workload: tree.Checkpointing) -> Verdicts:
     may_be_start_up = (
         not read.metadata.has("started")
         and launched is not None
-        and 0 <= launched <= MOST_GAP_SECONDS
+        and 0 <= launched <= MAX_GAP_SECONDS
     )
     yield require(
-        gap <= MOST_GAP_SECONDS,
+        gap <= MAX_GAP_SECONDS,
         "The reads start more than 30 seconds after the writes end.",
         expected,
         found,
@@ -134,19 +144,19 @@ def remap_time(workload: tree.Checkpointing) -> Verdicts:
     if not description.has("remap_seconds") and workload.edition is Edition.V2:
         if not (description.simultaneous_write and description.simultaneous_read):
             remedy = "State the remap time in the PDF, and add it to the read time."
-            raise Lacking(
+            raise MissingInput(
                 "The storage is not shared, and v2.0 has no key for its remap time.", remedy=remedy
             )
         yield Verdict(Outcome.PASS, "", "no remap time", "shared storage")
     elif (declared := description.remap_seconds) == 0:
         yield Verdict(Outcome.PASS, "", "no remap time", 0)
-    elif pair := _handover(workload):
+    elif pair := _write_and_read_runs(workload):
         holds = _gap_seconds(*pair) >= declared / 2
         problem = "The reads began too soon for the declared remap time."
         yield require(holds, problem, f"at least {declared / 2:g} s", _describe_gap(*pair))
     else:
         reason = "A remap time is declared, but writes and reads are not separate commands."
-        raise Lacking(reason, remedy="Confirm that no remap was needed for this result.")
+        raise MissingInput(reason, remedy="Confirm that no remap was needed for this result.")
 
 
 @RULES.add(
@@ -161,12 +171,12 @@ def shared_access(workload: tree.Checkpointing) -> Verdicts:
     schema, so flags that are stated in another way are left to a person."""
     description = workload.description
     if description.state is not State.READ:
-        raise Lacking(description.complaint, description.path)
+        raise MissingInput(description.problem, description.path)
     flags = ["multi_host", "simultaneous_write", "simultaneous_read"]
     stated = [flag for flag in flags if description.has(flag)]
     if workload.edition is Edition.V2 and stated != flags and all(map(description.mentions, flags)):
         reason = "The sharing flags are not true or false in the place where the example has them."
-        raise Lacking(reason, description.path, "Read them yourself: v2.0 has no schema.")
+        raise MissingInput(reason, description.path, "Read them yourself: v2.0 has no schema.")
     if stated != flags or workload.edition is Edition.V2:
         yield require(
             stated == flags, "A sharing flag is missing.", flags, stated, path=description.path

@@ -5,7 +5,7 @@ from functools import partial
 from storagebench.findings import Outcome
 from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import (
-    Lacking,
+    MissingInput,
     Rulebook,
     Scope,
     Verdict,
@@ -23,7 +23,7 @@ from storagebench.submission.code_images import (
     images_in,
 )
 from storagebench.submission.folders import Folder
-from storagebench.submission.rules.shared import absence_or_damage
+from storagebench.submission.rules.shared import required_file_errors
 from storagebench.submission.runs import Run
 
 RULES = Rulebook()
@@ -35,7 +35,7 @@ _POOL = "Upload the pool of code images as mlpstorage left it, with its dot file
 def _image_of(run: Run) -> Folder | None:
     match = POINTER.fullmatch(run.pointer.line)
     name = image_name(match[1]) if match else None
-    pools = tree.reachable(run.place.pools)
+    pools = tree.require_pools(run.place.pools)
     return next((pool / name for pool in pools if name and name in pool.listing.folders), None)
 
 
@@ -45,7 +45,7 @@ def pointer_resolves(run: Run) -> Verdicts:
     image in `code-images`, or in the submitter's own pool, and that pool has its marker file."""
     pointer = run.pointer
     if not pointer.has("line"):
-        yield from absence_or_damage(pointer)
+        yield from required_file_errors(pointer)
     elif not (match := POINTER.fullmatch(pointer.line)):
         expected = "md5-tree-v2:<32 hex digits>"
         yield Verdict(
@@ -73,7 +73,7 @@ def image_is_intact(pool: tree.Pool) -> Verdicts:
     for image in images_in(pool.folder):
         recorded = ImageHash.read(image, ImageHash.label)
         if not recorded.has("digest"):
-            yield from absence_or_damage(recorded)
+            yield from required_file_errors(recorded)
         elif (name := image_name(recorded.digest)) != image.name:
             yield Verdict(
                 Outcome.FAIL, "The image is not named for its hash.", name, image.name, image.path
@@ -81,8 +81,8 @@ def image_is_intact(pool: tree.Pool) -> Verdicts:
         else:
             try:
                 digest = hash_image(image)
-            except Lacking as gap:
-                yield gap.verdict()
+            except MissingInput as missing:
+                yield missing.verdict()
                 continue
             problem = "The image's files do not give its recorded hash."
             yield require(

@@ -17,7 +17,7 @@ from storagebench.mlperf.editions import (
 )
 from storagebench.mlperf.rulebook import (
     NEEDS_PERSON,
-    Lacking,
+    MissingInput,
     Rulebook,
     Scope,
     Verdict,
@@ -28,7 +28,7 @@ from storagebench.mlperf.rulebook import (
     require,
 )
 from storagebench.submission.fields import State, same_setting
-from storagebench.submission.rules.shared import RESTORE, absence_or_damage, damage
+from storagebench.submission.rules.shared import RESTORE, file_errors, required_file_errors
 from storagebench.submission.runs import KvOptionRun, KvRun
 
 RULES = Rulebook()
@@ -50,7 +50,7 @@ _TOLERANCE = 1e-6
 
 def _commands(run: KvRun) -> list[dict[str, str]]:
     if not run.metadata.kv_commands:
-        raise Lacking("The metadata records no KV-cache command.", run.metadata.path)
+        raise MissingInput("The metadata records no KV-cache command.", run.metadata.path)
     return run.metadata.kv_commands
 
 
@@ -59,7 +59,7 @@ def _option_of(flags: dict[str, str]) -> str:
     return match[1] if match else ""
 
 
-def _once_each(verdicts: Iterator[Verdict]) -> list[Verdict]:
+def _deduplicate(verdicts: Iterator[Verdict]) -> list[Verdict]:
     """Every trial repeats its option's command, and so its faults."""
     return list({verdict.message: verdict for verdict in verdicts}.values())
 
@@ -84,7 +84,7 @@ def fixed_options(run: KvRun) -> Verdicts:
                     problem = f"Option {number} ran with another --{flag}."
                     yield Verdict(Outcome.FAIL, problem, value, flags.get(flag))
 
-    yield from or_pass(_once_each(problems()))
+    yield from or_pass(_deduplicate(problems()))
 
 
 @add("6.3.2.1", "The fixed sequence ran.", Scope.KV_RUN, _RERUN, division=Division.CLOSED)
@@ -114,7 +114,7 @@ def fixed_sequence(run: KvRun) -> Verdicts:
             if not same_setting(KV_SEED, seed := flags.get("seed-base", KV_SEED)):
                 yield Verdict(Outcome.FAIL, "CLOSED fixes the seed.", KV_SEED, seed)
 
-    yield from or_pass(_once_each(problems()))
+    yield from or_pass(_deduplicate(problems()))
 
 
 @add("6.3.2.2", "Autoscaling is off.", Scope.KV_RUN, _RERUN, division=Division.CLOSED)
@@ -129,7 +129,7 @@ def no_autoscaling(run: KvRun) -> Verdicts:
 def client_count(run: KvRun) -> Verdicts:
     """A client is one rank. The run's summary must be there, and its total must be the ranks on a
     host times the hosts."""
-    yield from absence_or_damage(run.summary)
+    yield from required_file_errors(run.summary)
     summary = run.summary
     expected = summary.ranks_per_host * summary.hosts
     problem = "total_ranks is not npernode x host_count."
@@ -143,7 +143,7 @@ def full_load(run: KvRun) -> Verdicts:
     if run.division is Division.CLOSED and sorted(run.options) != list(KV_OPTIONS):
         yield Verdict(Outcome.FAIL, "The summary lacks an option.", [*KV_OPTIONS], [*run.options])
     for number, option in run.options.items():
-        yield from damage(option.summary)
+        yield from file_errors(option.summary)
         problem = f"Option {number[:8]} ran on another number of clients."
         yield require(
             option.summary.ranks == run.summary.ranks,
@@ -175,7 +175,7 @@ def rank_files(run: KvRun) -> Verdicts:
                 yield Verdict(Outcome.FAIL, problem, expected, found, path)
             for result in option.results:
                 is_pruned = result.state is State.PRUNED
-                yield from damage(result, Outcome.WARNING if is_pruned else Outcome.FAIL)
+                yield from file_errors(result, Outcome.WARNING if is_pruned else Outcome.FAIL)
 
     yield from or_pass(problems())
 
@@ -193,7 +193,7 @@ def shared_results(run: KvRun) -> Verdicts:
     failed trials suggests that it was not."""
     lists = each_known(lambda option: option.summary.missing_files, run.options.values())
     missing = [name for names in lists for name in names or ()]
-    if missing or not run.is_whole:
+    if missing or not run.is_complete:
         problem = "The summary reports missing rank files or failed trials."
         yield Verdict(Outcome.WARNING, problem, "none", missing or "a partial failure")
     else:
@@ -202,22 +202,22 @@ def shared_results(run: KvRun) -> Verdicts:
 
 def _recompute(
     run: KvRun,
-    figures: dict[str, str],
+    metrics: dict[str, str],
     combine: Callable[[KvOptionRun, list[float]], float],
     otherwise: Outcome,
 ) -> Verdicts:
     """Holds fields of each option's summary against the rank files' fields of the same name."""
     for number, option in run.options.items():
         gaps: list[Verdict] = []
-        for name, wording in figures.items():
+        for name, wording in metrics.items():
             # Without this figure in the summary, the result row takes it from the rank files.
             if name == "read_p95_ms" and not option.summary.has(name):
                 continue
             try:
                 stated = getattr(option.summary, name)
                 value = combine(option, [getattr(rank, name) for rank in option.every_result()])
-            except Lacking as gap:
-                if (verdict := gap.verdict()) not in gaps:
+            except MissingInput as missing:
+                if (verdict := missing.verdict()) not in gaps:
                     gaps.append(verdict)
                     yield verdict
                 continue
@@ -234,16 +234,16 @@ def _mean_of_sums(option: KvOptionRun, values: list[float]) -> float:
 @add("6.3.4.1", "Bandwidth follows from the rank files.", Scope.KV_RUN, RESTORE)
 def bandwidth(run: KvRun) -> Verdicts:
     """An option's read and write bandwidth is the sum over its ranks, averaged over its trials."""
-    figures = {"read_rate": "read bandwidth", "write_rate": "write bandwidth"}
-    yield from _recompute(run, figures, _mean_of_sums, Outcome.FAIL)
+    metrics = {"read_rate": "read bandwidth", "write_rate": "write bandwidth"}
+    yield from _recompute(run, metrics, _mean_of_sums, Outcome.FAIL)
 
 
 @add("6.3.4.2", "Tokens a second follow from the rank files.", Scope.KV_RUN, RESTORE)
 def tokens_per_second(run: KvRun) -> Verdicts:
     """An option's tokens a second, by wall time and by storage time, are the sum over its ranks,
     averaged over its trials."""
-    figures = {"tokens_per_second": "throughput", "storage_tokens_per_second": "storage throughput"}
-    yield from _recompute(run, figures, _mean_of_sums, Outcome.FAIL)
+    metrics = {"tokens_per_second": "throughput", "storage_tokens_per_second": "storage throughput"}
+    yield from _recompute(run, metrics, _mean_of_sums, Outcome.FAIL)
 
 
 @add(
@@ -256,12 +256,12 @@ def tokens_per_second(run: KvRun) -> Verdicts:
 def device_p95(run: KvRun) -> Verdicts:
     """An option's read P95, and its device P95 for reads and writes, are the worst over ranks and
     trials. Published summaries do not all have these figures."""
-    figures = {
+    metrics = {
         "read_p95_ms": "read P95",
         "device_read_p95_ms": "device read P95",
         "device_write_p95_ms": "device write P95",
     }
-    yield from _recompute(run, figures, lambda _, values: max(values), Outcome.WARNING)
+    yield from _recompute(run, metrics, lambda _, values: max(values), Outcome.WARNING)
 
 
 @add(
@@ -284,7 +284,7 @@ def storage_was_used(run: KvRun) -> Verdicts:
             yield require(found, problem, "entries on storage", found, otherwise=outcome)
         else:
             problem = "Rank files are missing, so the summary cannot be recomputed."
-            yield Lacking(problem).verdict()
+            yield MissingInput(problem).verdict()
 
 
 @add(

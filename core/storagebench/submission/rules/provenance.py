@@ -6,7 +6,7 @@ from storagebench.findings import Outcome
 from storagebench.mlperf import editions
 from storagebench.mlperf.editions import Division, Edition
 from storagebench.mlperf.rulebook import (
-    Lacking,
+    MissingInput,
     Rulebook,
     Scope,
     Verdict,
@@ -16,13 +16,11 @@ from storagebench.mlperf.rulebook import (
     require,
 )
 from storagebench.submission import tree
-from storagebench.submission.code_images import (
-    POINTER,
-)
+from storagebench.submission.code_images import POINTER
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
 from storagebench.submission.fields import State
 from storagebench.submission.records import Manifest
-from storagebench.submission.rules.shared import RESTORE, absence_or_damage, damage
+from storagebench.submission.rules.shared import RESTORE, file_errors, required_file_errors
 from storagebench.submission.runs import METADATA_SUFFIX, KvRun, Run, VectorLoad, VectorRun
 
 RULES = Rulebook()
@@ -32,20 +30,22 @@ _REPORT = "Refresh it with mlpstorage reports reportgen."
 _ASK_THE_TOOL = "Check it with mlpstorage validate."
 
 
-def _beyond_us(reason: str, run: Run) -> Lacking:
-    return Lacking(reason, run.provenance.path, _ASK_THE_TOOL)
+def _unsupported_provenance(reason: str, run: Run) -> MissingInput:
+    return MissingInput(reason, run.provenance.path, _ASK_THE_TOOL)
 
 
 @add("PROV-01", "The provenance stamp names the run's code image.", Scope.ANY_RUN, RESTORE)
 def stamp_is_sound(run: Run) -> Verdicts:
     """Later tools write `provenance.json`. It must be there if the metadata says so, be readable,
     and name the code image that the run points at. Earlier runs are exempt."""
-    if run.is_stamped or run.metadata.has("provenance_file"):
-        yield from absence_or_damage(run.provenance)
+    if run.has_provenance or run.metadata.has("provenance_file"):
+        yield from required_file_errors(run.provenance)
     if run.provenance.state is State.READ:
         expected, found = run.pointer.line, run.provenance.code_image
         if not POINTER.fullmatch(found):
-            raise _beyond_us("The stamp names no code image in a form that we know.", run)
+            raise _unsupported_provenance(
+                "The stamp names no code image in a form that we know.", run
+            )
         yield require(found == expected, "The stamp names another code image.", expected, found)
 
 
@@ -62,7 +62,7 @@ def manifest_is_current(submitter: tree.Submitter) -> Verdicts:
         return
 
     def problems() -> Verdicts:
-        yield from damage(manifest)
+        yield from file_errors(manifest)
         runs = submitter.all_runs
         held = {_below_results(run.path) for run in runs}
         if differing := sorted(held.symmetric_difference(map(_below_results, manifest.leaves))):
@@ -83,7 +83,7 @@ def one_metadata_file(run: Run) -> Verdicts:
     """Only its metadata identifies a KV-cache or vector database run. With none, or with two, the
     run is left out of the published table."""
     if isinstance(run, KvRun | VectorLoad):
-        yield from damage(run.metadata)
+        yield from file_errors(run.metadata)
     if isinstance(run, KvRun | VectorRun):
         count = len(run.folder.files_ending(METADATA_SUFFIX))
         yield require(count == 1, "The run has no metadata file, or several.", 1, count)
@@ -102,13 +102,13 @@ def tables_agree(submitter: tree.Submitter) -> Verdicts:
     rollup = submitter.context.table(results, "results.json")
     if rollup.state is State.MISSING:
         return
-    yield from damage(rollup)
+    yield from file_errors(rollup)
     below: set[str] = set()
     for folder in list(results.listed_folders())[1:]:
         if "results.json" in folder.files:
             below |= submitter.context.table(folder, "results.json").public_ids
     if not below and not rollup.public_ids:
-        raise Lacking("The tables hold no Public IDs to compare.", rollup.path, _ASK_THE_TOOL)
+        raise MissingInput("The tables hold no Public IDs to compare.", rollup.path, _ASK_THE_TOOL)
     differing = sorted(below ^ rollup.public_ids)
     problem = "A Public ID is in only one of the tables."
     yield require(not differing, problem, "no difference", differing, path=rollup.path)
@@ -118,16 +118,16 @@ def tables_agree(submitter: tree.Submitter) -> Verdicts:
 def edition_is_known(run: Run) -> Verdicts:
     """A stamped run names an edition of the rules that MLCommons has published. Our list is that
     of September 2026, so another edition only warns; MLCommons' tool rejects one it lacks."""
-    if run.is_stamped:
+    if run.has_provenance:
         found = run.provenance.edition
         holds = found in editions.KNOWN_EDITIONS
         problem = "The stamp names an edition that we do not know."
         yield require(holds, problem, editions.KNOWN_EDITIONS, found, otherwise=Outcome.WARNING)
 
 
-def _stamped_value(run: Run, value: str) -> str:
+def _provenance_value(run: Run, value: str) -> str:
     if value == "unknown" or run.provenance.edition != "3.0":
-        raise _beyond_us("The stamp gives nothing to compare with edition 3.0.", run)
+        raise _unsupported_provenance("The stamp gives nothing to compare with edition 3.0.", run)
     return value
 
 
@@ -143,12 +143,14 @@ def declared_configuration(run: Run) -> Verdicts:
     """A stamped CLOSED training or checkpoint run has the configuration hash that MLCommons
     declares for its model and accelerator. Our list is that of September 2026, so another hash
     only warns; rules 3.6.2 and 4.6.3 judge the settings themselves."""
-    if run.is_stamped and isinstance(run, TrainingRun | CheckpointRun):
+    if run.has_provenance and isinstance(run, TrainingRun | CheckpointRun):
         accelerator = run.accelerator if isinstance(run, TrainingRun) else None
         declared = editions.CLOSED_CONFIG_HASHES.get((run.place.model, accelerator))
-        found = _stamped_value(run, run.provenance.config_hash)
+        found = _provenance_value(run, run.provenance.config_hash)
         if declared is None:
-            raise _beyond_us("We know no declared configuration for this workload.", run)
+            raise _unsupported_provenance(
+                "We know no declared configuration for this workload.", run
+            )
         problem = "The configuration is not one that we know to be declared."
         yield require(found in declared, problem, declared, found, otherwise=Outcome.WARNING)
 
@@ -163,8 +165,8 @@ def declared_configuration(run: Run) -> Verdicts:
 def listed_dlio(run: Run) -> Verdicts:
     """A stamped run on a DLIO commit that the edition does not list is flagged. The list is that
     of September 2026."""
-    if run.is_stamped and isinstance(run, TrainingRun | CheckpointRun):
-        found = _stamped_value(run, run.provenance.dlio_commit)
+    if run.has_provenance and isinstance(run, TrainingRun | CheckpointRun):
+        found = _provenance_value(run, run.provenance.dlio_commit)
         holds = found.startswith(editions.DLIO_COMMITS)
         problem = "The DLIO commit is not on the edition's list."
         yield require(holds, problem, "a listed commit", found, otherwise=Outcome.WARNING)

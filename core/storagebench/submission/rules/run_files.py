@@ -22,12 +22,12 @@ from storagebench.submission.fields import PRUNED_MARK, Record
 from storagebench.submission.records import HydraSettings, TrainingStatistics
 from storagebench.submission.rules.shared import (
     RESTORE,
-    absence_or_damage,
-    damage,
+    file_errors,
     misnamed_runs,
+    missing_evidence_severity,
     missing_folders,
-    once_lenient,
-    strays,
+    required_file_errors,
+    unexpected_entries,
 )
 
 RULES = Rulebook()
@@ -70,14 +70,14 @@ def training_phases(workload: tree.Training) -> Verdicts:
     required = ["datagen", "training" if workload.is_nested else "run"]
     problems = [
         *missing_folders(folder, required),
-        *strays(folder, required + ["datasize"] * is_v3),
+        *unexpected_entries(folder, required + ["datasize"] * is_v3),
     ]
     if workload.is_nested:
         problem = "The runs are a level too deep."
         outcome = Outcome.FAIL if is_v3 else Outcome.WARNING
         problems.append(Verdict(outcome, problem, "run/", "training/run/"))
     if is_v3 and not workload.datasizes:
-        outcome = once_lenient(any(run.is_stamped for run in workload.runs))
+        outcome = missing_evidence_severity(any(run.has_provenance for run in workload.runs))
         remedy = "Run mlpstorage's datasize command and include it: the tool now requires it."
         path = folder.path_of("datasize")
         problems.append(
@@ -111,14 +111,14 @@ def _missing_logs(run: DlioRun, command: str) -> Verdicts:
 def datagen_files(run: DatagenRun) -> Verdicts:
     """A datagen run holds its stdout and stderr logs, `dlio.log` and `dlio_config`, and in v3.0 its
     metadata. The rules list three more JSON files, which datagen never writes."""
-    metadata = absence_or_damage if run.edition is Edition.V3 else damage
+    metadata = required_file_errors if run.edition is Edition.V3 else file_errors
     yield from or_pass((*_missing_logs(run, "training_datagen"), *metadata(run.metadata)))
 
 
 @RULES.add("2.1.14", "The datasize run has its metadata.", Scope.DATASIZE, RESTORE, only=Edition.V3)
 def datasize_files(run: DatasizeRun) -> Verdicts:
     """A datasize run holds the metadata file that rule 3.3.1 reads."""
-    yield from or_pass(absence_or_damage(run.metadata))
+    yield from or_pass(required_file_errors(run.metadata))
 
 
 def config_files(run: DlioRun) -> Verdicts:
@@ -126,9 +126,9 @@ def config_files(run: DlioRun) -> Verdicts:
     accepts the name `.hydra_config` for the folder."""
     folder = run.config_folder
     problems = [
-        *absence_or_damage(run.config),
-        *absence_or_damage(run.override_file),
-        *absence_or_damage(HydraSettings.read(folder, HydraSettings.label), Outcome.WARNING),
+        *required_file_errors(run.config),
+        *required_file_errors(run.override_file),
+        *required_file_errors(HydraSettings.read(folder, HydraSettings.label), Outcome.WARNING),
     ]
     for name in (*sorted(folder.files), *folder.folder_names):
         if name not in _CONFIG_FILES and not name.startswith("."):
@@ -152,7 +152,7 @@ RULES.add("2.1.26", "The checkpoint run has its configuration.", Scope.CHECKPOIN
 
 def result_table(workload: tree.Workload) -> Verdicts:
     """The `results.json` that mlpstorage's report command writes lies beside the run folders."""
-    yield from or_pass(absence_or_damage(workload.result_table, Outcome.WARNING))
+    yield from or_pass(required_file_errors(workload.result_table, Outcome.WARNING))
 
 
 _REPORT = "Write it with mlpstorage reports reportgen."
@@ -230,7 +230,9 @@ def _pauses(runs: list[TrainingRun]) -> Verdicts:
 def _output_files(run: DlioRun) -> Verdicts:
     """These hold every step's timing and can be huge, so only their ends are read."""
     for name in run.folder.files_ending("output.json"):
-        head, tail = (end.strip(b" \t\r\n\0") for end in run.folder.ends_of(name, _ENDS_BYTES))
+        head, tail = (
+            end.strip(b" \t\r\n\0") for end in run.folder.head_and_tail(name, _ENDS_BYTES)
+        )
         if not tail.endswith(b"}"):
             found = PRUNED_MARK if head.startswith(PRUNED_MARK.encode()) else "no closing bracket"
             problem = "A rank's output.json is empty, cut short or pruned."
@@ -243,11 +245,11 @@ def _run_files(run: TrainingRun | CheckpointRun, command: str, ranks: Iterable[R
         if not any(name.endswith(suffix) for name in run.folder.files):
             problem = f"The ranks' {suffix} files are missing."
             yield Verdict(Outcome.FAIL, problem, f"*{suffix}", "nothing")
-    yield from absence_or_damage(run.summary)
-    yield from damage(run.metadata)
+    yield from required_file_errors(run.summary)
+    yield from file_errors(run.metadata)
     yield from _output_files(run)
     for record in ranks:
-        yield from damage(record, Outcome.WARNING)
+        yield from file_errors(record, Outcome.WARNING)
 
 
 @RULES.add("2.1.19", "The training run has its files.", Scope.TRAINING_RUN, RESTORE)

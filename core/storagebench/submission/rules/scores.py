@@ -13,7 +13,7 @@ from storagebench.formats.tables import Cell
 from storagebench.mlperf.dlio import VERBS, Operation
 from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import (
-    Lacking,
+    MissingInput,
     Rulebook,
     Scope,
     Verdict,
@@ -24,11 +24,11 @@ from storagebench.mlperf.rulebook import (
 )
 from storagebench.submission import tree
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
-from storagebench.submission.fields import Mistyped, Record, count, number, positive, same_setting
+from storagebench.submission.fields import BadValue, Record, count, number, positive, same_setting
 from storagebench.submission.folders import Folder
 from storagebench.submission.records import KvRankResult, VectorSummary
 from storagebench.submission.results import Row, rows_of
-from storagebench.submission.rules.shared import RESTORE, damage
+from storagebench.submission.rules.shared import RESTORE, file_errors
 from storagebench.submission.runs import KvRun, VectorRun
 from storagebench.submission.submitted_tables import (
     SCORE_COLUMNS,
@@ -89,7 +89,7 @@ def _compare(table: ResultTable, listed: TableRow, scores: Scores, outcome: Outc
             continue
         try:
             stated = number(cell)
-        except Mistyped as wanted:
+        except BadValue as wanted:
             problem = f"The table's {column} cannot be read."
             yield Verdict(Outcome.WARNING, problem, f"{wanted}, such as 1234.5", cell, table.path)
             continue
@@ -132,7 +132,7 @@ def _check_tables(workload: tree.Workload, outcome: Outcome) -> Verdicts:
     for table, is_own in _tables(workload):
         # Rules 2.1.16 and 2.1.22 report damage to the table that they require.
         if not (outcome is Outcome.FAIL and table is workload.result_table):
-            yield from damage(table, Outcome.WARNING if is_own else Outcome.UNCHECKED)
+            yield from file_errors(table, Outcome.WARNING if is_own else Outcome.UNCHECKED)
         if table.has("rows"):
             verdicts = [v for row in rows for v in _table_verdicts(table, is_own, row, outcome)]
             problems = [verdict for verdict in verdicts if verdict.outcome is not Outcome.PASS]
@@ -142,7 +142,7 @@ def _check_tables(workload: tree.Workload, outcome: Outcome) -> Verdicts:
 def _check_required_tables(workload: tree.Workload) -> Verdicts:
     verdicts = list(_check_tables(workload, Outcome.FAIL))
     if not verdicts:
-        raise Lacking("No result table lists a score for these runs.", remedy=_REPORT)
+        raise MissingInput("No result table lists a score for these runs.", remedy=_REPORT)
     yield from verdicts
 
 
@@ -165,7 +165,7 @@ def checkpoint_tables(workload: tree.Checkpointing) -> Verdicts:
 def other_tables(workload: tree.Workload) -> Verdicts:
     """Each KV-cache or vector database score in a `results.json` or `results.csv` must be what the
     runs give. No rule of MLPerf says so, so a difference only warns."""
-    if workload.extent is not tree.Extent.ONE_RUN:
+    if workload.coverage is not tree.Coverage.ONE_RUN:
         yield from _check_tables(workload, Outcome.WARNING)
 
 
@@ -279,7 +279,7 @@ def kv_ranks_agree(run: KvRun) -> Verdicts:
         yield from or_pass(check_each(_kv_rank_disagreements, ranks))
 
 
-_VECTOR_FIGURES = {
+_VECTOR_METRICS = {
     "queries_per_second": "query rate",
     "seconds": "duration",
     "mean_latency_ms": "mean latency",
@@ -301,7 +301,7 @@ def _vector_disagreements(run: VectorRun) -> Verdicts:
     summary, load = run.summary, run.place.vector_load
     pairs: list[Pair] = [
         (what, partial(_both, run.statistics, summary, name))
-        for name, what in _VECTOR_FIGURES.items()
+        for name, what in _VECTOR_METRICS.items()
     ]
     disk_seconds = known(lambda: summary.disk_seconds) or known(lambda: summary.seconds) or math.inf
     pairs += [

@@ -19,12 +19,12 @@ _DF_ROW = re.compile(r"^(\S+)[ \t].{1,200}\d%[ \t]+(/.*?)[ \t\r]*$", re.MULTILIN
 _LOG_ENDS_BYTES = 1 * MIB
 
 
-def once_lenient(is_stamped: bool) -> Outcome:
+def missing_evidence_severity(has_provenance: bool) -> Outcome:
     """The v3.0 review only warned of some missing evidence; MLCommons' later tool rejects it."""
-    return Outcome.FAIL if is_stamped else Outcome.WARNING
+    return Outcome.FAIL if has_provenance else Outcome.WARNING
 
 
-def strays(folder: Folder, allowed: Collection[str]) -> Verdicts:
+def unexpected_entries(folder: Folder, allowed: Collection[str]) -> Verdicts:
     """Entries that the layout has no place for. A stray file hides no results, so it only warns."""
     for name in (*folder.folder_names, *folder.listing.unusable):
         if name not in allowed and not name.startswith("."):
@@ -56,30 +56,30 @@ def misnamed_runs(parent: Folder) -> Verdicts:
         yield Verdict(Outcome.FAIL, problem, "YYYYMMDD_HHMMSS", name, parent.path_of(name), remedy)
 
 
-def damage(record: Record, outcome: Outcome = Outcome.FAIL) -> Verdicts:
+def file_errors(record: Record, outcome: Outcome = Outcome.FAIL) -> Verdicts:
     """What is wrong with a file that is there."""
     if record.state in (State.DAMAGED, State.PRUNED):
         expected = "the file as the tool wrote it"
-        yield Verdict(outcome, record.complaint, expected, record.detail, record.path, RESTORE)
+        yield Verdict(outcome, record.problem, expected, record.detail, record.path, RESTORE)
     for key, expected, found in record.bad_fields:
         problem = f"{record.label} has a wrong or missing {key}."
         yield Verdict(outcome, problem, expected, found, record.path, RESTORE)
 
 
-def absence_or_damage(record: Record, outcome: Outcome = Outcome.FAIL) -> Verdicts:
+def required_file_errors(record: Record, outcome: Outcome = Outcome.FAIL) -> Verdicts:
     """What is wrong with a required file. Its absence always fails."""
     if record.state is State.MISSING:
         yield Verdict(
-            Outcome.FAIL, record.complaint, "the file", record.detail or "nothing", record.path
+            Outcome.FAIL, record.problem, "the file", record.detail or "nothing", record.path
         )
-    yield from damage(record, outcome)
+    yield from file_errors(record, outcome)
 
 
 def separate_filesystems(run: Run, data_argument: str) -> Verdicts:
     """Rules 3.4.2, 4.4.2 and 5.4.2: the tool's own probe, or else `df` output in its log."""
     if uses_object_api(run):
         return
-    yield from damage(run.separation)
+    yield from file_errors(run.separation)
     problem = "Data and results are on one file system."
     if run.separation.has("is_shared"):
         is_shared = run.separation.is_shared
@@ -89,7 +89,7 @@ def separate_filesystems(run: Run, data_argument: str) -> Verdicts:
         yield require(devices[0] != devices[1], problem, "two file systems", devices)
     elif run.separation.state is State.MISSING:
         yield Verdict(
-            once_lenient(run.is_stamped),
+            missing_evidence_severity(run.has_provenance),
             "Nothing shows that data and results are on different file systems.",
             "fs_separation.json, or df output in the stdout log",
             "neither",
@@ -105,7 +105,7 @@ def uses_object_api(run: Run) -> bool:
 def _devices_in_log(run: Run, data_argument: str) -> list[str] | None:
     mounts: dict[str, str] = {}
     for name in run.folder.files_ending(".stdout.log"):
-        log = b"\n".join(run.folder.ends_of(name, _LOG_ENDS_BYTES)).decode(errors="replace")
+        log = b"\n".join(run.folder.head_and_tail(name, _LOG_ENDS_BYTES)).decode(errors="replace")
         table = log.partition("Mounted on")[2][: 64 * 1024]
         mounts |= {mount.rstrip("/") + "/": device for device, mount in _DF_ROW.findall(table)}
     if not mounts:

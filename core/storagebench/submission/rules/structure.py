@@ -4,21 +4,10 @@ import re
 
 from storagebench.findings import Outcome
 from storagebench.mlperf.editions import CATEGORIES, Division, Edition
-from storagebench.mlperf.rulebook import (
-    Rulebook,
-    Scope,
-    Verdict,
-    Verdicts,
-    or_pass,
-    require,
-)
+from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, or_pass, require
 from storagebench.submission import tree
 from storagebench.submission.code_images import images_in
-from storagebench.submission.rules.shared import (
-    misnamed_runs,
-    missing_folders,
-    strays,
-)
+from storagebench.submission.rules.shared import misnamed_runs, missing_folders, unexpected_entries
 
 RULES = Rulebook()
 _ILLEGAL_IN_NAME = re.compile(r"[^\w.+-]")
@@ -73,7 +62,7 @@ def top_level(root: tree.Root) -> Verdicts:
     """The top folder holds `closed`, `open` or both. v3.0 adds pools of code images. Dot entries,
     notes and result tables are let through."""
     pools = [pool.folder.name for pool in root.pools if root.edition is Edition.V3]
-    yield from or_pass(strays(root.folder, [*map(str, Division), *pools]))
+    yield from or_pass(unexpected_entries(root.folder, [*map(str, Division), *pools]))
 
 
 @RULES.add(
@@ -102,7 +91,7 @@ def submitter_folder(division: tree.DivisionFolder) -> Verdicts:
     many. A top folder of another name only warns, as working copies are often renamed."""
     names = division.folder.folder_names
     top = division.folder.top.name
-    problems = list(strays(division.folder, names))
+    problems = list(unexpected_entries(division.folder, names))
     if len(names) == 1 and names != [top]:
         problem = "The top folder is not named after the submitter."
         remedy = "Give it the submitter's name before you upload it."
@@ -120,7 +109,7 @@ def submitter_folders(submitter: tree.Submitter) -> Verdicts:
     """A submitter's folder holds `results` and `systems`, and in v2.0 also `code`."""
     names = ("results", "systems", *(("code",) if submitter.edition is Edition.V2 else ()))
     yield from or_pass(
-        (*missing_folders(submitter.folder, names), *strays(submitter.folder, names))
+        (*missing_folders(submitter.folder, names), *unexpected_entries(submitter.folder, names))
     )
 
 
@@ -140,7 +129,7 @@ def code_is_included(submitter: tree.Submitter) -> Verdicts:
             entries, "The code folder is missing or empty.", "the source", entries, path=code.path
         )
     else:
-        images = sum(len(images_in(pool)) for pool in tree.reachable(submitter.pools))
+        images = sum(len(images_in(pool)) for pool in tree.require_pools(submitter.pools))
         yield require(images, "There is no code image.", "at least one", images)
 
 
@@ -153,12 +142,12 @@ def code_is_included(submitter: tree.Submitter) -> Verdicts:
 def categories(system: tree.System) -> Verdicts:
     """A system holds `training` and `checkpointing`, and in v3.0 `kv_cache` and `vector_database`:
     at least one of them, and none empty."""
-    problems = list(strays(system.folder, CATEGORIES[system.edition]))
+    problems = list(unexpected_entries(system.folder, CATEGORIES[system.edition]))
     if not system.folder.folder_names:
         problems.append(Verdict(Outcome.FAIL, "The system has no results.", "a workload", "none"))
     for category in system.folder.folders:
         if category.name in CATEGORIES[system.edition]:
-            problems.extend(strays(category, category.folder_names))
+            problems.extend(unexpected_entries(category, category.folder_names))
             if not system.workloads_in(category):
                 problem = "A category holds no workload."
                 problems.append(Verdict(Outcome.FAIL, problem, "a model", "none", category.path))
@@ -174,7 +163,7 @@ def categories(system: tree.System) -> Verdicts:
 )
 def kv_cache_layout(workload: tree.KvCache) -> Verdicts:
     """A KV-cache model's `run` folder holds at least one timestamped run."""
-    if workload.extent is not tree.Extent.ONE_RUN:
+    if workload.coverage is not tree.Coverage.ONE_RUN:
         yield from misnamed_runs(workload.phase_folder("run"))
         yield require(workload.runs, "There is no run.", "at least one", len(workload.runs))
 
@@ -189,6 +178,6 @@ def kv_cache_layout(workload: tree.KvCache) -> Verdicts:
 def vector_layout(workload: tree.VectorDatabase) -> Verdicts:
     """An index's `datagen` folder holds the run that loaded the collection, which rules 5.1.2 to
     5.2.2 read."""
-    if workload.extent is tree.Extent.WHOLE:
+    if workload.coverage is tree.Coverage.WHOLE:
         count, path = len(workload.datagens), workload.phase_folder("datagen").path
         yield require(count, "There is no datagen run.", "at least one", count, path=path)

@@ -13,13 +13,10 @@ from storagebench.mlperf.rulebook import (
 )
 from storagebench.submission import tree
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
-from storagebench.submission.rules.shared import (
-    absence_or_damage,
-    strays,
-)
+from storagebench.submission.rules.shared import required_file_errors, unexpected_entries
 
 RULES = Rulebook()
-_SAME_MEMORY = 1.05
+_MAX_MEMORY_RATIO = 1.05
 
 
 @RULES.add(
@@ -33,7 +30,7 @@ def description_pair(files: tree.SystemFiles) -> Verdicts:
     name = f"{files.name}.pdf"
     path = files.folder.path_of(name)
     problems = list(
-        absence_or_damage(
+        required_file_errors(
             files.description, Outcome.WARNING if files.edition is Edition.V2 else Outcome.FAIL
         )
     )
@@ -41,7 +38,7 @@ def description_pair(files: tree.SystemFiles) -> Verdicts:
         problems.append(
             Verdict(Outcome.FAIL, "The system's PDF is missing.", name, "nothing", path)
         )
-    elif b"%PDF" not in files.folder.ends_of(name, 1024)[0]:
+    elif b"%PDF" not in files.folder.head_and_tail(name, 1024)[0]:
         problem = "The system's PDF is not a PDF file."
         problems.append(
             Verdict(Outcome.WARNING, problem, "%PDF", "other bytes", path, "Export it again.")
@@ -83,7 +80,7 @@ def description_schema(files: tree.SystemFiles) -> Verdicts:
     networking on every node. The remap time is 0 exactly when both simultaneous flags are true."""
     yield from or_pass(
         Verdict(Outcome.FAIL, f"The system description is wrong at {key[:120]}.", expected, found)
-        for key, expected, found in files.description.schema.breaches[:50]
+        for key, expected, found in files.description.schema.violations[:50]
     )
 
 
@@ -105,7 +102,7 @@ RULES.add_manual(
 def systems_are_described(submitter: tree.Submitter) -> Verdicts:
     """`results` holds at least one system, and each has its YAML and PDF files in `systems`."""
     results, described = submitter.folder / "results", (submitter.folder / "systems").files
-    problems = list(strays(results, results.folder_names))
+    problems = list(unexpected_entries(results, results.folder_names))
     if not submitter.systems:
         problems.append(
             Verdict(Outcome.FAIL, "There are no results.", "a system", "none", results.path)
@@ -137,7 +134,7 @@ def same_system(system: tree.System) -> Verdicts:
     problem = "The runs of this system had different clients."
     if len(processors) > 1:
         yield Verdict(Outcome.WARNING, problem, "one processor model", processors)
-    elif memories and memories[-1] > memories[0] * _SAME_MEMORY:
+    elif memories and memories[-1] > memories[0] * _MAX_MEMORY_RATIO:
         found = f"{memories[0]:.0f} to {memories[-1]:.0f} GiB"
         yield Verdict(Outcome.WARNING, problem, "one memory size", found)
     else:

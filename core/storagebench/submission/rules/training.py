@@ -7,7 +7,7 @@ from storagebench.findings import Outcome
 from storagebench.mlperf.checkpoint_rules import distinct_folders
 from storagebench.mlperf.editions import ACCELERATORS_IN_ROUND, Division, Edition
 from storagebench.mlperf.rulebook import (
-    Lacking,
+    MissingInput,
     Rulebook,
     Scope,
     Verdict,
@@ -21,11 +21,11 @@ from storagebench.mlperf.training import DatasetMinimum, may_change
 from storagebench.submission import tree
 from storagebench.submission.dlio_runs import DatagenRun, DatasetRun, DatasizeRun, TrainingRun
 from storagebench.submission.fields import count, same_setting
-from storagebench.submission.rules.shared import once_lenient, separate_filesystems
+from storagebench.submission.rules.shared import missing_evidence_severity, separate_filesystems
 
 RULES = Rulebook()
-_FEWEST_ON_ONE_HOST = 4
-_MOST_HOST_RATIO = 1.5
+_MIN_SINGLE_HOST_ACCELERATORS = 4
+_MAX_HOST_RATIO = 1.5
 _AU_TOLERANCE_PERCENT = 0.01
 _STEP_KEYS = ("reader.batch_size", "train.computation_time")
 _DATASIZE_KEYS = ("num_files_train", "num_subfolders_train", "total_disk_bytes")
@@ -83,7 +83,7 @@ def dataset_size(run: TrainingRun) -> Verdicts:
 
 def _latest_datagen(workload: tree.Training) -> DatagenRun:
     if not workload.datagens:
-        raise Lacking("There is no datagen run to compare with.", remedy="See rule 2.1.13.")
+        raise MissingInput("There is no datagen run to compare with.", remedy="See rule 2.1.13.")
     return workload.datagens[-1]
 
 
@@ -127,7 +127,7 @@ def file_counts_agree(workload: tree.Training) -> Verdicts:
     `datagen` made, from the same number of subfolders. There is one datasize run for each data
     folder, and it records the files, subfolders and bytes. Missing evidence fails only for runs
     with a provenance stamp."""
-    lenient = once_lenient(any(run.is_stamped for run in workload.runs))
+    lenient = missing_evidence_severity(any(run.has_provenance for run in workload.runs))
     folders = [sizing.data_folder for sizing in workload.datasizes]
     sizings = dict(zip(folders, workload.datasizes, strict=True))
     remedy = "Keep one run of mlpstorage's datasize command for the dataset: the tool requires it."
@@ -140,14 +140,14 @@ def file_counts_agree(workload: tree.Training) -> Verdicts:
             problem = "The datasize run does not record all that it should."
             yield Verdict(lenient, problem, absent, "nothing", sizing.path, remedy)
 
-    yield from check_each(lambda run: _between(run, workload), workload.runs)
+    yield from check_each(lambda run: _compare_with_dataset(run, workload), workload.runs)
 
 
 def _records(sizing: DatasizeRun, key: str) -> bool:
     return key in sizing.settings or f"dataset.{key}" in sizing.settings
 
 
-def _between(run: TrainingRun, workload: tree.Training) -> Verdicts:
+def _compare_with_dataset(run: TrainingRun, workload: tree.Training) -> Verdicts:
     sizing = _datasize_for(run, workload)
     if sizing and run.files < sizing.files:
         problem = "The run reads fewer files than datasize asked for."
@@ -212,8 +212,10 @@ def small_single_host(run: TrainingRun) -> Verdicts:
     if run.summary.hosts == 1:
         found = run.summary.accelerators
         problem = "A single host runs very few accelerators."
-        holds = found >= _FEWEST_ON_ONE_HOST
-        yield require(holds, problem, _FEWEST_ON_ONE_HOST, found, otherwise=Outcome.WARNING)
+        holds = found >= _MIN_SINGLE_HOST_ACCELERATORS
+        yield require(
+            holds, problem, _MIN_SINGLE_HOST_ACCELERATORS, found, otherwise=Outcome.WARNING
+        )
 
 
 @RULES.add(
@@ -281,15 +283,15 @@ def similar_hosts(run: TrainingRun) -> Verdicts:
         return
     metadata = run.metadata
     if len(metadata.host_sizes) < 2:
-        raise Lacking("The metadata does not describe the hosts.", metadata.path)
+        raise MissingInput("The metadata does not describe the hosts.", metadata.path)
     memories, cores = map(list, zip(*metadata.host_sizes, strict=True))
-    extremes = (lambda: metadata.least_memory_bytes, lambda: metadata.most_memory_bytes)
+    extremes = (lambda: metadata.min_memory_bytes, lambda: metadata.max_memory_bytes)
     memories.extend(filter(None, map(known, extremes)))
     ratio = max(max(sizes) / min(sizes) for sizes in (memories, cores))
     yield require(
-        ratio <= _MOST_HOST_RATIO,
+        ratio <= _MAX_HOST_RATIO,
         "The hosts differ widely in memory or cores.",
-        f"at most {_MOST_HOST_RATIO}x",
+        f"at most {_MAX_HOST_RATIO}x",
         f"{ratio:.2f}x",
         otherwise=Outcome.WARNING,
     )

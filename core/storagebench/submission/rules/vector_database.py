@@ -6,7 +6,7 @@ from storagebench.findings import Outcome
 from storagebench.mlperf.checkpoint_rules import distinct_folders
 from storagebench.mlperf.editions import Division, Edition
 from storagebench.mlperf.rulebook import (
-    Lacking,
+    MissingInput,
     Rulebook,
     Scope,
     Verdict,
@@ -21,10 +21,10 @@ from storagebench.submission.fields import Record, State
 from storagebench.submission.records import VectorSummary
 from storagebench.submission.rules.shared import (
     RESTORE,
-    absence_or_damage,
-    damage,
+    file_errors,
     misnamed_runs,
-    once_lenient,
+    missing_evidence_severity,
+    required_file_errors,
     separate_filesystems,
     uses_object_api,
 )
@@ -55,9 +55,9 @@ _METRICS = {
 }
 
 
-def _absent(record: Record, fields: dict[str, str]) -> list[str]:
+def _missing_keys(record: Record, fields: dict[str, str]) -> list[str]:
     if record.state is not State.READ:
-        raise Lacking(record.complaint, record.path)
+        raise MissingInput(record.problem, record.path)
     return [key for key, name in fields.items() if not record.has(name)]
 
 
@@ -68,9 +68,9 @@ def _no_threshold(what: str, found: object) -> Verdict:
     )
 
 
-def _loaded(workload: tree.VectorDatabase) -> VectorSummary:
+def _datagen_summary(workload: tree.VectorDatabase) -> VectorSummary:
     if workload.vector_load is None:
-        raise Lacking("There is no datagen run to compare with.", remedy="Include it.")
+        raise MissingInput("There is no datagen run to compare with.", remedy="Include it.")
     return workload.vector_load.summary
 
 
@@ -79,10 +79,10 @@ def scale(run: VectorRun) -> Verdicts:
     """The summary states the number of vectors and their dimension. Whether they make one of the
     round's scales needs a person: the rules list none."""
     summary = run.summary
-    absent = _absent(summary, {"num_vectors": "vectors", "dimension": "dimension"})
+    absent = _missing_keys(summary, {"num_vectors": "vectors", "dimension": "dimension"})
     if absent and run.summary_file.state is State.MISSING:
         remedy = "Include the datagen run and the metadata files."
-        raise Lacking("No file states the dataset's scale.", remedy=remedy)
+        raise MissingInput("No file states the dataset's scale.", remedy=remedy)
     if absent:
         yield Verdict(Outcome.FAIL, "The summary does not state the scale.", absent, "nothing")
     else:
@@ -97,7 +97,7 @@ def scale(run: VectorRun) -> Verdicts:
 )
 def same_dimension(workload: tree.VectorDatabase) -> Verdicts:
     """Each run's vector dimension is the datagen run's."""
-    expected = _loaded(workload).dimension
+    expected = _datagen_summary(workload).dimension
 
     def check(run: VectorRun) -> Verdicts:
         found = run.summary.dimension
@@ -111,11 +111,13 @@ def same_dimension(workload: tree.VectorDatabase) -> Verdicts:
 @add("5.2.1", "The collection was fully loaded.", Scope.VECTOR_FOLDER, "Run datagen to its end.")
 def populated(workload: tree.VectorDatabase) -> Verdicts:
     """Datagen must have inserted at least as many vectors as the dataset has."""
-    loaded = _loaded(workload)
-    yield from damage(loaded)
+    loaded = _datagen_summary(workload)
+    yield from file_errors(loaded)
     if loaded.state is State.READ and not loaded.has("inserted_vectors"):
         remedy = "Confirm it from datagen's stdout log."
-        raise Lacking("No file records how many vectors datagen inserted.", loaded.path, remedy)
+        raise MissingInput(
+            "No file records how many vectors datagen inserted.", loaded.path, remedy
+        )
     holds = loaded.inserted_vectors >= loaded.vectors
     problem = "Datagen inserted too few vectors."
     yield require(holds, problem, loaded.vectors, loaded.inserted_vectors, path=loaded.path)
@@ -129,8 +131,8 @@ def populated(workload: tree.VectorDatabase) -> Verdicts:
 )
 def index_was_built(workload: tree.VectorDatabase) -> Verdicts:
     """Datagen must name the index type that it built, and each run must use it."""
-    loaded = _loaded(workload)
-    if _absent(loaded, {"index_type": "index_type"}):
+    loaded = _datagen_summary(workload)
+    if _missing_keys(loaded, {"index_type": "index_type"}):
         yield Verdict(Outcome.FAIL, "Datagen names no index.", "index_type", "nothing", loaded.path)
         return
 
@@ -157,11 +159,14 @@ def has_summary(run: VectorRun) -> Verdicts:
     if run.summary is not run.summary_file and run.summary_file.state is State.MISSING:
         problem = "summary.json is missing, so the figures come from the benchmark's statistics."
         remedy = "Run with a current mlpstorage, which writes summary.json and requires it."
-        outcome, path = once_lenient(run.is_stamped), run.summary_file.path
+        outcome, path = missing_evidence_severity(run.has_provenance), run.summary_file.path
         yield Verdict(outcome, problem, "summary.json", run.statistics.path, path, remedy)
-        yield from damage(run.statistics)
+        yield from file_errors(run.statistics)
     else:
-        problems = (*absence_or_damage(run.summary_file), *damage(run.statistics, Outcome.WARNING))
+        problems = (
+            *required_file_errors(run.summary_file),
+            *file_errors(run.statistics, Outcome.WARNING),
+        )
         yield from or_pass(problems)
 
 
@@ -175,11 +180,11 @@ def has_summary(run: VectorRun) -> Verdicts:
 def recall(run: VectorRun) -> Verdicts:
     """Recall is in the summary or in `recall_stats.json`, and is above zero. Whether it is high
     enough needs a person: the rules give no target."""
-    yield from damage(run.recall_statistics)
+    yield from file_errors(run.recall_statistics)
     found = known(lambda: run.recall)
     if found:
         yield _no_threshold("recall target", found)
-    elif found == 0 or _absent(run.summary, {"recall": "recall"}):
+    elif found == 0 or _missing_keys(run.summary, {"recall": "recall"}):
         yield Verdict(Outcome.FAIL, "The run reports no recall.", "a recall above 0", found)
 
 
@@ -202,7 +207,7 @@ def enough_queries(run: VectorRun) -> Verdicts:
 @add("5.3.4", "Throughput and latencies are reported.", Scope.VECTOR_RUN, RESTORE)
 def metrics_are_filled(run: VectorRun) -> Verdicts:
     """The summary has queries a second, and the mean, P95, P99 and P99.9 latency."""
-    absent = _absent(run.summary, _METRICS)
+    absent = _missing_keys(run.summary, _METRICS)
     yield require(
         not absent,
         "The summary lacks a required figure.",
@@ -223,9 +228,7 @@ def ground_truth(run: VectorRun) -> Verdicts:
     truth = run.ground_truth
     if truth.state is not State.READ:
         remedy = "Include the file, if your version of the tool wrote it."
-        yield Verdict(
-            Outcome.WARNING, truth.complaint, "the file", truth.detail, truth.path, remedy
-        )
+        yield Verdict(Outcome.WARNING, truth.problem, "the file", truth.detail, truth.path, remedy)
     else:
         coverage = truth.coverage if truth.is_built else 0
         yield require(
@@ -245,7 +248,11 @@ def vector_paths(run: VectorRun) -> Verdicts:
     if not uses_object_api(run):
         root = run.metadata.argument("storage_root")
         verdict = distinct_folders(root, run.metadata.argument("results_dir"))
-        yield verdict if root else verdict._replace(outcome=once_lenient(run.is_stamped))
+        yield (
+            verdict
+            if root
+            else verdict._replace(outcome=missing_evidence_severity(run.has_provenance))
+        )
 
 
 @add(
