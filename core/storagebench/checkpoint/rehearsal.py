@@ -1,4 +1,4 @@
-"""`--closed` and `--open`: the submission checker's own rules, applied to a plan."""
+"""Applies MLPerf's checkpoint rules to a plan, for `--closed` and `--open`."""
 
 import math
 import shlex
@@ -26,7 +26,7 @@ AnyPlan = TypeVar("AnyPlan", bound=Plan[CheckpointSpec])
 
 
 class PlannedCommand:
-    """A plan as the rules see it: one `Invocation`, and a `CheckpointSeries` that may go on."""
+    """Adapts a plan to the rules' `Invocation` and `CheckpointSeries` protocols."""
 
     path = None
     accelerator = None
@@ -69,7 +69,7 @@ class PlannedCommand:
 
     @property
     def changes(self) -> Iterator[Change]:
-        """These only shorten a rehearsal, and the mlpstorage command does not carry them."""
+        """Settings that differ from the template. They only warn: mlpstorage is not given them."""
         if size := self.spec.checkpoint_size:
             yield Change("--checkpoint-size", "the full size", format_bytes(size), Outcome.WARNING)
         if (pause := self.spec.time_between_checkpoints) != SECONDS_BETWEEN_CHECKPOINTS:
@@ -102,7 +102,7 @@ class PlannedCommand:
 
 
 def _continued_lines(phrases: list[str]) -> list[str]:
-    """Broken with backslashes, so that the command can be copied from a narrow terminal."""
+    """Wraps a command with backslashes, so that it can be copied from a narrow terminal."""
     lines = phrases[:1]
     for phrase in phrases[1:]:
         if len(lines[-1]) + len(phrase) < _COMMAND_COLUMNS:
@@ -114,7 +114,7 @@ def _continued_lines(phrases: list[str]) -> list[str]:
 
 
 def _with_rule_number(finding: Finding) -> Finding:
-    """A plan's findings are shown as one line each, among others that have no number."""
+    """Puts the rule's number and values in the message, as a plan shows only that."""
     message = f"Rule {finding.rule}: {finding.message}"
     if finding.outcome is not Outcome.PASS and finding.expected is not None:
         message += f" Expected {spell(finding.expected)}; found {spell(finding.found)}."
@@ -122,7 +122,7 @@ def _with_rule_number(finding: Finding) -> Finding:
 
 
 def rehearse(plan: AnyPlan) -> AnyPlan:
-    """The plan with the rules' findings and the official command, if it asks for a division."""
+    """Adds the rules' findings and the mlpstorage command to a plan that names a division."""
     if not (plan.spec.closed or plan.spec.open):
         return plan
     planned = PlannedCommand(plan)

@@ -63,7 +63,7 @@ class CheckpointModel(Settings):
         return 2 * self.vocab_size * hidden + hidden + self.num_layers * per_layer
 
     def data_parallel_on(self, ranks: int) -> int:
-        """Fewer ranks than CLOSED keep its data parallelism: they are a subset of that run."""
+        """The data parallelism on `ranks` ranks. A subset run keeps that of the CLOSED run."""
         return max(self.data_parallel, ranks // self.replica_ranks)
 
     def stage_layers(self, stage: int) -> range:

@@ -1,4 +1,4 @@
-"""The checkpointing rules that hold for a submitted run and for a plan alike."""
+"""The checkpointing rules that apply to both submitted runs and plans."""
 
 import posixpath
 from collections.abc import Iterable, Sequence
@@ -52,7 +52,7 @@ class Invocation(Subject, Protocol):
     def ranks(self) -> int: ...
     @property
     def rank_counts(self) -> set[int]:
-        """Both, where the command and the summary disagree."""
+        """The process counts in the command and in the summary; two if they disagree."""
 
     @property
     def hosts(self) -> int: ...

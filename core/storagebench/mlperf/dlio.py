@@ -1,4 +1,4 @@
-"""The shape of a DLIO checkpoint run: its template settings and the statistics that it writes."""
+"""DLIO's checkpoint template settings and output formats."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean, pstdev

@@ -1,4 +1,4 @@
-"""What a rule is, and how one is applied so that nothing passes by default.
+"""Defines rules and applies them. A rule with a missing input never passes.
 
 A check is a generator of verdicts about one subject. It yields nothing where the rule does not
 apply. Reading an input that is absent raises `MissingInput`, which makes the rule unchecked.
@@ -27,7 +27,7 @@ Value = TypeVar("Value")
 
 
 class Scope(Enum):
-    """What a rule looks at. One subject may be in several scopes."""
+    """The kind of folder or run that a rule applies to. A subject can have several."""
 
     ANY_PATH = auto()
     ROOT = auto()
@@ -67,7 +67,7 @@ class MissingInput(Exception):
 
 
 def known(read: Callable[[], Value]) -> Value | None:
-    """What `read` gives, or None if it lacks an input."""
+    """Returns `read()`, or None if it raises `MissingInput`."""
     try:
         return read()
     except MissingInput:
@@ -79,7 +79,7 @@ def each_known(read: Callable[[Item], Value], items: Iterable[Item]) -> list[Val
 
 
 class Verdict(NamedTuple):
-    """`message` names the cause and holds no figures, so that findings group by it."""
+    """One result of a check. `message` has no numbers, so that findings can be grouped by it."""
 
     outcome: Outcome
     message: str
@@ -106,7 +106,7 @@ def require(
 
 
 def or_pass(problems: Iterable[Verdict]) -> Verdicts:
-    """The problems, or one pass once the search for them has ended with none."""
+    """Yields the problems, or a single pass if there are none."""
     is_clean = True
     for problem in problems:
         is_clean = False
@@ -116,7 +116,7 @@ def or_pass(problems: Iterable[Verdict]) -> Verdicts:
 
 
 def check_each(check: Callable[[Item], Verdicts], items: Iterable[Item]) -> Verdicts:
-    """Checks every item, so that an input which one lacks hides no fault of the next."""
+    """Checks every item, continuing past those with a missing input."""
     for item in items:
         try:
             yield from check(item)
@@ -134,7 +134,7 @@ class Subject(Protocol):
 
 
 def _sanitize(value: object) -> JsonValue:
-    """Values come from other people's files: make them short, printable and strict JSON."""
+    """Makes a value from a submitted file short, printable and valid JSON."""
     if isinstance(value, str):
         text = printable(value)
         return text if len(text) <= _MAX_TEXT_CHARS else text[:_MAX_TEXT_CHARS] + "..."
@@ -152,7 +152,7 @@ def _sanitize(value: object) -> JsonValue:
 
 
 def spell(value: object) -> str:
-    """An expected or found value, for people."""
+    """Formats an expected or found value for display."""
     if isinstance(value, list):
         return ", ".join(map(spell, value)) or "none"
     if isinstance(value, bool):
@@ -183,7 +183,7 @@ class Rule:
             if subject.edition in self.editions and (
                 self.division is None or subject.division is self.division
             ):
-                # What was concluded before an exception stays in the list.
+                # extend() keeps the verdicts yielded before an exception.
                 verdicts.extend(self.check(subject))
         except MissingInput as missing:
             verdicts.append(missing.verdict())
@@ -193,7 +193,7 @@ class Rule:
 
     def finding(self, verdict: Verdict, subject_path: str | None) -> Finding:
         outcome, message, expected, found, path, remedy = verdict
-        # Only what is there is passed on: a round has many findings, most of them bare passes.
+        # Set only the fields with a value, for speed: most of a round's findings are passes.
         details: dict[str, Any] = {"message": self.title}
         if outcome is not Outcome.PASS:
             details = {"message": printable(message), "remedy": printable(remedy or self.remedy)}
@@ -250,7 +250,7 @@ class Rulebook(list[Rule]):
         only: Edition | None = None,
         division: Division | None = None,
     ) -> None:
-        """Registers a rule that no file can settle. It is always unchecked."""
+        """Registers a rule that only a person can check. Its outcome is always unchecked."""
 
         def report_unchecked(_: object) -> Verdicts:
             yield Verdict(Outcome.UNCHECKED, f"{NEEDS_PERSON} {title}", text)

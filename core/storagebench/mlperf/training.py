@@ -15,7 +15,7 @@ TIMED_RUNS = 5
 
 
 class Step(NamedTuple):
-    """One accelerator's step. Figures from a draft of the rules are not `confirmed`."""
+    """One accelerator's batch size and step time. Those from draft rules are not `confirmed`."""
 
     batch_size: int
     seconds: float
@@ -135,7 +135,7 @@ class DatasetMinimum:
         sample_bytes: float | None,
         total_memory_gib: float | None,
     ) -> "DatasetMinimum":
-        """Without a sample size or the hosts' memory, only the steps bound applies."""
+        """Computes both bounds. The memory bound is 0 if one of its inputs is unknown."""
         by_steps = Fraction(MINIMUM_STEPS * batch_size * accelerators, samples_per_file)
         if sample_bytes is None or total_memory_gib is None:
             return cls(by_steps, Fraction(0))
@@ -143,10 +143,10 @@ class DatasetMinimum:
         return cls(by_steps, samples / samples_per_file)
 
     def files(self, edition: Edition) -> int:
-        """What the edition's own tool asks for."""
+        """The minimum file count, rounded as the edition's mlpstorage rounds it."""
         bound = max(self.by_steps, self.by_memory)
         return max(1, math.floor(bound) if edition is Edition.V2 else math.ceil(bound))
 
     def accepted_files(self, edition: Edition) -> int:
-        """The v3.0 review let one file fewer through, as early tools rounded down."""
+        """The smallest count that passes. v3.0 accepts one fewer, as early tools rounded down."""
         return max(1, self.files(edition) - (edition is Edition.V3))

@@ -41,7 +41,7 @@ def is_pool(folder: Folder) -> bool:
 
 
 def _hashed_files(location: str) -> dict[bytes, int]:
-    """Sizes by relative path. Links and special files are left out."""
+    """The size of each file to hash, by relative path. Links and special files are skipped."""
     sizes = {}
     pending = [""]
     while pending:

@@ -32,10 +32,10 @@ class Description(Record):
     rack_units = Field(integer, "system_under_test.total_rack_units", "System.required_rack_units")
 
     def mentions(self, key: str) -> bool:
-        """Whether it is anywhere in the file, in any letter case and with any separators."""
+        """Whether `key` appears anywhere in the file, ignoring case and punctuation."""
         return key.replace("_", "") in re.sub("[^a-z]", "", str(self.content).lower())
 
     @cached_property
     def schema(self) -> SchemaResult:
-        """The file held against the v3.0 schema."""
+        """The result of validating the file against the v3.0 schema."""
         return check_description(self.content)

@@ -26,7 +26,7 @@ from storagebench.submission.runs import Run
 
 STATISTICS_SUFFIX = "per_epoch_stats.json"
 _ZONE_STEP = timedelta(minutes=15)
-# What mlpstorage itself sets for a checkpoint run, or what rule 4.3.2 judges.
+# Settings that mlpstorage itself changes, and fsync, which rule 4.3.2 checks.
 _TOOL_SETTINGS = re.compile(
     r"checkpoint\.(checkpoint_folder|num_checkpoints_(read|write)|mode|fsync)|workflow\..*"
     r"|storage\.(storage_(type|root|options\.(storage_library|uri_scheme))|s3_force_path_style)"
@@ -52,7 +52,7 @@ class DlioRun(Run):
 
     @cached_property
     def overrides(self) -> dict[str, Any]:
-        """Every setting that either account says was overridden."""
+        """The overrides from both the metadata and overrides.yaml."""
         recorded = known(lambda: self.metadata.overrides)
         has_list = recorded is None or self.override_file.has("values")
         both = (recorded or {}) | (self.override_file.values if has_list else {})
@@ -60,7 +60,7 @@ class DlioRun(Run):
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """What ran. The metadata stands in only for a lost config: it can ignore overrides."""
+        """The settings from config.yaml, or else from the metadata, which can omit overrides."""
         metadata = self.metadata
         if not self.config.has("values"):
             stated = known(lambda: metadata.v3_parameters) or known(lambda: metadata.v2_parameters)
@@ -106,7 +106,7 @@ class DatasetRun(DlioRun):
 
     @property
     def sample_bytes(self) -> float:
-        """Some Parquet templates state it as `record_length`."""
+        """The size of one sample. Some Parquet templates call it `record_length`."""
         try:
             return self.setting("dataset.record_length_bytes", positive)
         except MissingInput:
@@ -152,7 +152,7 @@ class TrainingRun(DatasetRun):
 
     @cached_property
     def accelerator(self) -> str:
-        """From the template's name, such as `unet3d_b200`, or else from the metadata."""
+        """The accelerator type, from the template's name (`unet3d_b200`) or the metadata."""
         template = (known(lambda: self.override_file.values) or {}).get("workload", "")
         return (
             template.rpartition("_")[2] if "_" in template else self.metadata.accelerator
@@ -165,7 +165,7 @@ class Timestamp(NamedTuple):
 
 
 class CheckpointRun(DlioRun):
-    """An `Invocation`, as the checkpointing rules know it."""
+    """A checkpoint run folder. It implements the rules' `Invocation` protocol."""
 
     scopes = (Scope.ANY_RUN, Scope.CHECKPOINT_RUN)
 
@@ -175,7 +175,7 @@ class CheckpointRun(DlioRun):
 
     @cached_property
     def statistics(self) -> dict[str, records.RankStatistics]:
-        """By file name."""
+        """Each rank's statistics, by file name."""
         names = self.folder.files_ending(STATISTICS_SUFFIX)
         return {name: records.RankStatistics.read(self.folder, name) for name in names}
 
@@ -185,7 +185,7 @@ class CheckpointRun(DlioRun):
         return record.speeds[operation]
 
     def slowest_speeds(self, operation: Operation) -> list[records.Speed]:
-        """Each checkpoint at the pace of its slowest rank."""
+        """The slowest rank's speed for each checkpoint."""
         ranks = [self.rank_speeds(rank, operation) for rank in range(self.ranks)]
         if not ranks[0] or len(set(map(len, ranks))) > 1:
             raise MissingInput("The ranks' statistics do not list the same checkpoints.", self.path)
@@ -233,7 +233,7 @@ class CheckpointRun(DlioRun):
 
     @property
     def fsync(self) -> bool:
-        """DLIO's default is off. An override that the config does not show still counts."""
+        """Whether config.yaml turns fsync on and no override turns it off."""
         key = "checkpoint.fsync"
         overridden = (known(lambda: self.overrides) or {}).get(key, True)
         return same_setting(True, self.settings.get(key)) and same_setting(True, overridden)
@@ -283,7 +283,7 @@ class CheckpointRun(DlioRun):
         return Timestamp(self.summary.end, "the summary's end")
 
     def _last_collection(self) -> datetime | None:
-        """In local time. The first collection follows the folder's name, which gives the zone."""
+        """The local time of the last host snapshot. The folder's name gives the UTC offset."""
         first, last = self.metadata.first_collection_utc, self.metadata.last_collection_utc
         zone = round((self.named_time - first) / _ZONE_STEP) * _ZONE_STEP
         is_plausible = abs(zone) < timedelta(days=1) and first < last < datetime(9999, 1, 1)

@@ -1,4 +1,4 @@
-"""Typed records of other people's files. A bad value spoils its own field and no other."""
+"""Reads submitted files into typed records. A bad value affects only its own field."""
 
 import copy
 import math
@@ -14,18 +14,18 @@ from storagebench.mlperf.rulebook import MissingInput
 from storagebench.submission.folders import Folder
 
 PRUNED_MARK = "PRUNED BY STAFF"
-# Far from any real figure, and products and quotients of a few of these still fit a float.
+# Wide enough for any real value, and narrow enough that products cannot overflow a float.
 _MIN_NUMBER, _MAX_NUMBER = 1e-30, 1e30
 
 Value = TypeVar("Value")
 
 
 class BadValue(Exception):
-    """Its argument says what the value should have been."""
+    """A value has the wrong type or range. The message says what was expected."""
 
 
 def number(value: Any) -> float:
-    """Overrides reach the metadata as text, so a number may be spelled as one."""
+    """Converts to a number of 0 or more. Text is accepted, as overrides are stored as text."""
     if type(value) is float and _MIN_NUMBER <= value <= _MAX_NUMBER:
         return value
     try:
@@ -66,7 +66,7 @@ def text(value: Any) -> str:
 
 
 def timestamp(value: Any) -> datetime:
-    """The time as written: the tools record local time, with no zone."""
+    """Parses an ISO time and drops its zone, as the tools record local time."""
     try:
         return datetime.fromisoformat(value).replace(tzinfo=None)
     except (TypeError, ValueError):
@@ -92,7 +92,7 @@ def list_of(convert: Callable[[Any], Value]) -> Callable[[Any], list[Value]]:
 
 
 def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
-    """Nested settings by dotted key."""
+    """Flattens nested settings into dotted keys."""
     flat = {}
     for key, item in mapping(value).items():
         if isinstance(item, dict):
@@ -123,8 +123,8 @@ def dig(data: Any, keys: tuple[str, ...]) -> Any:
 class Field(Generic[Value]):
     """A record's value, from the first of its dotted `keys` that the file has.
 
-    A value that was read shadows this descriptor, so `__get__` runs only for one that was not.
-    Where no published file has `confirmed` its shape, another shape is not held against the file.
+    A value that was read is stored on the record, so `__get__` runs only for absent ones.
+    `confirmed=False` marks a format not seen in a published file; a bad value is then ignored.
     """
 
     def __init__(
@@ -169,7 +169,7 @@ class Record:
         self.state = state
         self.detail = detail
         self.bad_fields: list[tuple[str, str, object]] = []
-        """Each one's key, what it should be and what it is."""
+        """The key, the expected value and the found value of each bad field."""
 
     @classmethod
     def read(cls, folder: Folder, name: str) -> Self:

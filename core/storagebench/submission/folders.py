@@ -13,12 +13,12 @@ class Listing(NamedTuple):
     folders: list[str]
     files: set[str]
     unusable: dict[str, str]
-    """Links and special files, which are never opened, each with what it is."""
+    """Links and special files that are never opened, with the reason for each."""
     error: str | None = None
 
 
 class Folder:
-    """`path` is how findings name it: relative to the top, and safe to print."""
+    """A folder in the tree. `path` is relative to the top and safe to print in findings."""
 
     def __init__(self, location: str, parent: "Folder | None" = None) -> None:
         self.location = location
@@ -52,7 +52,7 @@ class Folder:
 
     @property
     def folder_names(self) -> list[str]:
-        """In order, without dot entries."""
+        """The subfolders' names, sorted, without hidden ones."""
         return [name for name in self.listing.folders if not name.startswith(".")]
 
     @property
@@ -112,7 +112,7 @@ class Folder:
         return listing
 
     def _reason_to_skip(self, entry: os.DirEntry[str]) -> str | None:
-        """Only a link to a regular file inside the tree is followed."""
+        """Why an entry is not opened; None for a link to a regular file inside the tree."""
         if not entry.is_symlink():
             return "a pipe, socket or device"
         try:

@@ -27,7 +27,7 @@ _FIRST_YEAR_OF_V3 = 2026
 
 
 def locate(path: Path, edition: Edition | None) -> tree.CheckedPath:
-    """The subjects at and below `path`, with what the folders above it say about them."""
+    """Builds the tree of nodes for `path`, and detects its edition and division."""
     location = _real_folder(path)
     probe = Folder(str(location))
     if probe.listing.error:
@@ -94,7 +94,7 @@ def _is_submitter(folder: Folder) -> bool:
 
 
 def _is_system(folder: Folder) -> bool:
-    """A v2.0 model folder may also hold a `training` folder, with phases directly inside."""
+    """Whether it holds workload categories. A v2.0 model's `training/run` is not one."""
     categories = (folder / name for name in folder.folder_names if name in WORKLOADS)
     return any("run" not in category.folder_names for category in categories)
 
@@ -178,7 +178,7 @@ def _workload_level(location: Path, probe: Folder) -> tree.CheckedPath | None:
     if checked := _below_category(location, coverage):
         return checked
 
-    # Copied out of its tree: the files of a run must say what it is.
+    # The folder was copied out of its tree, so identify the workload from a run's files.
     levels = (probe, *probe.folders, *(probe / "run").folders)
     identity = next(filter(None, map(_identify, filter(is_run_folder, levels))), None)
     if identity is None:
@@ -271,12 +271,12 @@ def _recorded_division(run: Run) -> Division | None:
 
 
 def _start_of(run: Run) -> datetime:
-    """A run that was copied out may have been renamed as well."""
+    """The run's start time, from its folder's name or, if that was changed, its summary."""
     return time_in_name(run.folder) or DlioSummary.read(run.folder, run.summary_name).start
 
 
 def _edition_hints(checked: tree.CheckedPath, sample: list[Run]) -> Iterator[Edition]:
-    """Weaker evidence, for runs that have lost their metadata."""
+    """Yields the edition that each name, description and date suggests, for want of metadata."""
     for node in checked.walk():
         if isinstance(node, tree.KvCache | tree.VectorDatabase | tree.Pool):
             yield Edition.V3

@@ -37,7 +37,7 @@ def _nonempty_mapping(value: Any) -> dict[str, Any]:
 
 
 def _total(value: Any) -> float:
-    """DLIO doubles some hosts' entries and zeroes others, so only their sum is sound."""
+    """Sums a per-host list. DLIO doubles some entries and zeroes others, but the sum is right."""
     return positive(sum(list_of(number)(value)))
 
 
@@ -109,14 +109,14 @@ class RankStatistics(TrainingStatistics):
 
 
 class Config(Record):
-    """What DLIO ran, by dotted key."""
+    """The settings that DLIO ran with, by dotted key."""
 
     label = "config.yaml"
     values = Field(flatten, "workload", required=True)
 
 
 def _override_lines(value: Any) -> dict[str, str]:
-    """Hydra's `++workload.key=value` lines; the template's name is under `workload`."""
+    """Parses Hydra's `++workload.key=value` lines. The key `workload` names the template."""
     lines = (line.lstrip("+~").partition("=") for line in list_of(text)(value))
     return {key.removeprefix("workload."): value for key, _, value in lines}
 
@@ -173,7 +173,7 @@ def _kv_commands(value: Any) -> list[dict[str, str]]:
 
 
 class Metadata(Record):
-    """mlpstorage's account of a run. v3.0 holds a dump of every host, so it can be large."""
+    """mlpstorage's metadata for a run. In v3.0 it describes every host, so it can be large."""
 
     label = "The metadata file"
     limit_bytes = 64 * MIB

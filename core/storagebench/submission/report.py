@@ -1,4 +1,4 @@
-"""What a check concluded: its findings, grouped by cause, and its result rows."""
+"""The report of a check: its findings and its result rows."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,7 +13,7 @@ from storagebench.submission.results import Row
 
 
 class Report(BaseModel, frozen=True):
-    """Paths are relative to `root`. Findings are listed worst first."""
+    """The outcome of a check. Paths are relative to `root`; findings are listed worst first."""
 
     format: int = 1
     version: str
@@ -22,7 +22,7 @@ class Report(BaseModel, frozen=True):
     edition: Edition
     edition_basis: Literal["given", "detected", "assumed"]
     valid: bool
-    """No rule failed and none crashed. Unchecked rules may still stand between it and a result."""
+    """No rule failed or crashed. Some rules may still be unchecked."""
     runs: int
     checker_faults: int
     counts: dict[Outcome, int]
@@ -47,7 +47,7 @@ class Report(BaseModel, frozen=True):
 
 
 class Cause(NamedTuple):
-    """Findings with one outcome and message; a lost file can leave a dozen rules unchecked."""
+    """Findings with the same outcome and message, such as all those from one missing file."""
 
     outcome: Outcome
     message: str
@@ -59,7 +59,7 @@ class Cause(NamedTuple):
 
 
 def group_by_cause(findings: Iterable[Finding]) -> list[Cause]:
-    """In the order of each cause's first finding."""
+    """Groups findings by outcome and message, in order of first appearance."""
     groups: dict[tuple[Outcome, str], list[Finding]] = {}
     for finding in findings:
         groups.setdefault((finding.outcome, finding.message), []).append(finding)

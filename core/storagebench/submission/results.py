@@ -1,4 +1,4 @@
-"""The published result tables, recomputed from the run files. A missing input blanks its cell."""
+"""The published result tables, recomputed from the run files. A missing input leaves a blank."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -30,7 +30,7 @@ _MODEL_LABELS = {
 
 
 class Row(BaseModel, frozen=True):
-    """One published result. A figure taken from the tool keeps its name, in which GB means GiB."""
+    """One published result. Metrics keep mlpstorage's names, in which GB means GiB."""
 
     path: str
     workload: str
@@ -43,11 +43,11 @@ class Row(BaseModel, frozen=True):
     system_columns: dict[str, Cell]
     runs_used: list[str]
     runs_dropped: dict[str, str]
-    """Why each was left out, by the name of its folder."""
+    """The reason for leaving out each run, by folder name."""
     shortfall: str | None
-    """What the figures rest on, if that is less than a whole result."""
+    """What is missing, if the runs do not make a complete result."""
     run_metrics: dict[str, dict[str, Cell]]
-    """Each run's own figures, which is how the v2.0 results.csv files list them."""
+    """Each run's own metrics, by folder name."""
 
 
 def _cells(metrics: Metrics) -> dict[str, Cell]:
@@ -178,7 +178,7 @@ def _checkpoint_metrics(runs: Sequence[CheckpointRun]) -> Metrics:
 
 
 def _published_replicas(run: CheckpointRun) -> int:
-    """MLCommons' table has a constant for each model, and counts 8b's eight shards as one."""
+    """The "DP Instances" of MLCommons' table: a constant per model, and 1 for 8b."""
     model = official_model(run.model_name)
     return 1 if model.replica_ranks == 1 else model.data_parallel
 

@@ -43,7 +43,7 @@ def is_run_folder(folder: Folder) -> bool:
 
 
 class RunContext(Protocol):
-    """What a run takes from the folders above it."""
+    """What a run needs to know about its workload, system and submitter."""
 
     @property
     def edition(self) -> Edition: ...
@@ -78,7 +78,7 @@ class Run:
         return self.place.division
 
     def release(self) -> None:
-        """Drops the records that no rule above a system reads, so that a round fits in memory."""
+        """Frees the cached files that later rules do not need, so that a round fits in memory."""
         kept = ("folder", "place", "path", "pointer", "provenance")
         self.__dict__ = {name: value for name, value in vars(self).items() if name in kept}
 
@@ -109,7 +109,7 @@ class Run:
 
     @property
     def has_provenance(self) -> bool:
-        """Made by a tool from after the v3.0 round, which the review's leniency does not cover."""
+        """Whether it has provenance.json, which mlpstorage has written since the v3.0 round."""
         return records.Provenance.label in self.folder.files
 
     @property
@@ -148,7 +148,7 @@ def is_measured(subject: object) -> bool:
 
 
 class KvOptionRun(NamedTuple):
-    """One option's line of the summary, and the rank files found for each of its trials."""
+    """One option's entry in the summary, and the rank files of each of its trials."""
 
     summary: records.KvOptionSummary
     trials: dict[str, dict[str, list[records.KvRankResult]]]
@@ -162,7 +162,7 @@ class KvOptionRun(NamedTuple):
         return len(known(lambda: self.summary.missing_files) or [])
 
     def every_result(self) -> list[records.KvRankResult]:
-        """A rank that the summary itself lists as missing adds nothing, as in the tool."""
+        """All rank files. Raises if any is absent that the summary does not list as missing."""
         results = self.results
         accounted = len(results) + self.declared_missing
         if not results or accounted < self.summary.ranks * self.summary.trials:

@@ -46,14 +46,14 @@ def require_pools(pools: list[Folder]) -> list[Folder]:
 
 @dataclass
 class Context:
-    """What holds for the whole check. The edition is set once the first runs have been seen."""
+    """State shared by the whole check. The edition is set after sampling some runs."""
 
     root: Folder | None
     """The folder that holds `closed` and `open`, when the checked path is inside one."""
     edition: Edition = LATEST_EDITION
     edition_basis: Literal["given", "detected", "assumed"] = "assumed"
     recorded_division: Division | None = None
-    """What the runs say of themselves; it counts only outside a `closed` or `open` folder."""
+    """The division in the runs' metadata. Used only outside a `closed` or `open` folder."""
     tables: dict[str, ResultTable] = field(default_factory=dict)
 
     def table(self, folder: Folder, name: str) -> ResultTable:
@@ -95,7 +95,7 @@ class Node:
         return ()
 
     def walk(self) -> Iterator["Node | Run"]:
-        """Everything from here down, each level after those below it."""
+        """Yields this node and all below it, children first."""
         for child in self.children:
             yield from child.walk() if isinstance(child, Node) else (child,)
         yield self
@@ -213,7 +213,7 @@ class Training(Workload):
 
     @property
     def is_nested(self) -> bool:
-        """Some published v2.0 trees hold `<model>/training/run`."""
+        """Whether the runs are in `<model>/training/run`, as in some published v2.0 trees."""
         names = self.folder.folder_names
         return "run" not in names and "training" in names and self.coverage is Coverage.WHOLE
 
@@ -238,7 +238,7 @@ class Training(Workload):
     def series(self) -> list[list[TrainingRun]]:
         """The runs by accelerator type and count: v2.0 folders can hold several results.
 
-        A run that does not say joins the commonest kind, so that it is not counted as absent.
+        A run that states neither joins the largest group, so that it is not counted as missing.
         """
         types = each_known(lambda run: run.accelerator, self.runs)
         counts = each_known(lambda run: run.summary.accelerators, self.runs)
@@ -250,7 +250,7 @@ class Training(Workload):
 
 
 class Checkpointing(Workload):
-    """A `CheckpointSeries`, as the checkpointing rules know it."""
+    """One model's checkpoint runs. It implements the rules' `CheckpointSeries` protocol."""
 
     category = "checkpointing"
     phases: ClassVar = {"run": CheckpointRun}
@@ -282,7 +282,7 @@ class KvCache(Workload):
 
 
 class VectorDatabase(Workload):
-    """Its `model` is `<engine>/<INDEX>`."""
+    """One vector index's runs. Its `model` is `<engine>/<INDEX>`."""
 
     category = "vector_database"
     phases: ClassVar = {"datasize": OtherCommand, "datagen": VectorLoad, "run": VectorRun}
@@ -376,7 +376,7 @@ class Submitter(Node):
 
     @property
     def pools(self) -> list[Folder]:
-        """Where its code images may be, in the order in which they are looked for."""
+        """The folders that may hold its code images, in search order."""
         root = self.context.root
         return [root / SHARED_POOL, root / self.folder.name] if root else []
 

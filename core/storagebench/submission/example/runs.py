@@ -30,7 +30,7 @@ _Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 def write_files(folder: Path, files: Mapping[str, object]) -> None:
-    """Text is written as it is, and anything else as the JSON or YAML that its name says."""
+    """Writes files by relative name. Values other than text become JSON or YAML."""
     for name, content in files.items():
         if not isinstance(content, str):
             is_yaml = name.endswith(".yaml")
@@ -147,7 +147,7 @@ class RunWriter:
     def training(
         self, name: str, *, accelerators: int = 4, hosts: int = 1, au: tuple[float, ...] = (96,) * 6
     ) -> list[Path]:
-        """The dataset's phases, then a run for each of the `au` percentages."""
+        """Writes the datasize and datagen runs, then a run for each `au` percentage."""
         model = TRAINING_MODELS[name]
         accelerator = next(a for a in ACCELERATORS_IN_ROUND[self.edition] if a in model.steps)
         step = model.steps[accelerator]

@@ -92,7 +92,7 @@ def _description(name: str, edition: Edition) -> dict[str, object]:
 
 
 def _write_code_image(root: Path) -> str:
-    """Returns the line by which runs point at it."""
+    """Writes the code image, and returns the pointer line for its runs."""
     digest = hashlib.md5("".join(*_SOURCE.items()).encode(), usedforsecurity=False).hexdigest()
     image = {**_SOURCE, ".code-hash.json": {"hash": digest}}
     write_files(root / SUBMITTER / image_name(digest), image)
@@ -103,7 +103,7 @@ def _write_code_image(root: Path) -> str:
 def start_system(
     root: Path, name: str, edition: Edition, division: Division = Division.CLOSED
 ) -> RunWriter:
-    """Writes a system's description and the submitter's code. The result writes its runs."""
+    """Writes a system's description and the submitter's code, and returns a run writer."""
     submitter = root / division / SUBMITTER
     described = {f"{name}.yaml": _description(name, edition), f"{name}.pdf": "%PDF-1.4\n"}
     write_files(submitter / "systems", described)

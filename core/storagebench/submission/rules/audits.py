@@ -1,4 +1,4 @@
-"""Beyond the rules: signs that a figure is doubtful. They warn, and never change the verdict."""
+"""Our own warnings about suspicious results. They never make a submission invalid."""
 
 import math
 from functools import lru_cache, partial
@@ -25,7 +25,7 @@ _CLEAR_CACHES = "Clear the clients' caches before reading, or use more data than
 
 
 def _network_limit(run: CheckpointRun | TrainingRun, gib_per_second: float) -> Verdicts:
-    """Remote storage cannot be read faster than the clients' network carries."""
+    """Warns if reads are faster than the clients' network can carry."""
     limit, what = float(_MAX_HOST_GIB_PER_SECOND * run.summary.hosts), "fast hosts' links"
     system = known(lambda: run.place.description.schema.system)
     is_remote = system and system.solution.architecture.storage_location == "remote"
@@ -134,7 +134,7 @@ def _checkpoint_gib(model_name: str, ranks: int, is_subset: bool) -> float:
     model = official_model(model_name)
     if not is_subset:
         model = model.model_copy(update={"data_parallel": max(1, ranks // model.replica_ranks)})
-    # Every replica after the first writes the same, so two of them stand for any number.
+    # All replicas after the first are the same size, so only two are computed.
     width = model.replica_ranks
     sizes = [
         sum(file.size_bytes for file in model.rank_files(rank, ranks))
@@ -153,7 +153,7 @@ def _checkpoint_gib(model_name: str, ranks: int, is_subset: bool) -> float:
 )
 def checkpoint_size(run: CheckpointRun) -> Verdicts:
     """Works out one checkpoint's bytes from the model's architecture and the number of processes,
-    and holds `checkpoint_size_GB`, which is in GiB, against it."""
+    and compares it with `checkpoint_size_GB`, which is in GiB."""
     expected = _checkpoint_gib(run.model_name, run.ranks, run.is_subset)
     holds = math.isclose(run.checkpoint_gib, expected, rel_tol=1e-6)
     yield require(holds, "The checkpoint's size is not the model's.", expected, run.checkpoint_gib)

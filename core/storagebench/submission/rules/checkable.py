@@ -1,4 +1,4 @@
-"""TREE rules, which are ours: whether the path can be judged as a submission at all."""
+"""Our own TREE rules, which check that the path can be read as a submission."""
 
 from storagebench.findings import Outcome
 from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, known, or_pass, require

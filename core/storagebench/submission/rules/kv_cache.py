@@ -60,7 +60,7 @@ def _option_of(flags: dict[str, str]) -> str:
 
 
 def _deduplicate(verdicts: Iterator[Verdict]) -> list[Verdict]:
-    """Every trial repeats its option's command, and so its faults."""
+    """Keeps one verdict per message, as every trial repeats its option's command."""
     return list({verdict.message: verdict for verdict in verdicts}.values())
 
 
@@ -206,7 +206,7 @@ def _recompute(
     combine: Callable[[KvOptionRun, list[float]], float],
     otherwise: Outcome,
 ) -> Verdicts:
-    """Holds fields of each option's summary against the rank files' fields of the same name."""
+    """Compares each option's summary fields with the combined values of its rank files."""
     for number, option in run.options.items():
         gaps: list[Verdict] = []
         for name, wording in metrics.items():
@@ -227,7 +227,7 @@ def _recompute(
 
 
 def _mean_of_sums(option: KvOptionRun, values: list[float]) -> float:
-    """A summary that counts fewer trials than there are must not get a larger mean confirmed."""
+    """Sums over ranks and averages over trials, counting those that the summary omits too."""
     return math.fsum(values) / max(option.summary.trials, len(option.trials), 1)
 
 

@@ -203,7 +203,7 @@ def run_count(workload: tree.Training) -> Verdicts:
 )
 def run_gap(workload: tree.Training) -> Verdicts:
     """The idle time between two runs must be shorter than a run. It is the distance between the
-    folders' names less the earlier run's length, and is held against the shortest run. MLCommons'
+    folders' names less the earlier run's length, and is compared with the shortest run. MLCommons'
     checker takes the shortest length for both; where only that reading objects, this warns."""
     for series in workload.series:
         runs = series[-SERIES_RUNS:]
@@ -228,7 +228,7 @@ def _pauses(runs: list[TrainingRun]) -> Verdicts:
 
 
 def _output_files(run: DlioRun) -> Verdicts:
-    """These hold every step's timing and can be huge, so only their ends are read."""
+    """Warns of truncated output.json files. They can be huge, so only their ends are read."""
     for name in run.folder.files_ending("output.json"):
         head, tail = (
             end.strip(b" \t\r\n\0") for end in run.folder.head_and_tail(name, _ENDS_BYTES)

@@ -1,4 +1,4 @@
-"""Checks that several rules make, each on its own files."""
+"""Checks that several rules share."""
 
 import posixpath
 import re
@@ -20,12 +20,12 @@ _LOG_ENDS_BYTES = 1 * MIB
 
 
 def missing_evidence_severity(has_provenance: bool) -> Outcome:
-    """The v3.0 review only warned of some missing evidence; MLCommons' later tool rejects it."""
+    """Fails runs from MLCommons' later tool, and warns for others, as the v3.0 review did."""
     return Outcome.FAIL if has_provenance else Outcome.WARNING
 
 
 def unexpected_entries(folder: Folder, allowed: Collection[str]) -> Verdicts:
-    """Entries that the layout has no place for. A stray file hides no results, so it only warns."""
+    """Fails unexpected folders, and warns of unexpected files, which cannot hide results."""
     for name in (*folder.folder_names, *folder.listing.unusable):
         if name not in allowed and not name.startswith("."):
             problem = "The layout has no place for this entry."
@@ -57,7 +57,7 @@ def misnamed_runs(parent: Folder) -> Verdicts:
 
 
 def file_errors(record: Record, outcome: Outcome = Outcome.FAIL) -> Verdicts:
-    """What is wrong with a file that is there."""
+    """Reports an unreadable file or its bad fields. A missing file is not reported."""
     if record.state in (State.DAMAGED, State.PRUNED):
         expected = "the file as the tool wrote it"
         yield Verdict(outcome, record.problem, expected, record.detail, record.path, RESTORE)
@@ -67,7 +67,7 @@ def file_errors(record: Record, outcome: Outcome = Outcome.FAIL) -> Verdicts:
 
 
 def required_file_errors(record: Record, outcome: Outcome = Outcome.FAIL) -> Verdicts:
-    """What is wrong with a required file. Its absence always fails."""
+    """As `file_errors`, but a missing file fails."""
     if record.state is State.MISSING:
         yield Verdict(
             Outcome.FAIL, record.problem, "the file", record.detail or "nothing", record.path

@@ -77,7 +77,7 @@ def dataset_size(run: TrainingRun) -> Verdicts:
         remedy = "Confirm that the dataset is five times the hosts' summed memory."
         yield Verdict(Outcome.WARNING, problem, least, files, run.config.path, remedy)
     else:
-        # Reading it again raises, with the reason, if the memory bound could not be applied.
+        # This raises MissingInput if the hosts' memory is unknown, leaving the rule unchecked.
         yield require(run.summary.total_memory_gib, "", least, files)
 
 

@@ -1,4 +1,4 @@
-"""Rules 5.1 to 5.6: the vector database. The rules name thresholds that they never give."""
+"""Rules 5.1 to 5.6: the vector database. MLPerf publishes no thresholds for them."""
 
 from functools import partial
 
