@@ -11,6 +11,7 @@ import pytest
 from storagebench.mlperf.editions import Edition
 from storagebench.submission.check import check_submission
 from tests.submission.trees import (
+    SOLUTION,
     SYSTEM,
     checkpoints,
     edit,
@@ -205,3 +206,14 @@ def test_the_run_has_the_datasets_subfolders(tree):
     for run in (tree.datagen, *tree.runs("training/unet3d/run")):
         override(run, "dataset.num_subfolders_train", 8)
     assert failed_rules(tree.check(workload)) == set()
+
+
+def test_a_row_for_an_absent_run_is_unchecked(tree):
+    replace(tree.write.parent / "results.csv", as_csv([{"run_id": "x/20200101_000000", "a": 1}]))
+    (finding,) = (f for f in tree.check(tree.write.parent).findings if f.rule == "4.3.6")
+    assert (finding.outcome, finding.found) == ("unchecked", ["20200101_000000"])
+
+
+def test_a_misspelt_api_is_not_listed_as_s3(tree):
+    edit(tree.description, {f"{SOLUTION}.architecture.benchmark_API": "File"})
+    assert tree.check(tree.kv).rows[0].system_columns["access_protocol"] is None

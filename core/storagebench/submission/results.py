@@ -21,6 +21,7 @@ from storagebench.units import GIB, MIB
 
 Metrics = Mapping[str, Callable[[], Cell]]
 
+_ACCESS_PROTOCOLS = {"file": "POSIX", "object": "S3", "daos": "S3"}
 _MODEL_LABELS = {
     "llama3-8b": "8B",
     "llama3-70b": "70B",
@@ -71,7 +72,7 @@ def _system_columns(description: Description, edition: Edition) -> Metrics:
     }
     if edition is Edition.V3:
         columns |= {
-            "access_protocol": lambda: "POSIX" if description.benchmark_api == "file" else "S3",
+            "access_protocol": lambda: _ACCESS_PROTOCOLS.get(description.benchmark_api),
             "provisioned_watts": lambda: (
                 system.provisioned_watts if (system := description.schema.system) else None
             ),

@@ -79,6 +79,10 @@ def _lists_result(listed: TableRow, row: Row) -> bool:
     )
 
 
+def _run_path(listed: TableRow) -> list[str]:
+    return str(listed.get("runid")).strip().rstrip("/").split("/")
+
+
 def _compare(table: ResultTable, listed: TableRow, scores: Scores, outcome: Outcome) -> Verdicts:
     for column, score in scores.items():
         if (cell := listed.get(plain_word(column))) is None or isinstance(score, str):
@@ -101,7 +105,7 @@ def _compare(table: ResultTable, listed: TableRow, scores: Scores, outcome: Outc
 def _table_verdicts(table: ResultTable, is_own: bool, row: Row, outcome: Outcome) -> Verdicts:
     """Compares a result, and each of its runs, with the rows of the table that list them."""
     for listed in table.rows:
-        *parents, run = str(listed.get("runid")).rstrip("/").split("/")
+        *parents, run = _run_path(listed)
         if run in row.run_metrics and (is_own or row.system in parents + table.path.split("/")):
             scores = {f"metrics.{name}": score for name, score in row.run_metrics[run].items()}
             yield from _compare(table, listed, scores, outcome)
@@ -137,6 +141,10 @@ def _check_tables(workload: tree.Workload, outcome: Outcome) -> Verdicts:
             verdicts = [v for row in rows for v in _table_verdicts(table, is_own, row, outcome)]
             problems = [verdict for verdict in verdicts if verdict.outcome is not Outcome.PASS]
             yield from problems or verdicts[:1]
+            runs = {_run_path(listed)[-1] for listed in table.rows if is_own and "runid" in listed}
+            if absent := sorted(runs - {run.folder.name for run in workload.all_runs}):
+                problem = "The table lists runs that are not here."
+                yield Verdict(Outcome.UNCHECKED, problem, None, absent, table.path, _REPORT)
 
 
 def _check_required_tables(workload: tree.Workload) -> Verdicts:
