@@ -7,6 +7,7 @@ from storagebench.kvcache.replay.spec import FioExportSpec
 from storagebench.kvcache.setup import CacheSettings, TrafficSettings
 from storagebench.kvcache.sizing.spec import SizingSpec
 from storagebench.kvcache.spec import KvCacheSpec
+from storagebench.runs.setup.hardware import load_profile
 from storagebench_tui.cli.flags import Flags, settings_command
 from storagebench_tui.cli.run_command import add_workload_command
 from storagebench_tui.cli.run_options import RunOptions, resolve_runs
@@ -27,7 +28,9 @@ def _datasize(flags: Flags, terminal: Terminal) -> int:
         assert isinstance(request.spec, KvCacheSpec)
         # A preset is sized as it would run; otherwise the question is about real engines.
         pattern = request.spec.pattern or (None if options.preset else "paged")
-        sizing = size_cache(SizingSpec.of_run(request.spec, own | {"pattern": pattern}), flags)
+        spec = SizingSpec.of_run(request.spec, own | {"pattern": pattern})
+        profile = load_profile(request.hardware).values if request.hardware else {}
+        sizing = size_cache(spec.on_drives_of(profile, flags), flags)
         sizing.findings.extend(left_out_of(request.spec))
         terminal.show(sizing, sizing_report(sizing))
     return ExitCode.DONE

@@ -107,7 +107,14 @@ def _tiers_note(sizing: Sizing) -> str:
         if sizing.pattern == "paged"
         else "The mlperf pattern's reads include decoding."
     )
-    return f"Means from a cold start; busy at the stated speeds. {how}"
+    storage, drives = sizing.tiers["storage"], sizing.storage_drives
+    return (
+        f"Means from a cold start. {how} Busy assumes that storage"
+        f"{f' ({drives} drives)' * (drives > 1)} reads "
+        f"{format_rate(storage.read_speed_bytes_per_second)} and writes "
+        f"{format_rate(storage.write_speed_bytes_per_second)}, and that the CPU tier moves "
+        f"{format_rate(sizing.tiers['cpu'].read_speed_bytes_per_second)}."
+    )
 
 
 def _storage_needs(sizing: Sizing) -> Iterator[tuple[str, object]]:

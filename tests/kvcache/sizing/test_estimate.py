@@ -6,6 +6,7 @@ from storagebench.errors import BadSetting
 from storagebench.kvcache.sizing.estimate import size_cache
 from storagebench.kvcache.sizing.spec import SizingSpec
 from storagebench.units import GIB, MIB
+from storagebench_tui.cli.main import run
 from tests.product import command
 
 H200 = {"num-gpus": 8, "tensor-parallel": 8, "gpu-mem-gb": 141, "num-users": 2, "duration": 5}
@@ -135,3 +136,35 @@ def test_what_a_preset_runs_and_sizing_leaves_out_is_named(tmp_path):
     findings = command("kvcache", "datasize", "--preset", preset, "--json").document["findings"]
     (message,) = (finding["message"] for finding in findings if finding["rule"] == "not-sized")
     assert "--enable-rag and --prefill-only" in message
+
+
+def test_busy_says_which_speeds_it_assumes_and_follows_the_number_of_drives(small, capsys):
+    def storage(*flags):
+        words = ["kvcache", "datasize", "--hardware=8xh200-tp8", "--storage-capacity-gb=14000"]
+        run([*words, f"--request-trace={small['request-trace']}", *flags])
+        out = capsys.readouterr().out
+        if "--json" not in flags:
+            return " ".join(out.split())
+        sizing = json.loads(out)
+        warns = any(f["rule"] == "speeds-of-several-drives" for f in sizing["findings"])
+        return sizing["tiers"]["storage"]["mean_load"], warns
+
+    written = 5 * BLOCK_BYTES / 100
+    assert storage("--json") == (pytest.approx(written / 28e9), True)
+    assert storage("--json", "--storage-drives=1") == (pytest.approx(written / 3.5e9), False)
+    own = ("--storage-read-speed=14GB", "--storage-write-speed=10GB")
+    assert storage("--json", *own) == (pytest.approx(written / 10e9), False)
+    assert "storage (8 drives) reads 44.7 GiB/s and writes 26.1 GiB/s" in storage()
+
+
+@pytest.mark.parametrize(("late_gap", "depends"), [(2, False), (30, True)])
+def test_a_capacity_that_grows_with_the_trace_is_flagged(tmp_path, late_gap, depends):
+    """Every other request repeats an earlier one; in the second half, from `late_gap` back."""
+    ids = [n - 1 - (2 if n < 200 else late_gap) if n % 2 else n for n in range(40, 360)]
+    rows = (
+        {"timestamp": 1000 * at, "input_length": 512, "output_length": 1, "hash_ids": [n]}
+        for at, n in enumerate(ids)
+    )
+    (tmp_path / "trace.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    sizing = size({"request-trace": str(tmp_path / "trace.jsonl")})
+    assert ("curve-still-rising" in rules(sizing)) is depends

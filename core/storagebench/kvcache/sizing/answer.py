@@ -37,7 +37,10 @@ class TierSizing(Record):
     token_hit_ratio: float
     read: Rate
     write: Rate
-    # The share of the time that the tier is busy at the hardware profile's speeds.
+    # The whole node's, from the flags or the hardware profile.
+    read_speed_bytes_per_second: int
+    write_speed_bytes_per_second: int
+    # The share of the time that the tier is busy at those speeds.
     mean_load: float | None
     peak_load: float | None
 
@@ -71,11 +74,15 @@ class Sizing(Record):
     block_bytes: int
     traffic: TrafficSizing
     tiers: dict[TierName, TierSizing]
+    # How many drives the storage tier's speeds are the sum of.
+    storage_drives: int
     peak_window_seconds: float | None
     storage_written_bytes_per_day: float | None
     drive_writes_per_day: float | None
     best_token_hit_ratio: float
     knees: list[Knee]
+    # The last knee's capacity on the first half of the requests alone.
+    half_traffic_knee_bytes: int
     # At the capacities that were asked for, or else the whole curve.
     curve: list[CurvePoint]
     whole_curve: list[CurvePoint]

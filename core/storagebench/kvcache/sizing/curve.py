@@ -88,8 +88,8 @@ class Reuse:
 class HitCurve:
     """Hits in one LRU cache that starts empty, by its capacity in blocks."""
 
-    def __init__(self, reuse: Reuse) -> None:
-        can_hit = reuse.hit_capacity < NEVER
+    def __init__(self, reuse: Reuse, first_requests: int = NEVER) -> None:
+        can_hit = (reuse.hit_capacity < NEVER) & (reuse.request_of < first_requests)
         steps, step_of = np.unique(reuse.hit_capacity[can_hit], return_inverse=True)
         tokens = np.bincount(step_of, weights=reuse.tokens[can_hit]).astype(np.int64)
         self._capacities = np.concatenate(([0], steps))

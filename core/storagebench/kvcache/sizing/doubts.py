@@ -1,6 +1,6 @@
 """What a reader must know before buying hardware on a sizing answer."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from storagebench.findings import Finding, Outcome
 from storagebench.kvcache.assembly import Cache
@@ -8,9 +8,11 @@ from storagebench.kvcache.doubts import cache_doubts, warning
 from storagebench.kvcache.sizing.answer import Sizing
 from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.settings import flag_name
-from storagebench.units import format_seconds, format_share
+from storagebench.units import format_bytes, format_rate, format_seconds, format_share
 
 _NOT_SIZED = ("enable_rag", "enable_autoscaling", "prefill_only", "decode_only")
+# A knee that grows by more than this from half of the traffic to all of it has not settled.
+_SETTLED_GROWTH = 1.1
 
 
 def left_out_of(run: KvCacheSpec) -> Iterator[Finding]:
@@ -23,10 +25,13 @@ def left_out_of(run: KvCacheSpec) -> Iterator[Finding]:
         )
 
 
-def doubts(sizing: Sizing, cache: Cache) -> Iterator[Finding]:
+def doubts(sizing: Sizing, cache: Cache, flags: Container[str]) -> Iterator[Finding]:
     yield from _about_traffic(sizing, cache)
     yield from cache_doubts(cache)
     yield from _about_storage(sizing)
+    if "storage-drives" not in flags:
+        yield from _about_drives(sizing)
+    yield from _about_length(sizing)
 
 
 def _about_traffic(sizing: Sizing, cache: Cache) -> Iterator[Finding]:
@@ -72,13 +77,42 @@ def _about_storage(sizing: Sizing) -> Iterator[Finding]:
         yield warning(
             "storage-too-slow",
             f"At its stated speeds the storage tier would be busy {when} behind.",
-            "Add drives, or correct --storage-read-speed and --storage-write-speed.",
+            "Raise --storage-drives, or correct --storage-read-speed and --storage-write-speed.",
         )
-    last_knee = sizing.knees[-1].capacity_blocks if sizing.knees else 0
-    if last_knee > sizing.traffic.distinct_blocks / 2:
+
+
+def _about_drives(sizing: Sizing) -> Iterator[Finding]:
+    """A capacity is often one drive's, while the profile's speeds are those of several."""
+    storage, drives = sizing.tiers["storage"], sizing.storage_drives
+    if drives > 1 and storage.capacity_bytes and storage.mean_load:
         yield warning(
-            "curve-still-rising",
-            "The curve rises until the cache holds most of the traffic, so longer traffic "
-            "would reward a larger cache than this shows.",
-            "Size on a longer trace.",
+            "speeds-of-several-drives",
+            f"Storage is {format_share(storage.mean_load)} busy at the speeds of the hardware "
+            f"profile's {drives} striped drives, which read "
+            f"{format_rate(storage.read_speed_bytes_per_second)} and write "
+            f"{format_rate(storage.write_speed_bytes_per_second)}. If the "
+            f"{format_bytes(storage.capacity_bytes)} is one drive, it is busier: "
+            f"{format_share(storage.mean_load * drives)} at 1/{drives} of those speeds.",
+            "Give --storage-drives, or your own --storage-read-speed and --storage-write-speed.",
         )
+
+
+def _about_length(sizing: Sizing) -> Iterator[Finding]:
+    if not sizing.knees:
+        return
+    knee, half_bytes = sizing.knees[-1], sizing.half_traffic_knee_bytes
+    if knee.capacity_bytes > _SETTLED_GROWTH * half_bytes:
+        cause = (
+            f"{knee.share_of_best:.0%} of the best takes {format_bytes(knee.capacity_bytes)} for "
+            f"all of it, but {format_bytes(half_bytes)} for its first half"
+        )
+    elif knee.capacity_blocks > sizing.traffic.distinct_blocks / 2:
+        cause = "the curve rises until the cache holds most of it"
+    else:
+        return
+    yield warning(
+        "curve-still-rising",
+        f"The capacities depend on the traffic's length: {cause}. Longer traffic would "
+        "reward a larger cache than this shows.",
+        "Size on a longer trace, or take these capacities as lower bounds.",
+    )

@@ -42,7 +42,7 @@ def size_cache(spec: SizingSpec, flags: Container[str] = ()) -> Sizing:
         idle = [name for name in ("num_users", "seed") if flag_name(name) in flags]
         spec.refuse_changed(*idle, reason="on the size of a trace with times")
     sizing = _Estimate(spec, cache).sizing()
-    return sizing.model_copy(update={"findings": list(doubts(sizing, cache))})
+    return sizing.model_copy(update={"findings": list(doubts(sizing, cache, flags))})
 
 
 class _Estimate:
@@ -81,6 +81,7 @@ class _Estimate:
         spread = np.unique(np.geomspace(1, largest, CURVE_POINTS).round().astype(int))
         whole_curve = [self._point(blocks) for blocks in spread.tolist()]
         best = self._point(NEVER).token_hit_ratio
+        half = HitCurve(reuse, len(reuse.arrival_seconds) // 2)
         mlperf_rank_bytes = model.mlperf_rank_bytes(1, spec.tensor_parallel)
         paths = cache.trace.paths if cache.trace else ()
         source = Path(spec.trace_path or "").name if len(paths) != 1 else paths[0].name
@@ -110,11 +111,13 @@ class _Estimate:
                 distinct_blocks=reuse.distinct_blocks,
             ),
             tiers={"gpu": gpu, "cpu": cpu, "storage": storage},
+            storage_drives=spec.storage_drives,
             peak_window_seconds=self._peak_seconds,
             storage_written_bytes_per_day=per_day,
             drive_writes_per_day=per_day / capacity if per_day is not None and capacity else None,
             best_token_hit_ratio=best,
             knees=[self._knee(share) for share in KNEE_SHARES if best],
+            half_traffic_knee_bytes=half.capacity_for(KNEE_SHARES[-1]) * self._block_bytes[STORAGE],
             curve=[self._point(blocks) for blocks in spec.capacity_blocks] or whole_curve,
             whole_curve=whole_curve,
             findings=[],
@@ -175,6 +178,8 @@ class _Estimate:
             token_hit_ratio=demand.reused_tokens / self._prompt_tokens,
             read=self._rate(demand.read_bytes),
             write=self._rate(demand.write_bytes),
+            read_speed_bytes_per_second=read_speed,
+            write_speed_bytes_per_second=write_speed,
             mean_load=mean_load,
             peak_load=peak_load,
         )

@@ -1,12 +1,12 @@
 """The settings of `kvcache datasize`."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
-from storagebench.kvcache.setup import CacheSetup
-from storagebench.settings import Seconds, Unit
+from storagebench.kvcache.setup import CacheSetup, TierSpeeds
+from storagebench.settings import Seconds, Unit, flag_name
 
 _LONGEST_SECONDS = 86_400
 
@@ -42,9 +42,30 @@ class SizingSpec(CacheSetup):
         le=_LONGEST_SECONDS,
         description="A peak rate is the mean over this long.",
     )
+    storage_drives: int = Field(
+        default=1,
+        ge=1,
+        le=4096,
+        description="Drives in the storage tier, if not as many as the hardware profile has. "
+        "Its storage speeds are scaled to them; speeds that you give are the whole tier's.",
+    )
     seed: int = Field(
         default=42, ge=0, lt=1 << 63, description="Fixes the synthetic users and ShareGPT's order."
     )
+
+    def on_drives_of(self, profile: Mapping[str, object], flags: Container[str]) -> Self:
+        """Count the profile's drives if its speeds are used, or scale them to --storage-drives."""
+        stated = TierSpeeds.parse({f: profile[f] for f in TierSpeeds.fields() if f in profile})
+        inherited = [
+            name
+            for name in ("storage_read_speed", "storage_write_speed")
+            if getattr(self, name) == getattr(stated, name) and flag_name(name) not in flags
+        ]
+        drives = int(str(profile.get("storage-drives", 1)))
+        if "storage-drives" not in flags:
+            return self.model_copy(update={"storage_drives": drives}) if inherited else self
+        speeds = {n: max(1, getattr(self, n) * self.storage_drives // drives) for n in inherited}
+        return self.model_copy(update=speeds)
 
     @classmethod
     def of_run(cls, run: CacheSetup, more: Mapping[str, object] | None = None) -> Self:

@@ -15,6 +15,8 @@ HARDWARE_SETTINGS = (
     "storage-read-speed",
     "storage-write-speed",
 )
+# How many drives the profile's two storage speeds are the sum of. Only sizing uses it.
+DRIVES = "storage-drives"
 
 
 def load_profile(name_or_path: str) -> TomlDocument:
@@ -24,9 +26,11 @@ def load_profile(name_or_path: str) -> TomlDocument:
 def check_profile(profile: TomlDocument) -> TomlDocument:
     profile.check_format("hardware profile")
     for key in profile.values:
-        if key not in ("format", "description", *HARDWARE_SETTINGS):
-            remedy = suggest(key, HARDWARE_SETTINGS)
+        if key not in ("format", "description", DRIVES, *HARDWARE_SETTINGS):
+            remedy = suggest(key, (*HARDWARE_SETTINGS, DRIVES))
             raise profile.fault(key, f"A hardware profile has no setting {key}.", remedy)
+    if type(drives := profile.values.get(DRIVES, 1)) is not int or not 1 <= drives <= 4096:
+        raise profile.fault(DRIVES, f"{DRIVES} cannot be {drives!r}.", "Give a count, 1 to 4096.")
     if not profile.values:
         raise PresetFault(profile.source, None, "The profile is empty.", "Check the file.")
     return profile
