@@ -7,7 +7,7 @@ import storagebench.checkpoint
 def test_the_released_names_are_all_there():
     released = {
         storagebench: "Refused RunFailed Stopped StorageBenchError __version__ "
-        "plan read_result run run_preset validate",
+        "compare plan read_result run run_preset validate",
         storagebench.checkpoint: "BadChunks ReadPlan plan_reads",
     }
     for module, names in released.items():

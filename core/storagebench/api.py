@@ -1,6 +1,7 @@
 """The public functions. Settings are keyword arguments, named as the flags are with `_` for `-`."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from storagebench.errors import BadSetting, suggest
@@ -10,7 +11,10 @@ from storagebench.runs.running.batch import Batch
 from storagebench.runs.running.stopping import stop_on_signals
 from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset, load_preset
-from storagebench.runs.setup.request import RunRequest
+from storagebench.runs.setup.request import RunRequest, existing_results_dir
+from storagebench.runs.stored.gate import Gate, JudgedComparison
+from storagebench.runs.stored.history import damage_explained, select
+from storagebench.runs.stored.refusals import refusal_noted
 from storagebench.settings import flag_name
 from storagebench.submission.check import check_submission
 from storagebench.submission.report import Report
@@ -28,18 +32,36 @@ def plan(workload: str, *, hardware: str | None = None, **settings: object) -> P
 
 def run(workload: str, *, hardware: str | None = None, **settings: object) -> Result:
     """Run one workload. A run that fails or is stopped returns a result marked `partial`."""
-    (result,) = _run_all(_requests(Preset.of_workload(workload), hardware, settings))
+    with refusal_noted(settings.get("results_dir"), None):
+        (result,) = _run_all(_requests(Preset.of_workload(workload), hardware, settings))
     return result
 
 
 def run_preset(preset: AnyPath, *, hardware: str | None = None, **settings: object) -> list[Result]:
     """Run a preset, by name or file, up to its first run that does not complete."""
-    return _run_all(_requests(load_preset(os.fspath(preset)), hardware, settings))
+    with refusal_noted(settings.get("results_dir"), os.fspath(preset)):
+        return _run_all(_requests(load_preset(os.fspath(preset)), hardware, settings))
 
 
 def read_result(run_folder: AnyPath) -> Result:
     """The result of a finished run, or of a running or lost one so far."""
     return RunFolder(Path(run_folder)).result()
+
+
+def compare(
+    *runs: AnyPath,
+    fail_below: float | None = None,
+    figures: Collection[str] = (),
+    allow_changes: bool = False,
+    max_age: float | str | None = None,
+    results_dir: AnyPath | None = None,
+) -> JudgedComparison:
+    """Compare stored runs with the first, as `runs compare` does; `fail_below` makes it a gate."""
+    folder = existing_results_dir(None if results_dir is None else os.fspath(results_dir))
+    names = [os.fspath(run) for run in runs]
+    selections = [select(name, [folder]) for name in names]
+    with damage_explained(" or ".join(names)):
+        return Gate(fail_below, figures, allow_changes, max_age).check(selections)
 
 
 def validate(path: AnyPath, *, edition: str | None = None) -> Report:

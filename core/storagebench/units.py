@@ -19,6 +19,7 @@ _BYTES_PER_UNIT = {"": 1, "b": 1} | {
     for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
 }
 _MS_PER_UNIT = {"": 1000, "ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000}
+_MS_PER_UNIT["d"] = 86_400_000
 _QUANTITY = re.compile(r"\s*([0-9][0-9_]{0,24}(?:\.[0-9]{0,18})?|\.[0-9]{1,18})\s*([a-zA-Z]*)\s*")
 
 
@@ -36,7 +37,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `90`, `1.5s`, `250ms`, `5m` or `2h`."""
+    """Seconds in `90`, `1.5s`, `250ms`, `5m`, `2h` or `1d`."""
     quantity = _split_quantity(text)
     if quantity is None or quantity[1] not in _MS_PER_UNIT:
         raise ValueError(f"{text!r} is not a duration; write it like 90, 1.5s, 5m or 2h")

@@ -201,7 +201,7 @@ def test_every_workload_is_shown_compared_and_exported(home, runs, tmp_path, wor
     settings, own_figure = WORKLOADS[workload]
     run_workload(workload, home, **settings, target=tmp_path / "data")
     assert "Storage bandwidth over time" in runs("show")
-    document = json.loads(runs("compare", "latest", "latest", "--fail-below=1", "--json"))
+    document = json.loads(runs("compare", "latest", "latest", "--fail-below=1", "--json", code=1))
     keys = {row["key"] for row in document["sections"][0]["rows"]}
     assert {"write_bytes_per_second", own_figure} <= keys
     for kind in ("html", "xlsx", "csv"):

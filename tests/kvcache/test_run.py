@@ -268,7 +268,7 @@ def test_a_window_that_does_not_fit_is_refused_before_it_writes(tmp_path):
     huge = {"model": "llama3.1-405b", "block_tokens": 1 << 16, "context_scale": 100}
     settings = TINY | WARMED | huge | {"request_rate": 1000, "warm_up": 0.1, "duration": 3600}
     settings |= {"write_policy": "write-back", "storage_capacity_gb": 1 << 30, "num_users": 5000}
-    with pytest.raises(BadSetting, match="The window needs more than"):
+    with pytest.raises(BadSetting, match=r"The window of .* needs at least [\d.]+ .iB of space"):
         run_workload("kvcache", tmp_path, cache_dir=tmp_path / "cache", **settings)
     assert not (tmp_path / "cache").exists()
 

@@ -81,11 +81,6 @@ def test_a_bad_series_is_refused_with_its_cause(series, words):
     assert words in str(refusal.value)
 
 
-def test_runs_may_not_write_over_each_others_output():
-    with pytest.raises(BadSetting, match="would write over"):
-        requests(Preset.of_workload("kvcache"), {"output": "a.json"}, repeat=2)
-
-
 def test_the_data_that_repeats_keep_must_fit_together(tmp_path):
     flags = {"target": str(tmp_path), "num-checkpoints-write": 1, "num-processes": 1}
     free_bytes = plan_all(requests(flags=flags))[0].document.targets[0].free_bytes

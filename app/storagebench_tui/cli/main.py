@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from contextlib import AbstractContextManager, nullcontext
 
 from cyclopts import App
 
@@ -63,7 +64,9 @@ def run(arguments: list[str]) -> int:
     end = words.index("--") if "--" in words else len(words)
     flags, operands = words[:end], words[end:]
     terminal = Terminal(json="--json" in flags, no_ui="--no-ui" in flags)
-    tokens = translate([word for word in flags if word not in ("--json", "--no-ui")] + operands)
+    tokens = [word for word in flags if word not in ("--json", "--no-ui")] + operands
+    with _refusal_noted(tokens):
+        tokens = translate(tokens)
     if not tokens and terminal.interactive:
         from storagebench_tui.cli.interactive import open_app
 
@@ -72,12 +75,25 @@ def run(arguments: list[str]) -> int:
         # A command would answer with the version of cyclopts.
         tokens = ["--version"]
     app = build_completing_app() if tokens[:1] == ["__complete"] else build_app()
-    if tokens and tokens[0].startswith("-") and tokens[0] not in ("-h", "--help", "--version"):
-        from storagebench_tui.cli.run_command import preset_command, preset_spec_types
+    with _refusal_noted(tokens):
+        if tokens and tokens[0].startswith("-") and tokens[0] not in ("-h", "--help", "--version"):
+            from storagebench_tui.cli.run_command import preset_command, preset_spec_types
 
-        command = preset_command(preset_spec_types(tokens))
-        app = App(name=APP_NAME, help_format="plaintext", default_command=command)
-    return dispatch(app, tokens, terminal)
+            command = preset_command(preset_spec_types(tokens))
+            app = App(name=APP_NAME, help_format="plaintext", default_command=command)
+        return dispatch(app, tokens, terminal)
+
+
+def _refusal_noted(tokens: list[str]) -> AbstractContextManager[None]:
+    """Where the words ask for a run, the regression gate must learn if it is refused."""
+    is_preset = bool(tokens) and tokens[0].startswith("-")
+    is_run = {"run", "replay"} & set(tokens) and tokens[0] not in ("presets", "runs", "__complete")
+    if not (is_preset or is_run) or {"--dry-run", "-h", "--help", "--version"} & set(tokens):
+        return nullcontext()
+    from storagebench.runs.stored.refusals import refusal_noted
+    from storagebench_tui.cli.run_command import value_in
+
+    return refusal_noted(value_in(tokens, "--results-dir"), value_in(tokens, "--preset"))
 
 
 def main() -> int:

@@ -30,8 +30,13 @@ def add_workload_command(app: App, workload: str, summary: str, sort_key: int = 
 
 
 def preset_named_in(tokens: Sequence[str]) -> str | None:
+    return value_in(tokens, "--preset")
+
+
+def value_in(tokens: Sequence[str], flag: str) -> str | None:
+    """A flag's value, read before the command line is parsed."""
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):
-        if token == "--preset" or token.startswith("--preset="):
+        if token == flag or token.startswith(f"{flag}="):
             return token.partition("=")[2] or following
     return None
 

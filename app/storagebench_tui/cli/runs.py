@@ -178,6 +178,8 @@ def compare(
     *runs: Name,
     fail_below: Annotated[float | None, Parameter(metavar="RATIO")] = None,
     figure: Annotated[list[str] | None, Parameter(metavar="KEY", negative=())] = None,
+    allow_changes: Annotated[bool, Parameter(negative=(), show_default=False)] = False,
+    max_age: Annotated[str | None, Parameter(metavar="DURATION")] = None,
     results_dir: ResultsDir = None,
     terminal: Injected,
 ) -> int:
@@ -188,30 +190,24 @@ def compare(
     runs
         The baseline, then the others. A JSON export serves too. One series compares with itself.
     fail_below
-        Exit with 1 if a headline figure is below this share of the baseline's, or a run is partial.
+        Exit with 1 if a headline figure is below this share of the baseline's, or the run is not
+        a new, completed run of the same work on real storage.
     figure
         Judge this figure, such as read_p99_seconds, in place of the headline ones. May be repeated.
+    allow_changes
+        Let settings that define the work differ from the baseline's.
+    max_age
+        Fail a run that ended longer ago than this, such as 12h.
     """
-    from storagebench.findings import failures
-    from storagebench.runs.stored import compare as comparing
-    from storagebench.runs.stored.gate import judge
+    from storagebench.runs.stored.gate import Gate
     from storagebench.runs.stored.history import damage_explained
     from storagebench_tui.report.comparison import comparison_report
 
-    if figure and fail_below is None:
-        raise Refused("--figure has no effect without --fail-below.", "Leave it out.")
     selections = _select(runs, results_dir)
-    if len(selections) == 1 and len(selections[0].runs) + len(selections[0].faults) == 1:
-        raise Refused("One run has nothing to be compared with.", "Name a baseline before it.")
     with damage_explained(" or ".join(runs)):
-        comparison = comparing.compare(selections)
-        gate = [] if fail_below is None else judge(comparison, fail_below, figure or ())
-        document = comparison.model_dump(mode="json") | {
-            "passed": not failures(gate) if gate else None,
-            "findings": [finding.model_dump(mode="json") for finding in gate],
-        }
-        terminal.show(document, comparison_report(comparison, gate))
-    return ExitCode.FINDING_FAILED if failures(gate) else ExitCode.DONE
+        judged = Gate(fail_below, figure or (), allow_changes, max_age).check(selections)
+        terminal.show(judged, comparison_report(judged, judged.findings))
+    return ExitCode.FINDING_FAILED if judged.passed is False else ExitCode.DONE
 
 
 @app.command(sort_key=5)

@@ -58,7 +58,7 @@ def validate(
         List every path of each cause, and explain each unchecked rule.
     """
     from storagebench.submission.check import check_submission
-    from storagebench.submission.exports import refuse_bad_output, write_report
+    from storagebench.submission.exports import refuse_bad_outputs, write_report
     from storagebench_tui.report.validation import validation_report
 
     if (path is None) != example:
@@ -69,8 +69,7 @@ def validate(
 
         path = write_example(chosen)
         terminal.err.print(f"This example is invented, with three faults: {PLANTED_FAULTS}.")
-    for file in output or ():
-        refuse_bad_output(file, path)
+    refuse_bad_outputs(output or (), path)
     with _progress(terminal) as progress:
         report = check_submission(path, chosen, progress=progress)
     for file in output or ():

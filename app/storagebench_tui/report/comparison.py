@@ -11,7 +11,7 @@ from rich.text import Text
 from storagebench.findings import Finding, Outcome, failures
 from storagebench.runs.stored.compare import Cell, Comparison, Row, Section
 from storagebench.runs.stored.figures import Figure
-from storagebench.runs.stored.spread import Spread, differs
+from storagebench.runs.stored.spread import Spread, difference
 from storagebench.units import count_of
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.marks import DIRECTION_COLOURS, bar
@@ -20,7 +20,7 @@ from storagebench_tui.report.parts import figures_table, heading, plain, spaced
 # The first swept value that comes this close to the best is the knee.
 KNEE_SHARE = 0.95
 _COLUMNS_IN_A_TABLE = 3
-_JUDGEMENT_STYLES = {"better": "green", "worse": "red"}
+_JUDGEMENT_STYLES = {"better": "green", "worse": "red", "too few repeats to tell": "yellow"}
 _KEY = (
     "Medians of whole runs; ± is half their range. Above 1x is better, for times too. "
     "A run's own report (runs show) explains its warnings."
@@ -179,11 +179,13 @@ def _outcome(section: Section, row: Row) -> Iterator[Text]:
     higher = row.figure.higher_is_better
     best = (max if higher else min)(spreads, key=lambda name: spreads[name].median)
     words = f"Best: {best}"
-    verdicts = {name: differs(spreads[best], own) for name, own in spreads.items() if name != best}
-    if level := [name for name, verdict in verdicts.items() if verdict is False]:
+    verdicts = {n: difference(spreads[best], own) for n, own in spreads.items() if n != best}
+    if level := [name for name, verdict in verdicts.items() if verdict == "within noise"]:
         words += f"; within noise of it: {', '.join(level)}"
-    elif None in verdicts.values():
+    elif "one run each" in verdicts.values():
         words += " (one run each; --repeat 3 shows the noise)"
+    if unsure := [n for n, verdict in verdicts.items() if verdict == "too few repeats to tell"]:
+        words += f"; too few repeats to tell it from {', '.join(unsure)}"
     near = (
         name for name, own in spreads.items() if own.median >= KNEE_SHARE * spreads[best].median
     )

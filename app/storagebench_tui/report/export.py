@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from storagebench.errors import Refused, suggest
+from storagebench.formats.outputs import guard_outputs, write_atomically
 from storagebench.formats.tables import render
-from storagebench.formats.text import write_atomically
-from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.setup.request import default_results_dir
 from storagebench.runs.stored.compare import Comparison, compare
-from storagebench.runs.stored.history import Selection, damage_explained, is_run_folder
+from storagebench.runs.stored.history import Selection, damage_explained
 from storagebench.runs.stored.mlperf_export import mlperf_files
 from storagebench.runs.stored.result_tables import result_tables
 from storagebench_tui.report.page import html_page
@@ -66,21 +66,18 @@ def export(selections: Sequence[Selection], kind: str, output: Path) -> list[Pat
             return _export_mlperf(selections, output)
         if os.path.isdir(output):
             output /= default_name([selection.name for selection in selections], kind)
-        _refuse_to_replace(output)
-        write_atomically(Path(os.path.realpath(output)), export_content(selections, kind))
+        _guard(output, selections)
+        write_atomically(output, export_content(selections, kind))
     except OSError as error:
         raise Refused(f"Cannot write {output}: {error.strerror}.", "Choose another path.") from None
     return [output]
 
 
-def _refuse_to_replace(output: Path) -> None:
-    real = Path(os.path.realpath(output))
-    own = RunFolder(real.parent)
-    own_files = (own.result_path, own.events_path, own.spec_path, own.log_path)
-    if real in own_files and is_run_folder(own.path):
-        raise Refused(f"{output} is a stored run's own file.", "Choose another name.")
-    if os.path.exists(output) and not os.path.isfile(output):
-        raise Refused(f"{output} is not a regular file.", "For stdout, use --output -")
+def _guard(output: Path, selections: Sequence[Selection]) -> None:
+    folders = {run.folder for selection in selections for run in selection.runs if run.folder}
+    files = {one.file: "one of the results to export" for one in selections if one.file}
+    results_dirs = {default_results_dir(), *(folder.path.parent for folder in folders)}
+    guard_outputs([("output", output)], files, results_dirs)
 
 
 def _export_mlperf(selections: Sequence[Selection], output: Path) -> list[Path]:

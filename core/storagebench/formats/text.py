@@ -53,15 +53,3 @@ def refuse_binary(text: str, path: Path | str) -> None:
             f"{path} is not a text file, or is UTF-32, or UTF-16 without a byte-order mark.",
             "Check that it is the right file, and save it as UTF-8.",
         )
-
-
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """Readers see the old file or the new one, never a part."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    if isinstance(content, str):
-        content = content.encode(errors="backslashreplace")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -176,6 +176,9 @@ class KvCacheSpec(CacheSetup, _WorkloadSettings, _OutputSettings, RunSpec, _Inhe
         burst_trace = self.burst_trace_path or DEFAULT_BURST_TRACE
         return burst_trace if self.use_burst_trace else self.request_trace or self.dataset_path
 
+    def with_default_inputs(self) -> dict[str, object]:
+        return self.to_values() | {"burst-trace-path": self.use_burst_trace and self.trace_path}
+
     @property
     def cycles(self) -> int:
         if self.replay_cycles is None and self.request_trace is None:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from storagebench.errors import RunFailed
+from storagebench.formats.outputs import write_atomically
 from storagebench.formats.tables import to_xlsx
-from storagebench.formats.text import write_atomically
 from storagebench.kvcache.mlperf_tool.summary import mlperf_document
 from storagebench.kvcache.mlperf_tool.workbook import mlperf_sheets
 from storagebench.kvcache.outcome.figures import build_details

@@ -1,14 +1,14 @@
 """A report as a file: JSON, CSV, XLSX, Markdown or JUnit."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 from storagebench.errors import Refused, RunFailed
 from storagebench.findings import Finding, Outcome
+from storagebench.formats.outputs import guard_outputs, write_atomically
 from storagebench.formats.tables import Cell, Table, to_csv, to_markdown, to_xlsx
-from storagebench.formats.text import write_atomically
 from storagebench.mlperf.rulebook import CHECKER_FAULT, spell
 from storagebench.submission.report import Report
 from storagebench.submission.results import Row
@@ -104,24 +104,25 @@ _FORMATS: dict[str, Callable[[Report], str | bytes]] = {
 }
 
 
-def refuse_bad_output(output: Path, checked: Path) -> None:
-    """Says before a long check what would stop its report from being written."""
-    if output.suffix.lower() not in _FORMATS:
-        raise Refused(
-            f"Cannot tell a format from the name {output.name}.",
-            "End it with .json, .csv, .xlsx, .md, or .xml for JUnit.",
-        )
-    if not os.path.isdir(output.parent) or os.path.isdir(output):
-        raise Refused(f"Cannot write {output}.", "Name a file in a folder that exists.")
-    if Path(os.path.realpath(output.parent)).is_relative_to(os.path.realpath(checked)):
-        raise Refused(
-            f"{output} is inside the folder being checked, which is never written to.",
-            "Name a file outside it.",
-        )
+def refuse_bad_outputs(outputs: Sequence[Path], checked: Path) -> None:
+    """Says before a long check what would stop its reports from being written."""
+    for output in outputs:
+        if output.suffix.lower() not in _FORMATS:
+            raise Refused(
+                f"Cannot tell a format from the name {output.name}.",
+                "End it with .json, .csv, .xlsx, .md, or .xml for JUnit.",
+            )
+        places = map(os.path.realpath, (output, output.parent))
+        if any(Path(place).is_relative_to(os.path.realpath(checked)) for place in places):
+            raise Refused(
+                f"{output} is inside the folder being checked, which is never written to.",
+                "Name a file outside it.",
+            )
+    guard_outputs(("output", output) for output in outputs)
 
 
 def write_report(report: Report, output: Path) -> None:
-    refuse_bad_output(output, report.location)
+    refuse_bad_outputs([output], report.location)
     try:
         write_atomically(output, _FORMATS[output.suffix.lower()](report))
     except OSError as error:

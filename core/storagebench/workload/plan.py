@@ -98,4 +98,6 @@ class PlanDocument(BaseModel):
     # On the host with the most ranks.
     memory_needed_bytes: int
     memory_per_rank_bytes: int
+    # A hash of the trace, model or config file that each flag names, to tell if two runs match.
+    input_fingerprints: dict[str, str] = {}
     findings: list[Finding]

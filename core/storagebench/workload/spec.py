@@ -34,6 +34,10 @@ class RunSpec(StoreSettings, RankSettings):
         default=300, ge=1, description="Fail when a rank makes no progress for this long."
     )
 
+    def with_default_inputs(self) -> dict[str, object]:
+        """The settings by flag name, including input files that are read without being named."""
+        return self.to_values()
+
     @classmethod
     def layered(cls, saved: Mapping[str, object], flags: Mapping[str, object]) -> Self:
         """Flags over a profile and a preset, for workloads that must tell them apart."""

@@ -1,19 +1,26 @@
 """A quick estimate of a run's traffic."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from storagebench.errors import BadSetting
 from storagebench.kvcache.assembly import Cache
 from storagebench.kvcache.policy import UNBOUNDED_BYTES
 from storagebench.kvcache.serving.server import MAX_ACTIVE_REQUESTS
+from storagebench.kvcache.serving.warm_window import prepare_window
 from storagebench.kvcache.spec import KvCacheSpec
+from storagebench.kvcache.traffic.blocks import DEFAULT_BLOCK_TOKENS
 from storagebench.kvcache.users.pool import SYSTEM_PROMPTS
 from storagebench.kvcache.users.rag import document_lengths
 from storagebench.units import format_seconds
 
 FILLER_TOKENS = 2048
 PREFILLED_ENTRIES_PER_USER = 10
+# A plan plays a warm-up through if it has no more blocks or entries: a few seconds' work.
+_MOST_PLAYED = 750_000
+# Without --duration the window shrinks to fit, so the figure is not worth a second.
+_MOST_PLAYED_QUICKLY = 50_000
 
 
 class Forecast(NamedTuple):
@@ -73,6 +80,30 @@ def forecast(spec: KvCacheSpec, cache: Cache) -> Forecast:
         new_bytes=int(min(requests * request_bytes, UNBOUNDED_BYTES)),
         warm_up_bytes=int(spec.warm_up and spec.warm_up * rate * request_bytes),
     )
+
+
+def window_space_bytes(spec: KvCacheSpec, cache: Cache, expected: Forecast) -> int | None:
+    """The space that the window after a warm-up takes; None if finding out would take long."""
+    seconds = spec.window_seconds or 0
+    count = (expected.requests_per_second or math.inf) * (spec.warm_up + seconds)
+    if cache.pattern == "paged":
+        made_bytes = expected.new_bytes + expected.warm_up_bytes
+        tokens = made_bytes / (cache.shard_bytes_per_token * cache.shards)
+        if cache.blocking.block_tokens < DEFAULT_BLOCK_TOKENS and not cache.layout.window_tokens:
+            # Larger blocks give nearly the same bytes for far less work.
+            coarse = spec.model_copy(update={"block_tokens": DEFAULT_BLOCK_TOKENS})
+            is_slow = tokens / cache.blocking.block_tokens > _MOST_PLAYED_QUICKLY
+            cache = replace(cache, setup=coarse) if is_slow else cache
+        count += tokens / cache.blocking.block_tokens
+    else:
+        # Each request of this pattern costs about as much as ten blocks.
+        count *= 10
+    if count > (_MOST_PLAYED if spec.duration else _MOST_PLAYED_QUICKLY):
+        return None
+    policy = cache.policy(cache.capacities(), decodes=not spec.prefill_only)
+    requests = cache.requests(spec.seed)
+    window = prepare_window(policy, requests, spec.warm_up, seconds, UNBOUNDED_BYTES, lambda: None)
+    return window.space_bytes
 
 
 def _refuse_warm_up_past_the_end(spec: KvCacheSpec, trace_seconds: float) -> None:

@@ -11,7 +11,7 @@ from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting, missing_extra
 from storagebench.kvcache.assembly import Cache
 from storagebench.kvcache.planning.doubts import plan_doubts
-from storagebench.kvcache.planning.forecast import Forecast, forecast
+from storagebench.kvcache.planning.forecast import Forecast, forecast, window_space_bytes
 from storagebench.kvcache.planning.wording import hardware_line, summary_lines
 from storagebench.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES, Qos
 from storagebench.kvcache.spec import KvCacheSpec
@@ -78,6 +78,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
     if any(capacities[tier] and not modelled[tier] for tier in (GPU, CPU)):
         # Copies to and from a real memory tier can use other cores.
         io = replace(io, suits_one_core=False)
+    space_bytes = _space_bytes(spec, cache, capacities[STORAGE], expected, free_bytes)
     return KvPlan(
         spec=spec,
         cache=cache,
@@ -100,7 +101,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
             if capacity
         ),
         key_pattern=_KEY_PATTERN if locations else None,
-        space_needed_bytes=_space_bytes(spec, capacities[STORAGE], expected, free_bytes) * ranks,
+        space_needed_bytes=space_bytes * ranks,
         rank_memory_bytes=_memory_bytes(spec, cache, capacities, modelled, expected),
         figures={
             "model": cache.model.name,
@@ -156,21 +157,26 @@ def _planned_seconds(spec: KvCacheSpec, expected: Forecast) -> float | None:
 
 
 def _space_bytes(
-    spec: KvCacheSpec, capacity_bytes: int, expected: Forecast, free_bytes: int | None
+    spec: KvCacheSpec, cache: Cache, capacity_bytes: int, expected: Forecast, free_bytes: int | None
 ) -> int:
     if spec.io_trace_log:
         return 0
     if not spec.warm_up:
         return 0 if capacity_bytes == UNBOUNDED_BYTES else capacity_bytes
-    # An estimate: the run works out the exact figure, and checks it, before its first write.
+    estimate_bytes = min(expected.new_bytes, capacity_bytes)
+    # Only synthetic write-through traffic is sure to store all that it makes.
+    is_sure = spec.trace_path is None and spec.write_policy == "write-through"
+    least_bytes = estimate_bytes if is_sure else 0
+    limit_bytes = UNBOUNDED_BYTES
     if spec.duration is None and free_bytes is not None:
-        return min(expected.new_bytes, int(free_bytes * WINDOW_SHARE_OF_FREE_SPACE))
-    return min(expected.new_bytes, capacity_bytes) if _writes_all_it_makes(spec) else 0
-
-
-def _writes_all_it_makes(spec: KvCacheSpec) -> bool:
-    """Whether new entries reach storage at the pace at which they are made."""
-    return spec.trace_path is None and spec.write_policy == "write-through"
+        limit_bytes = int(free_bytes * WINDOW_SHARE_OF_FREE_SPACE)
+    if least_bytes >= limit_bytes:
+        return limit_bytes
+    # The run works out the exact figure, and checks it, before its first write.
+    needed_bytes = window_space_bytes(spec, cache, expected)
+    if needed_bytes is None:
+        needed_bytes = least_bytes if spec.duration else estimate_bytes
+    return min(needed_bytes, limit_bytes)
 
 
 def _memory_bytes(
@@ -202,7 +208,7 @@ def _refuse_what_cannot_run(spec: KvCacheSpec, cache: Cache, ranks: int, site: S
     if spec.warm_up and not cache.has_arrival_times:
         message = "--warm-up judges a drive at the traffic's pace, and this traffic has none."
         raise BadSetting("warm-up", message, "Give it one with --request-rate.")
-    _check_outputs(spec, cache)
+    _check_trace_ending(spec)
     if spec.gpu_device and site.on_this_host:
         if importlib.util.find_spec("torch") is None:
             raise missing_extra("--gpu-device", "gpu")
@@ -212,22 +218,7 @@ def _refuse_what_cannot_run(spec: KvCacheSpec, cache: Cache, ranks: int, site: S
             find_devices(spec.gpu_device, spec.num_gpus // cache.share_divisor)
 
 
-def _check_outputs(spec: KvCacheSpec, cache: Cache) -> None:
+def _check_trace_ending(spec: KvCacheSpec) -> None:
     if (ending := os.path.splitext(spec.io_trace_log or "")[1].lower()) in _OTHER_COMPRESSIONS:
         message = f"A trace cannot be written as {ending}."
         raise BadSetting("io-trace-log", message, "End its name in .csv, or .csv.zst to compress.")
-    inputs = (spec.config, spec.model, *(cache.trace.paths if cache.trace else ()))
-    taken = {os.path.realpath(path) for path in inputs if path and os.path.exists(path)}
-    for name in ("io_trace_log", "output", "xlsx_output"):
-        if (path := getattr(spec, name)) is None:
-            continue
-        flag, folder = flag_name(name), os.path.dirname(path)
-        if os.path.realpath(path) in taken:
-            message = f"--{flag} would overwrite {path}, which this run also uses."
-            raise BadSetting(flag, message, "Give it a file of its own.")
-        taken.add(os.path.realpath(path))
-        if os.path.exists(path) and not os.path.isfile(path):
-            raise BadSetting(flag, f"{path} is not a regular file.", "Name a file.")
-        if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
-            message = f"Cannot write {path}: its folder is missing or read-only."
-            raise BadSetting(flag, message, "Create the folder, or choose another.")

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from storagebench.errors import BadSetting, Refused, RunFailed
+from storagebench.formats.outputs import guard_outputs
 from storagebench.kvcache.replay.plan import settle_capacity, slice_of
 from storagebench.kvcache.replay.schedule import DELETE, WRITE, Lifetimes, Schedule
 from storagebench.kvcache.replay.spec import FioExportSpec
@@ -55,6 +56,7 @@ def export_fio(spec: FioExportSpec) -> FioExport:
     job = Path(spec.output)
     folder = Path(spec.cache_dir or job.parent)
     _check_folders(job, folder)
+    guard_outputs([("output", job)], {Path(spec.trace): "the trace to export"})
     rows = slice_of(spec).padded_to(ALIGNMENT_BYTES)
     if not 0 < rows.read_bytes + rows.write_bytes <= MAX_CALLS * spec.chunk_size:
         message = f"The slice must come to between 1 and {MAX_CALLS:,} calls of --chunk-size."

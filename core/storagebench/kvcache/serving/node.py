@@ -16,7 +16,6 @@ from storagebench.kvcache.planning.forecast import (
 )
 from storagebench.kvcache.planning.plan import (
     PHASE,
-    SAFE_SHARE_OF_FREE_SPACE,
     WINDOW_SHARE_OF_FREE_SPACE,
     KvPlan,
     default_capacity,
@@ -193,7 +192,7 @@ class Node:
     def _warm_up(self) -> WarmWindow:
         spec, free_bytes = self._spec, self._free_bytes
         self._context.untimed("warming up")
-        share = SAFE_SHARE_OF_FREE_SPACE if spec.duration else WINDOW_SHARE_OF_FREE_SPACE
+        share = 1 if spec.duration else WINDOW_SHARE_OF_FREE_SPACE
         limit_bytes = UNBOUNDED_BYTES if free_bytes is None else int(free_bytes * share)
         requests, seconds = self._cache.requests(self._seed), self._limits.seconds
         window = prepare_window(
@@ -202,8 +201,10 @@ class Node:
         if window.is_cut_short and (spec.duration or not window.requests or not window.seconds):
             raise BadSetting(
                 "duration",
-                f"The window needs more than {format_bytes(limit_bytes)}, {share:.0%} of the "
-                f"free space; only its first {format_seconds(window.seconds)} would fit.",
+                f"The window of {format_seconds(seconds)} needs "
+                f"{'' if window.is_need_exact else 'at least '}{format_bytes(window.needed_bytes)} "
+                f"of space; {format_bytes(free_bytes)} is free, and only its first "
+                f"{format_seconds(window.seconds)} would fit.",
                 "Shorten --duration, or give a --cache-dir with more room.",
             )
         return window

@@ -16,6 +16,8 @@ from storagebench.kvcache.policy import (
 )
 
 CREATING = "creating stored entries"
+# How far a window that does not fit is followed, to say how much space it would need.
+_MOST_OPERATIONS_PAST_THE_LIMIT = 200_000
 
 
 @dataclass
@@ -32,6 +34,9 @@ class WarmWindow:
     space_bytes: int = 0
     # Whether the window ends early, at the first request that there is no space for.
     is_cut_short: bool = False
+    # The space for all of it, even if cut short; a lower bound unless `is_need_exact`.
+    needed_bytes: int = 0
+    is_need_exact: bool = True
 
 
 def prepare_window(
@@ -44,6 +49,7 @@ def prepare_window(
 ) -> WarmWindow:
     window = WarmWindow(window_seconds)
     real = _RealEntries()
+    operations_left = _MOST_OPERATIONS_PAST_THE_LIMIT
     for request in requests:
         beat()
         arrival = request.arrival_seconds - warm_up_seconds
@@ -53,9 +59,15 @@ def prepare_window(
         if arrival < 0:
             continue
         awaited, deferred = real.follow(service.awaited), real.follow(service.deferred)
+        window.needed_bytes = real.space_bytes
         if real.space_bytes > space_limit_bytes:
-            window.seconds, window.is_cut_short = arrival, True
-            break
+            window.seconds, window.is_cut_short = min(window.seconds, arrival), True
+            real.take_new_fill()
+            operations_left -= 1 + len(service.awaited) + len(service.deferred)
+            if operations_left < 0:
+                window.is_need_exact = False
+                break
+            continue
         window.requests.append(request._replace(arrival_seconds=arrival))
         window.services.append(service._replace(awaited=awaited, deferred=deferred))
         window.to_create += real.take_new_fill()

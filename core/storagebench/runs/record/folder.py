@@ -9,7 +9,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from storagebench.errors import Refused, RunFailed
-from storagebench.formats.text import read_text, write_atomically
+from storagebench.formats.outputs import write_atomically
+from storagebench.formats.text import read_text
 from storagebench.runs.record.event_log import EventReader, has_writer
 from storagebench.runs.record.summary import build_result
 from storagebench.runs.setup.request import batch_id

@@ -11,6 +11,7 @@ from storagebench.errors import NothingToRead, Refused, Stopped
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.running.execute import execute
 from storagebench.runs.running.stopping import StopSwitch
+from storagebench.runs.setup.files import guard_run_outputs
 from storagebench.runs.setup.planning import PlannedRun, plan_run
 from storagebench.runs.setup.request import RunRequest, new_run_id
 from storagebench.units import count_of, format_bytes
@@ -21,6 +22,7 @@ _STOP_POLL_SECONDS = 0.1
 
 def plan_all(requests: Sequence[RunRequest]) -> list[PlannedRun]:
     """A plan for each, except a run that reads what an earlier one of them has yet to write."""
+    guard_run_outputs(requests)
     plans: list[PlannedRun] = []
     by_settings: dict[tuple[str, str], PlannedRun] = {}
     for request in requests:

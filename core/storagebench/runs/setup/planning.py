@@ -11,6 +11,7 @@ from typing import Any
 from storagebench.cluster.placement import place_ranks, runs_on_this_host
 from storagebench.errors import Refused, RunFailed
 from storagebench.findings import Finding, Outcome, failures, worst_first
+from storagebench.runs.setup.files import guard_run_outputs, input_fingerprints
 from storagebench.runs.setup.registry import find_workload
 from storagebench.runs.setup.request import RunRequest
 from storagebench.storage.bounded import Progress, run_bounded
@@ -49,6 +50,7 @@ def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
     """Writes nothing. Raises `Refused` if there is no plan; a plan that cannot run has blockers."""
     site = site or Site(on_this_host=runs_on_this_host(request.spec))
     _refuse_silent_folders(request, site)
+    guard_run_outputs([request])
     plan = find_workload(request.workload).workload.plan(request.spec, site)
     _refuse_what_null_ignores(plan)
     placement = place_ranks(plan.spec, plan.ranks)
@@ -77,6 +79,7 @@ def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
         space_needed_bytes=plan.space_needed_bytes,
         memory_needed_bytes=rank_bytes * placement.most_ranks_on_a_machine,
         memory_per_rank_bytes=rank_bytes,
+        input_fingerprints=input_fingerprints(plan.spec),
         findings=worst_first(findings),
         **plan.figures,
     )

@@ -11,7 +11,8 @@ from typing import Any
 import tomli_w
 
 from storagebench.errors import BadSetting, Refused, suggest
-from storagebench.formats.text import write_atomically
+from storagebench.formats.outputs import guard_outputs, write_atomically
+from storagebench.runs.setup.files import input_files
 from storagebench.runs.setup.hardware import load_profile
 from storagebench.runs.setup.preset_files import (
     FILE_FORMAT,
@@ -85,6 +86,7 @@ class Preset:
                 preset=self.name,
                 hardware=profile_name,
                 expected_warnings=self.expected_warnings,
+                sources=self._sources(run, flags, profile),
             )
             for run in self.runs
         ]
@@ -92,6 +94,15 @@ class Preset:
     def setting_names(self) -> list[str]:
         names = (name for run in self.runs for name in run.entry.spec_type.fields())
         return list(dict.fromkeys([TARGET, *names]))
+
+    def _sources(
+        self, run: PresetRun, flags: Mapping[str, object], profile: TomlDocument | None
+    ) -> dict[Path, str]:
+        """The preset, the profile and files such as a host file, which parsing reads and drops."""
+        documents = {"preset": self.document, "hardware": profile}
+        named = input_files(run.entry.spec_type, {**self.shared, **run.values, **flags})
+        named |= {flag: [Path(doc.source)] for flag, doc in documents.items() if doc}
+        return {path: flag for flag, paths in named.items() for path in paths}
 
     def _parse_spec(
         self, run: PresetRun, flags: Mapping[str, object], profile: TomlDocument | None
@@ -244,6 +255,7 @@ def save_user_file(name: str, text: str, kind: Kind = "preset", *, overwrite: bo
         raise Refused(f"{path} exists.", "Choose another name, or add --force to replace it.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        guard_outputs([("force", path)])
         write_atomically(path, text)
     except OSError as error:
         raise Refused(f"Cannot write {path}: {error.strerror}.", "Check the folder.") from None

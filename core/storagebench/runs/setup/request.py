@@ -48,6 +48,8 @@ class RunRequest:
     labels: dict[str, str] = field(default_factory=dict)
     # How long a batch waits before it starts this run.
     pause_seconds: float = 0
+    # Files that the settings came from and no longer name, each with the flag that named it.
+    sources: dict[Path, str] = field(default_factory=dict, compare=False)
 
     @property
     def results_dir(self) -> Path:

@@ -22,7 +22,6 @@ SWEEP_LABEL_START = "sweep."
 
 _HARDWARE = "hardware"
 _USE_REPEAT = "Leave one out; --repeat runs it again."
-_OUTPUT_FILE_SETTINGS = ("output", "xlsx-output", "io-trace-log")
 
 
 class Series(Settings):
@@ -60,8 +59,6 @@ class Series(Settings):
         ]
         if len(requests) == 1:
             self.refuse_changed("time_between_runs", reason="on a single run")
-        elif swept or self.repeat > 1:
-            _refuse_shared_outputs(requests)
         pause_seconds = self.time_between_runs
         return [requests[0], *(replace(r, pause_seconds=pause_seconds) for r in requests[1:])]
 
@@ -181,17 +178,3 @@ def _requests_at(
 def _has_setting(preset: Preset, part: int, flag: str) -> bool:
     names = HARDWARE_SETTINGS if flag == _HARDWARE else (flag,)
     return bool(settings_for(preset.runs[part].entry, dict.fromkeys(names)))
-
-
-def _refuse_shared_outputs(requests: Sequence[RunRequest]) -> None:
-    written: set[str] = set()
-    for request in requests:
-        values = request.spec.to_values()
-        for flag in filter(values.get, _OUTPUT_FILE_SETTINGS):
-            if values[flag] in written:
-                raise BadSetting(
-                    flag,
-                    f"Each run of the series would write over {values[flag]}.",
-                    f"Leave out --{flag}; runs export saves a whole series.",
-                )
-            written.add(values[flag])

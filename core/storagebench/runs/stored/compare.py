@@ -9,18 +9,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pydantic import Field
+
 from storagebench.errors import Refused
 from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL, describe_sweep, in_series
 from storagebench.runs.stored.figures import Figure, FigureUnit, figures_of
 from storagebench.runs.stored.history import Selection
 from storagebench.runs.stored.listing import failed_rules, is_whole, unexpected_warnings
-from storagebench.runs.stored.spread import Spread, differs
+from storagebench.runs.stored.spread import Spread, difference
 from storagebench.units import format_bytes
 from storagebench.workload.result import Record, Result
 
 COMPARISON_FORMAT = 1
-Judgement = Literal["better", "worse", "within noise", "one run each"]
+Judgement = Literal["better", "worse", "within noise", "too few repeats to tell", "one run each"]
 
 
 class Column(Record):
@@ -30,6 +32,8 @@ class Column(Record):
     source: str
     counted: list[str]
     left_out: list[str]
+    # The counted runs themselves, for the gate.
+    results: list[Result] = Field(default=[], exclude=True, repr=False)
 
 
 class Change(Record):
@@ -171,6 +175,7 @@ def _section(groups: list[_Group], lettered: bool) -> Section:
             ),
             source=g.source,
             counted=[result.id for result in g.whole],
+            results=g.whole,
             left_out=[result.id for result in g.results if not is_whole(result)],
         )
         for g in groups
@@ -233,12 +238,9 @@ def _cell(figure: Figure, baseline: Spread | None, spread: Spread | None) -> Cel
     if not below.median:
         return Cell(spread=spread)
     ratio = above.median / below.median
-    judgements: dict[bool | None, Judgement] = {
-        None: "one run each",
-        False: "within noise",
-        True: "better" if ratio > 1 else "worse",
-    }
-    return Cell(spread=spread, ratio=ratio, judgement=judgements[differs(baseline, spread)])
+    found = difference(baseline, spread)
+    direction: Judgement = "better" if ratio > 1 else "worse"
+    return Cell(spread=spread, ratio=ratio, judgement=direction if found == "differs" else found)
 
 
 def circumstances(result: Result) -> dict[str, str]:
@@ -250,6 +252,7 @@ def circumstances(result: Result) -> dict[str, str]:
         facts |= {"io-threads": io.threads, "chunk-size": format_bytes(io.chunk_bytes)}
         facts |= {"num-buffers": io.buffers}
     facts |= {f"store {name}": value for name, value in (result.store or {}).items()}
+    facts |= {f"{flag} content": mark for flag, mark in result.plan.input_fingerprints.items()}
     facts |= {
         "version": result.version,
         "system": result.labels.get("system"),

@@ -1,12 +1,181 @@
-"""The regression gate: it passes only what it has compared."""
+"""The regression gate: it passes only a fresh, distinct run of the same work on real storage."""
 
-from collections.abc import Collection, Iterator
+import os
+import time
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
 
 from storagebench.errors import BadSetting, Refused, suggest
-from storagebench.findings import Finding, Outcome, worst_first
-from storagebench.runs.stored.compare import Comparison, Row, Section
+from storagebench.findings import Finding, Outcome, failures, worst_first
+from storagebench.runs.setup.registry import find_workload
+from storagebench.runs.stored.compare import Column, Comparison, Row, Section, compare
+from storagebench.runs.stored.history import Selection
+from storagebench.runs.stored.refusals import last_refusal
+from storagebench.settings import InputFile, OutputFile, Tuning
+from storagebench.units import format_seconds, parse_duration
+from storagebench.workload.result import Result
 
 RULE = "fail-below"
+# Without --max-age, an older `latest` gets a warning.
+STALE_SECONDS = 86_400
+
+
+class JudgedComparison(Comparison):
+    """A comparison with the gate's answer. `passed` is None where no gate was asked for."""
+
+    passed: bool | None
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class Gate:
+    """What `runs compare` is asked to check."""
+
+    fail_below: float | None = None
+    figures: Collection[str] = ()
+    allow_changes: bool = False
+    max_age: float | str | None = None
+
+    def check(self, selections: Sequence[Selection]) -> JudgedComparison:
+        """Compare the runs with the first, and judge them if there is a limit."""
+        max_age_seconds = self._max_age_seconds()
+        if sum(len(selection.runs) + len(selection.faults) for selection in selections) < 2:
+            raise Refused("One run has nothing to be compared with.", "Name a baseline before it.")
+        comparison = compare(selections)
+        findings: list[Finding] = []
+        if self.fail_below is None:
+            self._refuse_idle_flags()
+        else:
+            for section in comparison.sections:
+                for column in section.columns[1:]:
+                    findings += _check_column(section.columns[0], column, self.allow_changes)
+            for selection in selections[1:] or selections:
+                baseline = selections[0] if len(selections) > 1 else None
+                findings += _check_age(selection, baseline, max_age_seconds)
+            # The tables of a sweep repeat what is true of the whole series.
+            findings = list({finding.message: finding for finding in findings}.values())
+            findings = worst_first([*findings, *judge(comparison, self.fail_below, self.figures)])
+        passed = not failures(findings) if findings else None
+        return JudgedComparison(**dict(comparison), passed=passed, findings=findings)
+
+    def _refuse_idle_flags(self) -> None:
+        flags = {"figure": self.figures, "allow-changes": self.allow_changes}
+        for flag, value in (flags | {"max-age": self.max_age}).items():
+            if value:
+                message = f"--{flag} has no effect without --fail-below."
+                raise BadSetting(flag, message, "Leave it out.")
+
+    def _max_age_seconds(self) -> float | None:
+        age = self.max_age
+        try:
+            seconds = parse_duration(age) if isinstance(age, str) else age
+        except ValueError as error:
+            raise BadSetting("max-age", f"--max-age: {error}.") from None
+        if seconds is not None and not seconds > 0:
+            raise BadSetting("max-age", f"--max-age cannot be {age}.", "Give a time such as 12h.")
+        return seconds
+
+
+def _finding(rule: str, message: str, remedy: str, *, fails: bool = True) -> Finding:
+    outcome = Outcome.FAIL if fails else Outcome.WARNING
+    return Finding(rule=rule, outcome=outcome, message=message, remedy=remedy)
+
+
+def _check_column(baseline: Column, column: Column, allow_changes: bool) -> Iterator[Finding]:
+    if not (baseline.results and column.results):
+        return
+    if same := [run_id for run_id in column.counted if run_id in baseline.counted]:
+        message = f"{column.name}: run {same[0]} is the baseline itself, or a copy of it."
+        yield _finding("same-run", message, "Make a new run, and check that it is not refused.")
+    old, new = baseline.results[0], column.results[0]
+    if changes := list(_work_changes(old, new)):
+        message = f"{column.name}: the work differs from the baseline's: {'; '.join(changes)}."
+        remedy = "Run the baseline's settings" + ", or add --allow-changes" * (not allow_changes)
+        yield _finding("different-work", message, f"{remedy}.", fails=not allow_changes)
+    old_place, new_place = _unreal_target(old), _unreal_target(new)
+    remedy = "Give the run a --target on the storage that you want to measure."
+    if new_place:
+        # Two runs in memory still compare like with like, as on a host whose /tmp is tmpfs.
+        alike = new_place == old_place != "null://"
+        message = f"{column.name}: the run went to {new_place}, which measures no storage."
+        yield _finding("unreal-target", message, remedy, fails=not alike)
+    elif old_place:
+        message = f"The baseline went to {old_place}, which measures no storage."
+        yield _finding("unreal-target", message, remedy, fails=False)
+
+
+def _work_changes(old: Result, new: Result) -> Iterator[str]:
+    """Each setting that defines the work and differs, with both values."""
+    spec_type = find_workload(new.workload).spec_type
+    free = spec_type.marked(Tuning).keys() | spec_type.marked(OutputFile).keys()
+    inputs = spec_type.marked(InputFile)
+    defaults = spec_type.model_construct().to_values()
+    for flag in dict.fromkeys([*old.spec, *new.spec, *new.plan.input_fingerprints]):
+        if flag in free:
+            continue
+        # A release that lacked a setting did what its default does.
+        before, after = (run.spec.get(flag, defaults.get(flag)) for run in (old, new))
+        marks = [run.plan.input_fingerprints.get(flag) for run in (old, new)]
+        if all(marks):
+            if marks[0] != marks[1]:
+                yield f"--{flag} names a file with other content"
+            continue
+        if flag in inputs and before and after:
+            # Older results hold no fingerprint, and each CI job may have a folder of its own.
+            before, after = os.path.basename(str(before)), os.path.basename(str(after))
+        if before != after:
+            yield f"--{flag} is {_spell(after)}, not {_spell(before)}"
+    # Without --num-processes, the hosts or the launcher decide.
+    same_flag = old.spec.get("num-processes") == new.spec.get("num-processes")
+    if same_flag and old.plan.ranks != new.plan.ranks:
+        yield f"it has {new.plan.ranks} ranks, not {old.plan.ranks}"
+
+
+def _spell(value: object) -> str:
+    return "unset" if value is None else str(value)
+
+
+def _unreal_target(result: Result) -> str | None:
+    """null://, or the file system of a target in memory; None for real storage."""
+    for target in result.plan.targets:
+        if target.location.startswith("null:"):
+            return "null://"
+        if target.in_memory:
+            return target.file_system
+    # Other hosts look at their own targets, which the plan cannot see.
+    on_other_hosts = any(finding.rule == "target-in-memory" for finding in result.findings)
+    return "memory" if on_other_hosts else None
+
+
+def _started(result: Result) -> float:
+    return datetime.fromisoformat(result.started_at).timestamp()
+
+
+def _check_age(
+    selection: Selection, baseline: Selection | None, max_age_seconds: float | None
+) -> Iterator[Finding]:
+    """`latest` must be the run that was last asked for; a run named outright may be of any age."""
+    newest = max(selection.results, key=_started)
+    # From its end, so that a long run is not too old the moment it finishes.
+    age_seconds = time.time() - _started(newest) - newest.elapsed_seconds
+    ended = f"Run {selection.name} ended {format_seconds(max(0, age_seconds))} ago"
+    remedy = "Make a new run, or name this one by its id if it is the one to judge."
+    if max_age_seconds is not None and age_seconds > max_age_seconds:
+        message = f"{ended}; --max-age is {format_seconds(max_age_seconds)}."
+        yield _finding("old-run", message, "Make a new run.")
+    if not selection.is_latest:
+        return
+    if baseline and _started(newest) < max(map(_started, baseline.results)):
+        message = f"The latest run, {selection.name}, is older than the baseline."
+        yield _finding("old-run", message, remedy)
+    folder = selection.runs[0].folder
+    refusal = last_refusal(folder.path.parent) if folder else None
+    if refusal and refusal.asked_at > _started(newest):
+        message = f"The latest run, {selection.name}, is an old one: a later run was refused."
+        yield _finding("old-run", f"{message} {refusal.message}", remedy)
+    elif max_age_seconds is None and age_seconds > STALE_SECONDS:
+        yield _finding("old-run", f"{ended}.", "Add --max-age to fail an old run.", fails=False)
 
 
 def judge(comparison: Comparison, least_ratio: float, keys: Collection[str] = ()) -> list[Finding]:

@@ -39,6 +39,10 @@ class Selection:
     runs: tuple[StoredRun, ...]
     # Why other runs among them could not be read.
     faults: tuple[str, ...] = ()
+    # The file that the results were read from, if they have no folders.
+    file: Path | None = None
+    # Whether it was named as `latest`, and so stands for the run that was just asked for.
+    is_latest: bool = False
 
     @property
     def is_batch(self) -> bool:
@@ -162,9 +166,11 @@ def select(name: str, results_dirs: Sequence[Path]) -> Selection:
     """As `find_folders`, or a file that `--json` or a JSON export wrote."""
     path = Path(os.path.expanduser(name))
     if path.suffix.lower() in (".json", ".jsonl") or os.path.isfile(path):
-        return Selection(name, tuple(StoredRun(result, None) for result in _read_file(path)))
+        runs = tuple(StoredRun(result, None) for result in _read_file(path))
+        return Selection(name, runs, file=path)
     folders = find_folders(name, results_dirs)
     selection, batch = select_folders(folders), batch_id(folders[0].id)
+    selection = replace(selection, is_latest=name.strip().lower() == "latest")
     # A series that ended after its first run is still the series, unless that run is named.
     names_the_run = folders[0].id.endswith(os.path.basename(name.strip().rstrip(os.sep)).lower())
     return replace(selection, name=batch) if batch and not names_the_run else selection

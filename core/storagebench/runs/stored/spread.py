@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Self
+from typing import Literal, Self
 
 from storagebench.workload.result import Record
 
@@ -12,6 +12,10 @@ _T_95 = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 8: 2.306, 
 _T_95 |= {20: 2.086, 40: 2.021}
 # Percentiles come from buckets, so repeats can agree more closely than they were measured.
 _LEAST_DIFFERENCE = 0.02
+# A larger difference that the test cannot confirm is not called noise.
+_MOST_NOISE = 0.1
+
+Difference = Literal["differs", "within noise", "too few repeats to tell", "one run each"]
 
 
 class Spread(Record):
@@ -37,6 +41,17 @@ class Spread(Record):
         """Half the range, as a share of the median."""
         known = self.deviation is not None and self.median
         return (self.max - self.min) / 2 / self.median if known else None
+
+
+def difference(first: Spread, second: Spread) -> Difference:
+    """What the repeats show about two medians."""
+    confirmed = differs(first, second)
+    if confirmed is None:
+        return "one run each"
+    if confirmed:
+        return "differs"
+    low, high = sorted((first.median, second.median))
+    return "within noise" if low >= (1 - _MOST_NOISE) * high else "too few repeats to tell"
 
 
 def differs(first: Spread, second: Spread) -> bool | None:
