@@ -10,7 +10,7 @@ from rich.text import Text
 from storagebench.findings import Finding, Outcome
 from storagebench.formats.tables import Cell
 from storagebench.mlperf.editions import KV_OPTIONS, Edition
-from storagebench.mlperf.rulebook import CHECKER_FAULT, NEEDS_PERSON, spell
+from storagebench.mlperf.rulebook import CHECKER_FAULT, NEEDS_PERSON, format_value
 from storagebench.submission.report import Cause, Report, group_by_cause
 from storagebench.submission.results import Row
 from storagebench.units import count_of
@@ -36,7 +36,7 @@ def verdict_word(report: Report) -> Text:
 
 def _values(finding: Finding) -> str:
     values = {"expected": finding.expected, "found": finding.found}
-    return "; ".join(f"{name} {spell(v)}" for name, v in values.items() if v is not None)
+    return "; ".join(f"{name} {format_value(v)}" for name, v in values.items() if v is not None)
 
 
 def _cause_title(cause: Cause) -> Text:
@@ -67,8 +67,8 @@ def cause_detail(cause: Cause) -> Group:
         facts = {
             "Rule": finding.rule if len(cause.rules) > 1 else None,
             "Path": finding.path,
-            "Expected": spell(finding.expected),
-            "Found": spell(finding.found),
+            "Expected": format_value(finding.expected),
+            "Found": format_value(finding.found),
         }
         parts += ["", pairs_table((label, value) for label, value in facts.items() if value)]
     if (rest := len(cause.findings) - FINDINGS_IN_DETAIL) > 0:

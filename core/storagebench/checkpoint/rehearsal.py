@@ -16,7 +16,7 @@ from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.mlperf.checkpoint_rules import RULES, Change, Counts
 from storagebench.mlperf.dlio import SECONDS_BETWEEN_CHECKPOINTS
 from storagebench.mlperf.editions import LATEST_EDITION, Division, Edition
-from storagebench.mlperf.rulebook import MissingInput, known, spell
+from storagebench.mlperf.rulebook import MissingInput, format_value, known
 from storagebench.units import GIB, format_bytes
 from storagebench.workload.plan import Plan
 
@@ -117,7 +117,9 @@ def _with_rule_number(finding: Finding) -> Finding:
     """Puts the rule's number and values in the message, as a plan shows only that."""
     message = f"Rule {finding.rule}: {finding.message}"
     if finding.outcome is not Outcome.PASS and finding.expected is not None:
-        message += f" Expected {spell(finding.expected)}; found {spell(finding.found)}."
+        message += (
+            f" Expected {format_value(finding.expected)}; found {format_value(finding.found)}."
+        )
     return finding.model_copy(update={"message": message})
 
 

@@ -151,10 +151,10 @@ def _sanitize(value: object) -> JsonValue:
     return _sanitize(str(value))
 
 
-def spell(value: object) -> str:
+def format_value(value: object) -> str:
     """Formats an expected or found value for display."""
     if isinstance(value, list):
-        return ", ".join(map(spell, value)) or "none"
+        return ", ".join(map(format_value, value)) or "none"
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):

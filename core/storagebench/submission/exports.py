@@ -9,7 +9,7 @@ from storagebench.errors import Refused, RunFailed
 from storagebench.findings import Finding, Outcome
 from storagebench.formats.outputs import guard_outputs, write_atomically
 from storagebench.formats.tables import Cell, Table, to_csv, to_markdown, to_xlsx
-from storagebench.mlperf.rulebook import CHECKER_FAULT, spell
+from storagebench.mlperf.rulebook import CHECKER_FAULT, format_value
 from storagebench.submission.report import Report
 from storagebench.submission.results import Row
 
@@ -31,7 +31,8 @@ def _row_record(row: Row) -> dict[str, Cell]:
 
 def _finding_cells(finding: Finding) -> list[Cell]:
     values = [
-        v if isinstance(v, int | float) else spell(v) for v in (finding.expected, finding.found)
+        v if isinstance(v, int | float) else format_value(v)
+        for v in (finding.expected, finding.found)
     ]
     return [
         str(finding.outcome),
@@ -84,8 +85,8 @@ def _junit(report: Report) -> str:
             if tag != "system-out":
                 detail.set("message", finding.message)
             detail.text = (
-                f"{finding.outcome}: {finding.message}\nexpected: {spell(finding.expected)}\n"
-                f"found: {spell(finding.found)}\nremedy: {finding.remedy}"
+                f"{finding.outcome}: {finding.message}\nexpected: {format_value(finding.expected)}\n"
+                f"found: {format_value(finding.found)}\nremedy: {finding.remedy}"
             )
     counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for element in (top, *suites.values()):
