@@ -9,7 +9,7 @@ ARGS ?=
 WORDS = $(filter-out --no-ui --json,$(ARGS))
 NAMED = $(filter-out -%,$(firstword $(WORDS)))$(filter --preset --preset=% -h --help --version,$(WORDS))
 
-.PHONY: setup run test lint bench docs screenshots clean
+.PHONY: setup run test test-quick lint bench docs screenshots clean
 
 setup: $(VENV)/.product
 
@@ -18,6 +18,9 @@ run: setup
 
 test: $(VENV)/.dev $(VENV)/.minio
 	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(VENV)/minio/bin:$$PATH" $(BIN)/pytest -n 2 $(ARGS)
+
+test-quick: $(VENV)/.dev
+	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

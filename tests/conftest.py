@@ -9,7 +9,7 @@ from hypothesis import settings
 from storagebench.storage.location import Location
 from storagebench.storage.target import inspect_target
 
-pytest_plugins = ["tests.s3_fixtures"]
+pytest_plugins = ["tests.s3_fixtures", "tests.slow"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
