@@ -8,9 +8,13 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from benchmarks.harness import Figure, alternate, medians, ratio_figure, scratch_folder
 from benchmarks.product import phase_speed, run_product
+from benchmarks.rank_work import WAIT_SECONDS, wait_at_a_barrier
+from storagebench.cluster.placement import start_job
+from storagebench.cluster.settings import RankSettings
 from storagebench.cluster.wire import Decoder, Frame, Tag, encode
 from storagebench.measure.meters import Totals
 from storagebench.runs.running.merger import Merger
@@ -67,6 +71,21 @@ def many_real_ranks(folder: Path) -> Figure:
     )
     name = "Ranks that complete a scaled llama3-70b run"
     return Figure(name, min(finished), " ranks", method, at_least=64)
+
+
+def waiting(folder: Path) -> Figure:
+    """MPI's own barrier spins, which would take cores from the ranks that still do I/O."""
+    settings = RankSettings.parse({"hosts": "localhost:2,127.0.0.2"})
+    root, deadline, shares = str(Path(__file__).parents[1]), time.monotonic() + 60, []
+    with mock.patch.dict(os.environ, PYTHONPATH=root), (folder / "log").open("wb") as log:
+        job = start_job(settings, 3, wait_at_a_barrier, log)
+        try:
+            while job.running and time.monotonic() < deadline:
+                shares += job.receive(0.1)
+        finally:
+            job.kill()
+    method = f"the busier of two MPI ranks that wait {WAIT_SECONDS} s for a third"
+    return Figure("Waiting at a barrier", max(shares), " cores", method, at_most=0.2)
 
 
 def synthetic_pulse(rank: int, shape: tuple[int, int, int, int], draws: random.Random) -> Pulse:
@@ -134,4 +153,5 @@ def measure() -> Iterator[Figure]:
     with scratch_folder() as folder:
         yield from against_local(folder, folder / "data", GIB, "on the disk", ("write", "read"))
         yield from against_local(folder, "null://", 8 * GIB, "on null://", ("write",))
+        yield waiting(folder)
         yield many_real_ranks(folder)

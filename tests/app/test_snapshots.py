@@ -1,7 +1,8 @@
-"""How the screens look. After a change that is meant: pytest tests/app --snapshot-update
+"""The screens' layout, and only that. After a meant change: pytest tests/app --snapshot-update
 
 `recorded/` holds the first seconds of two real runs: the log, and the figures that it gave then.
 Presets, settings and plans are fixed here too, so that only a change to the app moves a picture.
+These stand-ins say nothing of the figures, which the other tests of the app check on real runs.
 """
 
 from pathlib import Path

@@ -44,7 +44,7 @@ def far(tmp_path):
     return FarHosts(tmp_path)
 
 
-def test_collectives_carry_much_keep_order_and_do_not_spin(tmp_path, monkeypatch):
+def test_collectives_carry_much_and_keep_their_order(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=":")
     settings = RankSettings.parse({"hosts": "localhost:2,127.0.0.2"})
     work, messages = partial(meet, random.Random(0).randbytes(500_000)), []
@@ -57,14 +57,13 @@ def test_collectives_carry_much_keep_order_and_do_not_spin(tmp_path, monkeypatch
         finally:
             job.kill()
     for rank in range(3):
-        large, (_, _, everyone, (cpu_seconds, seconds)) = (m for m in messages if m[0] == rank)
+        large, (_, _, everyone) = (m for m in messages if m[0] == rank)
         assert large[1:3] == ("large", True)
         assert everyone == [
             (0, "localhost", True, True),
             (1, "localhost", False, False),
             (2, "127.0.0.2", True, False),
         ]
-        assert cpu_seconds < 0.05 + seconds / 5
 
 
 def test_mlperfs_command_line_runs_on_loopback_and_a_later_run_reads_it_shifted(tmp_path):

@@ -1,6 +1,10 @@
 """Runs made of pulses with chosen figures, for what a real disk cannot be made to show."""
 
 from storagebench.cluster.inventory import describe_host
+from storagebench.kvcache.details import KvDetails
+from storagebench.kvcache.outcome import figures
+from storagebench.kvcache.outcome.judgement import judge
+from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.measure.meters import Totals
 from storagebench.runs.record import events
 from storagebench.runs.record.state import RunState
@@ -9,6 +13,7 @@ from storagebench.runs.running.merger import Merger
 from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset
 from storagebench.workload.pulse import Pulse, Stage
+from storagebench.workload.seam import Measured
 
 STEP_BYTES = 1 << 30
 
@@ -55,9 +60,14 @@ def pulse(rank, step, seconds, counters, *, started_seconds=0, samples=0, done=T
     )
 
 
-def result_of(pulses, ranks=2, steps=1, hosts=None):
+def result_of(pulses, ranks=2, steps=1, hosts=None, paced_seconds=None):
     """Each pulse is followed by a sample, half a second after the one before."""
-    state, merger = RunState(started_event(ranks, steps)), Merger(ranks)
+    started = started_event(ranks, steps)
+    phases = [
+        one.model_copy(update={"planned_seconds": paced_seconds}) for one in started.plan.phases
+    ]
+    plan = started.plan.model_copy(update={"phases": phases})
+    state, merger = RunState(started.model_copy(update={"plan": plan})), Merger(ranks)
     merger.host_of.update(enumerate(hosts or ["host"] * ranks))
     host = describe_host("host").model_copy(update={"allowed_cpus": 4})
     state.apply(events.HostsJoined(t=0, hosts=[host]))
@@ -69,3 +79,16 @@ def result_of(pulses, ranks=2, steps=1, hosts=None):
     ended = {"error": None, "kept_data": [], "dashboard_cpu_seconds": None}
     state.apply(events.Ended(t=state.t, status="completed", **ended))
     return build_result(state)
+
+
+def with_window(result, busy_seconds, write_seconds):
+    """A real KV run, judged as if its drive had served a window of 4 s with these timings."""
+    window = {"seconds": 4, "is_cut_short": False, "read_bytes": 0, "write_bytes": STEP_BYTES}
+    timed = Totals({"storage.write.bytes": STEP_BYTES, "drive.0.busy_ns": int(busy_seconds * 1e9)})
+    for seconds in write_seconds:
+        timed.histogram("storage.write").record(int(seconds * 1e9))
+    drives = figures.drive_figures(result, timed, busy_seconds, window)
+    verdict = figures._verdict(window, result, Measured(timed, {}, {}, []), drives)
+    details = KvDetails.model_validate(result.details).model_copy(update={"verdict": verdict})
+    findings = judge(KvCacheSpec.parse(result.spec), result, details)
+    return result.model_copy(update={"findings": list(findings)})

@@ -1,26 +1,28 @@
-"""Each finding has a real run that raises it and one that does not.
+"""Each finding has a run that raises it and one that does not.
 
-The limits themselves are tested on synthetic pulses, in test_summary.py.
+The runs are real, except where the verdict depends on time. The limits themselves are tested on
+synthetic pulses, in test_summary.py.
 """
 
 import ast
-import itertools
 import json
 import os
 import re
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import pytest
 
 import storagebench
-from storagebench.runs.record.audit import CPU_SHARE_LIMIT, DATA_WAIT_SHARE_LIMIT, SHORT_SECONDS
+from storagebench.kvcache.replay.workload import LAG_LIMIT_SECONDS
+from storagebench.runs.record.audit import DATA_WAIT_SHARE_LIMIT
 from tests.cluster.test_mpi_runs import under_own_launcher
 from tests.product import finish, outcomes, run_workload
 from tests.runs.rank_faults import inject, skipping_each_last_range
-from tests.s3_proxy import refuse, share_link, take
+from tests.runs.synthetic import result_of, with_window
+from tests.runs.test_summary import busy_host, steps_of, two_ranks
+from tests.s3_proxy import refuse, take
 from tests.simulated_hosts import HOSTS, FarHosts, needs_mpi
 
 CORE = Path(storagebench.__file__).parent
@@ -192,21 +194,14 @@ def test_kv_runs(run, tmp_path, memory_path):
     pair("backlog", slow, roomy)
 
 
-def test_storage_that_is_never_idle_keeps_up_if_distant_but_not_if_slow(
-    run, bucket, proxy, memory_path
-):
-    light = WARM | {"block_tokens": 1, "context_scale": 0.0001, "disable_prefix_caching": True}
-    window = partial(run, "kvcache", **light, cpu_mem_gb=100, request_rate=20, duration=4)
-    proxy.on(lambda request: request.writes_data, take(0.3))
-    distant = window(target=bucket.location, endpoint=proxy.endpoint)
-    assert distant.details["verdict"]["headroom"] < 1
+def test_storage_that_is_never_idle_keeps_up_if_distant_but_not_if_slow(run, memory_path):
+    real = run("kvcache", **WARM, target=memory_path, request_rate=4, duration=0.5, io_threads=16)
+    distant = with_window(real, busy_seconds=4.3, write_seconds=[0.3] * 80)
     assert outcomes(distant, "drive-verdict") == {"pass"}
-    pair("never-idle", distant, window(target=memory_path, duration=1))
-
-    # About as late and as deep as the distant one, but because a backlog grows.
-    needed = distant.details["verdict"]["needed_write_bytes_per_second"]
-    proxy.on(lambda request: request.writes_data, share_link(0.85 * needed))
-    pair("drive-verdict", window(target=bucket.location, endpoint=proxy.endpoint), distant)
+    pair("never-idle", distant, with_window(real, busy_seconds=1, write_seconds=[0.01] * 80))
+    # As late and about as deep as the distant one, but because a backlog grows.
+    backlog = [0.05 + 0.005 * number for number in range(80)]
+    pair("drive-verdict", with_window(real, busy_seconds=4.3, write_seconds=backlog), distant)
 
 
 def test_a_window_on_a_small_file_system(run, mount):
@@ -236,68 +231,34 @@ def test_devices(run, own_disk, mount):
     pair("io-mode", run("objects", target=mount("ramfs", "mode=755"), num_objects=1), large)
 
 
-def in_turn(*rules):
-    """Each rule for one request, and the last for all that follow."""
-    turns = itertools.chain(rules, itertools.repeat(rules[-1]))
-    return lambda request, forward: next(turns)(request, forward)
-
-
-def test_a_paced_server(run, bucket, new_proxy, io_trace, memory_path):
-    def behind(matches, rule, workload, **settings):
-        proxy = new_proxy()
-        proxy.on(matches, rule)
-        return threads.submit(
-            run, workload, target=bucket.location, endpoint=proxy.endpoint, **settings
-        )
-
-    def of_a_model(request):
-        return request.writes_data and "model_states" in request.path
-
-    def of_rank_1(request):
-        return of_a_model(request) and "zero_pp_rank_1" in request.path
-
-    def writes(request):
-        return request.writes_data
-
-    def lists_uploads(request):
-        return request.method == "GET" and "uploads" in request.path
-
-    three = CHECKPOINT | {"num_checkpoints_write": 3, "num_checkpoints_read": 0, "num_processes": 2}
-    checkpoints = partial(behind, workload="checkpointing", **three)
-    one_by_one = {"workload": "objects", "object_size": 9, "io_threads": 1}
-    one_write = io_trace((0, "Write", 9, "a"))
-    # They mostly wait, so they wait together.
-    with ThreadPoolExecutor(8) as threads:
-        futures = [
-            checkpoints(of_a_model, take(SHORT_SECONDS / 3)),
-            checkpoints(of_rank_1, in_turn(take(12), take(3))),
-            behind(writes, in_turn(*[take(0.25)] * 32, take(1)), **one_by_one, num_objects=40),
-            behind(writes, take(1.5), "kvcache-replay", trace=one_write),
-            behind(lists_uploads, refuse(403, "AccessDenied"), **one_by_one, num_objects=1),
-        ]
-        nothing = run("checkpointing", **three | {"checkpoint_size": "4GiB"}, target="null://")
-        apart = io_trace((0, "Write", 9, "a"), (3, "Write", 9, "b"))
-        on_time = run("kvcache-replay", trace=apart, target=memory_path, num_processes=2)
-    calm, one_slow_rank, slowing, late, unlisted = (future.result() for future in futures)
-
-    for rule in ("too-short", "unsteady", "stragglers"):
-        assert outcomes(calm, rule) == {"pass"}
-    pair("too-short", late, calm)
-    pair("unsteady", one_slow_rank, calm)
-    pair("unsteady", slowing, calm)
+def test_doubts_about_timing():
+    calm = steps_of(10, 10, 10)
+    pair("too-short", steps_of(29), calm)
+    pair("unsteady", steps_of(10, 10, 20), calm)
+    pair("client-bound", busy_host(90), busy_host(80))
+    one_slow_rank = result_of(two_ranks((10, 40)))
     pair("stragglers", one_slow_rank, calm)
     assert "rank, 1 on" in finding_of(one_slow_rank, "stragglers").message
-    assert [rank.bytes for rank in on_time.phases[0].ranks] == [9, 9]
-    pair("stragglers", one_slow_rank, on_time)
-    pair("replay-lag", late, on_time)
-    pair("leftovers", unlisted, calm)
+    # A rank whose work is due later, as in a replay, is no straggler.
+    pair("stragglers", one_slow_rank, result_of(two_ranks((10, 40)), paced_seconds=40))
 
-    shares = finding_of(calm, "client-bound").found
-    assert shares["data_wait_share"] < DATA_WAIT_SHARE_LIMIT / 2 > shares["cpu_share"]
-    assert finding_of(nothing, "client-bound").found["data_wait_share"] > DATA_WAIT_SHARE_LIMIT
-    # Other programs can keep this machine busy, and then even the calm run is right to warn.
-    if shares["host_share"] <= CPU_SHARE_LIMIT:
-        pair("client-bound", nothing, calm)
+
+def test_storage_that_takes_no_time_waits_for_data(run):
+    nothing = run("checkpointing", **CHECKPOINT | {"checkpoint_size": "8GiB"}, target="null://")
+    assert nothing.phases[0].data_wait_seconds > DATA_WAIT_SHARE_LIMIT * nothing.phases[0].seconds
+
+
+def test_a_slow_server_that_refuses_to_list_uploads(run, bucket, proxy, io_trace):
+    trace = io_trace((0, "Write", 9, "a"), (0, "Write", 9, "b"))
+    place = {"target": bucket.location, "endpoint": proxy.endpoint}
+    replay = partial(run, "kvcache-replay", trace=trace, **place)
+    proxy.on(lambda request: request.writes_data, take(1.5 * LAG_LIMIT_SECONDS))
+    late = replay(num_processes=2)
+    assert [rank.bytes for rank in late.phases[0].ranks] == [9, 9]
+    proxy.on(lambda r: r.method == "GET" and "uploads" in r.path, refuse(403, "AccessDenied"))
+    unlisted_and_unpaced = replay(trace_speedup=0)
+    pair("replay-lag", late, unlisted_and_unpaced)
+    pair("leftovers", unlisted_and_unpaced, late)
 
 
 @needs_mpi

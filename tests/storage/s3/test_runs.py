@@ -144,6 +144,7 @@ def test_uploads_together_keep_to_the_threads(run, proxy, library):
     sizes = {"num_objects": 2, "object_size": "10MiB", "part_size": "5MiB", "num_buffers": 8}
     run("objects", storage_library=library, endpoint=proxy.endpoint, io_threads=2, **sizes)
     assert too_many == []
+    assert sum(request.is_part and request.is_data for request in proxy.requests) == 4
 
 
 def test_the_last_objects_are_read_with_every_thread(run, proxy):
