@@ -126,6 +126,11 @@ def test_kv_plans(tmp_path, disk_path, memory_path):
     roomy = paged(gpu_mem_gb=80)
     pair("no-gpu-room", paged(gpu_mem_gb=8), roomy)
     pair("weights-unknown", paged(model=model), roomy)
+    untyped = plan(model=model)
+    model.write_text(json.dumps(shape | {"model_type": "qwen3_next", "num_hidden_layers": 4}))
+    hybrid = plan(model=model)
+    pair("model-not-understood", untyped, hybrid)
+    pair("recurrent-state", hybrid, untyped, doubts=("unchecked",))
 
     rows = "".join(f"2023-11-16 18:15:{second:02}.0,100,10\n" for second in range(20))
     (tmp_path / "azure.csv").write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n" + rows)

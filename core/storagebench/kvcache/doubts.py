@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from storagebench.findings import Finding, Outcome
 from storagebench.kvcache.assembly import Cache
+from storagebench.kvcache.model_config import BY_HAND, ConfiguredModel
 from storagebench.kvcache.policy import GPU
 from storagebench.mlperf.kv_models import GPU_MEMORY_SHARE
 from storagebench.units import format_bytes
@@ -14,6 +15,8 @@ def warning(rule: str, message: str, remedy: str) -> Finding:
 
 
 def cache_doubts(cache: Cache) -> Iterator[Finding]:
+    if isinstance(cache.model, ConfiguredModel):
+        yield from _about_the_model(cache.model)
     if (ranks := cache.setup.tensor_parallel).bit_count() > 1:
         yield warning(
             "tensor-parallel",
@@ -23,6 +26,24 @@ def cache_doubts(cache: Cache) -> Iterator[Finding]:
     if cache.pattern == "paged" and cache.setup.gpu_mem_gb:
         yield from _about_gpu_room(cache)
     yield from _about_the_trace(cache)
+
+
+def _about_the_model(model: ConfiguredModel) -> Iterator[Finding]:
+    if model.doubts:
+        yield warning(
+            "model-not-understood",
+            f"{model.name} may be sized wrongly, at {model.bytes_per_token:,} bytes a token. "
+            + " ".join(model.doubts),
+            BY_HAND,
+        )
+    if model.recurrent_layers:
+        yield Finding(
+            rule="recurrent-state",
+            outcome=Outcome.UNCHECKED,
+            message=f"{model.name} has linear attention or Mamba in {model.recurrent_layers} of "
+            "its layers. Their fixed-size state is not counted.",
+            remedy="Allow for more bytes if your engine saves that state with each prefix.",
+        )
 
 
 def _about_gpu_room(cache: Cache) -> Iterator[Finding]:

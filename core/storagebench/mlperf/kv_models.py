@@ -44,6 +44,23 @@ class RankLayout:
         return max(0, int(gpu_bytes * share) - self.weights_bytes)
 
 
+class CacheGroup(Settings):
+    """Layers that keep the same thing for a token."""
+
+    layers: Count
+    kv_heads: Count = 1
+    elements: int = Field(ge=1, le=1 << 25, description="Of one head: its key and its value")
+    dtype: KvDtype | None = Field(None, description="Set where it does not follow the model's")
+    windowed: bool = False
+    tokens_per_entry: Count = Field(1, description="Above 1 where tokens are compressed")
+
+    def rank_bytes_per_token(self, model_dtype: KvDtype, tensor_parallel: int) -> int:
+        """A rank holds whole KV heads, at least one, and so the whole of an MLA latent."""
+        heads = -(-self.kv_heads // tensor_parallel)
+        entry_bytes = heads * self.elements * ELEMENT_BYTES[self.dtype or model_dtype]
+        return -(-self.layers * entry_bytes // self.tokens_per_entry)
+
+
 class KvModel(Settings):
     """A transformer's attention shape. The first ten fields are those of MLPerf's config.yaml."""
 
@@ -59,12 +76,15 @@ class KvModel(Settings):
     qk_rope_head_dim: OptionalCount = 0
     window_layers: OptionalCount = Field(0, description="Layers with a sliding window")
     window_tokens: OptionalCount = 0
+    cache_groups: tuple[CacheGroup, ...] = Field(
+        (), description="Where layers differ, these give the size in place of the shape above"
+    )
     max_context_tokens: int | None = Field(None, ge=1)
     weights_size: Size | None = Field(None, ge=0, description="The weights as they are served")
 
     @model_validator(mode="after")
     def _check_shape(self) -> Self:
-        if self.attention_type == "mla" and not self.kv_lora_rank:
+        if self.attention_type == "mla" and not self.kv_lora_rank and not self.cache_groups:
             raise ValueError("attention-type mla needs kv-lora-rank")
         if self.attention_type != "mla" and (self.kv_lora_rank or self.qk_rope_head_dim):
             raise ValueError("kv-lora-rank and qk-rope-head-dim need attention-type mla")
@@ -74,8 +94,12 @@ class KvModel(Settings):
             raise ValueError("num-heads cannot exceed hidden-dim")
         if self.window_layers > self.num_layers:
             raise ValueError("window-layers cannot exceed num-layers")
-        if bool(self.window_layers) != bool(self.window_tokens):
-            raise ValueError("window-layers and window-tokens go together")
+        windowed = sum(group.layers for group in self._groups() if group.windowed)
+        if self.window_layers not in (0, windowed):
+            raise ValueError("window-layers differs from the windowed layers in cache-groups")
+        if bool(windowed) != bool(self.window_tokens):
+            layers = "windowed cache-groups" if self.cache_groups else "window-layers"
+            raise ValueError(f"{layers} and window-tokens go together")
         return self
 
     @property
@@ -85,7 +109,7 @@ class KvModel(Settings):
     @property
     def bytes_per_token(self) -> int:
         """One copy of a token's KV, over every layer."""
-        return self.num_layers * self._layer_bytes_per_token(self.kv_heads)
+        return sum(group.rank_bytes_per_token(self.dtype, 1) for group in self._groups())
 
     def with_dtype(self, dtype: KvDtype | None) -> Self:
         """The same model with its cache held in another element type."""
@@ -96,22 +120,30 @@ class KvModel(Settings):
         return tokens * self.bytes_per_token // tensor_parallel
 
     def rank_layout(self, tensor_parallel: int) -> RankLayout:
-        """A rank holds whole KV heads, at least one, and with MLA the whole latent."""
-        layer_bytes = self._layer_bytes_per_token(-(-self.kv_heads // tensor_parallel))
-        is_mla = self.attention_type == "mla"
+        token_bytes = {False: 0, True: 0}
+        for group in self._groups():
+            token_bytes[group.windowed] += group.rank_bytes_per_token(self.dtype, tensor_parallel)
         return RankLayout(
             tensor_parallel=tensor_parallel,
-            offloaded_shards=1 if is_mla else tensor_parallel,
-            full_bytes_per_token=(self.num_layers - self.window_layers) * layer_bytes,
-            window_bytes_per_token=self.window_layers * layer_bytes,
+            offloaded_shards=1 if self.attention_type == "mla" else tensor_parallel,
+            full_bytes_per_token=token_bytes[False],
+            window_bytes_per_token=token_bytes[True],
             window_tokens=self.window_tokens,
             weights_bytes=(self.weights_size or 0) // tensor_parallel,
         )
 
-    def _layer_bytes_per_token(self, heads: int) -> int:
+    def _groups(self) -> tuple[CacheGroup, ...]:
+        if self.cache_groups:
+            return self.cache_groups
+        heads, elements = self.kv_heads, 2 * self.head_dim
         if self.attention_type == "mla":
-            return (self.kv_lora_rank + self.qk_rope_head_dim) * ELEMENT_BYTES[self.dtype]
-        return 2 * heads * self.head_dim * ELEMENT_BYTES[self.dtype]
+            heads, elements = 1, self.kv_lora_rank + self.qk_rope_head_dim
+        counts = {False: self.num_layers - self.window_layers, True: self.window_layers}
+        return tuple(
+            CacheGroup(layers=layers, kv_heads=heads, elements=elements, windowed=windowed)
+            for windowed, layers in counts.items()
+            if layers
+        )
 
 
 _COLUMNS = (
