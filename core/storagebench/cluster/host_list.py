@@ -193,13 +193,14 @@ def _is_title(text: str) -> bool:
     """Whether a line above the column names is a title. Raises if it could as well be a host."""
     text = text.strip(" \t,;|\"'")
     if _PLAINLY_A_HOST.match(text):
-        return False
-    if _PROSE.search(text):
+        if all(_PLAINLY_A_HOST.match(entry.name) for entry in _line_entries(text)[1:]):
+            return False
+    elif _PROSE.search(text):
         return True
-    try:
-        _line_entries(text)
-    except ValueError:
-        if " " in text:
+    elif " " in text:
+        try:
+            _line_entries(text)
+        except ValueError:
             return True
     raise ValueError(
         f"{text[:60]!r} could be a title or a host; start a title with #, "
@@ -226,7 +227,7 @@ def _columns(text: str) -> _Columns | None:
         return None
     name = next((at for at in names if cells[at].startswith("host")), names[0])
     if slots:
-        return _Columns(separator, len(cells), name, slots[0])
+        return _Columns(separator, len(cells), name, min(slots, key=lambda at: "max" in cells[at]))
     # `node`, `server`, `host,4` and `host,node2` may well be hosts, and `hosts` part of a title.
     is_heading = re.search("^host|name|^nodes", cells[name]) and (separator or len(cells) == 1)
     if is_heading and not any(cell[-1:].isdigit() and " " not in cell for cell in cells):
