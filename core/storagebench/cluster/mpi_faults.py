@@ -5,10 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from storagebench.cluster.host_list import some_of
 from storagebench.cluster.local import describe_exit
-from storagebench.cluster.mpi_rank import NO_LIBRARY
 from storagebench.cluster.mpi_world import World
 from storagebench.cluster.reach import SAME_RELEASE
-from storagebench.cluster.wire import Member
+from storagebench.cluster.wire import NO_LIBRARY, Member
 from storagebench.errors import Refused, RunFailed, missing_extra
 from storagebench.version import __version__
 

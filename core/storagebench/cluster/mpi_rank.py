@@ -22,9 +22,17 @@ from typing import Any, NoReturn
 
 from storagebench.cluster.group import STOP_GRACE_SECONDS
 from storagebench.cluster.linked_group import ORPHAN_SECONDS, LinkedGroup, Request
-from storagebench.cluster.outer_launcher import abort_job
 from storagebench.cluster.shared_memory import MPICH_SEGMENTS, unlink_segments
-from storagebench.cluster.wire import SUPERVISOR_GONE, Decoder, Frame, Member, Tag, encode
+from storagebench.cluster.wire import (
+    NO_LIBRARY,
+    SUPERVISOR_GONE,
+    Decoder,
+    Frame,
+    Member,
+    Tag,
+    abort_job,
+    encode,
+)
 from storagebench.errors import ExitCode, Stopped
 from storagebench.version import __version__
 
@@ -37,7 +45,6 @@ _WORKING_NAP_SECONDS = 0.1
 _TAGS = {"message": Tag.MESSAGE, "broadcast": Tag.BROADCAST, "gather": Tag.GATHER}
 # Where MPICH and Intel MPI put the name under which they started this rank's host.
 _HOST_NAME_VARIABLES = ("PMI_HOSTNAME", "HYDRA_BSTRAP_LOCALHOST")
-NO_LIBRARY = "mpi4py found no MPI library"
 
 
 class _Mail:

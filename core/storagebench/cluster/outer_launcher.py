@@ -11,8 +11,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
+from storagebench.cluster.wire import abort_job
 from storagebench.errors import ExitCode, RunFailed
 
 if TYPE_CHECKING:
@@ -46,12 +47,6 @@ def rank_and_size() -> tuple[int, int | None] | None:
         if rank.isdecimal() and size.isdecimal():
             return (int(rank), int(size)) if int(size) > 1 else None
     return None
-
-
-def abort_job() -> NoReturn:
-    """Die by a signal: after a mere exit code, MPICH leaves the other hosts' ranks waiting."""
-    os.kill(os.getpid(), signal.SIGKILL)
-    os._exit(ExitCode.COULD_NOT_FINISH)
 
 
 @contextmanager

@@ -5,14 +5,20 @@ frame formats and HELLO must never change: they are how two releases learn that 
 """
 
 import binascii
+import os
+import signal
 import struct
 import zlib
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
+
+from storagebench.errors import ExitCode
 
 MARK = b"@storagebench:"
 SUPERVISOR_GONE = b"@storagebench-gone\n"
+# A rank prints this as it dies, and the supervisor looks for it in the launcher's output.
+NO_LIBRARY = "mpi4py found no MPI library"
 # A line then fits one atomic write to a pipe.
 _LINE_PAYLOAD_BYTES = 2000
 _HEADER = struct.Struct("!BII")
@@ -91,6 +97,12 @@ class Decoder:
             payload = bytes(stream[_HEADER.size : end])
             del stream[:end]
             yield Frame(tag, rank, payload)
+
+
+def abort_job() -> NoReturn:
+    """Die by a signal: after a mere exit code, MPICH leaves the other hosts' ranks waiting."""
+    os.kill(os.getpid(), signal.SIGKILL)
+    os._exit(ExitCode.COULD_NOT_FINISH)
 
 
 def _checksum(piece: bytes) -> bytes:
