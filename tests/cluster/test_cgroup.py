@@ -3,7 +3,7 @@
 import pytest
 
 import storagebench
-from storagebench.cluster import cgroup
+from storagebench.cluster import inventory
 from storagebench.cluster.inventory import allowed_cpus
 from tests.product import outcomes, run_workload
 from tests.runs.rank_faults import in_cgroups, inject
@@ -13,8 +13,8 @@ V1 = "5:cpuset:/\n4:memory:/docker/ab\n2:cpu,cpuacct:/docker/ab\n0::/\n"
 
 @pytest.fixture
 def cgroups(tmp_path, monkeypatch):
-    monkeypatch.setattr(cgroup, "MOUNT", tmp_path)
-    monkeypatch.setattr(cgroup, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(inventory, "CGROUP_MOUNT", tmp_path)
+    monkeypatch.setattr(inventory, "CGROUP_MEMBERSHIP", tmp_path / "membership")
 
     def write(files):
         for name, text in files.items():
@@ -49,7 +49,7 @@ def cgroups(tmp_path, monkeypatch):
 )
 def test_the_tightest_limit_holds(cgroups, files, limits):
     cgroups(files)
-    assert (cgroup.cpu_quota(), cgroup.memory_limit_bytes()) == limits
+    assert (inventory.cpu_quota(), inventory.memory_limit_bytes()) == limits
 
 
 def test_plans_and_thread_counts_keep_within_the_limits(cgroups):

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from storagebench.cluster.differences import compare_hosts
 from storagebench.cluster.inventory import (
     Host,
     Link,
     Mount,
+    compare_hosts,
     describe_host,
     mount_options,
     total_memory_bytes,

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storagebench.cluster.mpi_faults import check_members, describe_ranks, last_words
+from storagebench.cluster.mpi_faults import check_members, describe_ranks, stderr_tail
 from storagebench.cluster.wire import Decoder, Frame, Garbled, Member, Tag, encode
 from storagebench.errors import Refused
 from storagebench.version import __version__
@@ -37,6 +37,6 @@ def test_a_host_with_another_release_is_named():
 def test_messages_stay_short_on_a_large_cluster():
     assert describe_ranks([6, *range(4)]) == "ranks 0-3, 6"
     assert describe_ranks(range(0, 1024, 2)).endswith("10 and 506 more")
-    words = last_words(["=====", *["same complaint"] * 100, "x" * 1000, "the cause"])
+    words = stderr_tail(["=====", *["same complaint"] * 100, "x" * 1000, "the cause"])
     assert len(words) < 400
     assert words.endswith('the cause"')

@@ -4,7 +4,7 @@ import gc
 from functools import partial
 from pathlib import Path
 
-from storagebench.cluster import cgroup
+from storagebench.cluster import inventory
 from storagebench.runs.running.rank import run_rank
 from storagebench.storage.mover import Mover
 
@@ -36,5 +36,5 @@ def noting_what_a_collection_would_visit(note, assignment, group):
 
 
 def in_cgroups(folder, assignment, group):
-    cgroup.MEMBERSHIP, cgroup.MOUNT = folder / "membership", folder
+    inventory.CGROUP_MEMBERSHIP, inventory.CGROUP_MOUNT = folder / "membership", folder
     run_rank(assignment, group)

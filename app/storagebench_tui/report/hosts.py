@@ -8,9 +8,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from storagebench.cluster.differences import describe_speed
 from storagebench.cluster.host_list import some_of
-from storagebench.cluster.inventory import Host, machines
+from storagebench.cluster.inventory import Host, describe_speed, machines
 from storagebench.units import count_of, format_bytes, format_rate, format_seconds
 from storagebench.workload.result import Result
 from storagebench_tui.report.findings import findings_table

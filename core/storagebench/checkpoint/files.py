@@ -2,7 +2,7 @@
 
 from storagebench.checkpoint.outline import READ_PHASE, Outline
 from storagebench.checkpoint.spec import CheckpointSpec
-from storagebench.cluster.host_list import MOST_RANKS
+from storagebench.cluster.host_list import MAX_RANKS
 from storagebench.errors import BadSetting
 from storagebench.mlperf.checkpoint_models import CheckpointModel, RankFile
 from storagebench.storage.backends import plan_io
@@ -23,8 +23,8 @@ def total_bytes(files: FilesByRank) -> int:
 
 
 def lay_out_files(model: CheckpointModel, ranks: int, size_bytes: int | None) -> FilesByRank:
-    if ranks > MOST_RANKS:
-        message = f"{model.name} has {ranks:,} ranks, but a run may have {MOST_RANKS:,}."
+    if ranks > MAX_RANKS:
+        message = f"{model.name} has {ranks:,} ranks, but a run may have {MAX_RANKS:,}."
         raise BadSetting("num-processes", message, "Give --num-processes, for a subset.")
     if ranks > model.closed_ranks and ranks % model.replica_ranks:
         fewer = ranks - ranks % model.replica_ranks

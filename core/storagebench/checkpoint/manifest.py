@@ -11,7 +11,7 @@ from storagebench.checkpoint.files import FILE_PATTERN, FilesByRank, checkpoint_
 from storagebench.checkpoint.reshard.index import ShardIndex
 from storagebench.checkpoint.reshard.layout import LayoutText
 from storagebench.checkpoint.spec import LARGEST_CHECKPOINT_BYTES, MOST_CHECKPOINTS, CheckpointSpec
-from storagebench.cluster.host_list import MOST_RANKS
+from storagebench.cluster.host_list import MAX_RANKS
 from storagebench.errors import NothingToRead, Refused, StorageBenchError
 from storagebench.formats.versions import stated_format
 from storagebench.measure.payload import PAYLOAD_VERSION
@@ -37,7 +37,7 @@ class Manifest(BaseModel, frozen=True):
     # None at the model's own size.
     scaled_bytes: int | None = Field(ge=1, le=LARGEST_CHECKPOINT_BYTES)
     # MLPerf's files, or else the layout of named tensors, which each checkpoint's index lists.
-    files: FilesByRank = Field(max_length=MOST_RANKS)
+    files: FilesByRank = Field(max_length=MAX_RANKS)
     save_layout: LayoutText | None = None
 
     @model_validator(mode="after")

@@ -31,10 +31,10 @@ class Cores(NamedTuple):
         return cls(boot_id, min(numbers), max(numbers), len(numbers))
 
 
-def place_among_peers(everyones: list[Cores], rank: int) -> int | None:
+def place_among_peers(cores_by_rank: list[Cores], rank: int) -> int | None:
     """Which of its cores is this rank's own; None if they are too few for one each."""
-    own = everyones[rank]
-    return everyones[:rank].count(own) if everyones.count(own) <= own.number else None
+    own = cores_by_rank[rank]
+    return cores_by_rank[:rank].count(own) if cores_by_rank.count(own) <= own.number else None
 
 
 def bind_to_core(place: int) -> int | None:

@@ -14,9 +14,9 @@ from storagebench.errors import BadSetting, Refused
 from storagebench.formats.text import BAD_BYTE, read_text
 from storagebench.units import MIB
 
-MOST_RANKS = 16384
+MAX_RANKS = 16384
 HOST_FILE_LIMIT_BYTES = 2 * MIB
-_LONGEST_ENTRY = 4096
+_MAX_ENTRY_CHARACTERS = 4096
 
 # None: no limit was given.
 Slots = dict[str, int | None]
@@ -65,15 +65,15 @@ def read_hosts(given: Iterable[str]) -> tuple[str, ...]:
     typed = " ".join(word for word in words if word not in files)
     sources = [_entries(typed), *(_file_entries(Path(os.path.expanduser(f))) for f in files)]
     try:
-        entries = list(islice(chain.from_iterable(sources), MOST_RANKS + 1))
+        entries = list(islice(chain.from_iterable(sources), MAX_RANKS + 1))
     except ValueError as error:
         raise BadSetting("hosts", f"--hosts: {error}.", _FORMS) from None
     except Refused as error:
         raise BadSetting("hosts", error.message, error.remedy) from None
     if words and not entries:
         raise BadSetting("hosts", "--hosts names no host.", _FORMS)
-    if sum(entry.slots or 1 for entry in entries) > MOST_RANKS:
-        message = f"--hosts has more than the limit of {MOST_RANKS:,} hosts or slots."
+    if sum(entry.slots or 1 for entry in entries) > MAX_RANKS:
+        message = f"--hosts has more than the limit of {MAX_RANKS:,} hosts or slots."
         raise BadSetting("hosts", message, "Name fewer.")
     by_host: dict[tuple[str, str], list[_Entry]] = {}
     for entry in entries:
@@ -126,11 +126,11 @@ def _slurm_task_counts(nodes: int) -> Sequence[int | None]:
         counts = [len(range(node, min(int(total), 2**31), nodes)) for node in range(nodes)]
     elif each and each.isdecimal():
         counts = [int(each)] * nodes
-    if len(counts) != nodes or 0 in counts or sum(counts) > MOST_RANKS:
+    if len(counts) != nodes or 0 in counts or sum(counts) > MAX_RANKS:
         raise BadSetting(
             "hosts",
             f"The Slurm job's task counts ({(listed or total or each or '')[:60]}) do not give "
-            f"each of its {nodes} nodes a task, within the limit of {MOST_RANKS:,} in all.",
+            f"each of its {nodes} nodes a task, within the limit of {MAX_RANKS:,} in all.",
             "Name the hosts with --hosts.",
         )
     return counts
@@ -215,7 +215,7 @@ def _cells(text: str, separator: str | None) -> list[str]:
 
 def _columns(text: str) -> _Columns | None:
     """The columns that a row of column names gives; None for any other row."""
-    if len(text) > _LONGEST_ENTRY:
+    if len(text) > _MAX_ENTRY_CHARACTERS:
         return None
     separator = next((mark for mark in "\t;,|" if mark in text), None)
     cells = _cells(text.lower(), separator)
@@ -252,7 +252,7 @@ def _row_entries(text: str, columns: _Columns, *, is_last: bool) -> Iterable[_En
 
 
 def _line_entries(text: str, *, only_line: bool = False) -> list[_Entry]:
-    entries = list(islice(_entries(text), MOST_RANKS + 1))
+    entries = list(islice(_entries(text), MAX_RANKS + 1))
     # Words with only spaces between them, in a file of many lines, are prose.
     if not only_line and len(entries) > 1 and not re.search(r"[,;\[]", text.strip(" \t,;")):
         raise ValueError(f"{text[:60]!r} is not one host; start a comment with #")
@@ -300,7 +300,7 @@ def _named(pattern: str, slots: str | None) -> Iterator[_Entry]:
         raise ValueError(f"{pattern[:60]!r} is not valid UTF-8; save the file as UTF-8")
     if slots is not None and not (re.fullmatch(r"[0-9]{1,9}", slots) and int(slots)):
         raise ValueError(f"the slots of {pattern[:60]!r} must be 1 or more, not {slots[:20]!r}")
-    if len(pattern) > _LONGEST_ENTRY or pattern.count("[") > 4:
+    if len(pattern) > _MAX_ENTRY_CHARACTERS or pattern.count("[") > 4:
         raise ValueError(f"{pattern[:60]!r} is too long for a host name")
     for name in _expand(pattern):
         if not _NAME.fullmatch(name):

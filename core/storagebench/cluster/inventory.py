@@ -5,15 +5,21 @@ import os
 import platform
 import re
 import socket
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 from pydantic import BaseModel
 
-from storagebench.cluster import cgroup
+from storagebench.cluster.host_list import some_of
+from storagebench.findings import Finding, Outcome
+from storagebench.units import format_bytes
 
+CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+CGROUP_MOUNT = Path("/sys/fs/cgroup")
+# Firmware keeps a little more or less on otherwise equal machines.
+MEMORY_TOLERANCE = 0.02
 _BITS_PER_MEGABIT = 1_000_000
 # Options that hold a secret, or that differ between hosts by nature.
 _PRIVATE_OPTION = re.compile(r"[^=]*(?:pass|secret|key|token|addr)[^=]*=", re.IGNORECASE)
@@ -70,12 +76,45 @@ def allowed_cpu_numbers() -> frozenset[int]:
     return frozenset(range(os.cpu_count() or 1))
 
 
+def cpu_quota() -> float | None:
+    """CPU seconds allowed each second. Unlike a binding, it leaves every core visible."""
+    pairs = [
+        _limits(group, "cpu.max") or _limits(group, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        for group in _cgroups("cpu")
+    ]
+    return min((pair[0] / pair[1] for pair in pairs if len(pair) == 2), default=None)
+
+
+def memory_limit_bytes() -> int | None:
+    names = ("memory.max", "memory.limit_in_bytes")
+    limits = (n for group in _cgroups("memory") for name in names for n in _limits(group, name))
+    return min(limits, default=None)
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """Ours and all above it, whose limits hold too. A container sees its own at the top."""
+    for line in _read(CGROUP_MEMBERSHIP).splitlines():
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not controllers or controller in controllers.split(","):
+            top, own = (
+                CGROUP_MOUNT / controller if controllers else CGROUP_MOUNT,
+                Path(path.lstrip("/")),
+            )
+            yield from (top / group for group in (own, *own.parents))
+
+
+def _limits(group: Path, *names: str) -> list[int]:
+    """Empty where there is no limit, which is written as `max` or -1."""
+    words = [word for name in names for word in _read(group / name).split()]
+    return [int(word) for word in words] if all(map(str.isdecimal, words)) else []
+
+
 def within_quota(cpus: int, quota: float | None) -> int:
     return min(cpus, math.ceil(quota)) if quota else cpus
 
 
 def allowed_cpus() -> int:
-    return within_quota(len(allowed_cpu_numbers()), cgroup.cpu_quota())
+    return within_quota(len(allowed_cpu_numbers()), cpu_quota())
 
 
 def machines(hosts: Iterable[Host]) -> list[Host]:
@@ -100,7 +139,7 @@ def describe_host(name: str, mounts: Sequence[Mount] = ()) -> Host:
         cpu_model=model[1] if model else platform.machine(),
         links=[*_network_links(), *_infiniband_links()],
         mounts=list(mounts),
-        cpu_quota=cgroup.cpu_quota(),
+        cpu_quota=cpu_quota(),
     )
 
 
@@ -118,6 +157,62 @@ def device_name(numbers: str | None) -> str | None:
     # A partition's model is its disk's.
     model = _read(place / "device/model") or _read(place.parent / "device/model")
     return f"{place.name} ({model})" if model else place.name
+
+
+def describe_speed(link: Link) -> str:
+    speed = f"{link.bits_per_second / 1e9:g} Gbit/s" if link.bits_per_second else "speed unknown"
+    return speed + (f", MTU {link.mtu}" if link.mtu else "")
+
+
+def _of_mounts(trait: Callable[[Mount], str | None]) -> Callable[[Host], str]:
+    return lambda host: "; ".join(trait(mount) or "unknown" for mount in host.mounts)
+
+
+def _drive_model(mount: Mount) -> str | None:
+    return (mount.device or "").partition(" ")[2].strip("()")
+
+
+_TRAITS: dict[str, Callable[[Host], object]] = {
+    "CPU model": lambda host: host.cpu_model,
+    "number of CPUs": lambda host: host.cpus,
+    "number of allowed CPUs": lambda host: f"{host.cpu_capacity:g}",
+    "kernel": lambda host: f"{host.system} {host.kernel}",
+    "network links": lambda host: " + ".join(sorted(map(describe_speed, host.links))) or "none",
+    "target's file system": _of_mounts(lambda mount: mount.file_system),
+    "target's mount point": _of_mounts(lambda mount: mount.mount_point),
+    "target's mount options": _of_mounts(lambda mount: mount.options),
+    "target's drive": _of_mounts(_drive_model),
+}
+
+
+def compare_hosts(hosts: Sequence[Host]) -> list[Finding]:
+    if len(hosts) < 2:
+        return []
+    message = f"The {len(hosts)} hosts are alike in memory, CPUs, kernel, links and mounts."
+    alike = Finding(rule="hosts-alike", outcome=Outcome.PASS, message=message)
+    return list(_differences(hosts)) or [alike]
+
+
+def _differences(hosts: Sequence[Host]) -> Iterator[Finding]:
+    sizes = [host.memory_bytes for host in hosts]
+    traits = dict(_TRAITS)
+    if max(sizes) > min(sizes) * (1 + MEMORY_TOLERANCE):
+        traits["memory"] = lambda host: format_bytes(host.memory_bytes)
+    for trait, value_of in traits.items():
+        names_by_value: dict[str, list[str]] = {}
+        for host in hosts:
+            names_by_value.setdefault(str(value_of(host)), []).append(host.name)
+        if len(names_by_value) > 1:
+            # The odd ones out come first.
+            groups = sorted(names_by_value.items(), key=lambda group: len(group[1]))
+            told = "; ".join(f"{value} on {some_of(names)}" for value, names in groups[:4])
+            yield Finding(
+                rule="hosts-alike",
+                outcome=Outcome.WARNING,
+                message=f"Hosts differ in {trait}: {told}{'; ...' * (len(groups) > 4)}.",
+                found={value: list(names) for value, names in groups},
+                remedy="A step lasts as long as its slowest host; use equal ones if you can.",
+            )
 
 
 def _network_links() -> Iterator[Link]:

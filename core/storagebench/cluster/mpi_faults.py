@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from storagebench.cluster.host_list import some_of
 from storagebench.cluster.local import describe_exit
 from storagebench.cluster.mpi_world import World
-from storagebench.cluster.reach import SAME_RELEASE
+from storagebench.cluster.ssh_check import SAME_RELEASE
 from storagebench.cluster.wire import NO_LIBRARY, Member
 from storagebench.errors import Refused, RunFailed, missing_extra
 from storagebench.version import __version__
 
-_LAST_WORDS_CHARACTERS = 360
+_STDERR_TAIL_CHARACTERS = 360
 # Open MPI, Cray PALS and Slurm name the rank that died first; MPICH names its process.
 _NAMED_RANK = re.compile(r"process rank (\d+) with PID|rank (\d+) (?:died|exited)|: tasks? (\d+)")
 _NAMED_PID = re.compile(r"PID (\d+) RUNNING AT (\S+)")
@@ -48,7 +48,7 @@ def explain_exit(
     ending = f"{'The launcher' if world.ours else 'Rank 0'} {describe_exit(code)}."
     if world.abandoned:
         ending = "The launcher ended the job, as it does when a rank is lost; its output says why."
-    words = last_words(lines)
+    words = stderr_tail(lines)
     lost = _lost_rank(world.members, lines) if hosts else None
     parts = [
         "" if lost is None else f"Rank {lost} on {hosts[lost]} was lost.",
@@ -66,11 +66,11 @@ def explain_exit(
     return RunFailed(" ".join(filter(None, parts)), remedy)
 
 
-def last_words(lines: Iterable[str]) -> str:
+def stderr_tail(lines: Iterable[str]) -> str:
     telling = dict.fromkeys(line.strip("= ") for line in lines if not _BOILERPLATE.search(line))
     words = " ".join(" ".join(telling).split())
-    cut = "..." if len(words) > _LAST_WORDS_CHARACTERS else ""
-    return f'"{cut}{words[-_LAST_WORDS_CHARACTERS:]}"' if words else ""
+    cut = "..." if len(words) > _STDERR_TAIL_CHARACTERS else ""
+    return f'"{cut}{words[-_STDERR_TAIL_CHARACTERS:]}"' if words else ""
 
 
 def describe_ranks(ranks: Iterable[int]) -> str:

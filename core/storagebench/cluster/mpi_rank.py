@@ -21,7 +21,7 @@ from itertools import takewhile
 from typing import Any, NoReturn
 
 from storagebench.cluster.group import STOP_GRACE_SECONDS
-from storagebench.cluster.linked_group import ORPHAN_SECONDS, LinkedGroup, Request
+from storagebench.cluster.hub_group import ORPHAN_SECONDS, HubGroup, Request
 from storagebench.cluster.shared_memory import MPICH_SEGMENTS, unlink_segments
 from storagebench.cluster.wire import (
     NO_LIBRARY,
@@ -38,16 +38,16 @@ from storagebench.version import __version__
 
 # A waiting rank sleeps for a twentieth of the time that it has waited, within these bounds. The
 # barrier that starts a clock is thus left promptly, and a long wait costs next to nothing.
-_SHORTEST_NAP_SECONDS = 0.0002
-_LONGEST_NAP_SECONDS = 0.02
+_MIN_SLEEP_SECONDS = 0.0002
+_MAX_SLEEP_SECONDS = 0.02
 # A rank that waits for nothing only has to notice a stop.
-_WORKING_NAP_SECONDS = 0.1
+_WORKING_SLEEP_SECONDS = 0.1
 _TAGS = {"message": Tag.MESSAGE, "broadcast": Tag.BROADCAST, "gather": Tag.GATHER}
 # Where MPICH and Intel MPI put the name under which they started this rank's host.
 _HOST_NAME_VARIABLES = ("PMI_HOSTNAME", "HYDRA_BSTRAP_LOCALHOST")
 
 
-class _Mail:
+class _Transport:
     """Bytes between ranks, in order for each pair."""
 
     def __init__(self, mpi: Any) -> None:
@@ -58,7 +58,7 @@ class _Mail:
         self._arriving: dict[int, deque[tuple[Any, int, bytearray]]] = {}
 
     @property
-    def under_way(self) -> bool:
+    def in_flight(self) -> bool:
         return bool(self._sending or self._arriving)
 
     def send(self, rank: int, tag: int, payload: bytes) -> None:
@@ -81,15 +81,15 @@ class _Mail:
 
 
 class _Rank:
-    def __init__(self, mail: _Mail, rank: int, size: int) -> None:
-        self._mail = mail
+    def __init__(self, transport: _Transport, rank: int, size: int) -> None:
+        self._transport = transport
         self._rank = rank
         self._size = size
         self._outbox: queue.SimpleQueue[Frame] = queue.SimpleQueue()
-        self._group: LinkedGroup | None = None
+        self._group: HubGroup | None = None
         self._working = False
         self._waiting = False
-        self._stirred_at = time.monotonic()
+        self._last_activity = time.monotonic()
         self._exiting = False
         self._orphaned = False
 
@@ -98,36 +98,36 @@ class _Rank:
         host = next(filter(None, map(os.environ.get, _HOST_NAME_VARIABLES)), machine)
         hello = Member(__version__, self._size, host, machine, os.getpid())
         self._route(Frame(Tag.HELLO, self._rank, json.dumps(hello).encode()))
-        while not self._exiting or self._mail.under_way:
+        while not self._exiting or self._transport.in_flight:
             with suppress(queue.Empty):
-                self._route(self._outbox.get(timeout=self._nap_seconds()))
+                self._route(self._outbox.get(timeout=self._sleep_seconds()))
                 while True:
                     self._route(self._outbox.get_nowait())
-            self._take_mail()
+            self._receive()
             # Rank 0 learns of it from the end of its input, and stops all that it can reach.
             if self._rank and os.getppid() != parent:
                 self._lose_parent()
 
-    def _nap_seconds(self) -> float:
-        if self._waiting or self._mail.under_way or not self._working:
-            waited_seconds = time.monotonic() - self._stirred_at
-            return min(max(waited_seconds / 20, _SHORTEST_NAP_SECONDS), _LONGEST_NAP_SECONDS)
-        return _WORKING_NAP_SECONDS if self._rank else _LONGEST_NAP_SECONDS
+    def _sleep_seconds(self) -> float:
+        if self._waiting or self._transport.in_flight or not self._working:
+            waited_seconds = time.monotonic() - self._last_activity
+            return min(max(waited_seconds / 20, _MIN_SLEEP_SECONDS), _MAX_SLEEP_SECONDS)
+        return _WORKING_SLEEP_SECONDS if self._rank else _MAX_SLEEP_SECONDS
 
     def _route(self, frame: Frame) -> None:
         if frame.tag != Tag.MESSAGE:
-            self._stirred_at = time.monotonic()
+            self._last_activity = time.monotonic()
             self._waiting = frame.tag in (Tag.BROADCAST, Tag.GATHER)
         self._to_hub(frame)
 
     def _to_hub(self, frame: Frame) -> None:
-        self._mail.send(0, frame.tag, frame.payload)
+        self._transport.send(0, frame.tag, frame.payload)
 
-    def _take_mail(self) -> None:
-        for frame in self._mail.receive():
-            self._obey(frame.tag, frame.payload)
+    def _receive(self) -> None:
+        for frame in self._transport.receive():
+            self._handle(frame.tag, frame.payload)
 
-    def _obey(self, tag: int, payload: bytes) -> None:
+    def _handle(self, tag: int, payload: bytes) -> None:
         self._waiting = False
         if tag == Tag.WORK:
             self._begin(payload)
@@ -141,7 +141,7 @@ class _Rank:
     def _begin(self, orders: bytes) -> None:
         hosts, machines, environment, work = pickle.loads(orders)
         os.environ.update(environment)
-        self._group = LinkedGroup(self._rank, hosts, machines, self._post)
+        self._group = HubGroup(self._rank, hosts, machines, self._post)
         self._working = True
         threading.Thread(target=self._work, args=(work,), name="work", daemon=True).start()
 
@@ -161,15 +161,15 @@ class _Rank:
     def _lose_parent(self) -> NoReturn:
         """Nobody is left to end this rank, so it cleans up and ends itself."""
         deadline = time.monotonic() + ORPHAN_SECONDS
-        self._obey(Tag.STOP, b"")
+        self._handle(Tag.STOP, b"")
         while self._working and time.monotonic() < deadline:
-            time.sleep(_WORKING_NAP_SECONDS)
+            time.sleep(_WORKING_SLEEP_SECONDS)
         os._exit(ExitCode.COULD_NOT_FINISH)
 
 
 class _RankZero(_Rank):
-    def __init__(self, mail: _Mail, size: int, output_descriptor: int) -> None:
-        super().__init__(mail, 0, size)
+    def __init__(self, transport: _Transport, size: int, output_descriptor: int) -> None:
+        super().__init__(transport, 0, size)
         self._output = open(output_descriptor, "wb", buffering=0)  # noqa: SIM115
         self._reports: list[Frame] = []
         self._gathered: dict[int, bytes] = {}
@@ -196,7 +196,7 @@ class _RankZero(_Rank):
         if frame.tag in (Tag.WORK, Tag.STOP, Tag.EXIT):
             if frame.tag == Tag.WORK:
                 self._working_ranks, self._gathered = self._size, {}
-            self._tell_all(frame.tag, frame.payload)
+            self._send_to_all(frame.tag, frame.payload)
         elif frame.tag == Tag.LINE_READ:
             self._reports.append(frame)
         else:
@@ -209,35 +209,35 @@ class _RankZero(_Rank):
             self._working_ranks -= frame.tag == Tag.DONE
             self._reports.append(frame)
 
-    def _take_mail(self) -> None:
-        for frame in self._mail.receive():
+    def _receive(self) -> None:
+        for frame in self._transport.receive():
             self._to_hub(frame)
         reports, self._reports = self._reports, []
         if not self._orphaned:
             with suppress(OSError):
                 self._output.writelines(encode(reports))
         elif not self._working_ranks and self._outbox.empty():
-            self._tell_all(Tag.EXIT, b"")
+            self._send_to_all(Tag.EXIT, b"")
 
     def _join_collective(self, frame: Frame) -> None:
-        self._stirred_at = time.monotonic()
+        self._last_activity = time.monotonic()
         self._gathered[frame.rank] = frame.payload
         if len(self._gathered) == self._size:
             values = [self._gathered.pop(rank) for rank in range(self._size)]
             if frame.tag == Tag.GATHER:
                 values[0] = pickle.dumps([pickle.loads(value) for value in values])
-            self._tell_all(Tag.REPLY, values[0])
+            self._send_to_all(Tag.REPLY, values[0])
 
-    def _tell_all(self, tag: int, payload: bytes) -> None:
+    def _send_to_all(self, tag: int, payload: bytes) -> None:
         if not self._exiting:
-            self._stirred_at = time.monotonic()
+            self._last_activity = time.monotonic()
             for rank in range(1, self._size):
-                self._mail.send(rank, tag, payload)
-            self._obey(tag, payload)
+                self._transport.send(rank, tag, payload)
+            self._handle(tag, payload)
 
 
-def _die(last_words: str) -> NoReturn:
-    sys.stderr.write(last_words)
+def _die(stderr_tail: str) -> NoReturn:
+    sys.stderr.write(stderr_tail)
     sys.stderr.flush()
     abort_job()
 
@@ -256,16 +256,16 @@ def main() -> None:
     except (ImportError, RuntimeError) as error:
         _die(f"{error}\n{NO_LIBRARY} on {socket.gethostname()}.\n")
     try:
-        world, mail = MPI.COMM_WORLD, _Mail(MPI)
+        world, transport = MPI.COMM_WORLD, _Transport(MPI)
         all_started = world.Ibarrier()
         while not all_started.Test():
-            time.sleep(5 * _SHORTEST_NAP_SECONDS)
+            time.sleep(5 * _MIN_SLEEP_SECONDS)
         # Every rank has mapped them by now.
         unlink_segments(os.getpid(), MPICH_SEGMENTS)
         if world.rank == 0:
-            _RankZero(mail, world.size, output_descriptor).serve()
+            _RankZero(transport, world.size, output_descriptor).serve()
         else:
-            _Rank(mail, world.rank, world.size).serve()
+            _Rank(transport, world.rank, world.size).serve()
         MPI.Finalize()
     except Exception:  # noqa: BLE001
         _die(traceback.format_exc())

@@ -16,8 +16,8 @@ from typing import IO, Self
 import psutil
 
 from storagebench.cluster.group import STOP_GRACE_SECONDS
+from storagebench.cluster.hub_group import ORPHAN_SECONDS
 from storagebench.cluster.launchers import RANK_COMMAND, Launch
-from storagebench.cluster.linked_group import ORPHAN_SECONDS
 from storagebench.cluster.local import rank_environment
 from storagebench.cluster.shared_memory import MPICH_SEGMENTS, OPEN_MPI_SEGMENTS, unlink_segments
 from storagebench.cluster.wire import MARK, Decoder, Frame, Garbled, Member, Tag, encode
@@ -57,17 +57,17 @@ class World:
         self._exited_at: float | None = None
         self._selector = selectors.DefaultSelector()
         self._parent_pid = os.getppid()
-        (self._reports, reports_end), (remarks, remarks_end) = os.pipe(), os.pipe()
+        (self._reports, reports_end), (stderr, stderr_end) = os.pipe(), os.pipe()
         with suppress(AttributeError, OSError):
             fcntl.fcntl(self._reports, fcntl.F_SETPIPE_SZ, MIB)
-        self._partial_lines = {self._reports: b"", remarks: b""}
+        self._partial_lines = {self._reports: b"", stderr: b""}
         try:
             self._process = subprocess.Popen(
                 command,
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=reports_end,
-                stderr=remarks_end,
+                stderr=stderr_end,
                 env=rank_environment(environment),
                 # Rank 0 finds the user's launcher through an inherited descriptor.
                 close_fds=ours,
@@ -81,10 +81,10 @@ class World:
             raise RunFailed(message, "Check --mpi-bin.") from None
         finally:
             os.close(reports_end)
-            os.close(remarks_end)
+            os.close(stderr_end)
         for descriptor in self._partial_lines:
             self._selector.register(descriptor, selectors.EVENT_READ)
-        self._keeper = self._start_keeper() if ours else None
+        self._guard = self._start_guard() if ours else None
 
     @classmethod
     def launch(cls, launch: Launch) -> Self:
@@ -160,19 +160,19 @@ class World:
         deadline = time.monotonic() + STOP_GRACE_SECONDS
         while any(map(_alive, self._descendants)) and time.monotonic() < deadline:
             time.sleep(0.01)
-        if self._keeper:
-            self._keeper.kill()
-            self._keeper.communicate()
+        if self._guard:
+            self._guard.kill()
+            self._guard.communicate()
         if self._process.stdin:
             self._process.stdin.close()
         while self._partial_lines:
             os.close(self._partial_lines.popitem()[0])
         self._selector.close()
 
-    def _start_keeper(self) -> subprocess.Popen[bytes]:
+    def _start_guard(self) -> subprocess.Popen[bytes]:
         arguments = map(str, (ORPHAN_SECONDS, self._process.pid, *self._partial_lines))
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "storagebench.cluster.keeper", *arguments],
+            [sys.executable, "-P", "-m", "storagebench.cluster.launcher_guard", *arguments],
             stdin=subprocess.PIPE,
             stdout=self._process.stdin,
             stderr=subprocess.DEVNULL,
@@ -210,17 +210,17 @@ class World:
             lines = [self._partial_lines.pop(descriptor).partition(MARK)[0]]
         for line in lines:
             try:
-                remark = self._decoder.add(line) if descriptor == self._reports else line
+                output = self._decoder.add(line) if descriptor == self._reports else line
             except Garbled:
                 raise RunFailed(
                     "The launcher garbled the ranks' reports.",
                     "Leave out launcher flags that label or redirect output.",
                 ) from None
-            if remark.strip():
-                self._note(remark)
+            if output.strip():
+                self._note(output)
 
-    def _note(self, remark: bytes) -> None:
-        self.last_lines.append(remark[:400].decode(errors="replace").strip())
+    def _note(self, output: bytes) -> None:
+        self.last_lines.append(output[:400].decode(errors="replace").strip())
         if self.log:
             with suppress(OSError):
-                self.log.write(remark + b"\n")
+                self.log.write(output + b"\n")

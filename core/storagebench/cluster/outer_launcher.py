@@ -65,7 +65,7 @@ def joined() -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if place[0]:
         os.execve(RANK_COMMAND[0], RANK_COMMAND, rank_environment(os.environ))
-    ask_to_abort = _leave_a_stand_in()
+    ask_to_abort = _fork_proxy()
     _world = World.join()
     signal.signal(signal.SIGTERM, before)
     try:
@@ -78,7 +78,7 @@ def joined() -> Iterator[None]:
         _world = None
 
 
-def _leave_a_stand_in() -> Callable[[], None]:
+def _fork_proxy() -> Callable[[], None]:
     """Go on in a session of our own, while the process that the launcher knows waits for us.
 
     When a rank is lost the launcher kills what it started, and the result must still be saved.

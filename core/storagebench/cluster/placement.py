@@ -21,8 +21,8 @@ from storagebench.cluster.launchers import Kind, Launch, find_launcher, plan_lau
 from storagebench.cluster.local import LocalJob
 from storagebench.cluster.mpi import MpiJob
 from storagebench.cluster.mpi_world import World
-from storagebench.cluster.reach import check_logins
 from storagebench.cluster.settings import LAUNCHER_SETTINGS, RankSettings
+from storagebench.cluster.ssh_check import check_logins
 from storagebench.errors import BadSetting, Refused, missing_extra
 from storagebench.findings import Finding, Outcome
 from storagebench.units import count_of

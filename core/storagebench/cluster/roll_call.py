@@ -97,7 +97,9 @@ def hosts_of(ranks: Sequence[Joined]) -> list[Host]:
     ]
 
 
-def pinning(ranks: Sequence[Joined], hosts: Sequence[Host], threads: int) -> Iterator[Finding]:
+def check_pinning(
+    ranks: Sequence[Joined], hosts: Sequence[Host], threads: int
+) -> Iterator[Finding]:
     by_name = {host.name: host for host in hosts}
     cpus, number, name = min(
         (min(len(cpu_numbers), by_name[name].allowed_cpus), number, name)

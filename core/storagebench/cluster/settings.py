@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from storagebench.cluster.host_list import MOST_RANKS, is_this_host, read_hosts, slots_by_host
+from storagebench.cluster.host_list import MAX_RANKS, is_this_host, read_hosts, slots_by_host
 from storagebench.errors import BadSetting
 from storagebench.settings import (
     InputFile,
@@ -29,7 +29,7 @@ class RankSettings(Settings):
     section = "Ranks"
 
     num_processes: Annotated[int | None, Primary()] = Field(
-        default=None, ge=1, le=MOST_RANKS, description="Ranks: processes that do I/O together."
+        default=None, ge=1, le=MAX_RANKS, description="Ranks: processes that do I/O together."
     )
     hosts: Annotated[
         Repeated, SpaceSeparated(), Unit("HOST[:SLOTS]|FILE"), InputFile(), Tuning()
@@ -59,7 +59,7 @@ class RankSettings(Settings):
 
     @field_validator("hosts")
     @classmethod
-    def _spell_out_hosts(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+    def _parse_hosts(cls, given: tuple[str, ...]) -> tuple[str, ...]:
         """A host file is read now, so that a saved run does not depend on it."""
         return read_hosts(given)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from storagebench.cluster.cgroup import memory_limit_bytes
+from storagebench.cluster.inventory import memory_limit_bytes
 from storagebench.storage.location import Location
 from storagebench.storage.target import Target, inspect_target, nearest_existing
 from storagebench.user_folders import user_path

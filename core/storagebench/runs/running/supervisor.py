@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import psutil
 
-from storagebench.cluster.differences import compare_hosts
 from storagebench.cluster.group import Job
+from storagebench.cluster.inventory import compare_hosts
 from storagebench.cluster.placement import SCHEDULERS_CHOICE
-from storagebench.cluster.roll_call import Joined, check_placement, hosts_of, pinning
+from storagebench.cluster.roll_call import Joined, check_pinning, check_placement, hosts_of
 from storagebench.errors import RunFailed, Stopped, StorageBenchError
 from storagebench.findings import Finding
 from storagebench.runs.record import events
@@ -104,7 +104,7 @@ class Supervisor:
         hosts = hosts_of(ranks)
         self._log.append(events.HostsJoined(t=self.t, hosts=hosts))
         plan = self._log.state.started.plan
-        findings = [*compare_hosts(hosts), *pinning(ranks, hosts, plan.io.threads)]
+        findings = [*compare_hosts(hosts), *check_pinning(ranks, hosts, plan.io.threads)]
         if plan.launch_command and SCHEDULERS_CHOICE not in plan.ranks_by_host:
             findings.append(check_placement(plan.ranks_by_host, [r.host_name for r in ranks]))
         for finding in findings:

@@ -7,12 +7,12 @@ from functools import partial
 
 from pydantic import BaseModel
 
-from storagebench.cluster.differences import compare_hosts
 from storagebench.cluster.group import START_SECONDS, Group, Work
 from storagebench.cluster.host_list import some_of
 from storagebench.cluster.inventory import (
     Host,
     Mount,
+    compare_hosts,
     describe_host,
     device_name,
     mount_options,

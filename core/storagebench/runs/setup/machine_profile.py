@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 import tomli_w
 
-from storagebench.cluster.cgroup import memory_limit_bytes
+from storagebench.cluster.inventory import memory_limit_bytes
 from storagebench.units import GIB, count_of
 
 # The rest is left to the system, the ranks and their buffers.

@@ -16,10 +16,10 @@ from storagebench.cluster.wire import SUPERVISOR_GONE
 
 def main() -> None:
     """Our input is the supervisor's lifeline, and our output is the launcher's input."""
-    patience_seconds = float(sys.argv[1])
+    timeout_seconds = float(sys.argv[1])
     launcher_pid, *outputs = map(int, sys.argv[2:])
     os.read(0, 1)
-    deadline = time.monotonic() + patience_seconds
+    deadline = time.monotonic() + timeout_seconds
     with suppress(OSError):
         os.write(1, SUPERVISOR_GONE)
     while outputs and (left_seconds := deadline - time.monotonic()) > 0:

@@ -32,10 +32,12 @@ def check_logins(hosts: Sequence[str]) -> None:
                 if fault:
                     by_remedy.setdefault(fault.remedy, []).append((host, fault))
             if by_remedy:
-                raise Refused(" ".join(map(_tell, by_remedy.values())), " ".join(by_remedy))
+                raise Refused(
+                    " ".join(map(_describe_faults, by_remedy.values())), " ".join(by_remedy)
+                )
 
 
-def _tell(alike: list[tuple[str, Refused]]) -> str:
+def _describe_faults(alike: list[tuple[str, Refused]]) -> str:
     (host, fault), others = alike[0], [host for host, _ in alike[1:]]
     return f"Host {host} {fault.message}" + (f" Likewise {some_of(others)}." if others else "")
 

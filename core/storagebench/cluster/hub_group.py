@@ -15,7 +15,7 @@ Request = Literal["ready", "message", "broadcast", "gather"]
 _STOP = object()
 
 
-class LinkedGroup:
+class HubGroup:
     def __init__(
         self,
         rank: int,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from storagebench.cluster import reach
+from storagebench.cluster import ssh_check
 from storagebench.errors import Refused
 from tests.product import command
 from tests.simulated_hosts import write_script
@@ -38,15 +38,15 @@ def fake_ssh(tmp_path, monkeypatch):
 )
 def test_only_the_faulty_host_is_named(host, cause, remedy):
     with pytest.raises(Refused, match=f"^Host {host} {cause}") as refusal:
-        reach.check_logins(["good", host])
+        ssh_check.check_logins(["good", host])
     assert remedy in refusal.value.remedy
     assert "good" not in str(refusal.value)
 
 
 def test_a_login_that_hangs_has_a_bound(monkeypatch):
-    monkeypatch.setattr(reach, "LOGIN_SECONDS", 0.3)
+    monkeypatch.setattr(ssh_check, "LOGIN_SECONDS", 0.3)
     with pytest.raises(Refused, match="Host mute did not answer"):
-        reach.check_logins(["mute"])
+        ssh_check.check_logins(["mute"])
 
 
 def test_a_run_names_every_faulty_host_before_its_launcher_starts(tmp_path):
