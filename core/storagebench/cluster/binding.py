@@ -1,7 +1,7 @@
-"""Keeping a rank's threads on one core, where its calls are small.
+"""Binding a rank's threads to one core, for runs whose I/O calls are small.
 
-A rank's threads take turns in one interpreter. Across cores each turn wakes a sleeping core and
-starts with cold caches, which costs more than a small call does.
+The threads share Python's GIL. Passing it between cores wakes a sleeping core with cold caches,
+which costs more than a small call does.
 """
 
 import os
@@ -16,9 +16,9 @@ from storagebench.cluster.inventory import allowed_cpu_numbers
 class Cores(NamedTuple):
     """The cores that a rank may use. Ranks with equal ones compete for them."""
 
-    # Not the host's name: containers and simulated hosts share their machine's cores.
+    # Identifies the machine. Host names do not: containers and simulated hosts share cores.
     boot_id: str
-    # In short, as every rank is sent every other's.
+    # A summary of the CPU set, since it is all-gathered.
     lowest: int
     highest: int
     number: int
@@ -32,22 +32,22 @@ class Cores(NamedTuple):
 
 
 def place_among_peers(cores_by_rank: list[Cores], rank: int) -> int | None:
-    """Which of its cores is this rank's own; None if they are too few for one each."""
+    """This rank's index among the ranks that share its CPU set; None if they outnumber it."""
     own = cores_by_rank[rank]
     return cores_by_rank[:rank].count(own) if cores_by_rank.count(own) <= own.number else None
 
 
 def bind_to_core(place: int) -> int | None:
-    """Bind this thread, and those it starts from now on. Gives the core; None if refused."""
+    """Bind this thread and its future threads to a core. Returns the core, or None on failure."""
     if sys.platform != "linux":
         return None
-    # From the top, as the first cores take most interrupts.
+    # Highest core first, because the lowest ones handle most interrupts.
     core = sorted(allowed_cpu_numbers(), reverse=True)[place]
     try:
         os.sched_setaffinity(0, {core})
     except OSError:
         return None
-    # A thread that wakes could only wait for the interpreter, so it need not preempt another.
+    # SCHED_BATCH stops a waking thread from preempting the one that holds the GIL.
     with suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     return core

@@ -1,7 +1,7 @@
-"""The Group seam, from a rank's side (`Group`) and from the supervisor's (`Job`).
+"""The interfaces to a set of ranks: `Group` inside a rank, and `Job` in the supervisor.
 
-A wait for other ranks can rightly last as long as their I/O, so it has no fixed deadline: the
-supervisor stops the job when any rank stalls, and a rank whose supervisor is gone stops itself.
+Collectives have no timeout, since a rank may have to wait for another's long I/O. Instead the
+supervisor stops the job when a rank stalls, and a rank stops itself if the supervisor dies.
 """
 
 import threading
@@ -17,7 +17,10 @@ START_SECONDS = 120
 
 
 class Group(Protocol):
-    """Collectives are called by every rank, from one thread; they raise `Stopped` on a stop."""
+    """A rank's view of its job. Every rank calls each collective, from one thread.
+
+    A collective raises `Stopped` if the job is stopping.
+    """
 
     rank: int
     size: int
@@ -27,19 +30,19 @@ class Group(Protocol):
     # Simulated hosts share one machine, whose counters must be read only once.
     first_on_machine: bool
     stopping: threading.Event
-    # On rank 0: the stop came from losing the supervisor, which will not clean up after us.
+    # On rank 0: the supervisor has died, so the ranks must do all the clean-up themselves.
     orphaned: bool
 
     def barrier(self) -> None: ...
 
     def broadcast(self, value: Value) -> Value:
-        """Rank 0's value."""
+        """Return rank 0's value on every rank."""
 
     def gather(self, value: Value) -> list[Value]:
-        """Every rank's value, in rank order, on every rank."""
+        """Return all ranks' values, in rank order, on every rank."""
 
     def send(self, message: object) -> None:
-        """To the supervisor, from any thread, in order. Dropped if the supervisor is gone."""
+        """Send a message to the supervisor. Thread-safe and ordered; dropped if it has died."""
 
 
 # Pickled and called in each rank, so a module-level function or a `partial` of one.
@@ -52,7 +55,7 @@ class Job(Protocol):
         """True until every rank has ended and all that it sent has been received."""
 
     def receive(self, timeout_seconds: float) -> list[object]:
-        """What ranks have sent. A rank that died gives a `RunFailed` in the list."""
+        """Return the ranks' new messages, with a `RunFailed` for any rank that died."""
 
     def stop(self) -> None:
         """Set `stopping` in every rank."""

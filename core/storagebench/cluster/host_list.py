@@ -1,4 +1,4 @@
-"""Host lists as people type them, and as launchers and schedulers keep them in files."""
+"""Parsing host lists: typed names, host files, and Slurm's and PBS's allocations."""
 
 import csv
 import ipaddress
@@ -24,7 +24,7 @@ Slots = dict[str, int | None]
 _FORMS = "Give names as node1, node1:8, node1 slots=8 or node[01-16], or the path of a host file."
 # A name never starts with a dash, which ssh and launchers would take for a flag.
 _NAME = re.compile(r"(?!\d+(?:\.\d+)?$)(?:\w[\w.-]*@)?\w[\w.-]{0,252}", re.ASCII)
-# Not a spreadsheet's error in a later cell, such as #REF!, which must be refused as a value.
+# A spreadsheet error in a later cell, such as #REF!, is no comment: it is refused as a value.
 _COMMENT = re.compile(r"^\s*#.*|#(?![A-Z]+(?:/0)?[!?]|N/A).*")
 # Commas inside brackets belong to a range.
 _WORD = re.compile(r"(?:\[[\d,-]{1,4096}\]|[^\s,;|\"'])+")
@@ -38,7 +38,7 @@ _SLOTS_HEADING = re.compile(
     r"(?:(?:max|num|mpi|number of)[_ -]?)?(?:slots?|ranks|processes|procs|n?tasks|count|np|ppn)"
     r"(?:[_ -]count|[_ -]per[_ -](?:host|node))?"
 )
-# Unlike a word of a title: node1, 10.0.0.1, a.example, me@alpha, alpha:4, alpha slots=4.
+# Starts that a title does not have: node1, 10.0.0.1, a.example, me@alpha, alpha:4, alpha slots=4.
 _PLAINLY_A_HOST = re.compile(
     r"""["']?(?:localhost|\d+(?:\.\d+){3}|[a-z][\w-]*(?:\d|[.@]\w|\[|[:*]\d| +\w+=))""",
     re.IGNORECASE,
@@ -145,19 +145,19 @@ def is_loopback(name: str) -> bool:
 
 
 def is_this_host(name: str) -> bool:
-    """By name alone, since planning asks no name server."""
+    """Whether a name is this host's. It compares text only, since planning must not use DNS."""
     own = socket.gethostname().lower()
     return is_loopback(name) or name.lower() in (own, own.partition(".")[0])
 
 
 def some_of(names: Sequence[str]) -> str:
-    """A list for a message, which stays short on a large cluster."""
+    """Join the first six names for a message, and count the rest."""
     more = f" and {len(names) - 6} more" if len(names) > 6 else ""
     return ", ".join(names[:6]) + more
 
 
 def _names_a_file(word: str, *, alone: bool) -> bool:
-    """Among other names, a bare word is a host even beside a log that is named after it."""
+    """Whether a word is a host file. A bare name is one only if it is `alone` and exists."""
     looks_like_one = os.sep in word or word.lower().endswith((".txt", ".csv"))
     return looks_like_one or (alone and os.path.isfile(word))
 
@@ -309,7 +309,7 @@ def _named(pattern: str, slots: str | None) -> Iterator[_Entry]:
 
 
 def _expand(pattern: str) -> Iterator[str]:
-    """Slurm's ranges: node[01-03,07]."""
+    """Expand Slurm's ranges, such as node[01-03,07]."""
     match = _RANGE.fullmatch(pattern)
     if match is None:
         yield pattern

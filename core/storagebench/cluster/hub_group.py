@@ -1,4 +1,4 @@
-"""A rank's side of a group whose collectives go through a hub, whatever carries them."""
+"""A `Group` whose collectives go through a hub: the supervisor, or rank 0 under MPI."""
 
 import queue
 import threading
@@ -8,7 +8,7 @@ from typing import Any, Literal
 from storagebench.cluster.group import STOP_GRACE_SECONDS, Value
 from storagebench.errors import Stopped
 
-# With its supervisor gone, nobody else would end a rank that hangs in its clean-up.
+# How long a rank may clean up after the supervisor has died, before it exits by itself.
 ORPHAN_SECONDS = 12 * STOP_GRACE_SECONDS
 
 Request = Literal["ready", "message", "broadcast", "gather"]
@@ -48,6 +48,7 @@ class HubGroup:
         self._post("message", message)
 
     def ask(self, request: Request, value: object) -> Any:
+        """Send a request to the hub and wait for its reply."""
         if self.stopping.is_set():
             raise Stopped
         self._post(request, value)

@@ -1,4 +1,7 @@
-"""What a host is, as recorded with each run. Fields added later have defaults."""
+"""Describing a host's hardware, mounts and cgroup limits, and comparing hosts.
+
+The models are stored with each run, so a new field needs a default.
+"""
 
 import math
 import os
@@ -18,7 +21,7 @@ from storagebench.units import format_bytes
 
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 CGROUP_MOUNT = Path("/sys/fs/cgroup")
-# Firmware keeps a little more or less on otherwise equal machines.
+# Firmware reserves slightly different amounts of memory on identical machines.
 MEMORY_TOLERANCE = 0.02
 _BITS_PER_MEGABIT = 1_000_000
 # Options that hold a secret, or that differ between hosts by nature.
@@ -51,7 +54,7 @@ class Host(BaseModel, frozen=True):
     system: str
     kernel: str
     cpus: int | None
-    # Over all of the host's ranks, and within the quota.
+    # The cores that any of the host's ranks may use, capped by the quota.
     allowed_cpus: int
     memory_bytes: int
     # What the system calls itself; simulated hosts have the same.
@@ -60,7 +63,7 @@ class Host(BaseModel, frozen=True):
     ranks: int | None = None
     links: list[Link] = []
     mounts: list[Mount] = []
-    # A container's CPU seconds a second.
+    # The cgroup's quota, in CPU seconds per second.
     cpu_quota: float | None = None
 
     @property
@@ -77,7 +80,7 @@ def allowed_cpu_numbers() -> frozenset[int]:
 
 
 def cpu_quota() -> float | None:
-    """CPU seconds allowed each second. Unlike a binding, it leaves every core visible."""
+    """The cgroup's CPU quota in seconds per second. Unlike a binding, it hides no core."""
     pairs = [
         _limits(group, "cpu.max") or _limits(group, "cpu.cfs_quota_us", "cpu.cfs_period_us")
         for group in _cgroups("cpu")
@@ -92,7 +95,7 @@ def memory_limit_bytes() -> int | None:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """Ours and all above it, whose limits hold too. A container sees its own at the top."""
+    """The folders of our cgroup and its ancestors, whose limits also apply, in v1 or v2."""
     for line in _read(CGROUP_MEMBERSHIP).splitlines():
         controllers, _, path = line.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):
@@ -104,7 +107,7 @@ def _cgroups(controller: str) -> Iterator[Path]:
 
 
 def _limits(group: Path, *names: str) -> list[int]:
-    """Empty where there is no limit, which is written as `max` or -1."""
+    """The numbers in a cgroup's files; empty if there is no limit (`max` or -1)."""
     words = [word for name in names for word in _read(group / name).split()]
     return [int(word) for word in words] if all(map(str.isdecimal, words)) else []
 
@@ -150,7 +153,7 @@ def mount_options(mount_point: str | None) -> str | None:
 
 
 def device_name(numbers: str | None) -> str | None:
-    """From `major:minor`."""
+    """The name and model of the block device `major:minor`."""
     if numbers is None:
         return None
     place = Path(f"/sys/dev/block/{numbers}").resolve()
@@ -186,6 +189,7 @@ _TRAITS: dict[str, Callable[[Host], object]] = {
 
 
 def compare_hosts(hosts: Sequence[Host]) -> list[Finding]:
+    """Warn of each difference between hosts that can change a result."""
     if len(hosts) < 2:
         return []
     message = f"The {len(hosts)} hosts are alike in memory, CPUs, kernel, links and mounts."
@@ -203,7 +207,7 @@ def _differences(hosts: Sequence[Host]) -> Iterator[Finding]:
         for host in hosts:
             names_by_value.setdefault(str(value_of(host)), []).append(host.name)
         if len(names_by_value) > 1:
-            # The odd ones out come first.
+            # The smallest groups come first, as they are the likely outliers.
             groups = sorted(names_by_value.items(), key=lambda group: len(group[1]))
             told = "; ".join(f"{value} on {some_of(names)}" for value, names in groups[:4])
             yield Finding(

@@ -1,7 +1,7 @@
-"""A process that sleeps beside the launcher, and ends the job in order if the supervisor dies.
+"""A process that waits beside the launcher, and stops the job cleanly if the supervisor dies.
 
-Not every launcher passes on the end of its input, and all die of a closed output before their
-ranks could clean up.
+It tells rank 0, because some launchers do not forward the end of their stdin. It also drains the
+launcher's output, because a closed pipe would kill the launcher before the ranks had cleaned up.
 """
 
 import os
@@ -15,7 +15,7 @@ from storagebench.cluster.wire import SUPERVISOR_GONE
 
 
 def main() -> None:
-    """Our input is the supervisor's lifeline, and our output is the launcher's input."""
+    """Wait for the supervisor's end of our stdin to close. Our stdout is the launcher's stdin."""
     timeout_seconds = float(sys.argv[1])
     launcher_pid, *outputs = map(int, sys.argv[2:])
     os.read(0, 1)

@@ -23,7 +23,7 @@ _LOOPBACK_ENVIRONMENT = {
     "FI_SOCKETS_IFACE": _LOOPBACK,
     "OMPI_MCA_btl_tcp_if_include": _LOOPBACK,
 }
-# With any of these the user has chosen how hosts are reached, and plain ssh proves nothing.
+# These settings replace ssh with the user's own login command, so the ssh check is skipped.
 _OWN_AGENT_WORDS = ("launcher-exec", "bootstrap-exec", "plm_rsh_", "plm_ssh_")
 _FLAG_SYNONYMS = {"np": "n", "bootstrap": "launcher", "perhost": "ppn", "transfer": "no-transfer"}
 
@@ -50,7 +50,7 @@ class Launch:
     command: tuple[str, ...]
     # The hosts are labels for groups of ranks on this machine.
     simulated: bool
-    # Those that the launcher will log in to.
+    # The hosts that the launcher will log in to with ssh.
     ssh_hosts: tuple[str, ...] = ()
     environment: dict[str, str] = field(default_factory=dict)
 
@@ -72,7 +72,7 @@ def find_launcher(name: str | None) -> Launcher:
 
 
 def plan_launch(settings: RankSettings, launcher: Launcher, hosts: dict[str, int]) -> Launch:
-    """`hosts` gives each one's ranks; its only name is empty where the scheduler chooses."""
+    """Build the launch command. `hosts` maps names to ranks; an empty name means any host."""
     words, kind = settings.launcher_words, launcher.kind
     agent = _value_of(words, "launcher") or _value_of(words, "bootstrap")
     scheduled = kind in (Kind.SLURM, Kind.PALS)

@@ -21,8 +21,8 @@ _SPARE_DESCRIPTORS = 256
 
 def rank_environment(inherited: Mapping[str, str]) -> dict[str, str]:
     return {
-        # With one heap, what native S3 libraries free can be reused within the planned memory.
-        # Many cores may contend for it, so the user's value wins.
+        # One malloc arena keeps native S3 libraries within the planned memory.
+        # Threads may contend for it on many cores, so the user can override it.
         "MALLOC_ARENA_MAX": "1",
         **inherited,
         # numpy would otherwise start a BLAS thread per core in every rank.
@@ -38,7 +38,7 @@ def describe_exit(code: int) -> str:
 
 
 def _allow_open_files(count: int) -> None:
-    """Each rank takes a descriptor, and the usual soft limit of 1,024 is below llama3-1t's."""
+    """Raise the soft limit on open files: each rank takes one, and there may be over 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft != resource.RLIM_INFINITY and soft < count:
         allowed = count if hard == resource.RLIM_INFINITY else min(count, hard)
@@ -93,7 +93,7 @@ class LocalJob:
     def kill(self) -> None:
         for process in self._processes:
             process.kill()
-        # A rank in uninterruptible I/O cannot be ended; one wait for all of them is enough.
+        # A rank in uninterruptible I/O cannot be killed, so stop waiting at the first timeout.
         with suppress(subprocess.TimeoutExpired):
             for process in self._processes:
                 process.wait(STOP_GRACE_SECONDS)

@@ -1,4 +1,4 @@
-"""One run's work on a world of MPI ranks, from the supervisor's side."""
+"""The supervisor's `Job` for one run on MPI ranks."""
 
 import os
 import pickle
@@ -13,7 +13,7 @@ from storagebench.cluster.roll_call import name_hosts
 from storagebench.cluster.wire import Tag
 from storagebench.errors import StorageBenchError
 
-# Ranks inherit no shell, so they are sent what libraries read from one. Keys come with the work.
+# Remote ranks inherit no environment, so these variables are sent. S3 keys are part of the work.
 _FORWARDED_NAMES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "AWS_EC2_METADATA_DISABLED")
 
 
@@ -66,7 +66,7 @@ class MpiJob:
 
     def stop(self) -> None:
         self._stopped = True
-        # Ranks that are still starting are let finish: killed now, they would leave files behind.
+        # Ranks that are still starting get EXIT. Killing them would leave MPI's files behind.
         self._world.send(Tag.STOP if self._hosts else Tag.EXIT)
 
     def kill(self) -> None:
@@ -84,7 +84,7 @@ class MpiJob:
         members = [self._world.members[rank] for rank in range(self._size)]
         self._hosts = name_hosts(self._planned_hosts, members, hidden_names=self._hidden_names)
         machines = [member.machine for member in members]
-        # Pickled apart, so that the environment is set before the work's modules are imported.
+        # The work is pickled separately, so that the environment is set before its imports run.
         orders = (self._hosts, machines, _forwarded_environment(), pickle.dumps(self._work))
         self._world.send(Tag.WORK, pickle.dumps(orders))
 

@@ -1,4 +1,4 @@
-"""Saying what went wrong with an MPI job, from who reported and what the launcher printed."""
+"""Explaining a failed MPI job, from the ranks that reported and the launcher's output."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -22,7 +22,7 @@ _BOILERPLATE = re.compile(
 
 
 def check_members(members: Mapping[int, Member], size: int) -> None:
-    """Raises unless the ranks that have said hello are those that the run needs."""
+    """Raise if the ranks run another version, or if MPI's world has the wrong size."""
     others = {m.host: m.version for m in members.values() if m.version != __version__}
     if others:
         versions = some_of([f"{host} runs {version}" for host, version in others.items()])
@@ -67,6 +67,7 @@ def explain_exit(
 
 
 def stderr_tail(lines: Iterable[str]) -> str:
+    """Quote the end of the launcher's output, without its boilerplate."""
     telling = dict.fromkeys(line.strip("= ") for line in lines if not _BOILERPLATE.search(line))
     words = " ".join(" ".join(telling).split())
     cut = "..." if len(words) > _STDERR_TAIL_CHARACTERS else ""
@@ -74,7 +75,7 @@ def stderr_tail(lines: Iterable[str]) -> str:
 
 
 def describe_ranks(ranks: Iterable[int]) -> str:
-    """As ranges: `ranks 0-3, 6`."""
+    """Format rank numbers as ranges: `ranks 0-3, 6`."""
     spans: list[list[int]] = []
     for rank in sorted(ranks):
         if spans and spans[-1][1] == rank - 1:

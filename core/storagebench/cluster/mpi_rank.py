@@ -36,11 +36,11 @@ from storagebench.cluster.wire import (
 from storagebench.errors import ExitCode, Stopped
 from storagebench.version import __version__
 
-# A waiting rank sleeps for a twentieth of the time that it has waited, within these bounds. The
-# barrier that starts a clock is thus left promptly, and a long wait costs next to nothing.
+# Between polls, a waiting rank sleeps for 5% of the time that it has waited, within these bounds.
+# So it leaves a short barrier promptly, and uses almost no CPU in a long one.
 _MIN_SLEEP_SECONDS = 0.0002
 _MAX_SLEEP_SECONDS = 0.02
-# A rank that waits for nothing only has to notice a stop.
+# Outside a collective, a rank polls only to notice a stop.
 _WORKING_SLEEP_SECONDS = 0.1
 _TAGS = {"message": Tag.MESSAGE, "broadcast": Tag.BROADCAST, "gather": Tag.GATHER}
 # Where MPICH and Intel MPI put the name under which they started this rank's host.
@@ -48,7 +48,7 @@ _HOST_NAME_VARIABLES = ("PMI_HOSTNAME", "HYDRA_BSTRAP_LOCALHOST")
 
 
 class _Transport:
-    """Bytes between ranks, in order for each pair."""
+    """Non-blocking MPI messages, delivered in order between each pair of ranks."""
 
     def __init__(self, mpi: Any) -> None:
         self._mpi = mpi
@@ -67,7 +67,7 @@ class _Transport:
     def receive(self) -> Iterator[Frame]:
         self._sending = [sending for sending in self._sending if not sending[0].Test()]
         status = self._status
-        # A probe that finds nothing may still have brought a message in.
+        # Probe twice: a probe that finds nothing may have advanced MPI enough to deliver one.
         while message := self._world.Improbe(status=status) or self._world.Improbe(status=status):
             buffer = bytearray(status.Get_count(self._mpi.BYTE))
             arrival = (message.Irecv(buffer), status.tag, buffer)
@@ -104,7 +104,7 @@ class _Rank:
                 while True:
                     self._route(self._outbox.get_nowait())
             self._receive()
-            # Rank 0 learns of it from the end of its input, and stops all that it can reach.
+            # A new parent means that the launcher died. Rank 0 sees its stdin close instead.
             if self._rank and os.getppid() != parent:
                 self._lose_parent()
 
@@ -159,7 +159,7 @@ class _Rank:
         self._outbox.put(Frame(Tag.DONE, self._rank))
 
     def _lose_parent(self) -> NoReturn:
-        """Nobody is left to end this rank, so it cleans up and ends itself."""
+        """Stop the work, give it time to clean up and exit, after the launcher has died."""
         deadline = time.monotonic() + ORPHAN_SECONDS
         self._handle(Tag.STOP, b"")
         while self._working and time.monotonic() < deadline:
@@ -260,7 +260,7 @@ def main() -> None:
         all_started = world.Ibarrier()
         while not all_started.Test():
             time.sleep(5 * _MIN_SLEEP_SECONDS)
-        # Every rank has mapped them by now.
+        # Every rank has mapped MPICH's shared memory by now, so its files can go.
         unlink_segments(os.getpid(), MPICH_SEGMENTS)
         if world.rank == 0:
             _RankZero(transport, world.size, output_descriptor).serve()
@@ -269,8 +269,8 @@ def main() -> None:
         MPI.Finalize()
     except Exception:  # noqa: BLE001
         _die(traceback.format_exc())
-    # MPICH takes leave of its launcher in an exit handler, so the process must exit normally;
-    # but threads that hang in I/O must not keep it alive.
+    # MPICH disconnects from its launcher in an exit handler, so the process must exit normally.
+    # The timer ends it if threads that hang in I/O prevent that.
     last_resort = threading.Timer(STOP_GRACE_SECONDS / 2, os._exit, [0])
     last_resort.daemon = True
     last_resort.start()

@@ -1,4 +1,4 @@
-"""The supervisor's link to a set of MPI ranks: one child process, and all that it says."""
+"""The supervisor's link to MPI ranks: one child process, its pipes, and its shutdown."""
 
 import fcntl
 import json
@@ -24,10 +24,10 @@ from storagebench.cluster.wire import MARK, Decoder, Frame, Garbled, Member, Tag
 from storagebench.errors import RunFailed
 from storagebench.units import MIB
 
-# MPICH's launcher gives up if rank 0's input backs up beyond one pipe's worth.
+# Flow control: MPICH's launcher aborts if rank 0 has more unread input than a pipe holds.
 _UNREAD_LINES = 8
 _KEPT_LINES = 200
-# What an enclosing launcher told us would mislead the one that we start.
+# Set by an enclosing launcher; they would confuse the one that we start.
 _OUTER_RANK_VARIABLES = (
     *("PMI_RANK", "PMI_SIZE", "PMI_FD", "PMI_PORT", "PMI_HOSTNAME", "PMIX_RANK"),
     "HYDRA_BSTRAP_LOCALHOST",
@@ -43,7 +43,7 @@ def _alive(process: psutil.Process) -> bool:
 
 class World:
     def __init__(self, command: Sequence[str], environment: dict[str, str], *, ours: bool) -> None:
-        """`ours`: the child is a launcher. Otherwise it is rank 0 under the user's launcher."""
+        """Start the child: our own launcher if `ours`, else rank 0 under the user's launcher."""
         self.command = shlex.join(command)
         self.ours = ours
         self.members: dict[int, Member] = {}
@@ -98,16 +98,16 @@ class World:
 
     @property
     def complete(self) -> bool:
-        """Whether every rank has said hello."""
+        """Whether every rank has sent its HELLO."""
         return 0 in self.members and len(self.members) >= self.members[0].world_size
 
     @property
     def abandoned(self) -> bool:
-        """Whether the user's launcher has ended the job, and with it our stand-in."""
+        """Whether the user's launcher has ended the job, and with it our proxy process."""
         return not self.ours and os.getppid() != self._parent_pid
 
     def exit_code(self) -> int | None:
-        """None until the child has ended and its last words are in."""
+        """The child's exit code; None until it has ended and its output has been read."""
         if self.abandoned:
             self._process.kill()
         if (code := self._process.poll()) is None:
@@ -138,7 +138,7 @@ class World:
         return frames
 
     def end(self, grace_seconds: float) -> None:
-        """Ask the ranks to leave; after the grace, end whatever is left of them."""
+        """Ask the ranks to exit, and kill those that are left after `grace_seconds`."""
         self.send(Tag.EXIT)
         self._wait(grace_seconds)
         self.kill()
@@ -156,7 +156,7 @@ class World:
             with suppress(psutil.Error):
                 process.kill()
         self._wait(STOP_GRACE_SECONDS)
-        # A rank that is still dying could write after the sweep that follows.
+        # A rank that is still dying could write after the clean-up that follows.
         deadline = time.monotonic() + STOP_GRACE_SECONDS
         while any(map(_alive, self._descendants)) and time.monotonic() < deadline:
             time.sleep(0.01)
@@ -187,7 +187,7 @@ class World:
                 self.receive(0.05)
 
     def _note_descendants(self) -> None:
-        """Ranks get sessions of their own, and cannot be found once their launcher is dead."""
+        """Remember the launcher's descendants, which cannot be found once it has died."""
         if self._process.poll() is None:
             with suppress(psutil.Error):
                 self._descendants.update(psutil.Process(self._process.pid).children(recursive=True))
@@ -206,7 +206,7 @@ class World:
         if not data:
             self._selector.unregister(descriptor)
             os.close(descriptor)
-            # A line of ours that a dying launcher cut short is of no use to anyone.
+            # Drop a frame that the dying launcher cut short; keep any text before it.
             lines = [self._partial_lines.pop(descriptor).partition(MARK)[0]]
         for line in lines:
             try:

@@ -1,7 +1,7 @@
 """Running under a launcher that the user started: `mpiexec -n 8 storagebench-tui ...`.
 
-Every process but the first turns into a plain rank. The first goes on as the command, and hands
-its place in MPI to a child, so that supervising takes nothing from rank 0's measurement.
+Every process but the first execs into a plain rank. The first becomes the supervisor and starts
+rank 0 as a child, so that supervising does not slow rank 0's I/O.
 """
 
 import mmap
@@ -31,12 +31,12 @@ _world: "World | None" = None
 
 
 def world() -> "World | None":
-    """The ranks of the user's launcher, inside `joined`."""
+    """The ranks of the user's launcher; None without one, or outside `joined`."""
     return _world
 
 
 def rank_and_size() -> tuple[int, int | None] | None:
-    """None unless a launcher started this process as one of several."""
+    """This process's rank and world size; None unless a launcher started it as one of several."""
     # A shell from `srun --pty` has a rank's variables, but no other rank runs our command.
     if "SLURM_PTY_PORT" in os.environ and os.isatty(0):
         return None
@@ -51,7 +51,10 @@ def rank_and_size() -> tuple[int, int | None] | None:
 
 @contextmanager
 def joined() -> Iterator[None]:
-    """Wraps a whole command. Under a launcher, only the first process enters the block."""
+    """Join the user's launcher, if any, for a whole command.
+
+    Under a launcher, only the first process enters the block.
+    """
     global _world
     if (place := rank_and_size()) is None:
         yield
@@ -61,7 +64,7 @@ def joined() -> Iterator[None]:
     from storagebench.cluster.local import rank_environment
     from storagebench.cluster.mpi_world import World
 
-    # Ranks inherit this. A launcher signals them all, and the supervisor stops them in order.
+    # Ranks inherit the ignored SIGTERM, so that the supervisor can stop them cleanly instead.
     before = signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if place[0]:
         os.execve(RANK_COMMAND[0], RANK_COMMAND, rank_environment(os.environ))
@@ -79,11 +82,11 @@ def joined() -> Iterator[None]:
 
 
 def _fork_proxy() -> Callable[[], None]:
-    """Go on in a session of our own, while the process that the launcher knows waits for us.
+    """Fork: the child goes on as the supervisor, and the parent waits as the launcher's proxy.
 
-    When a rank is lost the launcher kills what it started, and the result must still be saved.
-    It cannot see the loss of our own child, rank 0: calling what is returned has the stand-in
-    end the job once we are done.
+    When a rank is lost, the launcher kills the processes that it started. The supervisor has a
+    session of its own, so it survives to save the result. The launcher cannot see rank 0 die, as
+    that is the supervisor's child: call the returned function to make the proxy abort the job.
     """
     aborting = mmap.mmap(-1, 1)
     if (supervisor := os.fork()) == 0:

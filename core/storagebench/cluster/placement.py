@@ -59,7 +59,7 @@ def default_ranks(settings: RankSettings, workload_default: int) -> int:
 
 
 def place_ranks(settings: RankSettings, ranks: int) -> Placement:
-    """Contacts no host."""
+    """Assign the ranks to hosts and plan the launch, without contacting a host."""
     if world := outer_launcher.world():
         return _place_in(world, settings, ranks)
     slots, here = _slots(settings), socket.gethostname()
@@ -76,7 +76,7 @@ def place_ranks(settings: RankSettings, ranks: int) -> Placement:
 
 
 def runs_on_this_host(settings: RankSettings) -> bool:
-    """Known before the workload has said how many ranks it needs."""
+    """Whether all ranks will run on this machine. It needs no plan of the workload."""
     return place_ranks(settings, default_ranks(settings, 1)).on_this_host
 
 
@@ -110,7 +110,7 @@ def _slots(settings: RankSettings) -> Slots:
 
 
 def _spread(ranks: int, slots: Slots, oversubscribe: bool) -> dict[str, int]:
-    """As evenly as the slots allow."""
+    """Spread the ranks over the hosts, as evenly as their slots allow."""
     room = sum(limit or ranks for limit in slots.values())
     if ranks > room and not oversubscribe:
         raise BadSetting(
@@ -162,7 +162,7 @@ def _launch_findings(
     def warning(rule: str, message: str, remedy: str) -> Finding:
         return Finding(rule=rule, outcome=Outcome.WARNING, message=message, remedy=remedy)
 
-    # These are no blockers, so that a run can be planned away from its cluster.
+    # These are only warnings, so that a run can be planned away from its cluster.
     if not launch.launcher.installed:
         missing = _no_launcher(launch)
         yield warning("launcher", missing.message, missing.remedy)

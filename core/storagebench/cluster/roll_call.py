@@ -1,4 +1,4 @@
-"""What each rank says of its place when it joins, and the hosts that this adds up to."""
+"""Where the ranks really run: their hosts and CPUs, checked against the plan."""
 
 import socket
 from collections import Counter, defaultdict
@@ -13,9 +13,11 @@ from storagebench.units import count_of
 
 
 class Joined(NamedTuple):
+    """What a rank reports when it starts."""
+
     rank: int
     host_name: str
-    # From the first rank of each host.
+    # Only the first rank of each host sends this.
     host: Host | None
     cpu_numbers: frozenset[int]
 
@@ -38,7 +40,7 @@ def name_hosts(
         for host in (member.host for member in members)
     ]
     # A machine may call itself by another name than the user did, such as an address.
-    # A launcher that passes names on, or a name from elsewhere in the plan, leaves no such doubt.
+    # It is no alias if the launcher chose that name, or if it is another planned host's.
     may_be_aliases = all(
         name == own or (own not in planned_names and member.host in (member.machine, "localhost"))
         for name, own, member in zip(planned, found, members, strict=False)
@@ -81,6 +83,7 @@ def _counts(ranks_by_host: Mapping[str, int]) -> str:
 
 
 def hosts_of(ranks: Sequence[Joined]) -> list[Host]:
+    """The hosts, each with its number of ranks and the CPUs that they may use together."""
     counts = Counter(rank.host_name for rank in ranks)
     cpus: defaultdict[str, set[int]] = defaultdict(set)
     for rank in ranks:
@@ -100,6 +103,7 @@ def hosts_of(ranks: Sequence[Joined]) -> list[Host]:
 def check_pinning(
     ranks: Sequence[Joined], hosts: Sequence[Host], threads: int
 ) -> Iterator[Finding]:
+    """Warn if a binding or quota leaves a rank fewer CPUs than it has I/O threads."""
     by_name = {host.name: host for host in hosts}
     cpus, number, name = min(
         (min(len(cpu_numbers), by_name[name].allowed_cpus), number, name)

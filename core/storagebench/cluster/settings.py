@@ -60,7 +60,7 @@ class RankSettings(Settings):
     @field_validator("hosts")
     @classmethod
     def _parse_hosts(cls, given: tuple[str, ...]) -> tuple[str, ...]:
-        """A host file is read now, so that a saved run does not depend on it."""
+        """Read host files now, so that a saved run does not depend on them."""
         return read_hosts(given)
 
     @field_validator("mpi_bin")

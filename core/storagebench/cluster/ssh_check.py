@@ -1,4 +1,4 @@
-"""Logging in to each host before a launcher does, since launchers hang or name no host."""
+"""Checking ssh to each host before the launch, since launchers hang or do not name the host."""
 
 import shlex
 import subprocess
@@ -21,7 +21,7 @@ SAME_RELEASE = f"Install {APP_NAME} {__version__} on every host, for {sys.execut
 
 
 def check_logins(hosts: Sequence[str]) -> None:
-    """Refuses, naming every host that has the first fault found."""
+    """Refuse unless every host accepts a login without a password and runs this version."""
     with ThreadPoolExecutor(_LOGINS_AT_ONCE) as pool:
         # In batches, so that a cluster that is down costs one timeout and not one a batch.
         for start in range(0, len(hosts), _LOGINS_AT_ONCE):

@@ -1,7 +1,8 @@
-"""What passes between the supervisor and MPI rank 0, over the launcher's stdin and stdout.
+"""The protocol between the supervisor and MPI rank 0, over the launcher's stdin and stdout.
 
-Launchers forward text and add their own, so frames travel as marked, checked lines. The line and
-frame formats and HELLO must never change: they are how two releases learn that they differ.
+Launchers mix their own text into these streams, so frames travel as lines with a prefix and a
+checksum. The line format, frame format and HELLO must never change: they are how two releases
+detect a version mismatch.
 """
 
 import binascii
@@ -19,7 +20,7 @@ MARK = b"@storagebench:"
 SUPERVISOR_GONE = b"@storagebench-gone\n"
 # A rank prints this as it dies, and the supervisor looks for it in the launcher's output.
 NO_LIBRARY = "mpi4py found no MPI library"
-# A line then fits one atomic write to a pipe.
+# Small enough that an encoded line is one atomic write to a pipe.
 _LINE_PAYLOAD_BYTES = 2000
 _HEADER = struct.Struct("!BII")
 
@@ -53,14 +54,14 @@ class Member(NamedTuple):
 
     version: str
     world_size: int
-    # As the launcher calls it, which tells simulated hosts apart.
+    # The launcher's name for the host, which tells simulated hosts apart.
     host: str
     machine: str
     pid: int
 
 
 class Garbled(Exception):
-    """A launcher cut into one of our lines."""
+    """One of our lines arrived corrupted, as when the launcher inserts text into it."""
 
 
 def encode(frames: list[Frame]) -> list[bytes]:
@@ -76,7 +77,7 @@ class Decoder:
         self._stream = bytearray()
 
     def add(self, line: bytes) -> bytes:
-        """Returns the part of the line that is not ours."""
+        """Take in one line, and return any text before our prefix, such as the launcher's."""
         foreign, mark, ours = line.partition(MARK)
         if mark:
             try:
@@ -100,7 +101,7 @@ class Decoder:
 
 
 def abort_job() -> NoReturn:
-    """Die by a signal: after a mere exit code, MPICH leaves the other hosts' ranks waiting."""
+    """Abort the whole job by SIGKILL. After a normal exit, MPICH leaves other ranks waiting."""
     os.kill(os.getpid(), signal.SIGKILL)
     os._exit(ExitCode.COULD_NOT_FINISH)
 

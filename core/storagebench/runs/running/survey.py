@@ -1,4 +1,4 @@
-"""Short jobs of one rank a host: describing hosts, and the errands that go the same way."""
+"""Short jobs with one rank on each host: describing the hosts, and cleaning up after a run."""
 
 import tempfile
 import time
@@ -60,7 +60,7 @@ def describe_this_host(name: str, locations: Sequence[Location]) -> Host:
 
 
 def survey_hosts(settings: RankSettings, locations: Sequence[Location], stop: StopSwitch) -> Survey:
-    """Writes nothing on any host."""
+    """Describe and compare the hosts, without writing on any of them."""
     placement = one_rank_a_host(settings)[1]
     answers = ask_each_host(settings, partial(_describe, locations), stop)
     by_name = {answer.name: answer for answer in answers if isinstance(answer, Host)}
@@ -76,7 +76,7 @@ def survey_hosts(settings: RankSettings, locations: Sequence[Location], stop: St
 
 
 def one_rank_a_host(settings: RankSettings) -> tuple[RankSettings, Placement]:
-    """Under the user's launcher, as many as it started."""
+    """Settings and placement for one rank a host, or for all ranks of the user's launcher."""
     settings = settings.model_copy(update={"hosts": host_names(settings), "num_processes": None})
     return settings, place_ranks(settings, default_ranks(settings, 1))
 
@@ -84,7 +84,7 @@ def one_rank_a_host(settings: RankSettings) -> tuple[RankSettings, Placement]:
 def ask_each_host(
     settings: RankSettings, work: Work, stop: StopSwitch, *, presses_to_stop: int = 1
 ) -> list[object]:
-    """What the ranks sent. Raises the first fault, or when they fall silent."""
+    """Run `work` on each host and return its messages. Raises on an error or a timeout."""
     settings, placement = one_rank_a_host(settings)
     answers: list[object] = []
     with tempfile.TemporaryFile() as log:
