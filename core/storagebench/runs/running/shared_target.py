@@ -69,7 +69,7 @@ def _report_with_hosts(findings: list[Finding], group: Group) -> None:
 
 def _refresh_lookups(path: str) -> None:
     """Open each folder on the way to `path`, which makes an NFS client drop outdated misses."""
-    for folder in (*reversed(Path(path).parents), path):
+    for folder in (*reversed(Path(path).parents), Path(path)):
         with suppress(OSError):
             os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
 
