@@ -63,7 +63,7 @@ class Draft:
     def edited(self, key: Key, text: str) -> "Draft":
         """The preset's own text takes the edit back."""
         edits = {other: value for other, value in self.edits.items() if other != key}
-        default = "" if self.varies(key) else format_value(key.field.default)
+        default = "" if self.varies(key) else spell(key.field.default)
         inherited = self.inherited(key)
         if text.strip() not in ((inherited,) if inherited else ("", default)):
             edits[key] = text.strip()
@@ -93,7 +93,7 @@ class Draft:
                     values = {
                         k: v for one in layers for k, v in settings_for(run.entry, one).items()
                     }
-                    texts.add(format_value(values.get(flag)))
+                    texts.add(spell(values.get(flag)))
         return texts
 
     def requests(self) -> list[RunRequest]:
@@ -170,7 +170,7 @@ def _flags_of(scope: str) -> dict[str, FieldInfo]:
     return (WORKLOADS[scope].spec_type if scope else RunOptions).fields()
 
 
-def format_value(value: object) -> str:
+def spell(value: object) -> str:
     """A preset's value, or a default, as it would be typed into a field."""
     match value:
         case None:
