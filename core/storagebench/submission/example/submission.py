@@ -4,13 +4,11 @@ import hashlib
 from datetime import datetime
 from pathlib import Path
 
-import platformdirs
-
 from storagebench.errors import Refused
 from storagebench.mlperf.editions import LATEST_EDITION, Division, Edition
 from storagebench.submission.code_images import POOL_MARKER, image_name
 from storagebench.submission.example.runs import HOST_MEMORY_GIB, RunWriter, write_files
-from storagebench.version import APP_NAME
+from storagebench.user_folders import user_path
 
 SUBMITTER = "Example"
 PLANTED_FAULTS = "a slow training run, checkpoints written without fsync, and a lost log"
@@ -118,7 +116,7 @@ def start_system(
 def write_example(edition: Edition | None = None) -> Path:
     """Writes the example afresh in the user's cache folder, where it can be looked at."""
     edition = edition or LATEST_EDITION
-    root = platformdirs.user_cache_path(APP_NAME) / f"example-{edition}" / SUBMITTER
+    root = user_path("cache") / f"example-{edition}" / SUBMITTER
     try:
         writer = start_system(root, "flash-array", edition)
         runs = writer.training("unet3d", au=(95.1, 96.4, 96.2, 87.3, 96.6, 96.5))
