@@ -1,6 +1,7 @@
 """How quickly the command starts, and how it copes with a thousand stored runs."""
 
 import asyncio
+import compileall
 import os
 import shutil
 import statistics
@@ -10,6 +11,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import storagebench
+import storagebench_tui
 from benchmarks.harness import Figure, alternate, medians, ratio_figure, scratch_folder
 from benchmarks.product import run_product
 from storagebench_tui.app import StorageBenchApp
@@ -81,6 +84,9 @@ async def screen_seconds(results_dir: Path) -> tuple[float, float, float]:
 
 
 def measure() -> Iterator[Figure]:
+    # pip compiles what it installs. A checkout under PYTHONDONTWRITEBYTECODE would not be.
+    for package in (storagebench, storagebench_tui):
+        compileall.compile_dir(package.__path__[0], quiet=1)
     yield help_figure("--help", at_most=1.5)
     # A command's help also builds the settings that it lists.
     yield help_figure("kvcache run --help", at_most=None)
