@@ -1,9 +1,15 @@
 """Every workload on az://, against Azurite."""
 
 import os
+import threading
 
 import pytest
 
+from storagebench.errors import Refused
+from storagebench.storage.backends import preflight
+from storagebench.storage.location import Location
+from storagebench.storage.s3 import preflight as preflight_module
+from storagebench.storage.settings import StoreSettings
 from storagebench.units import KIB, MIB
 from tests.azurite import ACCOUNT, shared_access_signature
 from tests.product import command, outcomes, run_workload
@@ -83,3 +89,12 @@ def test_the_preflight_names_the_cause(container, tmp_path, token, name, words):
     assert outcome.code == 2
     assert words in " ".join(outcome.stderr.split())
     assert "sig=" not in outcome.stderr
+
+
+def test_the_preflight_gives_up_on_a_silent_server(container, monkeypatch):
+    monkeypatch.setattr(preflight_module, "OTHER_CLOUD_SECONDS", 0.2)
+    monkeypatch.setattr(
+        preflight_module, "open_object_store", lambda *place: threading.Event().wait()
+    )
+    with pytest.raises(Refused, match=r"not answered for 0\.2 s.*--skip-preflight"):
+        preflight([Location.parse(container.location)], StoreSettings(), writes=True)

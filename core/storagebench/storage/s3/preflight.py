@@ -1,13 +1,12 @@
 """Trying a bucket before a run, so that a wrong endpoint, key or permission costs seconds."""
 
 import secrets
-import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
-from storagebench.errors import Refused, StorageBenchError
+from storagebench.errors import Refused, RunFailed, StorageBenchError
+from storagebench.storage.bounded import Progress, run_bounded
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access, find_access
 from storagebench.storage.s3.bucket import Bucket
@@ -60,20 +59,16 @@ def _try_s3(
 def _try_other_cloud(
     location: Location, settings: StoreSettings, access: Access, writes: bool
 ) -> None:
-    outcome: Future[str] = Future()
+    def attempt(progress: Progress) -> None:
+        store = open_object_store(location, settings, StoreContext(access=access))
+        _try_catalogs(location, {str(location): store}, writes)
 
-    def attempt() -> None:
-        try:
-            store = open_object_store(location, settings, StoreContext(access=access))
-            outcome.set_result(_try_catalogs(location, {str(location): store}, writes))
-        except StorageBenchError as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=attempt, name="preflight", daemon=True).start()
     try:
-        outcome.result(OTHER_CLOUD_SECONDS)
-    except TimeoutError:
-        raise Refused(f"{location} gave no answer in {OTHER_CLOUD_SECONDS} s.", _SILENT) from None
+        run_bounded(attempt, OTHER_CLOUD_SECONDS, location)
+    except RequestFailed:
+        raise
+    except RunFailed as error:
+        raise Refused(error.message, _SILENT) from None
 
 
 def _try_catalogs(location: Location, by_endpoint: Mapping[str, Catalog], writes: bool) -> str:
