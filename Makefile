@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # An editable install copies the presets, so a change to them reinstalls.
 PRESETS := $(shell find presets)
+AZURITE := $(CURDIR)/$(VENV)/azurite
 ARGS ?=
 # `make run` runs quickstart unless ARGS names a command or a preset.
 WORDS = $(filter-out --no-ui --json,$(ARGS))
@@ -16,8 +17,9 @@ setup: $(VENV)/.product
 run: setup
 	@$(BIN)/storagebench-tui $(if $(NAMED),,--preset quickstart) $(ARGS)
 
-test: $(VENV)/.dev $(VENV)/.minio
-	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(VENV)/minio/bin:$$PATH" $(BIN)/pytest -n 2 $(ARGS)
+test: $(VENV)/.dev $(VENV)/.minio $(VENV)/.azurite
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/$(VENV)/minio/bin:$(AZURITE)/node_modules/.bin:$$PATH" \
+		$(BIN)/pytest -n 2 $(ARGS)
 
 test-quick: $(VENV)/.dev
 	$(BIN)/pytest -n 2 -m "not slow" $(ARGS)
@@ -70,4 +72,11 @@ $(VENV)/.minio: | $(BIN)/python
 	elif command -v micromamba >/dev/null; then \
 		micromamba create --yes --quiet -p "$(CURDIR)/$(VENV)/minio" -c conda-forge minio-server \
 		&& touch $@; \
+	fi
+
+# Without npm, the az:// tests skip and say why. Later versions of Azurite need Node.js 21.
+$(VENV)/.azurite: | $(BIN)/python
+	@if command -v npm >/dev/null; then \
+		npm install --prefix "$(AZURITE)" --loglevel=error --ignore-scripts --no-audit --no-fund \
+			--no-package-lock azurite@3.35.0 && touch $@; \
 	fi
