@@ -7,6 +7,12 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 
+from storagebench.formats.streams import BadValue
+
+CUT_BY_SPREADSHEET = (
+    "Use the original file, or format the column to show whole times before saving."
+)
+
 _GAPS = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
 _SPELLINGS = {
     mark: re.compile(
@@ -21,6 +27,8 @@ _CLOCK = re.compile(
     r"(?::(?P<second>\d\d(?:[.,]\d+)?))?\s*(?P<half>[ap]m)?\s*(?:z|utc)?",
     re.IGNORECASE,
 )
+# Excel shows and saves a time that has fractions of a second as mm:ss.0.
+_MINUTES_AND_SECONDS = re.compile(r"\d\d?:\d\d(?:[.,]\d+)?")
 _SLASHED_DATE = re.compile(r"(\d{1,2})[/-](\d{1,2})[/-](\d{4}|\d\d)")
 _DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y")
 _EPOCH = datetime(1970, 1, 1)
@@ -58,16 +66,16 @@ class CellReader:
         return int(_only(values, text, column, "a whole number of 0 or more"))
 
     def seconds(self, text: str, column: str) -> float:
-        """A number of seconds, or a date and time as seconds since 1970."""
+        """A plain number, or a date and time as seconds since 1970."""
         if ":" in text:
             return self._moment(text.strip(), column)
         if self._mark == ".":
             try:
-                if math.fabs(value := float(text)) < 1e18:
+                if math.fabs(value := float(text)) < 1e19:
                     return value
             except ValueError:
                 pass
-        values = {value for value in self._values(text) if abs(value) < 1e18}
+        values = {value for value in self._values(text) if abs(value) < 1e19}
         return float(_only(values, text, column, "a number or a time"))
 
     def _values(self, text: str) -> list[Decimal]:
@@ -82,6 +90,9 @@ class CellReader:
         else:
             # Without a zone it is taken as UTC, so that daylight saving here cannot shift it.
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        if _MINUTES_AND_SECONDS.fullmatch(text):
+            cause = f"{column} is {text[:40]!r}: a spreadsheet has cut the times short"
+            raise BadValue(cause, CUT_BY_SPREADSHEET)
         clock = _CLOCK.fullmatch(text[:_MAX_CELL_CHARS])
         midnight = self._midnight(clock["date"], column) if clock else None
         if clock is None or midnight is None or int(clock["hour"]) > 23:

@@ -62,6 +62,9 @@ class Table:
                 except (ValueError, IndexError) as error:
                     if self._is_decoration(cells, line - self.header_line):
                         continue
+                    if self._positions_in(cells):
+                        problem = "a second header puts the columns in another order"
+                        raise bad_line(self.path, line, problem, "Split the file here.") from None
                     cause = error if isinstance(error, ValueError) else self._shortfall(cells)
                     raise bad_line(self.path, line, cause) from None
                 yield line, row
@@ -85,7 +88,7 @@ class Table:
         return chain(stretch, lines), passed
 
     def _is_decoration(self, cells: list[str], lines_below_header: int) -> bool:
-        """Blank rows, comments, totals, units under the header, and the header again."""
+        """Blank rows, comments, totals, units under the header, and the same header again."""
         filled = [cell.strip() for cell in cells if cell.strip()]
         # A spreadsheet's errors, such as #DIV/0!, start like a comment.
         if not filled or filled[0].startswith(("# ", "```")) or filled == ["#"]:
@@ -94,7 +97,13 @@ class Table:
         if words[0] in ("total", "totals", "sum", "grandtotal"):
             return True
         is_units = lines_below_header == 1 and not any(map(str.isdigit, "".join(filled)))
-        return is_units or all(plain_word(column) in words for column in self.columns)
+        return is_units or self._positions_in(cells) == self.positions
+
+    def _positions_in(self, cells: list[str]) -> tuple[int, ...] | None:
+        """Where the columns are, if the row is a header."""
+        names = [plain_word(cell) for cell in cells]
+        wanted = [plain_word(column) for column in self.columns]
+        return tuple(map(names.index, wanted)) if set(wanted) <= set(names) else None
 
     def _shortfall(self, cells: list[str]) -> str:
         missing = [

@@ -12,7 +12,7 @@ from storagebench.kvcache.paged import PagedPolicy
 from storagebench.kvcache.policy import UNBOUNDED_BYTES, Policy, Request
 from storagebench.kvcache.setup import CacheSetup
 from storagebench.kvcache.traffic.blocks import DEFAULT_BLOCK_TOKENS, Blocking
-from storagebench.kvcache.traffic.reader import RequestTrace, open_request_trace
+from storagebench.kvcache.traffic.reader import RequestTrace, Stated, open_request_trace
 from storagebench.kvcache.users.pool import Behaviour, Users
 from storagebench.kvcache.waterfall import WaterfallPolicy, WaterfallRules
 from storagebench.mlperf.kv_models import KvModel, RankLayout
@@ -39,7 +39,8 @@ class Cache:
         trace = None
         if setup.trace_path is not None:
             conversations = setup.max_conversations or DEFAULT_CONVERSATIONS
-            trace = open_request_trace(setup.trace_path, conversations)
+            stated = Stated(setup.trace_block_tokens, setup.trace_time_unit, setup.trace_turns)
+            trace = open_request_trace(setup.trace_path, conversations, stated)
         pattern = setup.pattern or ("paged" if trace and trace.block_tokens else "mlperf")
         cache = cls(setup, config, model, trace, pattern)
         cache._refuse_idle_settings()
@@ -168,6 +169,12 @@ class Cache:
             if low > high:
                 message = f"The low watermark, {low}, is above the high one, {high}."
                 raise BadSetting("low-watermark", message, "Lower it, or raise --high-watermark.")
+        if trace and not trace.block_tokens:
+            setup.refuse_changed("trace_block_tokens", reason="on a trace without block ids")
+        if trace and not trace.reading.time_unit:
+            setup.refuse_changed("trace_time_unit", reason="where no timestamp is a number")
+        if trace and not trace.reading.turns:
+            setup.refuse_changed("trace_turns", reason="where no session has a second turn")
         if trace and trace.has_times:
             setup.refuse_changed("max_conversations", reason="on a trace that is not ShareGPT")
         elif trace and setup.trace_speedup:

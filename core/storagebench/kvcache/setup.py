@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from storagebench.errors import BadSetting
+from storagebench.formats.clock import TimeUnit
 from storagebench.kvcache.model_config import names_model_file
 from storagebench.mlperf.kv_models import KvDtype
 from storagebench.settings import (
@@ -124,11 +125,27 @@ class TrafficSettings(Settings):
     disable_prefix_caching: bool = Field(False, description="No shared system prompts.")
     request_trace: Annotated[FilePath | None, InputFile()] = Field(
         None,
-        description="Real traffic in place of the synthetic users: a Mooncake, Azure, BurstGPT "
-        "or ShareGPT file, a folder or a glob.",
+        description="Real traffic in place of the synthetic users: a Mooncake, AIPerf, Azure, "
+        "BurstGPT or ShareGPT file, a folder or a glob.",
     )
     trace_speedup: float = Field(
         1, ge=0, le=1e9, description="Divides the gaps between a trace's requests; 0 is no waits."
+    )
+    trace_time_unit: TimeUnit | None = Field(
+        None,
+        description="The unit of a trace's timestamps. Default: that of a Unix time, or else "
+        "the format's own.",
+    )
+    trace_block_tokens: int | None = Field(
+        None,
+        ge=1,
+        le=1 << 24,
+        description="The tokens that a trace's block id stands for. Default: what its rows show.",
+    )
+    trace_turns: Literal["new", "whole"] | None = Field(
+        None,
+        description="Whether a session's later turns hold only new tokens or the whole prompt. "
+        "Default: what the trace's rows show.",
     )
     replay_cycles: int | None = Field(
         None, ge=0, le=1_000_000, description="Passes over the trace; 0 is endless. Default: 1."
@@ -183,6 +200,9 @@ class CacheSetup(CacheSettings, TrafficSettings, TierSpeeds):
         if self.trace_path is None:
             self.refuse_changed(
                 "trace_speedup",
+                "trace_time_unit",
+                "trace_block_tokens",
+                "trace_turns",
                 "replay_cycles",
                 "max_conversations",
                 reason="without --request-trace",

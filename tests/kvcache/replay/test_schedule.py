@@ -125,3 +125,21 @@ def test_a_late_slice_is_exact_and_still_names_its_lines(io_trace):
     rows[901] = (901, "Write", "x", "k")
     with pytest.raises(Refused, match="line 903"):
         read_slice(io_trace(*rows), late)
+
+
+@pytest.mark.parametrize(
+    ("first", "step", "stated"),
+    [(17 * 10**11, 10**3, None), (17 * 10**17, 10**9, None), (0, 10**6, "us"), (0, 10**9, "ns")],
+)
+def test_times_in_other_units(tmp_path, first, step, stated):
+    rows = "".join(f"{first + n * step},Write,{n},Tier-2,k{n}\n" for n in range(200))
+    (path := tmp_path / "io.csv").write_text(
+        f"Timestamp,Operation,Object_Size_Bytes,Tier,Key\n{rows}"
+    )
+    found = read_slice(path, Bounds(149.5, 3, time_unit=stated))
+    assert (list(found.size_bytes), found.span_seconds) == ([150, 151, 152], pytest.approx(2))
+
+
+def test_a_row_in_another_unit_is_refused(io_trace):
+    with pytest.raises(Refused, match=r"line 3: .* another unit"):
+        read_slice(io_trace((0, "Write", 1, "a"), (17 * 10**11, "Read", 1, "a")), Bounds())

@@ -114,6 +114,11 @@ def test_a_later_sharegpt_turn_carries_the_earlier_ones(trace):
     assert (alone.context_tokens, alone.earlier_turns) == (10, ())
 
 
+def test_a_sharegpt_accent_counts_with_its_letter(trace):
+    (request,) = trace(json.dumps(chat(40, 4)).replace("xx", "xe\u0301")).requests()
+    assert request.context_tokens == 10
+
+
 def test_sharegpt_users_take_turns_in_a_seeded_order(trace):
     recorded = trace(json.dumps([chat(4, 4, 4, 4)] * 10))
     keys = [request.key for request in recorded.requests(users=5, seed=1)]
@@ -141,7 +146,7 @@ def test_a_folder_or_pattern_is_read_in_order_and_a_restarted_clock_is_a_new_rec
         (mooncake((0, 10, [None])), "line 1: hash_ids holds None"),
         (mooncake(*[(0, 600, [1, 2])] * 3, (0, 9, [1, 2])), "line 4: 2 hash_ids are too many"),
         (mooncake((0, 10**9, [1])), "over the limit"),
-        ('{"timestamp": 0, "input_length": 3}', "line 1: the request has no output_length"),
+        ('{"timestamp": 0, "hash_ids": [3]}', "line 1: the request has no input_length"),
         (AZURE + "500,1,1\n100,1,1\n", "line 3: its time is 400 s before"),
         (AZURE, "holds no requests"),
         ('[{"conversations": []}]', "holds no requests"),

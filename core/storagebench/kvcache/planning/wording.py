@@ -23,6 +23,7 @@ def summary_lines(
 ) -> tuple[str, ...]:
     return (
         _traffic(spec, cache, ranks, expected),
+        *([f"Trace: {cache.trace.reading.description}."] if cache.trace else []),
         _pattern(spec, cache),
         _tiers(spec, capacities, ranks),
         *_modes(spec, cache),

@@ -8,6 +8,7 @@ from pathlib import Path
 from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting
 from storagebench.findings import Finding, Outcome
+from storagebench.formats.clock import STATE_THE_UNIT, describe_times
 from storagebench.kvcache.planning.plan import (
     default_capacity,
     io_shape,
@@ -35,7 +36,7 @@ class ReplayPlan(Plan[ReplaySpec]):
 
 
 def slice_of(settings: SliceSettings) -> TraceSlice:
-    bounds = Bounds(settings.start, settings.duration, settings.max_bytes)
+    bounds = Bounds(settings.start, settings.duration, settings.max_bytes, settings.trace_time_unit)
     return read_slice(Path(settings.trace), bounds)
 
 
@@ -91,6 +92,7 @@ def plan_replay(spec: ReplaySpec, site: Site) -> ReplayPlan:
         f"Hold up to {format_bytes(peak_bytes)}, with {count_of(deletes, 'delete')}; "
         f"the least that would do is {format_bytes(lifetimes.least_bytes)}.",
     ]
+    summary.append(f"Trace: {describe_times(rows.time_unit, rows.time_unit_basis)}.")
     if made:
         summary.append(
             f"First make the {count_of(len(made), 'object')} ({format_bytes(sum(made))}) "
@@ -122,6 +124,8 @@ def plan_replay(spec: ReplaySpec, site: Site) -> ReplayPlan:
         figures={
             "first_row_seconds": rows.first_row_seconds,
             "recorded_seconds": rows.span_seconds,
+            "time_unit": rows.time_unit,
+            "time_unit_basis": rows.time_unit_basis,
             "reads": reads,
             "read_bytes": rows.read_bytes,
             "writes": writes,
@@ -150,6 +154,15 @@ def _doubts(spec: ReplaySpec, rows: TraceSlice, objects: int, ranks: int) -> Ite
             outcome=Outcome.WARNING,
             message=f"The slice has {count_of(objects, 'key')} for {ranks} ranks: some are idle.",
             remedy="Use fewer ranks, or a longer slice.",
+        )
+    if rows.time_unit_basis == "format" and rows.span_seconds:
+        yield Finding(
+            rule="trace-assumed",
+            outcome=Outcome.WARNING,
+            path=spec.trace,
+            message="The trace's times are not Unix times. They were read as seconds, which makes "
+            f"the slice {format_seconds(rows.span_seconds)} long.",
+            remedy=STATE_THE_UNIT,
         )
     if rows.first_resized_line:
         yield Finding(

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from storagebench.formats.clock import TimeUnit
 from storagebench.kvcache.spec import CacheDirs
 from storagebench.settings import (
     FilePath,
@@ -25,6 +26,10 @@ class SliceSettings(Settings):
     )
     trace_speedup: Annotated[float, Primary()] = Field(
         default=1, ge=0, le=1e9, description="Divides the gaps between rows; 0 plays flat out."
+    )
+    trace_time_unit: TimeUnit | None = Field(
+        default=None,
+        description="The unit of the trace's times. Default: that of a Unix time, or else s.",
     )
     start: Annotated[Seconds, Primary()] = Field(
         default=0, ge=0, description="Where the slice starts, from the trace's first row."

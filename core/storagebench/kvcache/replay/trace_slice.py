@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from storagebench.errors import BadSetting, Refused
 from storagebench.formats.cells import plain_word
-from storagebench.formats.delimited import find_table
+from storagebench.formats.clock import Basis, Clock, TimeUnit
+from storagebench.formats.delimited import Table, find_table
 from storagebench.formats.streams import bad_line, checked_key
-from storagebench.kvcache.traffic.reader import MAX_DISORDER_SECONDS
+from storagebench.kvcache.traffic.scan import MAX_DISORDER_SECONDS
 from storagebench.units import TIB, format_bytes, format_seconds
 
 MAX_ROWS = 10_000_000
@@ -39,6 +40,7 @@ class Bounds(NamedTuple):
     start_seconds: float = 0
     duration_seconds: float | None = None
     max_bytes: int | None = None
+    time_unit: TimeUnit | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,9 @@ class TraceSlice:
     """Where in the trace the slice's first row is."""
     first_resized_line: int | None
     """A read of another size than its key's object. It is given an object of its own."""
+    time_unit: TimeUnit | None = None
+    """None where the times are dates."""
+    time_unit_basis: Basis | None = None
 
     def padded_to(self, unit_bytes: int) -> Self:
         return replace(self, size_bytes=self.size_bytes + -self.size_bytes % unit_bytes)
@@ -86,7 +91,9 @@ def _read_slice(path: Path, bounds: Bounds, _stamp: object) -> TraceSlice:
     first_resized_line = None
     latest_seconds, object_bytes = array("d"), array("q")
     bytes_left = bounds.max_bytes or 1 << 62
-    for line, seconds, is_write, size_bytes, key in _storage_rows(path, bounds):
+    table = find_table(path, {"io": _COLUMNS}, _NOT_A_TRACE)
+    clock = Clock(table.cell_reader(), "Timestamp", "s", bounds.time_unit)
+    for line, seconds, is_write, size_bytes, key in _storage_rows(table, clock, bounds):
         if (bytes_left := bytes_left - size_bytes) < 0:
             if times:
                 break
@@ -110,6 +117,9 @@ def _read_slice(path: Path, bounds: Bounds, _stamp: object) -> TraceSlice:
         writes.append(is_write)
         sizes.append(size_bytes)
         keys.append(number)
+    if bounds.time_unit and not clock.unit:
+        message = "--trace-time-unit has no effect where no timestamp is a number."
+        raise BadSetting("trace-time-unit", message, "Leave it out.")
     order = np.argsort(times, kind="stable")
     first_row_seconds = times[order[0]]
     return TraceSlice(
@@ -119,20 +129,25 @@ def _read_slice(path: Path, bounds: Bounds, _stamp: object) -> TraceSlice:
         keys=np.asarray(keys)[order],
         first_row_seconds=max(0.0, first_row_seconds),
         first_resized_line=first_resized_line,
+        time_unit=clock.unit,
+        time_unit_basis=clock.basis if clock.unit else None,
     )
 
 
-def _storage_rows(path: Path, bounds: Bounds) -> Iterator[tuple[int, float, bool, int, str]]:
+def _storage_rows(
+    table: Table, clock: Clock, bounds: Bounds
+) -> Iterator[tuple[int, float, bool, int, str]]:
     """At least one. Only the rows near the slice are read, so a huge trace's slice is cheap."""
+    path = table.path
     start = bounds.start_seconds or -math.inf
     end = bounds.start_seconds + (bounds.duration_seconds or math.inf)
-    first = next(_rows(path), None)
+    first = next(_rows(table, clock), None)
     if first is None:
         raise Refused(f"{path} has no rows.", "Check that it is the right file.")
     origin = first[1][0]
     latest = 0.0
     found_any = False
-    for line, row in _rows(path, origin + start - MAX_DISORDER_SECONDS):
+    for line, row in _rows(table, clock, origin + start - MAX_DISORDER_SECONDS):
         time, is_write, size_bytes, is_storage, key = row
         seconds = time - origin
         if seconds > latest:
@@ -146,11 +161,12 @@ def _storage_rows(path: Path, bounds: Bounds) -> Iterator[tuple[int, float, bool
             found_any = True
             yield line, seconds, is_write, size_bytes, key
     if not found_any:
-        raise _nothing_to_play(path, origin)
+        raise _nothing_to_play(table, clock, origin)
 
 
-def _nothing_to_play(path: Path, origin: float) -> Refused:
-    times = (time - origin for _, (time, _, _, is_storage, _) in _rows(path) if is_storage)
+def _nothing_to_play(table: Table, clock: Clock, origin: float) -> Refused:
+    path = table.path
+    times = (time - origin for _, (time, _, _, is_storage, _) in _rows(table, clock) if is_storage)
     first = next(times, None)
     if first is None:
         return Refused(
@@ -165,11 +181,10 @@ def _nothing_to_play(path: Path, origin: float) -> Refused:
     )
 
 
-def _rows(path: Path, from_time: float = -math.inf) -> Iterator[tuple[int, _Row]]:
-    table = find_table(path, {"io": _COLUMNS}, _NOT_A_TRACE)
+def _rows(table: Table, clock: Clock, from_time: float = -math.inf) -> Iterator[tuple[int, _Row]]:
     cells = table.cell_reader()
     # The shards of an entry repeat its time and size, and reading those is most of the work.
-    read_time = lru_cache(maxsize=16)(lambda text: cells.seconds(text, "Timestamp"))
+    read_time = lru_cache(maxsize=16)(clock.seconds)
 
     @lru_cache(maxsize=256)
     def read_rest(operation: str, size: str, tier: str) -> tuple[bool, int, bool]:
@@ -184,7 +199,8 @@ def _rows(path: Path, from_time: float = -math.inf) -> Iterator[tuple[int, _Row]
             raise ValueError("Key is empty")
         return read_time(time), *read_rest(operation, size, tier), checked_key(key, "Key")
 
-    return table.rows(parse, lambda row: row[0] < from_time)
+    # Skipping looks ahead, which must not happen before the first row has set the clock's unit.
+    return table.rows(parse, (lambda row: row[0] < from_time) if from_time > -math.inf else None)
 
 
 def _choose(text: str, meanings: dict[str, bool], column: str) -> bool:

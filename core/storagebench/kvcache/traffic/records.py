@@ -2,14 +2,16 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, islice
+from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from storagebench.formats.cells import CellReader, plain_word
+from storagebench.formats.clock import Clock, TimeUnit
 from storagebench.formats.delimited import Table
 from storagebench.formats.json_stream import read_objects
-from storagebench.formats.streams import bad_line, checked_key
+from storagebench.formats.streams import BadValue, bad_line, checked_key
 
 MAX_TOKENS = 1 << 24
 ID_BITS = 64
@@ -17,18 +19,30 @@ TABLE_LAYOUTS = {
     "azure": ("TIMESTAMP", "ContextTokens", "GeneratedTokens"),
     "burstgpt": ("Timestamp", "Request tokens", "Response tokens"),
 }
-_PUBLISHED_BLOCK_TOKENS = {"mooncake": 512, "bailian": 16}
-_SECONDS_PER_TICK = {"mooncake": 0.001, "bailian": 1.0}
-_JSON_FIELDS = ("timestamp", "input_length", "output_length", "hash_ids")
-_BLOCK_SIZE_SAMPLE = 200
+PUBLISHED_BLOCK_TOKENS = {"mooncake": 512, "bailian": 16}
+_USUAL_TIME_UNITS: dict[str, TimeUnit] = {"mooncake": "ms", "bailian": "s"}
+_JSON_FIELDS = (
+    *("timestamp", "input_length", "output_length", "hash_ids"),
+    *("chat_id", "session_id", "delay", "context_mode"),
+)
+_JSON_FIELDS_BY_WORD = {plain_word(name): name for name in _JSON_FIELDS}
 
 
 class Record(NamedTuple):
     seconds: float
     prompt_tokens: int
     """0 for a request that failed, and so left no KV."""
-    output_tokens: int
+    output_tokens: int | None
     block_ids: Sequence[int] = ()
+    session: str = ""
+    delay_seconds: float | None = None
+    """For a turn without a timestamp: the wait after its session's previous turn."""
+    is_whole: bool = False
+    """Whether the row says that it holds the whole prompt, and not only the turn's new tokens."""
+
+
+Row = tuple[int, Record]
+"""A record with its line."""
 
 
 def stable_id(text: str) -> int:
@@ -37,71 +51,80 @@ def stable_id(text: str) -> int:
     return int.from_bytes(digest) >> 1
 
 
-def table_records(table: Table) -> Iterator[tuple[int, Record]]:
+def table_records(table: Table, unit: TimeUnit | None) -> tuple[Iterator[Row], Clock]:
     cells = table.cell_reader()
     time_column, prompt_column, output_column = table.columns
+    clock = Clock(cells, time_column, "s", unit)
     no_output_is_failure = table.layout == "burstgpt"
 
     def parse(time: str, prompt: str, output: str) -> Record:
-        seconds = cells.seconds(time, time_column)
         prompt_tokens = _tokens(prompt, prompt_column, cells)
         output_tokens = _tokens(output, output_column, cells)
         has_failed = no_output_is_failure and not output_tokens
-        return Record(seconds, 0 if has_failed else prompt_tokens, output_tokens)
+        return Record(clock.seconds(time), 0 if has_failed else prompt_tokens, output_tokens)
 
-    return table.rows(parse)
+    return table.rows(parse), clock
 
 
 def json_records(
-    path: Path, trace_format: str, block_tokens: int | None
-) -> Iterator[tuple[int, Record]]:
+    path: Path, trace_format: str, unit: TimeUnit | None
+) -> tuple[Iterator[Row], Clock]:
     cells = CellReader()
-    tick_seconds = _SECONDS_PER_TICK[trace_format]
-    for line, fields in read_objects(path):
-        try:
-            time, prompt, output, ids = _json_values(fields)
-            record = Record(
-                cells.seconds(str(time), "timestamp") * (1 if ":" in str(time) else tick_seconds),
-                _tokens(prompt, "input_length", cells),
-                _tokens(output, "output_length", cells),
-                _block_ids(ids, chain=trace_format == "bailian"),
-            )
-            if block_tokens and (len(record.block_ids) - 1) * block_tokens >= record.prompt_tokens:
-                raise ValueError(
-                    f"{len(ids)} hash_ids are too many for an input_length of "
-                    f"{record.prompt_tokens} in blocks of {block_tokens} tokens"
-                )
-        except ValueError as error:
-            raise bad_line(path, line, error) from None
-        yield line, record
+    clock = Clock(cells, "timestamp", _USUAL_TIME_UNITS[trace_format], unit)
+
+    def rows() -> Iterator[Row]:
+        for line, spelled in read_objects(path):
+            fields = {name: spelled[key] for key, name in _field_names(tuple(spelled))}
+            try:
+                record = _json_record(fields, trace_format == "bailian", clock, cells)
+            except ValueError as error:
+                raise bad_line(path, line, error) from None
+            yield line, record
+
+    return rows(), clock
 
 
-def infer_block_tokens(path: Path, trace_format: str) -> int | None:
-    """Other tools write these formats with other block sizes, which the id counts give away."""
-    records = islice(json_records(path, trace_format, None), _BLOCK_SIZE_SAMPLE)
-    sample = [(r.prompt_tokens, len(r.block_ids)) for _, r in records if r.block_ids]
-    if not sample:
-        return None
-
-    def fitting_requests(size: int) -> int:
-        return sum(tokens // size <= ids <= -(-tokens // size) for tokens, ids in sample)
-
-    sizes = (_PUBLISHED_BLOCK_TOKENS[trace_format], *(1 << power for power in range(14)))
-    return max(sizes, key=fitting_requests)
+@lru_cache(maxsize=32)
+def _field_names(keys: tuple[str, ...]) -> list[tuple[str, str]]:
+    """The keys that are known fields in any spelling, each with its usual name."""
+    names = ((key, _JSON_FIELDS_BY_WORD.get(plain_word(key))) for key in keys)
+    return [(key, name) for key, name in names if name]
 
 
-def _json_values(fields: dict[str, Any]) -> tuple[Any, Any, Any, Any]:
-    if not all(map(fields.__contains__, _JSON_FIELDS)):
-        spelled = {plain_word(name): value for name, value in fields.items()}
-        fields = {"hash_ids": []} | {
-            name: spelled[plain_word(name)] for name in _JSON_FIELDS if plain_word(name) in spelled
-        }
-        if missing := [name for name in _JSON_FIELDS if name not in fields]:
-            raise ValueError(f"the request has no {missing[0]}")
-    return fields["timestamp"], fields["input_length"], fields["output_length"], fields["hash_ids"]
+def _json_record(
+    fields: dict[str, Any], is_bailian: bool, clock: Clock, cells: CellReader
+) -> Record:
+    if ("chat_id" in fields) != is_bailian:
+        cause = "the file mixes Bailian requests, which have a chat_id, with others"
+        raise BadValue(cause, "Split it by format.")
+    if "input_length" not in fields:
+        raise ValueError("the request has no input_length")
+    session = None if is_bailian else fields.get("session_id")
+    session = "" if session is None else checked_key(str(session), "session_id")
+    seconds, delay_seconds = 0.0, None
+    if session and fields.get("timestamp") is None:
+        delay_seconds = cells.seconds(str(fields.get("delay") or 0), "delay") / 1000
+        if delay_seconds < 0:
+            raise ValueError("delay is negative")
+    elif "timestamp" in fields:
+        seconds = clock.seconds(str(fields["timestamp"]))
+    else:
+        raise ValueError("the request has no timestamp, and no session_id")
+    output, ids = fields.get("output_length"), fields.get("hash_ids")
+    return Record(
+        seconds,
+        _tokens(fields["input_length"], "input_length", cells),
+        None if output is None else _tokens(output, "output_length", cells),
+        _block_ids([] if ids is None else ids, chain=is_bailian),
+        session,
+        delay_seconds,
+        str(fields.get("context_mode")).startswith("message_array"),
+    )
 
 
 def _tokens(value: object, column: str, cells: CellReader) -> int:
+    if type(value) is int and 0 <= value <= MAX_TOKENS:
+        return value
     tokens = cells.count("" if value is None else str(value), column)
     if tokens > MAX_TOKENS:
         raise ValueError(f"{column} is {tokens:,}, over the limit of {MAX_TOKENS:,} tokens")

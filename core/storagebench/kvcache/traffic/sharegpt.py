@@ -1,6 +1,7 @@
 """ShareGPT conversations as requests. They carry text and no times."""
 
 import random
+import unicodedata
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -82,4 +83,6 @@ def _speaker_and_tokens(message: dict[str, Any]) -> tuple[str, int]:
     text = message.get("value", message.get("content", False))
     if not isinstance(speaker, str) or not isinstance(text, str | None):
         raise ValueError("a message needs text under 'from' and 'value'")
-    return plain_word(speaker), max(1, len(text or "") // CHARS_PER_TOKEN)
+    # A letter with an accent counts once, however it is stored.
+    characters = len(unicodedata.normalize("NFC", text or ""))
+    return plain_word(speaker), max(1, characters // CHARS_PER_TOKEN)
