@@ -136,6 +136,9 @@ def test_kv_plans(tmp_path, disk_path, memory_path):
     (tmp_path / "azure.csv").write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n" + rows)
     traced = partial(plan, request_trace=tmp_path / "azure.csv")
     pair("trace-slowed", traced(request_rate=0.5), traced(request_rate=2))
+    (tmp_path / "counted.csv").write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n5,100,10\n")
+    counted = partial(plan, request_trace=tmp_path / "counted.csv")
+    pair("trace-assumed", counted(), counted(trace_time_unit="ms"))
     pair("no-reuse-data", traced(pattern="paged"), traced())
 
 

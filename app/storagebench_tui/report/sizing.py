@@ -59,6 +59,8 @@ def _facts(sizing: Sizing) -> Iterator[tuple[str, object]]:
     span = f" in {format_seconds(traffic.seconds)}" if traffic.seconds else ""
     requests = count_of(traffic.requests, "synthetic request" if traffic.synthetic else "request")
     yield "Traffic", f"{requests}{span}, {traffic.prompt_tokens:,} prompt tokens"
+    if traffic.trace:
+        yield "Trace", traffic.trace.description
 
 
 def _curve_sections(sizing: Sizing) -> Iterator[Group | Table]:

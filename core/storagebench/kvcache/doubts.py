@@ -25,6 +25,8 @@ def cache_doubts(cache: Cache) -> Iterator[Finding]:
         )
     if cache.pattern == "paged" and cache.setup.gpu_mem_gb:
         yield from _about_gpu_room(cache)
+    for caveat in cache.trace.caveats if cache.trace else ():
+        yield warning("trace-assumed", caveat.message, caveat.remedy)
     yield from _about_the_trace(cache)
 
 

@@ -7,7 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import storagebench
 from storagebench.errors import Refused
+from storagebench.kvcache.sizing.estimate import size_cache
+from storagebench.kvcache.sizing.spec import SizingSpec
 from storagebench.kvcache.traffic.reader import Stated, open_request_trace
 
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
@@ -207,3 +210,22 @@ def test_a_turn_reuses_exactly_the_whole_blocks_before_it(tmp_path_factory, leng
         assert len(set(request.block_ids)) == -(-request.context_tokens // 8)
         assert seen & set(request.block_ids) == set(request.block_ids[: earlier // 8])
         seen.update(request.block_ids)
+
+
+def test_the_plan_and_the_sizing_show_the_reading(tmp_path):
+    (path := tmp_path / "trace").write_text(shaped(*[(6144, 8)] * 20))
+    sizing = size_cache(SizingSpec.parse({"request-trace": str(path)}))
+    assert (sizing.best_token_hit_ratio, sizing.traffic.trace.block_tokens) == (0.95, 768)
+    plan = storagebench.plan("kvcache", request_trace=path, trace_time_unit="s")
+    assert plan.model_dump()["trace"]["time_unit_basis"] == "stated"
+    assert "times in seconds as stated, 768 tokens an id" in " ".join(plan.summary)
+
+
+@pytest.mark.parametrize(
+    "flag", [{"trace_time_unit": "s"}, {"trace_block_tokens": 16}, {"trace_turns": "new"}]
+)
+def test_a_flag_that_the_trace_leaves_idle_is_refused(tmp_path, flag):
+    (path := tmp_path / "trace").write_text(timed(["2023-11-16 18:15:46"], AZURE))
+    for traffic in ({"request_trace": path}, {}):
+        with pytest.raises(Refused, match="has no effect"):
+            storagebench.plan("kvcache", **traffic, **flag)

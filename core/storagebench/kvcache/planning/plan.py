@@ -109,6 +109,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
             "bytes_per_token": cache.model.bytes_per_token,
             "bytes_per_token_per_rank": cache.shard_bytes_per_token,
             "shards": cache.shards,
+            "trace": cache.trace.reading.model_dump() if cache.trace else None,
             "sla_seconds": {qos.label: cache.config.qos_profiles.of(qos).sla for qos in Qos},
         },
         findings=tuple(plan_doubts(spec, cache, capacities, expected, targets)),

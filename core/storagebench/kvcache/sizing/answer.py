@@ -3,6 +3,7 @@
 from typing import Literal
 
 from storagebench.findings import Finding
+from storagebench.kvcache.traffic.reader import TraceReading
 from storagebench.workload.plan import TierName
 from storagebench.workload.result import Record
 
@@ -54,6 +55,7 @@ class TrafficSizing(Record):
     longest_prompt_tokens: int
     block_references: int
     distinct_blocks: int
+    trace: TraceReading | None = None
 
 
 class Sizing(Record):

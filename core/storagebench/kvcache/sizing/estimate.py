@@ -109,6 +109,7 @@ class _Estimate:
                 longest_prompt_tokens=int(reuse.prompt_tokens.max()),
                 block_references=len(reuse.distance),
                 distinct_blocks=reuse.distinct_blocks,
+                trace=cache.trace.reading if cache.trace else None,
             ),
             tiers={"gpu": gpu, "cpu": cpu, "storage": storage},
             storage_drives=spec.storage_drives,
