@@ -38,7 +38,7 @@ class CacheSettings(Settings):
         AfterValidator(_absolute_if_a_file),
         Primary(),
         Unit("NAME"),
-        InputFile(("config.json", "model.safetensors.index.json")),
+        InputFile(("config.json", "hf_quant_config.json", "model.safetensors.index.json")),
     ] = Field(
         "llama3.1-8b",
         description="A built-in model, one from --config, or a Hugging Face config.json.",
