@@ -125,6 +125,7 @@ def test_kv_plans(tmp_path, disk_path, memory_path):
     model.write_text(json.dumps(shape))
     roomy = paged(gpu_mem_gb=80)
     pair("no-gpu-room", paged(gpu_mem_gb=8), roomy)
+    pair("tier-too-small", roomy, paged(gpu_mem_gb=80, cpu_mem_gb=100))
     pair("weights-unknown", paged(model=model), roomy)
     untyped = plan(model=model)
     model.write_text(json.dumps(shape | {"model_type": "qwen3_next", "num_hidden_layers": 4}))

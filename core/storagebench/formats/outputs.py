@@ -10,6 +10,7 @@ from storagebench.errors import BadSetting
 
 _RUN_FILES = ("events.jsonl", "result.json", "spec.toml", "run.log")
 _OWN_FILE = "Give it a file of its own."
+_ONE_EACH = "Name each file once; runs export saves all the runs of a series or a preset."
 
 
 def guard_outputs(
@@ -23,15 +24,20 @@ def guard_outputs(
     run is recognised in any folder; `results_dirs` are searched for hard links to its files.
     """
     taken = {_identity(path): f"{path}, which is {what}" for path, what in (inputs or {}).items()}
+    written: dict[object, str] = {}
     folders = set(results_dirs)
     for flag, path in outputs:
         real, identity = Path(os.path.realpath(path)), _identity(path)
+        if written.get(identity) == flag:
+            message = f"This command already writes {path} as --{flag}, and would do so again."
+            raise BadSetting(flag, message, _ONE_EACH)
         if identity in taken:
             raise BadSetting(flag, f"--{flag} would overwrite {taken[identity]}.", _OWN_FILE)
         if _belongs_to_a_run(real) or _is_linked_to_a_run(real, folders):
             raise BadSetting(flag, f"{path} is a stored run's own file.", "Choose another name.")
         if cause := _why_unwritable(real):
             raise BadSetting(flag, f"Cannot write {path}: {cause}.", "Choose another path.")
+        written[identity] = flag
         taken[identity] = f"{path}, which this command already writes as --{flag}"
 
 

@@ -27,6 +27,8 @@ def cache_doubts(cache: Cache) -> Iterator[Finding]:
         yield from _about_gpu_room(cache)
     for caveat in cache.trace.caveats if cache.trace else ():
         yield warning("trace-assumed", caveat.message, caveat.remedy)
+    if cache.pattern == "paged" and cache.setup.write_policy == "write-through":
+        yield from _about_small_tiers(cache)
     yield from _about_the_trace(cache)
 
 
@@ -62,6 +64,26 @@ def _about_gpu_room(cache: Cache) -> Iterator[Finding]:
             f"leaves no room for KV within {GPU_MEMORY_SHARE:.0%} of its memory.",
             "Raise --gpu-mem-gb or --tensor-parallel, or name a --hardware profile.",
         )
+
+
+def _about_small_tiers(cache: Cache) -> Iterator[Finding]:
+    """With write-through, a tier holds the newest blocks too, so only its excess adds hits."""
+    gpu_bytes, cpu_bytes, storage_bytes = cache.capacities()
+    # In the lower tiers' terms: each GPU holds a copy of a shard that is offloaded once.
+    gpu = gpu_bytes * cache.shards // cache.gpu_shards, "GPU"
+    tiers = (
+        ("CPU", "cpu-mem-gb", cpu_bytes, gpu),
+        ("storage", "storage-capacity-gb", storage_bytes, max(gpu, (cpu_bytes, "CPU"))),
+    )
+    for name, flag, size_bytes, (above_bytes, above) in tiers:
+        if 0 < size_bytes <= above_bytes:
+            yield warning(
+                "tier-too-small",
+                f"The {name} tier, {format_bytes(size_bytes)}, is no larger than the {above} "
+                f"tier's {format_bytes(above_bytes)} of KV. With write-through it holds only "
+                "blocks that the faster tier has too, so it adds no reuse.",
+                f"Raise --{flag}, or use --write-policy write-back.",
+            )
 
 
 def _about_the_trace(cache: Cache) -> Iterator[Finding]:

@@ -38,6 +38,11 @@ def test_a_window_that_does_not_fit_fails_the_plan(settings, mount):
     assert outcomes(plan, "space") == {"fail"}
 
 
+def test_a_window_too_long_to_play_through_is_not_taken_to_fit(settings):
+    endless = settings | {"warm-up": "6d", "replay-cycles": 0}
+    assert outcomes(storagebench.plan("kvcache", **endless, duration=10), "space") == {"unchecked"}
+
+
 def test_a_window_that_is_cut_short_still_knows_its_whole_need(settings):
     cache = plan_run(*Preset.of_workload("kvcache").requests(settings)).plan.cache
     policy = cache.policy(cache.capacities())

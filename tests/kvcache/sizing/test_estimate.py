@@ -168,3 +168,19 @@ def test_a_capacity_that_grows_with_the_trace_is_flagged(tmp_path, late_gap, dep
     (tmp_path / "trace.jsonl").write_text("\n".join(map(json.dumps, rows)))
     sizing = size({"request-trace": str(tmp_path / "trace.jsonl")})
     assert ("curve-still-rising" in rules(sizing)) is depends
+
+
+@pytest.mark.parametrize(
+    ("tiers", "too_small"),
+    [
+        ({"cpu-mem-gb": 768}, "CPU"),
+        ({"cpu-mem-gb": 1024, "storage-capacity-gb": 1000}, "storage"),
+        ({"cpu-mem-gb": 1024, "storage-capacity-gb": 2000}, None),
+        ({"cpu-mem-gb": 768, "write-policy": "write-back"}, None),
+        ({"cpu-mem-gb": 0}, None),
+    ],
+)
+def test_a_tier_that_can_add_no_reuse_is_flagged(tiers, too_small):
+    findings = size(H200 | {"model": "llama3.1-70b-instruct"} | tiers).findings
+    named = [f.message.split()[1] for f in findings if f.rule == "tier-too-small"]
+    assert named == ([too_small] if too_small else [])

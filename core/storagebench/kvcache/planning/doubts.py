@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from storagebench.findings import Finding
+from storagebench.findings import Finding, Outcome
 from storagebench.kvcache.assembly import Cache
 from storagebench.kvcache.doubts import cache_doubts, warning
 from storagebench.kvcache.planning.forecast import (
@@ -22,8 +22,16 @@ def plan_doubts(
     capacities: Sequence[int],
     expected: Forecast,
     targets: Sequence[Target],
+    space_bytes: int,
 ) -> Iterator[Finding]:
     yield from cache_doubts(cache)
+    if spec.warm_up and targets and not space_bytes:
+        yield Finding(
+            rule="space",
+            outcome=Outcome.UNCHECKED,
+            message="The plan found no figure for the space that the window needs. "
+            "The run works it out after the warm-up, and checks it before its first write.",
+        )
     shared = [t.file_system_id for t in targets if t.file_system_id is not None]
     if len(set(shared)) < len(shared):
         yield warning(

@@ -112,7 +112,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
             "trace": cache.trace.reading.model_dump() if cache.trace else None,
             "sla_seconds": {qos.label: cache.config.qos_profiles.of(qos).sla for qos in Qos},
         },
-        findings=tuple(plan_doubts(spec, cache, capacities, expected, targets)),
+        findings=tuple(plan_doubts(spec, cache, capacities, expected, targets, space_bytes)),
     )
 
 
