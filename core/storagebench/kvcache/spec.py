@@ -36,7 +36,6 @@ _NOT_OFFERED = {
         "it compares a hit rate that is mostly decode re-reads",
         "Run the traffic itself with --request-trace, or size it with kvcache datasize.",
     ),
-    "log_level": ("there is one level of logging", "The whole log is in the run folder's run.log."),
 }
 _OF_REAL_IO = (
     *StoreSettings.model_fields,
@@ -127,8 +126,8 @@ class _InheritedSettings(Settings):
     )
     enable_latency_tracing: bool = Field(False, description="MLPerf's flag; refused here.")
     validation_trace: FilePath | None = Field(None, description="MLPerf's flag; refused here.")
-    log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"] = Field(
-        "INFO", description="MLPerf's flag; only INFO is taken."
+    log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"], Tuning()] = (
+        Field("INFO", description="MLPerf's flag; accepted, but run.log has one level.")
     )
 
 

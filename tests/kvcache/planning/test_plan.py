@@ -77,7 +77,6 @@ def test_drives_fill_evenly_so_the_fullest_sets_the_total():
         ("request-trace=azure.csv dataset-path=azure.csv", "exclude each other"),
         ("enable-latency-tracing", "needs root"),
         ("validation-trace=x.json", "is not offered"),
-        ("log-level=debug", "is not offered"),
         ("rag-num-docs=5", "without --enable-rag"),
         ("precondition-threads=2", "without --precondition"),
         ("target-saturation=0.5", "without --enable-autoscaling"),
