@@ -22,6 +22,7 @@ from storagebench.storage.settings import StoreSettings
 from tests.product import run_workload, wait_for
 from tests.s3_proxy import Answer, refuse
 from tests.s3_server import ACCESS_KEY, LIBRARIES, SECRET_KEY
+from tests.simulated_hosts import needs_mpi, two_hosts
 
 STORED_KEYS = f'aws_access_key_id = "{ACCESS_KEY}"\naws_secret_access_key = {SECRET_KEY} # mine\n'
 ASSUMED = f"""
@@ -78,6 +79,16 @@ def test_a_run_under_an_assumed_role(bucket, config, proxy, tmp_path, library):
     assert None not in tokens
     stored = b"".join(path.read_bytes() for path in (tmp_path / "runs").glob("*/*"))
     assert not any(secret.encode() in stored for secret in (*tokens, SECRET_KEY))
+
+
+@needs_mpi
+def test_hosts_without_the_profile_use_the_supervisors_keys(bucket, config, proxy, tmp_path):
+    config.write_text(ASSUMED)
+    proxy.rule = lambda request, forward: (config.unlink(missing_ok=True), forward())[1]
+    settings = {"location": bucket.location, "endpoint": proxy.endpoint, **two_hosts()}
+    result = run_workload("objects", tmp_path / "runs", num_objects=4, object_size=10, **settings)
+    assert result.status == "completed", result.error
+    assert len({row.host for row in result.phases[0].ranks}) == 2
 
 
 def test_single_sign_on(bucket, config, proxy, tmp_path):
