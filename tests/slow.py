@@ -29,8 +29,8 @@ def pytest_collection_modifyitems(items):
         ]
         # A fixture that is given an S3 library's name asks for the server only when it runs.
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        on_s3 = any(isinstance(one, str) and one in LIBRARIES for one in parameters)
-        if on_s3 or any(map(is_slow, [item.function, *fixtures])):
+        on_server = any(isinstance(one, str) and one in (*LIBRARIES, "azure") for one in parameters)
+        if on_server or any(map(is_slow, [item.function, *fixtures])):
             item.add_marker("slow")
 
 
