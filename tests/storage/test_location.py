@@ -1,6 +1,7 @@
 import pytest
 from pydantic import TypeAdapter
 
+import storagebench
 from storagebench.storage.location import LocationText
 
 checked = TypeAdapter(LocationText).validate_python
@@ -47,3 +48,15 @@ def test_a_folder_may_have_a_colon(tmp_path, name):
 @pytest.mark.parametrize("text", ["file:///tmp/a%20b", "file://localhost/tmp/a b"])
 def test_file_urls(text):
     assert checked(text) == "/tmp/a b"
+
+
+@pytest.mark.parametrize("workload", ["objects", "checkpointing", "kvcache"])
+def test_a_target_that_must_be_created_is_flagged_unless_it_is_the_default(memory_path, workload):
+    def warnings(**settings):
+        findings = storagebench.plan(workload, **settings).findings
+        return [finding.message for finding in findings if finding.rule == "new-target"]
+
+    (message,) = warnings(target=memory_path / "typo/x")
+    assert message.startswith(f"{memory_path}/typo does not exist")
+    assert "tmpfs file system" in message
+    assert warnings(target=memory_path) == warnings() == []

@@ -16,7 +16,7 @@ from storagebench.runs.setup.registry import find_workload
 from storagebench.runs.setup.request import RunRequest
 from storagebench.storage.bounded import Progress, run_bounded
 from storagebench.storage.location import Location
-from storagebench.storage.target import Target, inspect_target, nearest_existing
+from storagebench.storage.target import Target, check_new_targets, inspect_target, nearest_existing
 from storagebench.units import MIB, count_of, format_bytes
 from storagebench.user_folders import NO_HOME
 from storagebench.workload.plan import Plan, PlanDocument
@@ -62,6 +62,7 @@ def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
         *check_host(plan, site, placement.most_ranks_on_a_machine),
         *check_space(plan.space_needed_bytes, targets),
         *_check_targets(plan, targets, request),
+        *_check_new_targets(plan, site),
     ]
     document = PlanDocument(
         workload=request.workload,
@@ -145,6 +146,12 @@ def _check_access(plan: Plan[Any], site: Site) -> Iterator[Finding]:
         for location in plan.locations:
             if location.is_folder:
                 yield from _check_writable("target-access", location.path, "target")
+
+
+def _check_new_targets(plan: Plan[Any], site: Site) -> Iterator[Finding]:
+    """Warn of targets that the run must create. Other hosts do this as they create them."""
+    if plan.key_pattern is not None and site.on_this_host:
+        yield from check_new_targets(plan.locations, site.default_location())
 
 
 def _why_unusable(path: str) -> str | None:
