@@ -85,7 +85,8 @@ def _junit(report: Report) -> str:
             if tag != "system-out":
                 detail.set("message", finding.message)
             detail.text = (
-                f"{finding.outcome}: {finding.message}\nexpected: {format_value(finding.expected)}\n"
+                f"{finding.outcome}: {finding.message}\n"
+                f"expected: {format_value(finding.expected)}\n"
                 f"found: {format_value(finding.found)}\nremedy: {finding.remedy}"
             )
     counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
