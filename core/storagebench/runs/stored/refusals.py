@@ -16,7 +16,10 @@ from storagebench.errors import Refused, StorageBenchError
 from storagebench.formats.outputs import write_atomically
 from storagebench.runs.setup.presets import load_preset
 from storagebench.runs.setup.request import default_results_dir
+from storagebench.storage.bounded import run_bounded
 from storagebench.workload.result import Record
+
+_RESOLVE_SECONDS = 2
 
 
 class Refusal(Record):
@@ -33,7 +36,7 @@ def refusal_noted(results_dir: object, preset: str | None) -> Iterator[None]:
         yield
     except StorageBenchError as error:
         note = Refusal(asked_at=asked_at, message=error.message.encode(errors="replace").decode())
-        with suppress(OSError, ValueError, Refused):
+        with suppress(OSError, ValueError, StorageBenchError):
             for folder in _results_dirs(results_dir, preset):
                 path = _note_path(folder)
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -58,5 +61,7 @@ def _results_dirs(given: object, preset_name: str | None) -> set[Path]:
 
 
 def _note_path(results_dir: Path) -> Path:
-    name = hashlib.sha256(os.fsencode(os.path.realpath(results_dir))).hexdigest()[:16]
+    # The run may have been refused because this folder's mount hangs.
+    resolved = run_bounded(lambda _: os.path.realpath(results_dir), _RESOLVE_SECONDS, results_dir)
+    name = hashlib.sha256(os.fsencode(resolved)).hexdigest()[:16]
     return default_results_dir().with_name("refusals") / f"{name}.json"
