@@ -7,7 +7,6 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 import psutil
@@ -27,7 +26,7 @@ from storagebench.runs.setup.planning import PlannedRun
 from storagebench.runs.setup.presets import preset_text
 from storagebench.runs.setup.registry import find_workload
 from storagebench.storage.backends import preflight
-from storagebench.storage.location import Location
+from storagebench.storage.target import missing_folders
 from storagebench.version import __version__
 from storagebench.workload.result import Result
 
@@ -54,7 +53,7 @@ def execute(
         access,
     )
     with closing(_open_folder(planned, folder, next_folder)) as log:
-        new_folders = [path for location in plan.locations for path in _missing_folders(location)]
+        new_folders = [path for location in plan.locations for path in missing_folders(location)]
         supervisor = Supervisor(log, plan.spec.stall_timeout, stop, dashboard_pid)
         try:
             _run_job(assignment, folder, supervisor)
@@ -157,11 +156,3 @@ def _open_folder(
     except OSError as error:
         message = f"Cannot create the run folder {folder.path}: {error.strerror}."
         raise Refused(message, "Choose another --results-dir.") from None
-
-
-def _missing_folders(location: Location) -> list[Path]:
-    """The folders that writing to a location will create, deepest first."""
-    if not location.is_folder:
-        return []
-    path = Path(location.path)
-    return [folder for folder in (path, *path.parents) if not os.path.lexists(folder)]
