@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-# An editable install copies the presets, so a change to them reinstalls.
+# An editable install copies the presets and compiles the native engine, so a change to them reinstalls.
 PRESETS := $(shell find presets)
 AZURITE := $(CURDIR)/$(VENV)/azurite
+NATIVE := hatch_build.py $(wildcard core/storagebench/engine/c/*)
 ARGS ?=
 # `make run` runs quickstart unless ARGS names a command or a preset.
 WORDS = $(filter-out --no-ui --json,$(ARGS))
@@ -49,7 +50,7 @@ $(BIN)/python:
 	@echo "Creating $(VENV)" >&2
 	@$(PYTHON) -m venv $(VENV) >&2 || { rm -rf $(VENV); exit 2; }
 
-$(VENV)/.product: pyproject.toml constraints.txt $(PRESETS) | $(BIN)/python
+$(VENV)/.product: pyproject.toml constraints.txt $(PRESETS) $(NATIVE) | $(BIN)/python
 	@echo "Installing storagebench-tui into $(VENV)" >&2
 	@$(INSTALL) -e . >&2
 	@touch $@

@@ -8,16 +8,16 @@ import dgen_py
 import zstandard
 
 from benchmarks.harness import Figure, alternate, cpu_seconds, medians, ratio_figure
+from storagebench.engine.buffers import allocate_buffers
 from storagebench.measure.payload import BLOCK_BYTES, Payload
 from storagebench.storage.backends import DEFAULT_CHUNK_BYTES
-from storagebench.storage.buffers import BufferPool
 from storagebench.units import GIB, MIB
 
 TOTAL_BYTES = 4 * GIB
 
 
 def speed(chunk_bytes: int) -> Figure:
-    buffer = BufferPool(1, chunk_bytes).acquire().memory[:chunk_bytes]
+    buffer = allocate_buffers(1, chunk_bytes)[0][:chunk_bytes]
     offsets = range(0, TOTAL_BYTES, chunk_bytes)
 
     def ours() -> float:

@@ -6,6 +6,7 @@ import pytest
 
 from storagebench.cluster.binding import Cores, place_among_peers
 from storagebench.cluster.inventory import allowed_cpus
+from tests.engine.rig import needs_native
 from tests.product import command, finish, run_workload, start, wait_for_state
 from tests.simulated_hosts import needs_mpi, two_hosts_flags
 
@@ -23,6 +24,7 @@ def test_ranks_share_out_only_the_cores_that_they_have_in_common():
     ("place", "settings", "binding"),
     [
         ("disk_path", {}, "core"),
+        pytest.param("disk_path", {"io_engine": "native"}, None, marks=needs_native),
         ("disk_path", {"cpu_binding": "none"}, None),
         ("disk_path", {"object_size": "2MiB"}, None),
         ("disk_path", {"io_mode": "buffered"}, None),
@@ -34,7 +36,9 @@ def test_only_small_direct_calls_to_a_drive_bind_unasked(
     request, tmp_path, place, settings, binding
 ):
     target = request.getfixturevalue(place)
-    result = run_workload("objects", tmp_path, location=target, **SMALL | settings)
+    result = run_workload(
+        "objects", tmp_path, location=target, **SMALL | {"io_engine": "threads"} | settings
+    )
     if place == "disk_path" and not result.plan.targets[0].block_device:
         binding = None
     assert result.status == "completed"

@@ -54,7 +54,7 @@ def details(result):
 
 
 def stored_files(folder):
-    return list(folder.glob("*/rank_*/*"))
+    return list(folder.glob("*/rank_*/*/*"))
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """`objects run` on files and on null://; the object stores are tested with their libraries."""
 
 import threading
-import time
 
 import pytest
 
@@ -39,12 +38,15 @@ def test_ranges_cover_each_object_once(tmp_path):
 def test_the_last_objects_share_the_threads_without_adding_requests(bucket, proxy, tmp_path):
     lock, under_way, depths = threading.Lock(), set(), []
 
+    whole_depth = threading.Barrier(4, timeout=60)
+
     def note_depth(request, forward):
         with lock:
             under_way.add(id(request))
             depths.append(len(under_way))
-        # The last object begins beside three others, and outlasts them.
-        time.sleep({"0.bin": 0, "4.bin": 0.4}.get(request.path.rpartition("/")[2], 0.05))
+        # Ranges of the last object are held until it has the whole depth to itself.
+        if request.path.endswith("/4.bin"):
+            whole_depth.wait()
         answer = forward()
         with lock:
             under_way.remove(id(request))
@@ -54,7 +56,7 @@ def test_the_last_objects_share_the_threads_without_adding_requests(bucket, prox
     store = {"target": bucket.location, "endpoint": proxy.endpoint, "io_threads": 4}
     settings = {"num_objects": 5, "object_size": 32 * KIB, "range_size": 4 * KIB}
     result = run_workload("objects", tmp_path, **store, **settings)
-    assert len(result.phases[1].ranks[0].readers) > 1
+    assert len(result.phases[1].ranks[0].readers) == 4
     assert max(depths) == 4
 
 

@@ -1,12 +1,12 @@
 """Ranks with a fault or a limit. They are real processes, which must be able to import this."""
 
-import gc
 from functools import partial
 from pathlib import Path
 
+from storagebench.checkpoint.reshard.requests import Requests
 from storagebench.cluster import inventory
+from storagebench.engine.seam import Ranges
 from storagebench.runs.running.rank import run_rank
-from storagebench.storage.mover import Mover
 
 
 def inject(monkeypatch, rank, *arguments):
@@ -15,23 +15,13 @@ def inject(monkeypatch, rank, *arguments):
 
 
 def skipping_each_last_range(assignment, group):
-    read_ranges = Mover.read_ranges
+    by_file = Requests.by_file
 
-    def read_fewer(mover, key, size_bytes, ranges, *rest, **options):
-        return read_ranges(mover, key, size_bytes, list(ranges)[:-1], *rest, **options)
+    def fewer(requests):
+        for file, ranges in by_file(requests):
+            yield file, Ranges(*(column[:-1] for column in ranges))
 
-    Mover.read_ranges = read_fewer
-    run_rank(assignment, group)
-
-
-def noting_what_a_collection_would_visit(note, assignment, group):
-    write = Mover.write
-
-    def note_and_write(*arguments):
-        note.write_text(f"{len(gc.get_objects())} {gc.get_freeze_count()}")
-        return write(*arguments)
-
-    Mover.write = note_and_write
+    Requests.by_file = fewer
     run_rank(assignment, group)
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from storagebench.runs.running.run_data import Marker, open_for_clean_up, remove_run_data
+from storagebench.runs.running.run_data import Marker, open_for_clean_up, remove_left_data
 from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
 from tests.product import COMMAND, WAIT_SECONDS
@@ -21,8 +21,7 @@ def test_objects_are_removed_many_at_a_time_and_the_marker_last(bucket, proxy):
         lambda request, forward: (together.wait(), forward())[1],
     )
     settings = StoreSettings.parse({"endpoint": proxy.endpoint})
-    with closing(open_for_clean_up(Location.parse(bucket.location), settings)) as store:
-        remove_run_data(store, marker, lambda: None)
+    remove_left_data(Location.parse(bucket.location), settings, marker, lambda: None)
     assert bucket.keys() == [f"data/{marker.prefix}theirs"]
     assert [r.path for r in proxy.requests if r.method == "DELETE"][-1].endswith("run.json")
 

@@ -13,8 +13,8 @@ from storagebench.checkpoint.spec import DEFAULT_MODEL, CheckpointSpec
 from storagebench.cluster.placement import default_ranks, place_ranks
 from storagebench.findings import Finding, Outcome
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS, CheckpointModel
-from storagebench.storage.buffers import align_up
 from storagebench.storage.location import Location
+from storagebench.storage.store import align_up
 from storagebench.units import GIB, count_of, format_bytes, format_seconds
 from storagebench.workload.plan import PhasePlan, Plan
 from storagebench.workload.site import Site

@@ -1,31 +1,25 @@
 """A process's share of saving and restoring a checkpoint, whatever its files hold."""
 
-from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
+from storagebench.engine.seam import Ranges
 from storagebench.measure.payload import Content
-from storagebench.storage.mover import Consumer
 
 
-class FileWrite(NamedTuple):
+class FileIo(NamedTuple):
     name: str
     size_bytes: int
     content: Content
-
-
-class FileRead(NamedTuple):
-    name: str
-    size_bytes: int
-    ranges: Iterable[tuple[int, int]]  # (offset, length)
-    check: Consumer
+    # What a restore reads of it; all unless given.
+    ranges: Ranges | None = None
 
 
 class Share(Protocol):
     """Every process makes each call, before the step's clock starts."""
 
-    def writes(self, number: int) -> list[FileWrite]: ...
+    def writes(self, number: int) -> list[FileIo]: ...
 
     def notes(self) -> dict[str, bytes]:
         """Small files that each checkpoint has besides its data, by name."""
 
-    def reads(self, phase: str, folder: str, number: int) -> list[FileRead]: ...
+    def reads(self, phase: str, folder: str, number: int) -> list[FileIo]: ...

@@ -1,10 +1,9 @@
 """MLPerf's checkpoint: each rank writes its own files, and one rank reads each of them whole."""
 
 from collections import Counter
-from functools import partial
 
 from storagebench.checkpoint.files import FilesByRank
-from storagebench.checkpoint.share import FileRead, FileWrite
+from storagebench.checkpoint.share import FileIo
 from storagebench.findings import Finding, Outcome
 from storagebench.measure.payload import Payload
 from storagebench.workload.context import RankContext
@@ -15,26 +14,22 @@ class WholeFiles:
         self, files: FilesByRank, context: RankContext, payload: Payload, *, shift_restore: bool
     ) -> None:
         self._files = files
-        self._mover = context.movers[0]
         self._payload = payload
         self._rank = context.group.rank
         self._writer = _rank_on_another_host(context) if shift_restore else self._rank
 
-    def writes(self, number: int) -> list[FileWrite]:
+    def writes(self, number: int) -> list[FileIo]:
         return self._written_by(self._rank, number)
 
     def notes(self) -> dict[str, bytes]:
         return {}
 
-    def reads(self, phase: str, folder: str, number: int) -> list[FileRead]:
-        return [
-            FileRead(name, size, [(0, size)], partial(self._mover.check, folder + name, content))
-            for name, size, content in self._written_by(self._writer, number)
-        ]
+    def reads(self, phase: str, folder: str, number: int) -> list[FileIo]:
+        return self._written_by(self._writer, number)
 
-    def _written_by(self, rank: int, number: int) -> list[FileWrite]:
+    def _written_by(self, rank: int, number: int) -> list[FileIo]:
         return [
-            FileWrite(file.name, file.size_bytes, self._payload.content(rank, file.name, number))
+            FileIo(file.name, file.size_bytes, self._payload.content(rank, file.name, number))
             for file in self._files[rank]
         ]
 

@@ -1,6 +1,5 @@
 """Saving checkpoints and restoring them, one timed step each."""
 
-from collections import Counter
 from datetime import UTC, datetime
 
 from storagebench.checkpoint.files import checkpoint_folder
@@ -10,9 +9,10 @@ from storagebench.checkpoint.plan import CheckpointPlan, plan_checkpointing
 from storagebench.checkpoint.rehearsal import rehearse
 from storagebench.checkpoint.reshard.conclusion import conclude_resharding
 from storagebench.checkpoint.reshard.shards import Shards
-from storagebench.checkpoint.share import Share
+from storagebench.checkpoint.share import FileIo, Share
 from storagebench.checkpoint.spec import CheckpointSpec
 from storagebench.checkpoint.whole_files import WholeFiles
+from storagebench.engine.seam import Completion, Kind, Op
 from storagebench.measure.payload import Payload
 from storagebench.workload.context import RankContext
 from storagebench.workload.plan import data_prefix
@@ -48,17 +48,16 @@ def _pause(plan: CheckpointPlan, context: RankContext) -> None:
 
 
 def _save_all(plan: CheckpointPlan, context: RankContext, share: Share) -> Manifest:
-    mover = context.movers[0]
+    store = context.stores[0]
     for number in range(1, plan.spec.writes + 1):
         folder = context.data_prefix + checkpoint_folder(number)
         files, notes = share.writes(number), share.notes()
         if number > 1:
             _pause(plan, context)
         with context.step(WRITE_PHASE, idle=not files):
-            for file in files:
-                mover.write(folder + file.name, file.size_bytes, file.content)
+            context.run_all(_in_turn("write", folder, file) for file in files)
             for name, content in notes.items():
-                mover.store.write_note(folder + name, content)
+                store.write_note(folder + name, content)
     manifest = Manifest(
         run_id=context.run_id,
         written_at=datetime.now(UTC),
@@ -71,14 +70,13 @@ def _save_all(plan: CheckpointPlan, context: RankContext, share: Share) -> Manif
     )
     # Only data that stays gets one, so that no other run picks what is about to be removed.
     if context.group.first_on_host and (plan.keeps_data or plan.spec.keep_data):
-        manifest.write(mover.store)
+        manifest.write(store)
     return manifest
 
 
 def _restore_all(
     plan: CheckpointPlan, context: RankContext, share: Share, manifest: Manifest
 ) -> None:
-    mover = context.movers[0]
     phases = [phase for phase in plan.phases if phase.name != WRITE_PHASE]
     steps = [(phase.name, step) for phase in phases for step in range(phase.steps)]
     for done, (phase, step) in enumerate(steps):
@@ -88,10 +86,22 @@ def _restore_all(
             _pause(plan, context)
         files = share.reads(phase, folder, number)
         context.untimed("eviction")
-        # Ranks that take turns in one process may each read a part of the same file.
-        for name, reads in Counter(file.name for file in files).items():
-            mover.evict(folder + name, reads=reads)
-            context.beat()
+        cached_shares = _evict({folder + file.name for file in files}, context)
         with context.step(phase, idle=not files):
-            for name, size_bytes, ranges, check in files:
-                mover.read_ranges(folder + name, size_bytes, ranges, check, readers=plan.io.threads)
+            reads = (_in_turn("read", folder, file) for file in files)
+            context.run_all(
+                op._replace(is_evicted=True, cached_share=cached_shares[op.key]) for op in reads
+            )
+
+
+def _in_turn(kind: Kind, folder: str, file: FileIo) -> Op:
+    """A rank moves one file at a time, with its whole queue depth."""
+    name, size_bytes, content, ranges = file
+    return Op(kind, folder + name, size_bytes, content, lane=0, shared=True, ranges=ranges)
+
+
+def _evict(keys: set[str], context: RankContext) -> dict[str, float | None]:
+    """Evict the files, and give the share of each that stayed cached."""
+    evicted: list[Completion] = []
+    context.run_all((Op("evict", key) for key in keys), evicted.extend)
+    return {done.op.key: done.cached_share for done in evicted}

@@ -2,12 +2,16 @@
 
 import os
 import re
+import sys
+import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+
+from storagebench.measure.meters import INTERPRETER_CPU_NS
 
 SYSFS = Path("/sys")
 _SECTOR_BYTES = 512
@@ -26,6 +30,9 @@ class LoadProbe:
         self._stat_files = _stat_files(devices)
         # The core that the rank is bound to, which other programs may use as well.
         self.core: int | None = None
+        self._main_clock = None
+        if sys.platform == "linux":
+            self._main_clock = time.pthread_getcpuclockid(threading.get_ident())
         self._last = self._read_counters()
 
     def counters(self) -> dict[str, int]:
@@ -41,6 +48,8 @@ class LoadProbe:
 
     def _read_counters(self) -> dict[str, int]:
         counters = {"cpu_ns": time.process_time_ns()}
+        if self._main_clock is not None:
+            counters[INTERPRETER_CPU_NS] = time.clock_gettime_ns(self._main_clock)
         with suppress(AttributeError, OSError, ValueError, RuntimeError, psutil.Error):
             process_io = self._process.io_counters()
             counters["kernel.read.bytes"] = process_io.read_bytes

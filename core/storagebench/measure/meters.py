@@ -18,6 +18,7 @@ A workload may add any others. Gauges are summed over ranks, except those named 
 """
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -25,6 +26,8 @@ from storagebench.measure.histogram import Histogram
 
 Direction = Literal["read", "write"]
 DIRECTIONS: tuple[Direction, ...] = ("read", "write")
+# A counter: the CPU time of a rank's main thread and of the native engine's calls into Python.
+INTERPRETER_CPU_NS = "interpreter_cpu_ns"
 
 _REQUEST_NAMES = {
     direction: tuple(f"storage.{direction}.{name}" for name in ("bytes", "requests", "request"))
@@ -88,6 +91,7 @@ class Meters:
         self._thread_meters: list[_ThreadMeter] = []
         self._own = _OwnMeter(self._thread_meters)
         self._gauges: dict[str, float] = {}
+        self._sources: list[Callable[[], Totals]] = []
 
     def add(self, name: str, amount: int = 1) -> None:
         meter = self._own.meter
@@ -118,6 +122,14 @@ class Meters:
         with meter.lock:
             meter.totals.merge(totals)
 
+    def add_source(self, drain: Callable[[], Totals]) -> None:
+        """Include what is counted elsewhere, such as in the native engine."""
+        self._sources.append(drain)
+
+    def remove_source(self, drain: Callable[[], Totals]) -> None:
+        self.merge(drain())
+        self._sources.remove(drain)
+
     def set_gauge(self, name: str, value: float) -> None:
         self._gauges[name] = value
 
@@ -126,6 +138,8 @@ class Meters:
 
     def drain(self) -> Totals:
         drained = Totals()
+        for drain in self._sources.copy():
+            drained.merge(drain())
         for meter in self._thread_meters.copy():
             if not meter.thread.is_alive():
                 self._thread_meters.remove(meter)

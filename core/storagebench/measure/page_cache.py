@@ -6,14 +6,13 @@ import os
 import random
 import sys
 
-import numpy as np
-
 from storagebench.units import GIB
 
 CLEAN_PROBES_TO_TRUST = 64
-SHARE_PROBED_WHEN_TRUSTED = 1 / 32
+PROBE_ONE_IN = 32
 
 _WINDOW_BYTES = GIB
+_LOWEST_BIT = bytes(byte & 1 for byte in range(256))
 _MAP_FAILED = ctypes.c_void_p(-1).value
 
 _libc = ctypes.CDLL(None)
@@ -34,7 +33,7 @@ class Evictor:
     def may_skip(self) -> bool:
         """A random sample, as a regular one could keep missing the same shard of every entry."""
         is_trusted = self._clean_in_a_row >= CLEAN_PROBES_TO_TRUST
-        return is_trusted and random.random() >= SHARE_PROBED_WHEN_TRUSTED
+        return is_trusted and random.random() >= 1 / PROBE_ONE_IN
 
     def evict(self, path: str) -> float | None:
         """Drop the file's pages, and return the share that is still cached; None if unknown."""
@@ -60,11 +59,11 @@ def cached_share(descriptor: int, size_bytes: int) -> float | None:
         address = _libc.mmap(None, length, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, offset)
         if address == _MAP_FAILED:
             return None
-        flags = np.empty(-(-length // mmap.PAGESIZE), np.uint8)
-        failed = _libc.mincore(address, length, flags.ctypes.data)
+        flags = ctypes.create_string_buffer(-(-length // mmap.PAGESIZE))
+        failed = _libc.mincore(address, length, flags)
         _libc.munmap(address, length)
         if failed:
             return None
         pages += len(flags)
-        resident_pages += int(np.count_nonzero(flags & 1))
+        resident_pages += flags.raw.translate(_LOWEST_BIT).count(1)
     return resident_pages / pages if pages else 0.0

@@ -40,6 +40,12 @@ class Content(Protocol):
     def first_mismatch(self, data: memoryview, offset: int, *, sampled: bool) -> int | None:
         """The offset in the object of the first wrong byte found, if any."""
 
+    def checked_bytes(self, data: memoryview, offset: int) -> int:
+        """How many of these bytes `first_mismatch` covers."""
+
+    def describe(self, offset: int) -> str:
+        """Name a byte of the object in a message."""
+
 
 class Payload:
     """One run's data. `sample_seed` picks the word of each block that a sampled check reads."""
@@ -49,6 +55,7 @@ class Payload:
         # SHAKE rather than a numpy generator, whose streams may change between versions.
         pool = hashlib.shake_128(nonce.encode()).digest(ROW_BYTES)
         self.pool: Words = np.frombuffer(pool, _WORD).copy()
+        self.pool_address = self.pool.ctypes.data
         self.sampled_word = sample_seed % _BLOCK_WORDS
         self.row_samples = self.pool[self.sampled_word :: _BLOCK_WORDS].tobytes()
 
@@ -59,9 +66,13 @@ class Payload:
 
 
 class ObjectContent:
+    """One object's part of the payload. The native engine computes the same from these fields."""
+
+    __slots__ = ("object_key", "payload")
+
     def __init__(self, payload: Payload, object_key: int) -> None:
-        self._payload = payload
-        self._object_key = object_key
+        self.payload = payload
+        self.object_key = object_key
 
     def fill(self, buffer: memoryview, offset: int) -> None:
         for start, end, aligned in _split(offset, len(buffer), WORD_BYTES):
@@ -81,8 +92,14 @@ class ObjectContent:
                 return mismatch
         return None
 
+    def checked_bytes(self, data: memoryview, offset: int) -> int:
+        return len(data)
+
+    def describe(self, offset: int) -> str:
+        return f"offset {offset}"
+
     def _samples_match(self, blocks: memoryview, offset: int) -> bool:
-        payload = self._payload
+        payload = self.payload
         if len(blocks) >= _LONG_SAMPLE_BYTES:
             samples = slice(payload.sampled_word, None, _BLOCK_WORDS)
             return all(
@@ -92,7 +109,7 @@ class ObjectContent:
         found = blocks.cast("Q")[payload.sampled_word :: _BLOCK_WORDS].tobytes()
         rows = range(offset // ROW_BYTES, -(-(offset + len(blocks)) // ROW_BYTES))
         keys = b"".join(
-            [_mix(self._object_key + r).to_bytes(WORD_BYTES, "little") * _ROW_BLOCKS for r in rows]
+            [_mix(self.object_key + r).to_bytes(WORD_BYTES, "little") * _ROW_BLOCKS for r in rows]
         )
         first = offset % ROW_BYTES // _BLOCK_WORDS
         within = slice(first, first + len(found))
@@ -130,15 +147,15 @@ class ObjectContent:
             columns = min(words.size, _ROW_WORDS - column)
             rows = words.size // _ROW_WORDS if columns == _ROW_WORDS else 1
             # For a chunk's few rows, cheaper than the numpy calls of `row_keys`.
-            keys = np.array([_mix(self._object_key + r) for r in range(row, row + rows)], np.uint64)
-            pool = self._payload.pool[column : column + columns]
+            keys = np.array([_mix(self.object_key + r) for r in range(row, row + rows)], np.uint64)
+            pool = self.payload.pool[column : column + columns]
             yield words[: rows * columns].reshape(rows, columns), pool, keys.reshape(rows, 1)
             words, row, column = words[rows * columns :], row + rows, 0
 
     def row_keys(self, first_row: int, end_row: int) -> Words:
         """A column of keys."""
         rows = np.arange(first_row, end_row, dtype=np.uint64)
-        return _mix(rows + self._object_key)[:, np.newaxis]
+        return _mix(rows + self.object_key)[:, np.newaxis]
 
 
 def _mix(numbers: Keys) -> Keys:

@@ -4,16 +4,13 @@ from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting
 from storagebench.objects.spec import ObjectsSpec
 from storagebench.storage.backends import plan_io
-from storagebench.storage.buffers import align_up
 from storagebench.storage.location import Location
+from storagebench.storage.store import OBJECTS_PER_FOLDER, align_up
 from storagebench.units import count_of, format_bytes, spell_size
 from storagebench.workload.plan import PhasePlan, Plan
 from storagebench.workload.site import Site
 
-OBJECTS_PER_FOLDER = 1000
 _KEY_PATTERN = r"\d+-\d+/\d+\.bin"
-# What the mover remembers of each file between evicting and reading it.
-_EVICTED_ENTRY_BYTES = 200
 _RANGE_INDEX_BYTES = 8
 
 
@@ -61,7 +58,7 @@ def plan_objects(spec: ObjectsSpec, site: Site) -> Plan[ObjectsSpec]:
         latency_of="request" if spec.range_size else "object",
         key_pattern=_KEY_PATTERN,
         space_needed_bytes=0 if location.scheme == "null" else stored_bytes,
-        rank_memory_bytes=most_objects * _EVICTED_ENTRY_BYTES * location.is_folder
-        + io.threads * spec.ranges_per_object * _RANGE_INDEX_BYTES,
+        # Each thread has one object open and one queued.
+        rank_memory_bytes=2 * io.threads * spec.ranges_per_object * _RANGE_INDEX_BYTES,
         figures={"objects": spec.num_objects, "object_bytes": spec.object_size},
     )

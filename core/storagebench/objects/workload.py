@@ -1,16 +1,13 @@
 """Putting every object and then getting it, one timed step each."""
 
-import itertools
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from time import perf_counter_ns
+from collections.abc import Iterator
 
 import numpy as np
 from pydantic import JsonValue
 
+from storagebench.engine.seam import LOOKAHEAD_OPS, Completion, Kind, Op, Ranges
 from storagebench.measure.histogram import Histogram
-from storagebench.measure.payload import Content
+from storagebench.measure.meters import Totals
 from storagebench.objects.plan import object_name, objects_of_rank, plan_objects
 from storagebench.objects.spec import ObjectsSpec
 from storagebench.storage.s3.tally import FIRST_BYTE
@@ -29,19 +26,18 @@ class Objects(Workload[ObjectsSpec, Plan[ObjectsSpec]]):
         return plan_objects(spec, site)
 
     def run(self, plan: Plan[ObjectsSpec], context: RankContext) -> None:
-        with ThreadPoolExecutor(plan.io.threads, "object") as threads:
-            share = _Share(plan, context, threads)
-            with context.step("write"):
-                share.for_each(share.put)
-            if plan.locations[0].is_folder:
-                context.untimed("eviction")
-                share.for_each(share.evict)
-            with context.step("read"):
-                share.for_each(share.get)
-            if not plan.spec.keep_data:
-                # The sweep that follows would do it one request at a time.
-                context.untimed("clean-up")
-                share.for_each(share.delete)
+        objects = _RankObjects(plan, context)
+        with context.step("write"):
+            objects.put()
+        if plan.locations[0].kind.has_page_cache:
+            context.untimed("eviction")
+            objects.evict()
+        with context.step("read"):
+            objects.get()
+        if not plan.spec.keep_data:
+            # Each rank deletes its own, which spares the final sweep its listing.
+            context.untimed("clean-up")
+            objects.delete()
 
     def conclude(self, spec: ObjectsSpec, result: Result, measured: Measured) -> Conclusion:
         histograms = measured.timed.histograms
@@ -68,87 +64,84 @@ def _latency(histogram: Histogram | None) -> JsonValue:
     return Latency.of(histogram or Histogram()).model_dump(mode="json")
 
 
-class _Share:
-    """One rank's objects."""
+class _RankObjects:
+    """One rank's objects. Nothing is kept for each, so memory does not grow with their number."""
 
-    def __init__(
-        self, plan: Plan[ObjectsSpec], context: RankContext, threads: ThreadPoolExecutor
-    ) -> None:
+    def __init__(self, plan: Plan[ObjectsSpec], context: RankContext) -> None:
         self._spec = plan.spec
         self._context = context
-        self._mover = context.movers[0]
         self._rank = context.group.rank
         self._numbers = objects_of_rank(plan.spec, self._rank, plan.ranks)
-        self._threads = threads
-        self._workers = min(plan.io.threads, len(self._numbers))
-        pieces = -(-plan.spec.object_size // (plan.spec.range_size or plan.io.chunk_bytes))
-        # The objects of a last round that is too small for the threads share out their pieces.
-        self._first_shared = len(self._numbers) - len(self._numbers) % plan.io.threads
-        self._readers_of_shared = min(plan.io.threads, pieces)
+        # When fewer objects than threads remain, each is read with several threads.
+        has_pieces = plan.spec.object_size > (plan.spec.range_size or plan.io.chunk_bytes)
+        self._first_shared = len(self._numbers) - len(self._numbers) % plan.io.threads * has_pieces
+        self._probed_objects = 0
+        self._cached_objects = 0.0
 
-    def for_each(self, action: Callable[[int], None]) -> None:
-        """After an error no thread takes another object, and the first error is raised."""
-        numbers, taking = iter(self._numbers), threading.Lock()
-        errors: list[BaseException] = []
+    def put(self) -> None:
+        size_bytes, content, rank = (
+            self._spec.object_size,
+            self._context.payload.content,
+            self._rank,
+        )
+        self._context.run_all(
+            Op("write", self._key(number), size_bytes, content(rank, str(number)), shared=True)
+            for number in self._numbers
+        )
 
-        def work() -> None:
-            try:
-                while not errors:
-                    with taking:
-                        number = next(numbers, None)
-                    if number is None:
-                        return
-                    self._context.check_stop()
-                    action(number)
-            except BaseException as error:  # noqa: BLE001
-                errors.append(error)
+    def evict(self) -> None:
+        def count(batch: list[Completion]) -> None:
+            shares = [done.cached_share for done in batch if done.cached_share is not None]
+            self._probed_objects += len(shares)
+            self._cached_objects += sum(shares)
 
-        wait([self._threads.submit(work) for _ in range(self._workers)])
-        if errors:
-            raise errors[0]
+        self._context.run_all(self._each("evict"), count)
 
-    def put(self, number: int) -> None:
-        self._mover.write(self._key(number), self._spec.object_size, self._content(number))
+    def get(self) -> None:
+        def count(batch: list[Completion]) -> None:
+            totals = Totals()
+            record = totals.histogram(_FIRST_READ).record
+            for done in batch:
+                record(done.first_chunk_ns)
+            self._context.meters.merge(totals)
 
-    def evict(self, number: int) -> None:
-        self._mover.evict(self._key(number))
-        self._context.beat()
+        # A queued read holds its list of ranges, which may be long.
+        self._context.run_all(self._reads(), count, 0 if self._spec.range_size else LOOKAHEAD_OPS)
 
-    def get(self, number: int) -> None:
-        key, content, ranges = self._key(number), self._content(number), self._ranges(number)
-        readers = self._readers_of_shared if number >= self._first_shared else 1
-        arrivals = itertools.count()
-        started_ns = perf_counter_ns()
+    def delete(self) -> None:
+        self._context.run_all(self._each("delete"))
 
-        def ranges_once_begun() -> Iterator[tuple[int, int]]:
-            """Time spent waiting for a thread is not the store's."""
-            nonlocal started_ns
-            if readers > 1:
-                started_ns = perf_counter_ns()
-            yield from ranges
+    def _each(self, kind: Kind) -> Iterator[Op]:
+        return (Op(kind, self._key(number)) for number in self._numbers)
 
-        def consume(offset: int, data: memoryview) -> None:
-            if not next(arrivals):
-                self._context.meters.observe(_FIRST_READ, perf_counter_ns() - started_ns)
-            self._mover.check(key, content, offset, data)
-
-        size_bytes = self._spec.object_size
-        self._mover.read_ranges(key, size_bytes, ranges_once_begun(), consume, readers=readers)
-
-    def delete(self, number: int) -> None:
-        self._mover.store.delete(self._key(number))
-        self._context.beat()
+    def _reads(self) -> Iterator[Op]:
+        size_bytes, content, rank = (
+            self._spec.object_size,
+            self._context.payload.content,
+            self._rank,
+        )
+        cached_share = self._cached_objects / self._probed_objects if self._probed_objects else None
+        for number in self._numbers:
+            yield Op(
+                "read",
+                self._key(number),
+                size_bytes,
+                content(rank, str(number)),
+                shared=number >= self._first_shared,
+                ranges=self._ranges(number) if self._spec.range_size else None,
+                is_evicted=True,
+                cached_share=cached_share,
+            )
 
     def _key(self, number: int) -> str:
         return self._context.data_prefix + object_name(self._rank, number)
 
-    def _content(self, number: int) -> Content:
-        return self._context.payload.content(self._rank, str(number))
-
-    def _ranges(self, number: int) -> Iterable[tuple[int, int]]:
-        whole_bytes, range_bytes = self._spec.object_size, self._spec.range_size
-        if range_bytes is None:
-            return [(0, whole_bytes)]
+    def _ranges(self, number: int) -> Ranges:
+        """Every range of the object once, in a seeded random order."""
+        range_bytes = self._spec.range_size or 0
         draws = np.random.default_rng((self._spec.seed, self._rank, number))
-        offsets = map(int, draws.permutation(self._spec.ranges_per_object) * range_bytes)
-        return ((offset, min(range_bytes, whole_bytes - offset)) for offset in offsets)
+        offsets = draws.permutation(self._spec.ranges_per_object)
+        offsets *= range_bytes
+        return Ranges(
+            *np.broadcast_arrays(offsets, np.int64(range_bytes), np.int64(1), np.int64(0))
+        )

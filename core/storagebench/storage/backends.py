@@ -1,25 +1,17 @@
-"""Choosing the back end for a location: its I/O shape while planning, its Store when running."""
+"""Planning, checking and opening the store at a location, whatever its kind."""
 
 import sys
 from collections.abc import Sequence
+from pkgutil import resolve_name
+from typing import Any
 
 from storagebench.errors import BadSetting
-from storagebench.storage.buffers import align_up
 from storagebench.storage.location import Location
-from storagebench.storage.s3.access import Access
-from storagebench.storage.s3.shape import plan_object_io
 from storagebench.storage.settings import ObjectStoreSettings, StoreSettings
 from storagebench.storage.store import IoShape, Store, StoreContext
-from storagebench.units import MIB
 
-DEFAULT_THREADS = 4
-# A request to an object store spends more of its time waiting than a call to a file does.
-DEFAULT_OBJECT_STORE_THREADS = 8
-DEFAULT_CHUNK_BYTES = 4 * MIB
-# One being filled and one ready, so that no I/O thread waits for data.
+# With these, the next chunks are made while every thread is in a call.
 SPARE_BUFFERS = 2
-# Up to this, a request's cost is mostly the interpreter's, which has one core in each rank.
-SMALL_REQUEST_BYTES = MIB
 
 
 def plan_io(
@@ -35,9 +27,7 @@ def plan_io(
     `objects_at_once` is how many a rank writes at a time; one for each thread unless given.
     """
     _refuse_idle_settings(settings, location)
-    default_threads = default_threads or (
-        DEFAULT_OBJECT_STORE_THREADS if location.is_object_store else DEFAULT_THREADS
-    )
+    default_threads = default_threads or location.kind.default_threads
     threads = settings.io_threads or min(default_threads, settings.num_buffers or default_threads)
     buffers = settings.num_buffers or threads + SPARE_BUFFERS
     if buffers < threads:
@@ -46,61 +36,43 @@ def plan_io(
             f"{threads} I/O threads cannot all work with {buffers} buffers.",
             f"Use --num-buffers {threads + SPARE_BUFFERS}, or fewer --io-threads.",
         )
-    if location.is_object_store:
-        writers = min(objects_at_once or threads, threads)
-        return plan_object_io(settings, location, largest_object_bytes, threads, buffers, writers)
-    chunk_bytes = settings.chunk_size or min(DEFAULT_CHUNK_BYTES, max(largest_object_bytes, 1))
-    is_small = chunk_bytes <= SMALL_REQUEST_BYTES
-    is_direct = location.is_folder and settings.io_mode != "buffered"
-    return IoShape(threads, align_up(chunk_bytes), buffers, suits_one_core=is_small and is_direct)
+    writers = min(objects_at_once or threads, threads)
+    shape: IoShape = _function(location.kind.plan_io)(
+        settings, location, largest_object_bytes, threads, buffers, writers
+    )
+    return shape
 
 
-def preflight(
-    locations: Sequence[Location], settings: StoreSettings, *, writes: bool
-) -> Access | None:
-    """Try each object store as the run will use it; `Refused` names what is wrong.
+def preflight(locations: Sequence[Location], settings: StoreSettings, *, writes: bool) -> Any:
+    """Try the stores, all of one kind, as the run will use them; `Refused` names what is wrong.
 
     Returns what ranks need to reach them. It holds keys: send it only over the job's channel.
     """
-    stores = [location for location in locations if location.is_object_store]
-    if not stores:
+    if not locations or not (check := locations[0].kind.preflight):
         return None
-    from storagebench.storage.s3.preflight import try_locations
-
-    return try_locations(stores, settings, writes=writes)
+    return _function(check)(locations, settings, writes=writes)
 
 
 def open_store(
     location: Location, settings: StoreSettings, context: StoreContext | None = None
 ) -> Store:
-    # Back ends are imported on demand, as each brings a heavy library with it.
-    if location.is_folder:
-        from storagebench.storage.file import FileStore
+    """Without a context, the store serves only listing, notes and clean-up."""
+    store: Store = _function(location.kind.open)(location, settings, context)
+    return store
 
-        return FileStore(location, settings, context or StoreContext())
-    if location.is_object_store:
-        from storagebench.storage.s3.opening import open_object_store
 
-        return open_object_store(location, settings, context)
-    from storagebench.storage.null import NullStore
-
-    return NullStore(location, context or StoreContext())
+def _function(name: str) -> Any:
+    return resolve_name(f"{__package__}.{name}")
 
 
 def _refuse_idle_settings(settings: StoreSettings, location: Location) -> None:
-    if not location.is_object_store:
+    kind = location.kind
+    if not kind.is_remote:
         settings.refuse_changed(*ObjectStoreSettings.model_fields, reason="without an object store")
+    if not kind.has_page_cache:
+        settings.refuse_changed("io_mode", "fadvise", reason=f"on {location.scheme}://")
+    if settings.io_engine == "native" and not kind.has_native_engine:
+        message = f"The native engine is for files, not for {location.scheme}://."
+        raise BadSetting("io-engine", message, "Leave --io-engine out.")
     if settings.cpu_binding == "core" and sys.platform != "linux":
         settings.refuse_changed("cpu_binding", reason="on this system")
-    if not location.is_folder:
-        settings.refuse_changed("io_mode", "fadvise", reason=f"on {location.scheme}://")
-    elif location.scheme == "direct" and settings.io_mode == "buffered":
-        raise BadSetting(
-            "io-mode", "direct:// and --io-mode buffered contradict each other.", "Drop one."
-        )
-    elif sys.platform != "linux":
-        settings.refuse_changed("fadvise", reason="on this system")
-    elif settings.fadvise and settings.io_mode != "buffered":
-        raise BadSetting(
-            "fadvise", "--fadvise has no effect on direct I/O.", "Add --io-mode buffered."
-        )

@@ -9,9 +9,10 @@ from urllib.parse import unquote
 from pydantic import AfterValidator
 
 from storagebench.settings import Unit, absolute_path
+from storagebench.storage.kinds import KIND_OF_SCHEME, STORE_KINDS, StoreKind
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+]*)://(.*)", re.DOTALL)
-OBJECT_SCHEMES = ("s3", "az", "gs")
+OBJECT_SCHEMES = next(kind.schemes for kind in STORE_KINDS if kind.is_remote)
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,220}[A-Za-z0-9]")
 # Of the 1,024 bytes that a key may have, the rest is for the run's own part.
 _PREFIX_LIMIT_BYTES = 768
@@ -52,6 +53,10 @@ class Location:
             f"{scheme}:// is not known; give a path, file://, direct://, s3://, az://, gs:// "
             f"or null://. If it is a file server, {_MOUNT_IT}"
         )
+
+    @property
+    def kind(self) -> StoreKind:
+        return KIND_OF_SCHEME[self.scheme]
 
     @property
     def is_folder(self) -> bool:

@@ -5,18 +5,28 @@ from collections.abc import Iterator
 from pydantic import JsonValue
 
 from storagebench.measure.meters import Meters
-from storagebench.storage.buffers import Lease
 from storagebench.storage.location import Location
-from storagebench.storage.store import StoreContext
+from storagebench.storage.settings import StoreSettings
+from storagebench.storage.store import IoShape, StoreContext, aligned_chunk_bytes
+
+
+def plan_null_io(
+    settings: StoreSettings,
+    location: Location,
+    largest_object_bytes: int,
+    threads: int,
+    buffers: int,
+    writers: int,
+) -> IoShape:
+    return IoShape(threads, aligned_chunk_bytes(settings.chunk_size, largest_object_bytes), buffers)
 
 
 class _NullObject:
     def __init__(self, meters: Meters) -> None:
         self._meters = meters
 
-    def append(self, lease: Lease, length: int) -> None:
+    def write(self, offset: int, buffer: memoryview, length: int) -> None:
         self._meters.request("write", length, 0)
-        lease.release()
 
     def read(self, offset: int, length: int, buffer: memoryview) -> memoryview:
         self._meters.request("read", length, 0)
@@ -29,11 +39,11 @@ class _NullObject:
 
 
 class NullStore:
-    keeps_data = False
-
-    def __init__(self, location: Location, context: StoreContext) -> None:
+    def __init__(
+        self, location: Location, settings: StoreSettings, context: StoreContext | None
+    ) -> None:
         self.location = location
-        self._object = _NullObject(context.meters)
+        self._object = _NullObject(context.meters if context else Meters())
 
     def open_writer(self, key: str, size_bytes: int) -> _NullObject:
         return self._object

@@ -82,6 +82,11 @@ class StoreSettings(ObjectStoreSettings):
         description="Hint for buffered I/O; dontneed unless given. "
         "Files are evicted before they are read whatever the hint.",
     )
+    io_engine: Annotated[Literal["auto", "native", "threads"], Tuning()] = Field(
+        default="auto",
+        description="What issues the calls: the C engine for files, or Python threads; "
+        "auto takes native wherever it is built.",
+    )
     io_threads: Annotated[int | None, Tuning()] = Field(
         default=None, ge=1, le=1024, description="I/O calls that each rank keeps in flight."
     )
@@ -97,5 +102,5 @@ class StoreSettings(ObjectStoreSettings):
     cpu_binding: Annotated[Literal["auto", "core", "none"], Tuning()] = Field(
         default="auto",
         description="Keep each rank on a core of its own, which makes small calls cheaper; "
-        "auto does for direct calls of up to 1 MiB to a local drive.",
+        "auto does on the threads engine, for direct calls of up to 1 MiB to a local drive.",
     )

@@ -1,19 +1,35 @@
 """The Store seam. Keys are relative and `/`-separated; every fault is a `StorageBenchError`."""
 
+import mmap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from pydantic import JsonValue
 
 from storagebench.findings import Finding
 from storagebench.measure.meters import Meters
-from storagebench.storage.buffers import SLACK_BYTES, Lease
 from storagebench.storage.location import Location
-from storagebench.storage.s3.access import Access
-from storagebench.units import MIB
+from storagebench.units import KIB, MIB
 
 NOTE_LIMIT_BYTES = 16 * MIB
+# Direct I/O needs whole blocks, and on Lustre whole pages, which may be larger.
+ALIGNMENT_BYTES = max(4 * KIB, mmap.PAGESIZE)
+# Room in a buffer to widen an unaligned direct read at both ends.
+SLACK_BYTES = 2 * ALIGNMENT_BYTES
+# Workloads keep folders this small, so that no folder's lock or size limit is what they measure.
+OBJECTS_PER_FOLDER = 1000
+DEFAULT_CHUNK_BYTES = 4 * MIB
+# Up to this, a request on the threads engine costs mostly the interpreter's time.
+SMALL_REQUEST_BYTES = MIB
+
+
+def align_up(size_bytes: int) -> int:
+    return size_bytes + -size_bytes % ALIGNMENT_BYTES
+
+
+def aligned_chunk_bytes(asked_bytes: int | None, largest_object_bytes: int) -> int:
+    return align_up(asked_bytes or min(DEFAULT_CHUNK_BYTES, max(largest_object_bytes, 1)))
 
 
 @dataclass(frozen=True)
@@ -26,7 +42,7 @@ class IoShape:
     # What the store's library holds, and how often it copies each byte, beyond our own pool.
     library_memory_bytes: int = 0
     forced_copies: int = 0
-    # Direct calls so small that a rank is fastest on one core, and nothing else to compute.
+    # Direct calls so small that the threads engine is fastest on one core.
     suits_one_core: bool = False
 
     @property
@@ -43,23 +59,23 @@ class StoreContext:
     rank: int = 0
     report: Callable[[Finding], None] = lambda finding: None
     # What `preflight` returned on the supervisor's host; None to look on this one.
-    access: Access | None = None
+    access: Any = None
     # How long a remote store may leave a call unanswered.
     stall_seconds: float = 15
 
 
 class Writer(Protocol):
-    def append(self, lease: Lease, length: int) -> None:
-        """Queue the buffer's first `length` bytes: a whole chunk, except at the object's end.
+    def write(self, offset: int, buffer: memoryview, length: int) -> None:
+        """Write the buffer's first `length` bytes: a whole chunk, except at the object's end.
 
-        The store now owns the lease and releases it, whether or not the write succeeds.
+        Calls begin in order and may overlap. The buffer is free again once the call returns.
         """
 
     def commit(self) -> None:
         """Return once the whole object is durable."""
 
     def abort(self) -> None:
-        """Wait for queued writes and leave no object behind. Never raises."""
+        """Leave no object behind. No write is under way. Never raises."""
 
 
 class Reader(Protocol):
@@ -69,12 +85,11 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-class Store(Protocol):
-    """Writers and readers count each call with `Meters.request`; nothing else is counted."""
+class ObjectIo(Protocol):
+    """The blocking calls that an engine's workers make, from many threads at once.
 
-    location: Location
-    # False where writes are discarded, so that there is nothing to verify.
-    keeps_data: bool
+    Writers and readers count each call with `Meters.request`; nothing else is counted.
+    """
 
     def open_writer(self, key: str, size_bytes: int) -> Writer: ...
 
@@ -84,6 +99,13 @@ class Store(Protocol):
     def evict(self, key: str) -> float | None:
         """Drop the object from this host's cache; return the share still cached, if known."""
 
+    def delete(self, key: str) -> None:
+        """A missing object is no error."""
+
+
+class Store(ObjectIo, Protocol):
+    location: Location
+
     def size(self, key: str) -> int | None:
         """None if there is no such object."""
 
@@ -92,9 +114,6 @@ class Store(Protocol):
 
     def list_folders(self) -> Iterator[str]:
         """The first parts of keys, without the `/`."""
-
-    def delete(self, key: str) -> None:
-        """A missing object is no error."""
 
     def prune(self, prefix: str) -> None:
         """Remove what holds no object under a prefix of ours: empty folders, open uploads."""

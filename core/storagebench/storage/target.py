@@ -9,6 +9,7 @@ import psutil
 from pydantic import BaseModel
 
 from storagebench.findings import Finding, Outcome
+from storagebench.storage.kinds import KIND_OF_SCHEME
 from storagebench.storage.location import Location
 
 _MEMORY_FILE_SYSTEMS = ("tmpfs", "ramfs", "devtmpfs")
@@ -29,6 +30,11 @@ class Target(BaseModel, frozen=True):
     free_bytes: int | None = None
 
     @property
+    def keeps_data(self) -> bool:
+        kind = KIND_OF_SCHEME.get(self.location.partition("://")[0])
+        return kind is None or kind.keeps_data
+
+    @property
     def in_memory(self) -> bool:
         return self.file_system in _MEMORY_FILE_SYSTEMS
 
@@ -41,14 +47,14 @@ def nearest_existing(path: str) -> Path:
 
 def missing_folders(location: Location) -> list[Path]:
     """The folders that writing to a location will create, deepest first."""
-    if not location.is_folder:
+    if not location.kind.is_local_path:
         return []
     path = Path(location.path)
     return [folder for folder in (path, *path.parents) if not os.path.lexists(folder)]
 
 
 def inspect_target(location: Location) -> Target:
-    if not location.is_folder:
+    if not location.kind.is_local_path:
         return Target(location=str(location))
     place = nearest_existing(location.path)
     mounts = [m for m in psutil.disk_partitions(all=True) if place.is_relative_to(m.mountpoint)]

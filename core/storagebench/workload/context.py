@@ -1,9 +1,9 @@
-"""What a workload is given in each rank: its peers, its meters, its movers and the clock."""
+"""What a workload is given in each rank: its peers, its meters, its I/O engines and the clock."""
 
 import gc
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -11,11 +11,12 @@ from pydantic import JsonValue
 
 from storagebench.cluster.group import Group, Value
 from storagebench.cluster.inventory import allowed_cpus
+from storagebench.engine.seam import LOOKAHEAD_OPS, Completion, IoEngine, Op, run_all
 from storagebench.errors import Stopped
 from storagebench.findings import Finding
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
-from storagebench.storage.mover import Mover
+from storagebench.storage.store import Store
 from storagebench.workload.pulse import BETWEEN_STEPS, Fact, Pulser, Stage
 
 
@@ -29,9 +30,10 @@ class RankContext:
     group: Group
     meters: Meters
     payload: Payload
-    # One for each of the plan's locations.
-    movers: tuple[Mover, ...]
     pulser: Pulser
+    # One of each for each of the plan's locations.
+    stores: tuple[Store, ...] = ()
+    engines: tuple[IoEngine, ...] = ()
     # As the rank began, before it may have bound itself to one.
     cpus: int = field(default_factory=allowed_cpus)
     _steps_begun: Counter[str] = field(default_factory=Counter)
@@ -58,6 +60,22 @@ class RankContext:
             self.barrier()
         finally:
             self.pulser.enter(Stage(BETWEEN_STEPS))
+
+    def run_all(
+        self,
+        ops: Iterable[Op],
+        on_batch: Callable[[list[Completion]], object] = lambda batch: None,
+        lookahead: int = LOOKAHEAD_OPS,
+    ) -> None:
+        """Run operations on the first target, as fast as it takes them, until done or stopped."""
+
+        def on_tick(batch: list[Completion]) -> None:
+            self.check_stop()
+            if batch:
+                self.beat()
+                on_batch(batch)
+
+        run_all(self.engines[0], ops, on_tick, lookahead)
 
     def untimed(self, name: str) -> None:
         """Name the untimed work that follows. What it counts stays out of phases and tiers."""

@@ -51,7 +51,12 @@ def place(block, whole):
 
 def requests_of(pieces, gap, largest):
     by_file = Requests(pieces, gap, largest).by_file()
-    return [(file, *request) for file, requests in by_file for request in requests]
+    return [
+        (file, offset, min(largest, start + length - offset))
+        for file, ranges in by_file
+        for start, length in ranges.each()
+        for offset in range(start, start + length, largest)
+    ]
 
 
 def save(index):

@@ -1,21 +1,19 @@
-import threading
-import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from storagebench.errors import BadSetting
-from storagebench.kvcache.policy import DELETE, WRITE
 from storagebench.kvcache.replay.player import LAG, Player
 from storagebench.kvcache.replay.schedule import Lifetimes
 from storagebench.kvcache.replay.spec import ReplaySpec
 from storagebench.kvcache.replay.trace_slice import Bounds, read_slice
 from storagebench.kvcache.replay.workload import WORKLOAD
-from storagebench.kvcache.tiers.executor import Executor
+from storagebench.kvcache.tiers.scheduler import Scheduler
 from storagebench.measure.meters import Meters
 from storagebench.units import GIB, KIB
 from storagebench.workload.site import Site
+from tests.kvcache.strict_tier import StrictTier
 from tests.product import command, finish, outcomes, run_workload, start, wait_for_state
 from tests.s3_proxy import take
 from tests.simulated_hosts import needs_mpi, two_hosts
@@ -105,7 +103,7 @@ def test_a_stop_during_a_long_wait_cleans_up_and_gives_no_verdict(io_trace, tmp_
     trace = io_trace((0, "Write", SIZE, "a"), (3000, "Read", SIZE, "a"))
     flags = ("--cache-dir", tmp_path / "drive", "--results-dir", tmp_path / "results")
     process = start("kvcache", "replay", trace, *flags, "--json")
-    wait_for_state(tmp_path / "results", lambda _: any(tmp_path.glob("drive/*/*/object_*")))
+    wait_for_state(tmp_path / "results", lambda _: any(tmp_path.glob("drive/*/*/*/object_*")))
     process.terminate()
     stopped = finish(process)
     assert (stopped.code, stopped.document["status"]) == (130, "stopped")
@@ -122,44 +120,18 @@ def test_too_small_a_capacity_is_refused_with_one_that_works(io_trace):
     assert plan.space_needed_bytes == GIB + 100
 
 
-class SlowDrive:
-    """Takes a while over everything, and notes the most that it ever held."""
-
-    lanes = 1
-
-    def __init__(self, threads, seconds):
-        self.threads, self.seconds = threads, seconds
-        self.held, self.most_bytes = {}, 0
-        self.lock = threading.Lock()
-
-    def route(self, operation, shard):
-        return 0
-
-    def perform(self, operation, shard, lane):
-        with self.lock:
-            if operation.action is WRITE:
-                assert operation.key not in self.held
-                self.held[operation.key] = operation.shard_bytes
-                self.most_bytes = max(self.most_bytes, sum(self.held.values()))
-        time.sleep(self.seconds)
-        with self.lock:
-            assert self.held[operation.key] == operation.shard_bytes
-            if operation.action is DELETE:
-                del self.held[operation.key]
-        return int(self.seconds * 1e9)
-
-
 def play(path: Path, drive, speedup):
     lifetimes = Lifetimes(read_slice(path, Bounds()), 1)
     (schedule,) = lifetimes.schedules(lifetimes.least_bytes)
     meters = Meters()
-    with closing(Executor((None, None, drive), (0, 0, schedule.peak_bytes))) as executor:
-        Player(schedule, speedup, executor, meters).play(lambda is_idle: None)
+    with closing(drive):
+        scheduler = Scheduler((None, None, drive), (0, 0, schedule.peak_bytes), meters)
+        Player(schedule, speedup, scheduler, meters).play(lambda is_idle: None)
     return schedule, meters.drain()
 
 
 def test_flat_out_keeps_order_and_room(io_trace):
-    drive = SlowDrive(threads=8, seconds=0.001)
+    drive = StrictTier(threads=8, seconds=0.001)
     schedule, totals = play(io_trace(*ROWS[:-1]), drive, speedup=0)
     assert drive.most_bytes == schedule.peak_bytes
     assert LAG not in totals.histograms
@@ -167,7 +139,9 @@ def test_flat_out_keeps_order_and_room(io_trace):
 
 def test_queueing_behind_a_slow_drive_is_lag(io_trace):
     reads = [(0, "Read", 1, "a")] * 4
-    _, totals = play(io_trace((0, "Write", 1, "a"), *reads), SlowDrive(1, 0.05), speedup=1)
+    _, totals = play(
+        io_trace((0, "Write", 1, "a"), *reads), StrictTier(threads=1, seconds=0.05), speedup=1
+    )
     assert totals.histograms[LAG].max_ns >= 4 * 0.05e9
     assert totals.histograms["requests"].max_ns >= 5 * 0.05e9
 

@@ -1,8 +1,6 @@
 """The executor against tiers that check every rule of an operation's dependencies."""
 
 import threading
-import time
-from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -12,9 +10,7 @@ from hypothesis import strategies as st
 from storagebench.errors import RunFailed
 from storagebench.kvcache.paged import PagedPolicy
 from storagebench.kvcache.policy import (
-    DELETE,
     PREFILL,
-    READ,
     STORAGE,
     WRITE,
     Operation,
@@ -28,48 +24,20 @@ from storagebench.kvcache.serving.arrivals import OnDemandArrivals
 from storagebench.kvcache.serving.server import Limits, Server, Ticket
 from storagebench.kvcache.serving.tally import Tally
 from storagebench.kvcache.tiers.executor import Executor
+from storagebench.kvcache.tiers.scheduler import Scheduler
 from storagebench.kvcache.traffic.blocks import Blocking
 from storagebench.kvcache.waterfall import WaterfallPolicy, WaterfallRules
 from storagebench.measure.meters import Meters
 from storagebench.mlperf.kv_models import RankLayout
+from tests.kvcache.strict_tier import StrictTier
 
 
-class StrictTier:
-    lanes = 1
-
-    def __init__(self, capacity_bytes=10**9, threads=4):
-        self.threads = threads
-        self.capacity_bytes = capacity_bytes
-        self.open = threading.Event()
-        self.open.set()
-        self.lock = threading.Lock()
-        self.sizes, self.complete, self.reading = {}, set(), Counter()
-        self.started, self.most_writing = [], 0
-
-    def route(self, operation, shard):
-        return 0
-
-    def perform(self, operation, shard, lane):
-        name = (operation.key, shard)
-        with self.lock:
-            self.started.append((operation.action, operation.key))
-            assert (name in self.complete) == (operation.action is not WRITE)
-            if operation.action is WRITE:
-                self.sizes[name] = operation.shard_bytes
-                assert sum(self.sizes.values()) <= self.capacity_bytes
-                self.most_writing = max(self.most_writing, len(self.sizes) - len(self.complete))
-            self.reading[name] += operation.action is READ
-        assert self.open.wait(60)
-        time.sleep(0.00005)
-        with self.lock:
-            self.reading[name] -= operation.action is READ
-            if operation.action is WRITE:
-                self.complete.add(name)
-            elif operation.action is DELETE:
-                assert not self.reading[name]
-                self.complete.remove(name)
-                del self.sizes[name]
-        return 1000
+def executor_of(tiers, capacities, max_writes=0):
+    scheduler = Scheduler(tiers, capacities, Meters(), max_writes)
+    executor = Executor(scheduler, lambda: None)
+    executor.occupancy = scheduler.occupancy
+    executor.close = lambda: [tier.close() for tier in tiers if tier]
+    return executor
 
 
 def serve_all(executor, serve, requests, limits=None):
@@ -110,7 +78,7 @@ def test_trap_9_order_and_capacity_hold_however_the_threads_interleave(kind, cap
         for key, old in turns
     ]
     policy, tiers = policy_of(kind, capacities), [StrictTier(size) for size in capacities]
-    executor = Executor(tiers, capacities, max_writes=3)
+    executor = executor_of(tiers, capacities, max_writes=3)
     assert serve_all(executor, policy.serve, requests)["requests.completed"] == len(requests)
     for tier in Tier:
         assert executor.occupancy(tier) == policy.occupancy(tier)
@@ -119,7 +87,7 @@ def test_trap_9_order_and_capacity_hold_however_the_threads_interleave(kind, cap
 
 def test_writes_at_once_are_capped():
     tier = StrictTier(threads=8)
-    executor = Executor([None, None, tier], [0, 0, 1000], max_writes=2)
+    executor = executor_of([None, None, tier], [0, 0, 1000], max_writes=2)
     requests = [Request(0, f"k{n}", 1, 1) for n in range(20)]
     serve_all(executor, lambda request: service([write(request.key, shards=4)]), requests)
     assert len(tier.complete) == 80
@@ -129,7 +97,7 @@ def test_writes_at_once_are_capped():
 def test_loads_go_before_writes_behind_and_higher_classes_first():
     tier = StrictTier(threads=1)
     tier.open.clear()
-    with closing(Executor([None, None, tier], [0, 0, 1000])) as executor:
+    with closing(executor_of([None, None, tier], [0, 0, 1000])) as executor:
         tickets = [
             (Qos.INTERACTIVE, service([write("first")])),
             (Qos.INTERACTIVE, service(deferred=[write("behind")])),
@@ -138,22 +106,25 @@ def test_loads_go_before_writes_behind_and_higher_classes_first():
         ]
         for number, (qos, work) in enumerate(tickets):
             executor.submit(Ticket(number, Request(0, "k", 1, 1, qos), work, 0))
+            while not tier.started:
+                executor.wait(executor.now() + 0.001)
+        executor.wait(0)
         tier.open.set()
         while len(tier.complete) < len(tickets):
             executor.wait(60)
-    assert [key for _, key in tier.started] == ["first", "urgent", "batch", "behind"]
+    assert tier.started == ["first", "urgent", "batch", "behind"]
 
 
 def test_trap_3_the_window_ends_when_the_io_under_way_does_and_nothing_more_starts():
     tier = StrictTier(threads=1)
     tier.open.clear()
-    with closing(Executor([None, None, tier], [0, 0, 1000])) as executor:
+    with closing(executor_of([None, None, tier], [0, 0, 1000])) as executor:
         for number in range(3):
             executor.submit(
                 Ticket(number, Request(0, "k", 1, 1), service([write(f"k{number}")]), 0)
             )
         while not tier.started:
-            time.sleep(0.001)
+            executor.wait(executor.now() + 0.001)
         threading.Timer(0.2, tier.open.set).start()
         finished = executor.halt()
     assert len(finished) == len(tier.complete) == len(tier.started) >= 1
@@ -161,10 +132,10 @@ def test_trap_3_the_window_ends_when_the_io_under_way_does_and_nothing_more_star
 
 def test_trap_15_a_failed_operation_ends_the_run_and_is_no_hit():
     class FailingTier(StrictTier):
-        def perform(self, operation, shard, lane):
+        def open_writer(self, key, size_bytes):
             raise RunFailed("The disk is gone.")
 
-    executor = Executor([None, None, FailingTier()], [0, 0, 1000])
+    executor = executor_of([None, None, FailingTier()], [0, 0, 1000])
     with pytest.raises(RunFailed, match="The disk is gone"):
         serve_all(executor, lambda _: service([write("k")]), [Request(0, "k", 1, 1)])
     assert executor.occupancy(STORAGE) == (0, 0)

@@ -1,5 +1,3 @@
-import threading
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +5,7 @@ from hypothesis import strategies as st
 from storagebench.errors import BadSetting, RunFailed
 from storagebench.kvcache.policy import CPU, DELETE, PREFILL, READ, WRITE, Operation
 from storagebench.kvcache.tiers.memory import STAGING_BYTES, FreeSpace, HostMemory, MemoryTier
+from storagebench.kvcache.tiers.scheduler import Batch, Scheduler
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
 
@@ -41,10 +40,13 @@ def memory(request):
 
 def test_an_entry_in_pieces_reads_back_and_a_changed_byte_is_found(memory):
     meters = Meters()
-    tier = MemoryTier(CPU, [memory], 1, Payload("n"), meters, "full", threading.Event())
+    tier = MemoryTier(CPU, [memory], 1, Payload("n"), meters, "full")
+    scheduler = Scheduler((None, tier, None), (0, memory.size_bytes, 0), meters)
 
     def perform(action, key, size_bytes):
-        return tier.perform(Operation(action, CPU, key, size_bytes, 1, PREFILL), 0, 0)
+        scheduler.submit(Batch(None), [Operation(action, CPU, key, size_bytes, 1, PREFILL)])
+        (batch,) = scheduler.wait(200)
+        return batch.io_ns
 
     large = 2 * STAGING_BYTES + 12_345
     perform(WRITE, "hole", 1001)
@@ -55,6 +57,7 @@ def test_an_entry_in_pieces_reads_back_and_a_changed_byte_is_found(memory):
     perform(READ, "kept", 77)
     totals = meters.drain()
     assert (totals["cpu.read.bytes"], totals["cpu.write.ops"]) == (large + 77, 3)
+    assert (totals["verified_bytes"], totals.storage_bytes) == (large + 77, 0)
 
     byte = memory.new_staging()[:1]
     memory.get(5000, byte)
@@ -62,6 +65,8 @@ def test_an_entry_in_pieces_reads_back_and_a_changed_byte_is_found(memory):
     memory.put(5000, byte)
     with pytest.raises(RunFailed, match=r"large.*CPU tier at offset 4923"):
         perform(READ, "large", large)
+    assert meters.drain()["mismatches"] == 1
+    tier.close()
 
 
 def test_asking_for_gpus_that_are_absent_is_an_error():

@@ -7,6 +7,7 @@ import numpy as np
 
 from storagebench.checkpoint.reshard.boxes import Ints
 from storagebench.checkpoint.reshard.pieces import Pieces
+from storagebench.engine.seam import Ranges
 
 
 class Requests:
@@ -35,10 +36,10 @@ class Requests:
         # Rows: file, offset, length, repeats, stride.
         self._extents = table[1:].take(np.lexsort(table[2::-1]), axis=1)
 
-    def by_file(self) -> Iterator[tuple[int, Iterator[tuple[int, int]]]]:
-        """For a single rank: each file's requests as (offset, length), made as they are taken."""
+    def by_file(self) -> Iterator[tuple[int, Ranges]]:
+        """Each file's ranges, for a single rank. The engine cuts them to size."""
         for file in dict.fromkeys(self._extents[0].tolist()):
-            yield file, self._cut(self._extents[1:, self._extents[0] == file])
+            yield file, Ranges(*self._extents[1:, self._extents[0] == file])
 
     def sizes(self) -> Counter[int]:
         """How many requests there are of each size, without going through them."""
@@ -50,9 +51,3 @@ class Requests:
         by_size = Counter(dict(zip(sizes.tolist(), counts.tolist(), strict=True)))
         del by_size[0]
         return by_size + Counter({self._largest_bytes: int(whole @ repeats)})
-
-    def _cut(self, extents: Ints) -> Iterator[tuple[int, int]]:
-        for first, length, repeats, stride in extents.T.tolist():
-            for start in range(first, first + repeats * stride, stride):
-                for offset in range(start, start + length, self._largest_bytes):
-                    yield offset, min(self._largest_bytes, start + length - offset)

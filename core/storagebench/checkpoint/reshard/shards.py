@@ -1,7 +1,6 @@
 """A process's share of a sharded checkpoint: the ranks that it plays in each layout."""
 
 from collections.abc import Iterator
-from functools import partial
 from time import perf_counter_ns
 
 from storagebench.checkpoint.reshard.blocks import BlockFinder
@@ -12,8 +11,7 @@ from storagebench.checkpoint.reshard.pieces import saved_pieces, wanted_pieces
 from storagebench.checkpoint.reshard.plan import Resharding
 from storagebench.checkpoint.reshard.requests import Requests
 from storagebench.checkpoint.reshard.values import ShardFile, TensorValues
-from storagebench.checkpoint.share import FileRead, FileWrite
-from storagebench.errors import RunFailed
+from storagebench.checkpoint.share import FileIo
 from storagebench.measure.payload import Payload
 from storagebench.workload.context import RankContext
 
@@ -22,35 +20,34 @@ class Shards:
     def __init__(self, resharding: Resharding, context: RankContext, payload: Payload) -> None:
         self._resharding = resharding
         self._context = context
-        self._mover = context.movers[0]
         self._payload = payload
         self._saved: dict[int, BlockFinder] = {}
 
-    def writes(self, number: int) -> list[FileWrite]:
+    def writes(self, number: int) -> list[FileIo]:
         index = self._resharding.index
         if not self._saved:
             ranks = self._own_ranks(index.layout)
             self._saved = {rank: BlockFinder(saved_pieces(index, rank)) for rank in ranks}
         values, sizes = self._values(index, number), index.file_sizes()
         return [
-            FileWrite(shard_file_name(rank), sizes[rank], ShardFile(rank, finder, values))
+            FileIo(shard_file_name(rank), sizes[rank], ShardFile(rank, finder, values))
             for rank, finder in self._saved.items()
         ]
 
     def notes(self) -> dict[str, bytes]:
         return {} if self._context.group.rank else {INDEX_NAME: self._resharding.index.to_bytes()}
 
-    def reads(self, phase: str, folder: str, number: int) -> list[FileRead]:
+    def reads(self, phase: str, folder: str, number: int) -> list[FileIo]:
         """Each rank plans its own reads from the stored index, as in a real restart."""
         context, layout = self._context, self._resharding.restores[phase]
-        store, index = self._mover.store, self._resharding.index
+        store, index = context.stores[0], self._resharding.index
         context.untimed(PLANNING_STAGE)
         # Reading the index is part of the restore's time, so it must be cold too.
         if context.group.first_on_host:
             store.evict(folder + INDEX_NAME)
         context.barrier()
         started_ns = perf_counter_ns()
-        if store.keeps_data:
+        if store.location.kind.keeps_data:
             index = ShardIndex.read(store, folder, index.model)
         values, sizes = self._values(index, number), index.file_sizes()
         index_ns, planning_ns = perf_counter_ns() - started_ns, 0
@@ -60,13 +57,12 @@ class Shards:
             started_ns = perf_counter_ns()
             pieces = wanted_pieces(index, layout, range(rank, rank + 1))
             requests = Requests(
-                pieces, self._resharding.merge_gap_bytes, self._mover.shape.chunk_bytes
+                pieces, self._resharding.merge_gap_bytes, context.engines[0].setup.chunk_bytes
             )
             finder = BlockFinder(pieces)
             for file, ranges in requests.by_file():
-                name = shard_file_name(file)
-                check = partial(self._check, folder + name, ShardFile(file, finder, values))
-                reads.append(FileRead(name, sizes[file], ranges, check))
+                content = ShardFile(file, finder, values)
+                reads.append(FileIo(shard_file_name(file), sizes[file], content, ranges))
             planning_ns = max(planning_ns, perf_counter_ns() - started_ns)
 
         times_ns = context.gather((index_ns, planning_ns))
@@ -86,18 +82,3 @@ class Shards:
 
     def _values(self, index: ShardIndex, number: int) -> TensorValues:
         return TensorValues(self._payload, [entry.tensor for entry in index.tensors], number)
-
-    def _check(self, key: str, file: ShardFile, offset: int, data: memoryview) -> None:
-        """Only the bytes that the rank needs are checked, and counted as verified."""
-        if self._mover.verify == "off":
-            return
-        wrong = file.first_mismatch(data, offset, sampled=self._mover.verify == "sampled")
-        if wrong is not None:
-            self._context.meters.add("mismatches")
-            raise RunFailed(
-                f"Wrong data read back from {self._mover.store.location.describe(key)} "
-                f"at offset {wrong}, restoring {file.element_at(wrong)}.",
-                "The storage lost or changed data, or the index does not describe it; "
-                "do not trust this run's figures.",
-            )
-        self._context.meters.add("verified_bytes", file.held_bytes(data, offset))

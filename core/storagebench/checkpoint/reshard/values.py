@@ -126,12 +126,13 @@ class ShardFile:
                 return block.file_offset + int(np.dot(wrong, block.data.strides))
         return None
 
-    def held_bytes(self, data: memoryview, offset: int) -> int:
+    def checked_bytes(self, data: memoryview, offset: int) -> int:
+        """Only the bytes that the rank needs are checked."""
         return sum(block.data.size for block in self._blocks(offset, data))
 
-    def element_at(self, offset: int) -> str:
-        """Such as model.norm.weight[12]."""
+    def describe(self, offset: int) -> str:
+        """Name the offset and its element, such as model.norm.weight[12]."""
         block = next(self._blocks(offset, memoryview(b"?")))
         tensor = self._values.tensors[block.tensor]
         place = [block.row, block.column_bytes // tensor.element_bytes]
-        return f"{tensor.name}{place[-len(tensor.shape) :]}"
+        return f"offset {offset}, restoring {tensor.name}{place[-len(tensor.shape) :]}"

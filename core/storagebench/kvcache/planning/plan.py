@@ -33,7 +33,7 @@ DEFAULT_IO_THREADS = 16
 # LMCache has 4 disk workers in each of a node's 8 ranks; vLLM has 16 to read and 16 to write.
 PAGED_IO_THREADS = 32
 TIER_NAMES: tuple[TierName, ...] = ("gpu", "cpu", "storage")
-_KEY_PATTERN = r"rank_\d+/[\w-]+\.tp\d+"
+_KEY_PATTERN = r"rank_\d+/\d+/[\w-]+\.tp\d+"
 _OTHER_COMPRESSIONS = (".gz", ".bz2", ".xz", ".zip", ".zstd")
 _BYTES_PER_USER = 1500
 _BYTES_PER_BLOCK = 250
@@ -148,7 +148,7 @@ def io_shape(
     shapes = [
         plan_io(spec, location, largest_bytes, default_threads=threads) for location in locations
     ]
-    # Each drive has its own threads, and all share one pool.
+    # Each drive has its own threads, and the drives divide the buffers.
     return replace(shapes[0], buffers=spec.num_buffers or shapes[0].buffers * len(locations))
 
 

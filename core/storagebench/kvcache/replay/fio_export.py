@@ -21,8 +21,8 @@ from storagebench.formats.outputs import guard_outputs
 from storagebench.kvcache.replay.plan import settle_capacity, slice_of
 from storagebench.kvcache.replay.schedule import DELETE, WRITE, Lifetimes, Schedule
 from storagebench.kvcache.replay.spec import FioExportSpec
-from storagebench.storage.buffers import ALIGNMENT_BYTES
 from storagebench.storage.location import Location
+from storagebench.storage.store import ALIGNMENT_BYTES
 from storagebench.storage.target import inspect_target
 
 # fio holds the whole iolog in memory, at about 100 bytes a line.

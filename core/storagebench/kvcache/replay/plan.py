@@ -117,7 +117,7 @@ def plan_replay(spec: ReplaySpec, site: Site) -> ReplayPlan:
                 capacity_bytes=None if capacity_bytes == UNBOUNDED_BYTES else capacity_bytes,
             ),
         ),
-        key_pattern=r"rank_\d+/object_\d+\.tp0",
+        key_pattern=r"rank_\d+/\d+/object_\d+\.tp0",
         space_needed_bytes=peak_bytes,
         rank_memory_bytes=steps * _MEMORY_BYTES_PER_STEP
         + objects * _MEMORY_BYTES_PER_OBJECT // ranks,

@@ -1,14 +1,15 @@
-"""Hands a schedule's steps to the executor as they fall due, and measures how late they start."""
+"""Hands a schedule's steps to the scheduler as they fall due, and measures how late they start."""
 
 import math
+import time
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable
 
-from storagebench.kvcache.policy import PREFILL, STORAGE, Action, Operation, Request, Service
+from storagebench.engine.seam import TICK_SECONDS
+from storagebench.kvcache.policy import PREFILL, STORAGE, Action, Operation
 from storagebench.kvcache.replay.schedule import DELETE, Schedule
-from storagebench.kvcache.serving.server import Ticket
-from storagebench.kvcache.tiers.executor import Executor
+from storagebench.kvcache.tiers.scheduler import Batch, Scheduler
 from storagebench.measure.meters import Meters
 from storagebench.units import NS_PER_SECOND
 
@@ -16,18 +17,17 @@ LAG = "replay.lag"
 # Steps that wait for their key hold up no other, as long as there are fewer than this.
 LOOKAHEAD_STEPS = 1024
 _ACTIONS = (Action.READ, Action.WRITE, Action.DELETE)
-_NO_REQUEST = Request(0, "", 0, 0)
 
 
 class Player:
     """A speed-up of 0 has no schedule to be late for, so it counts no lag and no requests."""
 
     def __init__(
-        self, schedule: Schedule, speedup: float, executor: Executor, meters: Meters
+        self, schedule: Schedule, speedup: float, scheduler: Scheduler, meters: Meters
     ) -> None:
         self._schedule = schedule
         self._speedup = speedup
-        self._executor = executor
+        self._scheduler = scheduler
         self._meters = meters
         self._offered = 0
         self._submitted = 0
@@ -36,22 +36,26 @@ class Player:
 
     def play(self, on_tick: Callable[[bool], None]) -> None:
         """`on_tick` is told whether the player is only waiting for the next step to fall due."""
-        executor, steps = self._executor, len(self._schedule)
-        executor.begin()
-        next_tick = 0.0
+        began, steps, next_tick = time.monotonic(), len(self._schedule), 0.0
+        # Without a schedule nothing is late, so completions can be taken in large batches.
+        completions = 1 if self._speedup else LOOKAHEAD_STEPS // 4
         while self._submitted < steps or self._under_way:
-            now = executor.now()
+            now = time.monotonic() - began
             while self._next_due() <= now:
-                self._submit(now)
+                self._submit()
             if now >= next_tick:
-                next_tick = now + executor.tick_seconds
+                next_tick = now + TICK_SECONDS
                 self._publish(now)
                 on_tick(not self._under_way)
-            for done in executor.wait(self._next_due()):
-                self._under_way.remove(done.number)
-                if self._speedup and self._schedule.actions[done.number] != DELETE:
-                    self._count(done.at - self._due(done.number), done.ticket.io_seconds)
-        self._publish(executor.now())
+            timeout_seconds = min(self._next_due() + began - time.monotonic(), TICK_SECONDS)
+            finished = self._scheduler.wait(timeout_seconds, completions)
+            now = time.monotonic() - began
+            for batch in finished:
+                step = batch.tag
+                self._under_way.remove(step)
+                if self._speedup and self._schedule.actions[step] != DELETE:
+                    self._count(now - self._due(step), batch.io_ns / NS_PER_SECOND)
+        self._publish(time.monotonic() - began)
 
     def _due(self, step: int) -> float:
         return self._schedule.seconds[step] / self._speedup if self._speedup else 0
@@ -61,11 +65,11 @@ class Player:
             return math.inf
         return self._due(self._submitted)
 
-    def _submit(self, now: float) -> None:
+    def _submit(self) -> None:
         schedule, step = self._schedule, self._submitted
         action, key = _ACTIONS[schedule.actions[step]], f"object_{schedule.keys[step]}"
         operation = Operation(action, STORAGE, key, schedule.size_bytes[step], 1, PREFILL)
-        self._executor.submit(Ticket(step, _NO_REQUEST, Service((operation,), (), 0, ()), now))
+        self._scheduler.submit(Batch(step, step), (operation,))
         self._under_way.add(step)
         self._by_age.append(step)
         self._submitted += 1
@@ -83,7 +87,7 @@ class Player:
         self._offered = due_steps
 
     def _publish(self, now: float) -> None:
-        self._meters.set_gauge("storage.used_bytes", self._executor.occupancy(STORAGE).used_bytes)
+        self._meters.set_gauge("storage.used_bytes", self._scheduler.occupancy(STORAGE).used_bytes)
         while self._by_age and self._by_age[0] not in self._under_way:
             self._by_age.popleft()
         if not self._speedup:

@@ -1,7 +1,5 @@
 """The replay workload: one rank's I/O, and what the lag says about the target."""
 
-from contextlib import closing
-
 from storagebench.findings import Finding, Outcome
 from storagebench.kvcache.outcome.figures import drive_figures, storage_side
 from storagebench.kvcache.replay.details import ReplayDetails
@@ -9,7 +7,7 @@ from storagebench.kvcache.replay.plan import PHASE, ReplayPlan, plan_replay
 from storagebench.kvcache.replay.player import LAG, Player
 from storagebench.kvcache.replay.schedule import WRITE, Schedule
 from storagebench.kvcache.replay.spec import ReplaySpec
-from storagebench.kvcache.tiers.executor import Executor
+from storagebench.kvcache.tiers.scheduler import Scheduler
 from storagebench.kvcache.tiers.storage import StorageTier
 from storagebench.measure.meters import DIRECTIONS
 from storagebench.units import format_seconds
@@ -31,22 +29,22 @@ class ReplayWorkload(Workload[ReplaySpec, ReplayPlan]):
     def run(self, plan: ReplayPlan, context: RankContext) -> None:
         rank, meters = context.group.rank, context.meters
         schedule = plan.schedules[rank]
-        tier = StorageTier(context.movers, context.data_prefix, rank, context.payload, meters)
+        tier = StorageTier(context.engines, context.data_prefix, rank, context.payload)
+        scheduler = Scheduler((None, None, tier), (0, 0, schedule.peak_bytes), meters)
 
         def on_tick(is_idle: bool) -> None:
             context.check_stop()
             if is_idle:
                 context.beat()
 
-        with closing(Executor((None, None, tier), (0, 0, schedule.peak_bytes))) as executor:
-            if any(each.made_beforehand for each in plan.schedules):
-                context.untimed("making objects")
-                making = Schedule()
-                for key, size_bytes in schedule.made_beforehand.items():
-                    making.add(0, WRITE, key, size_bytes)
-                Player(making, 0, executor, meters).play(on_tick)
-            with context.step(PHASE):
-                Player(schedule, plan.spec.trace_speedup, executor, meters).play(on_tick)
+        if any(each.made_beforehand for each in plan.schedules):
+            context.untimed("making objects")
+            making = Schedule()
+            for key, size_bytes in schedule.made_beforehand.items():
+                making.add(0, WRITE, key, size_bytes)
+            Player(making, 0, scheduler, meters).play(on_tick)
+        with context.step(PHASE):
+            Player(schedule, plan.spec.trace_speedup, scheduler, meters).play(on_tick)
 
     def conclude(self, spec: ReplaySpec, result: Result, measured: Measured) -> Conclusion:
         histogram = measured.timed.histograms.get(LAG)

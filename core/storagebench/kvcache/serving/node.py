@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,8 +37,9 @@ from storagebench.kvcache.serving.arrivals import Arrivals, OnDemandArrivals, Re
 from storagebench.kvcache.serving.server import MAX_ACTIVE_REQUESTS, Limits, Machine, Server
 from storagebench.kvcache.serving.tally import Tally
 from storagebench.kvcache.serving.warm_window import CREATING, WarmWindow, prepare_window
-from storagebench.kvcache.tiers.executor import Backend, Executor
+from storagebench.kvcache.tiers.executor import Executor
 from storagebench.kvcache.tiers.memory import HostMemory, Memory, MemoryTier
+from storagebench.kvcache.tiers.scheduler import Scheduler
 from storagebench.kvcache.tiers.storage import StorageTier
 from storagebench.kvcache.tiers.virtual import VirtualMachine
 from storagebench.kvcache.users.autoscaler import Autoscaler, LoadControl
@@ -110,16 +111,20 @@ class Node:
     def _executor(self) -> Iterator[Machine]:
         context = self._context
         self._storage = StorageTier(
-            context.movers, context.data_prefix, context.group.rank, context.payload, context.meters
+            context.engines, context.data_prefix, context.group.rank, context.payload
         )
-        backends = (self._memory_tier(GPU), self._memory_tier(CPU), self._storage)
-        executor = Executor(backends, self._capacities, self._spec.max_concurrent_allocs)
-        if not self._spec.warm_up:
-            self._occupancy = executor.occupancy
-        with closing(executor):
-            yield executor
+        with ExitStack() as stack:
+            gpu, cpu = (
+                memory and stack.enter_context(closing(memory))
+                for memory in map(self._memory_tier, (GPU, CPU))
+            )
+            backends, most_writes = (gpu, cpu, self._storage), self._spec.max_concurrent_allocs
+            scheduler = Scheduler(backends, self._capacities, context.meters, most_writes)
+            if not self._spec.warm_up:
+                self._occupancy = scheduler.occupancy
+            yield Executor(scheduler, context.check_stop)
 
-    def _memory_tier(self, tier: Tier) -> Backend | None:
+    def _memory_tier(self, tier: Tier) -> MemoryTier | None:
         context, size_bytes = self._context, self._capacities[tier]
         if self._plan.modelled[tier] or not size_bytes:
             return None
@@ -135,8 +140,9 @@ class Node:
             names = find_devices(self._spec.gpu_device or "", count, context.group.rank)
             devices = [GpuMemory(name, -(-size_bytes // count)) for name in names]
         threads = max(len(devices), min(allowed_cpus(), _MOST_MEMORY_THREADS))
-        verify, stopping = self._spec.verify, context.group.stopping
-        return MemoryTier(tier, devices, threads, context.payload, context.meters, verify, stopping)
+        return MemoryTier(
+            tier, devices, threads, context.payload, context.meters, self._spec.verify
+        )
 
     def _serve_traffic(self, machine: Machine) -> None:
         spec, cache, seed = self._spec, self._cache, self._seed

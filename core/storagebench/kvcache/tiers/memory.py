@@ -7,17 +7,19 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from time import perf_counter_ns
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from storagebench.errors import RunFailed, Stopped
-from storagebench.kvcache.policy import DELETE, READ, Operation, Tier
-from storagebench.measure.meters import Meters
+from storagebench.engine.seam import Completion, EngineSetup
+from storagebench.engine.threads import ThreadEngine
+from storagebench.errors import RunFailed
+from storagebench.kvcache.policy import DELETE, WRITE, Operation, Tier
+from storagebench.kvcache.tiers.scheduler import Transfer
+from storagebench.measure.meters import Meters, Totals
 from storagebench.measure.payload import Content, Payload
-from storagebench.storage.mover import Verify
+from storagebench.measure.verifier import Verifier, Verify
 from storagebench.units import MIB, format_bytes
 
 STAGING_BYTES = 2 * MIB
@@ -104,8 +106,66 @@ class FreeSpace:
                 free.insert(index, (offset, length))
 
 
+class MemoryStore:
+    """Objects in one or more devices' memory, for an engine to write and read."""
+
+    def __init__(self, devices: Sequence[Memory]) -> None:
+        self._devices = devices
+        self._lock = threading.Lock()
+        self._free_space = FreeSpace([device.size_bytes for device in devices])
+        self._objects: dict[str, _MemoryObject] = {}
+
+    def open_writer(self, key: str, size_bytes: int) -> "_MemoryObject":
+        """The key ends in its shard's number, which picks the device."""
+        with self._lock:
+            extents = self._free_space.take(size_bytes, int(key.rpartition(" ")[2]))
+        self._objects[key] = _MemoryObject(self._devices, extents)
+        return self._objects[key]
+
+    def open_reader(self, key: str, size_bytes: int) -> "_MemoryObject":
+        return self._objects[key]
+
+    def evict(self, key: str) -> None:
+        return None
+
+    def delete(self, key: str) -> None:
+        with self._lock:
+            self._free_space.give_back(self._objects.pop(key).extents)
+
+
+class _MemoryObject:
+    def __init__(self, devices: Sequence[Memory], extents: list[Extent]) -> None:
+        self._devices = devices
+        self.extents = extents
+
+    def write(self, offset: int, buffer: memoryview, length: int) -> None:
+        for device, at, piece in self._pieces(offset, buffer[:length]):
+            device.put(at, piece)
+
+    def read(self, offset: int, length: int, buffer: memoryview) -> memoryview:
+        for device, at, piece in self._pieces(offset, buffer[:length]):
+            device.get(at, piece)
+        return buffer[:length]
+
+    def close(self) -> None:
+        pass
+
+    commit = abort = close
+
+    def _pieces(self, offset: int, data: memoryview) -> Iterator[tuple[Memory, int, Bytes]]:
+        """Split data at the extents' edges, as the device, the offset on it, and the piece."""
+        rest = np.frombuffer(data, np.uint8)
+        for device, start, length in self.extents:
+            if offset < length:
+                piece, rest = rest[: length - offset], rest[length - offset :]
+                yield self._devices[device], start + offset, piece
+                if not len(rest):
+                    return
+            offset = max(offset - length, 0)
+
+
 class MemoryTier:
-    lanes = 1
+    """A `Backend` whose latency is the time of its copies alone."""
 
     def __init__(
         self,
@@ -115,83 +175,31 @@ class MemoryTier:
         payload: Payload,
         meters: Meters,
         verify: Verify,
-        stopping: threading.Event,
     ) -> None:
-        self.threads = threads
         self._name = tier.label
-        self._devices = devices
         self._payload = payload
-        self._meters = meters
-        self._verify = verify
-        self._stopping = stopping
-        self._lock = threading.Lock()
-        self._free_space = FreeSpace([device.size_bytes for device in devices])
-        self._objects: dict[tuple[str, int], tuple[list[Extent], Content]] = {}
+        self._contents: dict[str, Content] = {}
         self._generations = itertools.count()
-        self._spare_staging = [devices[0].new_staging() for _ in range(threads)]
+        where = f"in the {tier.name} tier"
+        verifier = Verifier(verify, meters, lambda key: f"{key}, {where}", "Test that memory")
+        buffers = [devices[0].new_staging().data for _ in range(threads)]
+        # The engine's own meters are the storage tier's, so they are left unread.
+        setup = EngineSetup(threads, STAGING_BYTES, buffers, Meters())
+        self.engines = (ThreadEngine(MemoryStore(devices), verifier, setup),)
 
-    def route(self, operation: Operation, shard: int) -> int:
-        return 0
+    def start(self, operation: Operation, shard: int) -> Transfer:
+        key = f"{operation.key}, shard {shard}"
+        if operation.action is WRITE:
+            self._contents[key] = self._payload.content(0, self._name, next(self._generations))
+        content = self._contents.pop(key) if operation.action is DELETE else self._contents[key]
+        return Transfer(0, key, content, False)
 
-    def perform(self, operation: Operation, shard: int, lane: int) -> int:
-        name = (operation.key, shard)
-        if operation.action is DELETE:
-            with self._lock:
-                self._free_space.give_back(self._objects.pop(name)[0])
-            return 0
-        staging = self._spare_staging.pop()
-        try:
-            if operation.action is READ:
-                direction, latency_ns = "read", self._read(name, staging)
-            else:
-                direction, latency_ns = "write", self._write(name, operation.shard_bytes, staging)
-        finally:
-            self._spare_staging.append(staging)
-        self._meters.add(f"{self._name}.{direction}.bytes", operation.shard_bytes)
-        self._meters.add(f"{self._name}.{direction}.ops")
-        self._meters.observe(f"{self._name}.{direction}", latency_ns)
-        return latency_ns
+    def count(self, done: Completion, drive: int, totals: Totals) -> int:
+        name = f"{self._name}.{done.op.kind}"
+        totals.add(f"{name}.bytes", done.op.size_bytes)
+        totals.add(f"{name}.ops", 1)
+        totals.histogram(name).record(done.call_ns)
+        return done.call_ns
 
-    def _write(self, name: tuple[str, int], size_bytes: int, staging: Bytes) -> int:
-        content = self._payload.content(0, self._name, next(self._generations))
-        with self._lock:
-            extents = self._free_space.take(size_bytes, name[1])
-        self._objects[name] = (extents, content)
-        copying_ns = 0
-        for device, offset, position, piece in self._pieces(extents, staging):
-            content.fill(piece.data, position)
-            started_ns = perf_counter_ns()
-            device.put(offset, piece)
-            copying_ns += perf_counter_ns() - started_ns
-        return copying_ns
-
-    def _read(self, name: tuple[str, int], staging: Bytes) -> int:
-        extents, content = self._objects[name]
-        copying_ns = 0
-        for device, offset, position, piece in self._pieces(extents, staging):
-            started_ns = perf_counter_ns()
-            device.get(offset, piece)
-            copying_ns += perf_counter_ns() - started_ns
-            if self._verify == "off":
-                continue
-            wrong = content.first_mismatch(piece.data, position, sampled=self._verify == "sampled")
-            if wrong is not None:
-                raise RunFailed(
-                    f"Wrong data read back from {name[0]}, shard {name[1]}, "
-                    f"in the {self._name.upper()} tier at offset {wrong}.",
-                    "Test that memory; do not trust this run's figures.",
-                )
-        return copying_ns
-
-    def _pieces(
-        self, extents: Sequence[Extent], staging: Bytes
-    ) -> Iterator[tuple[Memory, int, int, Bytes]]:
-        """The device, the offset on it, the offset in the object, and a buffer for the piece."""
-        position = 0
-        for device, start, length in extents:
-            for offset in range(start, start + length, STAGING_BYTES):
-                if self._stopping.is_set():
-                    raise Stopped
-                piece = staging[: start + length - offset]
-                yield self._devices[device], offset, position, piece
-                position += len(piece)
+    def close(self) -> None:
+        self.engines[0].close()

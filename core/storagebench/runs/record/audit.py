@@ -8,15 +8,17 @@ from functools import reduce
 from pydantic import JsonValue
 
 from storagebench.cluster.inventory import machines
+from storagebench.engine.library import BUILD_REMEDY
 from storagebench.findings import Finding, Outcome
 from storagebench.measure.histogram import samples_needed
-from storagebench.measure.meters import DIRECTIONS, Totals
+from storagebench.measure.meters import DIRECTIONS, INTERPRETER_CPU_NS, Totals
 from storagebench.runs.record.state import RunState
 from storagebench.runs.record.timeline import Point
-from storagebench.storage.backends import SMALL_REQUEST_BYTES
+from storagebench.storage.store import SMALL_REQUEST_BYTES
 from storagebench.storage.target import OWN_CACHE_FILE_SYSTEMS
 from storagebench.units import (
     MIB,
+    NS_PER_SECOND,
     count_of,
     format_bytes,
     format_rate,
@@ -175,8 +177,12 @@ def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Find
     cores = sum(host.cpu_capacity for host in machines(result.hosts)) or 1
     whose = "its cores"
     requests = totals["storage.read.requests"] + totals["storage.write.requests"]
-    if phase.bytes < requests * SMALL_REQUEST_BYTES and 0 < len(phase.ranks) < cores:
-        cores, whose = len(phase.ranks), "one core a rank, all that small requests can use"
+    is_small, ranks = phase.bytes < requests * SMALL_REQUEST_BYTES, len(phase.ranks)
+    is_native = (result.store or {}).get("io_engine") == "native"
+    if is_small and is_native and 0 < ranks * result.plan.io.threads < cores:
+        cores, whose = ranks * result.plan.io.threads, "one core for each call in flight"
+    elif is_small and not is_native and 0 < ranks < cores:
+        cores, whose = ranks, "one core a rank, all that small requests can use"
     wait_share = phase.data_wait_seconds / phase.seconds
     cpu_share = min(phase.cpu_seconds / phase.seconds / cores, 1)
     # Other programs can starve ranks that themselves use little.
@@ -188,6 +194,10 @@ def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Find
         ),
         f"the client used {format_share(cpu_share)} of {whose}": cpu_share <= CPU_SHARE_LIMIT,
     }
+    if is_small and is_native and ranks:
+        python_share = min(totals[INTERPRETER_CPU_NS] / NS_PER_SECOND / phase.seconds / ranks, 1)
+        cause = f"Python used {format_share(python_share)} of its one core a rank"
+        is_fine[cause] = python_share <= CPU_SHARE_LIMIT
     if host_share:
         is_fine[f"the hosts were {format_share(host_share)} busy"] = host_share <= CPU_SHARE_LIMIT
     if bound_ms := totals["core.cpu_total_ms"]:
@@ -199,10 +209,21 @@ def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Find
         all(is_fine.values()),
         # The cause first, as a narrow pane cuts the line.
         f"{phase.name}: {'; '.join(sorted(is_fine, key=is_fine.__getitem__))}.",
-        "The storage may be faster than shown; add ranks, cores or hosts, or end other programs.",
+        "The storage may be faster than shown; add ranks, cores or hosts, or end other programs."
+        + _faster_engine(result),
         expected={"data_wait_share": DATA_WAIT_SHARE_LIMIT, "cpu_share": CPU_SHARE_LIMIT},
         found={"data_wait_share": wait_share, "cpu_share": cpu_share, "host_share": host_share},
     )
+
+
+def _faster_engine(result: Result) -> str:
+    """How to get the native engine, for a run on files that went without it."""
+    store = result.store or {}
+    if (store.get("kind"), store.get("io_engine")) != ("file", "threads"):
+        return ""
+    if result.spec.get("io-engine") == "threads":
+        return " The native engine needs less CPU; leave --io-engine out."
+    return f" The native engine needs less CPU, but is not built. {BUILD_REMEDY}"
 
 
 def _unsteady(phase: Phase, state: RunState, paced_seconds: float | None) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from storagebench.cluster.placement import SCHEDULERS_CHOICE, place_ranks
 from storagebench.errors import RunFailed, StorageBenchError
 from storagebench.findings import Finding, Outcome
 from storagebench.runs.running.rank import Assignment
-from storagebench.runs.running.run_data import open_for_clean_up, remove_run_data
+from storagebench.runs.running.run_data import open_for_clean_up, remove_left_data
 from storagebench.runs.running.stopping import StopSwitch
 from storagebench.runs.running.survey import ask_each_host
 from storagebench.storage.bounded import Progress, run_bounded
@@ -22,7 +22,7 @@ _REMOVALS_A_REPORT = 100
 
 def data_places(assignment: Assignment) -> list[str]:
     marker = assignment.marker
-    locations = [place for place in assignment.plan.locations if place.scheme != "null"]
+    locations = [place for place in assignment.plan.locations if place.kind.keeps_data]
     return [place.describe(marker.prefix).rstrip("/") for place in locations] if marker else []
 
 
@@ -31,7 +31,7 @@ def clean_up(
 ) -> Finding | None:
     """Of `kept` data only open uploads go. Returns a finding if something may be left."""
     locations = assignment.plan.locations
-    folders = tuple(location for location in locations if location.is_folder)
+    folders = tuple(location for location in locations if location.kind.is_local_path)
     remedy = "Once the target is back, use: storagebench-tui runs clean"
     try:
         _clean_from_this_host(assignment, locations, kept, lambda: None)
@@ -62,11 +62,11 @@ def _clean_from_this_host(
             on_progress()
 
         for location in locations:
-            with closing(open_for_clean_up(location, spec)) as store:
-                if kept:
+            if kept:
+                with closing(open_for_clean_up(location, spec)) as store:
                     store.prune(marker.prefix)
-                else:
-                    remove_run_data(store, marker, removed_one)
+            else:
+                remove_left_data(location, spec, marker, removed_one)
 
     run_bounded(remove, min(_STALL_SECONDS, max(spec.stall_timeout, 5)), "the target")
 

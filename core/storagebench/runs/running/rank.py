@@ -1,5 +1,6 @@
 """One rank's life: set up, run the workload, clean up, and say how it went."""
 
+import gc
 import logging
 import time
 from collections.abc import Callable
@@ -11,7 +12,9 @@ from storagebench.cluster.binding import Cores, bind_to_core, place_among_peers
 from storagebench.cluster.group import STOP_GRACE_SECONDS, Group
 from storagebench.cluster.inventory import allowed_cpu_numbers
 from storagebench.cluster.roll_call import Joined
-from storagebench.errors import Refused, RunFailed, Stopped, StorageBenchError
+from storagebench.engine.library import has_native_engine, not_built
+from storagebench.engine.opening import open_engines
+from storagebench.errors import Refused, RunFailed, Stopped, StorageBenchError, shortages_explained
 from storagebench.measure.load import LoadProbe
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
@@ -22,10 +25,6 @@ from storagebench.runs.running.shared_target import mark_target, target_created_
 from storagebench.runs.running.survey import describe_this_host
 from storagebench.runs.setup.registry import find_workload
 from storagebench.storage.backends import open_store
-from storagebench.storage.buffers import BufferPool
-from storagebench.storage.data_wait import DataWait
-from storagebench.storage.mover import Mover
-from storagebench.storage.s3.access import Access
 from storagebench.storage.store import StoreContext
 from storagebench.storage.target import inspect_target
 from storagebench.workload.context import RankContext
@@ -48,7 +47,7 @@ class Assignment:
     # False if planning could not check the ranks' hosts, so that they must.
     on_this_host: bool = True
     # What reaches an object store. It holds keys, so an assignment is never stored or logged.
-    access: Access | None = None
+    access: Any = None
 
     def keeps_data(self, *, completed: bool) -> bool:
         return bool(self.plan.spec.keep_data) or (completed and self.plan.keeps_data)
@@ -76,7 +75,6 @@ def _run_rank(assignment: Assignment, group: Group) -> None:
         group=group,
         meters=meters,
         payload=Payload(assignment.nonce, assignment.plan.spec.seed),
-        movers=(),
         pulser=pulser,
     )
     completed = _attempt(_work, assignment, context)
@@ -85,6 +83,7 @@ def _run_rank(assignment: Assignment, group: Group) -> None:
     sweeps = group.first_on_host or not completed
     if sweeps and not assignment.keeps_data(completed=completed):
         _attempt(_remove_data, assignment, context)
+    _attempt(_close_io, assignment, context)
     pulser.close()
     group.send(Finished(group.rank, completed))
 
@@ -94,13 +93,12 @@ def _attempt(
 ) -> bool:
     group = context.group
     try:
-        part(assignment, context)
+        with shortages_explained(f"Rank {group.rank}"):
+            part(assignment, context)
     except Stopped:
         return False
     except StorageBenchError as error:
         group.send(error)
-    except MemoryError:
-        group.send(RunFailed(f"Rank {group.rank} ran out of memory.", "Make the run smaller."))
     except Exception as error:
         logging.getLogger(__name__).exception("Rank %d failed", group.rank)
         message = f"Rank {group.rank} hit a fault of ours: {error!r}."
@@ -124,8 +122,9 @@ def _work(assignment: Assignment, context: RankContext) -> None:
     workload = find_workload(assignment.workload).workload
     if not assignment.on_this_host:
         check_access_and_memory(assignment.plan, context)
-    _bind(assignment.plan, context)
-    context.movers = _open_movers(assignment, context)
+    native = _runs_native(assignment.plan, context)
+    _bind(assignment.plan, context, native=native)
+    _open_io(assignment, context, native=native)
     # Now for the clean-up of a killed run, and again once it is known how I/O was really done.
     _record_store(context)
     shared = mark_target(assignment.plan, assignment.marker, context)
@@ -135,14 +134,30 @@ def _work(assignment: Assignment, context: RankContext) -> None:
     try:
         workload.run(assignment.plan, context)
     finally:
+        # Nothing may be written once the clean-up has begun.
+        for engine in context.engines:
+            engine.cancel()
         _record_store(context)
     context.barrier()
 
 
-def _bind(plan: Plan[Any], context: RankContext) -> None:
-    """Before any I/O thread is started, so that all of them inherit it."""
+def _runs_native(plan: Plan[Any], context: RankContext) -> bool:
+    """Whether to use the native engine. All ranks use the same, so one result has one engine."""
+    asked = plan.spec.io_engine
+    if asked == "threads" or not any(at.kind.has_native_engine for at in plan.locations):
+        return False
+    lacking = list(
+        filter(None, context.gather(None if has_native_engine() else context.group.host))
+    )
+    if lacking and asked == "native":
+        raise not_built(lacking[0])
+    return not lacking
+
+
+def _bind(plan: Plan[Any], context: RankContext, *, native: bool) -> None:
+    """Bind the rank to a core, before any I/O thread starts, so that all of them inherit it."""
     asked = plan.spec.cpu_binding
-    if asked == "none" or (asked == "auto" and not plan.io.suits_one_core):
+    if asked == "none" or (asked == "auto" and (native or not plan.io.suits_one_core)):
         return
     rank = context.group.rank
     place = place_among_peers(context.gather(Cores.allowed()), rank)
@@ -158,38 +173,45 @@ def _bind(plan: Plan[Any], context: RankContext) -> None:
 
 
 def _record_store(context: RankContext) -> None:
-    if context.movers and context.group.rank == 0:
+    if context.engines and context.group.rank == 0:
         binding = {} if context.pulser.probe.core is None else {"cpu_binding": "core"}
-        context.record(STORE_FACT, {**context.movers[0].store.describe(), **binding})
+        engine = {"io_engine": context.engines[0].name}
+        context.record(STORE_FACT, {**context.stores[0].describe(), **engine, **binding})
 
 
-def _open_movers(assignment: Assignment, context: RankContext) -> tuple[Mover, ...]:
-    plan = assignment.plan
+def _open_io(assignment: Assignment, context: RankContext, *, native: bool) -> None:
+    plan, rank = assignment.plan, context.group.rank
     if not plan.locations:
-        return ()
-    shape, meters, group = plan.io, context.meters, context.group
-    pool = BufferPool(shape.buffers, shape.chunk_bytes)
-    data_wait = DataWait(shape.threads, meters)
+        return
     store_context = StoreContext(
-        shape, meters, group.rank, context.report, assignment.access, plan.spec.stall_timeout
+        plan.io, context.meters, rank, context.report, assignment.access, plan.spec.stall_timeout
     )
-    stores = [open_store(location, plan.spec, store_context) for location in plan.locations]
-    return tuple(
-        Mover(store, shape, pool, data_wait, meters, plan.spec.verify, group.stopping)
-        for store in stores
-    )
+    context.stores = tuple(open_store(at, plan.spec, store_context) for at in plan.locations)
+    engines = open_engines(context.stores, store_context, plan.spec.verify, native=native)
+    context.engines = tuple(engines)
+
+
+def _close_io(assignment: Assignment, context: RankContext) -> None:
+    """Give back threads and buffers: under the user's own launcher this process runs again."""
+    for engine in context.engines:
+        engine.close()
+    for store in context.stores:
+        store.close()
+    context.engines = context.stores = ()
+    gc.unfreeze()
+    gc.collect()
 
 
 def _remove_data(assignment: Assignment, context: RankContext) -> None:
     group, marker = context.group, assignment.marker
     if marker is None:
         return
-    for store in (mover.store for mover in context.movers):
-        if store.location.is_object_store:
+    for store, engine in zip(context.stores, context.engines, strict=False):
+        if store.location.kind.is_remote:
             # A bucket throttles many listings, and each rank has aborted its own uploads.
             if group.rank:
                 continue
             # No sweep follows this one, so the others' last uploads must have arrived.
             if group.orphaned and group.size > 1:
                 time.sleep(STOP_GRACE_SECONDS)
-        remove_run_data(store, marker, context.beat, assignment.plan.io.threads)
+        remove_run_data(store, engine, marker, context.beat)

@@ -1,22 +1,22 @@
 """A run's data on its target: marked as ours, and removed without touching anything else."""
 
-import queue
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import partial
 
 from pydantic import BaseModel
 
+from storagebench.engine.library import has_native_engine
+from storagebench.engine.opening import open_engines
+from storagebench.engine.seam import Completion, IoEngine, Op, run_all
 from storagebench.storage.backends import open_store
-from storagebench.storage.call_threads import CallThreads
 from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
-from storagebench.storage.store import IoShape, Store, StoreContext
+from storagebench.storage.store import ALIGNMENT_BYTES, IoShape, Store, StoreContext
 from storagebench.workload.plan import data_prefix
 
 MARKER_NAME = "run.json"
-CLEAN_UP_THREADS = 16
+_CLEAN_UP_SHAPE = IoShape(threads=16, chunk_bytes=ALIGNMENT_BYTES, buffers=16)
 
 
 class Marker(BaseModel, frozen=True):
@@ -38,7 +38,7 @@ class Marker(BaseModel, frozen=True):
         return data_prefix(self.id)
 
     def owns(self, key: str) -> bool:
-        """Whether the run wrote this key. The ending is that of a note whose rank died."""
+        """Whether the run wrote this key, or this `.tmp` file of an interrupted metadata write."""
         names = rf"(?:{self.key_pattern}|{re.escape(MARKER_NAME)})(?:\.\w{{8}}\.tmp)?"
         return key.startswith(self.prefix) and bool(re.fullmatch(names, key[len(self.prefix) :]))
 
@@ -47,51 +47,37 @@ class Marker(BaseModel, frozen=True):
 
 
 def open_for_clean_up(location: Location, settings: StoreSettings) -> Store:
-    """Without the run's own S3 library, which may be missing here and rewrites the environment."""
+    """Open a store without the run's S3 library, which may be missing here."""
     settings = settings.model_copy(update={"storage_library": None})
-    return open_store(location, settings, StoreContext(IoShape(threads=CLEAN_UP_THREADS)))
+    return open_store(location, settings, StoreContext(_CLEAN_UP_SHAPE))
+
+
+def remove_left_data(
+    location: Location, settings: StoreSettings, marker: Marker, on_progress: Callable[[], None]
+) -> None:
+    """Remove a run's data from outside the run, with a store and an engine of its own."""
+    native = settings.io_engine != "threads" and has_native_engine()
+    with closing(open_for_clean_up(location, settings)) as store:
+        (engine,) = open_engines([store], StoreContext(_CLEAN_UP_SHAPE), "off", native=native)
+        with closing(engine):
+            remove_run_data(store, engine, marker, on_progress)
 
 
 def remove_run_data(
-    store: Store, marker: Marker, on_progress: Callable[[], None], threads: int = CLEAN_UP_THREADS
+    store: Store, engine: IoEngine, marker: Marker, on_progress: Callable[[], None]
 ) -> None:
-    """Safe to repeat, and to run from several ranks at once. `threads` is as `store` was opened."""
+    """Delete what the marker claims, and it last. Safe to repeat, and from several ranks."""
     marker_key = marker.prefix + MARKER_NAME
-    keys = (key for key in store.list_keys(marker.prefix) if key != marker_key and marker.owns(key))
-    if store.location.is_object_store:
-        _delete_together(store, keys, on_progress, threads)
-    else:
-        for key in keys:
-            store.delete(key)
+
+    def deletes() -> Iterator[Op]:
+        for key in store.list_keys(marker.prefix):
+            if key != marker_key and marker.owns(key):
+                yield Op("delete", key)
+
+    def on_batch(batch: list[Completion]) -> None:
+        for _ in batch:
             on_progress()
+
+    run_all(engine, deletes(), on_batch)
     store.delete(marker_key)
     store.prune(marker.prefix)
-
-
-def _delete_together(
-    store: Store, keys: Iterator[str], on_progress: Callable[[], None], threads: int
-) -> None:
-    """Each key is a round trip."""
-    outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-
-    def delete(key: str) -> None:
-        try:
-            store.delete(key)
-        except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
-            outcomes.put(error)
-        else:
-            outcomes.put(None)
-
-    def await_one() -> None:
-        if error := outcomes.get():
-            raise error
-        on_progress()
-
-    started = 0
-    with closing(CallThreads(threads, "delete")) as pool:
-        for started, key in enumerate(keys, 1):
-            if started > threads:
-                await_one()
-            pool.submit(partial(delete, key))
-        for _ in range(min(started, threads)):
-            await_one()

@@ -31,7 +31,9 @@ def target_created_first(plan: Plan[Any], group: Group) -> Iterator[None]:
     would take a shared target for unshared.
     """
     writes_here = plan.key_pattern is not None and group.first_on_host
-    locations = [location for location in plan.locations if writes_here and location.is_folder]
+    locations = [
+        location for location in plan.locations if writes_here and location.kind.is_local_path
+    ]
     new_folders: list[Path] = []
     try:
         if group.rank:
@@ -80,8 +82,8 @@ def mark_target(plan: Plan[Any], marker: Marker | None, context: RankContext) ->
     Rank 0 writes first and the other hosts look for its marker. That works on any file system.
     """
     group = context.group
-    stores = [mover.store for mover in context.movers if mover.store.keeps_data]
-    on_folders = any(store.location.is_folder for store in stores)
+    stores = [store for store in context.stores if store.location.kind.keeps_data]
+    on_folders = any(store.location.kind.is_local_path for store in stores)
     if not (marker or (plan.needs_shared_target and on_folders)):
         return True
     key = context.data_prefix + MARKER_NAME
@@ -90,7 +92,7 @@ def mark_target(plan: Plan[Any], marker: Marker | None, context: RankContext) ->
         hidden: list[Store] = []
         if written and group.first_on_host and group.rank:
             # That all endpoints see one bucket is checked before the ranks start.
-            folders = [store for store in stores if store.location.is_folder]
+            folders = [store for store in stores if store.location.kind.is_local_path]
             hidden = _hidden(folders, key, context, patient=plan.needs_shared_target)
         blind = context.gather((group.host, [str(store.location) for store in hidden]))
     finally:

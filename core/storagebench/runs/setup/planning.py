@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from storagebench.cluster.placement import place_ranks, runs_on_this_host
+from storagebench.engine.library import has_native_engine, not_built
 from storagebench.errors import Refused, RunFailed
 from storagebench.findings import Finding, Outcome, failures, worst_first
 from storagebench.runs.setup.files import guard_run_outputs, input_fingerprints
@@ -142,6 +143,8 @@ def _rank_bytes(plan: Plan[Any]) -> int:
 
 
 def _check_access(plan: Plan[Any], site: Site) -> Iterator[Finding]:
+    if plan.spec.io_engine == "native" and site.on_this_host and not has_native_engine():
+        raise not_built("this host")
     if plan.key_pattern is not None and site.on_this_host:
         for location in plan.locations:
             if location.is_folder:

@@ -20,7 +20,7 @@ from storagebench.runs.running.run_data import (
     MARKER_NAME,
     Marker,
     open_for_clean_up,
-    remove_run_data,
+    remove_left_data,
 )
 from storagebench.runs.stored.history import read_result
 from storagebench.runs.stored.liveness import Liveness
@@ -160,7 +160,10 @@ class Cleaner:
                 reason = Liveness(self.results_dirs, self.ended).reason_to_keep(leftover.marker)
                 try:
                     if not reason:
-                        work = partial(_remove, leftover.place, leftover.marker)
+                        place = leftover.place
+                        work = partial(
+                            remove_left_data, place.location, place.settings, leftover.marker
+                        )
                         run_bounded(work, STALL_SECONDS, leftover.place.location)
                     leftover = replace(leftover, reason_to_keep=reason, removed=not reason)
                 except StorageBenchError as error:
@@ -168,11 +171,6 @@ class Cleaner:
                     leftover = replace(leftover, reason_to_keep="It could not all be removed.")
             after.leftovers.append(leftover)
         return after
-
-
-def _remove(place: Place, marker: Marker, progress: Progress) -> None:
-    with closing(open_for_clean_up(place.location, place.settings)) as store:
-        remove_run_data(store, marker, progress)
 
 
 def _search(place: Place, liveness: Liveness, progress: Progress) -> list[Leftover]:

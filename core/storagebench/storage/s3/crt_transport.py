@@ -9,12 +9,12 @@ from s3torchconnectorclient._mountpoint_s3_client import (
 )
 
 from storagebench.errors import RunFailed
-from storagebench.storage.buffers import Lease
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.connection import Connection
 from storagebench.storage.s3.native import NativeCalls
 from storagebench.storage.s3.shape import SMALLEST_PART_BYTES, crt_connections, crt_queue_bytes
 from storagebench.storage.s3.tally import COPY_NS
+from storagebench.storage.s3.writers import InOrder
 from storagebench.storage.store import StoreContext
 from storagebench.units import KIB
 
@@ -83,22 +83,25 @@ class _CrtUpload:
         self._queue_bytes = queue_bytes
         self._started_ns = started_ns
         self._uncounted_bytes = 0
+        self._order = InOrder()
 
-    def append(self, lease: Lease, length: int) -> None:
+    def write(self, offset: int, buffer: memoryview, length: int) -> None:
+        with self._order.turn(offset, length):
+            self._append(buffer, length)
+
+    def _append(self, buffer: memoryview, length: int) -> None:
         copy_ns = 0
         try:
             with self._calls.explained("write", self._key):
                 for start in range(0, length, SLICE_BYTES):
                     before_ns = perf_counter_ns()
-                    piece = bytes(lease.memory[start : min(start + SLICE_BYTES, length)])
+                    piece = bytes(buffer[start : min(start + SLICE_BYTES, length)])
                     copy_ns += perf_counter_ns() - before_ns
                     self._stream.write(piece)
         except RunFailed as error:
             if _TOO_LATE in error.message:
                 self._find_cause()
             raise
-        finally:
-            lease.release()
         self._calls.tally.meters.add(COPY_NS, copy_ns)
         sent_bytes = max(self._uncounted_bytes + length - self._queue_bytes, 0)
         self._uncounted_bytes += length - sent_bytes

@@ -2,9 +2,7 @@
 
 import itertools
 import re
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from time import perf_counter_ns
 from typing import Any, cast
@@ -14,7 +12,6 @@ from minio.error import S3Error
 from urllib3 import BaseHTTPResponse
 
 from storagebench.errors import StorageBenchError
-from storagebench.storage.buffers import Lease
 from storagebench.storage.s3.connection import Answer, Connection
 from storagebench.storage.s3.faults import CHECK_SERVER, BadAnswer, Fault, wrong_length, wrong_size
 from storagebench.storage.s3.tally import FIRST_BYTE
@@ -25,14 +22,13 @@ _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 
 class MinioTransport:
-    def __init__(self, via: Connection, part_bytes: int, threads: ThreadPoolExecutor) -> None:
+    def __init__(self, via: Connection, part_bytes: int) -> None:
         self._via = via
         self._part_bytes = part_bytes
-        self._threads = threads
 
     def open_writer(self, key: str, size_bytes: int) -> Writer:
         if size_bytes > self._part_bytes:
-            return _MultipartUpload(self._via, key, size_bytes, self._threads)
+            return _MultipartUpload(self._via, key, size_bytes, self._part_bytes)
         via, location = self._via, self._via.location
 
         def put(data: memoryview) -> None:
@@ -90,28 +86,30 @@ def _check_range(response: BaseHTTPResponse, size_bytes: int, offset: int, lengt
 
 
 class _MultipartUpload:
-    def __init__(
-        self, via: Connection, key: str, size_bytes: int, threads: ThreadPoolExecutor
-    ) -> None:
+    def __init__(self, via: Connection, key: str, size_bytes: int, part_bytes: int) -> None:
         self._via = via
         self._key = key
         self._size_bytes = size_bytes
-        self._threads = threads
+        self._part_bytes = part_bytes
         self._object = via.location.bucket, via.location.object_name(key)
-        self._sent: list[Future[Part | None]] = []
-        self._errors: list[Exception] = []
-        self._abandoned = threading.Event()
+        self._parts: dict[int, Part] = {}
         self._id = self._call(
             "start", lambda: via.client._create_multipart_upload(*self._object, {})
         )
 
-    def append(self, lease: Lease, length: int) -> None:
-        self._sent.append(self._threads.submit(self._send, lease, length, len(self._sent) + 1))
-        self._raise_first_error()
+    def write(self, offset: int, buffer: memoryview, length: int) -> None:
+        via, body, number = self._via, cast(bytes, buffer[:length]), offset // self._part_bytes + 1
+        started_ns = perf_counter_ns()
+        etag = via.call(
+            "write",
+            self._key,
+            lambda: via.client._upload_part(*self._object, body, None, self._id, number),
+        )
+        via.tally.finished("write", length, perf_counter_ns() - started_ns)
+        self._parts[number] = Part(number, etag)
 
     def commit(self) -> None:
-        parts = [part for sent in self._sent if (part := sent.result())]
-        self._raise_first_error()
+        parts = [self._parts[number] for number in sorted(self._parts)]
         client, tries = self._via.client, itertools.count()
 
         def complete() -> None:
@@ -132,35 +130,9 @@ class _MultipartUpload:
         self._call("complete", complete)
 
     def abort(self) -> None:
-        self._abandoned.set()
-        wait(self._sent)
         with suppress(StorageBenchError):
             client = self._via.client
             self._call("abort", lambda: client._abort_multipart_upload(*self._object, self._id))
-
-    def _send(self, lease: Lease, length: int, number: int) -> Part | None:
-        via, body = self._via, cast(bytes, lease.memory[:length])
-        try:
-            if self._abandoned.is_set():
-                return None
-            started_ns = perf_counter_ns()
-            etag = via.call(
-                "write",
-                self._key,
-                lambda: via.client._upload_part(*self._object, body, None, self._id, number),
-            )
-            via.tally.finished("write", length, perf_counter_ns() - started_ns)
-            return Part(number, etag)
-        except StorageBenchError as error:
-            self._errors.append(error)
-            self._abandoned.set()
-            return None
-        finally:
-            lease.release()
-
-    def _raise_first_error(self) -> None:
-        if self._errors:
-            raise self._errors[0]
 
     def _call(self, action: str, request: Callable[[], Answer]) -> Answer:
         started_ns = perf_counter_ns()

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.metadata import version
 
@@ -91,8 +90,7 @@ def _open_transports(
 ) -> list[Transport]:
     shape = context.shape
     if library == "minio":
-        threads = ThreadPoolExecutor(shape.threads, "write")
-        return [MinioTransport(via, shape.chunk_bytes, threads) for via in connections]
+        return [MinioTransport(via, shape.chunk_bytes) for via in connections]
     keep_heap(shape.threads, shape.chunk_bytes)
     if library == "s3torchconnector":
         access.export()

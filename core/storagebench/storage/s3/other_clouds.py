@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from time import perf_counter_ns
 
-from storagebench.storage.buffers import Lease
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.remote import Remote, RequestFailed
 from storagebench.storage.s3.s3dlio_transport import WholeObjects, load_s3dlio
@@ -76,10 +75,9 @@ class _GatheredPut:
         self._tally = tally
         self._whole = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
 
-    def append(self, lease: Lease, length: int) -> None:
+    def write(self, offset: int, buffer: memoryview, length: int) -> None:
         started_ns = perf_counter_ns()
-        self._whole.write(lease.memory[:length])
-        lease.release()
+        self._whole[offset : offset + length] = buffer[:length]
         self._tally.meters.add(COPY_NS, perf_counter_ns() - started_ns)
 
     def commit(self) -> None:

@@ -5,23 +5,22 @@ import sys
 import threading
 import time
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from time import perf_counter_ns
 from typing import Any
 
-from storagebench.storage.buffers import Lease
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.connection import Connection
 from storagebench.storage.s3.faults import CHECK_SERVER, Fault
 from storagebench.storage.s3.native import NativeCalls
 from storagebench.storage.s3.remote import NOT_ALLOWED, Remote, RequestFailed
-from storagebench.storage.s3.writers import SinglePut
+from storagebench.storage.s3.writers import InOrder, SinglePut
 from storagebench.storage.store import StoreContext, Writer
 
 LONGEST_UNCONFIRMED_SECONDS = 30
+_MOST_TRIES = 10
 
 
 def load_s3dlio(access: Access, context: StoreContext) -> Any:
@@ -74,9 +73,6 @@ class S3dlioTransport(WholeObjects):
         super().__init__(load_s3dlio(access, context), via)
         self._via = via
         self._context = context
-        self._releaser = ThreadPoolExecutor(1, "release")
-        # s3dlio limits the parts in flight of each upload, and --io-threads those of the rank.
-        self._slots = threading.Semaphore(context.shape.threads)
         # The first call builds the client, which must not be timed.
         self.s3dlio.exists(via.location.describe("storagebench-warm-up"))
 
@@ -84,7 +80,7 @@ class S3dlioTransport(WholeObjects):
         self.calls.tally.hidden()
         if size_bytes <= self._context.shape.chunk_bytes:
             return SinglePut(partial(self.put, key), self.calls.tally)
-        return _S3dlioUpload(self, self._via, key, self._context, self._releaser, self._slots)
+        return _S3dlioUpload(self, self._via, key, self._context)
 
 
 class _S3dlioUpload:
@@ -100,20 +96,19 @@ class _S3dlioUpload:
         via: Connection,
         key: str,
         context: StoreContext,
-        releaser: ThreadPoolExecutor,
-        slots: threading.Semaphore,
     ) -> None:
         self._calls = objects.calls
         self._via = via
         self._key = key
-        self._releaser = releaser
-        self._slots = slots
+        self._order = InOrder()
+        # s3dlio gives up on a part within the stall timeout, but may try it several times.
+        self._part_seconds = _MOST_TRIES * context.stall_seconds
         self._started_ns = perf_counter_ns()
         self._confirm_seconds = min(context.stall_seconds / 3, LONGEST_UNCONFIRMED_SECONDS)
         self._confirm_at = time.monotonic() + self._confirm_seconds
-        self._parts = 0
-        self._settled = threading.Semaphore(0)
-        self._unsettled = 0
+        self._confirming = threading.Lock()
+        self._part_bytes = context.shape.chunk_bytes
+        self._parts = self._closed_ns = 0
         self._unconfirmed_bytes: dict[int, int] = {}
         with self._calls.explained("start the upload of", key):
             self._writer = objects.s3dlio.MultipartUploadWriter(
@@ -123,35 +118,42 @@ class _S3dlioUpload:
                 max_in_flight=context.shape.threads,
             )
 
-    def append(self, lease: Lease, length: int) -> None:
-        self._slots.acquire()
-        self._parts += 1
-        self._unsettled += 1
-        view = lease.memory[:length]
-        # Meters belong to Python's threads, and the view is dropped on one of the library's.
-        weakref.finalize(view, self._releaser.submit, self._settle, lease, self._parts, length)
-        try:
+    def write(self, offset: int, buffer: memoryview, length: int) -> None:
+        view, is_returned = buffer[:length], threading.Event()
+        weakref.finalize(view, is_returned.set)
+        with self._order.turn(offset, length):
+            number = self._parts = self._parts + 1
             with self._calls.explained("write", self._key):
                 self._lend(view)
-        finally:
-            del view
-        if time.monotonic() > self._confirm_at:
-            self._confirm_parts()
-            self._confirm_at = time.monotonic() + self._confirm_seconds
+        del view
+        # s3dlio keeps a short part, which is the last, until the upload is closed.
+        if length < self._part_bytes:
+            self._close()
+        if not is_returned.wait(self._part_seconds):
+            fault = Fault(f"s3dlio never finished part {number}", CHECK_SERVER)
+            raise self._via.failure("write", self._key, fault)
+        self._calls.tally.streamed(length)
+        with self._confirming:
+            self._unconfirmed_bytes[number] = length
+            if time.monotonic() > self._confirm_at and not self._closed_ns:
+                self._confirm_parts()
+                self._confirm_at = time.monotonic() + self._confirm_seconds
 
     def commit(self) -> None:
-        with self._calls.explained("write", self._key):
-            self._writer.close()
-        duration_ns = perf_counter_ns() - self._started_ns
-        self._wait_until_settled()
-        self._calls.tally.finished("write", 0, duration_ns)
+        self._close()
+        self._calls.tally.finished("write", 0, self._closed_ns - self._started_ns)
 
     def abort(self) -> None:
         with suppress(RuntimeError):
             self._writer.abort()
-        self._wait_until_settled()
         # Failed and cancelled parts were counted like the others.
         self._calls.tally.streamed(-sum(self._unconfirmed_bytes.values()))
+
+    def _close(self) -> None:
+        with self._confirming, self._calls.explained("write", self._key):
+            if not self._closed_ns:
+                self._writer.close()
+                self._closed_ns = perf_counter_ns()
 
     def _lend(self, view: memoryview) -> None:
         """s3dlio drops its view of a buffer a moment before it accepts that buffer again."""
@@ -163,20 +165,8 @@ class _S3dlioUpload:
             time.sleep(0.001)
         self._writer.write(view)
 
-    def _settle(self, lease: Lease, number: int, length: int) -> None:
-        self._unconfirmed_bytes[number] = length
-        self._calls.tally.streamed(length)
-        lease.release()
-        self._slots.release()
-        self._settled.release()
-
-    def _wait_until_settled(self) -> None:
-        while self._unsettled and self._settled.acquire(timeout=self._confirm_seconds):
-            self._unsettled -= 1
-
     def _confirm_parts(self) -> None:
-        # The newest may be a short one, which is dropped once it is copied, before it is sent.
-        numbers = self._unconfirmed_bytes.copy().keys() - {self._parts}
+        numbers = set(self._unconfirmed_bytes)
         try:
             stored = self._via.stored_parts(self._key, after=min(numbers) - 1) if numbers else None
         except RequestFailed as error:

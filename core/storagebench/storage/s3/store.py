@@ -49,8 +49,6 @@ class Catalog(Protocol):
 class ObjectStore:
     """Transports take turns: an upload at a time, and a ranged read at a time."""
 
-    keeps_data = True
-
     def __init__(
         self,
         location: Location,

@@ -37,7 +37,7 @@ class Tally:
         self.meters.add("retries" + self._suffix)
 
     def failed(self) -> None:
-        """The mover counts the rank's own errors."""
+        """The engine counts the rank's own errors."""
         self.meters.add("errors" + self._suffix)
 
     def hidden(self) -> None:

@@ -1,53 +1,29 @@
-"""What every Store must do."""
+"""What every store must do, on each engine that it has."""
 
 import json
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
 
 import pytest
 
+from storagebench.engine.seam import Op
 from storagebench.errors import RunFailed
-from storagebench.measure.meters import Meters
-from storagebench.measure.payload import Payload
-from storagebench.storage.backends import open_store, plan_io
-from storagebench.storage.buffers import BufferPool
-from storagebench.storage.data_wait import DataWait
-from storagebench.storage.location import Location
-from storagebench.storage.mover import Mover
-from storagebench.storage.settings import StoreSettings
-from storagebench.storage.store import Store, StoreContext
 from storagebench.units import MIB
+from tests.engine.rig import Rig, needs_native, ranges_of
 from tests.s3_server import LIBRARIES
 
 CHUNK = 5 * MIB
-# More chunks than the pool has buffers, and an end that fits no block.
+# More chunks than there are buffers, and an end that fits no block.
 LARGE = 3 * CHUNK + 4099
-KEEPING = ("direct", "buffered", *LIBRARIES, "azure")
-PAYLOAD = Payload("contract")
+NATIVE = [pytest.param(f"{mode}-native", marks=needs_native) for mode in ("direct", "buffered")]
+KEEPING = ("direct", "buffered", *NATIVE, *LIBRARIES, "azure")
 
 on_all = pytest.mark.parametrize("rig", [*KEEPING, "null"], indirect=True)
 on_keeping = pytest.mark.parametrize("rig", KEEPING, indirect=True)
 
 
-@dataclass
-class Rig:
-    store: Store
-    mover: Mover
-    meters: Meters
-    pool: BufferPool
-
-    def write(self, key, size_bytes, generation=0):
-        self.mover.write(key, size_bytes, PAYLOAD.content(0, key, generation))
-
-    def read(self, key, size_bytes, generation=0, readers=1):
-        self.mover.read(key, size_bytes, PAYLOAD.content(0, key, generation), readers=readers)
-
-
 @pytest.fixture
 def rig(request, tmp_path):
-    kind = request.param
+    kind, _, engine = request.param.partition("-")
     values = {"chunk-size": CHUNK, "io-threads": 2, "num-buffers": 3}
     if kind in LIBRARIES:
         place = request.getfixturevalue("bucket").location + "/é +%20&"
@@ -58,51 +34,41 @@ def rig(request, tmp_path):
         place = "null://"
     else:
         place, values["io-mode"] = str(tmp_path), "auto" if kind == "direct" else kind
-    settings, location, meters = StoreSettings.parse(values), Location.parse(place), Meters()
-    shape = plan_io(settings, location, LARGE)
-    context = StoreContext(shape, meters)
-    store = open_store(location, settings, context)
-    pool = BufferPool(shape.buffers, shape.chunk_bytes)
-    mover = Mover(store, shape, pool, DataWait(2, meters), meters, "full", threading.Event())
-    with closing(mover):
-        yield Rig(store, mover, meters, pool)
-    assert len(pool._free) == shape.buffers, "a buffer was never given back"
+    with closing(Rig(place, engine or "threads", LARGE, **values)) as rig:
+        yield rig
 
 
 @on_all
 @pytest.mark.parametrize("size_bytes", [0, 1, CHUNK, LARGE])
 def test_each_byte_comes_back_and_is_counted_once(rig, size_bytes):
     rig.write("run/a/object", size_bytes)
-    rig.read("run/a/object", size_bytes, readers=2)
+    rig.read("run/a/object", size_bytes)
     totals = rig.meters.drain()
     assert totals["storage.write.bytes"] == totals["storage.read.bytes"] == size_bytes
     assert totals["storage.errors"] == 0
-    if rig.store.keeps_data:
+    if rig.store.location.kind.keeps_data:
         assert totals["verified_bytes"] == rig.store.size("run/a/object") == size_bytes
 
 
 @on_keeping
 def test_ranges_at_any_offset(rig):
-    size_bytes, content = CHUNK + 77, PAYLOAD.content(0, "run/object")
+    size_bytes = CHUNK + 77
     ranges = [(0, 1), (4095, 2), (CHUNK - 3, 50), (size_bytes - 1, 1), (77, CHUNK)]
     rig.write("run/object", size_bytes)
-    seen = []
-
-    def consume(offset, data):
-        assert content.first_mismatch(data, offset, sampled=False) is None
-        seen.append((offset, len(data)))
-
-    rig.mover.read_ranges("run/object", size_bytes, ranges, consume)
-    assert seen == ranges
+    rig.read("run/object", size_bytes, ranges=ranges_of(*ranges))
+    totals = rig.meters.drain()
+    assert totals["verified_bytes"] == totals["storage.read.bytes"] == CHUNK + 54
+    assert totals["storage.read.requests"] == len(ranges)
 
 
 @on_keeping
-def test_many_threads_write_at_once(rig):
+def test_many_objects_are_moved_at_once(rig):
     sizes = {f"run/{n}": size for n, size in enumerate([CHUNK + 1, 10, CHUNK + 2, CHUNK + 3])}
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(rig.write, sizes, sizes.values()))
-        list(threads.map(rig.read, sizes, sizes.values()))
+    for kind in ("write", "read"):
+        rig.run(*(rig.op(kind, key, size_bytes) for key, size_bytes in sizes.items()))
     assert rig.meters.drain()["verified_bytes"] == sum(sizes.values())
+    rig.run(*(Op("delete", key) for key in (*sizes, "run/absent")))
+    assert list(rig.store.list_keys("run/")) == []
 
 
 @on_keeping
@@ -139,10 +105,9 @@ def test_a_missing_object_fails_by_name(rig):
 
 
 @on_all
-@pytest.mark.parametrize("size_bytes", [CHUNK, LARGE])
-def test_an_aborted_write_leaves_no_object(rig, size_bytes):
-    writer = rig.store.open_writer("run/object", size_bytes)
-    writer.append(rig.pool.acquire(), CHUNK)
+def test_an_aborted_write_leaves_no_object(rig):
+    writer = rig.store.open_writer("run/object", LARGE)
+    writer.write(0, rig.engine.setup.buffers[0], CHUNK)
     writer.abort()
     assert rig.store.size("run/object") is None
     assert list(rig.store.list_keys("run/")) == []

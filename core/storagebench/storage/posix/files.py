@@ -1,17 +1,90 @@
-"""One open file, direct or buffered: alignment, short transfers, hints and durability."""
+"""One open file, direct or buffered: alignment, short transfers, hints, durability and errors."""
 
 import ctypes
 import errno
 import fcntl
 import os
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from storagebench.errors import Refused
+from storagebench.errors import Refused, RunFailed
 from storagebench.findings import Finding, Outcome
-from storagebench.storage.buffers import ALIGNMENT_BYTES, align_up
+from storagebench.storage.store import ALIGNMENT_BYTES, align_up
+from storagebench.storage.target import nearest_existing
+from storagebench.units import format_bytes
 
+# What a file system answers to a call that it does not offer.
+UNSUPPORTED = (errno.ENOTSUP, errno.ENOSYS, errno.EINVAL)
+# How long a refused write waits to see whether the file's first chunk is refused too.
+_FIRST_CHUNK_SECONDS = 2
+_BUCKET_MOUNT = (
+    "A mounted bucket may take only writes in order, and no truncation; "
+    "use --io-threads 1 --io-mode buffered, or the bucket's own s3:// address."
+)
+_NO_ROOM = "Free some space, make the run smaller, or choose another target."
+_NO_PERMISSION = "Choose a folder that this user may use."
+_GONE = "Check that the target is still mounted and that nothing else removes files from it."
+_REMEDIES = {
+    errno.ENOSPC: _NO_ROOM,
+    errno.EDQUOT: _NO_ROOM,
+    errno.EFBIG: "Raise the file size limit (ulimit -f), or make the run smaller.",
+    errno.EACCES: _NO_PERMISSION,
+    errno.EPERM: _NO_PERMISSION,
+    errno.EROFS: "Mount the target writable, or choose another.",
+    errno.ENOENT: _GONE,
+    errno.ESTALE: _GONE,
+    errno.ENOTDIR: "Choose a folder, not a file.",
+    errno.EMFILE: "Raise the limit on open files (ulimit -n).",
+}
 _libc = ctypes.CDLL(None)
+
+
+def wrong_size(path: str, found_bytes: int, size_bytes: int) -> RunFailed:
+    return RunFailed(
+        f"{path} holds {found_bytes:,} bytes, but {size_bytes:,} were written.",
+        "The file was cut short or replaced; write it again.",
+    )
+
+
+def ends_early(offset: int, size_bytes: int) -> OSError:
+    return OSError(errno.EIO, f"it ends early, after {offset:,} of its {size_bytes:,} bytes")
+
+
+def no_progress() -> OSError:
+    return OSError(errno.EIO, "the file system accepts no more data")
+
+
+def failure(action: str, path: str, error: OSError, size_bytes: int | None = None) -> RunFailed:
+    remedy = _REMEDIES.get(error.errno or 0, "Check the device and the kernel's log.")
+    if action in ("write", "flush") and error.errno in (*UNSUPPORTED, errno.EPERM):
+        remedy = _BUCKET_MOUNT
+    cause = f"{error.strerror or error}"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        cause += _room_left(path, size_bytes)
+    return RunFailed(f"Cannot {action} {path}: {cause}.", remedy)
+
+
+def _room_left(path: str, size_bytes: int | None) -> str:
+    needs = "" if size_bytes is None else f"the file needs {format_bytes(size_bytes)}, and "
+    try:
+        status = os.statvfs(nearest_existing(path))
+    except OSError:
+        return ""
+    free = format_bytes(status.f_bavail * status.f_frsize)
+    total = format_bytes(status.f_blocks * status.f_frsize)
+    inodes = ", but no inode" if status.f_files and not status.f_favail else ""
+    return f" ({needs}its file system has {free} of {total} free{inodes})"
+
+
+@contextmanager
+def explained(action: str, path: str) -> Iterator[None]:
+    """Turn an OSError into `failure`. Calls made for every chunk use a cheaper `try` instead."""
+    try:
+        yield
+    except OSError as error:
+        raise failure(action, path, error) from error
 
 
 class IoMode:
@@ -23,8 +96,17 @@ class IoMode:
         self.direct_is_accepted = False
         self._may_fall_back = asked == "auto"
         self._report = report
+        self._was_refused = threading.Event()
 
-    def fall_back(self, path: str) -> None:
+    def fall_back(self, path: str, *, may_be_order: bool = False) -> bool:
+        """Switch to buffered I/O after a direct call was refused; False if that was not the cause.
+
+        A mounted bucket gives the same error for a write that is out of order. It accepts the
+        first chunk, though, which a file system without direct I/O does not.
+        """
+        if may_be_order and not self._was_refused.wait(_FIRST_CHUNK_SECONDS):
+            return False
+        self._was_refused.set()
         if not self._may_fall_back:
             raise Refused(
                 f"The file system of {path} refuses direct I/O.", "Use --io-mode auto or buffered."
@@ -41,11 +123,14 @@ class IoMode:
                     remedy="Compare this run only with other buffered runs.",
                 )
             )
+        return True
 
 
 class OpenFile:
-    def __init__(self, path: str, flags: int, mode: IoMode) -> None:
+    def __init__(self, path: str, flags: int, size_bytes: int, mode: IoMode) -> None:
         self.path = path
+        self.size_bytes = size_bytes
+        self._may_be_unordered = False
         self._mode = mode
         if mode.direct and mode.direct_is_accepted and sys.platform == "linux":
             self.descriptor = os.open(path, flags | os.O_DIRECT, 0o666)
@@ -61,15 +146,17 @@ class OpenFile:
             self.close()
             raise
 
-    def reserve(self, size_bytes: int) -> None:
+    def expect_parallel_writes(self) -> None:
         """Allocate the blocks, as direct writes that extend a file go one at a time.
 
         Not `os.posix_fallocate`: where the call is missing, that writes to every block instead.
         A failure is left for the writes to find.
         """
         if self.direct and sys.platform == "linux":
-            size = ctypes.c_int64(align_up(size_bytes))
-            _libc.fallocate(self.descriptor, 0, ctypes.c_int64(0), size)
+            size = ctypes.c_int64(align_up(self.size_bytes))
+            has_failed = _libc.fallocate(self.descriptor, 0, ctypes.c_int64(0), size)
+            # A file system that can allocate takes writes in any order.
+            self._may_be_unordered = bool(has_failed)
 
     def write(self, buffer: memoryview, offset: int, length: int) -> None:
         """Write `length` bytes. Direct I/O pads the last block; `make_durable` trims it."""
@@ -83,7 +170,7 @@ class OpenFile:
             if direct:
                 moved -= moved % ALIGNMENT_BYTES
             if moved == 0:
-                raise OSError(errno.EIO, "the file system accepts no more data")
+                raise no_progress()
             done += moved
         self._drop_pages(offset, length)
 
@@ -99,20 +186,21 @@ class OpenFile:
             if moved is None:
                 continue
             if start + moved <= done:
-                raise OSError(errno.EIO, f"it ends early, at offset {offset - lead + done}")
+                raise ends_early(offset - lead + done, self.size_bytes)
             done = start + moved
         self._drop_pages(offset, length)
         return buffer[lead:wanted]
 
-    def read_whole(self, buffer: memoryview, size_bytes: int) -> bool:
-        """One call that asks for more, to see the file end. False unless it ends at that size."""
-        part = buffer[: align_up(size_bytes + 1)]
-        if self._attempt(os.preadv, part, 0, self.direct) != size_bytes:
+    def read_whole(self, buffer: memoryview) -> bool:
+        """Read the file in one call that asks for more; False unless it ends where it should."""
+        part = buffer[: align_up(self.size_bytes + 1)]
+        if self._attempt(os.preadv, part, 0, self.direct) != self.size_bytes:
             return False
         self._drop_pages(0, 0)
         return True
 
-    def make_durable(self, size_bytes: int) -> None:
+    def make_durable(self) -> None:
+        size_bytes = self.size_bytes
         if size_bytes % ALIGNMENT_BYTES and os.fstat(self.descriptor).st_size > size_bytes:
             os.ftruncate(self.descriptor, size_bytes)
         flush(self.descriptor)
@@ -136,7 +224,9 @@ class OpenFile:
         except OSError as error:
             if not (direct and error.errno == errno.EINVAL):
                 raise
-        self._mode.fall_back(self.path)
+            may_be_order = self._may_be_unordered and offset > 0
+            if not self._mode.fall_back(self.path, may_be_order=may_be_order):
+                raise
         _set_direct(self.descriptor, False)
         self.direct = False
         return None
@@ -180,7 +270,7 @@ def flush_folder(path: str) -> None:
         flush(descriptor)
     except OSError as error:
         # Some network and FUSE file systems make entries durable at once and refuse the call.
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+        if error.errno not in UNSUPPORTED:
             raise
     finally:
         os.close(descriptor)

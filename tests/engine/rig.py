@@ -1,0 +1,108 @@
+"""A store with an engine on it, and faults in the calls that either engine makes."""
+
+import ctypes
+import os
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from storagebench.engine.library import has_native_engine
+from storagebench.engine.native import library
+from storagebench.engine.opening import open_engines
+from storagebench.engine.seam import Op, Ranges, run_all
+from storagebench.measure.meters import Meters
+from storagebench.measure.payload import Payload
+from storagebench.storage.backends import open_store, plan_io
+from storagebench.storage.location import Location
+from storagebench.storage.settings import StoreSettings
+from storagebench.storage.store import StoreContext
+
+PAYLOAD = Payload("engine", sample_seed=7)
+needs_native = pytest.mark.skipif(not has_native_engine(), reason="the native engine is not built")
+ENGINES = ["threads", pytest.param("native", marks=needs_native)]
+
+
+def ranges_of(*pairs):
+    offsets, lengths = np.array(pairs, np.int64).T
+    return Ranges(*np.broadcast_arrays(offsets, lengths, np.int64(1), np.int64(0)))
+
+
+class Rig:
+    def __init__(
+        self,
+        place,
+        engine="threads",
+        largest_bytes=1 << 30,
+        verify="full",
+        stall_seconds=60,
+        **values,
+    ):
+        settings, location = StoreSettings.model_validate(values), Location.parse(str(place))
+        self.meters, self.findings = Meters(), []
+        shape = plan_io(settings, location, largest_bytes)
+        context = StoreContext(
+            shape, self.meters, report=self.findings.append, stall_seconds=stall_seconds
+        )
+        self.store = open_store(location, settings, context)
+        (self.engine,) = open_engines([self.store], context, verify, native=engine == "native")
+        assert self.engine.name == engine
+
+    def run(self, *ops):
+        completions = []
+        run_all(self.engine, ops, completions.extend)
+        return completions
+
+    def op(self, kind, key, size_bytes, generation=0, **fields):
+        fields = {"content": PAYLOAD.content(0, key, generation), "shared": True} | fields
+        return Op(kind, key, size_bytes, **fields)
+
+    def write(self, *arguments, **fields):
+        return self.run(self.op("write", *arguments, **fields))[0]
+
+    def read(self, *arguments, **fields):
+        return self.run(self.op("read", *arguments, **fields))[0]
+
+    def close(self):
+        self.engine.close()
+        self.store.close()
+
+
+class _IoVector(ctypes.Structure):
+    _fields_ = (("address", ctypes.c_void_p), ("length", ctypes.c_size_t))
+
+
+_TRANSFER = (ctypes.POINTER(_IoVector), ctypes.c_int, ctypes.c_int64)
+
+
+@contextmanager
+def replaced(name, stand_in):
+    """Both engines call `stand_in(real, *arguments)` for os.pwritev, os.preadv or os.fsync."""
+    real = getattr(os, name)
+
+    def from_c(descriptor, parts=None, count=0, offset=0):
+        try:
+            if name == "fsync":
+                return stand_in(real, descriptor) or 0
+            part = (ctypes.c_char * parts[0].length).from_address(parts[0].address)
+            return stand_in(real, descriptor, [memoryview(part).cast("B")], offset)
+        except OSError as error:
+            ctypes.set_errno(error.errno)
+            return -1
+
+    arguments = () if name == "fsync" else _TRANSFER
+    callback = ctypes.CFUNCTYPE(ctypes.c_ssize_t, ctypes.c_int, *arguments, use_errno=True)(from_c)
+    slot = ctypes.c_void_p()
+    if has_native_engine():
+        slot = ctypes.c_void_p.in_dll(library(), f"sb_{name}")
+    before, slot.value = slot.value, ctypes.cast(callback, ctypes.c_void_p).value
+    setattr(os, name, lambda *arguments: stand_in(real, *arguments))
+    try:
+        yield
+    finally:
+        setattr(os, name, real)
+        slot.value = before
+
+
+def path_of(descriptor):
+    return os.readlink(f"/proc/self/fd/{descriptor}")
