@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime
 
+from storagebench.checkpoint.compliance import check_compliance
 from storagebench.checkpoint.files import checkpoint_folder
 from storagebench.checkpoint.manifest import Manifest
 from storagebench.checkpoint.outline import WRITE_PHASE
 from storagebench.checkpoint.plan import CheckpointPlan, plan_checkpointing
-from storagebench.checkpoint.rehearsal import rehearse
 from storagebench.checkpoint.reshard.conclusion import conclude_resharding
 from storagebench.checkpoint.reshard.shards import Shards
 from storagebench.checkpoint.share import FileIo, Share
@@ -23,7 +23,7 @@ from storagebench.workload.site import Site
 
 class Checkpointing(Workload[CheckpointSpec, CheckpointPlan]):
     def plan(self, spec: CheckpointSpec, site: Site) -> CheckpointPlan:
-        return rehearse(plan_checkpointing(spec, site))
+        return check_compliance(plan_checkpointing(spec, site))
 
     def run(self, plan: CheckpointPlan, context: RankContext) -> None:
         payload = Payload(plan.source.nonce, plan.spec.seed) if plan.source else context.payload

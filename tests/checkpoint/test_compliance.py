@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import pytest
 
-from storagebench.checkpoint.rehearsal import PlannedCommand
+from storagebench.checkpoint.compliance import PlannedCommand
 from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset
 from storagebench.storage.location import Location

@@ -123,7 +123,7 @@ def _with_rule_number(finding: Finding) -> Finding:
     return finding.model_copy(update={"message": message})
 
 
-def rehearse(plan: AnyPlan) -> AnyPlan:
+def check_compliance(plan: AnyPlan) -> AnyPlan:
     """Adds the rules' findings and the mlpstorage command to a plan that names a division."""
     if not (plan.spec.closed or plan.spec.open):
         return plan
