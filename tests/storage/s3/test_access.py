@@ -143,9 +143,9 @@ def first_url(location, monkeypatch, **values):
 
     settings = StoreSettings.model_validate(values)
     (via,) = connect(Location.parse(location), settings, StoreContext(), find_access(settings))
-    monkeypatch.setattr(type(via.client._http), "urlopen", urlopen)
+    monkeypatch.setattr(type(via.client._pool), "urlopen", urlopen)
     with pytest.raises(Unsent) as raised:
-        via.client.stat_object(via.location.bucket, "k")
+        via.client.size("k")
     return str(raised.value)
 
 

@@ -4,13 +4,11 @@ It goes through minio whatever the library, as the others cannot list uploads or
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from functools import partial
-
-from minio.datatypes import Object, Upload, parse_list_objects
 
 from storagebench.findings import Finding, Outcome
 from storagebench.storage.s3.connection import Answer, Connection
+from storagebench.storage.s3.minio_client import Upload, UploadMarker
 from storagebench.storage.s3.remote import NOT_ALLOWED, RequestFailed
 from storagebench.storage.store import NOTE_LIMIT_BYTES
 
@@ -23,14 +21,11 @@ class Bucket:
     ) -> None:
         self._connections = connections
         self._location = connections[0].location
-        self._bucket = self._location.bucket
         self._report = report
 
     def size(self, key: str) -> int | None:
         name = self._location.object_name(key)
-        return self._unless_missing(
-            "inspect", key, lambda via: via.client.stat_object(self._bucket, name).size
-        )
+        return self._unless_missing("inspect", key, lambda via: via.client.size(name))
 
     def list_keys(self, prefix: str) -> Iterator[str]:
         return self._list(prefix, delimiter="")
@@ -40,21 +35,17 @@ class Bucket:
 
     def delete(self, key: str) -> None:
         name = self._location.object_name(key)
-        self._unless_missing(
-            "delete", key, lambda via: via.client.remove_object(self._bucket, name)
-        )
+        self._unless_missing("delete", key, lambda via: via.client.delete(name))
 
     def write_note(self, key: str, content: bytes) -> None:
         name = self._location.object_name(key)
-        self._call("write", key, lambda via: via.client._put_object(self._bucket, name, content))
+        self._call("write", key, lambda via: via.client.put(name, content))
 
     def read_note(self, key: str) -> bytes | None:
-        def fetch(via: Connection) -> bytes:
-            name = self._location.object_name(key)
-            with closing(via.client.get_object(self._bucket, name)) as response:
-                return response.read(NOTE_LIMIT_BYTES + 1)
-
-        return self._unless_missing("read", key, fetch)
+        name = self._location.object_name(key)
+        return self._unless_missing(
+            "read", key, lambda via: via.client.get(name, NOTE_LIMIT_BYTES + 1)
+        )
 
     def prune(self, prefix: str) -> None:
         """Each endpoint is asked, as a MinIO node lists only the uploads that it began."""
@@ -89,25 +80,16 @@ class Bucket:
 
     def _list(self, prefix: str, delimiter: str) -> Iterator[str]:
         root = self._location.object_name("")
-        query = {
-            "list-type": "2",
-            "prefix": root + prefix,
-            "delimiter": delimiter,
-            "encoding-type": "url",
-            "max-keys": str(PAGE_KEYS),
-        }
+        token: str | None = None
 
-        def fetch(via: Connection) -> tuple[list[Object], bool, str | None, str | None]:
-            return parse_list_objects(
-                via.client._execute("GET", self._bucket, query_params={**query})
-            )
+        def fetch(via: Connection) -> tuple[list[str], str | None]:
+            return via.client.list_names(root + prefix, delimiter, PAGE_KEYS, token)
 
         while True:
-            entries, more, token, _ = self._call("list", prefix, fetch)
-            yield from ((entry.object_name or "").removeprefix(root) for entry in entries)
-            if not (more and token):
+            names, token = self._call("list", prefix, fetch)
+            yield from (name.removeprefix(root) for name in names)
+            if not token:
                 return
-            query["continuation-token"] = token
 
     def _open_uploads(self, via: Connection, prefix: str) -> list[Upload]:
         ours = self._location.object_name(prefix)
@@ -119,30 +101,19 @@ class Bucket:
             except RequestFailed as error:
                 if error.code not in NOT_ALLOWED:
                     raise
-        return [upload for upload in uploads if upload.object_name.startswith(ours)]
+        return [upload for upload in uploads if upload.name.startswith(ours)]
 
     def _list_uploads(self, via: Connection, prefix: str, asked: str) -> Iterator[Upload]:
-        fetch = partial(via.client._list_multipart_uploads, self._bucket, prefix=asked)
-        marks: tuple[str | None, str | None] = (None, None)
-        while True:
-            page = via.call(
-                "list the uploads in",
-                prefix,
-                partial(fetch, key_marker=marks[0], upload_id_marker=marks[1]),
-            )
-            yield from page.uploads
-            before, marks = marks, (page.next_key_marker, page.next_upload_id_marker)
-            if not page.is_truncated or marks == before:
-                return
+        marker: UploadMarker | None = (None, None)
+        while marker:
+            fetch = partial(via.client.list_uploads, asked, marker)
+            uploads, marker = via.call("list the uploads in", prefix, fetch)
+            yield from uploads
 
     def _abort(self, via: Connection, upload: Upload) -> None:
-        name, upload_id = upload.object_name, upload.upload_id or ""
+        key = upload.name.removeprefix(self._location.object_name(""))
         try:
-            via.call(
-                "abort the upload of",
-                name.removeprefix(self._location.object_name("")),
-                partial(via.client._abort_multipart_upload, self._bucket, name, upload_id),
-            )
+            via.call("abort the upload of", key, partial(via.client.abort_upload, upload))
         except RequestFailed as error:
             if error.code != "NoSuchUpload":
                 raise

@@ -5,10 +5,6 @@ import re
 import socket
 import ssl
 from typing import NamedTuple
-from xml.etree.ElementTree import ParseError
-
-import urllib3.exceptions
-from minio.error import InvalidResponseError, S3Error, ServerError
 
 from storagebench.units import format_seconds
 
@@ -83,23 +79,11 @@ class BadAnswer(Exception):
         self.fault = fault
 
 
-def diagnose(error: Exception, waited_seconds: float) -> Fault:
-    """For what the minio client raises."""
-    match error:
-        case BadAnswer():
-            return error.fault
-        case S3Error():
-            status, code = error.response.status, error.code or "Error"
-            remedy = _REMEDIES.get(code) or (_EASE_OFF if status in _THROTTLED else CHECK_SERVER)
-            cause = f"{code} ({_one_line(error.message or str(status))})"
-            return Fault(cause, remedy, status in _PASSING or code == "RequestTimeout", code)
-        case ServerError():
-            return _plain_status(error.status_code)
-        case InvalidResponseError():
-            return _plain_status(error._code)
-        case ParseError() | ValueError() if not isinstance(error, OSError):
-            return Fault("its answer is not S3's", CHECK_ENDPOINT)
-    return _connection_fault(error, waited_seconds)
+def s3_fault(status: int, code: str, message: str | None) -> Fault:
+    """The fault for an S3 error response."""
+    remedy = _REMEDIES.get(code) or (_EASE_OFF if status in _THROTTLED else CHECK_SERVER)
+    cause = f"{code} ({_one_line(message or str(status))})"
+    return Fault(cause, remedy, status in _PASSING or code == "RequestTimeout", code)
 
 
 def diagnose_library(library: str, error: Exception) -> Fault:
@@ -121,15 +105,13 @@ def _one_line(text: str) -> str:
     return " ".join(text.split()).rstrip(".")
 
 
-def _plain_status(status: int) -> Fault:
+def status_fault(status: int) -> Fault:
     if status in _PASSING:
         return Fault(f"HTTP {status}", _EASE_OFF if status in _THROTTLED else CHECK_SERVER, True)
     return Fault(f"it answers HTTP {status}, and not as S3 does", CHECK_ENDPOINT)
 
 
-def _connection_fault(error: BaseException, waited_seconds: float) -> Fault:
-    # urllib3 keeps the system's error as the cause, or as an argument.
-    inner = next((arg for arg in error.args if isinstance(arg, Exception)), error.__cause__)
+def connection_fault(error: BaseException, waited_seconds: float) -> Fault:
     match error:
         case ssl.SSLCertVerificationError():
             return Fault(
@@ -146,8 +128,6 @@ def _connection_fault(error: BaseException, waited_seconds: float) -> Fault:
         case TimeoutError():
             remedy = f"{CHECK_SERVER} If it is only slow, raise --stall-timeout."
             return Fault(f"no answer for {format_seconds(waited_seconds)}", remedy, True, "Timeout")
-        case urllib3.exceptions.HTTPError() if inner:
-            return _connection_fault(inner, waited_seconds)
     reason = getattr(error, "strerror", None) or _one_line(str(error))[:_LIBRARY_TEXT_LIMIT]
     return Fault(f"the connection failed ({reason})", CHECK_SERVER, True, "Disconnected")
 
