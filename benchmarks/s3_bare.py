@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from storagebench.measure.payload import Payload
-from storagebench.storage.s3.heap import keep_heap
+from storagebench.storage.s3.transport import keep_heap
 
 PART_BYTES = 16 << 20
 PARTS = 32

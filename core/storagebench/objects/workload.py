@@ -10,7 +10,7 @@ from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import Totals
 from storagebench.objects.plan import object_name, objects_of_rank, plan_objects
 from storagebench.objects.spec import ObjectsSpec
-from storagebench.storage.s3.tally import FIRST_BYTE
+from storagebench.storage.s3.endpoints import FIRST_BYTE
 from storagebench.workload.context import RankContext
 from storagebench.workload.plan import Plan
 from storagebench.workload.result import Latency, Result

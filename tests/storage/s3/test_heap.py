@@ -11,7 +11,7 @@ from storagebench.cluster.local import rank_environment
 
 COUNT_FAULTS = """
 import resource, threading
-from storagebench.storage.s3.heap import keep_heap
+from storagebench.storage.s3.transport import keep_heap
 
 def read():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

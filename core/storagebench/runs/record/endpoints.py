@@ -2,7 +2,7 @@
 
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import Direction, Totals
-from storagebench.storage.s3.tally import ENDPOINT_MARK
+from storagebench.storage.s3.endpoints import ENDPOINT_MARK
 from storagebench.workload.result import EndpointRow, Latency, Phase, Traffic
 
 

@@ -14,7 +14,7 @@ from storagebench.runs.record.audit import audit, own_caches
 from storagebench.runs.record.endpoints import endpoint_rows, untimed_retries
 from storagebench.runs.record.state import RunState
 from storagebench.runs.setup.registry import find_workload
-from storagebench.storage.s3.tally import COPY_NS
+from storagebench.storage.s3.endpoints import COPY_NS
 from storagebench.units import NS_PER_SECOND
 from storagebench.workload.plan import PhasePlan, TierPlan
 from storagebench.workload.pulse import STORE_FACT

@@ -8,8 +8,8 @@ from functools import partial
 
 from storagebench.findings import Finding, Outcome
 from storagebench.storage.s3.connection import Answer, Connection
+from storagebench.storage.s3.endpoints import NOT_ALLOWED, RequestFailed
 from storagebench.storage.s3.minio_client import Upload, UploadMarker
-from storagebench.storage.s3.remote import NOT_ALLOWED, RequestFailed
 from storagebench.storage.store import NOTE_LIMIT_BYTES
 
 PAGE_KEYS = 1000

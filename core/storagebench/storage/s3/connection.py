@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access
+from storagebench.storage.s3.endpoints import Remote
 from storagebench.storage.s3.faults import Fault
 from storagebench.storage.s3.keys import KeyHolder
 from storagebench.storage.s3.minio_client import CLIENT_ERRORS, MinioClient, diagnose
-from storagebench.storage.s3.remote import Remote
 from storagebench.storage.store import StoreContext
 
 Answer = TypeVar("Answer")

@@ -11,10 +11,9 @@ from s3torchconnectorclient._mountpoint_s3_client import (
 from storagebench.errors import RunFailed
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.connection import Connection
-from storagebench.storage.s3.native import NativeCalls
+from storagebench.storage.s3.endpoints import COPY_NS
 from storagebench.storage.s3.shape import SMALLEST_PART_BYTES, crt_connections, crt_queue_bytes
-from storagebench.storage.s3.tally import COPY_NS
-from storagebench.storage.s3.writers import InOrder
+from storagebench.storage.s3.transport import InOrder, NativeCalls
 from storagebench.storage.store import StoreContext
 from storagebench.units import KIB
 

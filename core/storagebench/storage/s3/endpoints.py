@@ -1,10 +1,17 @@
-"""The addresses of S3 servers, as people type them."""
+"""Endpoints: parsing their URLs, counting their traffic and naming them in errors."""
 
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from storagebench.errors import BadSetting
+from storagebench.errors import BadSetting, RunFailed
+from storagebench.measure.meters import DIRECTIONS, Direction, Meters
+from storagebench.storage.location import Location
+
+if TYPE_CHECKING:
+    # Every command imports this file, and that one loads ssl.
+    from storagebench.storage.s3.faults import Fault
 
 NO_S3_EXPRESS = (
     "S3 Express needs session authentication, which minio lacks, "
@@ -18,6 +25,15 @@ _AWS_S3_HOST = re.compile(
     r"([.-](?P<region>[a-z]{2,4}(-[a-z]+)+-\d+|external-1))?"
     r"(\.vpce)?\.amazonaws\.com(\.cn)?"
 )
+
+# The histogram of the time from sending a read until its answer begins.
+FIRST_BYTE = "storage.read.first_byte"
+# The time spent on copies that a library forces on us.
+COPY_NS = "copy_ns"
+ENDPOINT_MARK = "@"
+
+# Codes for a call that we can do without, where the keys or the server do not offer it.
+NOT_ALLOWED = ("AccessDenied", "NotImplemented")
 
 
 def parse_endpoint(text: str) -> str:
@@ -91,3 +107,63 @@ def _refuse_unusable_aws_host(host: str) -> None:
     labels = host.split(".")
     if any(_AWS_S3_HOST.fullmatch(".".join(labels[first:])) for first in range(len(labels))):
         raise ValueError("its host begins with a bucket; the bucket goes in s3://bucket/prefix")
+
+
+class Tally:
+    def __init__(self, meters: Meters, endpoint: str) -> None:
+        self.meters = meters
+        self._suffix = ENDPOINT_MARK + endpoint
+        self._names = {
+            way: (f"{way}.bytes{self._suffix}", way + self._suffix) for way in DIRECTIONS
+        }
+
+    def finished(self, direction: Direction, payload_bytes: int, duration_ns: int) -> None:
+        """A call that the server has acknowledged."""
+        bytes_name, latency_name = self._names[direction]
+        self.meters.request(direction, payload_bytes, duration_ns)
+        self.meters.add(bytes_name, payload_bytes)
+        self.meters.observe(latency_name, duration_ns)
+
+    def streamed(self, payload_bytes: int) -> None:
+        """Bytes that have left a library, within an upload that counts as one call."""
+        self.meters.add("storage.write.bytes", payload_bytes)
+        self.meters.add(self._names["write"][0], payload_bytes)
+
+    def sent(self) -> None:
+        self.meters.add("requests" + self._suffix)
+
+    def retried(self) -> None:
+        self.meters.add("storage.retries")
+        self.meters.add("retries" + self._suffix)
+
+    def failed(self) -> None:
+        """The engine counts the rank's own errors."""
+        self.meters.add("errors" + self._suffix)
+
+    def hidden(self) -> None:
+        """The library splits and repeats requests without telling."""
+        for name in ("hidden.requests", "hidden.retries", "hidden" + self._suffix):
+            self.meters.add(name)
+
+
+class RequestFailed(RunFailed):
+    """`code` is S3's name for the error, if it gave one."""
+
+    code: str | None = None
+
+
+class Remote:
+    def __init__(self, location: Location, endpoint: str, meters: Meters, keys_from: str) -> None:
+        self.location = location
+        self.endpoint = endpoint
+        self.tally = Tally(meters, endpoint)
+        self._keys_from = keys_from
+
+    def failure(self, action: str, key: str, fault: "Fault") -> RequestFailed:
+        self.tally.failed()
+        error = RequestFailed(
+            f"Cannot {action} {self.location.describe(key)} at {self.endpoint}: {fault.cause}.",
+            fault.remedy.format(keys_from=self._keys_from),
+        )
+        error.code = fault.code
+        return error

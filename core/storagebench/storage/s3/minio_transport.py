@@ -8,10 +8,10 @@ from time import perf_counter_ns
 
 from storagebench.errors import StorageBenchError
 from storagebench.storage.s3.connection import Answer, Connection
+from storagebench.storage.s3.endpoints import FIRST_BYTE
 from storagebench.storage.s3.faults import CHECK_SERVER, BadAnswer, Fault
 from storagebench.storage.s3.minio_client import CLIENT_ERRORS, error_code
-from storagebench.storage.s3.tally import FIRST_BYTE
-from storagebench.storage.s3.writers import SinglePut
+from storagebench.storage.s3.transport import SinglePut
 from storagebench.storage.store import Writer
 
 

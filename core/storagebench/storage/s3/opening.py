@@ -12,15 +12,14 @@ from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access, find_access
 from storagebench.storage.s3.bucket import Bucket
 from storagebench.storage.s3.connection import Connection
-from storagebench.storage.s3.endpoints import NO_S3_EXPRESS, is_aws_s3
-from storagebench.storage.s3.heap import keep_heap
+from storagebench.storage.s3.endpoints import NO_S3_EXPRESS, Remote, is_aws_s3
 from storagebench.storage.s3.keys import KeyHolder
 from storagebench.storage.s3.minio_transport import MinioTransport
 from storagebench.storage.s3.other_clouds import OtherCloud
-from storagebench.storage.s3.remote import Remote
 from storagebench.storage.s3.s3dlio_transport import S3dlioTransport
 from storagebench.storage.s3.shape import library_for, refuse_gcs, spread_for
 from storagebench.storage.s3.store import ObjectStore, Transport
+from storagebench.storage.s3.transport import keep_heap
 from storagebench.storage.settings import Library, StoreSettings
 from storagebench.storage.store import IoShape, StoreContext
 

@@ -6,10 +6,9 @@ from functools import partial
 from time import perf_counter_ns
 
 from storagebench.storage.s3.access import Access
-from storagebench.storage.s3.remote import Remote, RequestFailed
+from storagebench.storage.s3.endpoints import COPY_NS, Remote, RequestFailed, Tally
 from storagebench.storage.s3.s3dlio_transport import WholeObjects, load_s3dlio
-from storagebench.storage.s3.tally import COPY_NS, Tally
-from storagebench.storage.s3.writers import SinglePut
+from storagebench.storage.s3.transport import SinglePut
 from storagebench.storage.store import NOTE_LIMIT_BYTES, StoreContext, Writer
 
 

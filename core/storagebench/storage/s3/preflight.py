@@ -10,9 +10,9 @@ from storagebench.storage.bounded import Progress, run_bounded
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access, find_access
 from storagebench.storage.s3.bucket import Bucket
+from storagebench.storage.s3.endpoints import RequestFailed
 from storagebench.storage.s3.faults import CHECK_ENDPOINT
 from storagebench.storage.s3.opening import connect, open_object_store
-from storagebench.storage.s3.remote import RequestFailed
 from storagebench.storage.s3.store import Catalog
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import StoreContext

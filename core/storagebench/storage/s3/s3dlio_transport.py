@@ -13,10 +13,9 @@ from typing import Any
 
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.connection import Connection
+from storagebench.storage.s3.endpoints import NOT_ALLOWED, Remote, RequestFailed
 from storagebench.storage.s3.faults import CHECK_SERVER, Fault
-from storagebench.storage.s3.native import NativeCalls
-from storagebench.storage.s3.remote import NOT_ALLOWED, Remote, RequestFailed
-from storagebench.storage.s3.writers import InOrder, SinglePut
+from storagebench.storage.s3.transport import InOrder, NativeCalls, SinglePut
 from storagebench.storage.store import StoreContext, Writer
 
 LONGEST_UNCONFIRMED_SECONDS = 30

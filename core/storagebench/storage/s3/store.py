@@ -9,8 +9,8 @@ from pydantic import JsonValue
 
 from storagebench.errors import Refused, RunFailed
 from storagebench.storage.location import Location
+from storagebench.storage.s3.endpoints import RequestFailed
 from storagebench.storage.s3.faults import WRONG_LENGTH, wrong_size
-from storagebench.storage.s3.remote import RequestFailed
 from storagebench.storage.store import NOTE_LIMIT_BYTES, Writer
 from storagebench.units import format_bytes
 
