@@ -23,7 +23,7 @@ def check(location, *, writes=True, **values):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(preflight_module, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(preflight_module, "TIMEOUT_SECONDS", 0.3)
 
 
 @pytest.mark.parametrize("sign_payload", [False, True])

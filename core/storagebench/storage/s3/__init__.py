@@ -1,1 +1,1 @@
-"""Object storage: S3 through three client libraries, and Azure and Google through s3dlio."""
+"""Object storage: S3 through three client libraries, and Azure through s3dlio."""

@@ -1,6 +1,6 @@
-"""Everything in an S3 bucket but moving data: notes, listing, deleting and open uploads.
+"""The untimed operations on an S3 bucket: metadata objects, listing, deleting, aborting uploads.
 
-It goes through minio whatever the library, as the others cannot list uploads or bound a wait.
+These always use minio, because the other libraries cannot list uploads and have no timeouts.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -48,7 +48,10 @@ class Bucket:
         )
 
     def prune(self, prefix: str) -> None:
-        """Each endpoint is asked, as a MinIO node lists only the uploads that it began."""
+        """Abort the open uploads under a prefix.
+
+        Every endpoint is asked, because a MinIO node lists only the uploads that it started.
+        """
         answering = self._answering()
         failures = []
         for via in answering:
@@ -75,7 +78,7 @@ class Bucket:
             connection.close()
 
     def _answering(self) -> Sequence[Connection]:
-        """If none does, the first gets a last chance."""
+        """The connections that have not timed out, or the first one if all have."""
         return [via for via in self._connections if not via.gave_up] or self._connections[:1]
 
     def _list(self, prefix: str, delimiter: str) -> Iterator[str]:
@@ -95,7 +98,7 @@ class Bucket:
         ours = self._location.object_name(prefix)
         uploads = list(self._list_uploads(via, prefix, ours))
         if not uploads:
-            # MinIO lists uploads for a whole key or for the whole bucket, but for no other prefix.
+            # MinIO lists uploads only for an exact key or the whole bucket, so try the bucket.
             try:
                 uploads = list(self._list_uploads(via, prefix, ""))
             except RequestFailed as error:
@@ -129,7 +132,7 @@ class Bucket:
             raise
 
     def _call(self, action: str, key: str, request: Callable[[Connection], Answer]) -> Answer:
-        """Through the first endpoint that answers, so that one dead server strands nothing."""
+        """Send a request to the first endpoint that answers, so clean-up survives a dead server."""
         *others, last = self._answering()
         for via in others:
             try:

@@ -1,4 +1,4 @@
-"""The minio client for one endpoint, with bounded waits and retries that are counted."""
+"""A connection to one S3 endpoint, with timeouts and counted retries."""
 
 import random
 import time
@@ -16,11 +16,11 @@ from storagebench.storage.store import StoreContext
 
 Answer = TypeVar("Answer")
 
-MOST_ATTEMPTS = 10
+MAX_ATTEMPTS = 10
 FIRST_PAUSE_SECONDS = 0.05
 LONGEST_PAUSE_SECONDS = 2.0
-# For clean-up on an endpoint that has already used up a call's patience.
-LAST_CHANCE_SECONDS = 2.0
+# The timeout on an endpoint where a request has already failed for good, so clean-up ends soon.
+GAVE_UP_TIMEOUT_SECONDS = 2.0
 
 
 class Connection(Remote):
@@ -35,9 +35,10 @@ class Connection(Remote):
         sign_payload: bool,
     ) -> None:
         super().__init__(location, endpoint, context.meters, access.keys_from)
+        # True once a request has run out of retries or time.
         self.gave_up = False
         self.keys = keys
-        self._patience_seconds = context.stall_seconds
+        self._timeout_seconds = context.stall_seconds
         self.client = MinioClient(
             endpoint,
             location.bucket,
@@ -49,10 +50,10 @@ class Connection(Remote):
         )
 
     def call(self, action: str, key: str, request: Callable[[], Answer]) -> Answer:
-        """Repeat one request while its faults may pass; a failure names the first of them."""
-        patience_seconds = LAST_CHANCE_SECONDS if self.gave_up else self._patience_seconds
-        deadline = time.monotonic() + patience_seconds
-        left_seconds = patience_seconds
+        """Send a request, and retry transient errors until the timeout. Reports the first error."""
+        timeout_seconds = GAVE_UP_TIMEOUT_SECONDS if self.gave_up else self._timeout_seconds
+        deadline = time.monotonic() + timeout_seconds
+        left_seconds = timeout_seconds
         faults: list[Fault] = []
         while True:
             self.client.set_timeout(left_seconds)
@@ -65,7 +66,7 @@ class Connection(Remote):
                 raise self.failure(action, key, faults[-1])
             pause_seconds = min(FIRST_PAUSE_SECONDS * 2 ** (len(faults) - 1), LONGEST_PAUSE_SECONDS)
             left_seconds = deadline - time.monotonic() - pause_seconds
-            if len(faults) == MOST_ATTEMPTS or left_seconds <= 0:
+            if len(faults) == MAX_ATTEMPTS or left_seconds <= 0:
                 self.gave_up = True
                 tries = f", in {len(faults)} tries" if len(faults) > 1 else ""
                 raise self.failure(action, key, faults[0]._replace(cause=faults[0].cause + tries))
@@ -73,7 +74,7 @@ class Connection(Remote):
             self.tally.retried()
 
     def try_upload(self, key: str) -> None:
-        """Begin an upload, send a part of it and abort it."""
+        """Check that uploads work: start one, send a part and abort it."""
         client, name = self.client, self.location.object_name(key)
         upload = self.call("start the upload of", key, partial(client.start_upload, name))
         try:
@@ -82,7 +83,7 @@ class Connection(Remote):
             self.call("abort the upload of", key, partial(client.abort_upload, upload))
 
     def stored_parts(self, key: str, *, after: int) -> set[int] | None:
-        """The numbers of the parts that the key's one open upload has, if there is just one."""
+        """The part numbers that the server holds; None unless the key has exactly one upload."""
         client, name = self.client, self.location.object_name(key)
         listed, _ = self.call("write", key, partial(client.list_uploads, name))
         uploads = [upload for upload in listed if upload.name == name]

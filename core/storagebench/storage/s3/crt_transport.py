@@ -1,4 +1,4 @@
-"""Data through s3torchconnector's client, which is AWS's Common Runtime (CRT)."""
+"""Reading and writing objects with s3torchconnector's client, AWS's Common Runtime (CRT)."""
 
 from time import perf_counter_ns
 
@@ -17,12 +17,12 @@ from storagebench.storage.s3.transport import InOrder, NativeCalls
 from storagebench.storage.store import StoreContext
 from storagebench.units import KIB
 
-# CRT takes no number of connections, but opens one for each 0.4 Gbit/s that it aims at.
+# CRT has no setting for connections. It opens one for each 0.4 Gbit/s of its throughput target.
 _GIGABITS_PER_CONNECTION = 0.4
-# It takes only `bytes`, which it copies again: a slice this small is still in the cache by then.
+# CRT takes only `bytes`, and copies them again. A slice this small stays in the CPU's cache.
 SLICE_BYTES = 512 * KIB
-# What it says of a write after a part has failed, in place of why.
-_TOO_LATE = "AWS_ERROR_S3_REQUEST_HAS_COMPLETED"
+# CRT's error for a write that follows a failed part. It hides the part's own error.
+_WRITE_AFTER_FAILURE = "AWS_ERROR_S3_REQUEST_HAS_COMPLETED"
 
 
 class CrtTransport:
@@ -39,7 +39,7 @@ class CrtTransport:
                 force_path_style=access.path_style,
                 part_size=part_bytes,
                 throughput_target_gbps=(connections - 0.5) * _GIGABITS_PER_CONNECTION,
-                # Its pauses double from half a second, and must end before the stall timeout.
+                # Its backoff doubles from 0.5 s; all attempts must fit in the stall timeout.
                 max_attempts=min(max(int(context.stall_seconds).bit_length(), 2), 10),
             )
 
@@ -54,7 +54,7 @@ class CrtTransport:
         self, key: str, size_bytes: int, offset: int, length: int, buffer: memoryview
     ) -> memoryview:
         def fetch(start: int, end: int) -> list[bytes]:
-            # Only bounded ranges: a whole object would be buffered however slowly it is taken.
+            # Always ask for a range. CRT has no backpressure, and would buffer a whole object.
             location = self._via.location
             return list(
                 self._client.get_object(location.bucket, location.object_name(key), start, end)
@@ -64,7 +64,11 @@ class CrtTransport:
 
 
 class _CrtUpload:
-    """Only `close` acknowledges, so bytes count once they can no longer be in CRT's queue."""
+    """An upload through CRT.
+
+    CRT reports success only at `close`. Until then, we count the bytes that exceed its queue's
+    size, since those must have been sent.
+    """
 
     def __init__(
         self,
@@ -98,7 +102,7 @@ class _CrtUpload:
                     copy_ns += perf_counter_ns() - before_ns
                     self._stream.write(piece)
         except RunFailed as error:
-            if _TOO_LATE in error.message:
+            if _WRITE_AFTER_FAILURE in error.message:
                 self._find_cause()
             raise
         self._calls.tally.meters.add(COPY_NS, copy_ns)
@@ -113,10 +117,10 @@ class _CrtUpload:
         self._calls.tally.finished("write", self._uncounted_bytes, duration_ns)
 
     def abort(self) -> None:
-        """It has no call for this, but aborts a stream that is dropped."""
+        """Abort the upload. CRT has no call for this, but does it when the stream is freed."""
         del self._stream
 
     def _find_cause(self) -> None:
-        """Send a part through minio, which raises the server's own error if it still has one."""
+        """Raise the server's own error, if a test upload through minio gets one."""
         self._via.gave_up = True
         self._via.try_upload(self._key)

@@ -28,16 +28,17 @@ _AWS_S3_HOST = re.compile(
 
 # The histogram of the time from sending a read until its answer begins.
 FIRST_BYTE = "storage.read.first_byte"
-# The time spent on copies that a library forces on us.
+# The counter of time spent on copies that a library requires.
 COPY_NS = "copy_ns"
+# Separates a meter's name from its endpoint, as in `retries@http://host`.
 ENDPOINT_MARK = "@"
 
-# Codes for a call that we can do without, where the keys or the server do not offer it.
+# Error codes that mean an optional request is forbidden or not supported.
 NOT_ALLOWED = ("AccessDenied", "NotImplemented")
 
 
 def parse_endpoint(text: str) -> str:
-    """`scheme://host[:port]`. No message repeats the text, which may hold a password."""
+    """Normalise a URL to `scheme://host[:port]`. Errors never quote it: it may hold a password."""
     if "@" in text:
         raise ValueError(
             "a URL with a user or password would reach logs and results; "
@@ -59,7 +60,7 @@ def parse_endpoint(text: str) -> str:
 
 
 def parse_endpoints(texts: Iterable[str]) -> tuple[str, ...]:
-    """Each text may list several, with commas or spaces between."""
+    """Parse URLs, dropping repeats. Each text may hold several, separated by commas or spaces."""
     words = (word for text in texts for word in text.replace(",", " ").split() or [""])
     return tuple(dict.fromkeys(map(parse_endpoint, words)))
 
@@ -109,7 +110,9 @@ def _refuse_unusable_aws_host(host: str) -> None:
         raise ValueError("its host begins with a bucket; the bucket goes in s3://bucket/prefix")
 
 
-class Tally:
+class EndpointStats:
+    """Counts one endpoint's traffic, both in the rank's totals and under the endpoint's name."""
+
     def __init__(self, meters: Meters, endpoint: str) -> None:
         self.meters = meters
         self._suffix = ENDPOINT_MARK + endpoint
@@ -118,14 +121,14 @@ class Tally:
         }
 
     def finished(self, direction: Direction, payload_bytes: int, duration_ns: int) -> None:
-        """A call that the server has acknowledged."""
+        """Count a call that the server has acknowledged."""
         bytes_name, latency_name = self._names[direction]
         self.meters.request(direction, payload_bytes, duration_ns)
         self.meters.add(bytes_name, payload_bytes)
         self.meters.observe(latency_name, duration_ns)
 
     def streamed(self, payload_bytes: int) -> None:
-        """Bytes that have left a library, within an upload that counts as one call."""
+        """Count bytes sent during an upload that is timed as one call."""
         self.meters.add("storage.write.bytes", payload_bytes)
         self.meters.add(self._names["write"][0], payload_bytes)
 
@@ -137,26 +140,28 @@ class Tally:
         self.meters.add("retries" + self._suffix)
 
     def failed(self) -> None:
-        """The engine counts the rank's own errors."""
+        """Count an error for this endpoint. The caller counts it for the rank."""
         self.meters.add("errors" + self._suffix)
 
     def hidden(self) -> None:
-        """The library splits and repeats requests without telling."""
+        """Mark the request and retry counts as unknown, for a library that does not report them."""
         for name in ("hidden.requests", "hidden.retries", "hidden" + self._suffix):
             self.meters.add(name)
 
 
 class RequestFailed(RunFailed):
-    """`code` is S3's name for the error, if it gave one."""
+    """A request that failed for good. `code` is S3's name for the error, if it gave one."""
 
     code: str | None = None
 
 
 class Remote:
+    """A location at one endpoint: counts its traffic and builds its error messages."""
+
     def __init__(self, location: Location, endpoint: str, meters: Meters, keys_from: str) -> None:
         self.location = location
         self.endpoint = endpoint
-        self.tally = Tally(meters, endpoint)
+        self.tally = EndpointStats(meters, endpoint)
         self._keys_from = keys_from
 
     def failure(self, action: str, key: str, fault: "Fault") -> RequestFailed:

@@ -1,4 +1,4 @@
-"""What a server or a library said, as a cause and a remedy."""
+"""Turning errors from servers and libraries into a cause and a remedy."""
 
 import html
 import re
@@ -50,6 +50,7 @@ _REMEDIES = {
     "AuthenticationFailed": _CHECK_AZURE_CREDENTIAL,
     "ServerBusy": _EASE_OFF,
 }
+# Patterns in native libraries' error texts, and the S3 error code that each stands for.
 _LIBRARY_WORDS = {
     r"throttled|status: 503": "SlowDown",
     r"forbidden": "AccessDenied",
@@ -60,7 +61,7 @@ _LIBRARY_WORDS = {
     r"key does not exist|not[ _]?found|no such (file|object)|^404$": "NoSuchKey",
 }
 _THROTTLED = (429, 503)
-_PASSING = (408, 500, 502, 504, *_THROTTLED)
+_TRANSIENT = (408, 500, 502, 504, *_THROTTLED)
 _LIBRARY_TEXT_LIMIT = 300
 
 
@@ -73,7 +74,7 @@ class Fault(NamedTuple):
 
 
 class BadAnswer(Exception):
-    """The server reported success, and sent something else."""
+    """The server reported success, but its response was wrong."""
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
@@ -83,13 +84,13 @@ def s3_fault(status: int, code: str, message: str | None) -> Fault:
     """The fault for an S3 error response."""
     remedy = _REMEDIES.get(code) or (_EASE_OFF if status in _THROTTLED else CHECK_SERVER)
     cause = f"{code} ({_one_line(message or str(status))})"
-    return Fault(cause, remedy, status in _PASSING or code == "RequestTimeout", code)
+    return Fault(cause, remedy, status in _TRANSIENT or code == "RequestTimeout", code)
 
 
 def diagnose_library(library: str, error: Exception) -> Fault:
-    """For what a native library raises, which is only text."""
+    """The fault for a native library's error, which carries only text."""
     text = _one_line(str(error))
-    # The server's own answer, where a dump of the response holds it.
+    # Prefer the server's own error, if the text includes the response's body.
     if answer := re.search(r"<Code>(\w+)</Code>\s*<Message>([^<\n]*)", str(error)):
         text = f"{answer[1]} ({html.unescape(answer[2]).rstrip('.')})"
     named = (code for code in _REMEDIES if code in text)
@@ -100,18 +101,20 @@ def diagnose_library(library: str, error: Exception) -> Fault:
 
 
 def _one_line(text: str) -> str:
-    """Without queries and signatures, which may hold a token."""
+    """Put the text on one line, without URL queries and signatures, which may hold secrets."""
     text = re.sub(r"(?<=\S)\?\S+=\S+|(Credential|Signature|Security-Token)\W+\S+", "", text)
     return " ".join(text.split()).rstrip(".")
 
 
 def status_fault(status: int) -> Fault:
-    if status in _PASSING:
+    """The fault for an HTTP error without an S3 error body."""
+    if status in _TRANSIENT:
         return Fault(f"HTTP {status}", _EASE_OFF if status in _THROTTLED else CHECK_SERVER, True)
     return Fault(f"it answers HTTP {status}, and not as S3 does", CHECK_ENDPOINT)
 
 
 def connection_fault(error: BaseException, waited_seconds: float) -> Fault:
+    """The fault for a network or TLS error."""
     match error:
         case ssl.SSLCertVerificationError():
             return Fault(

@@ -229,7 +229,7 @@ def _check_range(
 
 
 class _Pool(urllib3.PoolManager):
-    """minio passes no timeout on, so each thread leaves its own here."""
+    """A connection pool with a timeout for each thread, since minio passes none to it."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -239,7 +239,7 @@ class _Pool(urllib3.PoolManager):
     def urlopen(  # type: ignore[override]
         self, method: str, url: str, **options: Any
     ) -> urllib3.BaseHTTPResponse:
-        # The usual way parses the URL and derives its pool's key anew for each request.
+        # Cache the pool by host. urllib3 would parse the URL and look it up for each request.
         _, _, host, path = url.split("/", 3)
         pool = self._by_host.get(host) or self._by_host.setdefault(
             host, self.connection_from_url(url)
@@ -259,7 +259,10 @@ class _Pool(urllib3.PoolManager):
 
 
 class _UnhashedMinio(Minio):
-    """Hashing parts is two thirds of minio's CPU time; reading them back checks them anyway."""
+    """A client that sends data without hashing it.
+
+    Hashing is two thirds of minio's CPU time, and reading the data back checks it anyway.
+    """
 
     def _build_headers(
         self,
@@ -279,7 +282,7 @@ class _UnhashedMinio(Minio):
 
 @cache
 def _tls_context(ca_bundle: str | None) -> ssl.SSLContext:
-    """The system's authorities, which the native libraries trust too, unless a file is named."""
+    """Trust the CA bundle if given, and otherwise the system's, as the native libraries do."""
     system = ssl.get_default_verify_paths()
     fallback = None if system.cafile or system.capath else certifi.where()
     try:

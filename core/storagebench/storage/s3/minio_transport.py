@@ -1,4 +1,4 @@
-"""Data through minio's private calls, which send from and receive into our own buffers."""
+"""Reading and writing objects with minio, straight from and into our buffers."""
 
 import itertools
 from collections.abc import Callable
@@ -67,7 +67,7 @@ class _MultipartUpload:
             try:
                 joined = client.complete_upload(self._upload, etags)
             except CLIENT_ERRORS as error:
-                # If only the answer to an earlier try was lost, the upload is now the object.
+                # An earlier try may have succeeded, with its response lost. Then the object exists.
                 if is_repeat and error_code(error) == "NoSuchUpload":
                     self._via.tally.sent()
                     if client.size(self._upload.name) == self._size_bytes:

@@ -1,4 +1,4 @@
-"""Putting an object store together from a location, its settings and its library."""
+"""Building an ObjectStore from a location and its settings."""
 
 import re
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ _PACKAGES = {"s3torchconnector": "s3torchconnectorclient"}
 def open_object_store(
     location: Location, settings: StoreSettings, context: StoreContext | None
 ) -> ObjectStore:
-    """With a context, the library is loaded now, so that no timed step pays for it."""
+    """Open the store. With a context, load its library now, outside any timed step."""
     given, context = context, context or StoreContext()
     access = context.access or find_access(settings, s3=location.scheme == "s3")
     if location.scheme != "s3":
@@ -43,7 +43,7 @@ def open_object_store(
 def connect(
     location: Location, settings: StoreSettings, context: StoreContext, access: Access
 ) -> list[Connection]:
-    """One for each endpoint, beginning with the rank's own."""
+    """Make a connection for each endpoint, beginning with the one assigned to this rank."""
     if location.bucket.endswith("--x-s3") and is_aws_s3(access.endpoints[0]):
         message = f"{location.bucket} is a directory bucket. {NO_S3_EXPRESS}."
         raise Refused(message, "Use a general purpose bucket.")
@@ -120,6 +120,6 @@ def _describe(location: Location, library: Library, shape: IoShape) -> dict[str,
         "library_version": version(_PACKAGES.get(library, library)),
         "part_bytes": shape.chunk_bytes,
         "forced_copies": shape.forced_copies,
-        # Only minio tells when a part is acknowledged.
+        # Only minio reports when each part is acknowledged.
         "write_call": "part" if library == "minio" else "object",
     }

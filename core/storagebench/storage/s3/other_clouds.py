@@ -1,4 +1,4 @@
-"""Azure Blob Storage and Google Cloud Storage, through the calls that s3dlio has for all."""
+"""Azure Blob Storage, through s3dlio's service-independent calls."""
 
 import mmap
 from collections.abc import Callable, Iterator
@@ -6,14 +6,14 @@ from functools import partial
 from time import perf_counter_ns
 
 from storagebench.storage.s3.access import Access
-from storagebench.storage.s3.endpoints import COPY_NS, Remote, RequestFailed, Tally
+from storagebench.storage.s3.endpoints import COPY_NS, EndpointStats, Remote, RequestFailed
 from storagebench.storage.s3.s3dlio_transport import WholeObjects, load_s3dlio
 from storagebench.storage.s3.transport import SinglePut
 from storagebench.storage.store import NOTE_LIMIT_BYTES, StoreContext, Writer
 
 
 class OtherCloud(WholeObjects):
-    """Both the transport and the catalog of such a store."""
+    """An Azure container. It serves as both the Transport and the Catalog of its store."""
 
     def __init__(self, remote: Remote, access: Access, context: StoreContext) -> None:
         super().__init__(load_s3dlio(access, context), remote)
@@ -42,7 +42,7 @@ class OtherCloud(WholeObjects):
         return (uri.removeprefix(self._location.describe("")) for uri in uris)
 
     def list_folders(self) -> Iterator[str]:
-        # Only a full listing has the same form on every service.
+        # List recursively: the form of s3dlio's one-level listing depends on the service.
         return iter({key.partition("/")[0] for key in self.list_keys("") if "/" in key})
 
     def delete(self, key: str) -> None:
@@ -50,7 +50,7 @@ class OtherCloud(WholeObjects):
             self.s3dlio.delete(self._location.describe(key))
 
     def prune(self, prefix: str) -> None:
-        """Both services drop unfinished uploads by themselves, and s3dlio cannot list them."""
+        """Do nothing: Azure drops unfinished uploads by itself, and s3dlio cannot list them."""
 
     def write_note(self, key: str, content: bytes) -> None:
         self.put(key, content)
@@ -67,9 +67,11 @@ class OtherCloud(WholeObjects):
 
 
 class _GatheredPut:
-    """s3dlio streams only to S3, so the whole object is put together in memory first."""
+    """A writer that collects the whole object in memory, because s3dlio streams only to S3."""
 
-    def __init__(self, put: Callable[[memoryview], None], tally: Tally, size_bytes: int) -> None:
+    def __init__(
+        self, put: Callable[[memoryview], None], tally: EndpointStats, size_bytes: int
+    ) -> None:
         self._put = put
         self._tally = tally
         self._whole = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
@@ -85,4 +87,4 @@ class _GatheredPut:
         self._tally.finished("write", len(self._whole), perf_counter_ns() - started_ns)
 
     def abort(self) -> None:
-        """The memory goes with the writer."""
+        """Do nothing: no data was sent, and the memory is freed with the writer."""

@@ -1,4 +1,4 @@
-"""Trying a bucket before a run, so that a wrong endpoint, key or permission costs seconds."""
+"""Testing a bucket before a run, to find a wrong endpoint, key or permission in seconds."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -17,8 +17,8 @@ from storagebench.storage.s3.store import Catalog
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import StoreContext
 
-PATIENCE_SECONDS = 5
-# For all calls together, as s3dlio's cannot be bounded one by one.
+TIMEOUT_SECONDS = 5
+# The timeout for the whole test, since s3dlio's Azure calls take none.
 OTHER_CLOUD_SECONDS = 20
 _SILENT = "Check the endpoint and the network; if only the ranks reach it, add --skip-preflight."
 # Before a run, these point to a wrong address rather than to a struggling server.
@@ -29,7 +29,7 @@ def try_locations(
     locations: Sequence[Location], settings: StoreSettings, *, writes: bool
 ) -> Access:
     access = find_access(settings, s3=any(location.scheme == "s3" for location in locations))
-    context = StoreContext(access=access, stall_seconds=PATIENCE_SECONDS)
+    context = StoreContext(access=access, stall_seconds=TIMEOUT_SECONDS)
     try:
         for location in () if settings.skip_preflight else locations:
             if location.scheme == "s3":
@@ -72,7 +72,7 @@ def _try_other_cloud(
 
 
 def _try_catalogs(location: Location, by_endpoint: Mapping[str, Catalog], writes: bool) -> str:
-    """Returns a key of our own that holds nothing."""
+    """Test listing and reading, and writing and deleting if `writes`. Returns an unused key."""
     folder = f"storagebench-preflight-{secrets.token_hex(8)}/"
     key = folder + "probe"
     for catalog in by_endpoint.values():
@@ -81,7 +81,7 @@ def _try_catalogs(location: Location, by_endpoint: Mapping[str, Catalog], writes
     if not writes:
         return key
     first, writer = next(iter(by_endpoint.items()))
-    # Deleting what is not there needs the permission too, and without it we write nothing.
+    # Test the permission to delete first, so that we never write what we cannot remove.
     writer.delete(key)
     writer.write_note(key, b"probe")
     try:

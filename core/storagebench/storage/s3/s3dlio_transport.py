@@ -1,4 +1,4 @@
-"""Data through s3dlio, on S3."""
+"""Reading and writing S3 objects with s3dlio."""
 
 import os
 import sys
@@ -23,13 +23,13 @@ _MOST_TRIES = 10
 
 
 def load_s3dlio(access: Access, context: StoreContext) -> Any:
-    """Its client is made once in a process, from the environment."""
+    """Set up the environment and import s3dlio, which builds its client from it once."""
     access.export()
     os.environ.update(
         S3DLIO_POOL_MAX_IDLE_PER_HOST=str(context.shape.buffers),
         S3DLIO_OPERATION_TIMEOUT_SECS=str(int(context.stall_seconds)),
     )
-    # Its loaders for these frameworks would import gigabytes into every rank; it can do without.
+    # Block its optional PyTorch and JAX loaders, which would import gigabytes into every rank.
     for loaders in ("s3dlio.torch", "s3dlio.jax_tf"):
         sys.modules.setdefault(loaders, None)  # type: ignore[arg-type]
     import s3dlio
@@ -38,7 +38,7 @@ def load_s3dlio(access: Access, context: StoreContext) -> Any:
 
 
 class WholeObjects:
-    """The calls that s3dlio has for every service."""
+    """Whole-object writes and ranged reads, which s3dlio offers for every service."""
 
     def __init__(self, s3dlio: Any, remote: Remote) -> None:
         self.s3dlio = s3dlio
@@ -83,10 +83,10 @@ class S3dlioTransport(WholeObjects):
 
 
 class _S3dlioUpload:
-    """s3dlio borrows each buffer until its part has been sent, and then drops its view of it.
+    """A multipart upload through s3dlio.
 
-    It drops the view of a failed part too, and says nothing before `close`. So that a long upload
-    cannot go on failing, the server is now and then asked whether it has those parts.
+    s3dlio holds a view of each buffer until its part has been sent or has failed, and reports a
+    failure only at `close`. To end a failing upload early, we poll the server for its parts.
     """
 
     def __init__(
@@ -145,7 +145,7 @@ class _S3dlioUpload:
     def abort(self) -> None:
         with suppress(RuntimeError):
             self._writer.abort()
-        # Failed and cancelled parts were counted like the others.
+        # Subtract the unconfirmed parts: failed and cancelled ones were counted as sent.
         self._calls.tally.streamed(-sum(self._unconfirmed_bytes.values()))
 
     def _close(self) -> None:
@@ -155,7 +155,7 @@ class _S3dlioUpload:
                 self._closed_ns = perf_counter_ns()
 
     def _lend(self, view: memoryview) -> None:
-        """s3dlio drops its view of a buffer a moment before it accepts that buffer again."""
+        """Pass a buffer to s3dlio, retrying while it refuses one that it has just released."""
         deadline = time.monotonic() + self._confirm_seconds
         while time.monotonic() < deadline:
             with suppress(BufferError):
@@ -165,6 +165,7 @@ class _S3dlioUpload:
         self._writer.write(view)
 
     def _confirm_parts(self) -> None:
+        """Fail if the server lacks a part that s3dlio has released."""
         numbers = set(self._unconfirmed_bytes)
         try:
             stored = self._via.stored_parts(self._key, after=min(numbers) - 1) if numbers else None

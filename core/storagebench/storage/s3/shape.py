@@ -1,4 +1,4 @@
-"""Planning I/O on an object store: the library, the part size, and what the library holds."""
+"""Planning I/O on an object store: the library, the part size and the library's memory."""
 
 from importlib.util import find_spec
 
@@ -9,13 +9,13 @@ from storagebench.storage.settings import Library, StoreSettings
 from storagebench.storage.store import IoShape
 from storagebench.units import GIB, MIB, format_bytes, spell_size
 
-MOST_PARTS = 10_000
+MAX_PARTS = 10_000
 SMALLEST_PART_BYTES = 5 * MIB
 LARGEST_PART_BYTES = 5 * GIB
 DEFAULT_PART_BYTES = 16 * MIB
 CRT_FEWEST_CONNECTIONS = 10
 
-# Each library's code and idle state, with minio's, which all use for listing and clean-up.
+# The memory of each library once loaded. It includes minio, which does listing and clean-up.
 _LOADED_BYTES: dict[Library, int] = {
     "minio": 12 * MIB,
     "s3torchconnector": 32 * MIB,
@@ -62,13 +62,13 @@ def plan_object_io(
     buffers: int,
     writers: int,
 ) -> IoShape:
-    """A chunk is a part, so that a buffer goes to the library as it is."""
+    """Choose the part size and estimate memory. A buffer holds one part, so it needs no copy."""
     library = library_for(location, settings)
     _check_library(library, location, settings)
     part_bytes = _part_bytes(settings, largest_object_bytes)
     held_bytes = copies = 0
     if location.scheme != "s3":
-        # s3dlio takes an object for these services only whole.
+        # s3dlio takes an Azure blob only whole.
         gathers = largest_object_bytes > part_bytes
         held_bytes = max(writers * largest_object_bytes * gathers, threads * part_bytes)
         copies = int(gathers)
@@ -77,7 +77,7 @@ def plan_object_io(
     elif library == "s3torchconnector":
         clients = 1 if settings.endpoint_spread == "rank" else len(settings.endpoint) or 1
         queue_bytes = clients * crt_queue_bytes(threads, part_bytes)
-        # It keeps its own buffers while it hands each read over in new memory.
+        # CRT keeps its own buffers, and also returns each read in newly allocated memory.
         own_bytes = max(min(queue_bytes, writers * largest_object_bytes), threads * part_bytes)
         held_bytes = own_bytes + threads * part_bytes
         copies = 1
@@ -85,7 +85,7 @@ def plan_object_io(
 
 
 def crt_queue_bytes(threads: int, part_bytes: int) -> int:
-    """How far s3torchconnector lets a writer run ahead of the server."""
+    """The most bytes that s3torchconnector queues before it blocks a writer."""
     return (2 * crt_connections(threads) + 2) * part_bytes
 
 
@@ -113,7 +113,7 @@ def _check_library(library: Library, location: Location, settings: StoreSettings
 
 
 def _part_bytes(settings: StoreSettings, object_bytes: int) -> int:
-    fitting_bytes = max(-(-object_bytes // (MOST_PARTS * MIB)) * MIB, SMALLEST_PART_BYTES)
+    fitting_bytes = max(-(-object_bytes // (MAX_PARTS * MIB)) * MIB, SMALLEST_PART_BYTES)
     flag = "chunk-size" if settings.chunk_size else "part-size"
     if fitting_bytes > LARGEST_PART_BYTES:
         message = f"An object of {format_bytes(object_bytes)} is more than S3 can hold."
@@ -129,11 +129,11 @@ def _part_bytes(settings: StoreSettings, object_bytes: int) -> int:
         raise BadSetting(flag, "A part has at most 5 GiB.", f"Use a smaller --{flag}.")
     if given_bytes < min(SMALLEST_PART_BYTES, object_bytes):
         raise BadSetting(flag, "The parts of an upload have at least 5 MiB.", remedy)
-    if object_bytes > MOST_PARTS * given_bytes:
+    if object_bytes > MAX_PARTS * given_bytes:
         raise BadSetting(
             flag,
             f"An object of {format_bytes(object_bytes)} would have "
-            f"{-(-object_bytes // given_bytes):,} parts, and S3 allows {MOST_PARTS:,}.",
+            f"{-(-object_bytes // given_bytes):,} parts, and S3 allows {MAX_PARTS:,}.",
             remedy,
         )
     return given_bytes

@@ -1,4 +1,4 @@
-"""The Store on object storage: one library's transports for data, and a catalog for the rest."""
+"""The Store for object storage. Transports move the data, and a catalog does the rest."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ from storagebench.units import format_bytes
 
 
 class Transport(Protocol):
-    """One library's way to one endpoint."""
+    """Reads and writes objects at one endpoint, with one library."""
 
     def open_writer(self, key: str, size_bytes: int) -> Writer: ...
 
@@ -41,13 +41,13 @@ class Catalog(Protocol):
     def write_note(self, key: str, content: bytes) -> None: ...
 
     def read_note(self, key: str) -> bytes | None:
-        """At most one byte more than a note may have."""
+        """Read up to NOTE_LIMIT_BYTES + 1, so that the caller can detect a larger object."""
 
     def close(self) -> None: ...
 
 
 class ObjectStore:
-    """Transports take turns: an upload at a time, and a ranged read at a time."""
+    """A Store that spreads uploads and ranged reads over its transports, round-robin."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class ObjectStore:
 
     @cached_property
     def transports(self) -> Sequence[Transport]:
-        """On demand, so that listing and clean-up load no native library."""
+        """The transports, opened on first use so that clean-up loads no native library."""
         return self._open_transports()
 
     def open_writer(self, key: str, size_bytes: int) -> Writer:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter_ns
 
-from storagebench.storage.s3.endpoints import COPY_NS, Remote, Tally
+from storagebench.storage.s3.endpoints import COPY_NS, EndpointStats, Remote
 from storagebench.storage.s3.faults import diagnose_library, wrong_length
 
 # Takes the start and the end of a range, and returns what the object holds of it, in pieces.
@@ -22,9 +22,9 @@ _SPARE_PARTS = 2
 
 
 class SinglePut:
-    """An object of one chunk or none, sent in one request."""
+    """A writer for an object of at most one part, sent in one request."""
 
-    def __init__(self, put: Callable[[memoryview], None], tally: Tally) -> None:
+    def __init__(self, put: Callable[[memoryview], None], tally: EndpointStats) -> None:
         self._put = put
         self._tally = tally
         self._is_sent = False
@@ -69,6 +69,8 @@ class InOrder:
 
 
 class NativeCalls:
+    """Times calls to s3torchconnector or s3dlio, and translates their errors."""
+
     def __init__(self, library: str, remote: Remote, *error_types: type[Exception]) -> None:
         self.library = library
         self.remote = remote
@@ -86,7 +88,11 @@ class NativeCalls:
     def read(
         self, fetch: Fetch, key: str, size_bytes: int, offset: int, length: int, buffer: memoryview
     ) -> memoryview:
-        """Neither tells an object's size, so the read that reaches its end asks for a byte more."""
+        """Read a range, and check its length.
+
+        Neither library reports the object's size. To detect a longer object, the read that
+        reaches the expected end asks for one more byte.
+        """
         end = offset + length
         self.tally.hidden()
         started_ns = perf_counter_ns()
@@ -108,10 +114,11 @@ class NativeCalls:
 
 
 def keep_heap(threads: int, part_bytes: int) -> None:
-    """Fault in a part for each thread, as the buffer pool does, and never give memory back.
+    """Make glibc keep freed memory, and fault in one part's worth for each thread.
 
-    Else the kernel zeroes new pages for most reads, which takes about half of their CPU time.
-    It is done only where threads share one heap, as ranks' do: each would keep its own peak.
+    Native libraries allocate for each read. Without this the kernel zeroes new pages for most
+    reads, which takes about half of their CPU time. It is done only if all threads share one
+    malloc arena, as a rank's do; separate arenas would each keep their own peak.
     """
     if os.environ.get("MALLOC_ARENA_MAX") != "1" or platform.libc_ver()[0] != "glibc":
         return
