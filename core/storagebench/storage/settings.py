@@ -27,7 +27,7 @@ class ObjectStoreSettings(Settings):
 
     storage_library: Annotated[Library | None, Tuning()] = Field(
         default=None,
-        description="The client that moves the data; minio for s3://, s3dlio for az:// and gs://.",
+        description="The client that moves the data; minio for s3://, s3dlio for az://.",
     )
     endpoint: Annotated[Repeated, AfterValidator(parse_endpoints), Unit("URL"), Tuning()] = Field(
         default=(),
@@ -49,7 +49,8 @@ class ObjectStoreSettings(Settings):
         default=None, description="The profile in ~/.aws to take keys from, before any variable."
     )
     region: Annotated[str | None, Unit("NAME"), Tuning()] = Field(
-        default=None, description="AWS_REGION, the profile's or us-east-1 unless given."
+        default=None,
+        description="The AWS endpoint's, AWS_REGION, the profile's or us-east-1 unless given.",
     )
     ca_bundle: Annotated[FilePath | None, InputFile(), Tuning()] = Field(
         default=None,
