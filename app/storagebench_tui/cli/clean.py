@@ -91,6 +91,6 @@ def _places(options: CleanOptions, results_dir: Path) -> "list[Place]":
             named.append(named_place(name, settings))
         else:
             folders += find_folders(name, [results_dir])
-    if not any(place.location.is_object_store for place in named):
+    if not any(place.location.kind.is_remote for place in named):
         options.refuse_changed(*access, reason="without an s3:// location to search")
     return [*named, *places_of(folders)]

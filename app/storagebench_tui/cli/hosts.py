@@ -28,7 +28,7 @@ def _hosts(flags: Flags, terminal: Terminal) -> int:
 
     options = HostsOptions.parse(flags)
     locations = [Location.parse(options.target)] if options.target else []
-    if not all(location.is_folder for location in locations):
+    if not all(location.kind.is_local_path for location in locations):
         raise BadSetting("target", "Only a folder has a mount to describe.", "Give its path.")
     if options.dry_run:
         placement = one_rank_a_host(options)[1]

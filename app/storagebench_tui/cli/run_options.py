@@ -98,7 +98,7 @@ def _check_target_kind(request: RunRequest, kind: str) -> None:
     setting = WORKLOADS[request.workload].location_setting
     given = request.spec.to_values().get(setting) or "."
     for location in map(Location.parse, [given] if isinstance(given, str) else given):
-        if location.scheme != "null" and location.is_folder != (kind == "file"):
+        if location.kind.keeps_data and location.kind.is_local_path != (kind == "file"):
             example = "a folder" if kind == "file" else "s3://bucket/prefix"
             message = f"The target is not {kind} storage."
             raise BadSetting(setting, message, f"Give --{setting} as {example}.")

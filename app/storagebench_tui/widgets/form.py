@@ -76,7 +76,7 @@ def planned_defaults(plans: Sequence[PlannedRun]) -> dict[Key, str]:
             chosen["duration"] = f"{seconds:g}"
         if plan.locations:
             chosen |= {"io-threads": plan.io.threads, "num-buffers": plan.io.buffers}
-            on_objects = any(location.is_object_store for location in plan.locations)
+            on_objects = any(location.kind.is_remote for location in plan.locations)
             chosen["part-size" if on_objects else "chunk-size"] = spell_size(plan.io.chunk_bytes)
         for flag, value in chosen.items():
             if (text := spell(value)) and not spell(given.get(flag)):

@@ -53,7 +53,7 @@ class PlannedCommand:
 
     @property
     def fsync(self) -> bool:
-        if self.location.scheme == "null":
+        if not self.location.kind.keeps_data:
             raise MissingInput("null:// stores nothing.", remedy="Rehearse on the storage itself.")
         return True
 
@@ -80,7 +80,7 @@ class PlannedCommand:
         """The official command in shell-quoted phrases, with capitals for the user to fill in."""
         memory_gib = known(lambda: math.ceil(self.total_memory_gib / self.hosts))
         hosts = [f"{host}:{ranks}" for host, ranks in self.placement.ranks_by_host.items()]
-        is_object = self.location.is_object_store
+        is_object = self.location.kind.is_remote
         folder = str(self.location) if is_object else self.location.path
         if self.edition is Edition.V2:
             start, end = ["checkpointing", "run"], [f"--{self.division}"]

@@ -131,7 +131,7 @@ def _read(store: Store, key: str) -> Manifest | str | None:
     try:
         note = store.read_note(key)
     except StorageBenchError as error:
-        if not store.location.is_folder:
+        if not store.location.kind.is_local_path:
             # A server's fault says nothing of this manifest, which may be the newest.
             raise
         return error.message

@@ -74,7 +74,7 @@ def plan_checkpointing(spec: CheckpointSpec, site: Site) -> CheckpointPlan:
         key_pattern=_KEY_PATTERN if spec.writes else None,
         keeps_data=reads == 0,
         needs_shared_target=spec.shift_restore or spec.sharded,
-        space_needed_bytes=spec.writes * stored_bytes if location.scheme != "null" else 0,
+        space_needed_bytes=spec.writes * stored_bytes if location.kind.keeps_data else 0,
         rank_memory_bytes=outline.rank_memory_bytes,
         figures={
             "model": spec.architecture.name,

@@ -32,7 +32,7 @@ def plan_objects(spec: ObjectsSpec, site: Site) -> Plan[ObjectsSpec]:
     most_objects = len(objects_of_rank(spec, 0, ranks))
     io = plan_io(spec, location, spec.object_size, objects_at_once=most_objects)
     if spec.range_size and spec.range_size > io.chunk_bytes:
-        flag = "part-size" if location.is_object_store else "chunk-size"
+        flag = "part-size" if location.kind.is_remote else "chunk-size"
         raise BadSetting(
             "range-size",
             f"A range is one request, and those have at most {format_bytes(io.chunk_bytes)}.",
@@ -42,7 +42,9 @@ def plan_objects(spec: ObjectsSpec, site: Site) -> Plan[ObjectsSpec]:
     objects = f"{count_of(spec.num_objects, 'object')} of {format_bytes(spec.object_size)}"
     how = f"in ranges of {format_bytes(spec.range_size)}" if spec.range_size else "whole"
     stored_bytes = (
-        spec.num_objects * align_up(spec.object_size) if location.is_folder else total_bytes
+        spec.num_objects * align_up(spec.object_size)
+        if location.kind.is_local_path
+        else total_bytes
     )
     return Plan(
         spec=spec.model_copy(update={"location": str(location), "num_processes": ranks}),
@@ -57,7 +59,7 @@ def plan_objects(spec: ObjectsSpec, site: Site) -> Plan[ObjectsSpec]:
         phases=tuple(PhasePlan(name=name, planned_bytes=total_bytes) for name in ("write", "read")),
         latency_of="request" if spec.range_size else "object",
         key_pattern=_KEY_PATTERN,
-        space_needed_bytes=0 if location.scheme == "null" else stored_bytes,
+        space_needed_bytes=stored_bytes if location.kind.keeps_data else 0,
         # Each thread has one object open and one queued.
         rank_memory_bytes=2 * io.threads * spec.ranges_per_object * _RANGE_INDEX_BYTES,
         figures={"objects": spec.num_objects, "object_bytes": spec.object_size},

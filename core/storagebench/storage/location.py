@@ -59,14 +59,6 @@ class Location:
         return KIND_OF_SCHEME[self.scheme]
 
     @property
-    def is_folder(self) -> bool:
-        return self.scheme in ("file", "direct")
-
-    @property
-    def is_object_store(self) -> bool:
-        return self.scheme in OBJECT_SCHEMES
-
-    @property
     def bucket(self) -> str:
         return self.path.partition("/")[0]
 

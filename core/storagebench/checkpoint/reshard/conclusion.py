@@ -74,7 +74,7 @@ def _restore(phase: Phase, planned: RestoreFigures, measured: Measured) -> Resto
 
 def _coverage(phase: Phase, planned: RestoreFigures, result: Result) -> Iterator[Finding]:
     """Right values do not show a piece that was never fetched; the count of them does."""
-    if result.spec.get("verify") == "off" or (result.store or {}).get("kind") == "null":
+    if result.spec.get("verify") == "off" or not result.plan.targets[0].keeps_data:
         return
     needed_bytes = planned.needed_bytes * len(phase.steps)
     whole = phase.verified_bytes == needed_bytes

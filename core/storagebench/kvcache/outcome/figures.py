@@ -220,7 +220,7 @@ def has_threads_to_spare(mean_depth: float | None, threads: int) -> bool:
 
 
 def _is_on_storage(result: Result) -> bool:
-    return not any(target.location.startswith("null://") for target in result.plan.targets)
+    return all(target.keeps_data for target in result.plan.targets)
 
 
 def _health(spec: KvCacheSpec, result: Result, timed: Totals, hit_rate: float | None) -> Health:

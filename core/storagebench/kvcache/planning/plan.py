@@ -129,10 +129,10 @@ def default_capacity(free_bytes: int, ranks: int) -> int:
 
 def locations_of(cache_dirs: Sequence[str], site: Site) -> tuple[Location, ...]:
     locations = tuple(map(Location.parse, cache_dirs)) or (site.default_location(),)
-    places = {os.path.realpath(at.path) if at.is_folder else str(at) for at in locations}
+    places = {os.path.realpath(at.path) if at.kind.is_local_path else str(at) for at in locations}
     if len(places) < len(locations):
         raise BadSetting("cache-dir", "--cache-dir names one place twice.", "Name each drive once.")
-    if len({location.is_folder or location.scheme for location in locations}) > 1:
+    if len({location.kind for location in locations}) > 1:
         raise BadSetting("cache-dir", "--cache-dir mixes kinds of storage.", "Run each by itself.")
     return locations
 

@@ -55,7 +55,7 @@ class ReplayWorkload(Workload[ReplaySpec, ReplayPlan]):
         if lag and lag.max is not None:
             finding = _behind(lag.max, seconds, scheduled_seconds)
             # A run that was cut short, or one on null://, can show only that it fell behind.
-            is_on_storage = not any(t.location.startswith("null:") for t in result.plan.targets)
+            is_on_storage = all(target.keeps_data for target in result.plan.targets)
             if not finding and is_on_storage and not result.partial:
                 worst = format_seconds(lag.max)
                 message = f"The target kept up: no read or write started more than {worst} late."

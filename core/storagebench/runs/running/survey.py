@@ -43,7 +43,7 @@ class Survey(BaseModel, frozen=True):
 
 
 def describe_this_host(name: str, locations: Sequence[Location]) -> Host:
-    targets = [inspect_target(location) for location in locations if location.is_folder]
+    targets = [inspect_target(location) for location in locations if location.kind.is_local_path]
     mounts = [
         Mount(
             location=target.location,

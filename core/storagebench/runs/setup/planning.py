@@ -106,7 +106,7 @@ def _look_at(location: Location, _: Progress) -> None:
 
 
 def _refuse_what_null_ignores(plan: Plan[Any]) -> None:
-    if plan.locations and all(location.scheme == "null" for location in plan.locations):
+    if plan.locations and all(not location.kind.keeps_data for location in plan.locations):
         reason = "on null://, which holds no data"
         plan.spec.refuse_changed("keep_data", reason=reason)
         checks_memory = any(tier.name != "storage" and not tier.modelled for tier in plan.tiers)
@@ -147,7 +147,7 @@ def _check_access(plan: Plan[Any], site: Site) -> Iterator[Finding]:
         raise not_built("this host")
     if plan.key_pattern is not None and site.on_this_host:
         for location in plan.locations:
-            if location.is_folder:
+            if location.kind.is_local_path:
                 yield from _check_writable("target-access", location.path, "target")
 
 

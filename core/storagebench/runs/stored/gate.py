@@ -139,7 +139,7 @@ def _spell(value: object) -> str:
 def _unreal_target(result: Result) -> str | None:
     """null://, or the file system of a target in memory; None for real storage."""
     for target in result.plan.targets:
-        if target.location.startswith("null:"):
+        if not target.keeps_data:
             return "null://"
         if target.in_memory:
             return target.file_system

@@ -95,9 +95,9 @@ def named_place(text: str, settings: StoreSettings) -> Place:
         location = Location.parse(text)
     except ValueError as error:
         raise Refused(f"That is no location: {error}.") from None
-    if location.scheme == "null":
+    if not location.kind.keeps_data:
         raise Refused("null:// holds no data.", "Name a folder or s3://bucket/prefix.")
-    if location.is_folder and not os.path.isdir(location.path):
+    if location.kind.is_local_path and not os.path.isdir(location.path):
         raise Refused(f"{location.path} is not a folder.", "Name a run's id or a target.")
     parent, name = os.path.split(location.path)
     if parent and re.fullmatch(rf"{DATA_FOLDER_START}\d{{8}}-\d{{6}}-[\w-]+", name):
@@ -117,7 +117,7 @@ def places_of(folders: Iterable[RunFolder]) -> list[Place]:
                 location = Location.parse(target.location)
                 # A run that never opened its object store wrote nothing, and names no server.
                 reached = result.store is not None or bool(result.spec.get("endpoint"))
-                if location.is_folder or (location.is_object_store and reached):
+                if location.kind.is_local_path or (location.kind.is_remote and reached):
                     ids.setdefault((location, _way_in(result)), set()).add(result.id)
     return [Place(*where, frozenset(run_ids)) for where, run_ids in ids.items()]
 
