@@ -16,12 +16,12 @@ from benchmarks.rank_work import WAIT_SECONDS, wait_at_a_barrier
 from storagebench.cluster.placement import start_job
 from storagebench.cluster.settings import RankSettings
 from storagebench.cluster.wire import Decoder, Frame, Tag, encode
+from storagebench.harness.pulse import PULSE_SECONDS, Pulse, Stage
 from storagebench.measure.meters import Totals
 from storagebench.runs.running.merger import Merger
 from storagebench.runs.running.packing import Packer
 from storagebench.runs.running.watchdog import Watchdog
 from storagebench.units import GIB, MIB
-from storagebench.workload.pulse import PULSE_SECONDS, Pulse, Stage
 
 TWO_HOSTS = ("--hosts", "localhost", "127.0.0.2")
 MANY_RANKS = 1024

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from benchmarks.harness import Figure, alternate, medians, ratio_figure, scratch_folder
 from benchmarks.terminal import OnTerminal
+from storagebench.harness.pulse import PULSE_SECONDS
 from storagebench.runs.record import events
 from storagebench.runs.record.event_log import SNAPSHOT_SECONDS
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.record.state import RunState
 from storagebench.runs.record.timeline import MAX_POINTS
 from storagebench.units import format_bytes, format_rate
-from storagebench.workload.pulse import PULSE_SECONDS
 from storagebench_tui.watch import Watch
 
 CHECKPOINTING = (

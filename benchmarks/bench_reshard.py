@@ -15,13 +15,13 @@ from benchmarks.chunk_layouts import (
     transposed,
 )
 from benchmarks.harness import Figure, alternate, cpu_seconds, medians, ratio_figure
-from storagebench.checkpoint.reshard.index import ShardIndex
-from storagebench.checkpoint.reshard.layout import Layout
-from storagebench.checkpoint.reshard.planner import plan_reads
-from storagebench.checkpoint.reshard.survey import survey
-from storagebench.checkpoint.reshard.tensors import Dimensions
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.units import KIB, MIB, format_seconds
+from storagebench.workloads.checkpoint.reshard.index import ShardIndex
+from storagebench.workloads.checkpoint.reshard.layout import Layout
+from storagebench.workloads.checkpoint.reshard.planner import plan_reads
+from storagebench.workloads.checkpoint.reshard.survey import survey
+from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
 
 SQUARE = (10_000, 10_000)
 TALL = (32_768, 8_192)

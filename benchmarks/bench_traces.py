@@ -19,10 +19,10 @@ from benchmarks.harness import (
     scratch_folder,
 )
 from benchmarks.product import phase_speed, run_product
-from storagebench.kvcache.mlperf_tool.io_trace import HEADER
-from storagebench.kvcache.sizing.estimate import size_cache
-from storagebench.kvcache.sizing.spec import SizingSpec
 from storagebench.units import KIB, MIB, format_bytes
+from storagebench.workloads.kvcache.mlperf_tool.io_trace import HEADER
+from storagebench.workloads.kvcache.sizing.estimate import size_cache
+from storagebench.workloads.kvcache.sizing.spec import SizingSpec
 
 LRU_BLOCKS = 10_000
 THREADS = 16

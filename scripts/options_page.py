@@ -5,13 +5,13 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
-from storagebench.kvcache.replay.spec import FioExportSpec
-from storagebench.kvcache.setup import CacheSetup
-from storagebench.kvcache.sizing.spec import SizingSpec
+from storagebench.harness.spec import RunSpec
 from storagebench.mlperf.datasize import DatasizeSettings
-from storagebench.runs.setup.registry import WORKLOADS
 from storagebench.settings import Settings, is_switch
-from storagebench.workload.spec import RunSpec
+from storagebench.workloads import WORKLOADS
+from storagebench.workloads.kvcache.setup import CacheSetup
+from storagebench.workloads.kvcache.sizing.spec import SizingSpec
+from storagebench.workloads.replay.spec import FioExportSpec
 from storagebench_tui.cli.flags import describe, value_name
 from storagebench_tui.cli.run_options import RunOptions
 

@@ -1,7 +1,7 @@
 import pytest
 
 import storagebench
-import storagebench.checkpoint
+import storagebench.workloads.checkpoint
 
 
 def test_the_released_names_are_all_there():

@@ -11,10 +11,10 @@ from pydantic.fields import FieldInfo
 from storagebench.errors import BadSetting, Refused
 from storagebench.runs.setup.hardware import HARDWARE_SETTINGS, load_profile
 from storagebench.runs.setup.presets import TARGET, Preset, load_preset, settings_for
-from storagebench.runs.setup.registry import WORKLOADS
 from storagebench.runs.setup.request import RunRequest
 from storagebench.settings import SpaceSeparated, is_repeated, is_switch, marker_of
 from storagebench.version import APP_NAME
+from storagebench.workloads import WORKLOADS
 from storagebench_tui.cli.flags import Flags
 from storagebench_tui.cli.run_options import RunOptions, resolve_runs
 

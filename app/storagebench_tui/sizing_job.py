@@ -7,8 +7,8 @@ import json
 import sys
 
 from storagebench.errors import Refused, StorageBenchError
-from storagebench.kvcache.sizing.answer import Sizing
-from storagebench.kvcache.sizing.spec import SizingSpec
+from storagebench.workloads.kvcache.sizing.answer import Sizing
+from storagebench.workloads.kvcache.sizing.spec import SizingSpec
 
 LIMIT_SECONDS = 300
 
@@ -34,7 +34,7 @@ async def size_apart(spec: SizingSpec) -> Sizing:
 
 
 def main() -> int:
-    from storagebench.kvcache.sizing.estimate import size_cache
+    from storagebench.workloads.kvcache.sizing.estimate import size_cache
 
     try:
         sizing = size_cache(SizingSpec.parse({"pattern": None} | json.load(sys.stdin)))

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from storagebench.errors import Refused
+from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.record.state import RunState
 from storagebench.runs.record.summary import build_result
 from storagebench.runs.running.detached import DetachedBatch
 from storagebench.runs.stored.history import going_folders, list_folders
-from storagebench.workload.result import Result
 
 # Up to this far ahead, reading on is quicker than seeking.
 _NEAR_SECONDS = 120

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from storagebench.errors import BadSetting, suggest
+from storagebench.harness.plan import PlanDocument
+from storagebench.harness.result import Result
 from storagebench.mlperf.editions import Edition
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.running.batch import Batch
@@ -18,8 +20,6 @@ from storagebench.runs.stored.refusals import refusal_noted
 from storagebench.settings import flag_name
 from storagebench.submission.check import check_submission
 from storagebench.submission.report import Report
-from storagebench.workload.plan import PlanDocument
-from storagebench.workload.result import Result
 
 AnyPath = str | os.PathLike[str]
 

@@ -4,7 +4,7 @@ import pytest
 
 from storagebench.errors import Refused
 from storagebench.runs.setup.preset_files import list_files
-from storagebench.runs.setup.registry import WORKLOADS
+from storagebench.workloads import WORKLOADS
 from storagebench_tui.cli import run_command
 from storagebench_tui.cli.main import run
 from storagebench_tui.draft import ALL_RUNS, Draft, FieldFault, Key

@@ -10,10 +10,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from storagebench.checkpoint.spec import CheckpointSpec
+from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.setup import preset_files
-from storagebench.workload.result import Result
+from storagebench.workloads.checkpoint.spec import CheckpointSpec
 from storagebench_tui import watch
 from storagebench_tui.app import StorageBenchApp
 from storagebench_tui.cli.run_options import RunOptions

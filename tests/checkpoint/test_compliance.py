@@ -3,10 +3,10 @@ from itertools import pairwise
 
 import pytest
 
-from storagebench.checkpoint.compliance import PlannedCommand
 from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset
 from storagebench.storage.location import Location
+from storagebench.workloads.checkpoint.compliance import PlannedCommand
 from tests.product import command, outcomes
 
 

@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import storagebench
-from storagebench.checkpoint.files import lay_out_files, total_bytes
-from storagebench.checkpoint.spec import CheckpointSpec
 from storagebench.errors import Refused
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
+from storagebench.workloads.checkpoint.files import lay_out_files, total_bytes
+from storagebench.workloads.checkpoint.spec import CheckpointSpec
 from tests.product import outcomes
 
 

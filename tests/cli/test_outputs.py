@@ -11,9 +11,9 @@ import pytest
 import storagebench
 from storagebench import Refused
 from storagebench.runs.setup.preset_files import user_folder
-from storagebench.runs.setup.registry import WORKLOADS
 from storagebench.runs.setup.request import default_results_dir
 from storagebench.settings import InputFile, OutputFile, Unit
+from storagebench.workloads import WORKLOADS
 from storagebench_tui.cli.main import run
 from tests.runs.stored import run_id, store_run
 

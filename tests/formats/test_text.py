@@ -6,9 +6,9 @@ from storagebench.errors import Refused
 from storagebench.formats.documents import load_yaml
 from storagebench.formats.streams import read_lines
 from storagebench.formats.text import read_text
-from storagebench.kvcache.replay.trace_slice import Bounds, read_slice
-from storagebench.kvcache.traffic.reader import open_request_trace
 from storagebench.runs.setup.preset_files import TomlDocument
+from storagebench.workloads.kvcache.traffic.reader import open_request_trace
+from storagebench.workloads.replay.trace_slice import Bounds, read_slice
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import sys
 from contextlib import contextmanager
 
 if any(word.endswith(("local_rank", "mpi_rank")) for word in sys.orig_argv):
-    from storagebench.workload.context import RankContext
+    from storagebench.harness.context import RankContext
 
     untimed, step = RankContext.untimed, RankContext.step
 

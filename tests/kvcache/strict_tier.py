@@ -6,10 +6,10 @@ from collections import Counter
 
 from storagebench.engine.seam import EngineSetup
 from storagebench.engine.threads import ThreadEngine
-from storagebench.kvcache.tiers.scheduler import Transfer
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
 from storagebench.measure.verifier import Verifier
+from storagebench.workloads.kvcache.tiers.scheduler import Transfer
 
 CONTENT = Payload("strict").content(0, "")
 

@@ -7,10 +7,10 @@ import pytest
 
 import storagebench
 from storagebench.errors import BadSetting
-from storagebench.kvcache.mlperf_tool.config_file import load_config
-from storagebench.kvcache.model_config import BY_HAND, resolve_model
 from storagebench.mlperf.kv_models import KV_MODELS
 from storagebench.models.families import FAMILIES
+from storagebench.workloads.kvcache.mlperf_tool.config_file import load_config
+from storagebench.workloads.kvcache.model_config import BY_HAND, resolve_model
 from tests.models import configs
 from tests.models.configs import DEEPSEEK_V3, LLAMA_8B, MLA, gpt_oss, quantized, shape
 

@@ -1,11 +1,20 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storagebench.kvcache.paged import PagedPolicy
-from storagebench.kvcache.policy import CPU, DELETE, GPU, READ, STORAGE, WRITE, Request, Tier
-from storagebench.kvcache.traffic.blocks import Blocking
 from storagebench.mlperf.kv_models import KV_MODELS
 from storagebench.units import MIB
+from storagebench.workloads.kvcache.paged import PagedPolicy
+from storagebench.workloads.kvcache.policy import (
+    CPU,
+    DELETE,
+    GPU,
+    READ,
+    STORAGE,
+    WRITE,
+    Request,
+    Tier,
+)
+from storagebench.workloads.kvcache.traffic.blocks import Blocking
 
 
 def policy_of(blocks, model="llama3.1-70b-instruct", tensor_parallel=8, **options):

@@ -12,9 +12,9 @@ import pytest
 from rich.console import Console
 
 from storagebench.errors import BadSetting
-from storagebench.kvcache.details import KvDetails
-from storagebench.kvcache.outcome.judgement import judge
-from storagebench.kvcache.spec import KvCacheSpec
+from storagebench.workloads.kvcache.details import KvDetails
+from storagebench.workloads.kvcache.outcome.judgement import judge
+from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench_tui.report.result import result_report
 from tests.product import finish, outcomes, run_workload, start, wait_for
 from tests.simulated_hosts import needs_mpi, two_hosts

@@ -9,7 +9,7 @@ from itertools import accumulate
 import pytest
 import zstandard
 
-from storagebench.kvcache.details import KvDetails
+from storagebench.workloads.kvcache.details import KvDetails
 from storagebench_tui.report.result import result_report
 from tests.kvcache.test_run import shown
 from tests.product import finish, outcomes, run_workload, start, wait_for

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storagebench.kvcache.policy import (
+from storagebench.workloads.kvcache.policy import (
     CPU,
     DELETE,
     EVICT,
@@ -13,7 +13,7 @@ from storagebench.kvcache.policy import (
     Segment,
     Tier,
 )
-from storagebench.kvcache.waterfall import WaterfallPolicy, WaterfallRules
+from storagebench.workloads.kvcache.waterfall import WaterfallPolicy, WaterfallRules
 
 
 def cache(gpu=0, cpu=0, storage=10**9, **rules):

@@ -5,10 +5,10 @@ import threading
 import pytest
 
 from storagebench.errors import BadSetting
-from storagebench.objects.plan import plan_objects
-from storagebench.objects.spec import ObjectsSpec
+from storagebench.harness.site import Site
 from storagebench.units import KIB
-from storagebench.workload.site import Site
+from storagebench.workloads.objects.plan import plan_objects
+from storagebench.workloads.objects.spec import ObjectsSpec
 from tests.product import command, outcomes, run_workload
 
 

@@ -3,8 +3,8 @@ import io
 import pytest
 from rich.console import Console
 
-from storagebench.kvcache.sizing.estimate import size_cache
-from storagebench.kvcache.sizing.spec import SizingSpec
+from storagebench.workloads.kvcache.sizing.estimate import size_cache
+from storagebench.workloads.kvcache.sizing.spec import SizingSpec
 from storagebench_tui.report.sizing import HitChart, sizing_report
 
 

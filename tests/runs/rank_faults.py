@@ -3,10 +3,10 @@
 from functools import partial
 from pathlib import Path
 
-from storagebench.checkpoint.reshard.requests import Requests
 from storagebench.cluster import inventory
 from storagebench.engine.seam import Ranges
 from storagebench.runs.running.rank import run_rank
+from storagebench.workloads.checkpoint.reshard.requests import Requests
 
 
 def inject(monkeypatch, rank, *arguments):

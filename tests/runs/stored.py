@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 from storagebench.cluster.inventory import Host
+from storagebench.harness.pulse import Stage
 from storagebench.measure.meters import Totals
 from storagebench.runs.record import events
 from storagebench.runs.record.event_log import EventWriter
@@ -14,7 +15,6 @@ from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset, preset_text
 from storagebench.storage.target import Target
 from storagebench.units import GIB
-from storagebench.workload.pulse import Stage
 from tests.runs.synthetic import pulse
 
 STEPS = 4

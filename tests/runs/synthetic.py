@@ -1,10 +1,8 @@
 """Runs made of pulses with chosen figures, for what a real disk cannot be made to show."""
 
 from storagebench.cluster.inventory import describe_host
-from storagebench.kvcache.details import KvDetails
-from storagebench.kvcache.outcome import figures
-from storagebench.kvcache.outcome.judgement import judge
-from storagebench.kvcache.spec import KvCacheSpec
+from storagebench.harness.pulse import Pulse, Stage
+from storagebench.harness.seam import Measured
 from storagebench.measure.meters import Totals
 from storagebench.runs.record import events
 from storagebench.runs.record.state import RunState
@@ -12,8 +10,10 @@ from storagebench.runs.record.summary import build_result
 from storagebench.runs.running.merger import Merger
 from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset
-from storagebench.workload.pulse import Pulse, Stage
-from storagebench.workload.seam import Measured
+from storagebench.workloads.kvcache.details import KvDetails
+from storagebench.workloads.kvcache.outcome import figures
+from storagebench.workloads.kvcache.outcome.judgement import judge
+from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 STEP_BYTES = 1 << 30
 

@@ -15,8 +15,8 @@ from pathlib import Path
 import pytest
 
 import storagebench
-from storagebench.kvcache.replay.workload import LAG_LIMIT_SECONDS
 from storagebench.runs.record.audit import DATA_WAIT_SHARE_LIMIT
+from storagebench.workloads.replay.workload import LAG_LIMIT_SECONDS
 from tests.cluster.test_mpi_runs import under_own_launcher
 from tests.product import finish, outcomes, run_workload
 from tests.runs.rank_faults import inject, skipping_each_last_range

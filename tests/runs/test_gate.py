@@ -9,10 +9,10 @@ import pytest
 
 import storagebench
 from storagebench import Refused
-from storagebench.runs.setup.registry import WORKLOADS
 from storagebench.runs.setup.request import default_results_dir
 from storagebench.settings import Tuning
 from storagebench.storage.settings import StoreSettings
+from storagebench.workloads import WORKLOADS
 from storagebench_tui.cli.main import run
 from tests.product import run_workload
 from tests.runs.stored import run_id, store_repeats, store_run, store_sweep

@@ -4,10 +4,10 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
+from storagebench.harness.pulse import Stage
 from storagebench.measure.meters import Totals
 from storagebench.runs.running.merger import Merger
 from storagebench.runs.running.packing import Packer
-from storagebench.workload.pulse import Stage
 from tests.runs.synthetic import pulse
 
 names = st.sampled_from(["a", "b", "c", "storage.write.bytes", "reader.1.bytes"])

@@ -1,6 +1,6 @@
 from storagebench.cluster.group import START_SECONDS
+from storagebench.harness.pulse import PULSE_SECONDS
 from storagebench.runs.running.watchdog import Watchdog
-from storagebench.workload.pulse import PULSE_SECONDS
 from tests.runs.synthetic import pulse
 
 

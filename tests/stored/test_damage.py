@@ -11,7 +11,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
-from storagebench.checkpoint.reshard.layout import Layout
 from storagebench.errors import Refused
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.setup.planning import plan_run
@@ -19,6 +18,7 @@ from storagebench.runs.setup.preset_files import TomlDocument
 from storagebench.runs.setup.presets import Preset, read_preset
 from storagebench.runs.stored.history import damage_explained, read_result
 from storagebench.units import parse_duration, parse_size, spell_size
+from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench_tui.report.result import result_report
 from tests.stored.test_format1 import RUN, STORED
 

@@ -2,8 +2,8 @@
 
 from cyclopts import App
 
-from storagebench.checkpoint.spec import CheckpointSpec
 from storagebench.errors import ExitCode
+from storagebench.workloads.checkpoint.spec import CheckpointSpec
 from storagebench_tui.cli.flags import Flags, settings_command
 from storagebench_tui.cli.run_command import add_workload_command
 from storagebench_tui.cli.run_options import RunOptions, resolve_runs

@@ -8,6 +8,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from storagebench.errors import ExitCode
+from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.running.batch import Batch
 from storagebench.runs.running.stopping import stop_on_signals
@@ -22,7 +23,6 @@ from storagebench.runs.stored.history import (
     read_result,
 )
 from storagebench.units import format_seconds
-from storagebench.workload.result import Result
 from storagebench_tui.cli.progress import ProgressDisplay
 from storagebench_tui.cli.terminal import Terminal, print_report
 from storagebench_tui.report.parts import heading, plain

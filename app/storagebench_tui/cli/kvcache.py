@@ -3,11 +3,11 @@
 from cyclopts import App
 
 from storagebench.errors import ExitCode
-from storagebench.kvcache.replay.spec import FioExportSpec
-from storagebench.kvcache.setup import CacheSettings, TrafficSettings
-from storagebench.kvcache.sizing.spec import SizingSpec
-from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.runs.setup.hardware import load_profile
+from storagebench.workloads.kvcache.setup import CacheSettings, TrafficSettings
+from storagebench.workloads.kvcache.sizing.spec import SizingSpec
+from storagebench.workloads.kvcache.spec import KvCacheSpec
+from storagebench.workloads.replay.spec import FioExportSpec
 from storagebench_tui.cli.flags import Flags, settings_command
 from storagebench_tui.cli.run_command import add_workload_command
 from storagebench_tui.cli.run_options import RunOptions, resolve_runs
@@ -15,8 +15,8 @@ from storagebench_tui.cli.terminal import Terminal
 
 
 def _datasize(flags: Flags, terminal: Terminal) -> int:
-    from storagebench.kvcache.sizing.doubts import left_out_of
-    from storagebench.kvcache.sizing.estimate import size_cache
+    from storagebench.workloads.kvcache.sizing.doubts import left_out_of
+    from storagebench.workloads.kvcache.sizing.estimate import size_cache
     from storagebench_tui.report.sizing import sizing_report
 
     of_a_run = {*CacheSettings.fields(), *TrafficSettings.fields(), "seed"}
@@ -37,7 +37,7 @@ def _datasize(flags: Flags, terminal: Terminal) -> int:
 
 
 def _export_fio(flags: Flags, terminal: Terminal) -> int:
-    from storagebench.kvcache.replay.fio_export import export_fio
+    from storagebench.workloads.replay.fio_export import export_fio
     from storagebench_tui.report.replay import export_report
 
     export = export_fio(FioExportSpec.parse(flags))

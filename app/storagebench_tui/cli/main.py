@@ -50,7 +50,7 @@ def build_app() -> App:
 
 def build_completing_app() -> App:
     """With the flags that need no command, which `run` parses apart."""
-    from storagebench.runs.setup.registry import WORKLOADS
+    from storagebench.workloads import WORKLOADS
     from storagebench_tui.cli.run_command import preset_command
 
     app = build_app()

@@ -16,7 +16,7 @@ from storagebench.runs.setup.preset_files import (
     user_folder,
 )
 from storagebench.runs.setup.presets import preset_text, save_user_file
-from storagebench.runs.setup.registry import WORKLOADS
+from storagebench.workloads import WORKLOADS
 from storagebench_tui.cli.completers import preset_or_profile_names
 from storagebench_tui.cli.dispatch import dispatch
 from storagebench_tui.cli.flags import Flags, settings_command

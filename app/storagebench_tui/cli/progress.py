@@ -9,9 +9,9 @@ from contextlib import suppress
 from rich.console import Console
 from rich.live import Live
 
+from storagebench.harness.pulse import PULSE_SECONDS
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.record.state import RunState
-from storagebench.workload.pulse import PULSE_SECONDS
 from storagebench_tui.report.plan import plan_outline
 from storagebench_tui.report.progress import progress_bar, progress_line
 

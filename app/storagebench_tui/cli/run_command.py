@@ -7,11 +7,11 @@ from cyclopts import App
 
 from storagebench.errors import ExitCode
 from storagebench.runs.setup.presets import load_preset
-from storagebench.runs.setup.registry import WORKLOADS
 from storagebench.runs.setup.request import RunRequest
 from storagebench.runs.setup.series import describe_sweep, is_first_repeat
 from storagebench.settings import Settings
 from storagebench.version import APP_NAME
+from storagebench.workloads import WORKLOADS
 from storagebench_tui.cli.flags import Flags, settings_command
 from storagebench_tui.cli.run_options import RunOptions, resolve_runs
 from storagebench_tui.cli.terminal import Terminal

@@ -8,11 +8,11 @@ from pydantic import Field
 from storagebench.errors import BadSetting, suggest
 from storagebench.runs.setup.hardware import HARDWARE_SETTINGS, load_profile
 from storagebench.runs.setup.presets import TARGET, Preset, load_preset, settings_for
-from storagebench.runs.setup.registry import WORKLOADS
 from storagebench.runs.setup.request import RunRequest
 from storagebench.runs.setup.series import Series
 from storagebench.settings import Repeated, Unit, flag_name
 from storagebench.storage.location import Location, LocationText
+from storagebench.workloads import WORKLOADS
 from storagebench_tui.cli.flags import Flags
 
 

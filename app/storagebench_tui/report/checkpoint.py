@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
+from storagebench.harness.plan import PlanDocument
+from storagebench.harness.result import Result
 from storagebench.units import GIB, format_bytes, format_rate, format_seconds
-from storagebench.workload.plan import PlanDocument
-from storagebench.workload.result import Result
 from storagebench_tui.report import reshard
 from storagebench_tui.report.findings import findings_lines
 from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from rich.console import Group
 
+from storagebench.harness.result import Result
 from storagebench.units import format_bytes, format_rate, format_seconds
-from storagebench.workload.result import Result
 from storagebench_tui.report.parts import figures_table, plain
 
 

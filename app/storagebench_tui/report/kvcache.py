@@ -5,10 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from storagebench.kvcache.details import Drive, Health, KvDetails, StorageSide, TraceFile, Verdict
-from storagebench.kvcache.outcome.judgement import describe_criterion
+from storagebench.harness.result import Latency, Result
 from storagebench.units import format_bytes, format_rate, format_seconds, format_share
-from storagebench.workload.result import Latency, Result
+from storagebench.workloads.kvcache.details import (
+    Drive,
+    Health,
+    KvDetails,
+    StorageSide,
+    TraceFile,
+    Verdict,
+)
+from storagebench.workloads.kvcache.outcome.judgement import describe_criterion
 from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
 
 _MOST_SCALING_STEPS = 12

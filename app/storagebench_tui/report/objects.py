@@ -5,8 +5,8 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
+from storagebench.harness.result import Latency, Result
 from storagebench.units import format_seconds
-from storagebench.workload.result import Latency, Result
 from storagebench_tui.report.parts import figures_table, plain
 
 _FIRST_BYTE_NOTES = {

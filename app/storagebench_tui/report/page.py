@@ -7,12 +7,12 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
+from storagebench.harness.result import NOTICE
 from storagebench.runs.setup.series import describe_place
 from storagebench.runs.stored.compare import Comparison
 from storagebench.runs.stored.history import Selection, StoredRun
 from storagebench.units import count_of
 from storagebench.version import APP_NAME, __version__
-from storagebench.workload.result import NOTICE
 from storagebench_tui.report.chart import Chart
 from storagebench_tui.report.comparison import Bars, comparison_report, spread_text
 from storagebench_tui.report.stored_run import stored_run_report

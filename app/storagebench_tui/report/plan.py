@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator
 
 from rich.console import Group
 
+from storagebench.harness.plan import PlanDocument
 from storagebench.units import count_of, format_bytes
-from storagebench.workload.plan import PlanDocument
 from storagebench_tui.report.findings import findings_lines
 from storagebench_tui.report.hosts import hosts_line, launch_lines
 from storagebench_tui.report.parts import heading, plain

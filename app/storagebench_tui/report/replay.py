@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 
-from storagebench.kvcache.replay.details import ReplayDetails
-from storagebench.kvcache.replay.fio_export import FioExport
+from storagebench.harness.result import Result
 from storagebench.units import count_of, format_bytes, format_seconds
-from storagebench.workload.result import Result
+from storagebench.workloads.replay.details import ReplayDetails
+from storagebench.workloads.replay.fio_export import FioExport
 from storagebench_tui.report.kvcache import drives_table, sizes_table
 from storagebench_tui.report.parts import figures_table, pairs_table, plain
 

@@ -6,16 +6,16 @@ from typing import TypeVar
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from storagebench.checkpoint.reshard.figures import (
+from storagebench.harness.plan import PlanDocument
+from storagebench.harness.result import Result
+from storagebench.units import format_bytes, format_rate, format_seconds
+from storagebench.workloads.checkpoint.reshard.figures import (
     SECTION,
     ReshardingMeasured,
     ReshardingPlanned,
     RestoreFigures,
     RestoreMeasured,
 )
-from storagebench.units import format_bytes, format_rate, format_seconds
-from storagebench.workload.plan import PlanDocument
-from storagebench.workload.result import Result
 from storagebench_tui.report.parts import figures_table, heading, plain
 
 Figures = TypeVar("Figures", bound=RestoreFigures)

@@ -10,10 +10,10 @@ from rich.text import Text
 
 from storagebench.cluster.host_list import some_of
 from storagebench.findings import Outcome, failures
+from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.stored.listing import unexpected_warnings
 from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
-from storagebench.workload.result import Result
 from storagebench_tui.report.endpoints import endpoints_section
 from storagebench_tui.report.findings import findings_lines, findings_table
 from storagebench_tui.report.hosts import host_sections, ranks_on_hosts

@@ -6,10 +6,10 @@ from functools import reduce
 
 from rich.text import Text
 
+from storagebench.harness.plan import LatencyOf
+from storagebench.harness.result import Latency, Tier
 from storagebench.runs.record.timeline import Point
 from storagebench.units import format_clock, format_rate, format_seconds
-from storagebench.workload.plan import LatencyOf
-from storagebench.workload.result import Latency, Tier
 from storagebench_tui.report.chart import Chart, Series
 from storagebench_tui.report.marks import DIRECTION_COLOURS, EIGHTHS, MUTED, TRACK, line
 

@@ -8,7 +8,6 @@ from rich.console import Console, ConsoleOptions, Group, RenderResult
 from rich.table import Table
 from rich.text import Text
 
-from storagebench.kvcache.sizing.answer import CurvePoint, Sizing
 from storagebench.units import (
     count_of,
     format_bytes,
@@ -17,6 +16,7 @@ from storagebench.units import (
     format_share,
     spell_size,
 )
+from storagebench.workloads.kvcache.sizing.answer import CurvePoint, Sizing
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain, spaced
 

@@ -8,16 +8,16 @@ from itertools import accumulate
 from rich.console import Group, RenderableType
 
 from storagebench.errors import Refused
+from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.record.timeline import Point
-from storagebench.runs.setup.registry import find_workload
 from storagebench.runs.setup.series import describe_place, in_series
 from storagebench.runs.stored.compare import circumstances, compare
 from storagebench.runs.stored.figures import figures_of
 from storagebench.runs.stored.history import Selection, StoredRun, damage_explained
 from storagebench.runs.stored.listing import is_whole
 from storagebench.units import count_of, format_bytes, format_seconds, format_share
-from storagebench.workload.result import Result
+from storagebench.workloads import find_workload
 from storagebench_tui.report.chart import Chart, Series
 from storagebench_tui.report.comparison import comparison_report
 from storagebench_tui.report.findings import findings_table

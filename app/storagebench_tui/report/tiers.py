@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from rich.table import Table
 
+from storagebench.harness.result import PERCENTS, Result, Tier, Traffic
 from storagebench.units import format_bytes, format_rate, format_seconds
-from storagebench.workload.result import PERCENTS, Result, Tier, Traffic
 from storagebench_tui.report.parts import figures_table, plain
 
 

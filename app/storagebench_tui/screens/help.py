@@ -16,7 +16,7 @@ from textual.dom import DOMNode
 from textual.widgets import Static
 
 from storagebench.formats.tables import printable
-from storagebench.workload.result import NOTICE
+from storagebench.harness.result import NOTICE
 from storagebench_tui.report.marks import MUTED
 from storagebench_tui.screens.base import MainScreen, PaletteEntry
 from storagebench_tui.screens.dialogs import Dialog

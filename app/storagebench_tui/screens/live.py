@@ -10,10 +10,10 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Static
 
 from storagebench.formats.tables import printable
+from storagebench.harness.pulse import PULSE_SECONDS
 from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import describe_place
 from storagebench.runs.stored.history import Selection, StoredRun, read_result
-from storagebench.workload.pulse import PULSE_SECONDS
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.marks import TRACK, Fitted
 from storagebench_tui.report.result import result_report

@@ -13,12 +13,12 @@ from textual.timer import Timer
 from textual.widgets import OptionList, Static
 
 from storagebench.errors import BadSetting, Refused
-from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.runs.running.batch import refuse_if_blocked
 from storagebench.runs.setup.preset_files import list_files, user_folder
 from storagebench.runs.setup.presets import preset_text
-from storagebench.runs.setup.registry import WORKLOADS
 from storagebench.settings import Unit, is_repeated, marker_of
+from storagebench.workloads import WORKLOADS
+from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench_tui.draft import Draft, FieldFault, Key
 from storagebench_tui.report.parts import plain
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain

@@ -14,14 +14,14 @@ from textual.widget import Widget
 from textual.widgets import Input, Static
 
 from storagebench.formats.tables import printable
-from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.runs.setup.hardware import HARDWARE_SETTINGS
 from storagebench.runs.setup.planning import PlannedRun
 from storagebench.runs.setup.preset_files import list_files
 from storagebench.runs.setup.presets import TARGET
-from storagebench.runs.setup.registry import WORKLOADS
 from storagebench.settings import Primary, Unit, choices_of, is_repeated, is_switch, marker_of
 from storagebench.units import spell_size
+from storagebench.workloads import WORKLOADS
+from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench_tui.cli.run_options import RunOptions
 from storagebench_tui.draft import ALL_RUNS, Draft, Key, spell
 from storagebench_tui.report.marks import MUTED, TRACK, Fitted, line

@@ -8,6 +8,7 @@ from rich.text import Text
 from storagebench.cluster.inventory import machines
 from storagebench.findings import Outcome
 from storagebench.formats.tables import printable
+from storagebench.harness.result import Result, Traffic
 from storagebench.runs.record.state import RunState
 from storagebench.units import (
     NS_PER_SECOND,
@@ -18,7 +19,6 @@ from storagebench.units import (
     format_seconds,
     format_share,
 )
-from storagebench.workload.result import Result, Traffic
 from storagebench_tui.report.findings import OUTCOME_STYLES, OUTCOME_WORDS, outcome_word
 from storagebench_tui.report.marks import (
     DIRECTION_COLOURS,

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from storagebench.kvcache.replay.details import ReplayDetails
+from storagebench.harness.plan import PhasePlan
+from storagebench.harness.result import RankRow, Step
 from storagebench.runs.record.events import Runner
 from storagebench.units import format_bytes, format_rate, format_seconds
-from storagebench.workload.plan import PhasePlan
-from storagebench.workload.result import RankRow, Step
+from storagebench.workloads.replay.details import ReplayDetails
 from storagebench_tui.report.marks import DIRECTION_COLOURS, MUTED, bar, cut, line
 from storagebench_tui.watch import Frame
 

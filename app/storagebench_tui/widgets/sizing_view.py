@@ -9,11 +9,11 @@ from rich.console import Group
 from textual.widgets import Static
 
 from storagebench.errors import Refused
-from storagebench.kvcache.sizing.answer import Sizing
-from storagebench.kvcache.sizing.spec import SizingSpec
-from storagebench.kvcache.spec import KvCacheSpec
 from storagebench.runs.setup.request import RunRequest
 from storagebench.units import format_bytes, format_share
+from storagebench.workloads.kvcache.sizing.answer import Sizing
+from storagebench.workloads.kvcache.sizing.spec import SizingSpec
+from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench_tui.report.chart import Chart, Series
 from storagebench_tui.report.marks import MUTED, TIER_NAMES
 from storagebench_tui.report.parts import plain

@@ -1,6 +1,6 @@
 import pytest
 
-from storagebench.checkpoint.reshard.layout import Layout
+from storagebench.workloads.checkpoint.reshard.layout import Layout
 
 
 @pytest.mark.parametrize(

@@ -9,17 +9,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storagebench.checkpoint.reshard import pieces as pieces_module
-from storagebench.checkpoint.reshard.blocks import BlockFinder
-from storagebench.checkpoint.reshard.index import ShardIndex
-from storagebench.checkpoint.reshard.layout import Layout
-from storagebench.checkpoint.reshard.pieces import held_bytes, saved_pieces, wanted_pieces
-from storagebench.checkpoint.reshard.requests import Requests
-from storagebench.checkpoint.reshard.sharding import first_ranks, shard
-from storagebench.checkpoint.reshard.survey import survey
-from storagebench.checkpoint.reshard.tensors import Dimensions
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.units import KIB, MIB
+from storagebench.workloads.checkpoint.reshard import pieces as pieces_module
+from storagebench.workloads.checkpoint.reshard.blocks import BlockFinder
+from storagebench.workloads.checkpoint.reshard.index import ShardIndex
+from storagebench.workloads.checkpoint.reshard.layout import Layout
+from storagebench.workloads.checkpoint.reshard.pieces import held_bytes, saved_pieces, wanted_pieces
+from storagebench.workloads.checkpoint.reshard.requests import Requests
+from storagebench.workloads.checkpoint.reshard.sharding import first_ranks, shard
+from storagebench.workloads.checkpoint.reshard.survey import survey
+from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
 
 layouts = st.builds(Layout, st.integers(1, 3), st.integers(1, 2), st.integers(1, 3))
 gaps = st.sampled_from([0, 3, 8, 40, 10_000])

@@ -18,9 +18,9 @@ from benchmarks.chunk_layouts import (
     transposed,
 )
 from storagebench.checkpoint import plan_reads
-from storagebench.checkpoint.reshard import boxes, planner
-from storagebench.checkpoint.reshard.cut_tree import cut_tree_pairs
-from storagebench.checkpoint.reshard.planner import BadChunks
+from storagebench.workloads.checkpoint.reshard import boxes, planner
+from storagebench.workloads.checkpoint.reshard.cut_tree import cut_tree_pairs
+from storagebench.workloads.checkpoint.reshard.planner import BadChunks
 
 shapes = st.lists(st.integers(1, 9), max_size=4)
 

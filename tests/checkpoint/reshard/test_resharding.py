@@ -6,13 +6,13 @@ from collections import defaultdict
 
 import pytest
 
-from storagebench.checkpoint.reshard import conclusion
-from storagebench.checkpoint.reshard.figures import PLANNING_STAGE
 from storagebench.errors import Refused
+from storagebench.harness.seam import Measured
 from storagebench.measure.meters import Totals
 from storagebench.runs.record.folder import RunFolder
 from storagebench.units import GIB, MIB
-from storagebench.workload.seam import Measured
+from storagebench.workloads.checkpoint.reshard import conclusion
+from storagebench.workloads.checkpoint.reshard.figures import PLANNING_STAGE
 from tests.product import command, outcomes, run_workload
 from tests.simulated_hosts import needs_mpi, two_hosts
 

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storagebench.checkpoint.reshard.tensors import Dimensions
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.units import MIB
+from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
 
 MODELS = list(CHECKPOINT_MODELS.values())
 

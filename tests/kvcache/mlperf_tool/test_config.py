@@ -1,7 +1,7 @@
 import pytest
 
 from storagebench.errors import BadSetting
-from storagebench.kvcache.mlperf_tool.config_file import load_config
+from storagebench.workloads.kvcache.mlperf_tool.config_file import load_config
 
 STOCK_KEYS_WITHOUT_EFFECT = """
 eviction: {max_recursion_depth: 10, max_evictions_hard_cap: 5000, target_usage_ratio: 0.8}

@@ -1,11 +1,11 @@
 import pytest
 
 from storagebench.errors import BadSetting, Refused
-from storagebench.kvcache.planning.plan import usable_bytes
 from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset, load_preset
 from storagebench.storage.target import Target
 from storagebench.units import GIB
+from storagebench.workloads.kvcache.planning.plan import usable_bytes
 from tests.product import outcomes
 
 KV_PRESETS = (

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from storagebench.errors import BadSetting
-from storagebench.kvcache.replay.fio_export import export_fio
-from storagebench.kvcache.replay.spec import FioExportSpec
 from storagebench.units import GIB, KIB
+from storagebench.workloads.replay.fio_export import export_fio
+from storagebench.workloads.replay.spec import FioExportSpec
 
 ROWS = (
     (0, "Read", 68 * KIB, "old"),

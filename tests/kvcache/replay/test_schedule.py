@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from storagebench.errors import Refused
-from storagebench.kvcache.replay.schedule import DELETE, READ, WRITE, Lifetimes
-from storagebench.kvcache.replay.trace_slice import Bounds, TraceSlice, read_slice
+from storagebench.workloads.replay.schedule import DELETE, READ, WRITE, Lifetimes
+from storagebench.workloads.replay.trace_slice import Bounds, TraceSlice, read_slice
 
 ROWS = (
     (0, "Write", 99, "on the GPU", 0),

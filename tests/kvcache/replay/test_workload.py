@@ -4,15 +4,15 @@ from pathlib import Path
 import pytest
 
 from storagebench.errors import BadSetting
-from storagebench.kvcache.replay.player import LAG, Player
-from storagebench.kvcache.replay.schedule import Lifetimes
-from storagebench.kvcache.replay.spec import ReplaySpec
-from storagebench.kvcache.replay.trace_slice import Bounds, read_slice
-from storagebench.kvcache.replay.workload import WORKLOAD
-from storagebench.kvcache.tiers.scheduler import Scheduler
+from storagebench.harness.site import Site
 from storagebench.measure.meters import Meters
 from storagebench.units import GIB, KIB
-from storagebench.workload.site import Site
+from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
+from storagebench.workloads.replay.player import LAG, Player
+from storagebench.workloads.replay.schedule import Lifetimes
+from storagebench.workloads.replay.spec import ReplaySpec
+from storagebench.workloads.replay.trace_slice import Bounds, read_slice
+from storagebench.workloads.replay.workload import WORKLOAD
 from tests.kvcache.strict_tier import StrictTier
 from tests.product import command, finish, outcomes, run_workload, start, wait_for_state
 from tests.s3_proxy import take

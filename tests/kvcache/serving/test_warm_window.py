@@ -1,6 +1,6 @@
-from storagebench.kvcache.policy import DELETE, STORAGE, Request, Segment
-from storagebench.kvcache.serving.warm_window import prepare_window
-from storagebench.kvcache.waterfall import WaterfallPolicy, WaterfallRules
+from storagebench.workloads.kvcache.policy import DELETE, STORAGE, Request, Segment
+from storagebench.workloads.kvcache.serving.warm_window import prepare_window
+from storagebench.workloads.kvcache.waterfall import WaterfallPolicy, WaterfallRules
 
 REQUESTS = [
     *(Request(second, f"old{second}", 10, 0) for second in range(5)),

@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from storagebench.errors import Refused
-from storagebench.kvcache.paged import PagedPolicy
-from storagebench.kvcache.policy import Request
-from storagebench.kvcache.sizing import curve as curve_module
-from storagebench.kvcache.sizing.curve import HitCurve, Reuse
-from storagebench.kvcache.sizing.demand import demand_of_policy, demand_of_write_through
-from storagebench.kvcache.traffic.blocks import Blocking
-from storagebench.kvcache.traffic.reader import open_request_trace
 from storagebench.mlperf.kv_models import KV_MODELS
+from storagebench.workloads.kvcache.paged import PagedPolicy
+from storagebench.workloads.kvcache.policy import Request
+from storagebench.workloads.kvcache.sizing import curve as curve_module
+from storagebench.workloads.kvcache.sizing.curve import HitCurve, Reuse
+from storagebench.workloads.kvcache.sizing.demand import demand_of_policy, demand_of_write_through
+from storagebench.workloads.kvcache.traffic.blocks import Blocking
+from storagebench.workloads.kvcache.traffic.reader import open_request_trace
 
 LAYOUT = KV_MODELS["tiny-1b"].rank_layout(1)
 BLOCKING = Blocking(512)

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from storagebench.errors import BadSetting
-from storagebench.kvcache.sizing.estimate import size_cache
-from storagebench.kvcache.sizing.spec import SizingSpec
 from storagebench.units import GIB, MIB
+from storagebench.workloads.kvcache.sizing.estimate import size_cache
+from storagebench.workloads.kvcache.sizing.spec import SizingSpec
 from storagebench_tui.cli.main import run
 from tests.product import command
 

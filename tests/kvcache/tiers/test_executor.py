@@ -8,8 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from storagebench.errors import RunFailed
-from storagebench.kvcache.paged import PagedPolicy
-from storagebench.kvcache.policy import (
+from storagebench.measure.meters import Meters
+from storagebench.mlperf.kv_models import RankLayout
+from storagebench.workloads.kvcache.paged import PagedPolicy
+from storagebench.workloads.kvcache.policy import (
     PREFILL,
     STORAGE,
     WRITE,
@@ -20,15 +22,13 @@ from storagebench.kvcache.policy import (
     Service,
     Tier,
 )
-from storagebench.kvcache.serving.arrivals import OnDemandArrivals
-from storagebench.kvcache.serving.server import Limits, Server, Ticket
-from storagebench.kvcache.serving.tally import Tally
-from storagebench.kvcache.tiers.executor import Executor
-from storagebench.kvcache.tiers.scheduler import Scheduler
-from storagebench.kvcache.traffic.blocks import Blocking
-from storagebench.kvcache.waterfall import WaterfallPolicy, WaterfallRules
-from storagebench.measure.meters import Meters
-from storagebench.mlperf.kv_models import RankLayout
+from storagebench.workloads.kvcache.serving.arrivals import OnDemandArrivals
+from storagebench.workloads.kvcache.serving.server import Limits, Server, Ticket
+from storagebench.workloads.kvcache.serving.tally import Tally
+from storagebench.workloads.kvcache.tiers.executor import Executor
+from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
+from storagebench.workloads.kvcache.traffic.blocks import Blocking
+from storagebench.workloads.kvcache.waterfall import WaterfallPolicy, WaterfallRules
 from tests.kvcache.strict_tier import StrictTier
 
 

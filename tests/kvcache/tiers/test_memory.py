@@ -3,11 +3,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from storagebench.errors import BadSetting, RunFailed
-from storagebench.kvcache.policy import CPU, DELETE, PREFILL, READ, WRITE, Operation
-from storagebench.kvcache.tiers.memory import STAGING_BYTES, FreeSpace, HostMemory, MemoryTier
-from storagebench.kvcache.tiers.scheduler import Batch, Scheduler
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
+from storagebench.workloads.kvcache.policy import CPU, DELETE, PREFILL, READ, WRITE, Operation
+from storagebench.workloads.kvcache.tiers.memory import (
+    STAGING_BYTES,
+    FreeSpace,
+    HostMemory,
+    MemoryTier,
+)
+from storagebench.workloads.kvcache.tiers.scheduler import Batch, Scheduler
 
 
 @given(st.lists(st.tuples(st.integers(1, 120), st.integers(0, 7)), max_size=60))
@@ -33,7 +38,7 @@ def memory(request):
     if request.param == "host":
         return HostMemory(size_bytes)
     pytest.importorskip("torch")
-    from storagebench.kvcache.tiers.gpu import GpuMemory
+    from storagebench.workloads.kvcache.tiers.gpu import GpuMemory
 
     return GpuMemory("cpu", size_bytes)
 
@@ -71,7 +76,7 @@ def test_an_entry_in_pieces_reads_back_and_a_changed_byte_is_found(memory):
 
 def test_asking_for_gpus_that_are_absent_is_an_error():
     pytest.importorskip("torch")
-    from storagebench.kvcache.tiers.gpu import find_devices
+    from storagebench.workloads.kvcache.tiers.gpu import find_devices
 
     with pytest.raises(BadSetting, match="needs 4,096 GPUs, and torch finds"):
         find_devices("cuda", 4096)

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import storagebench
 from storagebench.errors import Refused
-from storagebench.kvcache.sizing.estimate import size_cache
-from storagebench.kvcache.sizing.spec import SizingSpec
-from storagebench.kvcache.traffic.reader import Stated, open_request_trace
+from storagebench.workloads.kvcache.sizing.estimate import size_cache
+from storagebench.workloads.kvcache.sizing.spec import SizingSpec
+from storagebench.workloads.kvcache.traffic.reader import Stated, open_request_trace
 
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
 BURSTGPT = "Timestamp,Request tokens,Response tokens\n"

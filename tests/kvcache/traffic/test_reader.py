@@ -5,9 +5,9 @@ from itertools import islice
 import pytest
 
 from storagebench.errors import Refused
-from storagebench.kvcache.policy import Request, Segment
-from storagebench.kvcache.traffic.blocks import Blocking
-from storagebench.kvcache.traffic.reader import open_request_trace
+from storagebench.workloads.kvcache.policy import Request, Segment
+from storagebench.workloads.kvcache.traffic.blocks import Blocking
+from storagebench.workloads.kvcache.traffic.reader import open_request_trace
 
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
 

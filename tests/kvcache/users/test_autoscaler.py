@@ -1,5 +1,5 @@
-from storagebench.kvcache.mlperf_tool.config_file import parse_config
-from storagebench.kvcache.users.autoscaler import Autoscaler
+from storagebench.workloads.kvcache.mlperf_tool.config_file import parse_config
+from storagebench.workloads.kvcache.users.autoscaler import Autoscaler
 
 
 def scaler(mode, **rules):

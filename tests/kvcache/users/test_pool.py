@@ -4,13 +4,13 @@ from itertools import islice, pairwise
 
 import pytest
 
-from storagebench.kvcache.mlperf_tool.config_file import load_config, parse_config
-from storagebench.kvcache.policy import Qos, Request, Segment
-from storagebench.kvcache.serving.arrivals import OnDemandArrivals, RecordedArrivals
-from storagebench.kvcache.users.draws import Draws
-from storagebench.kvcache.users.pool import Behaviour, Users
-from storagebench.kvcache.users.rag import Library
 from storagebench.mlperf.kv_models import KV_MODELS
+from storagebench.workloads.kvcache.mlperf_tool.config_file import load_config, parse_config
+from storagebench.workloads.kvcache.policy import Qos, Request, Segment
+from storagebench.workloads.kvcache.serving.arrivals import OnDemandArrivals, RecordedArrivals
+from storagebench.workloads.kvcache.users.draws import Draws
+from storagebench.workloads.kvcache.users.pool import Behaviour, Users
+from storagebench.workloads.kvcache.users.rag import Library
 
 CONFIG = load_config(None)
 

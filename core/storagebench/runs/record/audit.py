@@ -10,6 +10,7 @@ from pydantic import JsonValue
 from storagebench.cluster.inventory import machines
 from storagebench.engine.library import BUILD_REMEDY
 from storagebench.findings import Finding, Outcome
+from storagebench.harness.result import Phase, Result
 from storagebench.measure.histogram import samples_needed
 from storagebench.measure.meters import DIRECTIONS, INTERPRETER_CPU_NS, Totals
 from storagebench.runs.record.state import RunState
@@ -25,7 +26,6 @@ from storagebench.units import (
     format_seconds,
     format_share,
 )
-from storagebench.workload.result import Phase, Result
 
 CACHED_SHARE_LIMIT = 0.01
 DEVICE_TOLERANCE = 0.02

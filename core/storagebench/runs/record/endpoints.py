@@ -1,9 +1,9 @@
 """A result's figures for each endpoint of an object store."""
 
+from storagebench.harness.result import EndpointRow, Latency, Phase, Traffic
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import Direction, Totals
 from storagebench.storage.s3.endpoints import ENDPOINT_MARK
-from storagebench.workload.result import EndpointRow, Latency, Phase, Traffic
 
 
 def endpoint_rows(

@@ -9,10 +9,10 @@ from pydantic import AfterValidator, Field, JsonValue, TypeAdapter
 
 from storagebench.cluster.inventory import Host
 from storagebench.findings import Finding
+from storagebench.harness.plan import PlanDocument
+from storagebench.harness.result import RankRow, Record, Step
 from storagebench.measure.meters import Totals
 from storagebench.runs.record.timeline import Point, Timeline
-from storagebench.workload.plan import PlanDocument
-from storagebench.workload.result import RankRow, Record, Step
 
 EVENTS_FORMAT = 1
 # That of 2**64 ns is lower. A bucket's bound grows exponentially, so a wild one would fill memory.

@@ -11,11 +11,11 @@ from pydantic import ValidationError
 from storagebench.errors import Refused, RunFailed
 from storagebench.formats.outputs import write_atomically
 from storagebench.formats.text import read_text
+from storagebench.harness.result import RESULT_FORMAT, Result
 from storagebench.runs.record.event_log import EventReader, has_writer
 from storagebench.runs.record.summary import build_result
 from storagebench.runs.setup.request import batch_id
 from storagebench.units import MIB
-from storagebench.workload.result import RESULT_FORMAT, Result
 
 RESULT_LIMIT_BYTES = 256 * MIB
 

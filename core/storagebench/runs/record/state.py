@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from storagebench.cluster.inventory import Host
 from storagebench.findings import Finding
+from storagebench.harness.plan import PhasePlan
+from storagebench.harness.pulse import Fact
 from storagebench.measure.meters import Totals
 from storagebench.runs.record import events
 from storagebench.runs.record.timeline import SHORTEST_POINT_SECONDS, Point, Timeline
-from storagebench.workload.plan import PhasePlan
-from storagebench.workload.pulse import Fact
 
 RECENT_POINTS = 120
 

@@ -8,17 +8,9 @@ from pydantic import JsonValue
 from storagebench.cluster.inventory import total_memory_bytes
 from storagebench.errors import Refused
 from storagebench.findings import Outcome, worst_first
-from storagebench.measure.histogram import Histogram
-from storagebench.measure.meters import DIRECTIONS, Direction, Totals
-from storagebench.runs.record.audit import audit, own_caches
-from storagebench.runs.record.endpoints import endpoint_rows, untimed_retries
-from storagebench.runs.record.state import RunState
-from storagebench.runs.setup.registry import find_workload
-from storagebench.storage.s3.endpoints import COPY_NS
-from storagebench.units import NS_PER_SECOND
-from storagebench.workload.plan import PhasePlan, TierPlan
-from storagebench.workload.pulse import STORE_FACT
-from storagebench.workload.result import (
+from storagebench.harness.plan import PhasePlan, TierPlan
+from storagebench.harness.pulse import STORE_FACT
+from storagebench.harness.result import (
     Latency,
     Phase,
     RankRow,
@@ -30,7 +22,15 @@ from storagebench.workload.result import (
     Tier,
     Traffic,
 )
-from storagebench.workload.seam import Conclusion, Measured
+from storagebench.harness.seam import Conclusion, Measured
+from storagebench.measure.histogram import Histogram
+from storagebench.measure.meters import DIRECTIONS, Direction, Totals
+from storagebench.runs.record.audit import audit, own_caches
+from storagebench.runs.record.endpoints import endpoint_rows, untimed_retries
+from storagebench.runs.record.state import RunState
+from storagebench.storage.s3.endpoints import COPY_NS
+from storagebench.units import NS_PER_SECOND
+from storagebench.workloads import find_workload
 
 _LOST = (
     "The run's supervisor ended without a word: it was killed, or its host went down. "

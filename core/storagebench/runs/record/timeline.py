@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from storagebench.harness.pulse import PULSE_SECONDS
 from storagebench.measure.meters import Totals, add_counters
-from storagebench.workload.pulse import PULSE_SECONDS
 
 MAX_POINTS = 240
 # Bytes are counted when their call ends, so a shorter interval can show a rate never reached.

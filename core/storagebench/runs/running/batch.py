@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from storagebench.errors import NothingToRead, Refused, Stopped
+from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.running.execute import execute
 from storagebench.runs.running.stopping import StopSwitch
@@ -15,7 +16,6 @@ from storagebench.runs.setup.files import guard_run_outputs
 from storagebench.runs.setup.planning import PlannedRun, plan_run
 from storagebench.runs.setup.request import RunRequest, new_run_id
 from storagebench.units import count_of, format_bytes
-from storagebench.workload.result import Result
 
 _STOP_POLL_SECONDS = 0.1
 

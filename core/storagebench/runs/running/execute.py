@@ -13,6 +13,7 @@ import psutil
 
 from storagebench.cluster.placement import start_job
 from storagebench.errors import Refused, RunFailed, Stopped, StorageBenchError
+from storagebench.harness.result import Result
 from storagebench.runs.record import events
 from storagebench.runs.record.event_log import EventWriter
 from storagebench.runs.record.folder import RunFolder
@@ -24,11 +25,10 @@ from storagebench.runs.running.stopping import StopSwitch
 from storagebench.runs.running.supervisor import Supervisor
 from storagebench.runs.setup.planning import PlannedRun
 from storagebench.runs.setup.presets import preset_text
-from storagebench.runs.setup.registry import find_workload
 from storagebench.storage.backends import preflight
 from storagebench.storage.target import missing_folders
 from storagebench.version import __version__
-from storagebench.workload.result import Result
+from storagebench.workloads import find_workload
 
 
 def execute(

@@ -6,11 +6,11 @@ from typing import Any
 
 from storagebench.errors import Refused
 from storagebench.findings import Finding, failures, worst_first
+from storagebench.harness.context import RankContext
+from storagebench.harness.plan import Plan
+from storagebench.harness.site import Site
 from storagebench.runs.setup.planning import check_host, check_space
 from storagebench.storage.target import inspect_target
-from storagebench.workload.context import RankContext
-from storagebench.workload.plan import Plan
-from storagebench.workload.site import Site
 
 
 def check_access_and_memory(plan: Plan[Any], context: RankContext) -> None:

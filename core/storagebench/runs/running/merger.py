@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from storagebench.harness.pulse import PULSE_SECONDS, Pulse, Stage
+from storagebench.harness.result import RankRow, ReaderRow, Step
 from storagebench.measure.meters import Totals, add_counters
 from storagebench.runs.record.events import Runner, Sample, StepEnded
 from storagebench.runs.running.packing import PackedPulse, Unpacker
 from storagebench.units import NS_PER_SECOND
-from storagebench.workload.pulse import PULSE_SECONDS, Pulse, Stage
-from storagebench.workload.result import RankRow, ReaderRow, Step
 
 SLOWEST_SHOWN = 8
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from storagebench.harness.pulse import Pulse, Stage
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import Totals
-from storagebench.workload.pulse import Pulse, Stage
 
 _NAME_BITS, _SLOT_BITS, _VALUE_BITS = 12, 12, 40
 _SLOTS = 1 << _SLOT_BITS

@@ -15,6 +15,9 @@ from storagebench.cluster.roll_call import Joined
 from storagebench.engine.library import has_native_engine, not_built
 from storagebench.engine.opening import open_engines
 from storagebench.errors import Refused, RunFailed, Stopped, StorageBenchError, shortages_explained
+from storagebench.harness.context import RankContext
+from storagebench.harness.plan import Plan, data_prefix
+from storagebench.harness.pulse import STORE_FACT, Pulser
 from storagebench.measure.load import LoadProbe
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
@@ -23,13 +26,10 @@ from storagebench.runs.running.packing import Packer
 from storagebench.runs.running.run_data import Marker, remove_run_data
 from storagebench.runs.running.shared_target import mark_target, target_created_first
 from storagebench.runs.running.survey import describe_this_host
-from storagebench.runs.setup.registry import find_workload
 from storagebench.storage.backends import open_store
 from storagebench.storage.store import StoreContext
 from storagebench.storage.target import inspect_target
-from storagebench.workload.context import RankContext
-from storagebench.workload.plan import Plan, data_prefix
-from storagebench.workload.pulse import STORE_FACT, Pulser
+from storagebench.workloads import find_workload
 
 CLEAN_UP = "clean-up"
 

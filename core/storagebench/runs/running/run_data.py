@@ -9,11 +9,11 @@ from pydantic import BaseModel
 from storagebench.engine.library import has_native_engine
 from storagebench.engine.opening import open_engines
 from storagebench.engine.seam import Completion, IoEngine, Op, run_all
+from storagebench.harness.plan import data_prefix
 from storagebench.storage.backends import open_store
 from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import ALIGNMENT_BYTES, IoShape, Store, StoreContext
-from storagebench.workload.plan import data_prefix
 
 MARKER_NAME = "run.json"
 _CLEAN_UP_SHAPE = IoShape(threads=16, chunk_bytes=ALIGNMENT_BYTES, buffers=16)

@@ -11,12 +11,12 @@ from storagebench.cluster.group import Group
 from storagebench.cluster.host_list import some_of
 from storagebench.errors import Refused, StorageBenchError
 from storagebench.findings import Finding, Outcome, failures
+from storagebench.harness.context import RankContext
+from storagebench.harness.plan import Plan
+from storagebench.harness.site import Site
 from storagebench.runs.running.run_data import MARKER_NAME, Marker
 from storagebench.storage.store import Store
 from storagebench.storage.target import check_new_targets, missing_folders
-from storagebench.workload.context import RankContext
-from storagebench.workload.plan import Plan
-from storagebench.workload.site import Site
 
 # A network file system may take a moment to show another host's new file.
 VISIBLE_SECONDS = 10.0

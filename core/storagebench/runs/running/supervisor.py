@@ -11,6 +11,7 @@ from storagebench.cluster.placement import SCHEDULERS_CHOICE
 from storagebench.cluster.roll_call import Joined, check_pinning, check_placement, hosts_of
 from storagebench.errors import RunFailed, Stopped, StorageBenchError
 from storagebench.findings import Finding
+from storagebench.harness.pulse import PULSE_SECONDS, Fact, seconds_to_next_beat
 from storagebench.runs.record import events
 from storagebench.runs.record.event_log import EventWriter
 from storagebench.runs.running.merger import Merger
@@ -18,7 +19,6 @@ from storagebench.runs.running.packing import PackedPulse
 from storagebench.runs.running.rank import Finished
 from storagebench.runs.running.stopping import StopSwitch
 from storagebench.runs.running.watchdog import Watchdog
-from storagebench.workload.pulse import PULSE_SECONDS, Fact, seconds_to_next_beat
 
 _STOP_POLL_SECONDS = 0.1
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from storagebench.cluster.group import START_SECONDS, STOP_GRACE_SECONDS
 from storagebench.cluster.mpi_faults import describe_ranks
 from storagebench.errors import RunFailed
+from storagebench.harness.pulse import BETWEEN_STEPS, PULSE_SECONDS, Pulse
 from storagebench.runs.running.rank import CLEAN_UP
 from storagebench.units import format_seconds
-from storagebench.workload.pulse import BETWEEN_STEPS, PULSE_SECONDS, Pulse
 
 
 class Watchdog:

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from storagebench.formats.outputs import guard_outputs
+from storagebench.harness.spec import RunSpec
 from storagebench.runs.setup.request import RunRequest, default_results_dir
 from storagebench.settings import InputFile, OutputFile, Settings, Tuning
 from storagebench.units import KIB
-from storagebench.workload.spec import RunSpec
 
 _FINGERPRINT_END_BYTES = 64 * KIB
 

@@ -12,16 +12,16 @@ from storagebench.cluster.placement import place_ranks, runs_on_this_host
 from storagebench.engine.library import has_native_engine, not_built
 from storagebench.errors import Refused, RunFailed
 from storagebench.findings import Finding, Outcome, failures, worst_first
+from storagebench.harness.plan import Plan, PlanDocument
+from storagebench.harness.site import Site
 from storagebench.runs.setup.files import guard_run_outputs, input_fingerprints
-from storagebench.runs.setup.registry import find_workload
 from storagebench.runs.setup.request import RunRequest
 from storagebench.storage.bounded import Progress, run_bounded
 from storagebench.storage.location import Location
 from storagebench.storage.target import Target, check_new_targets, inspect_target, nearest_existing
 from storagebench.units import MIB, count_of, format_bytes
 from storagebench.user_folders import NO_HOME
-from storagebench.workload.plan import Plan, PlanDocument
-from storagebench.workload.site import Site
+from storagebench.workloads import find_workload
 
 # A rank's interpreter and libraries, before it holds any data.
 RANK_BASE_BYTES = 56 * MIB

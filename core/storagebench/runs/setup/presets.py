@@ -22,10 +22,10 @@ from storagebench.runs.setup.preset_files import (
     list_files,
     user_folder,
 )
-from storagebench.runs.setup.registry import WORKLOADS, WorkloadEntry, find_workload
 from storagebench.runs.setup.request import RunRequest
 from storagebench.settings import Settings, Unit, marker_of
 from storagebench.units import parse_size, shortest_size
+from storagebench.workloads import WORKLOADS, WorkloadEntry, find_workload
 
 # Stands for each workload's own location setting, in flags and presets alike.
 TARGET = "target"

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from storagebench.errors import Refused
+from storagebench.harness.spec import RunSpec
 from storagebench.settings import absolute_path
 from storagebench.user_folders import user_path
-from storagebench.workload.spec import RunSpec
 
 _RUN_ID = re.compile(r"(\d{8}-\d{6}-[0-9a-f]{6})(?:-\d+)?")
 

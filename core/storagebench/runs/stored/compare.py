@@ -12,6 +12,7 @@ from typing import Literal
 from pydantic import Field
 
 from storagebench.errors import Refused
+from storagebench.harness.result import Record, Result
 from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL, describe_sweep, in_series
 from storagebench.runs.stored.figures import Figure, FigureUnit, figures_of
@@ -19,7 +20,6 @@ from storagebench.runs.stored.history import Selection
 from storagebench.runs.stored.listing import failed_rules, is_whole, unexpected_warnings
 from storagebench.runs.stored.spread import Spread, difference
 from storagebench.units import format_bytes
-from storagebench.workload.result import Record, Result
 
 COMPARISON_FORMAT = 1
 Judgement = Literal["better", "worse", "within noise", "too few repeats to tell", "one run each"]

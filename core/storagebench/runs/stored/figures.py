@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from storagebench.harness.result import Latency, Result
 from storagebench.units import format_rate, format_seconds, format_share
-from storagebench.workload.result import Latency, Result
 
 FigureUnit = Literal["bytes_per_second", "seconds", "per_second", "share", "ratio", "slowdown"]
 

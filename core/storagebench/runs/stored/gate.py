@@ -8,13 +8,13 @@ from datetime import datetime
 
 from storagebench.errors import BadSetting, Refused, suggest
 from storagebench.findings import Finding, Outcome, failures, worst_first
-from storagebench.runs.setup.registry import find_workload
+from storagebench.harness.result import Result
 from storagebench.runs.stored.compare import Column, Comparison, Row, Section, compare
 from storagebench.runs.stored.history import Selection
 from storagebench.runs.stored.refusals import last_refusal
 from storagebench.settings import InputFile, OutputFile, Tuning
 from storagebench.units import format_seconds, parse_duration
-from storagebench.workload.result import Result
+from storagebench.workloads import find_workload
 
 RULE = "fail-below"
 # Without --max-age, an older `latest` gets a warning.

@@ -12,10 +12,10 @@ from pydantic import ValidationError
 
 from storagebench.errors import Refused
 from storagebench.formats.text import read_text
+from storagebench.harness.result import RESULT_FORMAT, Result
 from storagebench.runs.record.folder import RESULT_LIMIT_BYTES, RunFolder
-from storagebench.runs.setup.registry import find_workload
 from storagebench.runs.setup.request import batch_id
-from storagebench.workload.result import RESULT_FORMAT, Result
+from storagebench.workloads import find_workload
 
 # The newest run or series, and the one before it.
 RECENT_NAMES = ("latest", "previous")

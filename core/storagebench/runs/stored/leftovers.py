@@ -15,6 +15,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from storagebench.errors import Refused, StorageBenchError
+from storagebench.harness.plan import DATA_FOLDER_START, data_prefix
+from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.running.run_data import (
     MARKER_NAME,
@@ -28,8 +30,6 @@ from storagebench.storage.bounded import Progress, run_bounded
 from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import Store
-from storagebench.workload.plan import DATA_FOLDER_START, data_prefix
-from storagebench.workload.result import Result
 
 # The settings that say how an object store is reached.
 ACCESS_SETTINGS = (

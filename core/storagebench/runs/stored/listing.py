@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from storagebench.errors import Refused
 from storagebench.findings import Outcome
+from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.setup.series import describe_place
 from storagebench.runs.stored.figures import Figure, figures_of
 from storagebench.runs.stored.history import read_result
-from storagebench.workload.result import Result
 
 DAMAGED = "damaged"
 

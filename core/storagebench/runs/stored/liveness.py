@@ -10,12 +10,12 @@ from pathlib import Path
 import psutil
 
 from storagebench.errors import Refused
+from storagebench.harness.plan import DATA_FOLDER_START
+from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.running.run_data import Marker
 from storagebench.runs.setup.request import batch_id
 from storagebench.runs.stored.history import going_folders, list_folders, read_result
-from storagebench.workload.plan import DATA_FOLDER_START
-from storagebench.workload.result import Result
 
 # A running supervisor writes twice a second; the rest allows for clocks and cached attributes.
 _RECENT_SECONDS = 120

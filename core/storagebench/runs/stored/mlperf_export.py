@@ -9,13 +9,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from storagebench.errors import Refused
+from storagebench.harness.result import Result
 from storagebench.mlperf import dlio
 from storagebench.runs.record.event_log import LINE_LIMIT_BYTES
 from storagebench.runs.record.events import StepEnded
 from storagebench.runs.record.folder import RunFolder
 from storagebench.units import GIB
 from storagebench.version import APP_NAME
-from storagebench.workload.result import Result
 
 _OPERATIONS: dict[str, dlio.Operation] = {"write": "save", "read": "load"}
 

@@ -14,10 +14,10 @@ from pydantic import ValidationError
 
 from storagebench.errors import Refused, StorageBenchError
 from storagebench.formats.outputs import write_atomically
+from storagebench.harness.result import Record
 from storagebench.runs.setup.presets import load_preset
 from storagebench.runs.setup.request import default_results_dir
 from storagebench.storage.bounded import run_bounded
-from storagebench.workload.result import Record
 
 _RESOLVE_SECONDS = 2
 

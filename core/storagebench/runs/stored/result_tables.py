@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Sequence
 
 from storagebench.formats.tables import Cell, Table
+from storagebench.harness.result import Result
 from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL
 from storagebench.runs.stored.compare import Comparison
 from storagebench.runs.stored.figures import figures_of
 from storagebench.runs.stored.listing import failed_rules, is_whole, unexpected_warnings
-from storagebench.workload.result import Result
 
 _Record = dict[str, Cell]
 

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Literal, Self
 
-from storagebench.workload.result import Record
+from storagebench.harness.result import Record
 
 # Student's t at 95%, two-sided, from each number of degrees of freedom up to the next.
 _T_95 = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 8: 2.306, 12: 2.179}

@@ -1,0 +1,123 @@
+"""What a workload is given in each rank: its peers, its meters, its I/O engines and the clock."""
+
+import gc
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from pydantic import JsonValue
+
+from storagebench.cluster.group import Group, Value
+from storagebench.cluster.inventory import allowed_cpus
+from storagebench.engine.seam import LOOKAHEAD_OPS, Completion, IoEngine, Op, run_all
+from storagebench.errors import Stopped
+from storagebench.findings import Finding
+from storagebench.harness.pulse import BETWEEN_STEPS, Fact, Pulser, Stage
+from storagebench.measure.meters import Meters
+from storagebench.measure.payload import Payload
+from storagebench.storage.store import Store
+
+
+@dataclass
+class RankContext:
+    """A rank that neither adds to a counter, calls `beat` nor waits here is taken as stalled."""
+
+    run_id: str
+    # Every key that the run writes starts with this, which ends in `/`.
+    data_prefix: str
+    group: Group
+    meters: Meters
+    payload: Payload
+    pulser: Pulser
+    # One of each for each of the plan's locations.
+    stores: tuple[Store, ...] = ()
+    engines: tuple[IoEngine, ...] = ()
+    # As the rank began, before it may have bound itself to one.
+    cpus: int = field(default_factory=allowed_cpus)
+    _steps_begun: Counter[str] = field(default_factory=Counter)
+
+    @contextmanager
+    def step(self, phase: str, *, idle: bool = False) -> Iterator[None]:
+        """One timed step, entered by every rank. All of its I/O must end inside it.
+
+        An `idle` rank has no part in this step, and is left out of its figures.
+        """
+        if not self._steps_begun:
+            # A full collection of all that set-up made would stop every thread for some 30 ms.
+            gc.collect()
+            gc.freeze()
+        # Two barriers: the host's counters start once all are idle, the clock once all are set.
+        self.barrier()
+        self.pulser.enter(Stage(phase, self._steps_begun[phase]), idle=idle)
+        self._steps_begun[phase] += 1
+        try:
+            self.barrier()
+            self.pulser.started_ns = time.monotonic_ns()
+            yield
+            self.pulser.ended_ns = time.monotonic_ns()
+            self.barrier()
+        finally:
+            self.pulser.enter(Stage(BETWEEN_STEPS))
+
+    def run_all(
+        self,
+        ops: Iterable[Op],
+        on_batch: Callable[[list[Completion]], object] = lambda batch: None,
+        lookahead: int = LOOKAHEAD_OPS,
+    ) -> None:
+        """Run operations on the first target, as fast as it takes them, until done or stopped."""
+
+        def on_tick(batch: list[Completion]) -> None:
+            self.check_stop()
+            if batch:
+                self.beat()
+                on_batch(batch)
+
+        run_all(self.engines[0], ops, on_tick, lookahead)
+
+    def untimed(self, name: str) -> None:
+        """Name the untimed work that follows. What it counts stays out of phases and tiers."""
+        self.pulser.enter(Stage(name))
+
+    def pause(self, seconds: float) -> None:
+        with self._waiting():
+            self.group.stopping.wait(seconds)
+        self.check_stop()
+
+    def barrier(self) -> None:
+        with self._waiting():
+            self.group.barrier()
+
+    def broadcast(self, value: Value) -> Value:
+        with self._waiting():
+            return self.group.broadcast(value)
+
+    def gather(self, value: Value) -> list[Value]:
+        with self._waiting():
+            return self.group.gather(value)
+
+    def check_stop(self) -> None:
+        if self.group.stopping.is_set():
+            raise Stopped
+
+    def beat(self) -> None:
+        """Show progress that no counter shows, such as computing or waiting for an arrival."""
+        self.pulser.advanced = True
+
+    def report(self, finding: Finding) -> None:
+        """Shown live and kept in the result; the same finding from many ranks is kept once."""
+        self.group.send(finding)
+
+    def record(self, name: str, value: JsonValue) -> None:
+        self.group.send(Fact(self.group.rank, name, value))
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        self.pulser.waiting = True
+        try:
+            yield
+        finally:
+            self.pulser.waiting = False
+            self.beat()

@@ -1,0 +1,149 @@
+"""Applies MLPerf's checkpoint rules to a plan, for `--closed` and `--open`."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import TypeVar
+
+import psutil
+
+from storagebench.cluster.placement import place_ranks
+from storagebench.findings import Finding, Outcome
+from storagebench.harness.plan import Plan
+from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
+from storagebench.mlperf.checkpoint_rules import RULES, Change, Counts
+from storagebench.mlperf.dlio import SECONDS_BETWEEN_CHECKPOINTS
+from storagebench.mlperf.editions import LATEST_EDITION, Division, Edition
+from storagebench.mlperf.rulebook import MissingInput, format_value, known
+from storagebench.units import GIB, format_bytes
+from storagebench.workloads.checkpoint.spec import CheckpointSpec
+
+_COMMAND_COLUMNS = 74
+
+AnyPlan = TypeVar("AnyPlan", bound=Plan[CheckpointSpec])
+
+
+class PlannedCommand:
+    """Adapts a plan to the rules' `Invocation` and `CheckpointSeries` protocols."""
+
+    path = None
+    accelerator = None
+    has_provenance = False
+    is_complete = False
+
+    def __init__(self, plan: Plan[CheckpointSpec]) -> None:
+        spec = self.spec = plan.spec
+        model = spec.architecture
+        self.location = plan.locations[0]
+        self.placement = place_ranks(spec, plan.ranks)
+        self.runs = [self]
+        self.edition = Edition(spec.edition or LATEST_EDITION)
+        self.division = Division.CLOSED if spec.closed else Division.OPEN
+        is_official = CHECKPOINT_MODELS.get(model.name, model) == model
+        self.model_name = model.name if is_official else f"{model.name}, redefined"
+        self.ranks = plan.ranks
+        self.rank_counts = {plan.ranks}
+        self.hosts = len(self.placement.ranks_by_host)
+        self.counts = Counts(spec.writes, spec.num_checkpoints_read or 0)
+        self.is_subset = plan.ranks < model.closed_ranks
+        self.checkpoint_gib = int(str(plan.figures["checkpoint_bytes"])) / GIB
+        self.data_and_results_folders = str(self.location), spec.results_dir or "the default"
+
+    @property
+    def fsync(self) -> bool:
+        if not self.location.kind.keeps_data:
+            raise MissingInput("null:// stores nothing.", remedy="Rehearse on the storage itself.")
+        return True
+
+    @property
+    def total_memory_gib(self) -> float:
+        if stated := self.spec.client_host_memory_in_gb:
+            return stated * self.hosts
+        if not self.placement.on_this_host:
+            raise MissingInput(
+                "The hosts' memory is unknown.", remedy="Give --client-host-memory-in-gb."
+            )
+        return psutil.virtual_memory().total / GIB
+
+    @property
+    def changes(self) -> Iterator[Change]:
+        """Settings that differ from the template. They only warn: mlpstorage is not given them."""
+        if size := self.spec.checkpoint_size:
+            yield Change("--checkpoint-size", "the full size", format_bytes(size), Outcome.WARNING)
+        if (pause := self.spec.time_between_checkpoints) != SECONDS_BETWEEN_CHECKPOINTS:
+            flag = "--time-between-checkpoints"
+            yield Change(flag, SECONDS_BETWEEN_CHECKPOINTS, pause, Outcome.WARNING)
+
+    def mlpstorage_command(self, counts: Counts) -> list[str]:
+        """The official command in shell-quoted phrases, with capitals for the user to fill in."""
+        memory_gib = known(lambda: math.ceil(self.total_memory_gib / self.hosts))
+        hosts = [f"{host}:{ranks}" for host, ranks in self.placement.ranks_by_host.items()]
+        is_object = self.location.kind.is_remote
+        folder = str(self.location) if is_object else self.location.path
+        if self.edition is Edition.V2:
+            start, end = ["checkpointing", "run"], [f"--{self.division}"]
+        else:
+            start = [self.division, "checkpointing", "run", "object" if is_object else "file"]
+            end = ["--systemname", "SYSTEM_NAME"]
+        flags = {
+            "--model": self.model_name,
+            "--num-processes": self.ranks,
+            "--client-host-memory-in-gb": memory_gib or "MEMORY_GIB",
+            "--num-checkpoints-write": counts.writes,
+            "--num-checkpoints-read": counts.reads,
+            "--checkpoint-folder": folder or "CHECKPOINT_FOLDER",
+            "--results-dir": "RESULTS_DIR",
+        }
+        pairs = ([flag, str(value)] for flag, value in flags.items())
+        phrases = (["mlpstorage", *start, "--hosts"], *([host] for host in hosts), *pairs, end)
+        return [shlex.join(phrase) for phrase in phrases]
+
+
+def _continued_lines(phrases: list[str]) -> list[str]:
+    """Wraps a command with backslashes, so that it can be copied from a narrow terminal."""
+    lines = phrases[:1]
+    for phrase in phrases[1:]:
+        if len(lines[-1]) + len(phrase) < _COMMAND_COLUMNS:
+            lines[-1] += f" {phrase}"
+        else:
+            lines[-1] += " \\"
+            lines.append(f"  {phrase}")
+    return lines
+
+
+def _with_rule_number(finding: Finding) -> Finding:
+    """Puts the rule's number and values in the message, as a plan shows only that."""
+    message = f"Rule {finding.rule}: {finding.message}"
+    if finding.outcome is not Outcome.PASS and finding.expected is not None:
+        message += (
+            f" Expected {format_value(finding.expected)}; found {format_value(finding.found)}."
+        )
+    return finding.model_copy(update={"message": message})
+
+
+def check_compliance(plan: AnyPlan) -> AnyPlan:
+    """Adds the rules' findings and the mlpstorage command to a plan that names a division."""
+    if not (plan.spec.closed or plan.spec.open):
+        return plan
+    planned = PlannedCommand(plan)
+    findings = [_with_rule_number(finding) for rule in RULES for finding in rule.apply(planned)]
+    writes, reads = planned.counts
+    commands = [planned.mlpstorage_command(planned.counts)]
+    if writes and any(f.rule == "4.3.1" and f.outcome is Outcome.WARNING for f in findings):
+        commands = [
+            [*planned.mlpstorage_command(Counts(writes, 0)), "&&"],
+            ["CLEAR_CACHES_ON_EVERY_HOST", "&&"],
+            planned.mlpstorage_command(Counts(0, reads)),
+        ]
+    notice = (
+        f"This is a rehearsal of an MLPerf Storage {planned.edition} {planned.division.upper()} "
+        "run. An official result needs MLCommons' own tool:"
+    )
+    return replace(
+        plan,
+        summary=(*plan.summary, notice, *chain.from_iterable(map(_continued_lines, commands))),
+        figures=plan.figures | {"mlpstorage_command": " ".join(chain(*commands))},
+        findings=(*plan.findings, *findings),
+    )

@@ -1,0 +1,157 @@
+"""The note that makes kept checkpoints readable by a later run. It is written last."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Self
+
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError, model_validator
+
+from storagebench.cluster.host_list import MAX_RANKS
+from storagebench.errors import NothingToRead, Refused, StorageBenchError
+from storagebench.formats.versions import stated_format
+from storagebench.harness.plan import DATA_FOLDER_START, data_prefix
+from storagebench.measure.payload import PAYLOAD_VERSION
+from storagebench.mlperf.checkpoint_models import CheckpointModel
+from storagebench.storage.backends import open_store
+from storagebench.storage.location import Location
+from storagebench.storage.store import Store
+from storagebench.units import count_of, format_bytes
+from storagebench.workloads.checkpoint.files import FILE_PATTERN, FilesByRank, checkpoint_folder
+from storagebench.workloads.checkpoint.reshard.index import ShardIndex
+from storagebench.workloads.checkpoint.reshard.layout import LayoutText
+from storagebench.workloads.checkpoint.spec import (
+    LARGEST_CHECKPOINT_BYTES,
+    MOST_CHECKPOINTS,
+    CheckpointSpec,
+)
+
+MANIFEST_FORMAT = 1
+MANIFEST_NAME = "manifest.json"
+
+
+class Manifest(BaseModel, frozen=True):
+    format: int = MANIFEST_FORMAT
+    run_id: str
+    written_at: AwareDatetime
+    payload_version: int = PAYLOAD_VERSION
+    nonce: str
+    model: CheckpointModel
+    checkpoints: int = Field(ge=1, le=MOST_CHECKPOINTS)
+    # None at the model's own size.
+    scaled_bytes: int | None = Field(ge=1, le=LARGEST_CHECKPOINT_BYTES)
+    # MLPerf's files, or else the layout of named tensors, which each checkpoint's index lists.
+    files: FilesByRank = Field(max_length=MAX_RANKS)
+    save_layout: LayoutText | None = None
+
+    @model_validator(mode="after")
+    def _check_content(self) -> Self:
+        if bool(self.files) == bool(self.save_layout):
+            raise ValueError("it needs either files or a layout")
+        files = [file for own in self.files for file in own]
+        if (
+            not all(self.files)
+            or len({file.name for file in files}) < len(files)
+            or not all(re.fullmatch(FILE_PATTERN, file.name) for file in files)
+            or not all(0 <= file.size_bytes < 1 << 63 for file in files)
+        ):
+            raise ValueError("its files are not a checkpoint's")
+        return self
+
+    def write(self, store: Store) -> None:
+        content = self.model_dump_json(by_alias=True).encode()
+        store.write_note(data_prefix(self.run_id) + MANIFEST_NAME, content)
+
+    def fits(self, spec: CheckpointSpec) -> bool:
+        """Whether it agrees with each setting that the reading run gives."""
+        if self.save_layout:
+            ranks_fit = spec.save_layout in (None, self.save_layout)
+        else:
+            ranks_fit = not spec.sharded and spec.num_processes in (None, len(self.files))
+        return (
+            ranks_fit
+            and (spec.model is None or spec.architecture == self.model)
+            and spec.checkpoint_size in (None, self.scaled_bytes)
+        )
+
+    def describe(self) -> str:
+        size = f", scaled to {format_bytes(self.scaled_bytes)}" if self.scaled_bytes else ""
+        ranks = self.save_layout or count_of(len(self.files), "rank")
+        return f"{self.run_id} ({self.model.name} on {ranks}{size})"
+
+    def read_index(self, location: Location, spec: CheckpointSpec) -> ShardIndex:
+        with _store_for_planning(location, spec) as store:
+            folder = data_prefix(self.run_id) + checkpoint_folder(1)
+            return ShardIndex.read(store, folder, spec.layouts[0].apply_to(self.model))
+
+
+@contextmanager
+def _store_for_planning(location: Location, spec: CheckpointSpec) -> Iterator[Store]:
+    """No I/O has been timed yet, so any fault is a refusal."""
+    try:
+        with closing(open_store(location, spec)) as store:
+            yield store
+    except StorageBenchError as error:
+        raise Refused(error.message, error.remedy) from None
+
+
+def find_manifest(location: Location, spec: CheckpointSpec) -> tuple[Manifest, list[str]]:
+    """The newest kept run that fits the spec, and why any other manifest was unreadable."""
+    # The run's id, or the folder of its data or its result.
+    named = (spec.from_run or "").rstrip("/").rpartition("/")[2].removeprefix(DATA_FOLDER_START)
+    wanted = data_prefix(named) if spec.from_run else None
+    with _store_for_planning(location, spec) as store:
+        found = [f"{name}/" for name in store.list_folders()]
+        prefixes = [p for p in found if p.startswith(DATA_FOLDER_START) and wanted in (None, p)]
+        parsed = [_read(store, prefix + MANIFEST_NAME) for prefix in sorted(prefixes)]
+
+    faults = [why for why in parsed if isinstance(why, str)]
+    manifests = [manifest for manifest in parsed if isinstance(manifest, Manifest)]
+    manifests.sort(key=lambda manifest: manifest.written_at, reverse=True)
+    if fitting := [manifest for manifest in manifests if manifest.fits(spec)]:
+        return fitting[0], faults
+    if manifests and spec.sharded and not any(manifest.save_layout for manifest in manifests):
+        raise NothingToRead(
+            f"Run {manifests[0].describe()} kept MLPerf's files, which have no index of tensors "
+            "to restore on a layout from.",
+            "Write checkpoints with --save-layout and --num-checkpoints-read 0 first.",
+        )
+    if manifests:
+        raise NothingToRead(
+            f"No kept run in {location} has the model, ranks and size asked for; "
+            f"the newest is {manifests[0].describe()}.",
+            "Leave out --model, --num-processes, --checkpoint-size and --save-layout "
+            "to read it as it is.",
+        )
+    whose = f" of run {spec.from_run}" if spec.from_run else ""
+    raise NothingToRead(
+        " ".join([f"{location} holds no complete checkpoints{whose}.", *faults]),
+        f"Write some first, with {'--save-layout and ' * spec.sharded}--num-checkpoints-read 0.",
+    )
+
+
+def _read(store: Store, key: str) -> Manifest | str | None:
+    """The manifest, or what is wrong with it. One folder's fault must not hide the others."""
+    try:
+        note = store.read_note(key)
+    except StorageBenchError as error:
+        if not store.location.kind.is_local_path:
+            # A server's fault says nothing of this manifest, which may be the newest.
+            raise
+        return error.message
+    parsed = None if note is None else _parse(key, note)
+    return f"{store.location.describe(key)} {parsed}." if isinstance(parsed, str) else parsed
+
+
+def _parse(key: str, note: bytes) -> Manifest | str:
+    if stated_format(note) > MANIFEST_FORMAT:
+        return "was written by a newer release"
+    try:
+        manifest = Manifest.model_validate_json(note)
+    except ValidationError:
+        return "is damaged"
+    if manifest.payload_version > PAYLOAD_VERSION:
+        return "was written by a newer release"
+    if key != data_prefix(manifest.run_id) + MANIFEST_NAME:
+        return f"belongs in a folder named {data_prefix(manifest.run_id)}"
+    return manifest

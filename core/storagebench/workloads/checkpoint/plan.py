@@ -1,0 +1,160 @@
+"""What a checkpointing run will write and read."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from storagebench.cluster.placement import default_ranks, place_ranks
+from storagebench.findings import Finding, Outcome
+from storagebench.harness.plan import PhasePlan, Plan
+from storagebench.harness.site import Site
+from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS, CheckpointModel
+from storagebench.storage.location import Location
+from storagebench.storage.store import align_up
+from storagebench.units import GIB, count_of, format_bytes, format_seconds
+from storagebench.workloads.checkpoint.files import (
+    FILE_PATTERN,
+    FilesByRank,
+    lay_out_files,
+    outline_files,
+)
+from storagebench.workloads.checkpoint.manifest import MANIFEST_NAME, Manifest, find_manifest
+from storagebench.workloads.checkpoint.outline import WRITE_PHASE, Outline
+from storagebench.workloads.checkpoint.reshard.index import INDEX_NAME, SHARD_FILE_PATTERN
+from storagebench.workloads.checkpoint.reshard.plan import Resharding, outline_shards
+from storagebench.workloads.checkpoint.spec import DEFAULT_MODEL, CheckpointSpec
+
+_FILE_PATTERN = rf"{FILE_PATTERN}|{SHARD_FILE_PATTERN}|{re.escape(INDEX_NAME)}"
+_KEY_PATTERN = rf"global_epoch1_step\d+/(?:{_FILE_PATTERN})|{re.escape(MANIFEST_NAME)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointPlan(Plan[CheckpointSpec]):
+    # A checkpoint is either MLPerf's files or, with `resharding`, named tensors.
+    files: FilesByRank
+    resharding: Resharding | None
+    # What a read-only run reads.
+    source: Manifest | None
+
+
+def plan_checkpointing(spec: CheckpointSpec, site: Site) -> CheckpointPlan:
+    folder = spec.checkpoint_folder
+    location = Location.parse(folder) if folder else site.default_location()
+    source, faults = (None, []) if spec.writes else find_manifest(location, spec)
+    spec = _settle(spec, location, source)
+    if spec.sharded:
+        resharding = Resharding.of(spec, source.read_index(location, spec) if source else None)
+        files: FilesByRank = ()
+        outline = outline_shards(spec, location, resharding)
+    else:
+        spec.refuse_changed("merge_gap", reason="on checkpoints that were saved without a layout")
+        ranks = len(source.files) if source else default_ranks(spec, spec.architecture.closed_ranks)
+        resharding = None
+        files = (
+            source.files
+            if source
+            else lay_out_files(spec.architecture, ranks, spec.checkpoint_size)
+        )
+        outline = outline_files(spec, location, files)
+
+    spec = spec.model_copy(update={"num_processes": outline.processes})
+    reads = spec.num_checkpoints_read or 0
+    checkpoint_bytes = sum(outline.file_sizes)
+    steps = [(WRITE_PHASE, spec.writes, checkpoint_bytes)]
+    steps += [(phase, reads, size_bytes) for phase, size_bytes in outline.read_bytes.items()]
+    stored_bytes = sum(map(align_up, outline.file_sizes)) + align_up(outline.note_bytes)
+    return CheckpointPlan(
+        spec=spec,
+        title=outline.title + (", scaled" if spec.checkpoint_size else ""),
+        summary=tuple(_summary(spec, outline, source)),
+        ranks=outline.processes,
+        locations=(location,),
+        io=outline.io,
+        phases=tuple(
+            PhasePlan(name=name, steps=count, planned_bytes=count * size_bytes)
+            for name, count, size_bytes in steps
+            if count
+        ),
+        latency_of="request",
+        key_pattern=_KEY_PATTERN if spec.writes else None,
+        keeps_data=reads == 0,
+        needs_shared_target=spec.shift_restore or spec.sharded,
+        space_needed_bytes=spec.writes * stored_bytes if location.kind.keeps_data else 0,
+        rank_memory_bytes=outline.rank_memory_bytes,
+        figures={
+            "model": spec.architecture.name,
+            "checkpoint_bytes": checkpoint_bytes,
+            "files": len(outline.file_sizes),
+            "scaled": bool(spec.checkpoint_size),
+            "from_run": spec.from_run,
+            **outline.figures,
+        },
+        findings=(*_findings(spec, outline, faults), *outline.findings),
+        files=files,
+        resharding=resharding,
+        source=source,
+    )
+
+
+def _settle(spec: CheckpointSpec, location: Location, source: Manifest | None) -> CheckpointSpec:
+    """The spec with the defaults that depend on the model or the kept run filled in."""
+    reads = spec.num_checkpoints_read
+    settled: dict[str, object] = {
+        "checkpoint_folder": str(location),
+        "num_checkpoints_write": spec.writes,
+        "num_checkpoints_read": spec.writes if reads is None else reads,
+        "model": spec.model or DEFAULT_MODEL,
+        "save_layout": str(spec.layouts[0]) if spec.sharded else None,
+    }
+    if source:
+        settled |= {
+            "num_checkpoints_read": reads or source.checkpoints,
+            "model": _name_if_bundled(source.model),
+            "checkpoint_size": source.scaled_bytes,
+            "save_layout": source.save_layout,
+            "from_run": source.run_id,
+        }
+    # Parsed again, since the kept run may rule out a setting.
+    return CheckpointSpec.parse(dict(spec) | settled)
+
+
+def _name_if_bundled(model: CheckpointModel) -> str | CheckpointModel:
+    return model.name if CHECKPOINT_MODELS.get(model.name) == model else model
+
+
+def _summary(spec: CheckpointSpec, outline: Outline, source: Manifest | None) -> Iterator[str]:
+    checkpoint_bytes = sum(outline.file_sizes)
+    each = f"{format_bytes(checkpoint_bytes)} in {count_of(len(outline.file_sizes), 'file')}"
+    reads = spec.num_checkpoints_read or 0
+    if source:
+        yield f"Read {reads} x {each}, cold, that run {source.run_id} kept."
+    elif reads:
+        yield f"Write {spec.writes} x {each} until durable, then read {reads} back cold."
+    else:
+        yield f"Write {spec.writes} x {each} until durable, for a later run to read."
+    yield from outline.summary
+    if spec.writes + reads * len(outline.read_bytes) > 1 and spec.time_between_checkpoints:
+        yield f"Pause {format_seconds(spec.time_between_checkpoints)} between steps, untimed."
+    if spec.client_host_memory_in_gb:
+        hosts = len(place_ranks(spec, spec.num_processes or 1).ranks_by_host)
+        share = checkpoint_bytes / hosts / (spec.client_host_memory_in_gb * GIB)
+        yield (
+            f"A host's part of a checkpoint is {share:.2g}x its stated memory"
+            + ("; under 3x, MLPerf wants caches cleared, as we do." if share < 3 else ".")
+        )
+
+
+def _findings(spec: CheckpointSpec, outline: Outline, faults: list[str]) -> Iterator[Finding]:
+    for fault in faults:
+        yield Finding(rule="manifest", outcome=Outcome.WARNING, message=f"Passed over: {fault}")
+    if spec.checkpoint_size:
+        full_bytes, checkpoint_bytes = outline.unscaled_bytes, sum(outline.file_sizes)
+        yield Finding(
+            rule="scaled",
+            outcome=Outcome.WARNING,
+            message=f"Checkpoints are scaled from {format_bytes(full_bytes)} "
+            f"to {format_bytes(checkpoint_bytes)}.",
+            expected=full_bytes,
+            found=checkpoint_bytes,
+            remedy="Leave out --checkpoint-size for figures that compare with full-size runs.",
+        )

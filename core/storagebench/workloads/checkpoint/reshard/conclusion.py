@@ -1,0 +1,106 @@
+"""What resharding cost, from a run's measurements."""
+
+from collections.abc import Iterator
+
+from storagebench.findings import Finding, Outcome
+from storagebench.harness.result import Phase, Result
+from storagebench.harness.seam import Conclusion, Measured
+from storagebench.measure.meters import Totals
+from storagebench.units import NS_PER_SECOND, format_share
+from storagebench.workloads.checkpoint.outline import READ_PHASE
+from storagebench.workloads.checkpoint.reshard.figures import (
+    PLANNING_STAGE,
+    SAME_LAYOUT_PHASE,
+    SECTION,
+    ReshardingMeasured,
+    ReshardingPlanned,
+    RestoreFigures,
+    RestoreMeasured,
+)
+
+_SHARED_CACHE_LIMIT = 0.02
+
+
+def conclude_resharding(result: Result, measured: Measured) -> Conclusion:
+    """Only phases that finished count: a part of a restore says nothing of its cost."""
+    figures = result.plan.model_extra or {}
+    planned = ReshardingPlanned.model_validate(figures[SECTION])
+    restores: dict[str, RestoreMeasured] = {}
+    findings: list[Finding] = []
+    for phase in result.phases:
+        if phase.complete and (expected := planned.by_phase().get(phase.name)):
+            restores[phase.name] = _restore(phase, expected, measured)
+            findings += _coverage(phase, expected, result)
+            if expected.fetched_bytes > figures["checkpoint_bytes"]:
+                findings += _shared_cache(phase, result)
+
+    restore, same = restores.get(READ_PHASE), restores.get(SAME_LAYOUT_PHASE)
+    section = ReshardingMeasured(
+        save_layout=planned.save_layout,
+        merge_gap_bytes=planned.merge_gap_bytes,
+        restore=restore,
+        same_layout=same,
+        slowdown=restore.seconds / same.seconds if restore and same else None,
+        io_slowdown=restore.io_seconds / same.io_seconds if restore and same else None,
+    )
+    return Conclusion({SECTION: section.model_dump(mode="json")}, tuple(findings))
+
+
+def _restore(phase: Phase, planned: RestoreFigures, measured: Measured) -> RestoreMeasured:
+    count = len(phase.steps)
+    totals, planning = (
+        measured.by_stage[phase.name],
+        measured.by_stage.get(PLANNING_STAGE, Totals()),
+    )
+    index_seconds = planning[f"{phase.name}.index_ns"] / NS_PER_SECOND / count
+    planning_seconds = planning[f"{phase.name}.planning_ns"] / NS_PER_SECOND / count
+    seconds = index_seconds + planning_seconds + phase.seconds / count
+    latency = totals.histogram("storage.read.request")
+    counted = {
+        "fetched_bytes": phase.bytes // count,
+        "requests": totals["storage.read.requests"] // count,
+    }
+    return RestoreMeasured(
+        **(dict(planned) | counted),
+        index_seconds=index_seconds,
+        planning_seconds=planning_seconds,
+        io_seconds=phase.seconds / count,
+        seconds=seconds,
+        needed_bytes_per_second=planned.needed_bytes / seconds,
+        request_p50_seconds=latency.percentile_seconds(50),
+        request_p99_seconds=latency.percentile_seconds(99),
+    )
+
+
+def _coverage(phase: Phase, planned: RestoreFigures, result: Result) -> Iterator[Finding]:
+    """Right values do not show a piece that was never fetched; the count of them does."""
+    if result.spec.get("verify") == "off" or not result.plan.targets[0].keeps_data:
+        return
+    needed_bytes = planned.needed_bytes * len(phase.steps)
+    whole = phase.verified_bytes == needed_bytes
+    restored = "all" if whole else f"{phase.verified_bytes:,} bytes, not"
+    yield Finding(
+        rule="restore-coverage",
+        outcome=Outcome.PASS if whole else Outcome.FAIL,
+        message=f"{phase.name}: restored {restored} the {needed_bytes:,} bytes its ranks hold.",
+        expected=needed_bytes,
+        found=phase.verified_bytes,
+        remedy=None if whole else "The restore's plan is wrong; please report this fault.",
+    )
+
+
+def _shared_cache(phase: Phase, result: Result) -> Iterator[Finding]:
+    """Eviction comes before a step, so it cannot see what one rank caches for another in it."""
+    if (result.store or {}).get("io_mode") != "buffered" or phase.kernel_bytes is None:
+        return
+    share = 1 - phase.kernel_bytes["read"] / phase.bytes
+    if share > _SHARED_CACHE_LIMIT:
+        yield Finding(
+            rule="shared-cache",
+            outcome=Outcome.WARNING,
+            message=f"{phase.name}: ranks fetch the same bytes, and the page cache served at "
+            f"least {format_share(share)} of their reads.",
+            expected=0,
+            found=share,
+            remedy="Use --io-mode direct to have every request reach the storage.",
+        )

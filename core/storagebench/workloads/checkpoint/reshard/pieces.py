@@ -1,0 +1,146 @@
+"""Pieces of tensors as bytes in the shard files: what a rank saves, and what it must restore."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from storagebench.workloads.checkpoint.reshard.boxes import Ints
+from storagebench.workloads.checkpoint.reshard.index import ShardIndex
+from storagebench.workloads.checkpoint.reshard.layout import Layout
+from storagebench.workloads.checkpoint.reshard.planner import plan_reads
+from storagebench.workloads.checkpoint.reshard.sharding import Sharding, first_ranks, shard
+from storagebench.workloads.checkpoint.reshard.tensors import Tensor
+
+
+class Pieces(NamedTuple):
+    """A table, sorted by rank, file and offset. A rank's pieces never interleave in a file.
+
+    A piece is `runs` runs of `run_bytes`, `stride_bytes` apart from `offset` on. They belong to
+    consecutive rows of the whole tensor, from `row` on, `column_bytes` into each. A vector is
+    one row.
+    """
+
+    rank: Ints
+    file: Ints
+    offset: Ints
+    runs: Ints
+    run_bytes: Ints
+    stride_bytes: Ints
+    tensor: Ints
+    row: Ints
+    column_bytes: Ints
+
+    @property
+    def end(self) -> Ints:
+        return self.offset + (self.runs - 1) * self.stride_bytes + self.run_bytes
+
+    @property
+    def range_count(self) -> int:
+        """Contiguous byte ranges, before any are merged."""
+        return int(np.where(self.run_bytes < self.stride_bytes, self.runs, 1).sum())
+
+
+class _Pattern(NamedTuple):
+    """The pieces of any tensor with one sharding, in elements. Positions are (row, column)."""
+
+    rank: Ints
+    saved_chunk: Ints
+    saved_width: Ints
+    within_saved: Ints
+    within_tensor: Ints
+    length: Ints
+
+
+def saved_pieces(index: ShardIndex, rank: int) -> Pieces:
+    """The chunks in a rank's file."""
+    tables = []
+    for number, saved in enumerate(index.saved_tensors()):
+        if len(own := np.flatnonzero(saved.files == rank)):
+            chunks = index.arrays[saved.sharding].chunks[own]
+            start, size = _as_matrix(chunks[:, 0], 0), _as_matrix(chunks[:, 1], 1)
+            pattern = _Pattern(saved.files[own], own, size[:, 1], 0 * start, start, size)
+            tables.append(_in_bytes(pattern, number, saved.tensor, saved.files, saved.offsets))
+    return _sorted(tables)
+
+
+def wanted_pieces(index: ShardIndex, layout: Layout, ranks: range) -> Pieces:
+    """What these ranks of `layout` must read. Tensors sharded alike share one plan."""
+    patterns: dict[tuple[int, int], _Pattern | None] = {}
+    tables = []
+    held = zip(index.saved_tensors(), _held(index, layout), strict=True)
+    for number, (saved, (wanted, first_rank)) in enumerate(held):
+        key = saved.sharding, first_rank
+        if key not in patterns:
+            holders = wanted.ranks + first_rank
+            own = (holders >= ranks.start) & (holders < ranks.stop)
+            saved_chunks = index.arrays[saved.sharding].chunks
+            patterns[key] = (
+                _plan(saved_chunks, wanted.chunks[own], holders[own]) if own.any() else None
+            )
+        if pattern := patterns[key]:
+            tables.append(_in_bytes(pattern, number, saved.tensor, saved.files, saved.offsets))
+    return _sorted(tables)
+
+
+def held_bytes(index: ShardIndex, layout: Layout) -> list[int]:
+    """What each rank of `layout` holds, worked out without the planner, to check it by."""
+    totals = np.zeros(layout.ranks, np.int64)
+    for entry, (wanted, first_rank) in zip(index.tensors, _held(index, layout), strict=True):
+        elements = wanted.chunks[:, 1].prod(axis=1)
+        totals[wanted.ranks + first_rank] += elements * entry.tensor.element_bytes
+    return [int(total) for total in totals]
+
+
+def _held(index: ShardIndex, layout: Layout) -> Iterator[tuple[Sharding, int]]:
+    """For each tensor, its sharding on `layout` and the first rank of its stage."""
+    model = layout.apply_to(index.model)
+    first_rank = first_ranks(model)
+    shardings: dict[int, Sharding] = {}
+    for entry in index.tensors:
+        if entry.sharding not in shardings:
+            shardings[entry.sharding] = shard(entry.tensor, model, with_replicas=True)
+        yield shardings[entry.sharding], first_rank[entry.tensor.layer]
+
+
+def _plan(saved: Ints, wanted: Ints, holders: Ints) -> _Pattern:
+    plan = plan_reads(saved, wanted)
+    # Where a piece belongs comes from the wanted side alone, and where it is read from the saved
+    # side alone. Checking the data therefore checks that the plan's two sides agree.
+    return _Pattern(
+        rank=holders[plan.wanted_index],
+        saved_chunk=plan.saved_index,
+        saved_width=saved[plan.saved_index, 1, -1],
+        within_saved=_as_matrix(plan.saved_offset, 0),
+        within_tensor=_as_matrix(wanted[plan.wanted_index, 0] + plan.wanted_offset, 0),
+        length=_as_matrix(plan.length, 1),
+    )
+
+
+def _as_matrix(coordinates: Ints, row: int) -> Ints:
+    matrix = np.full((len(coordinates), 2), row)
+    matrix[:, -coordinates.shape[1] :] = coordinates
+    return matrix
+
+
+def _in_bytes(pattern: _Pattern, number: int, tensor: Tensor, files: Ints, offsets: Ints) -> Ints:
+    skipped = pattern.within_saved[:, 0] * pattern.saved_width + pattern.within_saved[:, 1]
+    return np.array(
+        Pieces(
+            rank=pattern.rank,
+            file=files[pattern.saved_chunk],
+            offset=offsets[pattern.saved_chunk] + skipped * tensor.element_bytes,
+            runs=pattern.length[:, 0],
+            run_bytes=pattern.length[:, 1] * tensor.element_bytes,
+            stride_bytes=pattern.saved_width * tensor.element_bytes,
+            tensor=np.full(len(skipped), number),
+            row=pattern.within_tensor[:, 0],
+            column_bytes=pattern.within_tensor[:, 1] * tensor.element_bytes,
+        )
+    )
+
+
+def _sorted(tables: list[Ints]) -> Pieces:
+    table = np.concatenate([np.empty((len(Pieces._fields), 0), np.int64), *tables], axis=1)
+    pieces = Pieces(*table)
+    return Pieces(*table.take(np.lexsort((pieces.offset, pieces.file, pieces.rank)), axis=1))

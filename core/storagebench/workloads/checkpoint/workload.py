@@ -1,0 +1,107 @@
+"""Saving checkpoints and restoring them, one timed step each."""
+
+from datetime import UTC, datetime
+
+from storagebench.engine.seam import Completion, Kind, Op
+from storagebench.harness.context import RankContext
+from storagebench.harness.plan import data_prefix
+from storagebench.harness.result import Result
+from storagebench.harness.seam import Conclusion, Measured, Workload
+from storagebench.harness.site import Site
+from storagebench.measure.payload import Payload
+from storagebench.workloads.checkpoint.compliance import check_compliance
+from storagebench.workloads.checkpoint.files import checkpoint_folder
+from storagebench.workloads.checkpoint.manifest import Manifest
+from storagebench.workloads.checkpoint.outline import WRITE_PHASE
+from storagebench.workloads.checkpoint.plan import CheckpointPlan, plan_checkpointing
+from storagebench.workloads.checkpoint.reshard.conclusion import conclude_resharding
+from storagebench.workloads.checkpoint.reshard.shards import Shards
+from storagebench.workloads.checkpoint.share import FileIo, Share
+from storagebench.workloads.checkpoint.spec import CheckpointSpec
+from storagebench.workloads.checkpoint.whole_files import WholeFiles
+
+
+class Checkpointing(Workload[CheckpointSpec, CheckpointPlan]):
+    def plan(self, spec: CheckpointSpec, site: Site) -> CheckpointPlan:
+        return check_compliance(plan_checkpointing(spec, site))
+
+    def run(self, plan: CheckpointPlan, context: RankContext) -> None:
+        payload = Payload(plan.source.nonce, plan.spec.seed) if plan.source else context.payload
+        share: Share = (
+            Shards(plan.resharding, context, payload)
+            if plan.resharding
+            else WholeFiles(plan.files, context, payload, shift_restore=plan.spec.shift_restore)
+        )
+        manifest = plan.source or _save_all(plan, context, share)
+        _restore_all(plan, context, share, manifest)
+
+    def conclude(self, spec: CheckpointSpec, result: Result, measured: Measured) -> Conclusion:
+        return conclude_resharding(result, measured) if spec.sharded else Conclusion()
+
+
+WORKLOAD = Checkpointing()
+
+
+def _pause(plan: CheckpointPlan, context: RankContext) -> None:
+    context.untimed("pause")
+    context.pause(plan.spec.time_between_checkpoints)
+
+
+def _save_all(plan: CheckpointPlan, context: RankContext, share: Share) -> Manifest:
+    store = context.stores[0]
+    for number in range(1, plan.spec.writes + 1):
+        folder = context.data_prefix + checkpoint_folder(number)
+        files, notes = share.writes(number), share.notes()
+        if number > 1:
+            _pause(plan, context)
+        with context.step(WRITE_PHASE, idle=not files):
+            context.run_all(_in_turn("write", folder, file) for file in files)
+            for name, content in notes.items():
+                store.write_note(folder + name, content)
+    manifest = Manifest(
+        run_id=context.run_id,
+        written_at=datetime.now(UTC),
+        nonce=context.payload.nonce,
+        model=plan.spec.architecture,
+        checkpoints=plan.spec.writes,
+        scaled_bytes=plan.spec.checkpoint_size,
+        files=plan.files,
+        save_layout=plan.spec.save_layout,
+    )
+    # Only data that stays gets one, so that no other run picks what is about to be removed.
+    if context.group.first_on_host and (plan.keeps_data or plan.spec.keep_data):
+        manifest.write(store)
+    return manifest
+
+
+def _restore_all(
+    plan: CheckpointPlan, context: RankContext, share: Share, manifest: Manifest
+) -> None:
+    phases = [phase for phase in plan.phases if phase.name != WRITE_PHASE]
+    steps = [(phase.name, step) for phase in phases for step in range(phase.steps)]
+    for done, (phase, step) in enumerate(steps):
+        number = step % manifest.checkpoints + 1
+        folder = data_prefix(manifest.run_id) + checkpoint_folder(number)
+        if done or plan.spec.writes:
+            _pause(plan, context)
+        files = share.reads(phase, folder, number)
+        context.untimed("eviction")
+        cached_shares = _evict({folder + file.name for file in files}, context)
+        with context.step(phase, idle=not files):
+            reads = (_in_turn("read", folder, file) for file in files)
+            context.run_all(
+                op._replace(is_evicted=True, cached_share=cached_shares[op.key]) for op in reads
+            )
+
+
+def _in_turn(kind: Kind, folder: str, file: FileIo) -> Op:
+    """A rank moves one file at a time, with its whole queue depth."""
+    name, size_bytes, content, ranges = file
+    return Op(kind, folder + name, size_bytes, content, lane=0, shared=True, ranges=ranges)
+
+
+def _evict(keys: set[str], context: RankContext) -> dict[str, float | None]:
+    """Evict the files, and give the share of each that stayed cached."""
+    evicted: list[Completion] = []
+    context.run_all((Op("evict", key) for key in keys), evicted.extend)
+    return {done.op.key: done.cached_share for done in evicted}

@@ -1,0 +1,189 @@
+"""From settings to the model, the tiers' sizes, the policy and the traffic that they describe."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from storagebench.errors import BadSetting
+from storagebench.mlperf.kv_models import KvModel, RankLayout
+from storagebench.units import GIB
+from storagebench.workloads.kvcache.mlperf_tool.config import WorkloadConfig
+from storagebench.workloads.kvcache.mlperf_tool.config_file import load_config
+from storagebench.workloads.kvcache.model_config import resolve_model
+from storagebench.workloads.kvcache.paged import PagedPolicy
+from storagebench.workloads.kvcache.policy import UNBOUNDED_BYTES, Policy, Request
+from storagebench.workloads.kvcache.setup import CacheSetup
+from storagebench.workloads.kvcache.traffic.blocks import DEFAULT_BLOCK_TOKENS, Blocking
+from storagebench.workloads.kvcache.traffic.reader import RequestTrace, Stated, open_request_trace
+from storagebench.workloads.kvcache.users.pool import Behaviour, Users
+from storagebench.workloads.kvcache.waterfall import WaterfallPolicy, WaterfallRules
+
+DEFAULT_CONVERSATIONS = 500
+
+
+@dataclass(frozen=True)
+class Cache:
+    """One node's cache and its traffic."""
+
+    setup: CacheSetup
+    config: WorkloadConfig
+    model: KvModel
+    trace: RequestTrace | None
+    pattern: Literal["mlperf", "paged"]
+
+    @classmethod
+    def of(cls, setup: CacheSetup) -> Self:
+        """Reads the files that the settings name, and refuses settings that they leave idle."""
+        config = load_config(setup.config)
+        model = resolve_model(setup.model, config.models).with_dtype(setup.kv_dtype)
+        trace = None
+        if setup.trace_path is not None:
+            conversations = setup.max_conversations or DEFAULT_CONVERSATIONS
+            stated = Stated(setup.trace_block_tokens, setup.trace_time_unit, setup.trace_turns)
+            trace = open_request_trace(setup.trace_path, conversations, stated)
+        pattern = setup.pattern or ("paged" if trace and trace.block_tokens else "mlperf")
+        cache = cls(setup, config, model, trace, pattern)
+        cache._refuse_idle_settings()
+        return cache
+
+    @property
+    def layout(self) -> RankLayout:
+        return self.model.rank_layout(self.setup.tensor_parallel)
+
+    @property
+    def blocking(self) -> Blocking:
+        recorded = self.trace.block_tokens if self.trace else None
+        return Blocking(self.setup.block_tokens or recorded or DEFAULT_BLOCK_TOKENS, recorded)
+
+    @property
+    def share_divisor(self) -> int:
+        """What the node's capacities and speeds are divided by: TP, to model one rank alone."""
+        return self.setup.tensor_parallel if self.setup.tp_ranks == "one" else 1
+
+    @property
+    def gpu_shards(self) -> int:
+        """Every GPU holds a shard, even where the lower tiers keep only one."""
+        return self.setup.tensor_parallel // self.share_divisor
+
+    @property
+    def shards(self) -> int:
+        """Objects that an entry has in the CPU and storage tiers."""
+        if self.setup.tp_ranks == "one":
+            return 1
+        if self.pattern == "paged":
+            return self.layout.offloaded_shards
+        return self.setup.tensor_parallel
+
+    @property
+    def shard_bytes_per_token(self) -> float:
+        if self.pattern == "mlperf":
+            return self.model.bytes_per_token / self.setup.tensor_parallel
+        block_tokens = self.blocking.block_tokens
+        return self.layout.sequence_bytes(block_tokens) / block_tokens
+
+    @property
+    def watermarks(self) -> tuple[float, float]:
+        """The high one and the low one."""
+        high = self.setup.high_watermark or self.config.eviction.target_usage_ratio
+        return high, self.setup.low_watermark or high
+
+    def capacities(self, unset_storage_bytes: int = UNBOUNDED_BYTES) -> tuple[int, int, int]:
+        """By tier, over the shards that are modelled; the argument stands in for a size of 0."""
+        setup, divisor = self.setup, self.share_divisor
+        gpu_bytes = int(setup.gpu_mem_gb * GIB)
+        if self.pattern == "paged":
+            gpu_bytes = self.layout.gpu_room_bytes(gpu_bytes)
+        storage_bytes = max(1, int(setup.storage_capacity_gb * GIB) // divisor)
+        return (
+            gpu_bytes * setup.num_gpus // divisor,
+            int(setup.cpu_mem_gb * GIB) // divisor,
+            storage_bytes if setup.storage_capacity_gb else unset_storage_bytes,
+        )
+
+    def policy(self, capacities: tuple[int, int, int], *, decodes: bool = True) -> Policy:
+        if self.pattern == "paged":
+            return PagedPolicy(
+                capacities,
+                self.layout,
+                self.blocking,
+                all_ranks=self.setup.tp_ranks == "all",
+                write_back=self.setup.write_policy == "write-back",
+            )
+        high, low = self.watermarks
+        rules = WaterfallRules(
+            bytes_per_token=self.model.bytes_per_token,
+            tensor_parallel=self.setup.tensor_parallel,
+            shards=self.shards,
+            high_watermark=high,
+            low_watermark=low,
+            largest_entry_share=self.config.eviction.large_entry_limit_ratio,
+            decode_batch_tokens=self.config.decode.batch_size,
+            decodes=decodes,
+        )
+        return WaterfallPolicy(capacities, rules)
+
+    def users(self, seed: int, **more_behaviour: Any) -> Users:
+        is_paged = self.pattern == "paged"
+        behaviour = Behaviour(
+            self.config,
+            seed,
+            context_scale=self.setup.context_scale,
+            multi_turn=not self.setup.disable_multi_turn,
+            system_prompts=not self.setup.disable_prefix_caching,
+            whole_prompts=is_paged,
+            max_context_tokens=self.model.max_context_tokens if is_paged else None,
+        )
+        behaviour = replace(behaviour, **more_behaviour)
+        return Users(behaviour, self.setup.num_users, self.setup.request_rate)
+
+    @property
+    def has_arrival_times(self) -> bool:
+        if self.trace is None or self.setup.request_rate:
+            return True
+        return self.trace.has_times and self.setup.trace_speedup > 0
+
+    def requests(self, seed: int) -> Iterator[Request]:
+        """In arrival order. Synthetic users and an endless replay have no last request."""
+        setup = self.setup
+        if self.trace is None:
+            return self.users(seed).in_arrival_order()
+        requests = self.trace.requests(
+            speedup=setup.trace_speedup,
+            cycles=setup.cycles,
+            seed=seed,
+            users=setup.num_users,
+            history=self.pattern == "paged" and not setup.disable_multi_turn,
+        )
+        return _spaced(requests, 1 / setup.request_rate) if setup.request_rate else requests
+
+    def _refuse_idle_settings(self) -> None:
+        setup, trace = self.setup, self.trace
+        if self.pattern == "paged":
+            setup.refuse_changed("high_watermark", "low_watermark", reason="on the paged pattern")
+            if trace and trace.block_tokens:
+                reason = "on a trace whose block ids say what is shared"
+                setup.refuse_changed("disable_multi_turn", "disable_prefix_caching", reason=reason)
+        else:
+            setup.refuse_changed("block_tokens", "write_policy", reason="without --pattern paged")
+            high, low = self.watermarks
+            if low > high:
+                message = f"The low watermark, {low}, is above the high one, {high}."
+                raise BadSetting("low-watermark", message, "Lower it, or raise --high-watermark.")
+        if trace and not trace.block_tokens:
+            setup.refuse_changed("trace_block_tokens", reason="on a trace without block ids")
+        if trace and not trace.reading.time_unit:
+            setup.refuse_changed("trace_time_unit", reason="where no timestamp is a number")
+        if trace and not trace.reading.turns:
+            setup.refuse_changed("trace_turns", reason="where no session has a second turn")
+        if trace and trace.has_times:
+            setup.refuse_changed("max_conversations", reason="on a trace that is not ShareGPT")
+        elif trace and setup.trace_speedup:
+            setup.refuse_changed("trace_speedup", reason="on ShareGPT, which has no times")
+
+
+def _spaced(requests: Iterator[Request], gap_seconds: float) -> Iterator[Request]:
+    earliest = 0.0
+    for request in requests:
+        arrival = max(request.arrival_seconds, earliest)
+        yield request._replace(arrival_seconds=arrival)
+        earliest = arrival + gap_seconds

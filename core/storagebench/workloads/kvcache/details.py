@@ -1,0 +1,141 @@
+"""The `details` of a KV run's result. Stored results must stay readable: only add fields."""
+
+from typing import Literal
+
+from storagebench.harness.result import Latency, Record
+
+
+class SizeRow(Record):
+    up_to_bytes: int
+    latency_seconds: Latency
+
+
+class StorageSide(Record):
+    """One direction of the storage tier, by object: a shard of an entry."""
+
+    mean_object_bytes: float | None
+    # The parts of the latency spent in the store's calls, and making or checking data between them.
+    device_seconds: Latency
+    host_seconds: Latency
+    by_size: list[SizeRow]
+
+
+class TierFlow(Record):
+    """Entries, whatever their shards. Demoted bytes are a part of the tier's own."""
+
+    entries: int
+    reused_tokens: int
+    prefill_writes: int
+    reads: int
+    demotions_in: int
+    demoted_in_bytes: int
+    demotions_out: int
+    demoted_out_bytes: int
+    # What left the tier, demoted or not. None in runs stored before these were counted.
+    evictions: int | None = None
+    evicted_bytes: int | None = None
+
+
+class QosRow(Record):
+    """`compliance` is the share answered within the target, of those answered or overdue."""
+
+    offered: int
+    completed: int
+    target_seconds: float
+    compliance: float | None
+    met: bool | None
+    latency_seconds: Latency
+
+
+class DriveSide(Record):
+    bytes: int
+    bytes_per_second: float | None
+    latency_seconds: Latency
+
+
+class Drive(Record):
+    location: str
+    # The time with at least one operation under way, as a mean over ranks.
+    busy_seconds: float
+    read: DriveSide
+    write: DriveSide
+    headroom: float | None
+
+
+class Criterion(Record):
+    name: str
+    target: str
+    actual: float | None
+    unit: str
+    passed: bool | None
+
+
+class Health(Record):
+    """`status` is None unless something was measured of the storage."""
+
+    profile: str
+    status: Literal["PASS", "FAIL"] | None
+    criteria: list[Criterion]
+
+
+class Verdict(Record):
+    """`headroom` is the slowest drive's rate while busy, over the rate that the traffic needs."""
+
+    window_seconds: float
+    is_cut_short: bool
+    needed_read_bytes_per_second: float
+    needed_write_bytes_per_second: float
+    created_bytes: int
+    done_share: float | None
+    headroom: float | None
+    kept_up: bool | None
+    # Objects under way on the busiest drive while it had work.
+    mean_depth: float | None = None
+
+
+class ScalingEvent(Record):
+    rank: int
+    seconds: float
+    from_users: int
+    to_users: int
+    saturation: float
+    tokens_per_second: float
+
+
+class TraceFile(Record):
+    """`rows` include those written before the timed window, such as preconditioning."""
+
+    path: str
+    rows: int
+    text_bytes: int
+    file_bytes: int
+
+
+class KvDetails(Record):
+    # On a virtual clock, every time and rate here is modelled.
+    clock: Literal["real", "virtual"]
+    seconds: float
+    requests_per_second: float | None
+    output_tokens: int
+    tokens_per_second: float | None
+    # Output tokens over the I/O seconds of their requests, summed over threads and tiers.
+    storage_tokens_per_second: float | None
+    prompt_tokens: int
+    reused_share: float | None
+    # MLPerf's figure, in which every decode re-read is a hit.
+    mlperf_hit_rate: float | None
+    lookups: dict[str, int]
+    # By request: from admission until its reads and writes are done; their sum; generating.
+    load_seconds: Latency
+    io_seconds: Latency
+    generation_seconds: Latency
+    # The longest time that a served request waited to be admitted.
+    longest_queue_seconds: float = 0
+    flows: dict[str, TierFlow]
+    storage: dict[str, StorageSide]
+    drives: list[Drive]
+    qos: dict[str, QosRow]
+    health: Health | None
+    verdict: Verdict | None
+    autoscaling: list[ScalingEvent]
+    trace: TraceFile | None

@@ -1,0 +1,271 @@
+"""From what the ranks counted to the `details` of the result."""
+
+from typing import Any
+
+from storagebench.harness.result import Latency, Result
+from storagebench.harness.seam import Measured
+from storagebench.measure.histogram import Histogram
+from storagebench.measure.meters import DIRECTIONS, Totals
+from storagebench.units import GIB, NS_PER_SECOND
+from storagebench.workloads.kvcache.details import (
+    Criterion,
+    Drive,
+    DriveSide,
+    Health,
+    KvDetails,
+    QosRow,
+    ScalingEvent,
+    SizeRow,
+    StorageSide,
+    TierFlow,
+    TraceFile,
+    Verdict,
+)
+from storagebench.workloads.kvcache.serving.warm_window import CREATING
+from storagebench.workloads.kvcache.spec import KvCacheSpec
+
+SLA_SHARE = 0.95
+WRITE_P95_LIMIT_MS = 500
+READ_P95_LIMIT_MS = 200
+CPU_P95_LIMIT_MS = 150
+LEAST_HIT_RATE = 0.3
+LATE_END_SECONDS = 1.0
+# Of the window: what any storage may run over, and what the most distant may.
+LATE_END_SHARES = (0.02, 0.25)
+
+
+def ratio(amount: float, whole: float) -> float | None:
+    return amount / whole if whole else None
+
+
+def build_details(spec: KvCacheSpec, result: Result, measured: Measured) -> KvDetails:
+    timed, is_virtual = measured.timed, spec.io_trace_log is not None
+    seconds = sum(phase.seconds for phase in result.phases)
+    if is_virtual:
+        seconds = measured.gauges.get("max.clock_seconds", 0)
+    figures = result.plan.model_extra or {}
+    lookups = {
+        name.removeprefix("policy."): count
+        for name, count in timed.counters.items()
+        if name.startswith("policy.")
+    }
+    hits, misses = (
+        sum(count for name, count in lookups.items() if name.endswith(ending))
+        for ending in ("_hits", "_misses")
+    )
+    hit_rate = ratio(hits, hits + misses)
+    flows: dict[str, TierFlow] = {name: _flow(name, measured) for name in result.tiers}
+    reused_tokens = sum(flow.reused_tokens for flow in flows.values())
+    io_seconds = timed.histograms.get("request_io", Histogram()).sum_ns / NS_PER_SECOND
+    window = next(iter(_facts(measured, "window")), None) if not is_virtual else None
+    drives = drive_figures(result, timed, seconds, window)
+    has_health = not (is_virtual or spec.warm_up)
+    return KvDetails(
+        clock="virtual" if is_virtual else "real",
+        seconds=seconds,
+        requests_per_second=ratio(timed["requests.completed"], seconds),
+        output_tokens=timed["output_tokens"],
+        tokens_per_second=ratio(timed["output_tokens"], seconds),
+        storage_tokens_per_second=None if is_virtual else ratio(timed["output_tokens"], io_seconds),
+        prompt_tokens=reused_tokens + timed["misses"],
+        reused_share=ratio(reused_tokens, reused_tokens + timed["misses"]),
+        mlperf_hit_rate=hit_rate,
+        lookups=lookups,
+        load_seconds=_latency(timed, "load"),
+        io_seconds=_latency(timed, "request_io"),
+        generation_seconds=_latency(timed, "generation"),
+        longest_queue_seconds=measured.gauges.get("max.queue_seconds", 0),
+        flows=flows,
+        storage={} if is_virtual else {way: storage_side(timed, way) for way in DIRECTIONS},
+        drives=drives,
+        qos={name: _qos(timed, name, sla) for name, sla in figures["sla_seconds"].items()},
+        health=_health(spec, result, timed, hit_rate) if has_health else None,
+        verdict=_verdict(window, result, measured, drives) if window else None,
+        autoscaling=[ScalingEvent(**event) for event in _facts(measured, "scaling", rank=True)],
+        trace=next((TraceFile(**trace) for trace in _facts(measured, "trace")), None),
+    )
+
+
+def _facts(measured: Measured, name: str, *, rank: bool = False) -> list[dict[str, Any]]:
+    return [
+        fact.value | ({"rank": fact.rank} if rank else {})
+        for fact in measured.facts
+        if fact.name == name and isinstance(fact.value, dict)
+    ]
+
+
+def _latency(timed: Totals, name: str) -> Latency:
+    return Latency.of(timed.histograms.get(name, Histogram()))
+
+
+def _flow(tier: str, measured: Measured) -> TierFlow:
+    timed, is_counted = measured.timed, "max.counts_evictions" in measured.gauges
+    return TierFlow(
+        entries=int(measured.gauges.get(f"{tier}.entries", 0)),
+        reused_tokens=timed[f"{tier}.hits"],
+        prefill_writes=timed[f"{tier}.write.entries"],
+        reads=timed[f"{tier}.read.entries"],
+        demotions_in=timed[f"{tier}.write.demotions"],
+        demoted_in_bytes=timed[f"{tier}.write.demotions_bytes"],
+        demotions_out=timed[f"{tier}.read.demotions"],
+        demoted_out_bytes=timed[f"{tier}.read.demotions_bytes"],
+        evictions=timed[f"{tier}.evictions"] if is_counted else None,
+        evicted_bytes=timed[f"{tier}.evictions_bytes"] if is_counted else None,
+    )
+
+
+def storage_side(timed: Totals, direction: str) -> StorageSide:
+    stream = f"storage.{direction}"
+    prefix = f"{stream}.up_to."
+    sizes = sorted(int(n.removeprefix(prefix)) for n in timed.histograms if n.startswith(prefix))
+    return StorageSide(
+        mean_object_bytes=ratio(timed[f"{stream}.bytes"], timed[f"{stream}.ops"]),
+        device_seconds=_latency(timed, f"{stream}.device"),
+        host_seconds=_latency(timed, f"{stream}.host"),
+        by_size=[
+            SizeRow(up_to_bytes=size, latency_seconds=_latency(timed, f"{prefix}{size}"))
+            for size in sizes
+        ],
+    )
+
+
+def _qos(timed: Totals, name: str, target_seconds: float) -> QosRow:
+    latency = _latency(timed, f"qos.{name}")
+    # Requests that are still waiting past their target have missed it, too.
+    compliance = ratio(timed[f"qos.{name}.on_time"], max(latency.count, timed[f"qos.{name}.due"]))
+    return QosRow(
+        offered=timed[f"qos.{name}.offered"],
+        completed=latency.count,
+        target_seconds=target_seconds,
+        compliance=compliance,
+        met=None if compliance is None else compliance >= SLA_SHARE,
+        latency_seconds=latency,
+    )
+
+
+def _done_share(window: dict[str, Any], timed: Totals) -> float | None:
+    return ratio(timed.storage_bytes, window["read_bytes"] + window["write_bytes"])
+
+
+def drive_figures(
+    result: Result, timed: Totals, seconds: float, window: dict[str, Any] | None = None
+) -> list[Drive]:
+    targets, drives = result.plan.targets, []
+    for number, target in enumerate(targets):
+        stream = f"drive.{number}" if len(targets) > 1 else "storage"
+        read, write = (
+            DriveSide(
+                bytes=timed[f"{stream}.{way}.bytes"],
+                bytes_per_second=ratio(timed[f"{stream}.{way}.bytes"], seconds),
+                latency_seconds=_latency(timed, f"{stream}.{way}"),
+            )
+            for way in DIRECTIONS
+        )
+        busy_seconds = timed[f"drive.{number}.busy_ns"] / NS_PER_SECOND / result.plan.ranks
+        headroom = None
+        if window and (done_share := _done_share(window, timed)):
+            headroom = ratio(window["seconds"] * done_share, busy_seconds)
+        drives.append(
+            Drive(
+                location=target.location,
+                busy_seconds=busy_seconds,
+                read=read,
+                write=write,
+                headroom=headroom,
+            )
+        )
+    return drives
+
+
+def _verdict(
+    window: dict[str, Any], result: Result, measured: Measured, drives: list[Drive]
+) -> Verdict:
+    done_share = _done_share(window, measured.timed)
+    headroom = min((drive.headroom for drive in drives if drive.headroom), default=None)
+    busiest = max(drives, key=lambda drive: drive.busy_seconds)
+    latencies = (busiest.read.latency_seconds, busiest.write.latency_seconds)
+    under_way_seconds = sum((latency.mean or 0) * latency.count for latency in latencies)
+    mean_depth = ratio(under_way_seconds, busiest.busy_seconds)
+    kept_up = None
+    if result.status == "completed" and done_share is not None and _is_on_storage(result):
+        only_answered_late = has_threads_to_spare(mean_depth, result.plan.io.threads) and (
+            busiest.busy_seconds - window["seconds"] <= _late_end_seconds(latencies, window)
+        )
+        kept_up = done_share >= 1 and ((headroom or 0) >= 1 or only_answered_late)
+    return Verdict(
+        window_seconds=window["seconds"],
+        is_cut_short=window["is_cut_short"],
+        needed_read_bytes_per_second=window["read_bytes"] / window["seconds"],
+        needed_write_bytes_per_second=window["write_bytes"] / window["seconds"],
+        created_bytes=measured.by_stage.get(CREATING, Totals()).storage_bytes,
+        done_share=done_share,
+        headroom=headroom,
+        kept_up=kept_up,
+        mean_depth=mean_depth,
+    )
+
+
+def _late_end_seconds(latencies: tuple[Latency, Latency], window: dict[str, Any]) -> float:
+    """Distant storage is never idle, however light its load, and ends a read and a write late.
+
+    The fastest object tells the distance: the others' latency may be a backlog.
+    """
+    fastest_seconds = max((side.buckets[0][0] for side in latencies if side.buckets), default=0)
+    least, most = (share * float(window["seconds"]) for share in LATE_END_SHARES)
+    return min(max(2 * fastest_seconds, least), most, LATE_END_SECONDS)
+
+
+def has_threads_to_spare(mean_depth: float | None, threads: int) -> bool:
+    return mean_depth is not None and mean_depth <= threads / 2
+
+
+def _is_on_storage(result: Result) -> bool:
+    return all(target.keeps_data for target in result.plan.targets)
+
+
+def _health(spec: KvCacheSpec, result: Result, timed: Totals, hit_rate: float | None) -> Health:
+    if spec.performance_profile == "throughput":
+        of_storage = [_bandwidth(result, way) for way in DIRECTIONS]
+        others = []
+    else:
+        of_storage = [
+            _p95("Storage write device p95", timed, WRITE_P95_LIMIT_MS, "storage.write.device"),
+            _p95("Storage read device p95", timed, READ_P95_LIMIT_MS, "storage.read.device"),
+        ]
+        others = [_p95("CPU tier p95", timed, CPU_P95_LIMIT_MS, "cpu.read", "cpu.write")]
+        others = others if "cpu" in result.tiers else []
+        if hit_rate is not None:
+            name, target = "Hit rate, decode re-reads included", f"> {LEAST_HIT_RATE}"
+            passed = hit_rate > LEAST_HIT_RATE
+            others.append(
+                Criterion(name=name, target=target, actual=hit_rate, unit="", passed=passed)
+            )
+    criteria = [*of_storage, *others]
+    is_judged = result.status == "completed" and _is_on_storage(result)
+    if not is_judged or all(criterion.passed is None for criterion in of_storage):
+        return Health(profile=spec.performance_profile, status=None, criteria=criteria)
+    has_failed = any(criterion.passed is False for criterion in criteria)
+    return Health(
+        profile=spec.performance_profile, status="FAIL" if has_failed else "PASS", criteria=criteria
+    )
+
+
+def _p95(name: str, timed: Totals, limit_ms: int, *histograms: str) -> Criterion:
+    samples = Histogram()
+    for histogram in histograms:
+        samples.merge(timed.histograms.get(histogram, Histogram()))
+    seconds = samples.percentile_seconds(95)
+    actual = None if seconds is None else seconds * 1000
+    passed = None if actual is None else actual < limit_ms
+    return Criterion(name=name, target=f"< {limit_ms}", actual=actual, unit="ms", passed=passed)
+
+
+def _bandwidth(result: Result, direction: str) -> Criterion:
+    rate = getattr(result.tiers["storage"], direction).bytes_per_second
+    return Criterion(
+        name=f"Storage {direction} bandwidth",
+        target="> 0",
+        actual=rate / GIB if rate else None,
+        unit="GiB/s",
+        passed=True if rate else None,
+    )

@@ -1,0 +1,196 @@
+"""What a KV run's figures mean: its verdict, its health, and the reasons to doubt them."""
+
+from collections.abc import Iterator
+
+from storagebench.findings import Finding, Outcome
+from storagebench.harness.result import Result
+from storagebench.units import (
+    MIB,
+    count_of,
+    format_bytes,
+    format_rate,
+    format_seconds,
+    format_share,
+)
+from storagebench.workloads.kvcache.details import Criterion, Health, KvDetails, Verdict
+from storagebench.workloads.kvcache.outcome.figures import has_threads_to_spare
+from storagebench.workloads.kvcache.serving.server import MAX_ACTIVE_REQUESTS
+from storagebench.workloads.kvcache.spec import KvCacheSpec
+
+LAG_SHARE = 0.05
+BUSY_CORE_SHARE = 0.85
+LEAST_WINDOW_REQUESTS = 100
+NEVER_IDLE_HEADROOM = 1.25
+
+
+def judge(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
+    if details.verdict and details.verdict.kept_up is not None:
+        yield _drive_verdict(details.verdict, details, result)
+        yield from _never_idle(details.verdict, result.plan.io.threads)
+    if details.health and details.health.status:
+        yield _health(details.health, details)
+    if too_large := details.lookups.get("too_large"):
+        capacity_bytes = (result.tiers["storage"].capacity_bytes or 0) / result.plan.ranks
+        yield Finding(
+            rule="entry-too-large",
+            outcome=Outcome.WARNING,
+            message=f"Entries larger than a rank's storage tier of {format_bytes(capacity_bytes)} "
+            f"were not cached: {too_large:,}.",
+            found=too_large,
+            remedy="Raise --storage-capacity-gb.",
+        )
+    yield from _backlog(spec, result, details)
+    if result.status == "completed":
+        yield from _limits_of_the_verdict(spec, result, details)
+
+
+def _drive_verdict(verdict: Verdict, details: KvDetails, result: Result) -> Finding:
+    subject = "The drives" if len(details.drives) > 1 else "The drive"
+    load = details.load_seconds
+    load_time = f"p99 load time {format_seconds(load.p99)}"
+    if load.p99 is None:
+        load_time = (
+            f"slowest load {format_seconds(load.max)}, of {count_of(load.count, 'request')} "
+            "(a p99 needs 100)"
+        )
+    if result.requests and (unloaded := result.requests.offered - load.count):
+        load_time += f", and {count_of(unloaded, 'request')} never loaded"
+    return Finding(
+        rule="drive-verdict",
+        outcome=Outcome.PASS if verdict.kept_up else Outcome.FAIL,
+        message=f"{subject} {'kept' if verdict.kept_up else 'did not keep'} up with "
+        f"{format_rate(verdict.needed_read_bytes_per_second)} of reads and "
+        f"{format_rate(verdict.needed_write_bytes_per_second)} of writes: "
+        f"headroom {verdict.headroom or 0:.2f}x, {load_time}.",
+        expected=1,
+        found=verdict.headroom,
+        remedy=None if verdict.kept_up else _to_keep_up(result),
+    )
+
+
+def _never_idle(verdict: Verdict, threads: int) -> Iterator[Finding]:
+    is_tight = verdict.kept_up and (verdict.headroom or 0) < NEVER_IDLE_HEADROOM
+    if is_tight and has_threads_to_spare(verdict.mean_depth, threads):
+        yield Finding(
+            rule="never-idle",
+            outcome=Outcome.WARNING,
+            message=f"The storage was hardly ever idle, but had only {verdict.mean_depth:.1f} of "
+            f"{threads} objects under way on average, so its headroom may be far larger.",
+            expected=threads,
+            found=verdict.mean_depth,
+            remedy="Raise --request-rate until it no longer keeps up.",
+        )
+
+
+def _to_keep_up(result: Result) -> str:
+    storage, phase = result.tiers["storage"], result.phases[-1]
+    objects = storage.read.ops + storage.write.ops
+    if phase.bytes < objects * MIB and phase.cpu_seconds > BUSY_CORE_SHARE * phase.seconds:
+        return (
+            f"The limit may be this client, whose one process used a whole core on "
+            f"{objects / phase.seconds:,.0f} small objects a second. Before blaming the drive, "
+            "trace the run with --io-trace-log and replay that with --num-processes 8."
+        )
+    return "Add drives with more --cache-dir flags, or store less: --kv-dtype fp8 halves it."
+
+
+def describe_criterion(criterion: Criterion) -> str:
+    if criterion.actual is None:
+        return f"{criterion.name}: too few samples"
+    unit = f" {criterion.unit}" if criterion.unit else ""
+    actual = f"{criterion.actual:,.0f}" if criterion.actual >= 100 else f"{criterion.actual:.3g}"
+    return f"{criterion.name} is {actual}{unit} (must be {criterion.target})"
+
+
+def _health(health: Health, details: KvDetails) -> Finding:
+    failed = [criterion for criterion in health.criteria if criterion.passed is False]
+    checked = sum(criterion.passed is not None for criterion in health.criteria)
+    outcome = "; ".join(map(describe_criterion, failed))
+    outcome = outcome or f"{checked} of {len(health.criteria)} criteria checked and met"
+    sizes = " and ".join(
+        f"{format_bytes(side.mean_object_bytes)} a {direction}"
+        for direction, side in details.storage.items()
+        if side.mean_object_bytes
+    )
+    return Finding(
+        rule="storage-health",
+        outcome=Outcome.FAIL if failed else Outcome.PASS,
+        message=f"MLPerf's {health.profile} profile: {outcome}.",
+        found=health.status,
+        remedy=f"Its limits ignore object size, which here was {sizes}." if failed else None,
+    )
+
+
+def _backlog(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
+    requests = result.requests
+    in_service = min(spec.num_users, MAX_ACTIVE_REQUESTS) * result.plan.ranks
+    if not requests or details.verdict:
+        return
+    if requests.unfinished > in_service:
+        yield Finding(
+            rule="backlog",
+            outcome=Outcome.WARNING,
+            message=f"{requests.unfinished:,} of {requests.offered:,} requests are unfinished, the "
+            f"oldest for {format_seconds(requests.oldest_unfinished_seconds)}: request latency "
+            "is mostly queueing, and grows with the run's length.",
+            expected=in_service,
+            found=requests.unfinished,
+            remedy="Tier figures hold. For request latency, lower --request-rate or --num-users.",
+        )
+    elif spec.trace_path and details.longest_queue_seconds > max(1, details.seconds * LAG_SHARE):
+        limit = "the modelled tier speeds" if spec.io_trace_log else "this host and its storage"
+        yield Finding(
+            rule="backlog",
+            outcome=Outcome.WARNING,
+            message=f"The replay fell up to {format_seconds(details.longest_queue_seconds)} behind "
+            f"the trace's pace, held back by {limit} or by serving {in_service} requests at once.",
+            found=details.longest_queue_seconds,
+            remedy="Lower --trace-speedup, or raise --num-users"
+            + (" or the speeds." if spec.io_trace_log else "."),
+        )
+
+
+def _limits_of_the_verdict(
+    spec: KvCacheSpec, result: Result, details: KvDetails
+) -> Iterator[Finding]:
+    storage = result.tiers["storage"]
+    if not (storage.read.bytes or storage.write.bytes):
+        yield Finding(
+            rule="storage-not-reached",
+            outcome=Outcome.WARNING,
+            message="No data reached the storage tier, so this run says nothing about storage.",
+            remedy="Shrink the GPU and CPU tiers, run for longer, or add --warm-up.",
+        )
+    elif details.verdict and not storage.read.bytes:
+        yield Finding(
+            rule="storage-not-read",
+            outcome=Outcome.WARNING,
+            message="The window read nothing from storage, so the verdict is about writes only.",
+            remedy="Lengthen --duration or --warm-up.",
+        )
+    if details.verdict and result.requests and result.requests.offered < LEAST_WINDOW_REQUESTS:
+        yield Finding(
+            rule="few-requests",
+            outcome=Outcome.WARNING,
+            message=f"The verdict rests on {count_of(result.requests.offered, 'request')}, whose "
+            "load may be far from the traffic's average.",
+            expected=LEAST_WINDOW_REQUESTS,
+            found=result.requests.offered,
+            remedy="Lengthen --duration.",
+        )
+    if details.verdict and details.verdict.is_cut_short:
+        yield Finding(
+            rule="window-shortened",
+            outcome=Outcome.WARNING,
+            message=f"The window was cut to {format_seconds(details.verdict.window_seconds)}, "
+            f"{format_share(details.verdict.window_seconds / (spec.window_seconds or 1))} of its "
+            "length, to fit half of the free space.",
+            remedy="Give a --cache-dir with more room.",
+        )
+    is_judged = details.health.status if details.health else details.verdict
+    if details.verdict and details.verdict.kept_up is None:
+        is_judged = None
+    if not is_judged:
+        cause = "no I/O was done" if spec.io_trace_log else "too little I/O reached any storage"
+        message = f"No verdict on storage: {cause}."
+        yield Finding(rule="storage-health", outcome=Outcome.UNCHECKED, message=message)

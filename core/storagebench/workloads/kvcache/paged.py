@@ -1,0 +1,196 @@
+"""What LMCache and vLLM do: token blocks keyed by prefix, shared, and loaded once on a hit."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from storagebench.mlperf.kv_models import RankLayout
+from storagebench.workloads.kvcache.policy import (
+    DELETE,
+    EVICT,
+    GPU,
+    PREFILL,
+    READ,
+    WRITE,
+    Action,
+    Occupancy,
+    Operation,
+    Phase,
+    Request,
+    Service,
+    Tier,
+)
+from storagebench.workloads.kvcache.traffic.blocks import Blocking
+
+
+class _Pool:
+    """One tier's blocks, least recently used first."""
+
+    __slots__ = ("below", "blocks", "capacity_blocks", "shard_bytes", "shards", "tier")
+
+    def __init__(self, tier: Tier, capacity_bytes: int, shard_bytes: int, shards: int) -> None:
+        self.tier = tier
+        self.shard_bytes = shard_bytes
+        self.shards = shards
+        self.capacity_blocks = capacity_bytes // (shard_bytes * shards)
+        self.blocks: OrderedDict[str, None] = OrderedDict()
+        self.below: _Pool | None = None
+
+    def operation(self, action: Action, key: str, phase: Phase, follows: bool = False) -> Operation:
+        return Operation(action, self.tier, key, self.shard_bytes, self.shards, phase, follows)
+
+
+class PagedPolicy:
+    """LRU tiers that fill to the last block. Only a prompt's unbroken leading run is reused.
+
+    Write-through puts every block of a prompt in every tier, so each tier is an LRU cache of all
+    the traffic. Write-back puts it in the fastest tier and moves it down when that evicts it.
+    A hit on the GPU moves nothing, and decoding reads no tier.
+    """
+
+    def __init__(
+        self,
+        capacities: Sequence[int],
+        layout: RankLayout,
+        blocking: Blocking,
+        *,
+        all_ranks: bool = True,
+        write_back: bool = False,
+    ) -> None:
+        shard_bytes = layout.sequence_bytes(blocking.block_tokens)
+        self._pools_by_tier = [
+            _Pool(tier, capacities[tier], shard_bytes, _shards_in(tier, layout) if all_ranks else 1)
+            for tier in Tier
+        ]
+        self._pools = [pool for pool in self._pools_by_tier if pool.capacity_blocks]
+        if write_back:
+            for upper, lower in zip(self._pools, self._pools[1:], strict=False):
+                upper.below = lower
+        self._place = self._write_back if write_back else self._write_through
+        self._blocking = blocking
+        has_only_windows = not layout.full_bytes_per_token
+        window_blocks = -(-layout.window_tokens // blocking.block_tokens)
+        self._window_blocks = window_blocks if has_only_windows else None
+
+    def occupancy(self, tier: Tier) -> Occupancy:
+        pool = self._pools_by_tier[tier]
+        return Occupancy(len(pool.blocks), len(pool.blocks) * pool.shard_bytes * pool.shards)
+
+    def serve(self, request: Request) -> Service:
+        ids, prompt_tokens = self._blocking.split(request)
+        keys = [f"block_{block_id}" for block_id in ids]
+        awaited: list[Operation] = []
+        deferred: list[Operation] = []
+        hits = self._pass_outside_window(keys)
+        if self._pools:
+            hits += self._place(keys[len(hits) :], awaited, deferred)
+
+        block_tokens = self._blocking.block_tokens
+        reused_tokens = [hits.count(tier) * block_tokens for tier in Tier]
+        if hits:
+            reused_tokens[hits[-1]] -= max(0, len(hits) * block_tokens - prompt_tokens)
+        return Service(awaited, deferred, prompt_tokens, reused_tokens)
+
+    def _holder(self, key: str) -> _Pool | None:
+        for pool in self._pools:
+            if key in pool.blocks:
+                return pool
+        return None
+
+    def _pass_outside_window(self, keys: list[str]) -> list[Tier]:
+        """Where every layer has a window, hits before the last window need no loading."""
+        if self._window_blocks is None:
+            return []
+        held: list[Tier] = []
+        for key in keys:
+            if (holder := self._holder(key)) is None:
+                break
+            held.append(holder.tier)
+        passed = held[: -self._window_blocks]
+        for pool in self._pools:
+            for key in keys[: len(passed)]:
+                if key in pool.blocks:
+                    pool.blocks.move_to_end(key)
+        return passed
+
+    def _write_through(
+        self, keys: list[str], awaited: list[Operation], deferred: list[Operation]
+    ) -> list[Tier]:
+        hits: list[Tier] = []
+        loaded: set[str] = set()
+        for key in keys:
+            if (source := self._holder(key)) is None:
+                break
+            hits.append(source.tier)
+            # A prompt that repeats an id would read a copy that is still to be written behind.
+            must_load = source.tier is not GPU and key not in loaded
+            loaded.add(key)
+            lower_pools = self._pools
+            if source.tier is not GPU and self._pools[0].tier is GPU:
+                gpu, *lower_pools = self._pools
+                self._make_room(gpu, awaited)
+                gpu.blocks[key] = None
+                if must_load:
+                    awaited.append(source.operation(READ, key, PREFILL))
+                awaited.append(gpu.operation(WRITE, key, PREFILL, follows=must_load))
+            elif must_load:
+                awaited.append(source.operation(READ, key, PREFILL))
+            for pool in lower_pools:
+                self._keep(pool, key, deferred)
+        for key in keys[len(hits) :]:
+            for pool in self._pools:
+                self._keep(pool, key, deferred)
+        return hits
+
+    def _write_back(
+        self, keys: list[str], awaited: list[Operation], deferred: list[Operation]
+    ) -> list[Tier]:
+        top = self._pools[0]
+        hits: list[Tier] = []
+        for key in keys:
+            if (source := self._holder(key)) is None:
+                break
+            hits.append(source.tier)
+            source.blocks.move_to_end(key)
+            if source is top:
+                if top.tier is not GPU:
+                    awaited.append(top.operation(READ, key, PREFILL))
+                continue
+            before_room = len(awaited)
+            self._make_room(top, awaited)
+            top.blocks[key] = None
+            # In a tier of very few blocks, making room can push out the block to be loaded.
+            survived = key in source.blocks
+            read = source.operation(READ, key, PREFILL)
+            awaited.insert(len(awaited) if survived else before_room, read)
+            awaited.append(top.operation(WRITE, key, PREFILL, follows=survived))
+        for key in keys[len(hits) :]:
+            self._keep(top, key, deferred)
+        return hits
+
+    def _keep(self, pool: _Pool, key: str, operations: list[Operation]) -> None:
+        if key in pool.blocks:
+            pool.blocks.move_to_end(key)
+        else:
+            self._make_room(pool, operations)
+            pool.blocks[key] = None
+            operations.append(pool.operation(WRITE, key, PREFILL))
+
+    def _make_room(self, pool: _Pool, operations: list[Operation]) -> None:
+        if len(pool.blocks) < pool.capacity_blocks:
+            return
+        victim, _ = pool.blocks.popitem(last=False)
+        below = pool.below
+        is_demoted = below is not None and victim not in below.blocks
+        if below and is_demoted:
+            self._make_room(below, operations)
+            below.blocks[victim] = None
+            operations.append(pool.operation(READ, victim, EVICT))
+            operations.append(below.operation(WRITE, victim, EVICT, follows=True))
+        elif below:
+            below.blocks.move_to_end(victim)
+        operations.append(pool.operation(DELETE, victim, EVICT, follows=is_demoted))
+
+
+def _shards_in(tier: Tier, layout: RankLayout) -> int:
+    """Every GPU holds a shard; of MLA's identical shards, engines offload one."""
+    return layout.tensor_parallel if tier is GPU else layout.offloaded_shards

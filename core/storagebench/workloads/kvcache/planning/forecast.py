@@ -1,0 +1,116 @@
+"""A quick estimate of a run's traffic."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from storagebench.errors import BadSetting
+from storagebench.units import format_seconds
+from storagebench.workloads.kvcache.assembly import Cache
+from storagebench.workloads.kvcache.policy import UNBOUNDED_BYTES
+from storagebench.workloads.kvcache.serving.server import MAX_ACTIVE_REQUESTS
+from storagebench.workloads.kvcache.serving.warm_window import prepare_window
+from storagebench.workloads.kvcache.spec import KvCacheSpec
+from storagebench.workloads.kvcache.traffic.blocks import DEFAULT_BLOCK_TOKENS
+from storagebench.workloads.kvcache.users.pool import SYSTEM_PROMPTS
+from storagebench.workloads.kvcache.users.rag import document_lengths
+
+FILLER_TOKENS = 2048
+PREFILLED_ENTRIES_PER_USER = 10
+# A plan plays a warm-up through if it has no more blocks or entries: a few seconds' work.
+_MOST_PLAYED = 750_000
+# Without --duration the window shrinks to fit, so the figure is not worth a second.
+_MOST_PLAYED_QUICKLY = 50_000
+
+
+class Forecast(NamedTuple):
+    """For one rank. A trace's reuse is not known yet, so its bytes are an upper bound."""
+
+    requests_per_second: float | None  # None where requests arrive as fast as they are served
+    request_limit: int | None
+    longest_entry_tokens: int
+    new_bytes: int
+    warm_up_bytes: int
+
+
+def seconds_per_token(spec: KvCacheSpec, cache: Cache) -> float:
+    return float(getattr(cache.config.generation_timing, spec.generation_mode))
+
+
+def filler_tokens(spec: KvCacheSpec, cache: Cache) -> int:
+    """The length of the entries that preconditioning and --decode-only write beforehand."""
+    tokens = max(1, round(FILLER_TOKENS * spec.context_scale))
+    return max(tokens, cache.blocking.block_tokens) if cache.pattern == "paged" else tokens
+
+
+def forecast(spec: KvCacheSpec, cache: Cache) -> Forecast:
+    limit = spec.max_requests or math.inf
+    if cache.trace is None:
+        users = cache.users(spec.seed)
+        rate = served_rate = users.requests_per_second
+        context_tokens, output_tokens = users.mean_tokens
+        if pace := seconds_per_token(spec, cache):
+            slots = min(spec.num_users, MAX_ACTIVE_REQUESTS)
+            served_rate = min(rate, slots / (output_tokens * pace))
+        lengths = [template.context_range[1] for template in cache.config.user_templates.all]
+        if spec.enable_rag:
+            lengths.append(document_lengths(cache.config.rag, cache.model)[1])
+        longest = max(math.ceil(max(lengths) * spec.context_scale), SYSTEM_PROMPTS[-1].tokens)
+    else:
+        summary = cache.trace.summary()
+        context_tokens = summary.prompt_tokens / summary.requests
+        longest = summary.longest_prompt_tokens
+        rate = spec.request_rate or math.inf
+        if spec.trace_speedup and summary.seconds:
+            rate = min(rate, summary.requests / summary.seconds * spec.trace_speedup)
+        served_rate = rate
+        if spec.cycles:
+            limit = min(limit, summary.requests * spec.cycles)
+            _refuse_warm_up_past_the_end(spec, limit / rate)
+        elif spec.warm_up and rate == math.inf:
+            _refuse_warm_up_past_the_end(spec, 0)
+    if spec.precondition or spec.decode_only:
+        longest = max(longest, filler_tokens(spec, cache))
+    requests = min(limit, served_rate * (spec.window_seconds or math.inf))
+    request_bytes = context_tokens * cache.shard_bytes_per_token * cache.shards
+    return Forecast(
+        requests_per_second=None if rate == math.inf else rate,
+        request_limit=None if limit == math.inf else int(limit),
+        longest_entry_tokens=cache.blocking.block_tokens if cache.pattern == "paged" else longest,
+        new_bytes=int(min(requests * request_bytes, UNBOUNDED_BYTES)),
+        warm_up_bytes=int(spec.warm_up and spec.warm_up * rate * request_bytes),
+    )
+
+
+def window_space_bytes(spec: KvCacheSpec, cache: Cache, expected: Forecast) -> int | None:
+    """The space that the window after a warm-up takes; None if finding out would take long."""
+    seconds = spec.window_seconds or 0
+    count = (expected.requests_per_second or math.inf) * (spec.warm_up + seconds)
+    if cache.pattern == "paged":
+        made_bytes = expected.new_bytes + expected.warm_up_bytes
+        tokens = made_bytes / (cache.shard_bytes_per_token * cache.shards)
+        if cache.blocking.block_tokens < DEFAULT_BLOCK_TOKENS and not cache.layout.window_tokens:
+            # Larger blocks give nearly the same bytes for far less work.
+            coarse = spec.model_copy(update={"block_tokens": DEFAULT_BLOCK_TOKENS})
+            is_slow = tokens / cache.blocking.block_tokens > _MOST_PLAYED_QUICKLY
+            cache = replace(cache, setup=coarse) if is_slow else cache
+        count += tokens / cache.blocking.block_tokens
+    else:
+        # Each request of this pattern costs about as much as ten blocks.
+        count *= 10
+    if count > (_MOST_PLAYED if spec.duration else _MOST_PLAYED_QUICKLY):
+        return None
+    policy = cache.policy(cache.capacities(), decodes=not spec.prefill_only)
+    requests = cache.requests(spec.seed)
+    window = prepare_window(policy, requests, spec.warm_up, seconds, UNBOUNDED_BYTES, lambda: None)
+    return window.space_bytes
+
+
+def _refuse_warm_up_past_the_end(spec: KvCacheSpec, trace_seconds: float) -> None:
+    if spec.warm_up and spec.warm_up >= trace_seconds:
+        raise BadSetting(
+            "warm-up",
+            f"The trace ends after {format_seconds(trace_seconds)}, within the warm-up of "
+            f"{format_seconds(spec.warm_up)}.",
+            "Shorten --warm-up, or repeat the trace with --replay-cycles.",
+        )

@@ -1,0 +1,225 @@
+"""What a KV run will do: tier sizes, space, memory, and what is knowably wrong with it."""
+
+import importlib.util
+import math
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from storagebench.cluster.placement import default_ranks
+from storagebench.errors import BadSetting, missing_extra
+from storagebench.harness.plan import PhasePlan, Plan, TierName, TierPlan
+from storagebench.harness.site import Site
+from storagebench.settings import flag_name
+from storagebench.storage.backends import plan_io
+from storagebench.storage.location import Location
+from storagebench.storage.settings import StoreSettings
+from storagebench.storage.store import IoShape
+from storagebench.storage.target import Target
+from storagebench.units import MIB
+from storagebench.workloads.kvcache.assembly import Cache
+from storagebench.workloads.kvcache.planning.doubts import plan_doubts
+from storagebench.workloads.kvcache.planning.forecast import Forecast, forecast, window_space_bytes
+from storagebench.workloads.kvcache.planning.wording import hardware_line, summary_lines
+from storagebench.workloads.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES, Qos
+from storagebench.workloads.kvcache.spec import KvCacheSpec
+
+PHASE = "serve"
+SAFE_SHARE_OF_FREE_SPACE = 0.8
+# A window that sizes itself takes less, as nobody asked for the space.
+WINDOW_SHARE_OF_FREE_SPACE = 0.5
+DEFAULT_IO_THREADS = 16
+# LMCache has 4 disk workers in each of a node's 8 ranks; vLLM has 16 to read and 16 to write.
+PAGED_IO_THREADS = 32
+TIER_NAMES: tuple[TierName, ...] = ("gpu", "cpu", "storage")
+_KEY_PATTERN = r"rank_\d+/\d+/[\w-]+\.tp\d+"
+_OTHER_COMPRESSIONS = (".gz", ".bz2", ".xz", ".zip", ".zstd")
+_BYTES_PER_USER = 1500
+_BYTES_PER_BLOCK = 250
+_TORCH_BYTES = 400 * MIB
+
+
+@dataclass(frozen=True, kw_only=True)
+class KvPlan(Plan[KvCacheSpec]):
+    cache: Cache
+    forecast: Forecast
+    modelled: tuple[bool, bool, bool]
+    # One rank's.
+    capacities: tuple[int, int, int]
+
+
+def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
+    cache = Cache.of(spec)
+    ranks = default_ranks(spec, 1)
+    _refuse_what_cannot_run(spec, cache, ranks, site)
+    locations = () if spec.io_trace_log else locations_of(spec.cache_dir, site)
+    spec = spec.model_copy(update={"cache_dir": tuple(map(str, locations))})
+    targets = [site.target(location) for location in locations]
+    free_bytes = usable_bytes(targets)
+    # With a warm-up the tier's size is only modelled, so the drive at hand does not bound it.
+    if free_bytes is None or spec.warm_up:
+        capacities = cache.capacities()
+    else:
+        capacities = cache.capacities(default_capacity(free_bytes, ranks))
+    is_unbounded = capacities[STORAGE] == UNBOUNDED_BYTES
+    if spec.precondition and not spec.precondition_size_gb and is_unbounded:
+        raise BadSetting(
+            "precondition-size-gb",
+            "Preconditioning writes twice the storage tier, whose size is not known here.",
+            "Give --precondition-size-gb or --storage-capacity-gb.",
+        )
+    is_virtual = spec.io_trace_log is not None
+    modelled = (spec.gpu_device is None, is_virtual or bool(spec.warm_up), is_virtual)
+    expected = forecast(spec, cache)
+    largest_bytes = math.ceil(expected.longest_entry_tokens * cache.shard_bytes_per_token)
+    threads = PAGED_IO_THREADS if cache.pattern == "paged" else DEFAULT_IO_THREADS
+    io = io_shape(spec, locations, largest_bytes, threads)
+    if any(capacities[tier] and not modelled[tier] for tier in (GPU, CPU)):
+        # Copies to and from a real memory tier can use other cores.
+        io = replace(io, suits_one_core=False)
+    space_bytes = _space_bytes(spec, cache, capacities[STORAGE], expected, free_bytes)
+    return KvPlan(
+        spec=spec,
+        cache=cache,
+        forecast=expected,
+        modelled=modelled,
+        capacities=capacities,
+        title=f"{cache.model.name} | {hardware_line(spec)}",
+        summary=summary_lines(spec, cache, capacities, ranks, expected),
+        ranks=ranks,
+        locations=locations,
+        io=io,
+        phases=(PhasePlan(name=PHASE, planned_seconds=_planned_seconds(spec, expected)),),
+        tiers=tuple(
+            TierPlan(
+                name=name,
+                modelled=is_modelled,
+                capacity_bytes=None if capacity == UNBOUNDED_BYTES else capacity * ranks,
+            )
+            for name, is_modelled, capacity in zip(TIER_NAMES, modelled, capacities, strict=True)
+            if capacity
+        ),
+        key_pattern=_KEY_PATTERN if locations else None,
+        space_needed_bytes=space_bytes * ranks,
+        rank_memory_bytes=_memory_bytes(spec, cache, capacities, modelled, expected),
+        figures={
+            "model": cache.model.name,
+            "pattern": cache.pattern,
+            "bytes_per_token": cache.model.bytes_per_token,
+            "bytes_per_token_per_rank": cache.shard_bytes_per_token,
+            "shards": cache.shards,
+            "trace": cache.trace.reading.model_dump() if cache.trace else None,
+            "sla_seconds": {qos.label: cache.config.qos_profiles.of(qos).sla for qos in Qos},
+        },
+        findings=tuple(plan_doubts(spec, cache, capacities, expected, targets, space_bytes)),
+    )
+
+
+def usable_bytes(targets: Sequence[Target]) -> int | None:
+    """Drives fill evenly, so the one with the least room sets the total. None if unknown."""
+    sharing = Counter(target.file_system_id for target in targets)
+    rooms = [t.free_bytes // sharing[t.file_system_id] for t in targets if t.free_bytes is not None]
+    return min(rooms) * len(targets) if rooms else None
+
+
+def default_capacity(free_bytes: int, ranks: int) -> int:
+    return max(1, int(free_bytes * SAFE_SHARE_OF_FREE_SPACE) // ranks)
+
+
+def locations_of(cache_dirs: Sequence[str], site: Site) -> tuple[Location, ...]:
+    locations = tuple(map(Location.parse, cache_dirs)) or (site.default_location(),)
+    places = {os.path.realpath(at.path) if at.kind.is_local_path else str(at) for at in locations}
+    if len(places) < len(locations):
+        raise BadSetting("cache-dir", "--cache-dir names one place twice.", "Name each drive once.")
+    if len({location.kind for location in locations}) > 1:
+        raise BadSetting("cache-dir", "--cache-dir mixes kinds of storage.", "Run each by itself.")
+    return locations
+
+
+def io_shape(
+    spec: StoreSettings,
+    locations: Sequence[Location],
+    largest_bytes: int,
+    threads: int = DEFAULT_IO_THREADS,
+) -> IoShape:
+    if not locations:
+        return IoShape()
+    shapes = [
+        plan_io(spec, location, largest_bytes, default_threads=threads) for location in locations
+    ]
+    # Each drive has its own threads, and the drives divide the buffers.
+    return replace(shapes[0], buffers=spec.num_buffers or shapes[0].buffers * len(locations))
+
+
+def _planned_seconds(spec: KvCacheSpec, expected: Forecast) -> float | None:
+    is_open_ended = spec.io_trace_log or spec.warm_up or expected.request_limit
+    return None if is_open_ended else spec.window_seconds
+
+
+def _space_bytes(
+    spec: KvCacheSpec, cache: Cache, capacity_bytes: int, expected: Forecast, free_bytes: int | None
+) -> int:
+    if spec.io_trace_log:
+        return 0
+    if not spec.warm_up:
+        return 0 if capacity_bytes == UNBOUNDED_BYTES else capacity_bytes
+    estimate_bytes = min(expected.new_bytes, capacity_bytes)
+    # Only synthetic write-through traffic is sure to store all that it makes.
+    is_sure = spec.trace_path is None and spec.write_policy == "write-through"
+    least_bytes = estimate_bytes if is_sure else 0
+    limit_bytes = UNBOUNDED_BYTES
+    if spec.duration is None and free_bytes is not None:
+        limit_bytes = int(free_bytes * WINDOW_SHARE_OF_FREE_SPACE)
+    if least_bytes >= limit_bytes:
+        return limit_bytes
+    # The run works out the exact figure, and checks it, before its first write.
+    needed_bytes = window_space_bytes(spec, cache, expected)
+    if needed_bytes is None:
+        needed_bytes = least_bytes if spec.duration else estimate_bytes
+    return min(needed_bytes, limit_bytes)
+
+
+def _memory_bytes(
+    spec: KvCacheSpec,
+    cache: Cache,
+    capacities: Sequence[int],
+    modelled: Sequence[bool],
+    expected: Forecast,
+) -> int:
+    memory_bytes = spec.num_users * _BYTES_PER_USER + (0 if modelled[CPU] else capacities[CPU])
+    if spec.gpu_device:
+        memory_bytes += _TORCH_BYTES + (capacities[GPU] if spec.gpu_device == "cpu" else 0)
+    if cache.pattern == "paged":
+        block_bytes = cache.blocking.block_tokens * cache.shard_bytes_per_token * cache.shards
+        made_bytes = expected.new_bytes + expected.warm_up_bytes
+        held_bytes = sum(min(capacity, made_bytes) for capacity in capacities)
+        memory_bytes += int(held_bytes / block_bytes) * _BYTES_PER_BLOCK
+    return memory_bytes
+
+
+def _refuse_what_cannot_run(spec: KvCacheSpec, cache: Cache, ranks: int, site: Site) -> None:
+    if cache.pattern == "paged":
+        reason = "on the paged pattern, where decoding reads no tier and prefixes are the reuse"
+        spec.refuse_changed("prefill_only", "decode_only", "enable_rag", reason=reason)
+    for name in ("io_trace_log", "warm_up"):
+        if ranks > 1 and getattr(spec, name):
+            message = f"--{flag_name(name)} models one node in one process, not {ranks}."
+            raise BadSetting("num-processes", message, "Use --num-processes 1.")
+    if spec.warm_up and not cache.has_arrival_times:
+        message = "--warm-up judges a drive at the traffic's pace, and this traffic has none."
+        raise BadSetting("warm-up", message, "Give it one with --request-rate.")
+    _check_trace_ending(spec)
+    if spec.gpu_device and site.on_this_host:
+        if importlib.util.find_spec("torch") is None:
+            raise missing_extra("--gpu-device", "gpu")
+        if spec.gpu_device == "cuda":
+            from storagebench.workloads.kvcache.tiers.gpu import find_devices
+
+            find_devices(spec.gpu_device, spec.num_gpus // cache.share_divisor)
+
+
+def _check_trace_ending(spec: KvCacheSpec) -> None:
+    if (ending := os.path.splitext(spec.io_trace_log or "")[1].lower()) in _OTHER_COMPRESSIONS:
+        message = f"A trace cannot be written as {ending}."
+        raise BadSetting("io-trace-log", message, "End its name in .csv, or .csv.zst to compress.")

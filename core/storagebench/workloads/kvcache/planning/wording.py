@@ -1,0 +1,100 @@
+"""A KV plan in sentences."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from storagebench.units import count_of, format_bytes, format_seconds
+from storagebench.workloads.kvcache.assembly import Cache
+from storagebench.workloads.kvcache.planning.forecast import Forecast
+from storagebench.workloads.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES
+from storagebench.workloads.kvcache.setup import CacheSetup
+from storagebench.workloads.kvcache.spec import KvCacheSpec
+
+
+def hardware_line(setup: CacheSetup) -> str:
+    """`8x 141 GiB GPU (1128 GiB HBM) | TP=8`."""
+    total_gib = setup.num_gpus * setup.gpu_mem_gb
+    gpus = f"{setup.num_gpus}x {setup.gpu_mem_gb:g} GiB GPU ({total_gib:g} GiB HBM)"
+    return f"{gpus if total_gib else 'no GPU tier'} | TP={setup.tensor_parallel}"
+
+
+def summary_lines(
+    spec: KvCacheSpec, cache: Cache, capacities: Sequence[int], ranks: int, expected: Forecast
+) -> tuple[str, ...]:
+    return (
+        _traffic(spec, cache, ranks, expected),
+        *([f"Trace: {cache.trace.reading.description}."] if cache.trace else []),
+        _pattern(spec, cache),
+        _tiers(spec, capacities, ranks),
+        *_modes(spec, cache),
+    )
+
+
+def _traffic(spec: KvCacheSpec, cache: Cache, ranks: int, expected: Forecast) -> str:
+    source = count_of(spec.num_users * ranks, "synthetic user")
+    if cache.trace:
+        source = f"{os.path.basename(spec.trace_path or '')} ({cache.trace.format})"
+    if ranks > 1:
+        source += f" {'on each of' if cache.trace else 'over'} {ranks} ranks"
+    pace = "as fast as requests are served"
+    if expected.requests_per_second:
+        pace = f"about {expected.requests_per_second * ranks:,.1f} requests a second"
+    ends = [format_seconds(spec.window_seconds)] if spec.window_seconds else []
+    if expected.request_limit and not spec.warm_up:
+        ends.append(count_of(expected.request_limit * ranks, "request"))
+    return f"Serve {source}, {pace}, for {' or '.join(ends)}."
+
+
+def _pattern(spec: KvCacheSpec, cache: Cache) -> str:
+    shards = f", in {cache.shards} shards" if cache.shards > 1 else ""
+    token_bytes = cache.shard_bytes_per_token * cache.shards
+    if cache.pattern == "paged":
+        tokens = cache.blocking.block_tokens
+        size = format_bytes(tokens * token_bytes)
+        return f"Paged pattern, {spec.write_policy}: blocks of {tokens} tokens, {size}{shards}."
+    reads = "never decoded" if spec.prefill_only else "read again while decoding (a stress pattern)"
+    return f"MLPerf pattern: an entry a turn, {format_bytes(token_bytes)} a token{shards}, {reads}."
+
+
+def _tiers(spec: KvCacheSpec, capacities: Sequence[int], ranks: int) -> str:
+    tiers = []
+    is_all_modelled = bool(spec.io_trace_log or spec.warm_up)
+    if capacities[GPU]:
+        kind = f"on torch's {spec.gpu_device} device" if spec.gpu_device else "modelled"
+        tiers.append(f"GPU {format_bytes(capacities[GPU] * ranks)} ({kind})")
+    if capacities[CPU]:
+        tiers.append(
+            f"CPU {format_bytes(capacities[CPU] * ranks)}{' (modelled)' * is_all_modelled}"
+        )
+    if capacities[STORAGE] == UNBOUNDED_BYTES:
+        tiers.append(
+            "storage " + ("unbounded" if is_all_modelled else "up to 80% of any free space")
+        )
+    else:
+        source = "" if spec.storage_capacity_gb else " (80% of the free space)"
+        tiers.append(f"storage {format_bytes(capacities[STORAGE] * ranks)}{source}")
+    return f"Tiers: {' > '.join(tiers)}."
+
+
+def _modes(spec: KvCacheSpec, cache: Cache) -> Iterator[str]:
+    if spec.tensor_parallel > 1 and spec.tp_ranks == "one":
+        yield f"One TP rank of {spec.tensor_parallel} is modelled, with its share of each tier."
+    elif cache.shards > 1 and cache.pattern == "mlperf":
+        yield f"All shards count: {cache.shards} times the bytes of MLPerf's tool, which logs one."
+    if spec.warm_up:
+        yield f"First warm the tiers with {format_seconds(spec.warm_up)} of traffic and no I/O."
+    if spec.warm_up and not spec.io_trace_log:
+        shorter = "" if spec.duration else ", which is shortened if space is short"
+        yield f"Create only what the timed window reads{shorter}."
+    if spec.precondition:
+        size = f"{spec.precondition_size_gb:g} GiB" if spec.precondition_size_gb else None
+        yield f"First write {size or 'twice the storage tier'}, untimed."
+    if spec.decode_only:
+        yield "First write ten entries a user, untimed; then only decode them."
+    if spec.enable_rag:
+        yield f"First ingest {count_of(spec.rag_num_docs, 'document')}, untimed."
+    if spec.enable_autoscaling:
+        interval = format_seconds(spec.autoscaler_interval)
+        yield f"Change the number of users every {interval} ({spec.autoscaler_mode} mode)."
+    if spec.io_trace_log:
+        yield f"No I/O: the operations go to {spec.io_trace_log}, on a virtual clock."

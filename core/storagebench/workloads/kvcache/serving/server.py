@@ -1,0 +1,164 @@
+"""The loop that admits requests and sees them through, on a real clock or a virtual one."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from storagebench.workloads.kvcache.policy import Request, Service
+from storagebench.workloads.kvcache.serving.arrivals import Arrivals
+
+MAX_ACTIVE_REQUESTS = 500
+# On a virtual clock, any amount of work can fall between two ticks.
+_MOST_REQUESTS_PER_TICK = 256
+
+
+class Ticket:
+    """A request from its admission until it is answered and its deferred writes are done."""
+
+    __slots__ = ("admitted_at", "holds", "io_seconds", "number", "request", "service")
+
+    def __init__(self, number: int, request: Request, service: Service, now: float) -> None:
+        self.number = number
+        self.request = request
+        self.service = service
+        self.admitted_at = now
+        self.io_seconds = 0.0  # summed over the awaited operations and their shards
+        self.holds = 2 if service.deferred else 1
+
+
+class Done(NamedTuple):
+    """A ticket's awaited operations are done, or else its deferred ones."""
+
+    at: float
+    number: int
+    is_deferred: bool
+    ticket: Ticket
+
+
+class Machine(Protocol):
+    """Carries operations out. Its clock reads seconds since `begin`."""
+
+    tick_seconds: float
+
+    def begin(self) -> None: ...
+
+    def now(self) -> float: ...
+
+    def is_held_up(self) -> bool:
+        """Whether real I/O is under way, and none has ended since this was last asked."""
+
+    def submit(self, ticket: Ticket) -> None: ...
+
+    def wait(self, until: float) -> Iterable[Done]:
+        """Return at `until`, or earlier with whatever got done."""
+
+    def halt(self) -> Iterable[Done]:
+        """Start nothing more, and let what is under way end."""
+
+
+class Observer(Protocol):
+    def loaded(self, ticket: Ticket, now: float) -> None: ...
+
+    def stored(self, ticket: Ticket) -> None: ...
+
+    def answered(self, ticket: Ticket, now: float, generation_seconds: float) -> None: ...
+
+
+@dataclass
+class Limits:
+    """A tick may change them."""
+
+    active_requests: int
+    seconds: float = math.inf
+    # The run lasts this long even if the requests run out.
+    least_seconds: float = 0
+    requests: float = math.inf
+    seconds_per_token: float = 0
+
+
+class Server:
+    def __init__(
+        self,
+        machine: Machine,
+        arrivals: Arrivals,
+        serve: Callable[[Request], Service],
+        limits: Limits,
+        observer: Observer,
+    ) -> None:
+        self._limits = limits
+        self._machine = machine
+        self._arrivals = arrivals
+        self._serve = serve
+        self._observer = observer
+        self._admitted = 0
+        self._active = 0
+        self._unanswered: dict[int, float] = {}
+        self._generating: list[tuple[float, int, Ticket]] = []
+
+    @property
+    def finished(self) -> int:
+        """Requests that are answered and have nothing left to write."""
+        return self._admitted - self._active
+
+    def oldest_unanswered(self) -> float:
+        """When the oldest request without an answer arrived, or when the next one will."""
+        return min((self._arrivals.first_waiting(), *self._unanswered.values()))
+
+    def run(self, tick: Callable[[float], None]) -> None:
+        """Ends when the I/O under way at the limit has: bytes and time share one window."""
+        machine, limits = self._machine, self._limits
+        machine.begin()
+        now = next_tick = 0.0
+        ticked_at_request = 0
+        while now < limits.seconds:
+            if now >= next_tick or self._admitted >= ticked_at_request + _MOST_REQUESTS_PER_TICK:
+                tick(now)
+                next_tick, ticked_at_request = now + machine.tick_seconds, self._admitted
+            until = self._admit(now)
+            if until == math.inf and not self._active:
+                if now >= limits.least_seconds:
+                    break
+                until = limits.least_seconds
+            if self._generating and self._generating[0][0] < until:
+                until = self._generating[0][0]
+            now = self._settle(machine.wait(min(until, limits.seconds)))
+        tick(self._settle(machine.halt()))
+
+    def _admit(self, now: float) -> float:
+        """Admit one request if there is one and room for it; gives the time to try again."""
+        if self._active >= self._limits.active_requests or self._admitted >= self._limits.requests:
+            return math.inf
+        request = self._arrivals.take(now)
+        if request is None:
+            return self._arrivals.first_waiting()
+        self._admitted += 1
+        self._active += 1
+        self._unanswered[self._admitted] = request.arrival_seconds
+        self._machine.submit(Ticket(self._admitted, request, self._serve(request), now))
+        return now
+
+    def _settle(self, finished: Iterable[Done]) -> float:
+        """Account for what is done and for answers that have been generated; gives the time."""
+        generating, pace = self._generating, self._limits.seconds_per_token
+        for at, number, is_deferred, ticket in finished:
+            if is_deferred:
+                self._observer.stored(ticket)
+                self._release(ticket)
+            else:
+                self._observer.loaded(ticket, at)
+                answered_at = at + ticket.request.output_tokens * pace
+                heapq.heappush(generating, (answered_at, number, ticket))
+        now = self._machine.now()
+        while generating and generating[0][0] <= now:
+            at, number, ticket = heapq.heappop(generating)
+            del self._unanswered[number]
+            self._observer.answered(ticket, at, ticket.request.output_tokens * pace)
+            self._release(ticket)
+        return now
+
+    def _release(self, ticket: Ticket) -> None:
+        ticket.holds -= 1
+        if not ticket.holds:
+            self._active -= 1

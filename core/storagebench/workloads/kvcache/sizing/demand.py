@@ -1,0 +1,74 @@
+"""What the traffic asks of each tier: hits, and bytes to move at each request's arrival."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from storagebench.workloads.kvcache.policy import GPU, READ, WRITE, Policy, Request, Tier
+from storagebench.workloads.kvcache.sizing.curve import Reuse
+
+Amounts = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Demand:
+    """One tier's. The amounts are by request."""
+
+    reused_tokens: int
+    read_bytes: Amounts
+    write_bytes: Amounts
+
+
+def demand_of_policy(requests: Iterable[Request], policy: Policy) -> list[Demand]:
+    moved = array("d")
+    reused_tokens = [0] * len(Tier)
+    for request in requests:
+        service = policy.serve(request)
+        read, written = [0] * len(Tier), [0] * len(Tier)
+        for operations in (service.awaited, service.deferred):
+            for action, tier, _, shard_bytes, shards, _, _, times in operations:
+                if action is READ:
+                    read[tier] += shard_bytes * shards * times
+                elif action is WRITE:
+                    written[tier] += shard_bytes * shards
+        moved.extend(read + written)
+        for tier in Tier:
+            reused_tokens[tier] += service.reused_tokens[tier]
+    reads, writes = np.asarray(moved).reshape(-1, 2, len(Tier)).transpose(1, 2, 0)
+    return [Demand(reused_tokens[tier], reads[tier], writes[tier]) for tier in Tier]
+
+
+def demand_of_write_through(
+    reuse: Reuse, capacity_blocks: Sequence[int], block_bytes: Sequence[int]
+) -> list[Demand]:
+    """What the paged policy would do, read off the distances: each tier is an LRU cache of all."""
+    holders = np.full(len(reuse.distance), len(Tier))
+    for tier in reversed(Tier):
+        holders[reuse.distance <= capacity_blocks[tier]] = tier
+    is_hit = reuse.hit_capacity <= max(capacity_blocks)
+
+    def by_request(uses: NDArray[np.bool_], size_bytes: int) -> Amounts:
+        counts = np.bincount(reuse.request_of[uses], minlength=len(reuse.arrival_seconds))
+        return counts.astype(np.float64) * size_bytes
+
+    demands = []
+    for tier, blocks, size_bytes in zip(Tier, capacity_blocks, block_bytes, strict=True):
+        hits = is_hit & (holders == tier)
+        demands.append(
+            Demand(
+                reused_tokens=int(reuse.tokens[hits].sum()),
+                read_bytes=by_request(hits, 0 if tier is GPU else size_bytes),
+                write_bytes=by_request(reuse.distance > blocks, size_bytes if blocks else 0),
+            )
+        )
+    return demands
+
+
+def peak_per_second(arrival_seconds: Amounts, amounts: Amounts, window_seconds: float) -> float:
+    """The most that arrives within any window of that length, over its length."""
+    totals = np.concatenate(([0], np.cumsum(amounts)))
+    ends = np.searchsorted(arrival_seconds, arrival_seconds + window_seconds)
+    return float((totals[ends] - totals[:-1]).max(initial=0)) / window_seconds

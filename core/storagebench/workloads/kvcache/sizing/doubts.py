@@ -1,0 +1,118 @@
+"""What a reader must know before buying hardware on a sizing answer."""
+
+from collections.abc import Container, Iterator
+
+from storagebench.findings import Finding, Outcome
+from storagebench.settings import flag_name
+from storagebench.units import format_bytes, format_rate, format_seconds, format_share
+from storagebench.workloads.kvcache.assembly import Cache
+from storagebench.workloads.kvcache.doubts import cache_doubts, warning
+from storagebench.workloads.kvcache.sizing.answer import Sizing
+from storagebench.workloads.kvcache.spec import KvCacheSpec
+
+_NOT_SIZED = ("enable_rag", "enable_autoscaling", "prefill_only", "decode_only")
+# A knee that grows by more than this from half of the traffic to all of it has not settled.
+_SETTLED_GROWTH = 1.1
+
+
+def left_out_of(run: KvCacheSpec) -> Iterator[Finding]:
+    if flags := [f"--{flag_name(name)}" for name in _NOT_SIZED if getattr(run, name)]:
+        yield warning(
+            "not-sized",
+            f"The preset runs with {' and '.join(flags)}, which sizing leaves out, "
+            "so its run will ask other rates of the storage than these.",
+            "Trace the run itself with kvcache run --io-trace-log.",
+        )
+
+
+def doubts(sizing: Sizing, cache: Cache, flags: Container[str]) -> Iterator[Finding]:
+    yield from _about_traffic(sizing, cache)
+    yield from cache_doubts(cache)
+    yield from _about_storage(sizing)
+    if "storage-drives" not in flags:
+        yield from _about_drives(sizing)
+    yield from _about_length(sizing)
+
+
+def _about_traffic(sizing: Sizing, cache: Cache) -> Iterator[Finding]:
+    if cache.trace is None:
+        yield warning(
+            "synthetic-traffic",
+            "The curve and the rates are those of MLPerf's synthetic users, who never wait for "
+            "an answer. They say little about real traffic.",
+            "Give a trace of yours with --request-trace.",
+        )
+    if sizing.traffic.seconds is None:
+        yield Finding(
+            rule="no-arrival-times",
+            outcome=Outcome.UNCHECKED,
+            message="The requests all arrive at once, so there are no rates.",
+            remedy="Give --request-rate.",
+        )
+    longest = cache.model.max_context_tokens
+    if cache.trace and longest and sizing.traffic.longest_prompt_tokens > longest:
+        yield warning(
+            "prompts-too-long",
+            f"Prompts have up to {sizing.traffic.longest_prompt_tokens:,} tokens, but "
+            f"{sizing.model} takes {longest:,}. They are counted in full.",
+            "Choose the model that served this traffic.",
+        )
+
+
+def _about_storage(sizing: Sizing) -> Iterator[Finding]:
+    storage = sizing.tiers["storage"]
+    if not storage.write.bytes:
+        yield warning(
+            "storage-not-reached",
+            "Nothing reaches the storage tier in this much traffic, so its rates say nothing.",
+            "Use a longer trace, more --replay-cycles or a longer --duration.",
+        )
+    elif storage.mean_load is not None and storage.peak_load is not None and storage.peak_load > 1:
+        when = (
+            f"{format_share(storage.mean_load)} of the time on average, so it falls ever further"
+            if storage.mean_load > 1
+            else f"{format_share(storage.peak_load)} of the time in the busiest "
+            f"{format_seconds(sizing.peak_window_seconds)}, so there it falls"
+        )
+        yield warning(
+            "storage-too-slow",
+            f"At its stated speeds the storage tier would be busy {when} behind.",
+            "Raise --storage-drives, or correct --storage-read-speed and --storage-write-speed.",
+        )
+
+
+def _about_drives(sizing: Sizing) -> Iterator[Finding]:
+    """A capacity is often one drive's, while the profile's speeds are those of several."""
+    storage, drives = sizing.tiers["storage"], sizing.storage_drives
+    if drives > 1 and storage.capacity_bytes and storage.mean_load:
+        yield warning(
+            "speeds-of-several-drives",
+            f"Storage is {format_share(storage.mean_load)} busy at the speeds of the hardware "
+            f"profile's {drives} striped drives, which read "
+            f"{format_rate(storage.read_speed_bytes_per_second)} and write "
+            f"{format_rate(storage.write_speed_bytes_per_second)}. If the "
+            f"{format_bytes(storage.capacity_bytes)} is one drive, it is busier: "
+            f"{format_share(storage.mean_load * drives)} at 1/{drives} of those speeds.",
+            "Give --storage-drives, or your own --storage-read-speed and --storage-write-speed.",
+        )
+
+
+def _about_length(sizing: Sizing) -> Iterator[Finding]:
+    if not sizing.knees:
+        return
+    knee, half_bytes = sizing.knees[-1], sizing.half_traffic_knee_bytes
+    if knee.capacity_bytes > _SETTLED_GROWTH * half_bytes:
+        cause = (
+            f"{knee.share_of_best:.0%} of the best takes {format_bytes(knee.capacity_bytes)} for "
+            f"all of it, but {format_bytes(half_bytes)} for its first half"
+        )
+    elif knee.capacity_blocks > sizing.traffic.distinct_blocks / 2:
+        cause = "the curve rises until the cache holds most of it"
+    else:
+        return
+    yield warning(
+        "curve-still-rising",
+        f"The capacities depend on the traffic's length: {cause}. Longer traffic would "
+        "reward a larger cache than this shows.",
+        "Size on a longer trace, or take these capacities as lower bounds.",
+    )

@@ -1,0 +1,276 @@
+"""Submits a policy's operations to the tiers' engines as soon as their dependencies allow.
+
+One thread, the caller's, owns the dependency graph, so it needs no lock.
+"""
+
+import heapq
+import itertools
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from storagebench.engine.seam import Completion, IoEngine, Kind, Op, reap_any
+from storagebench.measure.meters import Meters, Totals
+from storagebench.measure.payload import Content
+from storagebench.workloads.kvcache.policy import (
+    DELETE,
+    READ,
+    WRITE,
+    Action,
+    Occupancy,
+    Operation,
+    Tier,
+)
+
+_KINDS: dict[Action, Kind] = {READ: "read", WRITE: "write", DELETE: "delete"}
+
+
+class Transfer(NamedTuple):
+    """Where and how one shard of an operation is moved."""
+
+    drive: int
+    key: str
+    content: Content | None
+    shared: bool
+
+
+class Backend(Protocol):
+    """A real tier, with an engine for each of its drives."""
+
+    @property
+    def engines(self) -> Sequence[IoEngine]: ...
+
+    def start(self, operation: Operation, shard: int) -> Transfer:
+        """Called once for each shard, when the operation's dependencies are met."""
+
+    def count(self, done: Completion, drive: int, totals: Totals) -> int:
+        """Count a finished read or write, and give its latency in nanoseconds."""
+
+
+class Batch:
+    """Operations that are reported together, once all of them are done. Lowest priority first."""
+
+    __slots__ = ("held_back", "io_ns", "left", "priority", "tag")
+
+    def __init__(self, tag: Any, priority: int = 0) -> None:
+        self.tag = tag
+        self.priority = priority
+        # The latencies of its operations and their shards, summed.
+        self.io_ns = 0
+        self.left = 0
+        self.held_back: Sequence[_Node] = ()
+
+
+class _Node:
+    __slots__ = ("batch", "dependents", "operation", "ops_left", "waits")
+
+    def __init__(self, operation: Operation, batch: Batch) -> None:
+        self.operation = operation
+        self.batch = batch
+        self.waits = 1  # for the start of its batch
+        self.ops_left = operation.shards * operation.times
+        self.dependents: list[_Node] = []
+
+    def wait_for(self, earlier: "_Node") -> None:
+        earlier.dependents.append(self)
+        self.waits += 1
+
+
+class _CapacityGate:
+    """A write starts once deletes have freed enough for it and for every write before it."""
+
+    def __init__(self, capacity_bytes: int) -> None:
+        self.entries = 0
+        self.used_bytes = 0
+        self._promised_bytes = 0
+        self._granted_bytes = capacity_bytes
+        self._waiting: deque[tuple[int, _Node]] = deque()
+
+    def claim(self, node: _Node, size_bytes: int) -> None:
+        self._promised_bytes += size_bytes
+        if self._promised_bytes > self._granted_bytes:
+            node.waits += 1
+            self._waiting.append((self._promised_bytes, node))
+
+    def fill(self, size_bytes: int) -> None:
+        self.entries += 1
+        self.used_bytes += size_bytes
+
+    def free(self, size_bytes: int) -> Iterable[_Node]:
+        self.entries -= 1
+        self.used_bytes -= size_bytes
+        self._granted_bytes += size_bytes
+        while self._waiting and self._waiting[0][0] <= self._granted_bytes:
+            yield self._waiting.popleft()[1]
+
+
+class Scheduler:
+    """A tier without a backend is modelled: its operations take no time."""
+
+    def __init__(
+        self,
+        backends: Sequence[Backend | None],
+        capacity_bytes: Sequence[int],
+        meters: Meters,
+        max_writes: int = 0,
+    ) -> None:
+        self._backends = backends
+        self._meters = meters
+        self._gates = [_CapacityGate(capacity) for capacity in capacity_bytes]
+        self._engines = [engine for backend in backends if backend for engine in backend.engines]
+        # What is ready for each engine, until the next `wait` submits it in one call.
+        self._ready: dict[IoEngine, list[Op]] = {engine: [] for engine in self._engines}
+        self._last_change: dict[tuple[Tier, str], _Node] = {}
+        self._readers: dict[tuple[Tier, str], dict[_Node, None]] = {}
+        self._writes_allowed = max_writes or float("inf")
+        self._held_writes: list[tuple[int, int, IoEngine, Op]] = []
+        self._numbers = itertools.count()
+        self._has_moved = False
+        self._finished: list[Batch] = []
+
+    def occupancy(self, tier: Tier) -> Occupancy:
+        """What is really there, which trails what the policy has decided."""
+        return Occupancy(self._gates[tier].entries, self._gates[tier].used_bytes)
+
+    def is_held_up(self) -> bool:
+        """Whether I/O is under way, and none has ended since this was last asked."""
+        has_moved, self._has_moved = self._has_moved, False
+        return self.is_busy() and not has_moved
+
+    def is_busy(self) -> bool:
+        return any(engine.pending for engine in self._engines)
+
+    def submit(
+        self,
+        batch: Batch,
+        operations: Sequence[Operation],
+        afterwards: tuple[Batch, Sequence[Operation]] | None = None,
+    ) -> None:
+        """`afterwards` takes its place in the order now, and starts once `batch` is done."""
+        nodes = self._link(batch, operations)
+        if afterwards:
+            batch.held_back = self._link(*afterwards)
+        self._advance(deque(nodes or self._end_batch(batch)))
+
+    def wait(self, timeout_seconds: float, completions: int = 1) -> list[Batch]:
+        """Start what is ready, and give the batches that got done within the timeout.
+
+        More `completions` save wake-ups while the engines' queues are long, at a cost in latency.
+        """
+        self._submit_ready()
+        self._collect(0 if self._finished else timeout_seconds, completions)
+        self._submit_ready()
+        finished, self._finished = self._finished, []
+        return finished
+
+    def drain(self, timeout_seconds: float) -> list[Batch]:
+        """Like `wait`, but starts nothing more: only what the engines have begun still ends."""
+        for engine in self._engines:
+            engine.halt()
+        self._collect(timeout_seconds if self.is_busy() else 0, 1)
+        for ops in self._ready.values():
+            ops.clear()
+        finished, self._finished = self._finished, []
+        return finished
+
+    def _submit_ready(self) -> None:
+        while self._held_writes and self._writes_allowed:
+            self._writes_allowed -= 1
+            _, _, engine, op = heapq.heappop(self._held_writes)
+            self._ready[engine].append(op)
+        for engine, ops in self._ready.items():
+            if ops:
+                engine.submit(ops)
+                ops.clear()
+
+    def _collect(self, timeout_seconds: float, completions: int) -> None:
+        if not (reaped := reap_any(self._engines, timeout_seconds, completions)):
+            return
+        self._has_moved = True
+        totals, relieved = Totals(), deque[_Node]()
+        for done in reaped:
+            node, backend, drive = done.op.tag
+            if done.op.kind != "delete":
+                node.batch.io_ns += backend.count(done, drive, totals)
+                self._writes_allowed += done.op.kind == "write"
+            node.ops_left -= 1
+            if not node.ops_left:
+                relieved += self._end_node(node)
+        self._meters.merge(totals)
+        self._advance(relieved)
+
+    def _link(self, batch: Batch, operations: Sequence[Operation]) -> list[_Node]:
+        batch.left = len(operations)
+        nodes: list[_Node] = []
+        for operation in operations:
+            node = _Node(operation, batch)
+            if operation.follows and nodes:
+                node.wait_for(nodes[-1])
+            if self._backends[operation.tier]:
+                self._keep_order(node)
+            nodes.append(node)
+        return nodes
+
+    def _keep_order(self, node: _Node) -> None:
+        operation = node.operation
+        entry = operation[1:3]
+        if change := self._last_change.get(entry):
+            node.wait_for(change)
+        if operation.action is READ:
+            self._readers.setdefault(entry, {})[node] = None
+            return
+        for reader in self._readers.pop(entry, ()):
+            node.wait_for(reader)
+        self._last_change[entry] = node
+        if operation.action is WRITE:
+            self._gates[operation.tier].claim(node, operation.shard_bytes * operation.shards)
+
+    def _advance(self, relieved: deque[_Node]) -> None:
+        """Take one dependency off each node, and start those that have none left."""
+        while relieved:
+            node = relieved.popleft()
+            node.waits -= 1
+            if node.waits:
+                continue
+            if backend := self._backends[node.operation.tier]:
+                self._dispatch(node, backend)
+            else:
+                relieved += self._end_node(node)
+
+    def _dispatch(self, node: _Node, backend: Backend) -> None:
+        operation, priority = node.operation, node.batch.priority
+        kind, size_bytes, times = _KINDS[operation.action], operation.shard_bytes, operation.times
+        for shard in range(operation.shards):
+            drive, key, content, shared = backend.start(operation, shard)
+            # A repeated read runs in a lane, so that each repeat follows the one before.
+            lane = next(self._numbers) if times > 1 else None
+            op = Op(kind, key, size_bytes, content, (node, backend, drive), priority, lane, shared)
+            engine = backend.engines[drive]
+            if kind == "write":
+                heapq.heappush(self._held_writes, (priority, next(self._numbers), engine, op))
+            else:
+                self._ready[engine] += [op] * times
+
+    def _end_node(self, node: _Node) -> list[_Node]:
+        """Account for a finished operation, and give the nodes that were waiting for it."""
+        operation, relieved = node.operation, node.dependents
+        entry = operation[1:3]
+        if operation.action is WRITE:
+            self._gates[operation.tier].fill(operation.shard_bytes * operation.shards)
+        elif operation.action is DELETE:
+            relieved += self._gates[operation.tier].free(operation.shard_bytes * operation.shards)
+        if self._last_change.get(entry) is node:
+            del self._last_change[entry]
+        elif readers := self._readers.get(entry):
+            readers.pop(node, None)
+            if not readers:
+                del self._readers[entry]
+        node.batch.left -= 1
+        if not node.batch.left:
+            relieved += self._end_batch(node.batch)
+        return relieved
+
+    def _end_batch(self, batch: Batch) -> Sequence[_Node]:
+        self._finished.append(batch)
+        held_back, batch.held_back = batch.held_back, ()
+        return held_back

@@ -1,0 +1,76 @@
+"""The storage tier: an object per shard, spread over one or more drives."""
+
+import itertools
+from collections import deque
+from collections.abc import Sequence
+from functools import lru_cache
+
+from storagebench.engine.seam import Completion, IoEngine
+from storagebench.measure.meters import Totals
+from storagebench.measure.payload import Payload
+from storagebench.storage.store import OBJECTS_PER_FOLDER
+from storagebench.workloads.kvcache.policy import DELETE, WRITE, Operation
+from storagebench.workloads.kvcache.tiers.scheduler import Transfer
+
+_RECENT_READS = 10_000
+
+
+def size_class(size_bytes: int) -> int:
+    """The smallest power of four that holds the size."""
+    return 1 << ((size_bytes - 1).bit_length() + 1) // 2 * 2
+
+
+@lru_cache(maxsize=64)
+def _histogram_names(direction: str, size_bytes: int) -> tuple[str, str, str]:
+    stream = f"storage.{direction}"
+    return f"{stream}.device", f"{stream}.host", f"{stream}.up_to.{size_class(size_bytes)}"
+
+
+class StorageTier:
+    """A `Backend` that writes each object to the drive that holds the fewest bytes."""
+
+    def __init__(
+        self, engines: Sequence[IoEngine], data_prefix: str, rank: int, payload: Payload
+    ) -> None:
+        self.engines = engines
+        self.recent_read_ns: deque[int] = deque(maxlen=_RECENT_READS)
+        self._folder = f"{data_prefix}rank_{rank}/"
+        self._rank = rank
+        self._payload = payload
+        self._drive_bytes = [0] * len(engines)
+        self._writes = itertools.count()
+        # Each object's drive and the number of its write, as one integer to save memory.
+        self._placements: dict[str, int] = {}
+
+    def start(self, operation: Operation, shard: int) -> Transfer:
+        name, drives = f"{operation.key}.tp{shard}", len(self.engines)
+        if operation.action is WRITE:
+            drive = self._drive_bytes.index(min(self._drive_bytes))
+            self._drive_bytes[drive] += operation.shard_bytes
+            self._placements[name] = next(self._writes) * drives + drive
+        write_number, drive = divmod(self._placements[name], drives)
+        # One folder for all would reach ext4's limit on entries at some millions of objects.
+        key = f"{self._folder}{write_number // OBJECTS_PER_FOLDER}/{name}"
+        if operation.action is DELETE:
+            self._drive_bytes[drive] -= operation.shard_bytes
+            del self._placements[name]
+            return Transfer(drive, key, None, False)
+        # A key that is written again gets new content, so that a stale copy cannot verify.
+        content = self._payload.content(self._rank, key, write_number)
+        return Transfer(drive, key, content, operation.action is WRITE)
+
+    def count(self, done: Completion, drive: int, totals: Totals) -> int:
+        op, latency_ns, host_ns = done[:3]
+        device, host, by_size = _histogram_names(op.kind, op.size_bytes)
+        # A chunk is made while the store writes another, so a write's device time is all of it.
+        device_ns = latency_ns
+        if op.kind == "read":
+            device_ns -= host_ns
+            self.recent_read_ns.append(latency_ns)
+        totals.histogram(device).record(device_ns)
+        totals.histogram(host).record(host_ns)
+        totals.histogram(by_size).record(latency_ns)
+        if len(self.engines) > 1:
+            totals.add(f"drive.{drive}.{op.kind}.bytes", op.size_bytes)
+            totals.histogram(f"drive.{drive}.{op.kind}").record(latency_ns)
+        return latency_ns

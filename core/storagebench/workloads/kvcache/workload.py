@@ -1,0 +1,58 @@
+"""`kvcache run`, as the supervisor sees it."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from storagebench.errors import RunFailed
+from storagebench.formats.outputs import write_atomically
+from storagebench.formats.tables import to_xlsx
+from storagebench.harness.result import Result
+from storagebench.harness.seam import Conclusion, Measured, Workload
+from storagebench.harness.site import Site
+from storagebench.workloads.kvcache.mlperf_tool.summary import mlperf_document
+from storagebench.workloads.kvcache.mlperf_tool.workbook import mlperf_sheets
+from storagebench.workloads.kvcache.outcome.figures import build_details
+from storagebench.workloads.kvcache.outcome.judgement import judge
+from storagebench.workloads.kvcache.planning.plan import KvPlan, plan_run
+from storagebench.workloads.kvcache.spec import KvCacheSpec
+
+if TYPE_CHECKING:
+    from storagebench.harness.context import RankContext
+
+
+class KvCacheWorkload(Workload[KvCacheSpec, KvPlan]):
+    def plan(self, spec: KvCacheSpec, site: Site) -> KvPlan:
+        return plan_run(spec, site)
+
+    def run(self, plan: KvPlan, context: "RankContext") -> None:
+        # Only ranks need numpy, which it brings.
+        from storagebench.workloads.kvcache.serving.node import Node
+
+        Node(plan, context).run()
+
+    def conclude(self, spec: KvCacheSpec, result: Result, measured: Measured) -> Conclusion:
+        details = build_details(spec, result, measured)
+        return Conclusion(details.model_dump(mode="json"), tuple(judge(spec, result, details)))
+
+    def write_outputs(self, spec: KvCacheSpec, result: Result) -> None:
+        # A run that never got to its window must not replace an earlier run's figures.
+        if not result.phases or not (spec.output or spec.xlsx_output):
+            return
+        document = mlperf_document(spec, result)
+        if spec.output:
+            _write(spec.output, json.dumps(document, indent=2) + "\n", result)
+        if spec.xlsx_output:
+            sheets = mlperf_sheets(spec, result, document["summary"])
+            _write(spec.xlsx_output, to_xlsx(sheets), result)
+
+
+def _write(path: str, content: str | bytes, result: Result) -> None:
+    try:
+        write_atomically(Path(path), content)
+    except OSError as error:
+        remedy = f"The result is safe: storagebench-tui runs show {result.id}"
+        raise RunFailed(f"Cannot write {path}: {error.strerror}.", remedy) from None
+
+
+WORKLOAD = KvCacheWorkload()
