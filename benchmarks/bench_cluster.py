@@ -16,7 +16,7 @@ from benchmarks.rank_work import WAIT_SECONDS, wait_at_a_barrier
 from storagebench.cluster.placement import start_job
 from storagebench.cluster.settings import RankSettings
 from storagebench.cluster.wire import Decoder, Frame, Tag, encode
-from storagebench.harness.pulse import PULSE_SECONDS, Pulse, Stage
+from storagebench.harness.heartbeat import HEARTBEAT_SECONDS, RankReport, Stage
 from storagebench.measure.meters import Totals
 from storagebench.runs.running.merger import Merger
 from storagebench.runs.running.packing import Packer
@@ -88,7 +88,9 @@ def waiting(folder: Path) -> Figure:
     return Figure("Waiting at a barrier", max(shares), " cores", method, at_most=0.2)
 
 
-def synthetic_pulse(rank: int, shape: tuple[int, int, int, int], draws: random.Random) -> Pulse:
+def synthetic_pulse(
+    rank: int, shape: tuple[int, int, int, int], draws: random.Random
+) -> RankReport:
     counters, gauges, histograms, samples = shape
     totals = Totals({f"storage.counter.{n}": draws.getrandbits(24) for n in range(counters - 4)})
     for name in ("write.bytes", "write.requests", "read.bytes", "read.requests"):
@@ -97,7 +99,7 @@ def synthetic_pulse(rank: int, shape: tuple[int, int, int, int], draws: random.R
         for _ in range(samples):
             duration_ns = round(draws.lognormvariate(14, 0.5))
             totals.histogram(f"storage.histogram.{number}").record(duration_ns)
-    return Pulse(
+    return RankReport(
         rank=rank,
         stage=Stage("write", 0),
         interval_ns=500_000_000,
@@ -115,27 +117,27 @@ def synthetic_pulse(rank: int, shape: tuple[int, int, int, int], draws: random.R
 def merging(workload: str, shape: tuple[int, int, int, int]) -> Figure:
     """All that the supervisor does with a beat's pulses, from the launcher's lines to an event."""
     draws = random.Random(0)
-    pulses = [synthetic_pulse(rank, shape, draws) for rank in range(MANY_RANKS)]
-    packers = [Packer() for _ in pulses]
+    heartbeats = [synthetic_pulse(rank, shape, draws) for rank in range(MANY_RANKS)]
+    packers = [Packer() for _ in heartbeats]
     # The first beat also carries the names.
     first_lines, later_lines = (
-        encode([Frame(Tag.MESSAGE, p.rank, pickle.dumps(packers[p.rank](p))) for p in pulses])
+        encode([Frame(Tag.MESSAGE, p.rank, pickle.dumps(packers[p.rank](p))) for p in heartbeats])
         for _ in range(2)
     )
-    del pulses, packers
+    del heartbeats, packers
     decoder, merger = Decoder(), Merger(MANY_RANKS)
     merger.host_of.update({rank: f"node{rank // 8}" for rank in range(MANY_RANKS)})
     watchdog = Watchdog(MANY_RANKS, 300, merger.host_of)
     cpu_seconds = []
-    for beat in range(BEATS):
+    for mark_progress in range(BEATS):
         before = time.process_time()
-        for line in later_lines if beat else first_lines:
+        for line in later_lines if mark_progress else first_lines:
             decoder.add(line)
             for frame in decoder.frames():
-                pulse = merger.unpack(pickle.loads(frame.payload))
-                watchdog.heard(pulse)
-                merger.add(pulse, beat * PULSE_SECONDS)
-        merger.sample(beat * PULSE_SECONDS).model_dump_json()
+                heartbeat = merger.unpack(pickle.loads(frame.payload))
+                watchdog.heard(heartbeat)
+                merger.add(heartbeat, mark_progress * HEARTBEAT_SECONDS)
+        merger.sample(mark_progress * HEARTBEAT_SECONDS).model_dump_json()
         watchdog.tick()
         watchdog.stalled()
         cpu_seconds.append(time.process_time() - before)
@@ -143,7 +145,7 @@ def merging(workload: str, shape: tuple[int, int, int, int]) -> Figure:
         f"CPU time to decode, merge and serialise two synthetic pulses a second from each rank, "
         f"each with {shape[0]} counters and {shape[2]} histograms of {shape[3]} samples"
     )
-    share = statistics.median(cpu_seconds) / PULSE_SECONDS
+    share = statistics.median(cpu_seconds) / HEARTBEAT_SECONDS
     return Figure(f"Merging 1,024 {workload} ranks", share, " cores", method, at_most=0.1)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.harness import Figure, alternate, medians, ratio_figure, scratch_folder
 from benchmarks.terminal import OnTerminal
-from storagebench.harness.pulse import PULSE_SECONDS
+from storagebench.harness.heartbeat import HEARTBEAT_SECONDS
 from storagebench.runs.record import events
 from storagebench.runs.record.event_log import SNAPSHOT_SECONDS
 from storagebench.runs.record.folder import RunFolder
@@ -51,7 +51,7 @@ def _stretched_to_a_day(source: RunFolder, folder: RunFolder) -> None:
     samples = [one for one in parsed if isinstance(one, events.Sample) and one.step is not None]
     state = RunState(started)
     for number, sample in zip(range(1, MAX_POINTS + 1), cycle(samples)):
-        state.apply(sample.model_copy(update={"t": number * PULSE_SECONDS}))
+        state.apply(sample.model_copy(update={"t": number * HEARTBEAT_SECONDS}))
 
     def after_time(event: events.Event) -> bytes:
         return event.model_dump_json(exclude={"type", "t"}).encode()[1:]
@@ -60,8 +60,8 @@ def _stretched_to_a_day(source: RunFolder, folder: RunFolder) -> None:
     folder.path.mkdir()
     with folder.events_path.open("wb") as log:
         log.write(lines[0])
-        for number in range(1, round(DAY_SECONDS / PULSE_SECONDS) + 1):
-            t = number * PULSE_SECONDS
+        for number in range(1, round(DAY_SECONDS / HEARTBEAT_SECONDS) + 1):
+            t = number * HEARTBEAT_SECONDS
             log.write(b'{"type":"sample","t":%.1f,%s\n' % (t, next(bodies)))
             if t % SNAPSHOT_SECONDS == 0:
                 log.write(b'{"type":"snapshot","t":%.1f,%s\n' % (t, snapshot))
@@ -71,7 +71,7 @@ def _seconds_to_frame(watch: Watch, t: float | None) -> float:
     before = time.perf_counter()
     frame = watch.frame(0, t)
     seconds = time.perf_counter() - before
-    if frame is None or abs(frame.state.t - (t or DAY_SECONDS)) > PULSE_SECONDS:
+    if frame is None or abs(frame.state.t - (t or DAY_SECONDS)) > HEARTBEAT_SECONDS:
         raise RuntimeError(f"The log did not open at {t}.")
     return seconds
 

@@ -20,7 +20,7 @@ from storagebench.units import KIB, MIB, format_seconds
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench.workloads.checkpoint.reshard.planner import plan_reads
-from storagebench.workloads.checkpoint.reshard.survey import survey
+from storagebench.workloads.checkpoint.reshard.restore_stats import survey
 from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
 
 SQUARE = (10_000, 10_000)

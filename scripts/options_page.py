@@ -9,7 +9,7 @@ from storagebench.harness.spec import RunSpec
 from storagebench.mlperf.datasize import DatasizeSettings
 from storagebench.settings import Settings, is_switch
 from storagebench.workloads import WORKLOADS
-from storagebench.workloads.kvcache.setup import CacheSetup
+from storagebench.workloads.kvcache.settings import CacheSetup
 from storagebench.workloads.kvcache.sizing.spec import SizingSpec
 from storagebench.workloads.replay.spec import FioExportSpec
 from storagebench_tui.cli.flags import describe, value_name

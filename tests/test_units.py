@@ -30,7 +30,7 @@ def test_other_text_is_not_a_size(text):
 @given(st.integers(0, 1 << 62), st.integers(0, 5))
 def test_a_spelled_size_parses_back_exactly(size_bytes, power):
     size_bytes = size_bytes >> (10 * power) << (10 * power)
-    assert units.parse_size(units.spell_size(size_bytes)) == size_bytes
+    assert units.parse_size(units.format_exact_size(size_bytes)) == size_bytes
     assert units.parse_size(units.shortest_size(size_bytes)) == size_bytes
 
 

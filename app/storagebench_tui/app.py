@@ -103,7 +103,7 @@ class StorageBenchApp(TypeaheadApp):
         if theme.name != (themes.remembered_theme() or themes.DARK.name):
             themes.remember_theme(theme.name)
 
-    def complain(self, message: str) -> None:
+    def show_error(self, message: str) -> None:
         self.notify(message, severity="error", timeout=12, markup=False)
 
     @contextmanager
@@ -111,7 +111,7 @@ class StorageBenchApp(TypeaheadApp):
         try:
             yield
         except Exception as error:  # noqa: BLE001  (no error closes the app)
-            self.complain(explain(error))
+            self.show_error(explain(error))
 
     async def run_action(
         self,

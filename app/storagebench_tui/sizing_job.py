@@ -7,13 +7,13 @@ import json
 import sys
 
 from storagebench.errors import Refused, StorageBenchError
-from storagebench.workloads.kvcache.sizing.answer import Sizing
+from storagebench.workloads.kvcache.sizing.result import Sizing
 from storagebench.workloads.kvcache.sizing.spec import SizingSpec
 
 LIMIT_SECONDS = 300
 
 
-async def size_apart(spec: SizingSpec) -> Sizing:
+async def size_in_subprocess(spec: SizingSpec) -> Sizing:
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, stderr=pipe

@@ -20,7 +20,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from storagebench.errors import BadSetting, suggest
-from storagebench.units import parse_duration, parse_size, spell_size
+from storagebench.units import format_exact_size, parse_duration, parse_size
 
 Marker = TypeVar("Marker")
 
@@ -108,7 +108,7 @@ def _one_or_many(value: object) -> object:
 Size = Annotated[
     int,
     BeforeValidator(_size_from_text),
-    PlainSerializer(spell_size, when_used="json-unless-none"),
+    PlainSerializer(format_exact_size, when_used="json-unless-none"),
     Unit("SIZE"),
 ]
 Seconds = Annotated[float, BeforeValidator(_seconds_from_text), Unit("SECONDS")]

@@ -44,7 +44,7 @@ def parse_duration(text: str) -> float:
     return float(quantity[0] * _MS_PER_UNIT[quantity[1]] / 1000)
 
 
-def spell_size(size_bytes: int) -> str:
+def format_exact_size(size_bytes: int) -> str:
     """This exact size in the largest binary unit that divides it, as results store it."""
     power = 0
     while size_bytes and size_bytes % 1024 == 0 and power < 5:
@@ -54,10 +54,10 @@ def spell_size(size_bytes: int) -> str:
 
 
 def shortest_size(size_bytes: int) -> str:
-    """Like `spell_size`, but in decimal units where those take fewer digits: `38.4TB`."""
+    """Like `format_exact_size`, but in decimal units where those take fewer digits: `38.4TB`."""
     power = min((len(str(size_bytes)) - 1) // 3, 5)
     decimal = f"{Decimal(size_bytes).scaleb(-3 * power).normalize():f}{_DECIMAL_UNITS[power]}"
-    return min(spell_size(size_bytes), decimal, key=lambda text: sum(map(str.isdigit, text)))
+    return min(format_exact_size(size_bytes), decimal, key=lambda text: sum(map(str.isdigit, text)))
 
 
 def _three_digits(value: float) -> str:

@@ -12,8 +12,8 @@ def drive(journey, size=(120, 36), app=None, faults=0):
 
     async def run():
         driven = app or StorageBenchApp()
-        complaints, complain = [], driven.complain
-        driven.complain = lambda message: (complaints.append(message), complain(message))
+        complaints, show_error = [], driven.show_error
+        driven.show_error = lambda message: (complaints.append(message), show_error(message))
         try:
             async with driven.run_test(size=size, notifications=True) as pilot:
                 await pilot.pause()

@@ -81,9 +81,9 @@ def fixed_choices(monkeypatch, tmp_path):
     def outlook(requests):
         plan = SimpleNamespace(spec=requests[0].spec, ranks=document.ranks, locations=())
         planned = SimpleNamespace(request=requests[0], plan=plan, document=document)
-        return plan_view.Outlook(requests, [planned])
+        return plan_view.PlanPreview(requests, [planned])
 
-    monkeypatch.setattr(plan_view.Outlook, "of", outlook)
+    monkeypatch.setattr(plan_view.PlanPreview, "of", outlook)
 
 
 @both_sizes

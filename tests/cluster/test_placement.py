@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from storagebench.cluster.launchers import RANK_COMMAND
+from storagebench.cluster.membership import check_placement, name_hosts
 from storagebench.cluster.placement import default_ranks, place_ranks
-from storagebench.cluster.roll_call import check_placement, name_hosts
 from storagebench.cluster.settings import RankSettings
 from storagebench.cluster.wire import Member
 from storagebench.errors import BadSetting
-from storagebench.runs.running.survey import one_rank_a_host
+from storagebench.runs.running.host_inventory import one_rank_a_host
 from tests.product import command
 from tests.simulated_hosts import write_script
 

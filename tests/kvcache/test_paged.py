@@ -12,7 +12,7 @@ from storagebench.workloads.kvcache.policy import (
     STORAGE,
     WRITE,
     Request,
-    Tier,
+    TierLevel,
 )
 from storagebench.workloads.kvcache.traffic.blocks import Blocking
 
@@ -37,7 +37,7 @@ def test_a_storage_hit_is_loaded_once_and_promoted():
     policy = policy_of([1, 1, 9])
     first = policy.serve(prompt(1))
     assert not first.awaited
-    assert moves(first.deferred) == [(WRITE, tier, "1") for tier in Tier]
+    assert moves(first.deferred) == [(WRITE, tier, "1") for tier in TierLevel]
     assert {(op.shard_bytes, op.shards) for op in first.deferred} == {(10 * MIB, 8)}
 
     policy.serve(prompt(2))
@@ -90,7 +90,7 @@ def test_a_model_with_only_windows_loads_only_the_last_window():
 )
 def test_operations_can_be_carried_out_in_their_order(capacities, prompts, write_back):
     policy = policy_of(capacities, write_back=write_back)
-    held = [set() for _ in Tier]
+    held = [set() for _ in TierLevel]
     for ids in prompts:
         anywhere = set().union(*held)
         service = policy.serve(prompt(*ids))
@@ -103,4 +103,4 @@ def test_operations_can_be_carried_out_in_their_order(capacities, prompts, write
                 if op.action is not READ:
                     held[op.tier] ^= {op.key}
                 assert len(held[op.tier]) <= capacities[op.tier]
-        assert [policy.occupancy(tier).entries for tier in Tier] == list(map(len, held))
+        assert [policy.occupancy(tier).entries for tier in TierLevel] == list(map(len, held))

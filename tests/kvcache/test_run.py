@@ -13,7 +13,7 @@ from rich.console import Console
 
 from storagebench.errors import BadSetting
 from storagebench.workloads.kvcache.details import KvDetails
-from storagebench.workloads.kvcache.outcome.judgement import judge
+from storagebench.workloads.kvcache.outcome.checks import judge
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench_tui.report.result import result_report
 from tests.product import finish, outcomes, run_workload, start, wait_for

@@ -11,7 +11,7 @@ from storagebench.workloads.kvcache.policy import (
     WRITE,
     Request,
     Segment,
-    Tier,
+    TierLevel,
 )
 from storagebench.workloads.kvcache.waterfall import WaterfallPolicy, WaterfallRules
 
@@ -136,7 +136,7 @@ def test_trap_9_the_operations_account_for_exactly_what_each_tier_holds(
     capacities, watermarks, requests
 ):
     policy = cache(*capacities, low_watermark=watermarks[0], high_watermark=watermarks[1])
-    held = {tier: {} for tier in Tier}
+    held = {tier: {} for tier in TierLevel}
     for key, tokens, earlier in requests:
         service = put(policy, f"k{key}", tokens, 5, earlier_turns=(Segment(f"k{earlier}", 1),))
         for op in service.awaited:

@@ -10,7 +10,7 @@ from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.plan import plan_report
 from storagebench_tui.report.progress import progress_line
 from storagebench_tui.report.result import result_report
-from tests.runs.synthetic import STEP_BYTES, pulse, started_event
+from tests.runs.synthetic import STEP_BYTES, heartbeat, started_event
 from tests.stored.test_format1 import RUN
 
 PATH = "/mnt" + "/a folder with spaces" * 6
@@ -41,10 +41,10 @@ def test_the_progress_line_has_a_rate_only_while_a_step_is_timed():
     state, merger = RunState(started_event(ranks=1, steps=2)), Merger(1)
     merger.host_of[0] = "host"
     half = {"storage.write.bytes": STEP_BYTES // 2}
-    merger.add(pulse(0, 0, 0.25, half, done=False), 5)
+    merger.add(heartbeat(0, 0, 0.25, half, done=False), 5)
     state.apply(merger.sample(5))
     assert progress_line(state) == "00:05  25%  write 1/2  2.00 GiB/s so far"
-    step = merger.add(pulse(0, 0, 0.5, half), 5.25)
+    step = merger.add(heartbeat(0, 0, 0.5, half), 5.25)
     state.apply(merger.sample(5.25))
     state.apply(step)
     assert "/s" not in progress_line(state)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 from storagebench.cluster.inventory import Host
-from storagebench.harness.pulse import Stage
+from storagebench.harness.heartbeat import Stage
 from storagebench.measure.meters import Totals
 from storagebench.runs.record import events
 from storagebench.runs.record.event_log import EventWriter
@@ -15,7 +15,7 @@ from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset, preset_text
 from storagebench.storage.target import Target
 from storagebench.units import GIB
-from tests.runs.synthetic import pulse
+from tests.runs.synthetic import heartbeat
 
 STEPS = 4
 STEP_BYTES = 16 * GIB
@@ -94,7 +94,7 @@ def _measure(log, gibps_by_phase):
                     int((80 + sample) * 1e5 / gibps)
                 )
             t += seconds
-            one = replace(pulse(0, step, seconds, {}), stage=Stage(phase, step), totals=totals)
+            one = replace(heartbeat(0, step, seconds, {}), stage=Stage(phase, step), totals=totals)
             ended = merger.add(one, t)
             log.append(merger.sample(t))
             log.append(ended)

@@ -1,7 +1,7 @@
 """Runs made of pulses with chosen figures, for what a real disk cannot be made to show."""
 
 from storagebench.cluster.inventory import describe_host
-from storagebench.harness.pulse import Pulse, Stage
+from storagebench.harness.heartbeat import RankReport, Stage
 from storagebench.harness.seam import Measured
 from storagebench.measure.meters import Totals
 from storagebench.runs.record import events
@@ -11,8 +11,8 @@ from storagebench.runs.running.merger import Merger
 from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset
 from storagebench.workloads.kvcache.details import KvDetails
-from storagebench.workloads.kvcache.outcome import figures
-from storagebench.workloads.kvcache.outcome.judgement import judge
+from storagebench.workloads.kvcache.outcome import metrics as figures
+from storagebench.workloads.kvcache.outcome.checks import judge
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 STEP_BYTES = 1 << 30
@@ -41,11 +41,11 @@ def started_event(ranks=2, steps=1):
     )
 
 
-def pulse(rank, step, seconds, counters, *, started_seconds=0, samples=0, done=True):
+def heartbeat(rank, step, seconds, counters, *, started_seconds=0, samples=0, done=True):
     totals = Totals(dict(counters))
     for sample in range(samples):
         totals.histogram("storage.write.request").record(1_000_000 + 9_000 * sample)
-    return Pulse(
+    return RankReport(
         rank=rank,
         stage=Stage("write", step),
         interval_ns=0,
@@ -60,7 +60,7 @@ def pulse(rank, step, seconds, counters, *, started_seconds=0, samples=0, done=T
     )
 
 
-def result_of(pulses, ranks=2, steps=1, hosts=None, paced_seconds=None):
+def result_of(heartbeats, ranks=2, steps=1, hosts=None, paced_seconds=None):
     """Each pulse is followed by a sample, half a second after the one before."""
     started = started_event(ranks, steps)
     phases = [
@@ -71,7 +71,7 @@ def result_of(pulses, ranks=2, steps=1, hosts=None, paced_seconds=None):
     merger.host_of.update(enumerate(hosts or ["host"] * ranks))
     host = describe_host("host").model_copy(update={"allowed_cpus": 4})
     state.apply(events.HostsJoined(t=0, hosts=[host]))
-    for count, one in enumerate(pulses, 1):
+    for count, one in enumerate(heartbeats, 1):
         step = merger.add(one, count / 2)
         state.apply(merger.sample(count / 2))
         if step:

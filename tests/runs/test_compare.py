@@ -9,7 +9,7 @@ from storagebench.findings import failures
 from storagebench.runs.stored.compare import compare
 from storagebench.runs.stored.gate import judge
 from storagebench.runs.stored.history import Selection, StoredRun, select
-from storagebench.runs.stored.spread import Spread, differs
+from storagebench.runs.stored.spread import Stats, differs
 from storagebench.units import GIB
 from tests.runs.stored import HOST, run_id, store_repeats, store_run, store_sweep
 
@@ -152,7 +152,7 @@ def test_noise_is_seldom_called_a_difference_and_a_halving_usually_is(counts):
 
     def share_called(mean):
         def sample(count, mean):
-            return Spread.of([draw.gauss(mean, 5) for _ in range(count)])
+            return Stats.of([draw.gauss(mean, 5) for _ in range(count)])
 
         trials = [differs(sample(counts[0], 100), sample(counts[1], mean)) for _ in range(400)]
         return sum(trials) / len(trials)

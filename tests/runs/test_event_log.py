@@ -11,7 +11,7 @@ from storagebench.runs.record.summary import build_result
 from storagebench.runs.record.timeline import MAX_POINTS
 from storagebench.runs.running.merger import Merger
 from tests.product import outcomes
-from tests.runs.synthetic import pulse, started_event
+from tests.runs.synthetic import heartbeat, started_event
 
 SECONDS = 400
 
@@ -24,7 +24,7 @@ def log(tmp_path):
         assert has_writer(path)
         for tick in range(1, 2 * SECONDS + 1):
             t = tick / 2
-            merger.add(pulse(0, 0, t, {"storage.write.bytes": tick}, samples=2, done=False), t)
+            merger.add(heartbeat(0, 0, t, {"storage.write.bytes": tick}, samples=2, done=False), t)
             writer.append(merger.sample(t))
             if tick % 100 == 0:
                 finding = Finding(rule=f"at-{t}", outcome="warning", message="")
@@ -79,7 +79,7 @@ def test_a_sample_does_not_grow_with_the_ranks():
         merger = Merger(ranks)
         for rank in range(ranks):
             merger.host_of[rank] = f"host{rank // 8}"
-            merger.add(pulse(rank, 0, 1, {"storage.write.bytes": 9}, samples=50, done=False), 1)
+            merger.add(heartbeat(rank, 0, 1, {"storage.write.bytes": 9}, samples=50, done=False), 1)
         return len(merger.sample(1).model_dump_json())
 
     assert sample_bytes(1024) < 1.1 * sample_bytes(64)

@@ -7,10 +7,10 @@ import time
 
 import pytest
 
+from storagebench.bounded import run_bounded
 from storagebench.errors import RunFailed
 from storagebench.runs.stored.history import list_folders
 from storagebench.runs.stored.leftovers import Cleaner, named_place, places_of
-from storagebench.storage.bounded import run_bounded
 from storagebench.storage.settings import StoreSettings
 from storagebench_tui.cli.main import run
 from tests.product import finish, run_workload, start, wait_for, wait_for_state

@@ -1,29 +1,30 @@
 import pytest
 
 from tests.product import outcomes
-from tests.runs.synthetic import STEP_BYTES, pulse, result_of
+from tests.runs.synthetic import STEP_BYTES, heartbeat, result_of
 
 HALF = {"storage.write.bytes": STEP_BYTES // 2}
 
 
 def two_ranks(seconds=(40, 40), extra=None, samples=100, step=0):
     return [
-        pulse(0, step, seconds[0], HALF | (extra or {}), samples=samples),
-        pulse(1, step, seconds[1], HALF),
+        heartbeat(0, step, seconds[0], HALF | (extra or {}), samples=samples),
+        heartbeat(1, step, seconds[1], HALF),
     ]
 
 
 def steps_of(*seconds):
-    pulses = [one for n, s in enumerate(seconds) for one in two_ranks((s, s), step=n)]
-    return result_of(pulses, steps=len(seconds))
+    heartbeats = [one for n, s in enumerate(seconds) for one in two_ranks((s, s), step=n)]
+    return result_of(heartbeats, steps=len(seconds))
 
 
 def one_long_step(early_bytes, late_bytes):
     amounts = [early_bytes] * 20 + [late_bytes] * 20
-    pulses = [
-        pulse(0, 0, n / 2, {"storage.write.bytes": a}, done=False) for n, a in enumerate(amounts)
+    heartbeats = [
+        heartbeat(0, 0, n / 2, {"storage.write.bytes": a}, done=False)
+        for n, a in enumerate(amounts)
     ]
-    return result_of([*pulses, pulse(0, 0, 20, {})], ranks=1)
+    return result_of([*heartbeats, heartbeat(0, 0, 20, {})], ranks=1)
 
 
 def test_a_step_lasts_until_its_slowest_rank():
@@ -39,7 +40,7 @@ def test_the_headline_is_bytes_over_time_and_the_mean_of_rates_is_named_apart():
 
 
 def test_a_rank_that_starts_late_is_timed_from_the_first_on_its_host_only():
-    one_after_the_other = [pulse(0, 0, 1, HALF), pulse(1, 0, 2, HALF, started_seconds=1)]
+    one_after_the_other = [heartbeat(0, 0, 1, HALF), heartbeat(1, 0, 2, HALF, started_seconds=1)]
     assert result_of(one_after_the_other).phases[0].seconds == 2
     assert result_of(one_after_the_other, hosts="ab").phases[0].seconds == 1
 

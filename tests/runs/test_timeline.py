@@ -4,7 +4,7 @@ from storagebench.runs.record import events
 from storagebench.runs.record.state import RunState
 from storagebench.runs.record.timeline import SHORTEST_POINT_SECONDS
 from storagebench.runs.running.merger import Merger
-from tests.runs.synthetic import pulse, started_event
+from tests.runs.synthetic import heartbeat, started_event
 
 WRITTEN = "storage.write.bytes"
 
@@ -18,7 +18,7 @@ def steady_run(step_ms, steps, **changes):
         t, step_ends = ms / 1000, ms % step_ms == 0
         if step_ends or ms % 500 == 0:
             moved, counted_ms = {WRITTEN: ms - counted_ms}, ms
-            merger.add(pulse(0, (ms - 1) // step_ms, t, moved, done=step_ends), t)
+            merger.add(heartbeat(0, (ms - 1) // step_ms, t, moved, done=step_ends), t)
         if step_ends or ms % 500 == 250:
             state.apply(merger.sample(t).model_copy(update=changes))
     ended = {"error": None, "kept_data": [], "dashboard_cpu_seconds": None}

@@ -1,15 +1,15 @@
 from storagebench.cluster.group import START_SECONDS
-from storagebench.harness.pulse import PULSE_SECONDS
+from storagebench.harness.heartbeat import HEARTBEAT_SECONDS
 from storagebench.runs.running.watchdog import Watchdog
-from tests.runs.synthetic import pulse
+from tests.runs.synthetic import heartbeat
 
 
 def after(seconds, progressing_by_rank):
     watchdog = Watchdog(2, 10, {0: "a", 1: "b"})
-    for _ in range(round(seconds / PULSE_SECONDS)):
+    for _ in range(round(seconds / HEARTBEAT_SECONDS)):
         watchdog.tick()
         for rank, progressing in progressing_by_rank.items():
-            heard = pulse(rank, 0, 1, {})
+            heard = heartbeat(rank, 0, 1, {})
             heard.progressing = progressing
             watchdog.heard(heard)
     return watchdog.stalled()

@@ -16,8 +16,8 @@ from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.preset_files import TomlDocument
 from storagebench.runs.setup.presets import Preset, read_preset
-from storagebench.runs.stored.history import damage_explained, read_result
-from storagebench.units import parse_duration, parse_size, spell_size
+from storagebench.runs.stored.history import read_result, wrap_corrupt_run
+from storagebench.units import format_exact_size, parse_duration, parse_size
 from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench_tui.report.result import result_report
 from tests.stored.test_format1 import RUN, STORED
@@ -70,7 +70,7 @@ def test_an_event_log(tmp_path, data):
     lines = damaged([json.loads(line) for line in RUN.events_path.read_text().splitlines()], data)
     folder = RunFolder(tmp_path)
     folder.events_path.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
-    with suppress(Refused), damage_explained(tmp_path):
+    with suppress(Refused), wrap_corrupt_run(tmp_path):
         Console(file=(shown := io.StringIO())).print(result_report(read_result(folder)))
         assert "not an official" in shown.getvalue()
 
@@ -87,7 +87,7 @@ def test_a_preset(data):
 def test_a_size_a_duration_or_a_layout(text):
     with suppress(ValueError):
         size_bytes = parse_size(text)
-        assert size_bytes > 10**24 or parse_size(spell_size(size_bytes)) == size_bytes
+        assert size_bytes > 10**24 or parse_size(format_exact_size(size_bytes)) == size_bytes
     with suppress(ValueError):
         assert parse_duration(text) >= 0
     with suppress(ValueError):

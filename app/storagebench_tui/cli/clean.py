@@ -16,7 +16,7 @@ from storagebench_tui.cli.flags import Flags, settings_command
 from storagebench_tui.cli.terminal import Terminal, print_report
 
 if TYPE_CHECKING:
-    from storagebench.runs.stored.leftovers import Place, Survey
+    from storagebench.runs.stored.leftovers import CleanupScan, Place
 
 # Of the object store's settings, those that only shape a run's I/O.
 _IDLE_FLAGS = ("endpoint-spread", "part-size", "sign-payload", "skip-preflight")
@@ -67,7 +67,7 @@ def _clean(flags: Flags, terminal: Terminal) -> int:
     return ExitCode.COULD_NOT_FINISH if survey.faults else ExitCode.DONE
 
 
-def _ask(survey: "Survey", terminal: Terminal) -> bool:
+def _ask(survey: "CleanupScan", terminal: Terminal) -> bool:
     from storagebench_tui.report.history import leftover_size, leftovers_report
 
     print_report(terminal.out, leftovers_report(survey))

@@ -19,7 +19,7 @@ from storagebench.settings import (
     is_switch,
     marker_of,
 )
-from storagebench.units import spell_size
+from storagebench.units import format_exact_size
 from storagebench_tui.cli.completers import value_completer
 from storagebench_tui.cli.terminal import Injected, Terminal
 
@@ -31,7 +31,7 @@ def describe(field: FieldInfo) -> str:
     """A setting's help, with its default where that is a plain value."""
     default = field.default
     if isinstance(default, int) and marker_of(field, Unit) == Unit("SIZE"):
-        default = spell_size(default)
+        default = format_exact_size(default)
     plain = not is_switch(field) and isinstance(default, int | float | str) and default != ""
     return (field.description or "") + (f" Default: {default}." if plain else "")
 

@@ -22,9 +22,9 @@ class HostsOptions(RankSettings):
 
 
 def _hosts(flags: Flags, terminal: Terminal) -> int:
+    from storagebench.runs.running.host_inventory import inventory_hosts, one_rank_a_host
     from storagebench.runs.running.stopping import stop_on_signals
-    from storagebench.runs.running.survey import one_rank_a_host, survey_hosts
-    from storagebench_tui.report.hosts import launch_report, survey_report
+    from storagebench_tui.report.hosts import inventory_report, launch_report
 
     options = HostsOptions.parse(flags)
     locations = [Location.parse(options.target)] if options.target else []
@@ -37,8 +37,8 @@ def _hosts(flags: Flags, terminal: Terminal) -> int:
         terminal.show(document, launch_report(placement.ranks_by_host, command))
         return ExitCode.DONE
     with stop_on_signals() as stop:
-        survey = survey_hosts(options, locations, stop)
-    terminal.show(survey, survey_report(survey))
+        survey = inventory_hosts(options, locations, stop)
+    terminal.show(survey, inventory_report(survey))
     return ExitCode.DONE
 
 

@@ -4,7 +4,7 @@ from cyclopts import App
 
 from storagebench.errors import ExitCode
 from storagebench.runs.setup.hardware import load_profile
-from storagebench.workloads.kvcache.setup import CacheSettings, TrafficSettings
+from storagebench.workloads.kvcache.settings import CacheSettings, TrafficSettings
 from storagebench.workloads.kvcache.sizing.spec import SizingSpec
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench.workloads.replay.spec import FioExportSpec
@@ -15,7 +15,7 @@ from storagebench_tui.cli.terminal import Terminal
 
 
 def _datasize(flags: Flags, terminal: Terminal) -> int:
-    from storagebench.workloads.kvcache.sizing.doubts import left_out_of
+    from storagebench.workloads.kvcache.sizing.checks import left_out_of
     from storagebench.workloads.kvcache.sizing.estimate import size_cache
     from storagebench_tui.report.sizing import sizing_report
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from rich.console import Console
 from rich.live import Live
 
-from storagebench.harness.pulse import PULSE_SECONDS
+from storagebench.harness.heartbeat import HEARTBEAT_SECONDS
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.record.state import RunState
 from storagebench_tui.report.plan import plan_outline
@@ -52,13 +52,13 @@ class ProgressDisplay:
             redirect_stdout=False,
             redirect_stderr=False,
         ) as live:
-            while not self._over.wait(PULSE_SECONDS):
+            while not self._over.wait(HEARTBEAT_SECONDS):
                 self._reader.advance()
                 live.update(progress_bar(state), refresh=True)
 
     def _show_lines(self, state: RunState) -> None:
         shown_t, shown_phase = 0.0, None
-        while not self._over.wait(PULSE_SECONDS):
+        while not self._over.wait(HEARTBEAT_SECONDS):
             self._reader.advance()
             phase = shown_phase if state.sample.step is None else state.sample.stage
             if phase != shown_phase or state.t - shown_t >= PLAIN_LINE_SECONDS:

@@ -11,7 +11,7 @@ from rich.text import Text
 from storagebench.findings import Finding, Outcome, failures
 from storagebench.runs.stored.compare import Cell, Comparison, Row, Section
 from storagebench.runs.stored.figures import Figure
-from storagebench.runs.stored.spread import Spread, difference
+from storagebench.runs.stored.spread import Stats, difference
 from storagebench.units import count_of
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.marks import DIRECTION_COLOURS, bar
@@ -29,7 +29,7 @@ _KEY = (
 
 class Bar(NamedTuple):
     label: str
-    spread: Spread | None
+    spread: Stats | None
     remark: Text
 
 
@@ -74,7 +74,7 @@ class Bars:
         yield table
 
 
-def spread_text(spread: Spread | None) -> str:
+def spread_text(spread: Stats | None) -> str:
     share = spread.relative if spread else None
     return "" if share is None else f"±{share:.{1 if share < 0.0995 else 0}%}"
 
@@ -230,7 +230,7 @@ def _repeats(section: Section) -> Iterator[RenderableType]:
     for row, spread in spreads:
         if row.headline and len(spread.values) == len(counted) > 1:
             bars = [
-                Bar(f"run {run_id.rpartition('-')[2]}", Spread.of([value]), Text())
+                Bar(f"run {run_id.rpartition('-')[2]}", Stats.of([value]), Text())
                 for run_id, value in zip(counted, spread.values, strict=True)
             ]
             yield Bars(row.figure, bars)

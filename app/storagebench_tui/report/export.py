@@ -10,10 +10,10 @@ from storagebench.formats.outputs import guard_outputs, write_atomically
 from storagebench.formats.tables import render
 from storagebench.runs.setup.request import default_results_dir
 from storagebench.runs.stored.compare import Comparison, compare
-from storagebench.runs.stored.history import Selection, damage_explained
+from storagebench.runs.stored.history import Selection, wrap_corrupt_run
 from storagebench.runs.stored.mlperf_export import mlperf_files
 from storagebench.runs.stored.result_tables import result_tables
-from storagebench_tui.report.page import html_page
+from storagebench_tui.report.html import html_page
 from storagebench_tui.report.stored_run import is_series
 
 FILE_FORMATS = ("html", "xlsx", "csv", "json")
@@ -44,7 +44,7 @@ def export_content(selections: Sequence[Selection], kind: str) -> bytes:
     results = [result for selection in selections for result in selection.results]
     if kind == "json":
         return "".join(f"{result.model_dump_json()}\n" for result in results).encode()
-    with damage_explained(", ".join(selection.name for selection in selections)):
+    with wrap_corrupt_run(", ".join(selection.name for selection in selections)):
         comparison = _comparison(selections)
         if kind == "html":
             return html_page(selections, comparison).encode()
@@ -87,7 +87,7 @@ def _export_mlperf(selections: Sequence[Selection], output: Path) -> list[Path]:
         raise Refused("The mlperf format holds one run, read from its folder.", f"Name one: {ids}")
     if not runs[0].folder.events_path.is_file():
         raise Refused(f"{runs[0].folder.events_path} is missing.", "Export it in another format.")
-    with damage_explained(runs[0].folder.path):
+    with wrap_corrupt_run(runs[0].folder.path):
         files = {output / name: text for name, text in mlperf_files(runs[0].folder).items()}
     if taken := [path for path in files if os.path.lexists(path)]:
         raise Refused(f"{taken[0]} exists.", "Choose a new or empty folder.")

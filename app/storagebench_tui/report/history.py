@@ -13,7 +13,7 @@ from storagebench.runs.setup.series import (
     describe_sweep,
     swept_values,
 )
-from storagebench.runs.stored.leftovers import Leftover, Survey
+from storagebench.runs.stored.leftovers import CleanupScan, Leftover
 from storagebench.runs.stored.listing import Listing
 from storagebench.units import count_of, format_bytes
 from storagebench_tui.report.marks import cut, line
@@ -93,7 +93,7 @@ def leftover_size(leftovers: Sequence[Leftover]) -> str:
     return f"{over}{size} in {count_of(sum(leftover.files for leftover in leftovers), 'file')}"
 
 
-def leftovers_report(survey: Survey) -> Group:
+def leftovers_report(survey: CleanupScan) -> Group:
     table = Table.grid(padding=(0, 1))
     table.add_column(no_wrap=True)
     table.add_column()

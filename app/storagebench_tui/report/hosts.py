@@ -17,7 +17,7 @@ from storagebench_tui.report.parts import figures_table, heading, pairs_table, p
 from storagebench_tui.report.paths import whole_line
 
 if TYPE_CHECKING:
-    from storagebench.runs.running.survey import Survey
+    from storagebench.runs.running.host_inventory import HostInventory
 
 SLOWEST_HOSTS_SHOWN = 8
 
@@ -39,7 +39,7 @@ def launch_report(ranks_by_host: Mapping[str, int], command: Sequence[str] | Non
     return Group(plain(hosts_line(ranks_by_host)), *launch_lines(command))
 
 
-def survey_report(survey: "Survey") -> Group:
+def inventory_report(survey: "HostInventory") -> Group:
     """Hosts that are the same in all that is shown share one block."""
     names_by_traits: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for host in survey.hosts:

@@ -15,10 +15,10 @@ from storagebench.workloads.kvcache.details import (
     TraceFile,
     Verdict,
 )
-from storagebench.workloads.kvcache.outcome.judgement import describe_criterion
+from storagebench.workloads.kvcache.outcome.checks import describe_criterion
 from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
 
-_MOST_SCALING_STEPS = 12
+_MAX_SCALING_STEPS = 12
 
 
 def sections(result: Result) -> Iterator[RenderableType]:
@@ -81,8 +81,8 @@ def _traffic(result: Result, details: KvDetails) -> Iterator[tuple[str, object]]
         yield "Evictions", f"{storage.evictions:,}; {evicted}"
     if steps := [event for event in details.autoscaling if event.rank == 0]:
         users = [str(steps[0].from_users), *(str(event.to_users) for event in steps)]
-        if len(users) > _MOST_SCALING_STEPS:
-            users[1 : 2 - _MOST_SCALING_STEPS] = ["..."]
+        if len(users) > _MAX_SCALING_STEPS:
+            users[1 : 2 - _MAX_SCALING_STEPS] = ["..."]
         yield "Users" + " (rank 0)" * (result.plan.ranks > 1), " > ".join(users)
 
 

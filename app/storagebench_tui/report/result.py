@@ -78,7 +78,7 @@ def _file_systems(result: Result, location: str) -> str:
     return some_of(list(dict.fromkeys(found)))
 
 
-def _circumstances(result: Result, folder: Path | None) -> Iterator[tuple[str, object]]:
+def _run_config(result: Result, folder: Path | None) -> Iterator[tuple[str, object]]:
     mode = (result.store or {}).get("io_mode")
     for target in result.plan.targets:
         mounted = _file_systems(result, target.location) or target.file_system
@@ -106,7 +106,7 @@ def _whole_pairs(pairs: list[tuple[str, object]]) -> Group:
 
 def result_report(result: Result, folder: Path | None = None, *, whole_paths: bool = True) -> Group:
     """On a screen, which cuts long lines off, turn `whole_paths` off."""
-    said, circumstances = verdict(result), list(_circumstances(result, folder))
+    said, run_config = verdict(result), list(_run_config(result, folder))
     if whole_paths and names_a_path(said.plain):
         said = whole_line("").append_text(said)
     sections = [
@@ -116,7 +116,7 @@ def result_report(result: Result, folder: Path | None = None, *, whole_paths: bo
             result.findings, result.expected_warnings, fold_passes=True
         ),
         Group(
-            _whole_pairs(circumstances) if whole_paths else pairs_table(circumstances),
+            _whole_pairs(run_config) if whole_paths else pairs_table(run_config),
             plain(result.notice, "dim"),
         ),
     ]

@@ -11,19 +11,19 @@ from rich.text import Text
 from storagebench.units import (
     count_of,
     format_bytes,
+    format_exact_size,
     format_rate,
     format_seconds,
     format_share,
-    spell_size,
 )
-from storagebench.workloads.kvcache.sizing.answer import CurvePoint, Sizing
+from storagebench.workloads.kvcache.sizing.result import CurvePoint, Sizing
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain, spaced
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _ASCII_EIGHTHS = "  ..::###"
 _AXIS_COLUMNS = 6
-_MOST_COLUMNS = 96
+_MAX_COLUMNS = 96
 _TICK_COLUMNS = 10
 # The chart starts where the curve leaves the floor.
 _FLOOR_SHARE_OF_BEST = 0.05
@@ -155,7 +155,7 @@ class HitChart:
         self._most_blocks = 1.25 * max([curve[-1].capacity_blocks, *self._marks.values()])
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        columns = max(_TICK_COLUMNS, min(_MOST_COLUMNS, options.max_width) - _AXIS_COLUMNS)
+        columns = max(_TICK_COLUMNS, min(_MAX_COLUMNS, options.max_width) - _AXIS_COLUMNS)
         shades = _ASCII_EIGHTHS if options.ascii_only else _EIGHTHS
         top = math.ceil(self._sizing.best_token_hit_ratio * 10) / 10
         eighths = [round(8 * self._rows * ratio / top) for ratio in self._ratios(columns)]
@@ -193,7 +193,7 @@ class HitChart:
         last = math.floor(math.log2(self._most_blocks * block_bytes))
         stride = math.ceil((last - first + 1) * _TICK_COLUMNS / columns)
         for power in range(first, last + 1, max(1, stride)):
-            label = spell_size(1 << power)
+            label = format_exact_size(1 << power)
             if (column := self._column((1 << power) / block_bytes, columns)) + len(
                 label
             ) <= columns:

@@ -12,10 +12,10 @@ from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.record.timeline import Point
 from storagebench.runs.setup.series import describe_place, in_series
-from storagebench.runs.stored.compare import circumstances, compare
+from storagebench.runs.stored.compare import compare, run_config
 from storagebench.runs.stored.figures import figures_of
-from storagebench.runs.stored.history import Selection, StoredRun, damage_explained
-from storagebench.runs.stored.listing import is_whole
+from storagebench.runs.stored.history import Selection, StoredRun, wrap_corrupt_run
+from storagebench.runs.stored.listing import is_complete
 from storagebench.units import count_of, format_bytes, format_seconds, format_share
 from storagebench.workloads import find_workload
 from storagebench_tui.report.chart import Chart, Series
@@ -27,7 +27,7 @@ from storagebench_tui.report.result import figure_sections, verdict
 from storagebench_tui.report.run_charts import bandwidth_chart, latency_chart
 
 _CHART_HEIGHT = 9
-_MOST_HOSTS = 8
+_MAX_HOSTS = 8
 # The phases and the tiers come before the charts; what is the workload's own comes after.
 _SHARED_SECTIONS = 2
 
@@ -35,7 +35,7 @@ _SHARED_SECTIONS = 2
 def is_series(selection: Selection) -> bool:
     """Whether it has a summary: repeats or a sweep, of which a run has completed."""
     return selection.is_batch and any(
-        in_series(r.labels) and is_whole(r) for r in selection.results
+        in_series(r.labels) and is_complete(r) for r in selection.results
     )
 
 
@@ -49,7 +49,7 @@ def selection_report(selection: Selection) -> Group:
 
 def stored_run_report(run: StoredRun) -> Group:
     result = run.result
-    with damage_explained(run.folder.path if run.folder else result.id):
+    with wrap_corrupt_run(run.folder.path if run.folder else result.id):
         sections = list(figure_sections(result))
         return spaced(
             [
@@ -68,7 +68,7 @@ def stored_run_report(run: StoredRun) -> Group:
 
 def opening(result: Result) -> Iterator[RenderableType]:
     yield verdict(result)
-    figures = figures_of(result).items() if is_whole(result) else ()
+    figures = figures_of(result).items() if is_complete(result) else ()
     words = [
         f"{figure.label} {figure.format(value)}" for figure, value in figures if figure.headline
     ]
@@ -77,7 +77,7 @@ def opening(result: Result) -> Iterator[RenderableType]:
 
 
 def _points(folder: RunFolder) -> list[Point]:
-    with suppress(Refused), damage_explained(folder.events_path):
+    with suppress(Refused), wrap_corrupt_run(folder.events_path):
         if state := folder.reader().seek():
             return state.timeline.points
     return []
@@ -118,7 +118,7 @@ def _settings(result: Result) -> Iterator[tuple[str, object]]:
         names = [*spec.to_values(changed_only=True)]
     except Refused:
         names = [*result.spec]
-    facts = circumstances(result)
+    facts = run_config(result)
     shape = ("io-threads", "chunk-size", "num-buffers")
     for name in dict.fromkeys([*names, *shape, *(n for n in facts if n.startswith("store "))]):
         if name in facts:
@@ -141,11 +141,11 @@ def _setting_of(run: StoredRun) -> Iterator[tuple[str, object]]:
         yield "Target", target.location + (f" ({traits})" if traits else "")
     for place in result.kept_data:
         yield "Data kept", place
-    for host in result.hosts[:_MOST_HOSTS]:
+    for host in result.hosts[:_MAX_HOSTS]:
         size = f"{count_of(host.allowed_cpus, 'core')}, {format_bytes(host.memory_bytes)}"
         yield "Host", f"{host.name}: {size}, {host.system} {host.kernel}"
-    if len(result.hosts) > _MOST_HOSTS:
-        yield "", f"and {len(result.hosts) - _MOST_HOSTS:,} more"
+    if len(result.hosts) > _MAX_HOSTS:
+        yield "", f"and {len(result.hosts) - _MAX_HOSTS:,} more"
     yield "Version", result.version
     yield "Run", result.id
     if run.folder:

@@ -6,7 +6,7 @@ from html import escape
 from itertools import groupby
 
 from storagebench.formats.tables import printable
-from storagebench.runs.stored.spread import Spread
+from storagebench.runs.stored.spread import Stats
 from storagebench.units import format_rate
 from storagebench_tui.report.chart import Chart, Series
 
@@ -14,7 +14,7 @@ _WIDTH, _HEIGHT = 860, 230
 _LEFT, _RIGHT, _TOP, _BOTTOM = 84, 28, 10, 26
 _BAR_WIDTH = 320
 _CLOCK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 43200)
-_MOST_TICKS = 7
+_MAX_TICKS = 7
 
 Scale = Callable[[float], float]
 
@@ -39,7 +39,7 @@ def _decades(values: Sequence[float]) -> list[float]:
 
 
 def _clock_ticks(high: float) -> list[float]:
-    step = next((s for s in _CLOCK_STEPS if high / s <= _MOST_TICKS), high / _MOST_TICKS)
+    step = next((s for s in _CLOCK_STEPS if high / s <= _MAX_TICKS), high / _MAX_TICKS)
     return [step * number for number in range(int(high / step) + 1)]
 
 
@@ -106,7 +106,7 @@ def _lines(series: Series, at_x: Scale, at_y: Scale) -> Iterator[str]:
                 yield from (f'<circle cx="{x}" cy="{y}" r="2.5"/>' for x, y in places)
 
 
-def bar_svg(spread: Spread | None, top: float, colour: str) -> str:
+def bar_svg(spread: Stats | None, top: float, colour: str) -> str:
     """The median as a bar, and each run as a dot on a line over their range."""
     at = _scale(0, top, 0, _BAR_WIDTH - 4, log=False)
     marks = ""

@@ -97,7 +97,7 @@ class MainScreen(Screen[None]):
             try:
                 value = await in_thread(work, self._turns[name])
             except Exception as error:  # noqa: BLE001  (no error closes the app)
-                (failed or self.shell.complain)(explain(error))
+                (failed or self.shell.show_error)(explain(error))
             else:
                 with self.shell.guard():
                     done(value)

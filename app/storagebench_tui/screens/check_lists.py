@@ -17,7 +17,7 @@ from storagebench_tui.widgets.lists import RowList
 
 COUNTED = (Outcome.FAIL, Outcome.WARNING, Outcome.UNCHECKED)
 COUNT_WIDTH = 5
-MOST_ROWS = 500
+MAX_ROWS = 500
 _ROWS_UNFOLDED_AT_FIRST = 40
 
 
@@ -108,8 +108,8 @@ class FindingList(RowList):
             for finding in branch.findings[:shown]
             if fits(finding.outcome, finding.rule, finding.message, finding.path or "")
         )
-        by_cause = {f"{cause.outcome} {cause.message}": cause for cause in causes[:MOST_ROWS]}
-        rows = [row for row in branch.rows if fits("result", row.path)][:MOST_ROWS]
+        by_cause = {f"{cause.outcome} {cause.message}": cause for cause in causes[:MAX_ROWS]}
+        rows = [row for row in branch.rows if fits("result", row.path)][:MAX_ROWS]
         by_row = {f"{row.path} {' '.join(row.runs_used)}": row for row in rows}
         key, index = self.current, self.highlighted or 0
         self._entries = {**by_cause, **by_row}

@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Static
 
 from storagebench.formats.tables import printable
-from storagebench.harness.pulse import PULSE_SECONDS
+from storagebench.harness.heartbeat import HEARTBEAT_SECONDS
 from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import describe_place
 from storagebench.runs.stored.history import Selection, StoredRun, read_result
@@ -91,7 +91,7 @@ class LiveScreen(MainScreen):
 
     def on_mount(self) -> None:
         self._draw()
-        self.set_interval(PULSE_SECONDS, self._tick)
+        self.set_interval(HEARTBEAT_SECONDS, self._tick)
         self.app.theme_changed_signal.subscribe(self, lambda _: self._draw())
 
     def on_screen_resume(self) -> None:
@@ -134,7 +134,7 @@ class LiveScreen(MainScreen):
         if self._reading or self.app.current_mode != "live":
             return
         if self._playing and frame and self._at is not None:
-            self._move_to(self._at + PULSE_SECONDS * max(frame.last_t / REPLAY_SECONDS, 1))
+            self._move_to(self._at + HEARTBEAT_SECONDS * max(frame.last_t / REPLAY_SECONDS, 1))
         elif self._following or (frame and frame.goes_on):
             self._read()
 
@@ -166,7 +166,7 @@ class LiveScreen(MainScreen):
             self._following = False
             self._zoom("report")
             if launched and (refusal := launched.refusal()):
-                self.shell.complain(refusal)
+                self.shell.show_error(refusal)
 
     def _draw(self) -> None:
         frame, on_page = self.frame, self._zoomed in _PAGES
@@ -261,7 +261,7 @@ class LiveScreen(MainScreen):
 
     def action_seek(self, direction: int) -> None:
         if frame := self.frame:
-            step = max(frame.last_t / SEEK_STEPS, PULSE_SECONDS)
+            step = max(frame.last_t / SEEK_STEPS, HEARTBEAT_SECONDS)
             self._move_to((frame.last_t if self._at is None else self._at) + direction * step)
 
     def action_rewind(self) -> None:

@@ -34,7 +34,7 @@ from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain
 from storagebench_tui.screens.dialogs import Choose
 from storagebench_tui.screens.run import TYPING_PAUSE_SECONDS
 from storagebench_tui.screens.saving import ask_name_and_save
-from storagebench_tui.widgets.plan_view import Outlook, PlanView
+from storagebench_tui.widgets.plan_view import PlanPreview, PlanView
 from storagebench_tui.widgets.preset_list import FIRST_PRESET, PresetList, names_by_origin
 from storagebench_tui.widgets.toml_editor import TomlEditor
 
@@ -69,7 +69,7 @@ class File(NamedTuple):
         return self.path is not None and self.path.parent == user_folder(self.kind)
 
 
-def examine(file: File, text: str) -> Outlook | TomlDocument | Refused:
+def examine(file: File, text: str) -> PlanPreview | TomlDocument | Refused:
     """A preset's plan, a profile's values, or what is wrong."""
     try:
         if len(text.encode(errors="replace")) > SIZE_LIMIT_BYTES:
@@ -79,7 +79,7 @@ def examine(file: File, text: str) -> Outlook | TomlDocument | Refused:
             return check_profile(document)
         preset = read_preset(document, file.name)
         try:
-            return Outlook.of(preset.requests())
+            return PlanPreview.of(preset.requests())
         except BadSetting as error:
             return _placed(error, preset, document)
     except Refused as error:
@@ -226,11 +226,11 @@ class PresetsScreen(MainScreen):
         run = partial(self.background, "examine", work, self._examined, self._plan.show_refusal)
         self._recheck = self.set_timer(delay_seconds, run)
 
-    def _examined(self, found: Outlook | TomlDocument | Refused) -> None:
+    def _examined(self, found: PlanPreview | TomlDocument | Refused) -> None:
         is_here = isinstance(found, PresetFault) and found.message.startswith(self._file.name)
         self._editor.mark_fault(found.line if isinstance(found, PresetFault) and is_here else None)
         self._fault.display = is_here
-        if isinstance(found, Outlook):
+        if isinstance(found, PlanPreview):
             self._plan.show_outlook(found)
         elif isinstance(found, TomlDocument):
             self._plan.show(pairs_table(found.values.items()), line(("READY", "bold green")))

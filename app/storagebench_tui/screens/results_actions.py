@@ -11,7 +11,7 @@ from rich.console import Group
 from storagebench.errors import Refused
 from storagebench.runs.setup.request import default_results_dir
 from storagebench.runs.stored.history import list_folders
-from storagebench.runs.stored.leftovers import Cleaner, Place, Survey, named_place, places_of
+from storagebench.runs.stored.leftovers import Cleaner, CleanupScan, Place, named_place, places_of
 from storagebench.runs.stored.rerun import rerun_flags
 from storagebench.settings import absolute_path
 from storagebench.storage.settings import StoreSettings
@@ -33,7 +33,7 @@ _FORMATS = {
     "json": "JSON    the results whole; a baseline for the gate",
     "mlperf": "MLPerf  a checkpoint run in DLIO's shape, marked as ours",
 }
-_MOST_PATHS_SHOWN = 4
+_MAX_PATHS_SHOWN = 4
 
 
 def _ask(screen: "ResultsScreen", dialog: Dialog, then: Callable[[str], object]) -> None:
@@ -75,7 +75,7 @@ def export(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
         selections = (entry.select() for entry in entries)
         screen.background(str(path), lambda: exporting.export(list(selections), kind, path), done)
 
-    about = "\n".join(entry.id for entry in entries[:_MOST_PATHS_SHOWN])
+    about = "\n".join(entry.id for entry in entries[:_MAX_PATHS_SHOWN])
     _ask(screen, Choose("Export", about, _FORMATS), choose_path)
 
 
@@ -109,17 +109,17 @@ def clean(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
         screen.present("Clean up", lambda: plain("Looking for our data...", "dim"), twin)
         screen.background("clean", lambda: cleaner.survey(places()), lambda s: offer(s, twin))
 
-    def offer(survey: Survey, twin: list[str]) -> None:
+    def offer(survey: CleanupScan, twin: list[str]) -> None:
         screen.present("Clean up", lambda: leftovers_report(survey), twin)
         if found := survey.removable:
-            lines = [leftover.path for leftover in found[:_MOST_PATHS_SHOWN]]
+            lines = [leftover.path for leftover in found[:_MAX_PATHS_SHOWN]]
             lines += [f"and {len(found) - len(lines):,} more"] * (len(found) > len(lines))
             labels = {"": "Keep it", "remove": f"Remove {leftover_size(found)}; results stay"}
             question = Choose("Remove this data?", "\n".join(lines), labels)
             _ask(screen, question, lambda _: remove(survey, [*twin, "--yes"]))
 
-    def remove(survey: Survey, twin: list[str]) -> None:
-        def done(after: Survey) -> None:
+    def remove(survey: CleanupScan, twin: list[str]) -> None:
+        def done(after: CleanupScan) -> None:
             screen.present("Clean up", lambda: leftovers_report(after), twin)
 
         screen.present("Clean up", lambda: plain("Removing...", "dim"), twin)

@@ -24,7 +24,7 @@ from storagebench_tui.report.parts import plain
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain
 from storagebench_tui.screens.saving import ask_name_and_save
 from storagebench_tui.widgets.form import HARDWARE, FieldRow, Form, groups_of
-from storagebench_tui.widgets.plan_view import Outlook, PlanView
+from storagebench_tui.widgets.plan_view import PlanPreview, PlanView
 from storagebench_tui.widgets.preset_list import (
     FIRST_PRESET,
     PresetList,
@@ -39,11 +39,11 @@ _BLANK = "/blank/"
 _NO_HARDWARE = "The left and right keys pick a profile: GPUs, their memory, and the host's."
 
 
-def _look_ahead(draft: Draft) -> Outlook | Refused:
+def _look_ahead(draft: Draft) -> PlanPreview | Refused:
     try:
         requests = draft.requests()
         try:
-            return Outlook.of(requests)
+            return PlanPreview.of(requests)
         except BadSetting as error:
             return draft.fault(error, None)
     except Refused as error:
@@ -81,7 +81,7 @@ class RunScreen(MainScreen):
         self._edits: dict[str, dict[Key, str]] = {}
         self._replan: Timer | None = None
         self._unreadable: str | None = None
-        self.outlook: Outlook | None = None
+        self.outlook: PlanPreview | None = None
 
     def compose_body(self) -> ComposeResult:
         with Horizontal():
@@ -219,7 +219,7 @@ class RunScreen(MainScreen):
             work = partial(_look_ahead, self._form.draft)
             self.background("plan", work, self._planned, self._plan.show_refusal)
 
-    def _planned(self, outlook: Outlook | Refused) -> None:
+    def _planned(self, outlook: PlanPreview | Refused) -> None:
         key = outlook.key if isinstance(outlook, FieldFault) else None
         if isinstance(outlook, Refused):
             self.call_later(self._form.show_fault, key, explain(outlook))
@@ -248,7 +248,7 @@ class RunScreen(MainScreen):
         return self._form.draft
 
     def action_start(self) -> None:
-        def start(outlook: Outlook | Refused) -> None:
+        def start(outlook: PlanPreview | Refused) -> None:
             self._planned(outlook)
             if isinstance(outlook, Refused):
                 raise outlook

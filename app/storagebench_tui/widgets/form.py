@@ -19,7 +19,7 @@ from storagebench.runs.setup.planning import PlannedRun
 from storagebench.runs.setup.preset_files import list_files
 from storagebench.runs.setup.presets import TARGET
 from storagebench.settings import Primary, Unit, choices_of, is_repeated, is_switch, marker_of
-from storagebench.units import spell_size
+from storagebench.units import format_exact_size
 from storagebench.workloads import WORKLOADS
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench_tui.cli.run_options import RunOptions
@@ -77,7 +77,9 @@ def planned_defaults(plans: Sequence[PlannedRun]) -> dict[Key, str]:
         if plan.locations:
             chosen |= {"io-threads": plan.io.threads, "num-buffers": plan.io.buffers}
             on_objects = any(location.kind.is_remote for location in plan.locations)
-            chosen["part-size" if on_objects else "chunk-size"] = spell_size(plan.io.chunk_bytes)
+            chosen["part-size" if on_objects else "chunk-size"] = format_exact_size(
+                plan.io.chunk_bytes
+            )
         for flag, value in chosen.items():
             if (text := spell(value)) and not spell(given.get(flag)):
                 choices.setdefault(Key(planned.request.workload, flag), set()).add(text)
@@ -96,7 +98,7 @@ def _placeholder(key: Key, draft: Draft, planned: Mapping[Key, str]) -> str:
     if key.field.is_required():
         return "required"
     if unit == Unit("SIZE") and isinstance(default, int):
-        default = spell_size(default)
+        default = format_exact_size(default)
     text = planned.get(key) or spell(default)
     return f"default: {printable(text)}" if text else _UNSET
 

@@ -21,16 +21,16 @@ from storagebench_tui.report.plan import place_lines
 from storagebench_tui.widgets.reading_pane import ReadingPane
 
 # A long sweep's runs are all planned, but not all spelled out.
-_MOST_SHOWN = 4
+_MAX_SHOWN = 4
 
 
 @dataclass(frozen=True)
-class Outlook:
+class PlanPreview:
     requests: Sequence[RunRequest]
     plans: Sequence[PlannedRun]
 
     @classmethod
-    def of(cls, requests: Sequence[RunRequest]) -> "Outlook":
+    def of(cls, requests: Sequence[RunRequest]) -> "PlanPreview":
         plans = plan_all(requests)
         # One run's blocker is shown with its plan; this is for those of the batch as a whole.
         if not any(planned.blockers for planned in plans):
@@ -46,7 +46,7 @@ class Outlook:
         distinct = {
             (planned.document.title, *planned.document.summary): planned for planned in self.plans
         }
-        shown = list(distinct.values())[:_MOST_SHOWN]
+        shown = list(distinct.values())[:_MAX_SHOWN]
         parts: list[RenderableType] = [findings_table(self.blockers[:1]), ""] * bool(self.blockers)
         for planned in shown:
             parts += [*_plan_parts(planned, self.blockers[:1]), ""]
@@ -100,7 +100,7 @@ class PlanView(ReadingPane):
         self.border_subtitle = verdict
         self.scroll_home(animate=False)
 
-    def show_outlook(self, outlook: Outlook) -> None:
+    def show_outlook(self, outlook: PlanPreview) -> None:
         self.show(outlook.report(), outlook.verdict())
 
     def show_refusal(self, message: str) -> None:

@@ -11,13 +11,13 @@ from textual.widgets import Static
 from storagebench.errors import Refused
 from storagebench.runs.setup.request import RunRequest
 from storagebench.units import format_bytes, format_share
-from storagebench.workloads.kvcache.sizing.answer import Sizing
+from storagebench.workloads.kvcache.sizing.result import Sizing
 from storagebench.workloads.kvcache.sizing.spec import SizingSpec
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench_tui.report.chart import Chart, Series
 from storagebench_tui.report.marks import MUTED, TIER_NAMES
 from storagebench_tui.report.parts import plain
-from storagebench_tui.sizing_job import size_apart
+from storagebench_tui.sizing_job import size_in_subprocess
 
 _FLOOR_SHARE_OF_BEST = 0.02
 
@@ -72,7 +72,7 @@ class SizingView(Static):
                 self._say("Working out the curve...")
                 # Someone who only scrolls past a preset starts no process.
                 await asyncio.sleep(0.3)
-                self._known[key] = await size_apart(spec)
+                self._known[key] = await size_in_subprocess(spec)
         except (Refused, OSError) as error:
             self._say(str(error))
             return

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import IO
 
 from storagebench.cluster.group import Work
+from storagebench.cluster.membership import name_hosts
 from storagebench.cluster.mpi_faults import check_members, explain_exit
 from storagebench.cluster.mpi_world import World
-from storagebench.cluster.roll_call import name_hosts
 from storagebench.cluster.wire import Tag
 from storagebench.errors import StorageBenchError
 

@@ -14,7 +14,7 @@ from storagebench.cluster.inventory import allowed_cpus
 from storagebench.engine.seam import LOOKAHEAD_OPS, Completion, IoEngine, Op, run_all
 from storagebench.errors import Stopped
 from storagebench.findings import Finding
-from storagebench.harness.pulse import BETWEEN_STEPS, Fact, Pulser, Stage
+from storagebench.harness.heartbeat import BETWEEN_STEPS, Fact, Reporter, Stage
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
 from storagebench.storage.store import Store
@@ -22,7 +22,7 @@ from storagebench.storage.store import Store
 
 @dataclass
 class RankContext:
-    """A rank that neither adds to a counter, calls `beat` nor waits here is taken as stalled."""
+    """A rank is taken as stalled unless it adds to a counter, calls `mark_progress` or waits."""
 
     run_id: str
     # Every key that the run writes starts with this, which ends in `/`.
@@ -30,7 +30,7 @@ class RankContext:
     group: Group
     meters: Meters
     payload: Payload
-    pulser: Pulser
+    reporter: Reporter
     # One of each for each of the plan's locations.
     stores: tuple[Store, ...] = ()
     engines: tuple[IoEngine, ...] = ()
@@ -50,16 +50,16 @@ class RankContext:
             gc.freeze()
         # Two barriers: the host's counters start once all are idle, the clock once all are set.
         self.barrier()
-        self.pulser.enter(Stage(phase, self._steps_begun[phase]), idle=idle)
+        self.reporter.enter(Stage(phase, self._steps_begun[phase]), idle=idle)
         self._steps_begun[phase] += 1
         try:
             self.barrier()
-            self.pulser.started_ns = time.monotonic_ns()
+            self.reporter.started_ns = time.monotonic_ns()
             yield
-            self.pulser.ended_ns = time.monotonic_ns()
+            self.reporter.ended_ns = time.monotonic_ns()
             self.barrier()
         finally:
-            self.pulser.enter(Stage(BETWEEN_STEPS))
+            self.reporter.enter(Stage(BETWEEN_STEPS))
 
     def run_all(
         self,
@@ -72,14 +72,14 @@ class RankContext:
         def on_tick(batch: list[Completion]) -> None:
             self.check_stop()
             if batch:
-                self.beat()
+                self.mark_progress()
                 on_batch(batch)
 
         run_all(self.engines[0], ops, on_tick, lookahead)
 
     def untimed(self, name: str) -> None:
         """Name the untimed work that follows. What it counts stays out of phases and tiers."""
-        self.pulser.enter(Stage(name))
+        self.reporter.enter(Stage(name))
 
     def pause(self, seconds: float) -> None:
         with self._waiting():
@@ -102,9 +102,9 @@ class RankContext:
         if self.group.stopping.is_set():
             raise Stopped
 
-    def beat(self) -> None:
+    def mark_progress(self) -> None:
         """Show progress that no counter shows, such as computing or waiting for an arrival."""
-        self.pulser.advanced = True
+        self.reporter.advanced = True
 
     def report(self, finding: Finding) -> None:
         """Shown live and kept in the result; the same finding from many ranks is kept once."""
@@ -115,9 +115,9 @@ class RankContext:
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
-        self.pulser.waiting = True
+        self.reporter.waiting = True
         try:
             yield
         finally:
-            self.pulser.waiting = False
-            self.beat()
+            self.reporter.waiting = False
+            self.mark_progress()

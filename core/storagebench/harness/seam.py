@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from pydantic import JsonValue
 
 from storagebench.findings import Finding
+from storagebench.harness.heartbeat import Fact
 from storagebench.harness.plan import Plan
-from storagebench.harness.pulse import Fact
 from storagebench.harness.result import Result
 from storagebench.harness.site import Site
 from storagebench.harness.spec import RunSpec

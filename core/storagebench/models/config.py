@@ -11,7 +11,7 @@ from storagebench.units import MIB
 
 MAX_CONFIG_BYTES = 4 * MIB
 _NESTING_KEYS = ("text_config", "llm_config", "language_config")
-_MOST_KEYS_NAMED = 12
+_MAX_KEYS_NAMED = 12
 
 
 class NotUnderstood(Refused):
@@ -114,8 +114,8 @@ class Config:
         if not self.switch("use_sliding_window", default=True):
             keys = [key for key in keys if key != "sliding_window"]
         if keys:
-            named = ", ".join(key[:40] for key in keys[:_MOST_KEYS_NAMED])
-            more = " and more" if len(keys) > _MOST_KEYS_NAMED else ""
+            named = ", ".join(key[:40] for key in keys[:_MAX_KEYS_NAMED])
+            more = " and more" if len(keys) > _MAX_KEYS_NAMED else ""
             self.doubt(f"It has keys that are not known for its family: {named}{more}.")
 
 

@@ -17,8 +17,8 @@ from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench.workloads.checkpoint.reshard.pieces import held_bytes, saved_pieces, wanted_pieces
 from storagebench.workloads.checkpoint.reshard.requests import Requests
+from storagebench.workloads.checkpoint.reshard.restore_stats import restore_stats
 from storagebench.workloads.checkpoint.reshard.sharding import first_ranks, shard
-from storagebench.workloads.checkpoint.reshard.survey import survey
 from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
 
 layouts = st.builds(Layout, st.integers(1, 3), st.integers(1, 2), st.integers(1, 3))
@@ -127,7 +127,7 @@ def test_requests_and_figures_equal_merging_every_range_one_by_one(index, layout
         assert requests == sorted(requests) == merged_run_by_run(pieces, gap, largest)
         sizes.update(size for _, _, size in requests)
 
-    figures, ordered = survey(index, layout, gap, largest), sorted(sizes.elements())
+    figures, ordered = restore_stats(index, layout, gap, largest), sorted(sizes.elements())
     assert (figures.requests, figures.fetched_bytes) == (len(ordered), sum(ordered))
     assert figures.needed_bytes == sum(held_bytes(index, layout))
     assert (figures.request_bytes.min, figures.request_bytes.max) == (ordered[0], ordered[-1])
@@ -139,10 +139,10 @@ def test_requests_and_figures_equal_merging_every_range_one_by_one(index, layout
 def test_halving_the_column_slices_of_llama3_70b_is_surveyed_in_little_memory():
     index, layout = real_index("llama3-70b"), Layout(tp=16, dp=8)
     tracemalloc.start()
-    exact = survey(index, layout, 0, 32 * MIB)
+    exact = restore_stats(index, layout, 0, 32 * MIB)
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    merged = survey(index, layout, 64 * KIB, 32 * MIB)
+    merged = restore_stats(index, layout, 64 * KIB, 32 * MIB)
 
     rows_of_slices = 80 * 2 * 8192 * 16
     assert exact.requests > rows_of_slices > 100 * merged.requests

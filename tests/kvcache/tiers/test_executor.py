@@ -15,17 +15,17 @@ from storagebench.workloads.kvcache.policy import (
     PREFILL,
     STORAGE,
     WRITE,
+    IoPlan,
     Operation,
     Qos,
     Request,
     Segment,
-    Service,
-    Tier,
+    TierLevel,
 )
 from storagebench.workloads.kvcache.serving.arrivals import OnDemandArrivals
-from storagebench.workloads.kvcache.serving.server import Limits, Server, Ticket
+from storagebench.workloads.kvcache.serving.server import InFlightRequest, Limits, Server
 from storagebench.workloads.kvcache.serving.tally import Tally
-from storagebench.workloads.kvcache.tiers.executor import Executor
+from storagebench.workloads.kvcache.tiers.executor import RealExecutor
 from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
 from storagebench.workloads.kvcache.traffic.blocks import Blocking
 from storagebench.workloads.kvcache.waterfall import WaterfallPolicy, WaterfallRules
@@ -34,7 +34,7 @@ from tests.kvcache.strict_tier import StrictTier
 
 def executor_of(tiers, capacities, max_writes=0):
     scheduler = Scheduler(tiers, capacities, Meters(), max_writes)
-    executor = Executor(scheduler, lambda: None)
+    executor = RealExecutor(scheduler, lambda: None)
     executor.occupancy = scheduler.occupancy
     executor.close = lambda: [tier.close() for tier in tiers if tier]
     return executor
@@ -54,7 +54,7 @@ def write(key, shards=1):
 
 
 def service(awaited=(), deferred=()):
-    return Service(awaited, deferred, 0, (0, 0, 0))
+    return IoPlan(awaited, deferred, 0, (0, 0, 0))
 
 
 def policy_of(kind, capacities):
@@ -80,7 +80,7 @@ def test_trap_9_order_and_capacity_hold_however_the_threads_interleave(kind, cap
     policy, tiers = policy_of(kind, capacities), [StrictTier(size) for size in capacities]
     executor = executor_of(tiers, capacities, max_writes=3)
     assert serve_all(executor, policy.serve, requests)["requests.completed"] == len(requests)
-    for tier in Tier:
+    for tier in TierLevel:
         assert executor.occupancy(tier) == policy.occupancy(tier)
         assert sum(tiers[tier].sizes.values()) == policy.occupancy(tier).used_bytes
 
@@ -105,7 +105,7 @@ def test_loads_go_before_writes_behind_and_higher_classes_first():
             (Qos.INTERACTIVE, service([write("urgent")])),
         ]
         for number, (qos, work) in enumerate(tickets):
-            executor.submit(Ticket(number, Request(0, "k", 1, 1, qos), work, 0))
+            executor.submit(InFlightRequest(number, Request(0, "k", 1, 1, qos), work, 0))
             while not tier.started:
                 executor.wait(executor.now() + 0.001)
         executor.wait(0)
@@ -121,7 +121,7 @@ def test_trap_3_the_window_ends_when_the_io_under_way_does_and_nothing_more_star
     with closing(executor_of([None, None, tier], [0, 0, 1000])) as executor:
         for number in range(3):
             executor.submit(
-                Ticket(number, Request(0, "k", 1, 1), service([write(f"k{number}")]), 0)
+                InFlightRequest(number, Request(0, "k", 1, 1), service([write(f"k{number}")]), 0)
             )
         while not tier.started:
             executor.wait(executor.now() + 0.001)

@@ -8,9 +8,9 @@ from storagebench.mlperf.kv_models import KV_MODELS
 from storagebench.workloads.kvcache.mlperf_tool.config_file import load_config, parse_config
 from storagebench.workloads.kvcache.policy import Qos, Request, Segment
 from storagebench.workloads.kvcache.serving.arrivals import OnDemandArrivals, RecordedArrivals
-from storagebench.workloads.kvcache.users.draws import Draws
 from storagebench.workloads.kvcache.users.pool import Behaviour, Users
 from storagebench.workloads.kvcache.users.rag import Library
+from storagebench.workloads.kvcache.users.rng import Draws
 
 CONFIG = load_config(None)
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from storagebench.cluster.inventory import Host
 from storagebench.findings import Finding
+from storagebench.harness.heartbeat import Fact
 from storagebench.harness.plan import PhasePlan
-from storagebench.harness.pulse import Fact
 from storagebench.measure.meters import Totals
 from storagebench.runs.record import events
 from storagebench.runs.record.timeline import SHORTEST_POINT_SECONDS, Point, Timeline

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from storagebench.harness.pulse import PULSE_SECONDS
+from storagebench.harness.heartbeat import HEARTBEAT_SECONDS
 from storagebench.measure.meters import Totals, add_counters
 
 MAX_POINTS = 240
 # Bytes are counted when their call ends, so a shorter interval can show a rate never reached.
-SHORTEST_POINT_SECONDS = 0.9 * PULSE_SECONDS
+SHORTEST_POINT_SECONDS = 0.9 * HEARTBEAT_SECONDS
 _CHARTED_LATENCIES = ("storage.", "cpu.", "gpu.", "requests")
 
 

@@ -4,15 +4,15 @@ from contextlib import closing
 from functools import partial
 from itertools import count
 
+from storagebench.bounded import Progress, run_bounded
 from storagebench.cluster.group import Group
 from storagebench.cluster.placement import SCHEDULERS_CHOICE, place_ranks
 from storagebench.errors import RunFailed, StorageBenchError
 from storagebench.findings import Finding, Outcome
+from storagebench.runs.running.host_inventory import ask_each_host
 from storagebench.runs.running.rank import Assignment
 from storagebench.runs.running.run_data import open_for_clean_up, remove_left_data
 from storagebench.runs.running.stopping import StopSwitch
-from storagebench.runs.running.survey import ask_each_host
-from storagebench.storage.bounded import Progress, run_bounded
 from storagebench.storage.location import Location
 
 # The target may be what hung the ranks.

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from storagebench.harness.pulse import PULSE_SECONDS, Pulse, Stage
+from storagebench.harness.heartbeat import HEARTBEAT_SECONDS, RankReport, Stage
 from storagebench.harness.result import RankRow, ReaderRow, Step
 from storagebench.measure.meters import Totals, add_counters
 from storagebench.runs.record.events import Runner, Sample, StepEnded
-from storagebench.runs.running.packing import PackedPulse, Unpacker
+from storagebench.runs.running.packing import PackedReport, Unpacker
 from storagebench.units import NS_PER_SECOND
 
 SLOWEST_SHOWN = 8
@@ -32,17 +32,19 @@ class _OpenStep:
         # A rank that leaves the barrier late is timed from when the first on its host left.
         self._started_ns_by_host: dict[str, int] = {}
 
-    def add(self, pulse: Pulse, host: str) -> None:
-        self.closed_ranks += pulse.last
-        if pulse.idle:
-            self.idle_ranks.add(pulse.rank)
+    def add(self, heartbeat: RankReport, host: str) -> None:
+        self.closed_ranks += heartbeat.last
+        if heartbeat.idle:
+            self.idle_ranks.add(heartbeat.rank)
             return
-        rank = self.ranks.get(pulse.rank) or self.ranks.setdefault(pulse.rank, _RankInStep(host))
-        add_counters(rank.totals.counters, pulse.totals.counters)
-        if pulse.started_ns is not None:
-            rank.clock_ns, rank.done = pulse.clock_ns, pulse.done
-            if pulse.started_ns < self._started_ns_by_host.get(host, pulse.started_ns + 1):
-                self._started_ns_by_host[host] = pulse.started_ns
+        rank = self.ranks.get(heartbeat.rank) or self.ranks.setdefault(
+            heartbeat.rank, _RankInStep(host)
+        )
+        add_counters(rank.totals.counters, heartbeat.totals.counters)
+        if heartbeat.started_ns is not None:
+            rank.clock_ns, rank.done = heartbeat.clock_ns, heartbeat.done
+            if heartbeat.started_ns < self._started_ns_by_host.get(host, heartbeat.started_ns + 1):
+                self._started_ns_by_host[host] = heartbeat.started_ns
 
     def seconds(self, rank: _RankInStep) -> float:
         started_ns = self._started_ns_by_host.get(rank.host, rank.clock_ns)
@@ -125,24 +127,24 @@ class Merger:
         self._untimed_seconds: dict[str, float] = {}
         self._setup_seconds = 0.0
         self._timing_began = False
-        self._pulsed_t = 0.0
+        self._reported_t = 0.0
 
-    def unpack(self, packed: PackedPulse) -> Pulse:
+    def unpack(self, packed: PackedReport) -> RankReport:
         """What is left to `add`; the packed entries join the next sample."""
         return self._unpacker.unpack(packed)
 
-    def add(self, pulse: Pulse, t: float) -> StepEnded | None:
+    def add(self, heartbeat: RankReport, t: float) -> StepEnded | None:
         """Returns the step that this pulse completes, if any."""
-        stage, self._pulsed_t = pulse.stage, t
+        stage, self._reported_t = heartbeat.stage, t
         totals = self._totals.get(stage.name) or self._totals.setdefault(stage.name, Totals())
-        totals.merge(pulse.totals)
-        self._gauges[pulse.rank] = pulse.gauges
-        if pulse.rank == 0:
-            self._follow_rank_zero(pulse, t)
+        totals.merge(heartbeat.totals)
+        self._gauges[heartbeat.rank] = heartbeat.gauges
+        if heartbeat.rank == 0:
+            self._follow_rank_zero(heartbeat, t)
         if stage.step is None:
             return None
         step = self._open_steps.get(stage) or self._open_steps.setdefault(stage, _OpenStep())
-        step.add(pulse, self.host_of[pulse.rank])
+        step.add(heartbeat, self.host_of[heartbeat.rank])
         return self._end_step(stage, t) if step.closed_ranks == self._size else None
 
     def end_open_steps(self, t: float) -> list[StepEnded]:
@@ -157,7 +159,7 @@ class Merger:
         return Sample(
             t=t,
             # Time goes on while the ranks are silent.
-            counted_t=max(self._pulsed_t, t - PULSE_SECONDS),
+            counted_t=max(self._reported_t, t - HEARTBEAT_SECONDS),
             stage=stage.name,
             step=stage.step,
             step_seconds=max(map(step.seconds, step.ranks.values()), default=0) if step else None,
@@ -169,13 +171,13 @@ class Merger:
             untimed_seconds=dict(self._untimed_seconds),
         )
 
-    def _follow_rank_zero(self, pulse: Pulse, t: float) -> None:
-        seconds = pulse.interval_ns / NS_PER_SECOND
+    def _follow_rank_zero(self, heartbeat: RankReport, t: float) -> None:
+        seconds = heartbeat.interval_ns / NS_PER_SECOND
         self._untimed_seconds.setdefault("start-up", max(t - seconds, 0))
-        if pulse.stage.step is not None:
+        if heartbeat.stage.step is not None:
             self._timing_began = True
             return
-        name = self._untimed_stage = pulse.stage.name
+        name = self._untimed_stage = heartbeat.stage.name
         self._untimed_seconds[name] = self._untimed_seconds.get(name, 0) + seconds
         if not self._timing_began:
             self._setup_seconds = sum(self._untimed_seconds.values())

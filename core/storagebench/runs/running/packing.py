@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from storagebench.harness.pulse import Pulse, Stage
+from storagebench.harness.heartbeat import RankReport, Stage
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import Totals
 
@@ -27,7 +27,7 @@ _RANK_COUNTERS = frozenset(
 )
 
 
-class PackedPulse(NamedTuple):
+class PackedReport(NamedTuple):
     """Of plain types, which unpickle several times faster than classes."""
 
     rank: int
@@ -47,24 +47,30 @@ class Packer:
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
 
-    def __call__(self, pulse: Pulse) -> PackedPulse:
+    def __call__(self, heartbeat: RankReport) -> PackedReport:
         known, words, unpacked = len(self._numbers), array("Q"), Totals()
-        for name, amount in pulse.totals.counters.items():
+        for name, amount in heartbeat.totals.counters.items():
             by_rank = name in _RANK_COUNTERS or name.startswith("reader.")
             if by_rank or not self._add(words, name, {_COUNTER: amount}):
                 unpacked.counters[name] = amount
-        for name, histogram in pulse.totals.histograms.items():
+        for name, histogram in heartbeat.totals.histograms.items():
             values = histogram.counts | {_SUM: histogram.sum_ns, _MAX: histogram.max_ns}
             if not self._add(words, name, values):
                 unpacked.histograms[name] = histogram
-        timing = (pulse.started_ns, pulse.clock_ns, pulse.done, pulse.idle, pulse.last)
-        return PackedPulse(
-            pulse.rank,
-            (pulse.stage.name, pulse.stage.step),
-            pulse.interval_ns,
+        timing = (
+            heartbeat.started_ns,
+            heartbeat.clock_ns,
+            heartbeat.done,
+            heartbeat.idle,
+            heartbeat.last,
+        )
+        return PackedReport(
+            heartbeat.rank,
+            (heartbeat.stage.name, heartbeat.stage.step),
+            heartbeat.interval_ns,
             unpacked.counters,
             unpacked.histograms,
-            (pulse.gauges, pulse.progressing, *timing),
+            (heartbeat.gauges, heartbeat.progressing, *timing),
             list(self._numbers)[known:],
             words.tobytes(),
         )
@@ -87,7 +93,7 @@ class Unpacker:
         self._names_known = [0] * size
         self._waiting: dict[str, list[tuple[int, bytes]]] = {}
 
-    def unpack(self, packed: PackedPulse) -> Pulse:
+    def unpack(self, packed: PackedReport) -> RankReport:
         """The pulse without its packed entries, which `drain` gives."""
         rank, stage, interval_ns, counters, histograms, rest, new_names, words = packed
         for name in new_names:
@@ -96,19 +102,19 @@ class Unpacker:
             self._names_known[rank] += 1
         if words:
             self._waiting.setdefault(stage[0], []).append((rank, words))
-        return Pulse(rank, Stage(*stage), interval_ns, Totals(counters, histograms), *rest)
+        return RankReport(rank, Stage(*stage), interval_ns, Totals(counters, histograms), *rest)
 
     def drain(self) -> dict[str, Totals]:
         """By stage."""
         waiting, self._waiting = self._waiting, {}
-        return {stage: self._add_up(pulses) for stage, pulses in waiting.items()}
+        return {stage: self._add_up(heartbeats) for stage, heartbeats in waiting.items()}
 
-    def _add_up(self, pulses: list[tuple[int, bytes]]) -> Totals:
+    def _add_up(self, heartbeats: list[tuple[int, bytes]]) -> Totals:
         sums = np.zeros(len(self._numbers) * _SLOTS, np.int64)
         # A counter of 0 says that it was measured, so presence is kept apart from the sum.
         present = np.zeros(len(sums), bool)
-        for start in range(0, len(pulses), _PULSES_IN_CACHE):
-            ranks, blocks = zip(*pulses[start : start + _PULSES_IN_CACHE], strict=True)
+        for start in range(0, len(heartbeats), _PULSES_IN_CACHE):
+            ranks, blocks = zip(*heartbeats[start : start + _PULSES_IN_CACHE], strict=True)
             words = np.frombuffer(b"".join(blocks), np.uint64)
             rows = np.repeat(np.array(ranks) << _NAME_BITS, [len(block) // 8 for block in blocks])
             values = (words & (_VALUE_LIMIT - 1)).view(np.int64)

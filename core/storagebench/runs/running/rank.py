@@ -11,21 +11,21 @@ from typing import Any, NamedTuple
 from storagebench.cluster.binding import Cores, bind_to_core, place_among_peers
 from storagebench.cluster.group import STOP_GRACE_SECONDS, Group
 from storagebench.cluster.inventory import allowed_cpu_numbers
-from storagebench.cluster.roll_call import Joined
+from storagebench.cluster.membership import RankInfo
 from storagebench.engine.library import has_native_engine, not_built
 from storagebench.engine.opening import open_engines
 from storagebench.errors import Refused, RunFailed, Stopped, StorageBenchError, shortages_explained
 from storagebench.harness.context import RankContext
+from storagebench.harness.heartbeat import STORE_FACT, Reporter
 from storagebench.harness.plan import Plan, data_prefix
-from storagebench.harness.pulse import STORE_FACT, Pulser
 from storagebench.measure.load import LoadProbe
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
 from storagebench.runs.running.host_checks import check_access_and_memory, check_free_space
+from storagebench.runs.running.host_inventory import describe_this_host
 from storagebench.runs.running.packing import Packer
 from storagebench.runs.running.run_data import Marker, remove_run_data
 from storagebench.runs.running.shared_target import mark_target, target_created_first
-from storagebench.runs.running.survey import describe_this_host
 from storagebench.storage.backends import open_store
 from storagebench.storage.store import StoreContext
 from storagebench.storage.target import inspect_target
@@ -66,16 +66,16 @@ def run_rank(assignment: Assignment, group: Group) -> None:
 def _run_rank(assignment: Assignment, group: Group) -> None:
     locations = assignment.plan.locations
     host = describe_this_host(group.host, locations) if group.first_on_host else None
-    group.send(Joined(group.rank, group.host, host, allowed_cpu_numbers()))
+    group.send(RankInfo(group.rank, group.host, host, allowed_cpu_numbers()))
     meters = Meters()
-    pulser = Pulser(group, meters, _load_probe(assignment.plan, group), Packer())
+    reporter = Reporter(group, meters, _load_probe(assignment.plan, group), Packer())
     context = RankContext(
         run_id=assignment.run_id,
         data_prefix=data_prefix(assignment.run_id),
         group=group,
         meters=meters,
         payload=Payload(assignment.nonce, assignment.plan.spec.seed),
-        pulser=pulser,
+        reporter=reporter,
     )
     completed = _attempt(_work, assignment, context)
     context.untimed(CLEAN_UP)
@@ -84,7 +84,7 @@ def _run_rank(assignment: Assignment, group: Group) -> None:
     if sweeps and not assignment.keeps_data(completed=completed):
         _attempt(_remove_data, assignment, context)
     _attempt(_close_io, assignment, context)
-    pulser.close()
+    reporter.close()
     group.send(Finished(group.rank, completed))
 
 
@@ -164,7 +164,7 @@ def _bind(plan: Plan[Any], context: RankContext, *, native: bool) -> None:
     # A network file system's client may compute a lot within a call, and so use more cores.
     if asked == "auto" and not all(inspect_target(at).block_device for at in plan.locations):
         return
-    context.pulser.probe.core = core = None if place is None else bind_to_core(place)
+    context.reporter.probe.core = core = None if place is None else bind_to_core(place)
     if core is None and asked == "core":
         raise Refused(
             f"Rank {rank} cannot have a core of its own on {context.group.host}.",
@@ -174,7 +174,7 @@ def _bind(plan: Plan[Any], context: RankContext, *, native: bool) -> None:
 
 def _record_store(context: RankContext) -> None:
     if context.engines and context.group.rank == 0:
-        binding = {} if context.pulser.probe.core is None else {"cpu_binding": "core"}
+        binding = {} if context.reporter.probe.core is None else {"cpu_binding": "core"}
         engine = {"io_engine": context.engines[0].name}
         context.record(STORE_FACT, {**context.stores[0].describe(), **engine, **binding})
 
@@ -214,4 +214,4 @@ def _remove_data(assignment: Assignment, context: RankContext) -> None:
             # No sweep follows this one, so the others' last uploads must have arrived.
             if group.orphaned and group.size > 1:
                 time.sleep(STOP_GRACE_SECONDS)
-        remove_run_data(store, engine, marker, context.beat)
+        remove_run_data(store, engine, marker, context.mark_progress)

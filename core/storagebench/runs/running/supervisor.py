@@ -7,15 +7,15 @@ import psutil
 
 from storagebench.cluster.group import Job
 from storagebench.cluster.inventory import compare_hosts
+from storagebench.cluster.membership import RankInfo, check_pinning, check_placement, hosts_of
 from storagebench.cluster.placement import SCHEDULERS_CHOICE
-from storagebench.cluster.roll_call import Joined, check_pinning, check_placement, hosts_of
 from storagebench.errors import RunFailed, Stopped, StorageBenchError
 from storagebench.findings import Finding
-from storagebench.harness.pulse import PULSE_SECONDS, Fact, seconds_to_next_beat
+from storagebench.harness.heartbeat import HEARTBEAT_SECONDS, Fact, seconds_to_next_heartbeat
 from storagebench.runs.record import events
 from storagebench.runs.record.event_log import EventWriter
 from storagebench.runs.running.merger import Merger
-from storagebench.runs.running.packing import PackedPulse
+from storagebench.runs.running.packing import PackedReport
 from storagebench.runs.running.rank import Finished
 from storagebench.runs.running.stopping import StopSwitch
 from storagebench.runs.running.watchdog import Watchdog
@@ -35,7 +35,7 @@ class Supervisor:
         self._size = log.state.started.plan.ranks
         self._merger = Merger(self._size)
         self._watchdog = Watchdog(self._size, stall_seconds, self._merger.host_of)
-        self._joined: dict[int, Joined] = {}
+        self._joined: dict[int, RankInfo] = {}
         self._completed_ranks: set[int] = set()
         self._started_at = time.monotonic()
 
@@ -67,7 +67,7 @@ class Supervisor:
             self._fail(Stopped() if self._stop.presses else self._missing_ranks(), job)
 
     def _next_tick(self) -> float:
-        return self.t + seconds_to_next_beat(PULSE_SECONDS / 2)
+        return self.t + seconds_to_next_heartbeat(HEARTBEAT_SECONDS / 2)
 
     def _tick(self, job: Job) -> None:
         self._log.append(self._merger.sample(self.t))
@@ -78,13 +78,13 @@ class Supervisor:
 
     def _handle(self, message: object, job: Job) -> None:
         match message:
-            case PackedPulse():
-                pulse = self._merger.unpack(message)
-                self._watchdog.heard(pulse)
-                if step := self._merger.add(pulse, self.t):
+            case PackedReport():
+                heartbeat = self._merger.unpack(message)
+                self._watchdog.heard(heartbeat)
+                if step := self._merger.add(heartbeat, self.t):
                     self._log.append(self._merger.sample(self.t))
                     self._log.append(step)
-            case Joined():
+            case RankInfo():
                 self._join(message)
             case Finished():
                 self._finish(message)
@@ -95,7 +95,7 @@ class Supervisor:
             case StorageBenchError():
                 self._fail(message, job)
 
-    def _join(self, joined: Joined) -> None:
+    def _join(self, joined: RankInfo) -> None:
         self._merger.host_of[joined.rank] = joined.host_name
         self._joined[joined.rank] = joined
         if len(self._joined) < self._size:

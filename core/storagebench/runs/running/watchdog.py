@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from storagebench.cluster.group import START_SECONDS, STOP_GRACE_SECONDS
 from storagebench.cluster.mpi_faults import describe_ranks
 from storagebench.errors import RunFailed
-from storagebench.harness.pulse import BETWEEN_STEPS, PULSE_SECONDS, Pulse
+from storagebench.harness.heartbeat import BETWEEN_STEPS, HEARTBEAT_SECONDS, RankReport
 from storagebench.runs.running.rank import CLEAN_UP
 from storagebench.units import format_seconds
 
@@ -28,15 +28,15 @@ class Watchdog:
         self._stop_at: float | None = None
 
     def tick(self) -> None:
-        self._now_seconds += PULSE_SECONDS
+        self._now_seconds += HEARTBEAT_SECONDS
 
-    def heard(self, pulse: Pulse) -> None:
+    def heard(self, heartbeat: RankReport) -> None:
         self._heard_at = self._now_seconds
-        if pulse.rank not in self._stages:
-            self._last_join_at = self._progress_at[pulse.rank] = self._now_seconds
-        self._stages[pulse.rank] = pulse.stage.name
-        if pulse.progressing:
-            self._progress_at[pulse.rank] = self._now_seconds
+        if heartbeat.rank not in self._stages:
+            self._last_join_at = self._progress_at[heartbeat.rank] = self._now_seconds
+        self._stages[heartbeat.rank] = heartbeat.stage.name
+        if heartbeat.progressing:
+            self._progress_at[heartbeat.rank] = self._now_seconds
 
     def finished(self, rank: int) -> None:
         self._progress_at.pop(rank, None)
@@ -60,7 +60,7 @@ class Watchdog:
         when = stage if stage == BETWEEN_STEPS else f"during {stage}"
         how_long = f"for {format_seconds(self._stall_seconds)} {when}"
         silent_seconds = self._now_seconds - self._heard_at
-        if self._size > 1 and silent_seconds > max(self._stall_seconds / 2, 2 * PULSE_SECONDS):
+        if self._size > 1 and silent_seconds > max(self._stall_seconds / 2, 2 * HEARTBEAT_SECONDS):
             # Ranks that hang in I/O still report, so this is no fault of the storage.
             return RunFailed(
                 f"No rank has reported {how_long}: all are frozen, or under MPI the launcher or "
@@ -87,7 +87,7 @@ class Watchdog:
     def _is_late(self, rank: int) -> bool:
         if rank not in self._stages:
             return self._now_seconds - self._last_join_at > self._start_seconds
-        return self._now_seconds - self._progress_at[rank] > self._stall_seconds + PULSE_SECONDS
+        return self._now_seconds - self._progress_at[rank] > self._stall_seconds + HEARTBEAT_SECONDS
 
     @property
     def all_finished(self) -> bool:

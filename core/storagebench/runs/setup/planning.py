@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from storagebench.bounded import Progress, run_bounded
 from storagebench.cluster.placement import place_ranks, runs_on_this_host
 from storagebench.engine.library import has_native_engine, not_built
 from storagebench.errors import Refused, RunFailed
@@ -16,7 +17,6 @@ from storagebench.harness.plan import Plan, PlanDocument
 from storagebench.harness.site import Site
 from storagebench.runs.setup.files import guard_run_outputs, input_fingerprints
 from storagebench.runs.setup.request import RunRequest
-from storagebench.storage.bounded import Progress, run_bounded
 from storagebench.storage.location import Location
 from storagebench.storage.target import Target, check_new_targets, inspect_target, nearest_existing
 from storagebench.units import MIB, count_of, format_bytes

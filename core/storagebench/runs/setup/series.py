@@ -14,7 +14,7 @@ from storagebench.runs.setup.presets import Preset, settings_for
 from storagebench.runs.setup.request import RunRequest
 from storagebench.settings import Repeated, Seconds, Settings, Unit, flag_name
 
-MOST_RUNS = 1000
+MAX_RUNS = 1000
 # The labels of a result: "2/3" for the first two, and under "sweep.<flag>" the value as typed.
 REPEAT_LABEL = "repeat"
 PART_LABEL = "part"
@@ -28,7 +28,7 @@ class Series(Settings):
     section = "Presets and series"
 
     repeat: int = Field(
-        default=1, ge=1, le=MOST_RUNS, description="Run this often; gives median and spread."
+        default=1, ge=1, le=MAX_RUNS, description="Run this often; gives median and spread."
     )
     sweep: Annotated[Repeated, Unit("FLAG=A,B,C")] = Field(
         default=(),
@@ -48,8 +48,8 @@ class Series(Settings):
         for flag in swept:
             _check_swept(flag, preset, {**flags, **({_HARDWARE: hardware} if hardware else {})})
         count = self.repeat * len(preset.runs) * math.prod(map(len, swept.values()))
-        if count > MOST_RUNS:
-            message = f"That is {count:,} runs; a series holds at most {MOST_RUNS:,}."
+        if count > MAX_RUNS:
+            message = f"That is {count:,} runs; a series holds at most {MAX_RUNS:,}."
             raise BadSetting("sweep" if swept else "repeat", message, "Split it.")
         once = _one_round(preset, flags, hardware, swept, numbered=self.repeat > 1 or bool(swept))
         requests = [

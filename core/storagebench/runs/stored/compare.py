@@ -17,8 +17,8 @@ from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL, describe_sweep, in_series
 from storagebench.runs.stored.figures import Figure, FigureUnit, figures_of
 from storagebench.runs.stored.history import Selection
-from storagebench.runs.stored.listing import failed_rules, is_whole, unexpected_warnings
-from storagebench.runs.stored.spread import Spread, difference
+from storagebench.runs.stored.listing import failed_rules, is_complete, unexpected_warnings
+from storagebench.runs.stored.spread import Stats, difference
 from storagebench.units import format_bytes
 
 COMPARISON_FORMAT = 1
@@ -46,7 +46,7 @@ class Change(Record):
 class Cell(Record):
     """`ratio` is against the first column, and above 1 is better: for times it is inverted."""
 
-    spread: Spread | None
+    spread: Stats | None
     ratio: float | None = None
     judgement: Judgement | None = None
 
@@ -94,7 +94,7 @@ class _Group:
 
     @property
     def whole(self) -> list[Result]:
-        return [result for result in self.results if is_whole(result)]
+        return [result for result in self.results if is_complete(result)]
 
 
 def compare(selections: Sequence[Selection]) -> Comparison:
@@ -114,7 +114,7 @@ def compare(selections: Sequence[Selection]) -> Comparison:
         + (f" {result.error}" if result.status == "failed" else "")
         for selection in selections
         for result in selection.results
-        if not is_whole(result)
+        if not is_complete(result)
     ]
     for groups in tables:
         gaps += [gap for group in groups for gap in _shortfall(group)]
@@ -176,7 +176,7 @@ def _section(groups: list[_Group], lettered: bool) -> Section:
             source=g.source,
             counted=[result.id for result in g.whole],
             results=g.whole,
-            left_out=[result.id for result in g.results if not is_whole(result)],
+            left_out=[result.id for result in g.results if not is_complete(result)],
         )
         for g in groups
     ]
@@ -226,12 +226,12 @@ def _rows(groups: list[_Group]) -> Iterator[Row]:
         yield Row(**figure._asdict(), cells=cells)
 
 
-def _spread(figure: Figure, runs: list[dict[Figure, float]]) -> Spread | None:
+def _spread(figure: Figure, runs: list[dict[Figure, float]]) -> Stats | None:
     values = [run[figure] for run in runs if figure in run]
-    return Spread.of(values) if values else None
+    return Stats.of(values) if values else None
 
 
-def _cell(figure: Figure, baseline: Spread | None, spread: Spread | None) -> Cell:
+def _cell(figure: Figure, baseline: Stats | None, spread: Stats | None) -> Cell:
     if baseline is None or spread is None:
         return Cell(spread=spread)
     above, below = (spread, baseline) if figure.higher_is_better else (baseline, spread)
@@ -243,7 +243,7 @@ def _cell(figure: Figure, baseline: Spread | None, spread: Spread | None) -> Cel
     return Cell(spread=spread, ratio=ratio, judgement=direction if found == "differs" else found)
 
 
-def circumstances(result: Result) -> dict[str, str]:
+def run_config(result: Result) -> dict[str, str]:
     """Every setting and fact that could move a figure, as text."""
     io, hosts = result.plan.io, result.hosts
     mounts = [mount for host in hosts for mount in host.mounts]
@@ -276,7 +276,7 @@ def _spell(value: object) -> str:
 
 
 def _changes(results: list[Result]) -> list[Change]:
-    facts = [circumstances(result) for result in results]
+    facts = [run_config(result) for result in results]
     names = dict.fromkeys(name for known in facts for name in known)
     changes = (Change(name=name, values=[own.get(name, "-") for own in facts]) for name in names)
     return [change for change in changes if len(set(change.values)) > 1]

@@ -54,7 +54,7 @@ class Selection:
 
 
 @contextmanager
-def damage_explained(place: object) -> Iterator[None]:
+def wrap_corrupt_run(place: object) -> Iterator[None]:
     """Stored files can be well-formed yet senseless, which shows only when they are used."""
     try:
         yield
@@ -69,7 +69,7 @@ def damage_explained(place: object) -> Iterator[None]:
 
 
 def read_result(folder: RunFolder) -> Result:
-    with damage_explained(folder.path):
+    with wrap_corrupt_run(folder.path):
         result = folder.result()
     find_workload(result.workload)
     return result

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from storagebench.bounded import Progress, run_bounded
 from storagebench.errors import Refused, StorageBenchError
 from storagebench.harness.plan import DATA_FOLDER_START, data_prefix
 from storagebench.harness.result import Result
@@ -26,7 +27,6 @@ from storagebench.runs.running.run_data import (
 )
 from storagebench.runs.stored.history import read_result
 from storagebench.runs.stored.liveness import Liveness
-from storagebench.storage.bounded import Progress, run_bounded
 from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import Store
@@ -79,7 +79,7 @@ class Leftover:
 
 
 @dataclass
-class Survey:
+class CleanupScan:
     leftovers: list[Leftover] = field(default_factory=list)
     # Places that could not be searched or cleared.
     faults: list[str] = field(default_factory=list)
@@ -137,9 +137,9 @@ class Cleaner:
     results_dirs: Sequence[Path]
     ended: Collection[str] = ()
 
-    def survey(self, places: Iterable[Place]) -> Survey:
+    def survey(self, places: Iterable[Place]) -> CleanupScan:
         """Changes nothing."""
-        survey, liveness = Survey(), Liveness(self.results_dirs, self.ended)
+        survey, liveness = CleanupScan(), Liveness(self.results_dirs, self.ended)
         found: dict[object, Leftover] = {}
         for place in places:
             try:
@@ -152,9 +152,9 @@ class Cleaner:
         survey.leftovers = sorted(found.values(), key=lambda leftover: leftover.run_id)
         return survey
 
-    def remove(self, survey: Survey) -> Survey:
+    def remove(self, survey: CleanupScan) -> CleanupScan:
         """What the survey found removable, if it still is: a reader may have started since."""
-        after = Survey(faults=list(survey.faults))
+        after = CleanupScan(faults=list(survey.faults))
         for leftover in survey.leftovers:
             if leftover.marker and not leftover.reason_to_keep:
                 reason = Liveness(self.results_dirs, self.ended).reason_to_keep(leftover.marker)

@@ -38,7 +38,7 @@ class Listing:
             result = read_result(folder)
         except Refused as error:
             return cls(folder, DAMAGED, str(error))
-        figures = figures_of(result) if is_whole(result) else {}
+        figures = figures_of(result) if is_complete(result) else {}
         return cls(
             folder,
             result.status,
@@ -104,7 +104,7 @@ def _stamp(folder: RunFolder) -> object:
     return None
 
 
-def is_whole(result: Result) -> bool:
+def is_complete(result: Result) -> bool:
     return result.status == "completed" and not result.partial
 
 

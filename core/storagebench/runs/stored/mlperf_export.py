@@ -76,11 +76,11 @@ def _whole_steps(folder: RunFolder, result: Result) -> list[StepEnded]:
         message = f"Run {result.id} is {result.status}, and DLIO's files cannot mark a partial run."
         raise Refused(message, remedy)
     steps = list(_step_events(folder))
-    is_whole = all(
+    is_complete = all(
         len(step.ranks) == result.plan.ranks and all(row.seconds > 0 for row in step.ranks)
         for step in steps
     )
-    if not is_whole or len(steps) != sum(phase.steps for phase in result.plan.phases):
+    if not is_complete or len(steps) != sum(phase.steps for phase in result.plan.phases):
         raise Refused(f"{folder.events_path} has lost the times of some checkpoints.", remedy)
     return steps
 

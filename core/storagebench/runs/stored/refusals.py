@@ -12,12 +12,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from storagebench.bounded import run_bounded
 from storagebench.errors import Refused, StorageBenchError
 from storagebench.formats.outputs import write_atomically
 from storagebench.harness.result import Record
 from storagebench.runs.setup.presets import load_preset
 from storagebench.runs.setup.request import default_results_dir
-from storagebench.storage.bounded import run_bounded
 
 _RESOLVE_SECONDS = 2
 

@@ -8,7 +8,7 @@ from storagebench.harness.result import Result
 from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL
 from storagebench.runs.stored.compare import Comparison
 from storagebench.runs.stored.figures import figures_of
-from storagebench.runs.stored.listing import failed_rules, is_whole, unexpected_warnings
+from storagebench.runs.stored.listing import failed_rules, is_complete, unexpected_warnings
 
 _Record = dict[str, Cell]
 
@@ -21,7 +21,7 @@ def result_tables(results: Sequence[Result], comparison: Comparison | None) -> l
     parts = {"Phases": _phases, "Steps": _steps, "Ranks": _ranks, "Tiers": _tiers}
     for title, records_of in (parts | {"Details": _details, "Findings": _findings}).items():
         records: list[_Record] = [
-            {"id": result.id, "partial": not is_whole(result), **record}
+            {"id": result.id, "partial": not is_complete(result), **record}
             for result in results
             for record in records_of(result)
         ]
@@ -58,7 +58,7 @@ def _identity(result: Result) -> _Record:
         "id": result.id,
         "workload": result.workload,
         "status": result.status,
-        "partial": not is_whole(result),
+        "partial": not is_complete(result),
         "title": result.plan.title,
         "started_at": result.started_at,
         "preset": result.preset,

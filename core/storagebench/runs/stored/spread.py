@@ -11,14 +11,14 @@ from storagebench.harness.result import Record
 _T_95 = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 8: 2.306, 12: 2.179}
 _T_95 |= {20: 2.086, 40: 2.021}
 # Percentiles come from buckets, so repeats can agree more closely than they were measured.
-_LEAST_DIFFERENCE = 0.02
+_MIN_DIFFERENCE = 0.02
 # A larger difference that the test cannot confirm is not called noise.
-_MOST_NOISE = 0.1
+_MAX_NOISE = 0.1
 
 Difference = Literal["differs", "within noise", "too few repeats to tell", "one run each"]
 
 
-class Spread(Record):
+class Stats(Record):
     values: list[float]
     median: float
     min: float
@@ -43,7 +43,7 @@ class Spread(Record):
         return (self.max - self.min) / 2 / self.median if known else None
 
 
-def difference(first: Spread, second: Spread) -> Difference:
+def difference(first: Stats, second: Stats) -> Difference:
     """What the repeats show about two medians."""
     confirmed = differs(first, second)
     if confirmed is None:
@@ -51,17 +51,17 @@ def difference(first: Spread, second: Spread) -> Difference:
     if confirmed:
         return "differs"
     low, high = sorted((first.median, second.median))
-    return "within noise" if low >= (1 - _MOST_NOISE) * high else "too few repeats to tell"
+    return "within noise" if low >= (1 - _MAX_NOISE) * high else "too few repeats to tell"
 
 
-def differs(first: Spread, second: Spread) -> bool | None:
+def differs(first: Stats, second: Stats) -> bool | None:
     """Welch's t-test at 95%. None if each is one run; a single run takes the other's deviation."""
     repeated = [spread for spread in (first, second) if spread.deviation is not None]
     if not repeated:
         return None
     gap = statistics.fmean(second.values) - statistics.fmean(first.values)
     median_gap = second.median - first.median
-    if gap * median_gap <= 0 or abs(median_gap) < _LEAST_DIFFERENCE * first.median:
+    if gap * median_gap <= 0 or abs(median_gap) < _MIN_DIFFERENCE * first.median:
         return False
     # As shares of the gap, so that no size of figure overflows.
     errors = [

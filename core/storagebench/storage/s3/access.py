@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from storagebench.bounded import run_bounded
 from storagebench.errors import Refused, RunFailed, suggest
-from storagebench.storage.bounded import run_bounded
 from storagebench.storage.s3.endpoints import (
     is_aws_s3,
     is_ip_address,

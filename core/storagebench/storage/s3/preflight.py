@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
+from storagebench.bounded import Progress, run_bounded
 from storagebench.errors import Refused, RunFailed, StorageBenchError
-from storagebench.storage.bounded import Progress, run_bounded
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access, find_access
 from storagebench.storage.s3.bucket import Bucket

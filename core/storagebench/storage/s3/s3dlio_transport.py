@@ -19,7 +19,7 @@ from storagebench.storage.s3.transport import InOrder, NativeCalls, SinglePut
 from storagebench.storage.store import StoreContext, Writer
 
 LONGEST_UNCONFIRMED_SECONDS = 30
-_MOST_TRIES = 10
+_MAX_TRIES = 10
 
 
 def load_s3dlio(access: Access, context: StoreContext) -> Any:
@@ -101,7 +101,7 @@ class _S3dlioUpload:
         self._key = key
         self._order = InOrder()
         # s3dlio gives up on a part within the stall timeout, but may try it several times.
-        self._part_seconds = _MOST_TRIES * context.stall_seconds
+        self._part_seconds = _MAX_TRIES * context.stall_seconds
         self._started_ns = perf_counter_ns()
         self._confirm_seconds = min(context.stall_seconds / 3, LONGEST_UNCONFIRMED_SECONDS)
         self._confirm_at = time.monotonic() + self._confirm_seconds

@@ -7,7 +7,7 @@ from storagebench.storage.location import Location
 from storagebench.storage.s3.endpoints import region_of
 from storagebench.storage.settings import Library, StoreSettings
 from storagebench.storage.store import IoShape
-from storagebench.units import GIB, MIB, format_bytes, spell_size
+from storagebench.units import GIB, MIB, format_bytes, format_exact_size
 
 MAX_PARTS = 10_000
 SMALLEST_PART_BYTES = 5 * MIB
@@ -124,7 +124,7 @@ def _part_bytes(settings: StoreSettings, object_bytes: int) -> int:
     given_bytes = settings.part_size or settings.chunk_size
     if given_bytes is None:
         return min(max(DEFAULT_PART_BYTES, fitting_bytes), max(object_bytes, 1))
-    remedy = f"Use --{flag} {spell_size(fitting_bytes)} or more, or leave it out."
+    remedy = f"Use --{flag} {format_exact_size(fitting_bytes)} or more, or leave it out."
     if given_bytes > LARGEST_PART_BYTES:
         raise BadSetting(flag, "A part has at most 5 GiB.", f"Use a smaller --{flag}.")
     if given_bytes < min(SMALLEST_PART_BYTES, object_bytes):

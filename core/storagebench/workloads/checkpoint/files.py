@@ -6,7 +6,7 @@ from storagebench.mlperf.checkpoint_models import CheckpointModel, RankFile
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.units import count_of
-from storagebench.workloads.checkpoint.outline import READ_PHASE, Outline
+from storagebench.workloads.checkpoint.outline import READ_PHASE, CheckpointLayout
 from storagebench.workloads.checkpoint.spec import CheckpointSpec
 
 FilesByRank = tuple[tuple[RankFile, ...], ...]
@@ -38,11 +38,11 @@ def lay_out_files(model: CheckpointModel, ranks: int, size_bytes: int | None) ->
     return files if size_bytes is None else _scale(files, size_bytes)
 
 
-def outline_files(spec: CheckpointSpec, location: Location, files: FilesByRank) -> Outline:
+def outline_files(spec: CheckpointSpec, location: Location, files: FilesByRank) -> CheckpointLayout:
     model, ranks = spec.architecture, len(files)
     sizes = [file.size_bytes for own in files for file in own]
     subset = ranks < model.closed_ranks
-    return Outline(
+    return CheckpointLayout(
         title=f"{model.name} on {count_of(ranks, 'rank')}{', subset' if subset else ''}",
         processes=ranks,
         io=plan_io(spec, location, max(sizes), objects_at_once=1),

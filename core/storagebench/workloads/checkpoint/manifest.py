@@ -22,7 +22,7 @@ from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import LayoutText
 from storagebench.workloads.checkpoint.spec import (
     LARGEST_CHECKPOINT_BYTES,
-    MOST_CHECKPOINTS,
+    MAX_CHECKPOINTS,
     CheckpointSpec,
 )
 
@@ -37,7 +37,7 @@ class Manifest(BaseModel, frozen=True):
     payload_version: int = PAYLOAD_VERSION
     nonce: str
     model: CheckpointModel
-    checkpoints: int = Field(ge=1, le=MOST_CHECKPOINTS)
+    checkpoints: int = Field(ge=1, le=MAX_CHECKPOINTS)
     # None at the model's own size.
     scaled_bytes: int | None = Field(ge=1, le=LARGEST_CHECKPOINT_BYTES)
     # MLPerf's files, or else the layout of named tensors, which each checkpoint's index lists.

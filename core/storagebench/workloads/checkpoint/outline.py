@@ -12,7 +12,7 @@ READ_PHASE = "read"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outline:
+class CheckpointLayout:
     title: str
     processes: int
     io: IoShape

@@ -19,7 +19,7 @@ from storagebench.workloads.checkpoint.files import (
     outline_files,
 )
 from storagebench.workloads.checkpoint.manifest import MANIFEST_NAME, Manifest, find_manifest
-from storagebench.workloads.checkpoint.outline import WRITE_PHASE, Outline
+from storagebench.workloads.checkpoint.outline import WRITE_PHASE, CheckpointLayout
 from storagebench.workloads.checkpoint.reshard.index import INDEX_NAME, SHARD_FILE_PATTERN
 from storagebench.workloads.checkpoint.reshard.plan import Resharding, outline_shards
 from storagebench.workloads.checkpoint.spec import DEFAULT_MODEL, CheckpointSpec
@@ -122,7 +122,9 @@ def _name_if_bundled(model: CheckpointModel) -> str | CheckpointModel:
     return model.name if CHECKPOINT_MODELS.get(model.name) == model else model
 
 
-def _summary(spec: CheckpointSpec, outline: Outline, source: Manifest | None) -> Iterator[str]:
+def _summary(
+    spec: CheckpointSpec, outline: CheckpointLayout, source: Manifest | None
+) -> Iterator[str]:
     checkpoint_bytes = sum(outline.file_sizes)
     each = f"{format_bytes(checkpoint_bytes)} in {count_of(len(outline.file_sizes), 'file')}"
     reads = spec.num_checkpoints_read or 0
@@ -144,7 +146,9 @@ def _summary(spec: CheckpointSpec, outline: Outline, source: Manifest | None) ->
         )
 
 
-def _findings(spec: CheckpointSpec, outline: Outline, faults: list[str]) -> Iterator[Finding]:
+def _findings(
+    spec: CheckpointSpec, outline: CheckpointLayout, faults: list[str]
+) -> Iterator[Finding]:
     for fault in faults:
         yield Finding(rule="manifest", outcome=Outcome.WARNING, message=f"Passed over: {fault}")
     if spec.checkpoint_size:

@@ -14,7 +14,7 @@ class FileIo(NamedTuple):
     ranges: Ranges | None = None
 
 
-class Share(Protocol):
+class CheckpointFormat(Protocol):
     """Every process makes each call, before the step's clock starts."""
 
     def writes(self, number: int) -> list[FileIo]: ...

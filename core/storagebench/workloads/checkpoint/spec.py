@@ -15,7 +15,7 @@ from storagebench.workloads.checkpoint.reshard.layout import Layout, LayoutText
 
 DEFAULT_MODEL = "llama3-8b"
 DEFAULT_CHECKPOINTS = 10
-MOST_CHECKPOINTS = 10_000
+MAX_CHECKPOINTS = 10_000
 LARGEST_CHECKPOINT_BYTES = 1 << 60
 _OF_READS = ("verify", "shift_restore", "merge_gap")
 
@@ -40,14 +40,14 @@ class CheckpointSpec(RunSpec):
     num_checkpoints_write: Annotated[int | None, Primary()] = Field(
         default=None,
         ge=0,
-        le=MOST_CHECKPOINTS,
+        le=MAX_CHECKPOINTS,
         description=f"Checkpoints to write; {DEFAULT_CHECKPOINTS} unless given. "
         "0 reads those that an earlier run kept.",
     )
     num_checkpoints_read: Annotated[int | None, Primary()] = Field(
         default=None,
         ge=0,
-        le=MOST_CHECKPOINTS,
+        le=MAX_CHECKPOINTS,
         description="Checkpoints to read; each one once unless given. "
         "0 keeps them for a later run to read.",
     )

@@ -16,7 +16,7 @@ from storagebench.workloads.checkpoint.outline import WRITE_PHASE
 from storagebench.workloads.checkpoint.plan import CheckpointPlan, plan_checkpointing
 from storagebench.workloads.checkpoint.reshard.conclusion import conclude_resharding
 from storagebench.workloads.checkpoint.reshard.shards import Shards
-from storagebench.workloads.checkpoint.share import FileIo, Share
+from storagebench.workloads.checkpoint.share import CheckpointFormat, FileIo
 from storagebench.workloads.checkpoint.spec import CheckpointSpec
 from storagebench.workloads.checkpoint.whole_files import WholeFiles
 
@@ -27,7 +27,7 @@ class Checkpointing(Workload[CheckpointSpec, CheckpointPlan]):
 
     def run(self, plan: CheckpointPlan, context: RankContext) -> None:
         payload = Payload(plan.source.nonce, plan.spec.seed) if plan.source else context.payload
-        share: Share = (
+        share: CheckpointFormat = (
             Shards(plan.resharding, context, payload)
             if plan.resharding
             else WholeFiles(plan.files, context, payload, shift_restore=plan.spec.shift_restore)
@@ -47,7 +47,7 @@ def _pause(plan: CheckpointPlan, context: RankContext) -> None:
     context.pause(plan.spec.time_between_checkpoints)
 
 
-def _save_all(plan: CheckpointPlan, context: RankContext, share: Share) -> Manifest:
+def _save_all(plan: CheckpointPlan, context: RankContext, share: CheckpointFormat) -> Manifest:
     store = context.stores[0]
     for number in range(1, plan.spec.writes + 1):
         folder = context.data_prefix + checkpoint_folder(number)
@@ -75,7 +75,7 @@ def _save_all(plan: CheckpointPlan, context: RankContext, share: Share) -> Manif
 
 
 def _restore_all(
-    plan: CheckpointPlan, context: RankContext, share: Share, manifest: Manifest
+    plan: CheckpointPlan, context: RankContext, share: CheckpointFormat, manifest: Manifest
 ) -> None:
     phases = [phase for phase in plan.phases if phase.name != WRITE_PHASE]
     steps = [(phase.name, step) for phase in phases for step in range(phase.steps)]

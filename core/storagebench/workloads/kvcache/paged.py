@@ -12,12 +12,12 @@ from storagebench.workloads.kvcache.policy import (
     READ,
     WRITE,
     Action,
+    InferencePhase,
+    IoPlan,
     Occupancy,
     Operation,
-    Phase,
     Request,
-    Service,
-    Tier,
+    TierLevel,
 )
 from storagebench.workloads.kvcache.traffic.blocks import Blocking
 
@@ -27,7 +27,7 @@ class _Pool:
 
     __slots__ = ("below", "blocks", "capacity_blocks", "shard_bytes", "shards", "tier")
 
-    def __init__(self, tier: Tier, capacity_bytes: int, shard_bytes: int, shards: int) -> None:
+    def __init__(self, tier: TierLevel, capacity_bytes: int, shard_bytes: int, shards: int) -> None:
         self.tier = tier
         self.shard_bytes = shard_bytes
         self.shards = shards
@@ -35,7 +35,9 @@ class _Pool:
         self.blocks: OrderedDict[str, None] = OrderedDict()
         self.below: _Pool | None = None
 
-    def operation(self, action: Action, key: str, phase: Phase, follows: bool = False) -> Operation:
+    def operation(
+        self, action: Action, key: str, phase: InferencePhase, follows: bool = False
+    ) -> Operation:
         return Operation(action, self.tier, key, self.shard_bytes, self.shards, phase, follows)
 
 
@@ -59,7 +61,7 @@ class PagedPolicy:
         shard_bytes = layout.sequence_bytes(blocking.block_tokens)
         self._pools_by_tier = [
             _Pool(tier, capacities[tier], shard_bytes, _shards_in(tier, layout) if all_ranks else 1)
-            for tier in Tier
+            for tier in TierLevel
         ]
         self._pools = [pool for pool in self._pools_by_tier if pool.capacity_blocks]
         if write_back:
@@ -71,11 +73,11 @@ class PagedPolicy:
         window_blocks = -(-layout.window_tokens // blocking.block_tokens)
         self._window_blocks = window_blocks if has_only_windows else None
 
-    def occupancy(self, tier: Tier) -> Occupancy:
+    def occupancy(self, tier: TierLevel) -> Occupancy:
         pool = self._pools_by_tier[tier]
         return Occupancy(len(pool.blocks), len(pool.blocks) * pool.shard_bytes * pool.shards)
 
-    def serve(self, request: Request) -> Service:
+    def serve(self, request: Request) -> IoPlan:
         ids, prompt_tokens = self._blocking.split(request)
         keys = [f"block_{block_id}" for block_id in ids]
         awaited: list[Operation] = []
@@ -85,10 +87,10 @@ class PagedPolicy:
             hits += self._place(keys[len(hits) :], awaited, deferred)
 
         block_tokens = self._blocking.block_tokens
-        reused_tokens = [hits.count(tier) * block_tokens for tier in Tier]
+        reused_tokens = [hits.count(tier) * block_tokens for tier in TierLevel]
         if hits:
             reused_tokens[hits[-1]] -= max(0, len(hits) * block_tokens - prompt_tokens)
-        return Service(awaited, deferred, prompt_tokens, reused_tokens)
+        return IoPlan(awaited, deferred, prompt_tokens, reused_tokens)
 
     def _holder(self, key: str) -> _Pool | None:
         for pool in self._pools:
@@ -96,11 +98,11 @@ class PagedPolicy:
                 return pool
         return None
 
-    def _pass_outside_window(self, keys: list[str]) -> list[Tier]:
+    def _pass_outside_window(self, keys: list[str]) -> list[TierLevel]:
         """Where every layer has a window, hits before the last window need no loading."""
         if self._window_blocks is None:
             return []
-        held: list[Tier] = []
+        held: list[TierLevel] = []
         for key in keys:
             if (holder := self._holder(key)) is None:
                 break
@@ -114,8 +116,8 @@ class PagedPolicy:
 
     def _write_through(
         self, keys: list[str], awaited: list[Operation], deferred: list[Operation]
-    ) -> list[Tier]:
-        hits: list[Tier] = []
+    ) -> list[TierLevel]:
+        hits: list[TierLevel] = []
         loaded: set[str] = set()
         for key in keys:
             if (source := self._holder(key)) is None:
@@ -143,9 +145,9 @@ class PagedPolicy:
 
     def _write_back(
         self, keys: list[str], awaited: list[Operation], deferred: list[Operation]
-    ) -> list[Tier]:
+    ) -> list[TierLevel]:
         top = self._pools[0]
-        hits: list[Tier] = []
+        hits: list[TierLevel] = []
         for key in keys:
             if (source := self._holder(key)) is None:
                 break
@@ -191,6 +193,6 @@ class PagedPolicy:
         operations.append(pool.operation(DELETE, victim, EVICT, follows=is_demoted))
 
 
-def _shards_in(tier: Tier, layout: RankLayout) -> int:
+def _shards_in(tier: TierLevel, layout: RankLayout) -> int:
     """Every GPU holds a shard; of MLA's identical shards, engines offload one."""
     return layout.tensor_parallel if tier is GPU else layout.offloaded_shards

@@ -12,7 +12,7 @@ from typing import Final, NamedTuple, Protocol
 UNBOUNDED_BYTES: Final = 1 << 62
 
 
-class Tier(IntEnum):
+class TierLevel(IntEnum):
     """Fastest first. The value indexes every per-tier sequence and is the trace's `Tier-N`."""
 
     GPU = 0
@@ -30,7 +30,7 @@ class Action(StrEnum):
     DELETE = "Delete"
 
 
-class Phase(StrEnum):
+class InferencePhase(StrEnum):
     PREFILL = "Prefill"
     DECODE = "Decode"
     EVICT = "Evict"
@@ -49,15 +49,15 @@ class Qos(IntEnum):
 
 
 # Looking a member up on its enum costs as much as building an operation, so hot loops use these.
-GPU: Final = Tier.GPU
-CPU: Final = Tier.CPU
-STORAGE: Final = Tier.STORAGE
+GPU: Final = TierLevel.GPU
+CPU: Final = TierLevel.CPU
+STORAGE: Final = TierLevel.STORAGE
 READ: Final = Action.READ
 WRITE: Final = Action.WRITE
 DELETE: Final = Action.DELETE
-PREFILL: Final = Phase.PREFILL
-DECODE: Final = Phase.DECODE
-EVICT: Final = Phase.EVICT
+PREFILL: Final = InferencePhase.PREFILL
+DECODE: Final = InferencePhase.DECODE
+EVICT: Final = InferencePhase.EVICT
 
 
 class Segment(NamedTuple):
@@ -100,16 +100,16 @@ class Operation(NamedTuple):
     """
 
     action: Action
-    tier: Tier
+    tier: TierLevel
     key: str
     shard_bytes: int
     shards: int
-    phase: Phase
+    phase: InferencePhase
     follows: bool = False
     times: int = 1  # a read may be repeated, one after the other
 
 
-class Service(NamedTuple):
+class IoPlan(NamedTuple):
     """What one request costs, in the order in which the policy decided it."""
 
     awaited: Sequence[Operation]  # the request waits for these: their span is its load time
@@ -127,6 +127,6 @@ class Occupancy(NamedTuple):
 class Policy(Protocol):
     """Built from capacities by tier, in bytes over all shards; a tier of 0 bytes is absent."""
 
-    def serve(self, request: Request) -> Service: ...
+    def serve(self, request: Request) -> IoPlan: ...
 
-    def occupancy(self, tier: Tier) -> Occupancy: ...
+    def occupancy(self, tier: TierLevel) -> Occupancy: ...

@@ -20,7 +20,7 @@ from storagebench.settings import (
 )
 from storagebench.storage.location import LocationText
 from storagebench.storage.settings import StoreSettings
-from storagebench.workloads.kvcache.setup import CacheSetup, TierSpeeds
+from storagebench.workloads.kvcache.settings import CacheSetup, TierSpeeds
 
 DEFAULT_BURST_TRACE = "BurstGPT/data/BurstGPT_1.csv"
 # Enough for a p99 at a request a second.

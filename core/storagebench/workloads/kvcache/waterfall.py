@@ -16,13 +16,13 @@ from storagebench.workloads.kvcache.policy import (
     STORAGE,
     WRITE,
     Action,
+    InferencePhase,
+    IoPlan,
     Occupancy,
     Operation,
-    Phase,
     Request,
     Segment,
-    Service,
-    Tier,
+    TierLevel,
 )
 
 DECODE_CONTEXT_LIMIT_TOKENS = 10_000
@@ -30,7 +30,9 @@ _ADMITS_ANYTHING_BELOW = 0.05
 _NOT_EMPTIED_BELOW = 0.2
 _DISCARDED = -1
 # Twice as fast as calling the class, which is a tenth of the time in trace mode.
-_operation: Callable[[tuple[Action, Tier, str, int, int, Phase, bool, int]], Operation]
+_operation: Callable[
+    [tuple[Action, TierLevel, str, int, int, InferencePhase, bool, int]], Operation
+]
 _operation = partial(tuple.__new__, Operation)
 
 
@@ -49,7 +51,7 @@ class WaterfallRules:
 class _Entry:
     __slots__ = ("key", "last_use", "shard_bytes", "tier")
 
-    def __init__(self, key: str, shard_bytes: int, tier: Tier, last_use: int) -> None:
+    def __init__(self, key: str, shard_bytes: int, tier: TierLevel, last_use: int) -> None:
         self.key = key
         self.shard_bytes = shard_bytes
         self.tier = tier
@@ -72,12 +74,12 @@ class WaterfallPolicy:
         self._by_last_use: list[list[tuple[int, _Entry]]] = [[], [], []]
         self._uses = 0
         upper = [tier for tier in (GPU, CPU) if capacity_bytes[tier]]
-        self._upper_tiers_from = [[tier for tier in upper if tier >= top] for top in Tier]
+        self._upper_tiers_from = [[tier for tier in upper if tier >= top] for top in TierLevel]
 
-    def occupancy(self, tier: Tier) -> Occupancy:
+    def occupancy(self, tier: TierLevel) -> Occupancy:
         return Occupancy(self._entry_counts[tier], self._used_bytes[tier])
 
-    def serve(self, request: Request) -> Service:
+    def serve(self, request: Request) -> IoPlan:
         operations: list[Operation] = []
         reused = [0, 0, 0]
         self._counts = {}
@@ -99,7 +101,7 @@ class WaterfallPolicy:
             prompt_tokens += self._reuse(request.rag_chunks, "rag", reused, operations)[0]
         if self._rules.decodes and request.output_tokens:
             self._decode(request, stored is not None, operations)
-        return Service(operations, (), prompt_tokens, reused, self._counts)
+        return IoPlan(operations, (), prompt_tokens, reused, self._counts)
 
     def discard(self, key: str) -> list[Operation]:
         """Drop an entry from whichever tier has it."""
@@ -159,7 +161,7 @@ class WaterfallPolicy:
             _operation((WRITE, tier, key, shard_bytes, self._shards, PREFILL, True, 1))
         )
 
-    def _make_room(self, top: int, size: int, operations: list[Operation]) -> Tier | None:
+    def _make_room(self, top: int, size: int, operations: list[Operation]) -> TierLevel | None:
         """The fastest tier from `top` down that takes `size` bytes, once it has room for them."""
         for tier in self._upper_tiers_from[top]:
             if self._clear_upper_tier(tier, size, operations):
@@ -173,7 +175,7 @@ class WaterfallPolicy:
             operations.append(self._leave(victim))
         return STORAGE
 
-    def _clear_upper_tier(self, tier: Tier, size: int, operations: list[Operation]) -> bool:
+    def _clear_upper_tier(self, tier: TierLevel, size: int, operations: list[Operation]) -> bool:
         rules, capacity, used = self._rules, self._capacity_bytes[tier], self._used_bytes
         if size > capacity * rules.largest_entry_share:
             return False
@@ -216,7 +218,7 @@ class WaterfallPolicy:
             (DELETE, entry.tier, entry.key, entry.shard_bytes, self._shards, EVICT, True, 1)
         )
 
-    def _pop_least_recent(self, tier: Tier) -> _Entry:
+    def _pop_least_recent(self, tier: TierLevel) -> _Entry:
         heap = self._by_last_use[tier]
         while (entry := heap[0][1]).last_use != heap[0][0]:
             if entry.last_use == _DISCARDED:

@@ -12,8 +12,8 @@ from storagebench.harness.seam import Conclusion, Measured, Workload
 from storagebench.harness.site import Site
 from storagebench.workloads.kvcache.mlperf_tool.summary import mlperf_document
 from storagebench.workloads.kvcache.mlperf_tool.workbook import mlperf_sheets
-from storagebench.workloads.kvcache.outcome.figures import build_details
-from storagebench.workloads.kvcache.outcome.judgement import judge
+from storagebench.workloads.kvcache.outcome.checks import judge
+from storagebench.workloads.kvcache.outcome.metrics import build_details
 from storagebench.workloads.kvcache.planning.plan import KvPlan, plan_run
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 

@@ -7,7 +7,7 @@ from storagebench.harness.site import Site
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.storage.store import OBJECTS_PER_FOLDER, align_up
-from storagebench.units import count_of, format_bytes, spell_size
+from storagebench.units import count_of, format_bytes, format_exact_size
 from storagebench.workloads.objects.spec import ObjectsSpec
 
 _KEY_PATTERN = r"\d+-\d+/\d+\.bin"
@@ -36,7 +36,7 @@ def plan_objects(spec: ObjectsSpec, site: Site) -> Plan[ObjectsSpec]:
         raise BadSetting(
             "range-size",
             f"A range is one request, and those have at most {format_bytes(io.chunk_bytes)}.",
-            f"Use --{flag} {spell_size(spec.range_size)}.",
+            f"Use --{flag} {format_exact_size(spec.range_size)}.",
         )
     total_bytes = spec.num_objects * spec.object_size
     objects = f"{count_of(spec.num_objects, 'object')} of {format_bytes(spec.object_size)}"

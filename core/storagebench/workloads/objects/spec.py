@@ -10,7 +10,7 @@ from storagebench.settings import Primary, Size, Tuning
 from storagebench.storage.location import LocationText
 from storagebench.units import MIB
 
-MOST_RANGES = 1 << 24
+MAX_RANGES = 1 << 24
 
 
 class ObjectsSpec(RunSpec):
@@ -39,8 +39,8 @@ class ObjectsSpec(RunSpec):
         if self.range_size and self.range_size > self.object_size:
             message = "A range cannot be larger than its object."
             raise BadSetting("range-size", message, "Lower it, or raise --object-size.")
-        if self.ranges_per_object > MOST_RANGES:
-            message = f"An object can be read in at most {MOST_RANGES:,} ranges."
+        if self.ranges_per_object > MAX_RANGES:
+            message = f"An object can be read in at most {MAX_RANGES:,} ranges."
             raise BadSetting("range-size", message, "Raise it, or lower --object-size.")
         return self
 

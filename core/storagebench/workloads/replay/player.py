@@ -31,7 +31,7 @@ class Player:
         self._meters = meters
         self._offered = 0
         self._submitted = 0
-        self._under_way: set[int] = set()
+        self._in_flight: set[int] = set()
         self._by_age: deque[int] = deque()
 
     def play(self, on_tick: Callable[[bool], None]) -> None:
@@ -39,20 +39,20 @@ class Player:
         began, steps, next_tick = time.monotonic(), len(self._schedule), 0.0
         # Without a schedule nothing is late, so completions can be taken in large batches.
         completions = 1 if self._speedup else LOOKAHEAD_STEPS // 4
-        while self._submitted < steps or self._under_way:
+        while self._submitted < steps or self._in_flight:
             now = time.monotonic() - began
             while self._next_due() <= now:
                 self._submit()
             if now >= next_tick:
                 next_tick = now + TICK_SECONDS
                 self._publish(now)
-                on_tick(not self._under_way)
+                on_tick(not self._in_flight)
             timeout_seconds = min(self._next_due() + began - time.monotonic(), TICK_SECONDS)
             finished = self._scheduler.wait(timeout_seconds, completions)
             now = time.monotonic() - began
             for batch in finished:
                 step = batch.tag
-                self._under_way.remove(step)
+                self._in_flight.remove(step)
                 if self._speedup and self._schedule.actions[step] != DELETE:
                     self._count(now - self._due(step), batch.io_ns / NS_PER_SECOND)
         self._publish(time.monotonic() - began)
@@ -61,7 +61,7 @@ class Player:
         return self._schedule.seconds[step] / self._speedup if self._speedup else 0
 
     def _next_due(self) -> float:
-        if self._submitted == len(self._schedule) or len(self._under_way) >= LOOKAHEAD_STEPS:
+        if self._submitted == len(self._schedule) or len(self._in_flight) >= LOOKAHEAD_STEPS:
             return math.inf
         return self._due(self._submitted)
 
@@ -70,7 +70,7 @@ class Player:
         action, key = _ACTIONS[schedule.actions[step]], f"object_{schedule.keys[step]}"
         operation = Operation(action, STORAGE, key, schedule.size_bytes[step], 1, PREFILL)
         self._scheduler.submit(Batch(step, step), (operation,))
-        self._under_way.add(step)
+        self._in_flight.add(step)
         self._by_age.append(step)
         self._submitted += 1
 
@@ -88,7 +88,7 @@ class Player:
 
     def _publish(self, now: float) -> None:
         self._meters.set_gauge("storage.used_bytes", self._scheduler.occupancy(STORAGE).used_bytes)
-        while self._by_age and self._by_age[0] not in self._under_way:
+        while self._by_age and self._by_age[0] not in self._in_flight:
             self._by_age.popleft()
         if not self._speedup:
             return

@@ -7,7 +7,7 @@ from storagebench.harness.seam import Conclusion, Measured, Workload
 from storagebench.harness.site import Site
 from storagebench.measure.meters import DIRECTIONS
 from storagebench.units import format_seconds
-from storagebench.workloads.kvcache.outcome.figures import drive_figures, storage_side
+from storagebench.workloads.kvcache.outcome.metrics import drive_figures, storage_side
 from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
 from storagebench.workloads.kvcache.tiers.storage import StorageTier
 from storagebench.workloads.replay.details import ReplayDetails
@@ -35,7 +35,7 @@ class ReplayWorkload(Workload[ReplaySpec, ReplayPlan]):
         def on_tick(is_idle: bool) -> None:
             context.check_stop()
             if is_idle:
-                context.beat()
+                context.mark_progress()
 
         if any(each.made_beforehand for each in plan.schedules):
             context.untimed("making objects")

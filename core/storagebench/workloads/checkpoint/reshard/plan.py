@@ -10,7 +10,7 @@ from storagebench.findings import Finding, Outcome
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.units import count_of, format_bytes
-from storagebench.workloads.checkpoint.outline import READ_PHASE, Outline
+from storagebench.workloads.checkpoint.outline import READ_PHASE, CheckpointLayout
 from storagebench.workloads.checkpoint.reshard.figures import (
     SAME_LAYOUT_PHASE,
     SECTION,
@@ -18,7 +18,7 @@ from storagebench.workloads.checkpoint.reshard.figures import (
 )
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import MAX_RANKS, Layout
-from storagebench.workloads.checkpoint.reshard.survey import survey
+from storagebench.workloads.checkpoint.reshard.restore_stats import restore_stats
 from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
 from storagebench.workloads.checkpoint.spec import LARGEST_CHECKPOINT_BYTES, CheckpointSpec
 
@@ -48,7 +48,9 @@ class Resharding:
         return cls(index, restores if spec.num_checkpoints_read else {}, spec.merge_gap)
 
 
-def outline_shards(spec: CheckpointSpec, location: Location, resharding: Resharding) -> Outline:
+def outline_shards(
+    spec: CheckpointSpec, location: Location, resharding: Resharding
+) -> CheckpointLayout:
     index = resharding.index
     ranks = max(layout.ranks for layout in (index.layout, *resharding.restores.values()))
     processes = spec.num_processes or min(default_ranks(spec, ranks), ranks)
@@ -62,7 +64,7 @@ def outline_shards(spec: CheckpointSpec, location: Location, resharding: Reshard
     fewest_ranks = min(layout.ranks for layout in spec.layouts)
     weights = (entry.tensor for entry in index.tensors if entry.tensor.parallelism != "flat")
     restored_on = f", restored on {planned.restore.ranks}" if planned.restore else ""
-    return Outline(
+    return CheckpointLayout(
         title=f"{index.model.name} saved on {count_of(planned.save_ranks, 'rank')}{restored_on}",
         processes=processes,
         io=io,
@@ -86,7 +88,7 @@ def _survey(resharding: Resharding, largest_request_bytes: int) -> ReshardingPla
     index, gap_bytes = resharding.index, resharding.merge_gap_bytes
     started = time.perf_counter()
     restores = {
-        phase: survey(index, layout, gap_bytes, largest_request_bytes)
+        phase: restore_stats(index, layout, gap_bytes, largest_request_bytes)
         for phase, layout in resharding.restores.items()
     }
     return ReshardingPlanned(

@@ -77,7 +77,7 @@ class Shards:
         first, end = (-(-at * layout.ranks // group.size) for at in (group.rank, group.rank + 1))
         for rank in range(first, end):
             self._context.check_stop()
-            self._context.beat()
+            self._context.mark_progress()
             yield rank
 
     def _values(self, index: ShardIndex, number: int) -> TensorValues:

@@ -35,7 +35,7 @@ def _lower_case(value: object) -> object:
 
 
 _Number = BeforeValidator(_not_a_switch)
-Share = Annotated[float, Field(ge=0, le=1), _Number]
+CheckpointFormat = Annotated[float, Field(ge=0, le=1), _Number]
 Ratio = Annotated[float, Field(gt=0, le=1), _Number]
 Positive = Annotated[float, Field(gt=0, le=1e9), _Number]
 Pause = Annotated[float, Field(ge=0, le=3600), _Number]
@@ -93,8 +93,8 @@ class QosProfiles(_Section):
 
 
 class QosDistribution(_Section):
-    interactive_probability: Share
-    responsive_threshold: Share
+    interactive_probability: CheckpointFormat
+    responsive_threshold: CheckpointFormat
 
     @model_validator(mode="after")
     def _check_cumulative(self) -> Self:
@@ -109,14 +109,14 @@ class Eviction(_Section):
 
 
 class PrefixCache(_Section):
-    system_prompt_hit_probability: Share
+    system_prompt_hit_probability: CheckpointFormat
 
 
 class Rag(_Section):
     chunk_size_tokens: Count
     top_k_chunks: Count
     max_chunk_bytes: Annotated[int, Field(ge=1), _Number]
-    request_probability: Share
+    request_probability: CheckpointFormat
     retrieval_distribution: Annotated[
         Literal["zipfian", "uniform", "random"], BeforeValidator(_lower_case)
     ]
@@ -138,7 +138,7 @@ class Rag(_Section):
 
 class Conversation(_Section):
     max_turns_per_conv: Annotated[int, Field(ge=1, le=1000), _Number]
-    end_conversation_probability: Share
+    end_conversation_probability: CheckpointFormat
 
 
 class Autoscaling(_Section):

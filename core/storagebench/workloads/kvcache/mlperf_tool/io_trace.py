@@ -10,14 +10,14 @@ from typing import BinaryIO
 import zstandard
 
 from storagebench.errors import RunFailed
-from storagebench.workloads.kvcache.policy import Action, Operation, Phase, Tier
+from storagebench.workloads.kvcache.policy import Action, InferencePhase, Operation, TierLevel
 
 HEADER = "Timestamp,Operation,Object_Size_Bytes,Tier,Key,Phase"
 ZSTD_LEVEL = 3
 _LINE_END = "\r\n"
 _ACTION_CELLS = {action: f",{action}," for action in Action}
-_TIER_CELLS = [f",Tier-{tier.value}," for tier in Tier]
-_PHASE_CELLS = {phase: f",{phase}{_LINE_END}" for phase in Phase}
+_TIER_CELLS = [f",Tier-{tier.value}," for tier in TierLevel]
+_PHASE_CELLS = {phase: f",{phase}{_LINE_END}" for phase in InferencePhase}
 _ROWS_PER_BATCH = 16_384
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from storagebench.errors import BadSetting
 from storagebench.units import format_seconds
-from storagebench.workloads.kvcache.assembly import Cache
 from storagebench.workloads.kvcache.policy import UNBOUNDED_BYTES
+from storagebench.workloads.kvcache.scenario import Scenario
 from storagebench.workloads.kvcache.serving.server import MAX_ACTIVE_REQUESTS
 from storagebench.workloads.kvcache.serving.warm_window import prepare_window
 from storagebench.workloads.kvcache.spec import KvCacheSpec
@@ -18,9 +18,9 @@ from storagebench.workloads.kvcache.users.rag import document_lengths
 FILLER_TOKENS = 2048
 PREFILLED_ENTRIES_PER_USER = 10
 # A plan plays a warm-up through if it has no more blocks or entries: a few seconds' work.
-_MOST_PLAYED = 750_000
+_MAX_PLAYED = 750_000
 # Without --duration the window shrinks to fit, so the figure is not worth a second.
-_MOST_PLAYED_QUICKLY = 50_000
+_MAX_PLAYED_QUICKLY = 50_000
 
 
 class Forecast(NamedTuple):
@@ -33,17 +33,17 @@ class Forecast(NamedTuple):
     warm_up_bytes: int
 
 
-def seconds_per_token(spec: KvCacheSpec, cache: Cache) -> float:
+def seconds_per_token(spec: KvCacheSpec, cache: Scenario) -> float:
     return float(getattr(cache.config.generation_timing, spec.generation_mode))
 
 
-def filler_tokens(spec: KvCacheSpec, cache: Cache) -> int:
+def filler_tokens(spec: KvCacheSpec, cache: Scenario) -> int:
     """The length of the entries that preconditioning and --decode-only write beforehand."""
     tokens = max(1, round(FILLER_TOKENS * spec.context_scale))
     return max(tokens, cache.blocking.block_tokens) if cache.pattern == "paged" else tokens
 
 
-def forecast(spec: KvCacheSpec, cache: Cache) -> Forecast:
+def forecast(spec: KvCacheSpec, cache: Scenario) -> Forecast:
     limit = spec.max_requests or math.inf
     if cache.trace is None:
         users = cache.users(spec.seed)
@@ -82,7 +82,7 @@ def forecast(spec: KvCacheSpec, cache: Cache) -> Forecast:
     )
 
 
-def window_space_bytes(spec: KvCacheSpec, cache: Cache, expected: Forecast) -> int | None:
+def window_space_bytes(spec: KvCacheSpec, cache: Scenario, expected: Forecast) -> int | None:
     """The space that the window after a warm-up takes; None if finding out would take long."""
     seconds = spec.window_seconds or 0
     count = (expected.requests_per_second or math.inf) * (spec.warm_up + seconds)
@@ -92,13 +92,13 @@ def window_space_bytes(spec: KvCacheSpec, cache: Cache, expected: Forecast) -> i
         if cache.blocking.block_tokens < DEFAULT_BLOCK_TOKENS and not cache.layout.window_tokens:
             # Larger blocks give nearly the same bytes for far less work.
             coarse = spec.model_copy(update={"block_tokens": DEFAULT_BLOCK_TOKENS})
-            is_slow = tokens / cache.blocking.block_tokens > _MOST_PLAYED_QUICKLY
+            is_slow = tokens / cache.blocking.block_tokens > _MAX_PLAYED_QUICKLY
             cache = replace(cache, setup=coarse) if is_slow else cache
         count += tokens / cache.blocking.block_tokens
     else:
         # Each request of this pattern costs about as much as ten blocks.
         count *= 10
-    if count > (_MOST_PLAYED if spec.duration else _MOST_PLAYED_QUICKLY):
+    if count > (_MAX_PLAYED if spec.duration else _MAX_PLAYED_QUICKLY):
         return None
     policy = cache.policy(cache.capacities(), decodes=not spec.prefill_only)
     requests = cache.requests(spec.seed)

@@ -18,11 +18,11 @@ from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import IoShape
 from storagebench.storage.target import Target
 from storagebench.units import MIB
-from storagebench.workloads.kvcache.assembly import Cache
-from storagebench.workloads.kvcache.planning.doubts import plan_doubts
+from storagebench.workloads.kvcache.planning.checks import check_plan
 from storagebench.workloads.kvcache.planning.forecast import Forecast, forecast, window_space_bytes
-from storagebench.workloads.kvcache.planning.wording import hardware_line, summary_lines
+from storagebench.workloads.kvcache.planning.summary import hardware_line, summary_lines
 from storagebench.workloads.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES, Qos
+from storagebench.workloads.kvcache.scenario import Scenario
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 PHASE = "serve"
@@ -42,7 +42,7 @@ _TORCH_BYTES = 400 * MIB
 
 @dataclass(frozen=True, kw_only=True)
 class KvPlan(Plan[KvCacheSpec]):
-    cache: Cache
+    cache: Scenario
     forecast: Forecast
     modelled: tuple[bool, bool, bool]
     # One rank's.
@@ -50,7 +50,7 @@ class KvPlan(Plan[KvCacheSpec]):
 
 
 def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
-    cache = Cache.of(spec)
+    cache = Scenario.of(spec)
     ranks = default_ranks(spec, 1)
     _refuse_what_cannot_run(spec, cache, ranks, site)
     locations = () if spec.io_trace_log else locations_of(spec.cache_dir, site)
@@ -112,7 +112,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
             "trace": cache.trace.reading.model_dump() if cache.trace else None,
             "sla_seconds": {qos.label: cache.config.qos_profiles.of(qos).sla for qos in Qos},
         },
-        findings=tuple(plan_doubts(spec, cache, capacities, expected, targets, space_bytes)),
+        findings=tuple(check_plan(spec, cache, capacities, expected, targets, space_bytes)),
     )
 
 
@@ -158,7 +158,11 @@ def _planned_seconds(spec: KvCacheSpec, expected: Forecast) -> float | None:
 
 
 def _space_bytes(
-    spec: KvCacheSpec, cache: Cache, capacity_bytes: int, expected: Forecast, free_bytes: int | None
+    spec: KvCacheSpec,
+    cache: Scenario,
+    capacity_bytes: int,
+    expected: Forecast,
+    free_bytes: int | None,
 ) -> int:
     if spec.io_trace_log:
         return 0
@@ -182,7 +186,7 @@ def _space_bytes(
 
 def _memory_bytes(
     spec: KvCacheSpec,
-    cache: Cache,
+    cache: Scenario,
     capacities: Sequence[int],
     modelled: Sequence[bool],
     expected: Forecast,
@@ -198,7 +202,7 @@ def _memory_bytes(
     return memory_bytes
 
 
-def _refuse_what_cannot_run(spec: KvCacheSpec, cache: Cache, ranks: int, site: Site) -> None:
+def _refuse_what_cannot_run(spec: KvCacheSpec, cache: Scenario, ranks: int, site: Site) -> None:
     if cache.pattern == "paged":
         reason = "on the paged pattern, where decoding reads no tier and prefixes are the reuse"
         spec.refuse_changed("prefill_only", "decode_only", "enable_rag", reason=reason)

@@ -7,7 +7,7 @@ from typing import Protocol
 from storagebench.workloads.kvcache.policy import Qos, Request
 
 # An endless trace at a huge speed-up arrives faster than it can be counted.
-_MOST_COUNTED_AT_ONCE = 50_000
+_MAX_COUNTED_AT_ONCE = 50_000
 
 
 class Arrivals(Protocol):
@@ -47,7 +47,7 @@ class RecordedArrivals:
         return math.inf if self._next is None else self._next.arrival_seconds
 
     def offered(self, now: float) -> Sequence[int]:
-        for _ in range(max(0, self._taken - sum(self._offered)) + _MOST_COUNTED_AT_ONCE):
+        for _ in range(max(0, self._taken - sum(self._offered)) + _MAX_COUNTED_AT_ONCE):
             request = self._next_uncounted
             if request is None or request.arrival_seconds > now:
                 break

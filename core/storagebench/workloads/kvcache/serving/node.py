@@ -29,12 +29,12 @@ from storagebench.workloads.kvcache.policy import (
     GPU,
     STORAGE,
     UNBOUNDED_BYTES,
+    IoPlan,
     Occupancy,
     Qos,
     Request,
     Segment,
-    Service,
-    Tier,
+    TierLevel,
 )
 from storagebench.workloads.kvcache.serving.arrivals import (
     Arrivals,
@@ -43,28 +43,28 @@ from storagebench.workloads.kvcache.serving.arrivals import (
 )
 from storagebench.workloads.kvcache.serving.server import (
     MAX_ACTIVE_REQUESTS,
+    Executor,
     Limits,
-    Machine,
     Server,
 )
 from storagebench.workloads.kvcache.serving.tally import Tally
 from storagebench.workloads.kvcache.serving.warm_window import CREATING, WarmWindow, prepare_window
-from storagebench.workloads.kvcache.tiers.executor import Executor
+from storagebench.workloads.kvcache.tiers.executor import RealExecutor
 from storagebench.workloads.kvcache.tiers.memory import HostMemory, Memory, MemoryTier
 from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
 from storagebench.workloads.kvcache.tiers.storage import StorageTier
-from storagebench.workloads.kvcache.tiers.virtual import VirtualMachine
+from storagebench.workloads.kvcache.tiers.virtual import SimulatedExecutor
 from storagebench.workloads.kvcache.users.autoscaler import Autoscaler, LoadControl
 from storagebench.workloads.kvcache.users.pool import Users
 from storagebench.workloads.kvcache.users.rag import Library
 from storagebench.workloads.kvcache.waterfall import WaterfallPolicy
 
-_MOST_MEMORY_THREADS = 8
+_MAX_MEMORY_THREADS = 8
 _FILL_ENTRIES_AT_ONCE = 64
 # A drive that is behind gets this long to finish a warm window: twice its length, and a margin.
 _CATCH_UP_FACTOR, _CATCH_UP_SECONDS = 2, 5
 
-Serve = Callable[[Request], Service]
+Serve = Callable[[Request], IoPlan]
 
 
 class Node:
@@ -80,7 +80,7 @@ class Node:
         if plan.capacities[STORAGE] == UNBOUNDED_BYTES and self._free_bytes and not spec.warm_up:
             self._capacities = cache.capacities(default_capacity(self._free_bytes, plan.ranks))
         self._policy = cache.policy(self._capacities, decodes=not spec.prefill_only)
-        self._occupancy: Callable[[Tier], Occupancy] = self._policy.occupancy
+        self._occupancy: Callable[[TierLevel], Occupancy] = self._policy.occupancy
         self._storage: StorageTier | None = None
         self._limits = Limits(
             active_requests=min(spec.num_users, MAX_ACTIVE_REQUESTS),
@@ -93,20 +93,20 @@ class Node:
         # No rank may write before every rank has seen how much space is free.
         self._context.barrier()
         window = self._warm_up() if self._spec.warm_up else None
-        with self._virtual_machine() if self._spec.io_trace_log else self._executor() as machine:
+        with self._virtual_machine() if self._spec.io_trace_log else self._executor() as executor:
             if window:
-                self._play_window(machine, window)
+                self._play_window(executor, window)
             else:
-                self._serve_traffic(machine)
+                self._serve_traffic(executor)
 
     @contextmanager
-    def _virtual_machine(self) -> Iterator[Machine]:
+    def _virtual_machine(self) -> Iterator[Executor]:
         spec, divisor = self._spec, self._cache.share_divisor
         upper = (spec.gpu_speed / divisor, spec.cpu_speed / divisor)
         trace = TraceWriter(Path(spec.io_trace_log or ""))
         try:
             with closing(trace):
-                yield VirtualMachine(
+                yield SimulatedExecutor(
                     (*upper, spec.storage_read_speed / divisor),
                     (*upper, spec.storage_write_speed / divisor),
                     trace.add,
@@ -117,7 +117,7 @@ class Node:
             self._context.record("trace", {"path": str(trace.path), "rows": trace.rows, **sizes})
 
     @contextmanager
-    def _executor(self) -> Iterator[Machine]:
+    def _executor(self) -> Iterator[Executor]:
         context = self._context
         self._storage = StorageTier(
             context.engines, context.data_prefix, context.group.rank, context.payload
@@ -131,9 +131,9 @@ class Node:
             scheduler = Scheduler(backends, self._capacities, context.meters, most_writes)
             if not self._spec.warm_up:
                 self._occupancy = scheduler.occupancy
-            yield Executor(scheduler, context.check_stop)
+            yield RealExecutor(scheduler, context.check_stop)
 
-    def _memory_tier(self, tier: Tier) -> MemoryTier | None:
+    def _memory_tier(self, tier: TierLevel) -> MemoryTier | None:
         context, size_bytes = self._context, self._capacities[tier]
         if self._plan.modelled[tier] or not size_bytes:
             return None
@@ -148,44 +148,44 @@ class Node:
             count = self._spec.num_gpus // self._cache.share_divisor
             names = find_devices(self._spec.gpu_device or "", count, context.group.rank)
             devices = [GpuMemory(name, -(-size_bytes // count)) for name in names]
-        threads = max(len(devices), min(allowed_cpus(), _MOST_MEMORY_THREADS))
+        threads = max(len(devices), min(allowed_cpus(), _MAX_MEMORY_THREADS))
         return MemoryTier(
             tier, devices, threads, context.payload, context.meters, self._spec.verify
         )
 
-    def _serve_traffic(self, machine: Machine) -> None:
+    def _serve_traffic(self, executor: Executor) -> None:
         spec, cache, seed = self._spec, self._cache, self._seed
         if spec.precondition:
-            self._precondition(machine)
+            self._precondition(executor)
         arrivals: Arrivals
         if cache.trace is None:
-            library = self._ingest_documents(machine) if spec.enable_rag else None
-            prefilled = self._prefill(machine) if spec.decode_only else ()
+            library = self._ingest_documents(executor) if spec.enable_rag else None
+            prefilled = self._prefill(executor) if spec.decode_only else ()
             arrivals = cache.users(seed, library=library, prefilled=prefilled)
         elif cache.has_arrival_times:
             arrivals = RecordedArrivals(lambda: cache.requests(seed))
         else:
             arrivals = OnDemandArrivals(cache.requests(seed))
         with self._context.step(PHASE):
-            self._serve(machine, arrivals, self._policy.serve, self._limits, is_timed=True)
+            self._serve(executor, arrivals, self._policy.serve, self._limits, is_timed=True)
 
-    def _precondition(self, machine: Machine) -> None:
+    def _precondition(self, executor: Executor) -> None:
         spec, cache = self._spec, self._cache
         size_bytes = int(spec.precondition_size_gb * GIB) or 2 * self._capacities[STORAGE]
         tokens = filler_tokens(spec, cache)
         count = math.ceil(size_bytes / (tokens * cache.shard_bytes_per_token * cache.shards))
         entries = (Segment(f"precond_{number}", tokens) for number in range(count))
         at_once = spec.precondition_threads or self._context.cpus
-        self._write_untimed("preconditioning", machine, entries, self._policy.serve, at_once)
+        self._write_untimed("preconditioning", executor, entries, self._policy.serve, at_once)
 
-    def _prefill(self, machine: Machine) -> tuple[Segment, ...]:
+    def _prefill(self, executor: Executor) -> tuple[Segment, ...]:
         tokens = filler_tokens(self._spec, self._cache)
         count = PREFILLED_ENTRIES_PER_USER * self._spec.num_users
         entries = tuple(Segment(f"prepop_{number}", tokens) for number in range(count))
-        self._write_untimed("prefilling", machine, entries, self._policy.serve)
+        self._write_untimed("prefilling", executor, entries, self._policy.serve)
         return entries
 
-    def _ingest_documents(self, machine: Machine) -> Library:
+    def _ingest_documents(self, executor: Executor) -> Library:
         spec, cache, policy = self._spec, self._cache, self._policy
         assert isinstance(policy, WaterfallPolicy)
         library = Library(
@@ -193,7 +193,7 @@ class Node:
         )
         evicted_by = library.evicted_by_first_chunk()
 
-        def ingest(request: Request) -> Service:
+        def ingest(request: Request) -> IoPlan:
             deletes = [
                 op for key, _ in evicted_by.get(request.key, ()) for op in policy.discard(key)
             ]
@@ -201,7 +201,7 @@ class Node:
             return service._replace(awaited=[*deletes, *service.awaited])
 
         chunks = (chunk for document in library.ingested for chunk in document.chunks)
-        self._write_untimed("ingesting documents", machine, chunks, ingest)
+        self._write_untimed("ingesting documents", executor, chunks, ingest)
         return library
 
     def _warm_up(self) -> WarmWindow:
@@ -224,7 +224,7 @@ class Node:
             )
         return window
 
-    def _play_window(self, machine: Machine, window: WarmWindow) -> None:
+    def _play_window(self, executor: Executor, window: WarmWindow) -> None:
         self._context.record(
             "window",
             {
@@ -237,9 +237,9 @@ class Node:
         )
         # In a trace, these writes would be replayed as traffic; a replay makes what it lacks.
         if not self._spec.io_trace_log:
-            fill = (Service((operation,), (), 0, (0, 0, 0)) for operation in window.to_create)
+            fill = (IoPlan((operation,), (), 0, (0, 0, 0)) for operation in window.to_create)
             entries = (Segment(operation.key, 0) for operation in window.to_create)
-            self._write_untimed(CREATING, machine, entries, lambda _: next(fill))
+            self._write_untimed(CREATING, executor, entries, lambda _: next(fill))
         services = iter(window.services)
         limits = replace(
             self._limits,
@@ -249,35 +249,41 @@ class Node:
         )
         arrivals = RecordedArrivals(lambda: iter(window.requests))
         with self._context.step(PHASE):
-            self._serve(machine, arrivals, lambda _: next(services), limits, is_timed=True)
+            self._serve(executor, arrivals, lambda _: next(services), limits, is_timed=True)
 
     def _write_untimed(
         self,
         stage: str,
-        machine: Machine,
+        executor: Executor,
         entries: Iterable[Segment],
         serve: Serve,
         at_once: int = _FILL_ENTRIES_AT_ONCE,
     ) -> None:
         self._context.untimed(stage)
         arrivals = OnDemandArrivals(Request(0, key, tokens, 0) for key, tokens in entries)
-        self._serve(machine, arrivals, serve, Limits(at_once), is_timed=False)
+        self._serve(executor, arrivals, serve, Limits(at_once), is_timed=False)
 
     def _serve(
-        self, machine: Machine, arrivals: Arrivals, serve: Serve, limits: Limits, *, is_timed: bool
+        self,
+        executor: Executor,
+        arrivals: Arrivals,
+        serve: Serve,
+        limits: Limits,
+        *,
+        is_timed: bool,
     ) -> None:
         context, plan = self._context, self._plan
         slas = [self._cache.config.qos_profiles.of(qos).sla for qos in Qos]
         tally = Tally(context.meters, plan.modelled, slas, self._occupancy)
-        server = Server(machine, arrivals, serve, limits, tally)
+        server = Server(executor, arrivals, serve, limits, tally)
         control = self._load_control(arrivals, limits)
 
         def tick(now: float) -> None:
             context.check_stop()
             offered = arrivals.offered(min(now, limits.seconds))
             # Any count shows progress, and requests go on arriving at a drive that has hung.
-            if not machine.is_held_up():
-                context.beat()
+            if not executor.is_held_up():
+                context.mark_progress()
                 tally.publish(now, offered, server.oldest_unanswered())
             if control and (decision := control.tick(now, tally.output_tokens)):
                 context.record("scaling", decision)
@@ -298,4 +304,4 @@ class Node:
 
     def _keep_going(self) -> None:
         self._context.check_stop()
-        self._context.beat()
+        self._context.mark_progress()

@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from storagebench.workloads.kvcache.policy import Request, Service
+from storagebench.workloads.kvcache.policy import IoPlan, Request
 from storagebench.workloads.kvcache.serving.arrivals import Arrivals
 
 MAX_ACTIVE_REQUESTS = 500
 # On a virtual clock, any amount of work can fall between two ticks.
-_MOST_REQUESTS_PER_TICK = 256
+_MAX_REQUESTS_PER_TICK = 256
 
 
-class Ticket:
+class InFlightRequest:
     """A request from its admission until it is answered and its deferred writes are done."""
 
     __slots__ = ("admitted_at", "holds", "io_seconds", "number", "request", "service")
 
-    def __init__(self, number: int, request: Request, service: Service, now: float) -> None:
+    def __init__(self, number: int, request: Request, service: IoPlan, now: float) -> None:
         self.number = number
         self.request = request
         self.service = service
@@ -34,10 +34,10 @@ class Done(NamedTuple):
     at: float
     number: int
     is_deferred: bool
-    ticket: Ticket
+    ticket: InFlightRequest
 
 
-class Machine(Protocol):
+class Executor(Protocol):
     """Carries operations out. Its clock reads seconds since `begin`."""
 
     tick_seconds: float
@@ -49,7 +49,7 @@ class Machine(Protocol):
     def is_held_up(self) -> bool:
         """Whether real I/O is under way, and none has ended since this was last asked."""
 
-    def submit(self, ticket: Ticket) -> None: ...
+    def submit(self, ticket: InFlightRequest) -> None: ...
 
     def wait(self, until: float) -> Iterable[Done]:
         """Return at `until`, or earlier with whatever got done."""
@@ -59,11 +59,11 @@ class Machine(Protocol):
 
 
 class Observer(Protocol):
-    def loaded(self, ticket: Ticket, now: float) -> None: ...
+    def loaded(self, ticket: InFlightRequest, now: float) -> None: ...
 
-    def stored(self, ticket: Ticket) -> None: ...
+    def stored(self, ticket: InFlightRequest) -> None: ...
 
-    def answered(self, ticket: Ticket, now: float, generation_seconds: float) -> None: ...
+    def answered(self, ticket: InFlightRequest, now: float, generation_seconds: float) -> None: ...
 
 
 @dataclass
@@ -81,21 +81,21 @@ class Limits:
 class Server:
     def __init__(
         self,
-        machine: Machine,
+        executor: Executor,
         arrivals: Arrivals,
-        serve: Callable[[Request], Service],
+        serve: Callable[[Request], IoPlan],
         limits: Limits,
         observer: Observer,
     ) -> None:
         self._limits = limits
-        self._machine = machine
+        self._executor = executor
         self._arrivals = arrivals
         self._serve = serve
         self._observer = observer
         self._admitted = 0
         self._active = 0
         self._unanswered: dict[int, float] = {}
-        self._generating: list[tuple[float, int, Ticket]] = []
+        self._generating: list[tuple[float, int, InFlightRequest]] = []
 
     @property
     def finished(self) -> int:
@@ -108,14 +108,14 @@ class Server:
 
     def run(self, tick: Callable[[float], None]) -> None:
         """Ends when the I/O under way at the limit has: bytes and time share one window."""
-        machine, limits = self._machine, self._limits
-        machine.begin()
+        executor, limits = self._executor, self._limits
+        executor.begin()
         now = next_tick = 0.0
         ticked_at_request = 0
         while now < limits.seconds:
-            if now >= next_tick or self._admitted >= ticked_at_request + _MOST_REQUESTS_PER_TICK:
+            if now >= next_tick or self._admitted >= ticked_at_request + _MAX_REQUESTS_PER_TICK:
                 tick(now)
-                next_tick, ticked_at_request = now + machine.tick_seconds, self._admitted
+                next_tick, ticked_at_request = now + executor.tick_seconds, self._admitted
             until = self._admit(now)
             if until == math.inf and not self._active:
                 if now >= limits.least_seconds:
@@ -123,8 +123,8 @@ class Server:
                 until = limits.least_seconds
             if self._generating and self._generating[0][0] < until:
                 until = self._generating[0][0]
-            now = self._settle(machine.wait(min(until, limits.seconds)))
-        tick(self._settle(machine.halt()))
+            now = self._settle(executor.wait(min(until, limits.seconds)))
+        tick(self._settle(executor.halt()))
 
     def _admit(self, now: float) -> float:
         """Admit one request if there is one and room for it; gives the time to try again."""
@@ -136,7 +136,7 @@ class Server:
         self._admitted += 1
         self._active += 1
         self._unanswered[self._admitted] = request.arrival_seconds
-        self._machine.submit(Ticket(self._admitted, request, self._serve(request), now))
+        self._executor.submit(InFlightRequest(self._admitted, request, self._serve(request), now))
         return now
 
     def _settle(self, finished: Iterable[Done]) -> float:
@@ -150,7 +150,7 @@ class Server:
                 self._observer.loaded(ticket, at)
                 answered_at = at + ticket.request.output_tokens * pace
                 heapq.heappush(generating, (answered_at, number, ticket))
-        now = self._machine.now()
+        now = self._executor.now()
         while generating and generating[0][0] <= now:
             at, number, ticket = heapq.heappop(generating)
             del self._unanswered[number]
@@ -158,7 +158,7 @@ class Server:
             self._release(ticket)
         return now
 
-    def _release(self, ticket: Ticket) -> None:
+    def _release(self, ticket: InFlightRequest) -> None:
         ticket.holds -= 1
         if not ticket.holds:
             self._active -= 1

@@ -12,13 +12,13 @@ from storagebench.workloads.kvcache.policy import (
     Occupancy,
     Operation,
     Qos,
-    Tier,
+    TierLevel,
 )
-from storagebench.workloads.kvcache.serving.server import Ticket
+from storagebench.workloads.kvcache.serving.server import InFlightRequest
 
 _QOS_NAMES = [f"qos.{qos.label}" for qos in Qos]
 _QOS_ON_TIME_NAMES = [f"{name}.on_time" for name in _QOS_NAMES]
-_HIT_NAMES = [f"{tier.label}.hits" for tier in Tier]
+_HIT_NAMES = [f"{tier.label}.hits" for tier in TierLevel]
 
 
 class Tally:
@@ -32,7 +32,7 @@ class Tally:
         meters: Meters,
         modelled: Sequence[bool],
         sla_seconds: Sequence[float],
-        occupancy: Callable[[Tier], Occupancy],
+        occupancy: Callable[[TierLevel], Occupancy],
     ) -> None:
         self.output_tokens = 0
         self._meters = meters
@@ -46,13 +46,13 @@ class Tally:
         self._prompts: list[tuple[int, ...]] = []
         self._policy_counts: dict[str, int] = {}
         # By tier and kind of operation: entries, objects, bytes.
-        self._moved = [[[0, 0, 0] for _ in range(4)] for _ in Tier]
+        self._moved = [[[0, 0, 0] for _ in range(4)] for _ in TierLevel]
         # By tier: the entries and bytes that left it.
-        self._evicted = [[0, 0] for _ in Tier]
+        self._evicted = [[0, 0] for _ in TierLevel]
         self._offered = [0] * len(Qos)
         self._not_yet_due: list[deque[tuple[float, int]]] = [deque() for _ in Qos]
 
-    def loaded(self, ticket: Ticket, now: float) -> None:
+    def loaded(self, ticket: InFlightRequest, now: float) -> None:
         batch, service = self._batch, ticket.service
         self._count(service.awaited)
         batch.histogram("load").record(int((now - ticket.admitted_at) * NS_PER_SECOND))
@@ -64,10 +64,10 @@ class Tally:
         for name, count in service.counts.items():
             counts[name] = counts.get(name, 0) + count
 
-    def stored(self, ticket: Ticket) -> None:
+    def stored(self, ticket: InFlightRequest) -> None:
         self._count(ticket.service.deferred)
 
-    def answered(self, ticket: Ticket, now: float, generation_seconds: float) -> None:
+    def answered(self, ticket: InFlightRequest, now: float, generation_seconds: float) -> None:
         batch, request = self._batch, ticket.request
         seconds = now - request.arrival_seconds
         latency_ns = int(seconds * NS_PER_SECOND)
@@ -85,7 +85,7 @@ class Tally:
         for name, count in self._policy_counts.items():
             batch.add(f"policy.{name}", count)
         self._policy_counts = {}
-        for tier in Tier:
+        for tier in TierLevel:
             self._add_moved(batch, tier)
             entries, used_bytes = self._occupancy(tier)
             self._meters.set_gauge(f"{tier.label}.entries", entries)
@@ -110,7 +110,7 @@ class Tally:
                 sums[1] += times * shards
                 sums[2] += times * shards * shard_bytes
 
-    def _add_moved(self, batch: Totals, tier: Tier) -> None:
+    def _add_moved(self, batch: Totals, tier: TierLevel) -> None:
         batch.add(f"{tier.label}.evictions", self._evicted[tier][0])
         batch.add(f"{tier.label}.evictions_bytes", self._evicted[tier][1])
         self._evicted[tier] = [0, 0]

@@ -9,15 +9,15 @@ from storagebench.workloads.kvcache.policy import (
     READ,
     STORAGE,
     WRITE,
+    IoPlan,
     Operation,
     Policy,
     Request,
-    Service,
 )
 
 CREATING = "creating stored entries"
 # How far a window that does not fit is followed, to say how much space it would need.
-_MOST_OPERATIONS_PAST_THE_LIMIT = 200_000
+_MAX_OPERATIONS_PAST_THE_LIMIT = 200_000
 
 
 @dataclass
@@ -25,7 +25,7 @@ class WarmWindow:
     seconds: float
     # With times from the window's start, and in the same order, what each costs.
     requests: list[Request] = field(default_factory=list)
-    services: list[Service] = field(default_factory=list)
+    services: list[IoPlan] = field(default_factory=list)
     # Writes for the entries that the window reads and the warm-up would have stored.
     to_create: list[Operation] = field(default_factory=list)
     read_bytes: int = 0
@@ -45,13 +45,13 @@ def prepare_window(
     warm_up_seconds: float,
     window_seconds: float,
     space_limit_bytes: int,
-    beat: Callable[[], None],
+    mark_progress: Callable[[], None],
 ) -> WarmWindow:
     window = WarmWindow(window_seconds)
     real = _RealEntries()
-    operations_left = _MOST_OPERATIONS_PAST_THE_LIMIT
+    operations_left = _MAX_OPERATIONS_PAST_THE_LIMIT
     for request in requests:
-        beat()
+        mark_progress()
         arrival = request.arrival_seconds - warm_up_seconds
         if arrival >= window_seconds:
             break

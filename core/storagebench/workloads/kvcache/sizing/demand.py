@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from storagebench.workloads.kvcache.policy import GPU, READ, WRITE, Policy, Request, Tier
+from storagebench.workloads.kvcache.policy import GPU, READ, WRITE, Policy, Request, TierLevel
 from storagebench.workloads.kvcache.sizing.curve import Reuse
 
 Amounts = NDArray[np.float64]
@@ -24,10 +24,10 @@ class Demand:
 
 def demand_of_policy(requests: Iterable[Request], policy: Policy) -> list[Demand]:
     moved = array("d")
-    reused_tokens = [0] * len(Tier)
+    reused_tokens = [0] * len(TierLevel)
     for request in requests:
         service = policy.serve(request)
-        read, written = [0] * len(Tier), [0] * len(Tier)
+        read, written = [0] * len(TierLevel), [0] * len(TierLevel)
         for operations in (service.awaited, service.deferred):
             for action, tier, _, shard_bytes, shards, _, _, times in operations:
                 if action is READ:
@@ -35,18 +35,18 @@ def demand_of_policy(requests: Iterable[Request], policy: Policy) -> list[Demand
                 elif action is WRITE:
                     written[tier] += shard_bytes * shards
         moved.extend(read + written)
-        for tier in Tier:
+        for tier in TierLevel:
             reused_tokens[tier] += service.reused_tokens[tier]
-    reads, writes = np.asarray(moved).reshape(-1, 2, len(Tier)).transpose(1, 2, 0)
-    return [Demand(reused_tokens[tier], reads[tier], writes[tier]) for tier in Tier]
+    reads, writes = np.asarray(moved).reshape(-1, 2, len(TierLevel)).transpose(1, 2, 0)
+    return [Demand(reused_tokens[tier], reads[tier], writes[tier]) for tier in TierLevel]
 
 
 def demand_of_write_through(
     reuse: Reuse, capacity_blocks: Sequence[int], block_bytes: Sequence[int]
 ) -> list[Demand]:
     """What the paged policy would do, read off the distances: each tier is an LRU cache of all."""
-    holders = np.full(len(reuse.distance), len(Tier))
-    for tier in reversed(Tier):
+    holders = np.full(len(reuse.distance), len(TierLevel))
+    for tier in reversed(TierLevel):
         holders[reuse.distance <= capacity_blocks[tier]] = tier
     is_hit = reuse.hit_capacity <= max(capacity_blocks)
 
@@ -55,7 +55,7 @@ def demand_of_write_through(
         return counts.astype(np.float64) * size_bytes
 
     demands = []
-    for tier, blocks, size_bytes in zip(Tier, capacity_blocks, block_bytes, strict=True):
+    for tier, blocks, size_bytes in zip(TierLevel, capacity_blocks, block_bytes, strict=True):
         hits = is_hit & (holders == tier)
         demands.append(
             Demand(

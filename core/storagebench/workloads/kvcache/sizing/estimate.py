@@ -9,16 +9,16 @@ import numpy as np
 
 from storagebench.errors import BadSetting
 from storagebench.settings import flag_name
-from storagebench.workloads.kvcache.assembly import Cache
-from storagebench.workloads.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES, Request, Tier
-from storagebench.workloads.kvcache.sizing.answer import (
-    CurvePoint,
-    Knee,
-    Rate,
-    Sizing,
-    TierSizing,
-    TrafficSizing,
+from storagebench.workloads.kvcache.policy import (
+    CPU,
+    GPU,
+    STORAGE,
+    UNBOUNDED_BYTES,
+    Request,
+    TierLevel,
 )
+from storagebench.workloads.kvcache.scenario import Scenario
+from storagebench.workloads.kvcache.sizing.checks import doubts
 from storagebench.workloads.kvcache.sizing.curve import NEVER, HitCurve, Reuse
 from storagebench.workloads.kvcache.sizing.demand import (
     Amounts,
@@ -27,7 +27,14 @@ from storagebench.workloads.kvcache.sizing.demand import (
     demand_of_write_through,
     peak_per_second,
 )
-from storagebench.workloads.kvcache.sizing.doubts import doubts
+from storagebench.workloads.kvcache.sizing.result import (
+    CurvePoint,
+    Knee,
+    Rate,
+    Sizing,
+    TierSizing,
+    TrafficSizing,
+)
 from storagebench.workloads.kvcache.sizing.spec import SizingSpec
 
 CURVE_POINTS = 96
@@ -37,7 +44,7 @@ SECONDS_PER_DAY = 86_400
 
 def size_cache(spec: SizingSpec, flags: Container[str] = ()) -> Sizing:
     """`flags` names the settings that were typed, as opposed to those that came with a run."""
-    cache = Cache.of(spec)
+    cache = Scenario.of(spec)
     if cache.trace and cache.trace.has_times:
         idle = [name for name in ("num_users", "seed") if flag_name(name) in flags]
         spec.refuse_changed(*idle, reason="on the size of a trace with times")
@@ -46,7 +53,7 @@ def size_cache(spec: SizingSpec, flags: Container[str] = ()) -> Sizing:
 
 
 class _Estimate:
-    def __init__(self, spec: SizingSpec, cache: Cache) -> None:
+    def __init__(self, spec: SizingSpec, cache: Scenario) -> None:
         self._spec = spec
         self._cache = cache
         self._capacities = cache.capacities()
@@ -73,7 +80,7 @@ class _Estimate:
     def sizing(self) -> Sizing:
         spec, cache, reuse = self._spec, self._cache, self._reuse
         model, layout = cache.model, cache.layout
-        gpu, cpu, storage = map(self._tier, Tier, self._demands())
+        gpu, cpu, storage = map(self._tier, TierLevel, self._demands())
         write_rate = storage.write.mean_bytes_per_second
         per_day = None if write_rate is None else write_rate * SECONDS_PER_DAY
         capacity = storage.capacity_bytes
@@ -144,23 +151,23 @@ class _Estimate:
     def _reaches(self, seconds: float) -> bool:
         return any(r.arrival_seconds >= seconds for r in self._cache.requests(self._spec.seed))
 
-    def _capacity_blocks(self, tier: Tier) -> int:
+    def _capacity_blocks(self, tier: TierLevel) -> int:
         return self._capacities[tier] // self._block_bytes[tier]
 
     def _demands(self) -> list[Demand]:
         # Where every layer has a window, old blocks are not promoted, so the tiers differ.
         if self._writes_through and self._cache.layout.full_bytes_per_token:
-            blocks = [min(NEVER - 1, self._capacity_blocks(tier)) for tier in Tier]
+            blocks = [min(NEVER - 1, self._capacity_blocks(tier)) for tier in TierLevel]
             return demand_of_write_through(self._reuse, blocks, self._block_bytes)
         return demand_of_policy(self._requests(), self._cache.policy(self._capacities))
 
-    def _tokens(self, tier: Tier) -> int:
+    def _tokens(self, tier: TierLevel) -> int:
         if self._is_paged:
             return self._capacity_blocks(tier) * self._block_tokens
         fill = 1 if tier is STORAGE else self._cache.watermarks[0]
         return int(fill * self._capacities[tier] * self._block_tokens / self._block_bytes[tier])
 
-    def _tier(self, tier: Tier, demand: Demand) -> TierSizing:
+    def _tier(self, tier: TierLevel, demand: Demand) -> TierSizing:
         spec = self._spec
         read_speed, write_speed = {
             GPU: (spec.gpu_speed, spec.gpu_speed),
@@ -170,7 +177,7 @@ class _Estimate:
         busy_seconds = demand.read_bytes / read_speed + demand.write_bytes / write_speed
         mean_load, peak_load = self._mean_and_peak(busy_seconds * self._cache.share_divisor)
         is_bounded = self._capacities[tier] != UNBOUNDED_BYTES
-        counted = [tier] if self._writes_through else list(Tier)[: tier + 1]
+        counted = [tier] if self._writes_through else list(TierLevel)[: tier + 1]
         curve_blocks = sum(map(self._tokens, counted)) // self._block_tokens
         return TierSizing(
             capacity_bytes=self._capacities[tier] if is_bounded else None,

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field
 
 from storagebench.settings import Seconds, Unit, flag_name
-from storagebench.workloads.kvcache.setup import CacheSetup, TierSpeeds
+from storagebench.workloads.kvcache.settings import CacheSetup, TierSpeeds
 
 _LONGEST_SECONDS = 86_400
 

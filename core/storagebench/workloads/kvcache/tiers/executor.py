@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from storagebench.units import NS_PER_SECOND
-from storagebench.workloads.kvcache.serving.server import Done, Ticket
+from storagebench.workloads.kvcache.serving.server import Done, InFlightRequest
 from storagebench.workloads.kvcache.tiers.scheduler import Batch, Scheduler
 
 # Priorities: loads before writes behind, then by QoS class, then the oldest request first.
@@ -12,7 +12,7 @@ _DEFERRED_PRIORITY = 1 << 60
 _QOS_PRIORITY = 1 << 56
 
 
-class Executor:
+class RealExecutor:
     tick_seconds = 0.1
 
     def __init__(self, scheduler: Scheduler, check_stop: Callable[[], None]) -> None:
@@ -27,7 +27,7 @@ class Executor:
     def now(self) -> float:
         return time.monotonic() - self._began
 
-    def submit(self, ticket: Ticket) -> None:
+    def submit(self, ticket: InFlightRequest) -> None:
         priority = ticket.request.qos * _QOS_PRIORITY + ticket.number
         awaited, deferred = ticket.service[:2]
         afterwards = (Batch(ticket, priority + _DEFERRED_PRIORITY), deferred) if deferred else None

@@ -19,7 +19,7 @@ from storagebench.measure.meters import Meters, Totals
 from storagebench.measure.payload import Content, Payload
 from storagebench.measure.verifier import Verifier, Verify
 from storagebench.units import MIB, format_bytes
-from storagebench.workloads.kvcache.policy import DELETE, WRITE, Operation, Tier
+from storagebench.workloads.kvcache.policy import DELETE, WRITE, Operation, TierLevel
 from storagebench.workloads.kvcache.tiers.scheduler import Transfer
 
 STAGING_BYTES = 2 * MIB
@@ -169,7 +169,7 @@ class MemoryTier:
 
     def __init__(
         self,
-        tier: Tier,
+        tier: TierLevel,
         devices: Sequence[Memory],
         threads: int,
         payload: Payload,

@@ -19,7 +19,7 @@ from storagebench.workloads.kvcache.policy import (
     Action,
     Occupancy,
     Operation,
-    Tier,
+    TierLevel,
 )
 
 _KINDS: dict[Action, Kind] = {READ: "read", WRITE: "write", DELETE: "delete"}
@@ -120,15 +120,15 @@ class Scheduler:
         self._engines = [engine for backend in backends if backend for engine in backend.engines]
         # What is ready for each engine, until the next `wait` submits it in one call.
         self._ready: dict[IoEngine, list[Op]] = {engine: [] for engine in self._engines}
-        self._last_change: dict[tuple[Tier, str], _Node] = {}
-        self._readers: dict[tuple[Tier, str], dict[_Node, None]] = {}
+        self._last_change: dict[tuple[TierLevel, str], _Node] = {}
+        self._readers: dict[tuple[TierLevel, str], dict[_Node, None]] = {}
         self._writes_allowed = max_writes or float("inf")
         self._held_writes: list[tuple[int, int, IoEngine, Op]] = []
         self._numbers = itertools.count()
         self._has_moved = False
         self._finished: list[Batch] = []
 
-    def occupancy(self, tier: Tier) -> Occupancy:
+    def occupancy(self, tier: TierLevel) -> Occupancy:
         """What is really there, which trails what the policy has decided."""
         return Occupancy(self._gates[tier].entries, self._gates[tier].used_bytes)
 

@@ -4,10 +4,10 @@ import heapq
 from collections.abc import Callable, Iterable, Sequence
 
 from storagebench.workloads.kvcache.policy import DELETE, READ, Operation
-from storagebench.workloads.kvcache.serving.server import Done, Ticket
+from storagebench.workloads.kvcache.serving.server import Done, InFlightRequest
 
 
-class VirtualMachine:
+class SimulatedExecutor:
     """Issues operations in the policy's order, so that their times never go back.
 
     Each tier moves one operation at a time, at its full speed. An operation is issued without
@@ -45,7 +45,7 @@ class VirtualMachine:
     def is_held_up(self) -> bool:
         return False
 
-    def submit(self, ticket: Ticket) -> None:
+    def submit(self, ticket: InFlightRequest) -> None:
         awaited, deferred = ticket.service.awaited, ticket.service.deferred
         loaded_at, ticket.io_seconds = self._issue(awaited)
         heapq.heappush(self._finishing, Done(loaded_at, ticket.number, False, ticket))

@@ -37,7 +37,7 @@ class Record(NamedTuple):
     session: str = ""
     delay_seconds: float | None = None
     """For a turn without a timestamp: the wait after its session's previous turn."""
-    is_whole: bool = False
+    is_complete: bool = False
     """Whether the row says that it holds the whole prompt, and not only the turn's new tokens."""
 
 

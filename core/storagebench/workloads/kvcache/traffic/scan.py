@@ -98,7 +98,7 @@ class Scan:
             return
         self.later_turns += 1
         first_start = self.sessions[record.session]
-        if record.is_whole or (start is not None and start == first_start):
+        if record.is_complete or (start is not None and start == first_start):
             self.whole_turns += 1
         elif start is not None and first_start is not None:
             self.turns_with_other_start += 1

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from storagebench.workloads.kvcache.mlperf_tool.config import WorkloadConfig
 from storagebench.workloads.kvcache.policy import Qos, Request, Segment
-from storagebench.workloads.kvcache.users.draws import Draws
 from storagebench.workloads.kvcache.users.rag import Library
+from storagebench.workloads.kvcache.users.rng import Draws
 
 SYSTEM_PROMPTS = tuple(Segment(f"system_prompt_{n}", tokens) for n, tokens in enumerate((5, 6, 9)))
 RAG_ANSWER_TOKENS = (50, 200)

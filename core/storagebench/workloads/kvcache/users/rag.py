@@ -6,7 +6,7 @@ from typing import NamedTuple
 from storagebench.mlperf.kv_models import KvModel
 from storagebench.workloads.kvcache.mlperf_tool.config import Rag
 from storagebench.workloads.kvcache.policy import Segment
-from storagebench.workloads.kvcache.users.draws import Draws
+from storagebench.workloads.kvcache.users.rng import Draws
 
 
 class Document(NamedTuple):

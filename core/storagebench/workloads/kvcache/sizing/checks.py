@@ -5,9 +5,9 @@ from collections.abc import Container, Iterator
 from storagebench.findings import Finding, Outcome
 from storagebench.settings import flag_name
 from storagebench.units import format_bytes, format_rate, format_seconds, format_share
-from storagebench.workloads.kvcache.assembly import Cache
-from storagebench.workloads.kvcache.doubts import cache_doubts, warning
-from storagebench.workloads.kvcache.sizing.answer import Sizing
+from storagebench.workloads.kvcache.checks import check_scenario, warning
+from storagebench.workloads.kvcache.scenario import Scenario
+from storagebench.workloads.kvcache.sizing.result import Sizing
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 _NOT_SIZED = ("enable_rag", "enable_autoscaling", "prefill_only", "decode_only")
@@ -25,16 +25,16 @@ def left_out_of(run: KvCacheSpec) -> Iterator[Finding]:
         )
 
 
-def doubts(sizing: Sizing, cache: Cache, flags: Container[str]) -> Iterator[Finding]:
+def doubts(sizing: Sizing, cache: Scenario, flags: Container[str]) -> Iterator[Finding]:
     yield from _about_traffic(sizing, cache)
-    yield from cache_doubts(cache)
+    yield from check_scenario(cache)
     yield from _about_storage(sizing)
     if "storage-drives" not in flags:
         yield from _about_drives(sizing)
     yield from _about_length(sizing)
 
 
-def _about_traffic(sizing: Sizing, cache: Cache) -> Iterator[Finding]:
+def _about_traffic(sizing: Sizing, cache: Scenario) -> Iterator[Finding]:
     if cache.trace is None:
         yield warning(
             "synthetic-traffic",

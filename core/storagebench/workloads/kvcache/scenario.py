@@ -12,7 +12,7 @@ from storagebench.workloads.kvcache.mlperf_tool.config_file import load_config
 from storagebench.workloads.kvcache.model_config import resolve_model
 from storagebench.workloads.kvcache.paged import PagedPolicy
 from storagebench.workloads.kvcache.policy import UNBOUNDED_BYTES, Policy, Request
-from storagebench.workloads.kvcache.setup import CacheSetup
+from storagebench.workloads.kvcache.settings import CacheSetup
 from storagebench.workloads.kvcache.traffic.blocks import DEFAULT_BLOCK_TOKENS, Blocking
 from storagebench.workloads.kvcache.traffic.reader import RequestTrace, Stated, open_request_trace
 from storagebench.workloads.kvcache.users.pool import Behaviour, Users
@@ -22,7 +22,7 @@ DEFAULT_CONVERSATIONS = 500
 
 
 @dataclass(frozen=True)
-class Cache:
+class Scenario:
     """One node's cache and its traffic."""
 
     setup: CacheSetup

@@ -11,7 +11,7 @@ from storagebench.workloads.checkpoint.reshard.requests import Requests
 _RANKS_AT_A_TIME = 64
 
 
-def survey(
+def restore_stats(
     index: ShardIndex, layout: Layout, merge_gap_bytes: int, largest_bytes: int
 ) -> RestoreFigures:
     sizes: Counter[int] = Counter()

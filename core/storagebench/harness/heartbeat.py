@@ -12,15 +12,15 @@ from storagebench.cluster.group import Group
 from storagebench.measure.load import LoadProbe
 from storagebench.measure.meters import Meters, Totals, add_counters
 
-PULSE_SECONDS = 0.5
+HEARTBEAT_SECONDS = 0.5
 # The fact in which rank 0 records `Store.describe`.
 STORE_FACT = "store"
 BETWEEN_STEPS = "between steps"
 
 
-def seconds_to_next_beat(offset_seconds: float = 0) -> float:
+def seconds_to_next_heartbeat(offset_seconds: float = 0) -> float:
     """Ranks pulse on one grid and the supervisor samples between, so each sample holds one each."""
-    return PULSE_SECONDS - (time.time() - offset_seconds) % PULSE_SECONDS
+    return HEARTBEAT_SECONDS - (time.time() - offset_seconds) % HEARTBEAT_SECONDS
 
 
 class Stage(NamedTuple):
@@ -31,7 +31,7 @@ class Stage(NamedTuple):
 
 
 @dataclass(slots=True)
-class Pulse:
+class RankReport:
     rank: int
     stage: Stage
     # How long the rank has been in `stage` since its last pulse.
@@ -58,20 +58,20 @@ class Fact(NamedTuple):
     value: JsonValue
 
 
-class Pulser:
+class Reporter:
     def __init__(
         self,
         group: Group,
         meters: Meters,
         probe: LoadProbe,
-        pack: Callable[[Pulse], object] = lambda pulse: pulse,
+        pack: Callable[[RankReport], object] = lambda heartbeat: heartbeat,
     ) -> None:
         self.stage = Stage("setup")
         self.waiting = False
         self.advanced = False
         self.started_ns: int | None = None
         self.ended_ns: int | None = None
-        self._pulsed_ns = time.monotonic_ns()
+        self._reported_ns = time.monotonic_ns()
         self._idle = False
         self._group = group
         self._meters = meters
@@ -79,45 +79,45 @@ class Pulser:
         self._pack = pack
         self._lock = threading.RLock()
         self._closed = threading.Event()
-        threading.Thread(target=self._keep_pulsing, name="pulse", daemon=True).start()
+        threading.Thread(target=self._keep_reporting, name="pulse", daemon=True).start()
 
     def enter(self, stage: Stage, *, idle: bool = False) -> None:
         """Close the present stage, with everything counted so far, and begin another."""
         with self._lock:
             self.advanced = True
-            self._pulse(last=True)
+            self._report(last=True)
             self.stage, self.started_ns, self.ended_ns = stage, None, None
             self._idle = idle
 
     def close(self) -> None:
         with self._lock:
             self._closed.set()
-            self._pulse(last=True)
+            self._report(last=True)
 
-    def _keep_pulsing(self) -> None:
-        while not self._closed.wait(seconds_to_next_beat()):
+    def _keep_reporting(self) -> None:
+        while not self._closed.wait(seconds_to_next_heartbeat()):
             with self._lock:
                 if not self._closed.is_set():
-                    self._pulse(last=False)
+                    self._report(last=False)
 
-    def _pulse(self, *, last: bool) -> None:
+    def _report(self, *, last: bool) -> None:
         # Read before draining: a pulse that says "done" must hold all of the step's bytes.
         started_ns, ended_ns = self.started_ns, self.ended_ns
         totals = self._meters.drain()
         advanced, self.advanced = self.advanced or bool(totals.counters), False
-        before_ns, self._pulsed_ns = self._pulsed_ns, time.monotonic_ns()
+        before_ns, self._reported_ns = self._reported_ns, time.monotonic_ns()
         add_counters(totals.counters, self.probe.counters())
-        pulse = Pulse(
+        heartbeat = RankReport(
             rank=self._group.rank,
             stage=self.stage,
-            interval_ns=self._pulsed_ns - before_ns,
+            interval_ns=self._reported_ns - before_ns,
             totals=totals,
             gauges=self._meters.gauges() | self.probe.gauges(),
             progressing=advanced or self.waiting,
             started_ns=started_ns,
-            clock_ns=ended_ns or self._pulsed_ns,
+            clock_ns=ended_ns or self._reported_ns,
             done=ended_ns is not None,
             idle=self._idle,
             last=last,
         )
-        self._group.send(self._pack(pulse))
+        self._group.send(self._pack(heartbeat))

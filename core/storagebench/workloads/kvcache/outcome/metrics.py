@@ -28,7 +28,7 @@ SLA_SHARE = 0.95
 WRITE_P95_LIMIT_MS = 500
 READ_P95_LIMIT_MS = 200
 CPU_P95_LIMIT_MS = 150
-LEAST_HIT_RATE = 0.3
+MIN_HIT_RATE = 0.3
 LATE_END_SECONDS = 1.0
 # Of the window: what any storage may run over, and what the most distant may.
 LATE_END_SHARES = (0.02, 0.25)
@@ -235,8 +235,8 @@ def _health(spec: KvCacheSpec, result: Result, timed: Totals, hit_rate: float | 
         others = [_p95("CPU tier p95", timed, CPU_P95_LIMIT_MS, "cpu.read", "cpu.write")]
         others = others if "cpu" in result.tiers else []
         if hit_rate is not None:
-            name, target = "Hit rate, decode re-reads included", f"> {LEAST_HIT_RATE}"
-            passed = hit_rate > LEAST_HIT_RATE
+            name, target = "Hit rate, decode re-reads included", f"> {MIN_HIT_RATE}"
+            passed = hit_rate > MIN_HIT_RATE
             others.append(
                 Criterion(name=name, target=target, actual=hit_rate, unit="", passed=passed)
             )

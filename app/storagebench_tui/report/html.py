@@ -19,7 +19,7 @@ from storagebench_tui.report.stored_run import stored_run_report
 from storagebench_tui.report.svg import bar_svg, chart_svg, text
 
 # With more runs than this, each is folded away under its name.
-_MOST_OPEN_RUNS = 2
+_MAX_OPEN_RUNS = 2
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1c2330; --dim: #5d6778; --rule: #dde1e8; --paper: #fff;
   --red: #c0272d; --green: #1a7a3c; --yellow: #9a6200; --cyan: #0c7f9c; --magenta: #a13fb5 }
@@ -65,7 +65,7 @@ def html_page(selections: Sequence[Selection], comparison: Comparison | None) ->
     body = [f"<section>{_html(comparison_report(comparison))}</section>"] if comparison else []
     if not comparison:
         body += [f'<p class="red">{text(f)}</p>' for one in selections for f in one.faults]
-    body += [_run(run, folded=len(runs) > _MOST_OPEN_RUNS, named=len(runs) > 1) for run in runs]
+    body += [_run(run, folded=len(runs) > _MAX_OPEN_RUNS, named=len(runs) > 1) for run in runs]
     about = f"{count_of(len(runs), 'run')}, reported by {APP_NAME} {__version__}. {NOTICE}"
     return f"""<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">

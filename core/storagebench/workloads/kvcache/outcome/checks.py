@@ -13,13 +13,13 @@ from storagebench.units import (
     format_share,
 )
 from storagebench.workloads.kvcache.details import Criterion, Health, KvDetails, Verdict
-from storagebench.workloads.kvcache.outcome.figures import has_threads_to_spare
+from storagebench.workloads.kvcache.outcome.metrics import has_threads_to_spare
 from storagebench.workloads.kvcache.serving.server import MAX_ACTIVE_REQUESTS
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 LAG_SHARE = 0.05
 BUSY_CORE_SHARE = 0.85
-LEAST_WINDOW_REQUESTS = 100
+MIN_WINDOW_REQUESTS = 100
 NEVER_IDLE_HEADROOM = 1.25
 
 
@@ -168,13 +168,13 @@ def _limits_of_the_verdict(
             message="The window read nothing from storage, so the verdict is about writes only.",
             remedy="Lengthen --duration or --warm-up.",
         )
-    if details.verdict and result.requests and result.requests.offered < LEAST_WINDOW_REQUESTS:
+    if details.verdict and result.requests and result.requests.offered < MIN_WINDOW_REQUESTS:
         yield Finding(
             rule="few-requests",
             outcome=Outcome.WARNING,
             message=f"The verdict rests on {count_of(result.requests.offered, 'request')}, whose "
             "load may be far from the traffic's average.",
-            expected=LEAST_WINDOW_REQUESTS,
+            expected=MIN_WINDOW_REQUESTS,
             found=result.requests.offered,
             remedy="Lengthen --duration.",
         )

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 
 from storagebench.units import count_of, format_bytes, format_seconds
-from storagebench.workloads.kvcache.assembly import Cache
 from storagebench.workloads.kvcache.planning.forecast import Forecast
 from storagebench.workloads.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES
-from storagebench.workloads.kvcache.setup import CacheSetup
+from storagebench.workloads.kvcache.scenario import Scenario
+from storagebench.workloads.kvcache.settings import CacheSetup
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 
@@ -19,7 +19,7 @@ def hardware_line(setup: CacheSetup) -> str:
 
 
 def summary_lines(
-    spec: KvCacheSpec, cache: Cache, capacities: Sequence[int], ranks: int, expected: Forecast
+    spec: KvCacheSpec, cache: Scenario, capacities: Sequence[int], ranks: int, expected: Forecast
 ) -> tuple[str, ...]:
     return (
         _traffic(spec, cache, ranks, expected),
@@ -30,7 +30,7 @@ def summary_lines(
     )
 
 
-def _traffic(spec: KvCacheSpec, cache: Cache, ranks: int, expected: Forecast) -> str:
+def _traffic(spec: KvCacheSpec, cache: Scenario, ranks: int, expected: Forecast) -> str:
     source = count_of(spec.num_users * ranks, "synthetic user")
     if cache.trace:
         source = f"{os.path.basename(spec.trace_path or '')} ({cache.trace.format})"
@@ -45,7 +45,7 @@ def _traffic(spec: KvCacheSpec, cache: Cache, ranks: int, expected: Forecast) ->
     return f"Serve {source}, {pace}, for {' or '.join(ends)}."
 
 
-def _pattern(spec: KvCacheSpec, cache: Cache) -> str:
+def _pattern(spec: KvCacheSpec, cache: Scenario) -> str:
     shards = f", in {cache.shards} shards" if cache.shards > 1 else ""
     token_bytes = cache.shard_bytes_per_token * cache.shards
     if cache.pattern == "paged":
@@ -76,7 +76,7 @@ def _tiers(spec: KvCacheSpec, capacities: Sequence[int], ranks: int) -> str:
     return f"Tiers: {' > '.join(tiers)}."
 
 
-def _modes(spec: KvCacheSpec, cache: Cache) -> Iterator[str]:
+def _modes(spec: KvCacheSpec, cache: Scenario) -> Iterator[str]:
     if spec.tensor_parallel > 1 and spec.tp_ranks == "one":
         yield f"One TP rank of {spec.tensor_parallel} is modelled, with its share of each tier."
     elif cache.shards > 1 and cache.pattern == "mlperf":

@@ -5,26 +5,26 @@ from collections.abc import Iterator, Sequence
 from storagebench.findings import Finding, Outcome
 from storagebench.storage.target import Target
 from storagebench.units import GIB, format_bytes
-from storagebench.workloads.kvcache.assembly import Cache
-from storagebench.workloads.kvcache.doubts import cache_doubts, warning
+from storagebench.workloads.kvcache.checks import check_scenario, warning
 from storagebench.workloads.kvcache.planning.forecast import (
     PREFILLED_ENTRIES_PER_USER,
     Forecast,
     filler_tokens,
 )
 from storagebench.workloads.kvcache.policy import CPU, GPU, STORAGE
+from storagebench.workloads.kvcache.scenario import Scenario
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 
-def plan_doubts(
+def check_plan(
     spec: KvCacheSpec,
-    cache: Cache,
+    cache: Scenario,
     capacities: Sequence[int],
     expected: Forecast,
     targets: Sequence[Target],
     space_bytes: int,
 ) -> Iterator[Finding]:
-    yield from cache_doubts(cache)
+    yield from check_scenario(cache)
     if spec.warm_up and targets and not space_bytes:
         yield Finding(
             rule="space",
@@ -43,7 +43,7 @@ def plan_doubts(
 
 
 def _storage_out_of_reach(
-    spec: KvCacheSpec, cache: Cache, capacities: Sequence[int], expected: Forecast
+    spec: KvCacheSpec, cache: Scenario, capacities: Sequence[int], expected: Forecast
 ) -> Iterator[Finding]:
     made_bytes = expected.new_bytes + expected.warm_up_bytes
     if spec.decode_only:

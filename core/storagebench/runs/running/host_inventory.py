@@ -18,6 +18,7 @@ from storagebench.cluster.inventory import (
     mount_options,
     total_memory_bytes,
 )
+from storagebench.cluster.membership import check_placement
 from storagebench.cluster.placement import (
     SCHEDULERS_CHOICE,
     Placement,
@@ -26,7 +27,6 @@ from storagebench.cluster.placement import (
     place_ranks,
     start_job,
 )
-from storagebench.cluster.roll_call import check_placement
 from storagebench.cluster.settings import RankSettings
 from storagebench.errors import RunFailed, Stopped, StorageBenchError
 from storagebench.findings import Finding, Outcome, worst_first
@@ -35,7 +35,7 @@ from storagebench.storage.location import Location
 from storagebench.storage.target import inspect_target
 
 
-class Survey(BaseModel, frozen=True):
+class HostInventory(BaseModel, frozen=True):
     hosts: list[Host]
     # Summed over real machines.
     memory_bytes: int | None
@@ -59,7 +59,9 @@ def describe_this_host(name: str, locations: Sequence[Location]) -> Host:
     return describe_host(name, mounts)
 
 
-def survey_hosts(settings: RankSettings, locations: Sequence[Location], stop: StopSwitch) -> Survey:
+def inventory_hosts(
+    settings: RankSettings, locations: Sequence[Location], stop: StopSwitch
+) -> HostInventory:
     """Describe and compare the hosts, without writing on any of them."""
     placement = one_rank_a_host(settings)[1]
     answers = ask_each_host(settings, partial(_describe, locations), stop)
@@ -70,7 +72,7 @@ def survey_hosts(settings: RankSettings, locations: Sequence[Location], stop: St
     if placement.launch and SCHEDULERS_CHOICE not in placement.ranks_by_host:
         placed = check_placement(placement.ranks_by_host, [host.name for host in hosts])
         findings += [] if placed.outcome is Outcome.PASS else [placed]
-    return Survey(
+    return HostInventory(
         hosts=hosts, memory_bytes=total_memory_bytes(hosts), findings=worst_first(findings)
     )
 

@@ -12,7 +12,7 @@ from storagebench.findings import Finding, Outcome
 from storagebench.units import count_of
 
 
-class Joined(NamedTuple):
+class RankInfo(NamedTuple):
     """What a rank reports when it starts."""
 
     rank: int
@@ -82,7 +82,7 @@ def _counts(ranks_by_host: Mapping[str, int]) -> str:
     return some_of([f"{name}:{ranks}" for name, ranks in ranks_by_host.items()])
 
 
-def hosts_of(ranks: Sequence[Joined]) -> list[Host]:
+def hosts_of(ranks: Sequence[RankInfo]) -> list[Host]:
     """The hosts, each with its number of ranks and the CPUs that they may use together."""
     counts = Counter(rank.host_name for rank in ranks)
     cpus: defaultdict[str, set[int]] = defaultdict(set)
@@ -101,7 +101,7 @@ def hosts_of(ranks: Sequence[Joined]) -> list[Host]:
 
 
 def check_pinning(
-    ranks: Sequence[Joined], hosts: Sequence[Host], threads: int
+    ranks: Sequence[RankInfo], hosts: Sequence[Host], threads: int
 ) -> Iterator[Finding]:
     """Warn if a binding or quota leaves a rank fewer CPUs than it has I/O threads."""
     by_name = {host.name: host for host in hosts}

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from storagebench.findings import Finding, Outcome
 from storagebench.mlperf.kv_models import GPU_MEMORY_SHARE
 from storagebench.units import format_bytes
-from storagebench.workloads.kvcache.assembly import Cache
 from storagebench.workloads.kvcache.model_config import BY_HAND, ConfiguredModel
 from storagebench.workloads.kvcache.policy import GPU
+from storagebench.workloads.kvcache.scenario import Scenario
 
 
 def warning(rule: str, message: str, remedy: str) -> Finding:
     return Finding(rule=rule, outcome=Outcome.WARNING, message=message, remedy=remedy)
 
 
-def cache_doubts(cache: Cache) -> Iterator[Finding]:
+def check_scenario(cache: Scenario) -> Iterator[Finding]:
     if isinstance(cache.model, ConfiguredModel):
         yield from _about_the_model(cache.model)
     if (ranks := cache.setup.tensor_parallel).bit_count() > 1:
@@ -50,7 +50,7 @@ def _about_the_model(model: ConfiguredModel) -> Iterator[Finding]:
         )
 
 
-def _about_gpu_room(cache: Cache) -> Iterator[Finding]:
+def _about_gpu_room(cache: Scenario) -> Iterator[Finding]:
     if cache.model.weights_size is None:
         yield warning(
             "weights-unknown",
@@ -66,7 +66,7 @@ def _about_gpu_room(cache: Cache) -> Iterator[Finding]:
         )
 
 
-def _about_small_tiers(cache: Cache) -> Iterator[Finding]:
+def _about_small_tiers(cache: Scenario) -> Iterator[Finding]:
     """With write-through, a tier holds the newest blocks too, so only its excess adds hits."""
     gpu_bytes, cpu_bytes, storage_bytes = cache.capacities()
     # In the lower tiers' terms: each GPU holds a copy of a shard that is offloaded once.
@@ -86,7 +86,7 @@ def _about_small_tiers(cache: Cache) -> Iterator[Finding]:
             )
 
 
-def _about_the_trace(cache: Cache) -> Iterator[Finding]:
+def _about_the_trace(cache: Scenario) -> Iterator[Finding]:
     setup, trace = cache.setup, cache.trace
     if trace is None or not trace.has_times:
         return
