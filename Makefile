@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-# An editable install copies the presets and compiles the native engine, so a change to them reinstalls.
+# An editable install copies the presets and compiles the C engine, so a change to either reinstalls.
 PRESETS := $(shell find presets)
 AZURITE := $(CURDIR)/$(VENV)/azurite
 NATIVE := hatch_build.py $(wildcard core/storagebench/engine/c/*)

@@ -8,7 +8,7 @@ import pytest
 
 from storagebench.cluster.inventory import Mount, describe_host
 from storagebench.errors import RunFailed
-from storagebench.runs.running.run_data import Marker, open_for_clean_up, remove_run_data
+from storagebench.runs.running.run_data import Marker, open_for_clean_up, remove_left_data
 from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
 from tests.product import outcomes
@@ -23,14 +23,17 @@ def stale(*_, **__):
 
 @pytest.mark.parametrize("call", ["unlink", "scandir"])
 def test_clean_up_tolerates_a_stale_file_but_not_a_stale_mount(tmp_path, monkeypatch, call):
-    with closing(open_for_clean_up(Location.parse(str(tmp_path)), StoreSettings())) as store:
+    place = Location.parse(str(tmp_path)), StoreSettings()
+    with closing(open_for_clean_up(*place)) as store:
         MARKER.write(store)
-        with monkeypatch.context() as nfs:
-            nfs.setattr(os, call, stale)
-            remove_run_data(store, MARKER, lambda: None)
-            nfs.setattr(os, "stat", stale)
-            with pytest.raises(RunFailed, match="Stale"):
-                remove_run_data(store, MARKER, lambda: None)
+    with monkeypatch.context() as nfs:
+        nfs.setattr(os, call, stale)
+        remove_left_data(*place, MARKER, lambda: None)
+        nfs.setattr(
+            os, "stat", lambda path, **_: stale() if path == str(tmp_path) else os.lstat(path)
+        )
+        with pytest.raises(RunFailed, match="Stale"):
+            remove_left_data(*place, MARKER, lambda: None)
 
 
 @pytest.mark.parametrize(
