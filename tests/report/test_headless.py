@@ -3,7 +3,7 @@ import io
 import pytest
 from rich.console import Console
 
-from storagebench.findings import Finding
+from storagebench.checks import Finding
 from storagebench.runs.record.state import RunState
 from storagebench.runs.running.merger import Merger
 from storagebench_tui.report.findings import findings_table

@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
+from storagebench.checks import failures
 from storagebench.cluster.inventory import Mount
 from storagebench.errors import Refused
-from storagebench.findings import failures
 from storagebench.runs.stored.compare import compare
 from storagebench.runs.stored.gate import judge
 from storagebench.runs.stored.history import Selection, StoredRun, select

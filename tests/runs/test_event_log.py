@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
+from storagebench.checks import Finding
 from storagebench.errors import Refused
-from storagebench.findings import Finding
 from storagebench.runs.record import events
 from storagebench.runs.record.event_log import EventReader, EventWriter, has_writer
 from storagebench.runs.record.summary import build_result

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import pytest
 
+from storagebench.checks import Outcome
 from storagebench.errors import ExitCode, Refused
-from storagebench.findings import Outcome
 from storagebench.mlperf.editions import Division, Edition
 from storagebench.submission.check import check_submission
 from storagebench.submission.registry import RULES, find_rules

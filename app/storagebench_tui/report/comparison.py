@@ -8,7 +8,7 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.table import Table
 from rich.text import Text
 
-from storagebench.findings import Finding, Outcome, failures
+from storagebench.checks import Finding, Outcome, failures
 from storagebench.runs.stored.compare import Cell, Comparison, Row, Section
 from storagebench.runs.stored.figures import Figure
 from storagebench.runs.stored.spread import Stats, difference

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from storagebench.findings import Finding, Outcome, worst_first
+from storagebench.checks import Finding, Outcome, worst_first
 from storagebench_tui.report.parts import plain
 from storagebench_tui.report.paths import names_a_path, whole_line
 

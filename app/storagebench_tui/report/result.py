@@ -8,8 +8,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from storagebench.checks import Outcome, failures
 from storagebench.cluster.host_list import some_of
-from storagebench.findings import Outcome, failures
 from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.stored.listing import unexpected_warnings

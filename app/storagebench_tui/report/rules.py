@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
 
-from storagebench.findings import Outcome
+from storagebench.checks import Outcome
 from storagebench.mlperf.rulebook import Rule
 from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
 

@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from storagebench.findings import Finding, Outcome
+from storagebench.checks import Finding, Outcome
 from storagebench.formats.tables import Cell
 from storagebench.mlperf.editions import KV_OPTIONS, Edition
 from storagebench.mlperf.rulebook import CHECKER_FAULT, NEEDS_PERSON, format_value

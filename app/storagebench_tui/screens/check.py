@@ -14,8 +14,8 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container, Vertical
 from textual.widgets import Input, OptionList, Static
 
+from storagebench.checks import Outcome
 from storagebench.errors import Stopped
-from storagebench.findings import Outcome
 from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import Rule
 from storagebench.submission.check import check_submission

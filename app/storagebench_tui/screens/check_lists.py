@@ -6,7 +6,7 @@ from typing import ClassVar
 from rich.text import Text
 from textual.binding import Binding, BindingType
 
-from storagebench.findings import Outcome
+from storagebench.checks import Outcome
 from storagebench.mlperf.rulebook import NEEDS_PERSON
 from storagebench.submission.outline import Branch
 from storagebench.submission.report import Cause, group_by_cause

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from storagebench.checks import Outcome
 from storagebench.cluster.inventory import machines
-from storagebench.findings import Outcome
 from storagebench.formats.tables import printable
 from storagebench.harness.result import Result, Traffic
 from storagebench.runs.record.state import RunState

@@ -9,7 +9,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.widgets import Static
 
-from storagebench.findings import Finding, Outcome, failures
+from storagebench.checks import Finding, Outcome, failures
 from storagebench.runs.running.batch import plan_all, refuse_if_blocked
 from storagebench.runs.setup.planning import PlannedRun
 from storagebench.runs.setup.request import RunRequest

@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel
 
+from storagebench.checks import Finding, Outcome
 from storagebench.cluster.host_list import some_of
-from storagebench.findings import Finding, Outcome
 from storagebench.units import format_bytes
 
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")

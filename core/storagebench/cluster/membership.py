@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from storagebench.checks import Finding, Outcome
 from storagebench.cluster.host_list import some_of
 from storagebench.cluster.inventory import Host, within_quota
 from storagebench.cluster.wire import Member
-from storagebench.findings import Finding, Outcome
 from storagebench.units import count_of
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import IO
 
+from storagebench.checks import Finding, Outcome
 from storagebench.cluster import outer_launcher
 from storagebench.cluster.group import Job, Work
 from storagebench.cluster.host_list import (
@@ -24,7 +25,6 @@ from storagebench.cluster.mpi_world import World
 from storagebench.cluster.settings import LAUNCHER_SETTINGS, RankSettings
 from storagebench.cluster.ssh_check import check_logins
 from storagebench.errors import BadSetting, Refused, missing_extra
-from storagebench.findings import Finding, Outcome
 from storagebench.units import count_of
 
 SCHEDULERS_CHOICE = "(the scheduler's choice)"

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
+from storagebench.checks import Finding
 from storagebench.cluster.group import Group, Value
 from storagebench.cluster.inventory import allowed_cpus
 from storagebench.engine.seam import LOOKAHEAD_OPS, Completion, IoEngine, Op, run_all
 from storagebench.errors import Stopped
-from storagebench.findings import Finding
 from storagebench.harness.heartbeat import BETWEEN_STEPS, Fact, Reporter, Stage
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload

@@ -5,7 +5,7 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
-from storagebench.findings import Finding
+from storagebench.checks import Finding
 from storagebench.harness.spec import RunSpec
 from storagebench.storage.location import Location
 from storagebench.storage.store import IoShape

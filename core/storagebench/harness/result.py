@@ -7,9 +7,9 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+from storagebench.checks import Finding, failures
 from storagebench.cluster.inventory import Host
 from storagebench.errors import ExitCode
-from storagebench.findings import Finding, failures
 from storagebench.harness.plan import PlanDocument, TierName
 from storagebench.measure.histogram import Histogram, bucket_bounds_ns
 from storagebench.units import NS_PER_SECOND

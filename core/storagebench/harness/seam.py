@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from pydantic import JsonValue
 
-from storagebench.findings import Finding
+from storagebench.checks import Finding
 from storagebench.harness.heartbeat import Fact
 from storagebench.harness.plan import Plan
 from storagebench.harness.result import Result

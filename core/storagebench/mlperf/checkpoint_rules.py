@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-from storagebench.findings import Outcome
+from storagebench.checks import Outcome
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS, CheckpointModel
 from storagebench.mlperf.dlio import CHECKPOINTS
 from storagebench.mlperf.editions import ACCELERATOR_MEMORY_GIB, SUBSET_MODELS, Division, Edition

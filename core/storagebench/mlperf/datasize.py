@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
+from storagebench.checks import Finding, Outcome
 from storagebench.errors import BadSetting, suggest
-from storagebench.findings import Finding, Outcome
 from storagebench.mlperf.editions import ACCELERATORS_IN_ROUND, TRAINING_MODELS_IN_ROUND, Edition
 from storagebench.mlperf.training import TRAINING_MODELS, DatasetMinimum
 from storagebench.settings import FilePath, Gibibytes, Repeated, Settings, SpaceSeparated

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from pydantic import JsonValue
 
-from storagebench.findings import Finding
+from storagebench.checks import Finding
 from storagebench.measure.meters import Meters
 from storagebench.storage.location import Location
 from storagebench.units import KIB, MIB

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel
 
-from storagebench.findings import Finding, Outcome
+from storagebench.checks import Finding, Outcome
 from storagebench.storage.kinds import KIND_OF_SCHEME
 from storagebench.storage.location import Location
 

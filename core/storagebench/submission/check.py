@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from storagebench.findings import Finding, Outcome
+from storagebench.checks import Finding, Outcome
 from storagebench.formats.tables import printable
 from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import CHECKER_FAULT, Rule, Scope, fault

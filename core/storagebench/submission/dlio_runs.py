@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from storagebench.findings import Outcome
+from storagebench.checks import Outcome
 from storagebench.mlperf.checkpoint_rules import Change, Counts, official_model
 from storagebench.mlperf.dlio import Operation, checkpoint_template
 from storagebench.mlperf.rulebook import MissingInput, Scope, known

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
+from storagebench.checks import Finding, Outcome
 from storagebench.errors import Refused, RunFailed
-from storagebench.findings import Finding, Outcome
 from storagebench.formats.outputs import guard_outputs, write_atomically
 from storagebench.formats.tables import Cell, Table, to_csv, to_markdown, to_xlsx
 from storagebench.mlperf.rulebook import CHECKER_FAULT, format_value

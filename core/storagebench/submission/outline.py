@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from storagebench.findings import Finding, Outcome
+from storagebench.checks import Finding, Outcome
 from storagebench.submission.report import Report
 from storagebench.submission.results import Row
 

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
+from storagebench.checks import Finding, Outcome
 from storagebench.errors import ExitCode
-from storagebench.findings import Finding, Outcome
 from storagebench.mlperf.editions import Edition
 from storagebench.submission.results import Row
 

@@ -7,9 +7,9 @@ from functools import reduce
 
 from pydantic import JsonValue
 
+from storagebench.checks import Finding, Outcome
 from storagebench.cluster.inventory import machines
 from storagebench.engine.library import BUILD_REMEDY
-from storagebench.findings import Finding, Outcome
 from storagebench.harness.result import Phase, Result
 from storagebench.measure.histogram import samples_needed
 from storagebench.measure.meters import DIRECTIONS, INTERPRETER_CPU_NS, Totals

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, JsonValue, TypeAdapter
 
+from storagebench.checks import Finding
 from storagebench.cluster.inventory import Host
-from storagebench.findings import Finding
 from storagebench.harness.plan import PlanDocument
 from storagebench.harness.result import RankRow, Record, Step
 from storagebench.measure.meters import Totals

@@ -3,8 +3,8 @@
 from collections import deque
 from dataclasses import dataclass, field
 
+from storagebench.checks import Finding
 from storagebench.cluster.inventory import Host
-from storagebench.findings import Finding
 from storagebench.harness.heartbeat import Fact
 from storagebench.harness.plan import PhasePlan
 from storagebench.measure.meters import Totals

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from storagebench.checks import Outcome, worst_first
 from storagebench.cluster.inventory import total_memory_bytes
 from storagebench.errors import Refused
-from storagebench.findings import Outcome, worst_first
 from storagebench.harness.heartbeat import STORE_FACT
 from storagebench.harness.plan import PhasePlan, TierPlan
 from storagebench.harness.result import (

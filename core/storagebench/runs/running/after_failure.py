@@ -5,10 +5,10 @@ from functools import partial
 from itertools import count
 
 from storagebench.bounded import Progress, run_bounded
+from storagebench.checks import Finding, Outcome
 from storagebench.cluster.group import Group
 from storagebench.cluster.placement import SCHEDULERS_CHOICE, place_ranks
 from storagebench.errors import RunFailed, StorageBenchError
-from storagebench.findings import Finding, Outcome
 from storagebench.runs.running.host_inventory import ask_each_host
 from storagebench.runs.running.rank import Assignment
 from storagebench.runs.running.run_data import open_for_clean_up, remove_left_data

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from storagebench.checks import Finding, failures, worst_first
 from storagebench.errors import Refused
-from storagebench.findings import Finding, failures, worst_first
 from storagebench.harness.context import RankContext
 from storagebench.harness.plan import Plan
 from storagebench.harness.site import Site

@@ -7,6 +7,7 @@ from functools import partial
 
 from pydantic import BaseModel
 
+from storagebench.checks import Finding, Outcome, worst_first
 from storagebench.cluster.group import START_SECONDS, Group, Work
 from storagebench.cluster.host_list import some_of
 from storagebench.cluster.inventory import (
@@ -29,7 +30,6 @@ from storagebench.cluster.placement import (
 )
 from storagebench.cluster.settings import RankSettings
 from storagebench.errors import RunFailed, Stopped, StorageBenchError
-from storagebench.findings import Finding, Outcome, worst_first
 from storagebench.runs.running.stopping import StopSwitch
 from storagebench.storage.location import Location
 from storagebench.storage.target import inspect_target

@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from storagebench.checks import Finding, Outcome, failures
 from storagebench.cluster.group import Group
 from storagebench.cluster.host_list import some_of
 from storagebench.errors import Refused, StorageBenchError
-from storagebench.findings import Finding, Outcome, failures
 from storagebench.harness.context import RankContext
 from storagebench.harness.plan import Plan
 from storagebench.harness.site import Site

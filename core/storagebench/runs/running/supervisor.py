@@ -5,12 +5,12 @@ from contextlib import suppress
 
 import psutil
 
+from storagebench.checks import Finding
 from storagebench.cluster.group import Job
 from storagebench.cluster.inventory import compare_hosts
 from storagebench.cluster.membership import RankInfo, check_pinning, check_placement, hosts_of
 from storagebench.cluster.placement import SCHEDULERS_CHOICE
 from storagebench.errors import RunFailed, Stopped, StorageBenchError
-from storagebench.findings import Finding
 from storagebench.harness.heartbeat import HEARTBEAT_SECONDS, Fact, seconds_to_next_heartbeat
 from storagebench.runs.record import events
 from storagebench.runs.record.event_log import EventWriter

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from storagebench.bounded import Progress, run_bounded
+from storagebench.checks import Finding, Outcome, failures, worst_first
 from storagebench.cluster.placement import place_ranks, runs_on_this_host
 from storagebench.engine.library import has_native_engine, not_built
 from storagebench.errors import Refused, RunFailed
-from storagebench.findings import Finding, Outcome, failures, worst_first
 from storagebench.harness.plan import Plan, PlanDocument
 from storagebench.harness.site import Site
 from storagebench.runs.setup.files import guard_run_outputs, input_fingerprints

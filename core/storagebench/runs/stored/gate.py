@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from storagebench.checks import Finding, Outcome, failures, worst_first
 from storagebench.errors import BadSetting, Refused, suggest
-from storagebench.findings import Finding, Outcome, failures, worst_first
 from storagebench.harness.result import Result
 from storagebench.runs.stored.compare import Column, Comparison, Row, Section, compare
 from storagebench.runs.stored.history import Selection

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from storagebench.checks import Outcome
 from storagebench.errors import Refused
-from storagebench.findings import Outcome
 from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.setup.series import describe_place

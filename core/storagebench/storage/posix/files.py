@@ -9,8 +9,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from storagebench.checks import Finding, Outcome
 from storagebench.errors import Refused, RunFailed
-from storagebench.findings import Finding, Outcome
 from storagebench.storage.store import ALIGNMENT_BYTES, align_up
 from storagebench.storage.target import nearest_existing
 from storagebench.units import format_bytes

@@ -6,7 +6,7 @@ These always use minio, because the other libraries cannot list uploads and have
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from storagebench.findings import Finding, Outcome
+from storagebench.checks import Finding, Outcome
 from storagebench.storage.s3.connection import Answer, Connection
 from storagebench.storage.s3.endpoints import NOT_ALLOWED, RequestFailed
 from storagebench.storage.s3.minio_client import Upload, UploadMarker

@@ -4,7 +4,7 @@ import math
 from functools import lru_cache, partial
 from statistics import fmean, median
 
-from storagebench.findings import Outcome
+from storagebench.checks import Outcome
 from storagebench.mlperf.checkpoint_rules import official_model
 from storagebench.mlperf.dlio import VERBS
 from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, known, or_pass

@@ -1,6 +1,6 @@
 """Our own TREE rules, which check that the path can be read as a submission."""
 
-from storagebench.findings import Outcome
+from storagebench.checks import Outcome
 from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, known, or_pass, require
 from storagebench.submission import tree
 from storagebench.submission.dlio_runs import CheckpointRun

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from storagebench.findings import Outcome
+from storagebench.checks import Outcome
 from storagebench.mlperf.checkpoint_rules import SYNC_CLOCKS
 from storagebench.mlperf.editions import Division, Edition
 from storagebench.mlperf.rulebook import (

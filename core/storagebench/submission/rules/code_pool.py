@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from storagebench.findings import Outcome
+from storagebench.checks import Outcome
 from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import (
     MissingInput,

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import pairwise
 from statistics import fmean
 
-from storagebench.findings import Outcome
+from storagebench.checks import Outcome
 from storagebench.formats.cells import plain_word
 from storagebench.formats.tables import Cell
 from storagebench.mlperf.dlio import VERBS, Operation

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterable
 
-from storagebench.findings import Outcome
+from storagebench.checks import Outcome
 from storagebench.mlperf.rulebook import Verdict, Verdicts, known, require
 from storagebench.submission.fields import Record, State
 from storagebench.submission.folders import Folder

@@ -2,7 +2,7 @@
 
 import re
 
-from storagebench.findings import Outcome
+from storagebench.checks import Outcome
 from storagebench.mlperf.editions import CATEGORIES, Division, Edition
 from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, or_pass, require
 from storagebench.submission import tree

@@ -1,6 +1,6 @@
 """Rules 2.1.7 to 2.1.9: the system descriptions, and the results filed under each."""
 
-from storagebench.findings import Outcome
+from storagebench.checks import Outcome
 from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import (
     NEEDS_PERSON,

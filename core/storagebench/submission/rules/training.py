@@ -3,7 +3,7 @@
 from collections import Counter
 from statistics import fmean
 
-from storagebench.findings import Outcome
+from storagebench.checks import Outcome
 from storagebench.mlperf.checkpoint_rules import distinct_folders
 from storagebench.mlperf.editions import ACCELERATORS_IN_ROUND, Division, Edition
 from storagebench.mlperf.rulebook import (

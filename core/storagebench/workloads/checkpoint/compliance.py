@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import psutil
 
+from storagebench.checks import Finding, Outcome
 from storagebench.cluster.placement import place_ranks
-from storagebench.findings import Finding, Outcome
 from storagebench.harness.plan import Plan
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.mlperf.checkpoint_rules import RULES, Change, Counts

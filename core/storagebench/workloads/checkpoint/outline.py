@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from storagebench.findings import Finding
+from storagebench.checks import Finding
 from storagebench.storage.store import IoShape
 
 WRITE_PHASE = "write"

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from storagebench.checks import Finding, Outcome
 from storagebench.cluster.placement import default_ranks, place_ranks
-from storagebench.findings import Finding, Outcome
 from storagebench.harness.plan import PhasePlan, Plan
 from storagebench.harness.site import Site
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS, CheckpointModel

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from storagebench.findings import Finding, Outcome
+from storagebench.checks import Finding, Outcome
 from storagebench.harness.context import RankContext
 from storagebench.measure.payload import Payload
 from storagebench.workloads.checkpoint.files import FilesByRank

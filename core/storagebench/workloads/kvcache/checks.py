@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from storagebench.findings import Finding, Outcome
+from storagebench.checks import Finding, Outcome
 from storagebench.mlperf.kv_models import GPU_MEMORY_SHARE
 from storagebench.units import format_bytes
 from storagebench.workloads.kvcache.model_config import BY_HAND, ConfiguredModel

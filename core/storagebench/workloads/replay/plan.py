@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from storagebench.checks import Finding, Outcome
 from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting
-from storagebench.findings import Finding, Outcome
 from storagebench.formats.clock import STATE_THE_UNIT, describe_times
 from storagebench.harness.plan import PhasePlan, Plan, TierPlan
 from storagebench.harness.site import Site

@@ -1,6 +1,6 @@
 """The replay workload: one rank's I/O, and what the lag says about the target."""
 
-from storagebench.findings import Finding, Outcome
+from storagebench.checks import Finding, Outcome
 from storagebench.harness.context import RankContext
 from storagebench.harness.result import Latency, Result
 from storagebench.harness.seam import Conclusion, Measured, Workload

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from storagebench.findings import Finding, Outcome
+from storagebench.checks import Finding, Outcome
 from storagebench.harness.result import Phase, Result
 from storagebench.harness.seam import Conclusion, Measured
 from storagebench.measure.meters import Totals

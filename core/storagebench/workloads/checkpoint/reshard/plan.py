@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from storagebench.checks import Finding, Outcome
 from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting
-from storagebench.findings import Finding, Outcome
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.units import count_of, format_bytes

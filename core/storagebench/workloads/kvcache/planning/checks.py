@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from storagebench.findings import Finding, Outcome
+from storagebench.checks import Finding, Outcome
 from storagebench.storage.target import Target
 from storagebench.units import GIB, format_bytes
 from storagebench.workloads.kvcache.checks import check_scenario, warning

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator
 
-from storagebench.findings import Finding, Outcome
+from storagebench.checks import Finding, Outcome
 from storagebench.settings import flag_name
 from storagebench.units import format_bytes, format_rate, format_seconds, format_share
 from storagebench.workloads.kvcache.checks import check_scenario, warning

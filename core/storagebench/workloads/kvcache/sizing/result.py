@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from storagebench.findings import Finding
+from storagebench.checks import Finding
 from storagebench.harness.plan import TierName
 from storagebench.harness.result import Record
 from storagebench.workloads.kvcache.traffic.reader import TraceReading
