@@ -25,7 +25,7 @@ from storagebench.runs.stored.history import (
 from storagebench.units import format_seconds
 from storagebench_tui.cli.progress import ProgressDisplay
 from storagebench_tui.cli.terminal import Terminal, print_report
-from storagebench_tui.report.parts import heading, plain
+from storagebench_tui.report.common import heading, plain
 from storagebench_tui.report.result import result_report
 from storagebench_tui.report.stored_run import is_series, opening, selection_report
 

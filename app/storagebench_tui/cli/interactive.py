@@ -12,7 +12,7 @@ from storagebench.version import APP_NAME
 from storagebench_tui.app import StorageBenchApp
 from storagebench_tui.cli.headless import show_finished
 from storagebench_tui.cli.terminal import Terminal
-from storagebench_tui.report.parts import plain
+from storagebench_tui.report.common import plain
 from storagebench_tui.watch import Watch
 
 

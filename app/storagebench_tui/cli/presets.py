@@ -111,7 +111,7 @@ def save(
         Replace a preset of yours that has this name.
     """
 
-    from storagebench_tui.report.paths import whole_line
+    from storagebench_tui.report.common import whole_line
 
     def store(workload: str | None, flags: Flags, terminal: Terminal) -> int:
         options, requests = resolve_runs(flags, workload)

@@ -11,7 +11,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from storagebench.formats.tables import printable
-from storagebench_tui.report.marks import EIGHTHS, MUTED, TRACK, Fitted, line
+from storagebench_tui.report.glyphs import EIGHTHS, MUTED, TRACK, Fitted, line
 
 DEFAULT_HEIGHT = 12
 # An area's scale is known only once it is drawn; this fits any rate.

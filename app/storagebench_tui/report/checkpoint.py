@@ -8,8 +8,8 @@ from storagebench.harness.plan import PlanDocument
 from storagebench.harness.result import Result
 from storagebench.units import GIB, format_bytes, format_rate, format_seconds
 from storagebench_tui.report import reshard
+from storagebench_tui.report.common import figures_table, heading, pairs_table, plain
 from storagebench_tui.report.findings import findings_lines
-from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
 
 
 def sections(result: Result) -> Iterator[RenderableType]:

@@ -13,9 +13,9 @@ from storagebench.runs.stored.compare import Cell, Comparison, Row, Section
 from storagebench.runs.stored.figures import Figure
 from storagebench.runs.stored.spread import Stats, difference
 from storagebench.units import count_of
+from storagebench_tui.report.common import figures_table, heading, plain, spaced
 from storagebench_tui.report.findings import findings_table
-from storagebench_tui.report.marks import DIRECTION_COLOURS, bar
-from storagebench_tui.report.parts import figures_table, heading, plain, spaced
+from storagebench_tui.report.glyphs import DIRECTION_COLOURS, bar
 
 # The first swept value that comes this close to the best is the knee.
 KNEE_SHARE = 0.95

@@ -7,8 +7,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from storagebench.checks import Finding, Outcome, worst_first
-from storagebench_tui.report.parts import plain
-from storagebench_tui.report.paths import names_a_path, whole_line
+from storagebench_tui.report.common import names_a_path, plain, whole_line
 
 OUTCOME_WORDS = {
     Outcome.FAIL: "FAIL",

@@ -16,8 +16,8 @@ from storagebench.runs.setup.series import (
 from storagebench.runs.stored.leftovers import CleanupScan, Leftover
 from storagebench.runs.stored.listing import Listing
 from storagebench.units import count_of, format_bytes
-from storagebench_tui.report.marks import cut, line
-from storagebench_tui.report.parts import plain, spaced
+from storagebench_tui.report.common import plain, spaced
+from storagebench_tui.report.glyphs import cut, line
 
 _LONGEST_SWEEP = 16
 _SHORT_WORKLOADS = {"checkpointing": "ckpt", "kvcache": "kv", "kvcache-replay": "replay"}

@@ -12,9 +12,8 @@ from storagebench.cluster.host_list import some_of
 from storagebench.cluster.inventory import Host, describe_speed, machines
 from storagebench.harness.result import Result
 from storagebench.units import count_of, format_bytes, format_rate, format_seconds
+from storagebench_tui.report.common import figures_table, heading, pairs_table, plain, whole_line
 from storagebench_tui.report.findings import findings_table
-from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
-from storagebench_tui.report.paths import whole_line
 
 if TYPE_CHECKING:
     from storagebench.runs.running.host_inventory import HostInventory

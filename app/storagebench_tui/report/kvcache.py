@@ -16,7 +16,7 @@ from storagebench.workloads.kvcache.details import (
     Verdict,
 )
 from storagebench.workloads.kvcache.outcome.checks import describe_criterion
-from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
+from storagebench_tui.report.common import figures_table, heading, pairs_table, plain
 
 _MAX_SCALING_STEPS = 12
 

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 
 from storagebench.harness.result import Latency, Result
 from storagebench.units import format_seconds
-from storagebench_tui.report.parts import figures_table, plain
+from storagebench_tui.report.common import figures_table, plain
 
 _FIRST_BYTE_NOTES = {
     "response": "First byte: from sending a GET until its answer begins.",

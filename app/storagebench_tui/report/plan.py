@@ -6,10 +6,9 @@ from rich.console import Group
 
 from storagebench.harness.plan import PlanDocument
 from storagebench.units import count_of, format_bytes
+from storagebench_tui.report.common import heading, names_a_path, plain, whole_line
 from storagebench_tui.report.findings import findings_lines
 from storagebench_tui.report.hosts import hosts_line, launch_lines
-from storagebench_tui.report.parts import heading, plain
-from storagebench_tui.report.paths import names_a_path, whole_line
 
 
 def place_lines(plan: PlanDocument) -> Iterator[str]:

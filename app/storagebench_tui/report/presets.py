@@ -5,8 +5,7 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
-from storagebench_tui.report.parts import figures_table, plain
-from storagebench_tui.report.paths import whole_line
+from storagebench_tui.report.common import figures_table, plain, whole_line
 
 
 def presets_report(entries: list[dict[str, Any]], user_folder: Path) -> Group:

@@ -9,8 +9,8 @@ from storagebench.harness.result import Result
 from storagebench.units import count_of, format_bytes, format_seconds
 from storagebench.workloads.replay.details import ReplayDetails
 from storagebench.workloads.replay.fio_export import FioExport
+from storagebench_tui.report.common import figures_table, pairs_table, plain
 from storagebench_tui.report.kvcache import drives_table, sizes_table
-from storagebench_tui.report.parts import figures_table, pairs_table, plain
 
 
 def sections(result: Result) -> Iterator[RenderableType]:

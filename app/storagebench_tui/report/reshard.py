@@ -16,7 +16,7 @@ from storagebench.workloads.checkpoint.reshard.figures import (
     RestoreFigures,
     RestoreMeasured,
 )
-from storagebench_tui.report.parts import figures_table, heading, plain
+from storagebench_tui.report.common import figures_table, heading, plain
 
 Figures = TypeVar("Figures", bound=RestoreFigures)
 

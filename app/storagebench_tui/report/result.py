@@ -14,12 +14,18 @@ from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.stored.listing import unexpected_warnings
 from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
-from storagebench_tui.report.endpoints import endpoints_section
+from storagebench_tui.report.common import (
+    figures_table,
+    heading,
+    names_a_path,
+    pairs_table,
+    plain,
+    spaced,
+    whole_line,
+)
 from storagebench_tui.report.findings import findings_lines, findings_table
 from storagebench_tui.report.hosts import host_sections, ranks_on_hosts
-from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain, spaced
-from storagebench_tui.report.paths import names_a_path, whole_line
-from storagebench_tui.report.tiers import tiers_note, tiers_table
+from storagebench_tui.report.traffic import endpoints_section, tiers_note, tiers_table
 
 # Each of these modules has `sections(result)`, the part of the report that is the workload's own.
 _WORKLOAD_REPORTS = {

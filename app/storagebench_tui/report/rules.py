@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 
 from storagebench.checks import Outcome
 from storagebench.mlperf.rulebook import Rule
-from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain
+from storagebench_tui.report.common import figures_table, heading, pairs_table, plain
 
 _SEVERITIES = {Outcome.FAIL: "fails", Outcome.WARNING: "warns", Outcome.UNCHECKED: "person"}
 

@@ -11,7 +11,7 @@ from storagebench.harness.result import Latency, Tier
 from storagebench.runs.record.timeline import Point
 from storagebench.units import format_clock, format_rate, format_seconds
 from storagebench_tui.report.chart import Chart, Series
-from storagebench_tui.report.marks import DIRECTION_COLOURS, EIGHTHS, MUTED, TRACK, line
+from storagebench_tui.report.glyphs import DIRECTION_COLOURS, EIGHTHS, MUTED, TRACK, line
 
 # A young run's chart grows into this span rather than stretching its first samples.
 SHORTEST_SPAN_SECONDS = 10

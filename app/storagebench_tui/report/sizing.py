@@ -17,8 +17,8 @@ from storagebench.units import (
     format_share,
 )
 from storagebench.workloads.kvcache.sizing.result import CurvePoint, Sizing
+from storagebench_tui.report.common import figures_table, heading, pairs_table, plain, spaced
 from storagebench_tui.report.findings import findings_table
-from storagebench_tui.report.parts import figures_table, heading, pairs_table, plain, spaced
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _ASCII_EIGHTHS = "  ..::###"

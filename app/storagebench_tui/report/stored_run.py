@@ -19,10 +19,10 @@ from storagebench.runs.stored.listing import is_complete
 from storagebench.units import count_of, format_bytes, format_seconds, format_share
 from storagebench.workloads import find_workload
 from storagebench_tui.report.chart import Chart, Series
+from storagebench_tui.report.common import heading, pairs_table, plain, spaced
 from storagebench_tui.report.comparison import comparison_report
 from storagebench_tui.report.findings import findings_table
-from storagebench_tui.report.marks import DIRECTION_COLOURS
-from storagebench_tui.report.parts import heading, pairs_table, plain, spaced
+from storagebench_tui.report.glyphs import DIRECTION_COLOURS
 from storagebench_tui.report.result import figure_sections, verdict
 from storagebench_tui.report.run_charts import bandwidth_chart, latency_chart
 

@@ -5,8 +5,8 @@ from rich.console import Group
 from storagebench.mlperf.datasize import Datasize
 from storagebench.mlperf.training import MEMORY_MULTIPLE, MINIMUM_STEPS
 from storagebench.units import count_of, format_bytes
+from storagebench_tui.report.common import heading, pairs_table
 from storagebench_tui.report.findings import findings_table
-from storagebench_tui.report.parts import heading, pairs_table
 
 
 def datasize_report(size: Datasize) -> Group:

@@ -14,8 +14,8 @@ from storagebench.mlperf.rulebook import CHECKER_FAULT, NEEDS_PERSON, format_val
 from storagebench.submission.report import Cause, Report, group_by_cause
 from storagebench.submission.results import Row
 from storagebench.units import count_of
+from storagebench_tui.report.common import heading, pairs_table, plain
 from storagebench_tui.report.findings import OUTCOME_STYLES, outcome_word
-from storagebench_tui.report.parts import heading, pairs_table, plain
 
 PATHS_SHOWN = 3
 FINDINGS_IN_DETAIL = 20

@@ -25,8 +25,8 @@ from storagebench.submission.outline import Branch, outline
 from storagebench.submission.registry import RULES
 from storagebench.submission.report import Cause, Report
 from storagebench.units import count_of
-from storagebench_tui.report.marks import MUTED, bar, line
-from storagebench_tui.report.parts import plain
+from storagebench_tui.report.common import plain
+from storagebench_tui.report.glyphs import MUTED, bar, line
 from storagebench_tui.report.rules import rule_explanations
 from storagebench_tui.report.validation import cause_detail, counts_line, row_report, verdict_word
 from storagebench_tui.screens.base import MainScreen, PaletteEntry

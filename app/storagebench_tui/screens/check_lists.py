@@ -12,7 +12,7 @@ from storagebench.submission.outline import Branch
 from storagebench.submission.report import Cause, group_by_cause
 from storagebench.submission.results import Row
 from storagebench_tui.report.findings import OUTCOME_STYLES, OUTCOME_WORDS
-from storagebench_tui.report.marks import MUTED, TRACK, cut, line
+from storagebench_tui.report.glyphs import MUTED, TRACK, cut, line
 from storagebench_tui.widgets.lists import RowList
 
 COUNTED = (Outcome.FAIL, Outcome.WARNING, Outcome.UNCHECKED)

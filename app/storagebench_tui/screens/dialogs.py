@@ -10,7 +10,7 @@ from textual.containers import Vertical, VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Input, OptionList, Static
 
-from storagebench_tui.report.parts import plain
+from storagebench_tui.report.common import plain
 from storagebench_tui.widgets.lists import RowList
 
 

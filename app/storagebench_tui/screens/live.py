@@ -15,7 +15,7 @@ from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import describe_place
 from storagebench.runs.stored.history import Selection, StoredRun, read_result
 from storagebench_tui.report.findings import findings_table
-from storagebench_tui.report.marks import TRACK, Fitted
+from storagebench_tui.report.glyphs import TRACK, Fitted
 from storagebench_tui.report.result import result_report
 from storagebench_tui.report.stored_run import is_series, selection_report
 from storagebench_tui.screens.base import MainScreen

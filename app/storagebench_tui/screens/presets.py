@@ -28,8 +28,8 @@ from storagebench.runs.setup.preset_files import (
     user_folder,
 )
 from storagebench.runs.setup.presets import Preset, read_preset, save_user_file
-from storagebench_tui.report.marks import MUTED, line
-from storagebench_tui.report.parts import pairs_table, plain
+from storagebench_tui.report.common import pairs_table, plain
+from storagebench_tui.report.glyphs import MUTED, line
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain
 from storagebench_tui.screens.dialogs import Choose
 from storagebench_tui.screens.run import TYPING_PAUSE_SECONDS

@@ -19,8 +19,8 @@ from storagebench.runs.stored.history import going_folders, list_folders
 from storagebench.runs.stored.listing import Listing, ListingCache
 from storagebench.units import count_of
 from storagebench.version import APP_NAME
+from storagebench_tui.report.common import plain
 from storagebench_tui.report.comparison import comparison_report
-from storagebench_tui.report.parts import plain
 from storagebench_tui.report.stored_run import selection_report
 from storagebench_tui.screens import results_actions
 from storagebench_tui.screens.base import MainScreen, PaletteEntry

@@ -18,8 +18,8 @@ from storagebench.storage.settings import StoreSettings
 from storagebench.version import APP_NAME
 from storagebench_tui.cli.run_options import resolve_runs
 from storagebench_tui.report import export as exporting
+from storagebench_tui.report.common import plain
 from storagebench_tui.report.history import leftover_size, leftovers_report
-from storagebench_tui.report.parts import plain
 from storagebench_tui.screens.dialogs import Ask, Choose, Dialog
 from storagebench_tui.screens.results_list import Entry
 

@@ -20,7 +20,7 @@ from storagebench.settings import Unit, is_repeated, marker_of
 from storagebench.workloads import WORKLOADS
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench_tui.draft import Draft, FieldFault, Key
-from storagebench_tui.report.parts import plain
+from storagebench_tui.report.common import plain
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain
 from storagebench_tui.screens.saving import ask_name_and_save
 from storagebench_tui.widgets.form import HARDWARE, FieldRow, Form, groups_of

@@ -11,7 +11,7 @@ from textual.widgets import Static
 
 from storagebench.units import count_of
 from storagebench_tui.report.chart import Chart
-from storagebench_tui.report.marks import TIER_NAMES, Fitted, spread_out
+from storagebench_tui.report.glyphs import TIER_NAMES, Fitted, spread_out
 from storagebench_tui.report.run_charts import (
     bandwidth_chart,
     distribution_lines,

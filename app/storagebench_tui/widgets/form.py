@@ -24,8 +24,8 @@ from storagebench.workloads import WORKLOADS
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench_tui.cli.run_options import RunOptions
 from storagebench_tui.draft import ALL_RUNS, Draft, Key, spell
-from storagebench_tui.report.marks import MUTED, TRACK, Fitted, line
-from storagebench_tui.report.parts import plain
+from storagebench_tui.report.common import plain
+from storagebench_tui.report.glyphs import MUTED, TRACK, Fitted, line
 
 HARDWARE = Key(ALL_RUNS, "hardware")
 # The list beside the form, the plan below it and an emptied field do the work of these flags.

@@ -20,7 +20,7 @@ from storagebench.units import (
     format_share,
 )
 from storagebench_tui.report.findings import OUTCOME_STYLES, OUTCOME_WORDS, outcome_word
-from storagebench_tui.report.marks import (
+from storagebench_tui.report.glyphs import (
     DIRECTION_COLOURS,
     MUTED,
     TIER_COLOURS,
@@ -32,7 +32,7 @@ from storagebench_tui.report.marks import (
     trend,
 )
 from storagebench_tui.report.progress import stage_label
-from storagebench_tui.report.tiers import TrafficRow, traffic_rows
+from storagebench_tui.report.traffic import TrafficRow, traffic_rows
 from storagebench_tui.watch import Frame
 
 RATE_WINDOW_POINTS = 4

@@ -10,7 +10,7 @@ from storagebench.harness.result import RankRow, Step
 from storagebench.runs.record.events import Runner
 from storagebench.units import format_bytes, format_rate, format_seconds
 from storagebench.workloads.replay.details import ReplayDetails
-from storagebench_tui.report.marks import DIRECTION_COLOURS, MUTED, bar, cut, line
+from storagebench_tui.report.glyphs import DIRECTION_COLOURS, MUTED, bar, cut, line
 from storagebench_tui.watch import Frame
 
 

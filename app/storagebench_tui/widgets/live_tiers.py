@@ -7,7 +7,7 @@ from rich.text import Text
 from storagebench.harness.result import Latency, Tier
 from storagebench.units import format_bytes, format_rate, format_seconds, format_share
 from storagebench.workloads.kvcache.details import KvDetails
-from storagebench_tui.report.marks import MUTED, TIER_COLOURS, TIER_NAMES, bar, line
+from storagebench_tui.report.glyphs import MUTED, TIER_COLOURS, TIER_NAMES, bar, line
 from storagebench_tui.watch import Frame
 from storagebench_tui.widgets.live_figures import rate_now
 

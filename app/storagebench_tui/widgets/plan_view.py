@@ -14,9 +14,9 @@ from storagebench.runs.running.batch import plan_all, refuse_if_blocked
 from storagebench.runs.setup.planning import PlannedRun
 from storagebench.runs.setup.request import RunRequest
 from storagebench.units import count_of
+from storagebench_tui.report.common import plain
 from storagebench_tui.report.findings import findings_table
-from storagebench_tui.report.marks import MUTED, line
-from storagebench_tui.report.parts import plain
+from storagebench_tui.report.glyphs import MUTED, line
 from storagebench_tui.report.plan import place_lines
 from storagebench_tui.widgets.reading_pane import ReadingPane
 

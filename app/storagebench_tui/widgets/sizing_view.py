@@ -15,8 +15,8 @@ from storagebench.workloads.kvcache.sizing.result import Sizing
 from storagebench.workloads.kvcache.sizing.spec import SizingSpec
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench_tui.report.chart import Chart, Series
-from storagebench_tui.report.marks import MUTED, TIER_NAMES
-from storagebench_tui.report.parts import plain
+from storagebench_tui.report.common import plain
+from storagebench_tui.report.glyphs import MUTED, TIER_NAMES
 from storagebench_tui.sizing_job import size_in_subprocess
 
 _FLOOR_SHARE_OF_BEST = 0.02

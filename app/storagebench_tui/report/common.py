@@ -1,5 +1,6 @@
 """The pieces that every report is made of. Text goes through `plain`, so it is never markup."""
 
+import re
 from collections.abc import Iterable
 
 from rich.console import Group, RenderableType
@@ -39,3 +40,17 @@ def pairs_table(pairs: Iterable[tuple[str, object]]) -> Table:
     for label, value in pairs:
         table.add_row(plain(label), plain(value))
     return table
+
+
+_PATH = re.compile(r"(?:^|[\s:])/\S*/")
+
+
+def names_a_path(text: str) -> bool:
+    return bool(_PATH.search(text))
+
+
+def whole_line(text: object, style: str = "") -> Text:
+    """Left for the terminal to wrap. Not for a table or a screen, which would cut it off."""
+    line = plain(text, style)
+    line.no_wrap, line.overflow = True, "ignore"
+    return line
