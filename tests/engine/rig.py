@@ -3,6 +3,7 @@
 import ctypes
 import os
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -72,31 +73,34 @@ class _IoVector(ctypes.Structure):
     _fields_ = (("address", ctypes.c_void_p), ("length", ctypes.c_size_t))
 
 
-_TRANSFER = (ctypes.POINTER(_IoVector), ctypes.c_int, ctypes.c_int64)
+_TRANSFER = (ctypes.c_int, ctypes.POINTER(_IoVector), ctypes.c_int, ctypes.c_int64)
+_ARGUMENTS = {"fsync": (ctypes.c_int,), "open": (ctypes.c_char_p, ctypes.c_int, ctypes.c_int)}
 
 
 @contextmanager
 def replaced(name, stand_in):
-    """Both engines call `stand_in(real, *arguments)` for os.pwritev, os.preadv or os.fsync."""
+    """Both engines call `stand_in(real, *arguments)` for os.open, pwritev, preadv or fsync."""
     real = getattr(os, name)
 
     def from_c(descriptor, parts=None, count=0, offset=0):
         try:
             if name == "fsync":
                 return stand_in(real, descriptor) or 0
+            if name == "open":
+                return stand_in(real, os.fsdecode(descriptor), parts, count)
             part = (ctypes.c_char * parts[0].length).from_address(parts[0].address)
             return stand_in(real, descriptor, [memoryview(part).cast("B")], offset)
         except OSError as error:
             ctypes.set_errno(error.errno)
             return -1
 
-    arguments = () if name == "fsync" else _TRANSFER
-    callback = ctypes.CFUNCTYPE(ctypes.c_ssize_t, ctypes.c_int, *arguments, use_errno=True)(from_c)
+    arguments = _ARGUMENTS.get(name, _TRANSFER)
+    callback = ctypes.CFUNCTYPE(ctypes.c_ssize_t, *arguments, use_errno=True)(from_c)
     slot = ctypes.c_void_p()
     if has_native_engine():
         slot = ctypes.c_void_p.in_dll(library(), f"sb_{name}")
     before, slot.value = slot.value, ctypes.cast(callback, ctypes.c_void_p).value
-    setattr(os, name, lambda *arguments: stand_in(real, *arguments))
+    setattr(os, name, lambda *arguments, **named: stand_in(partial(real, **named), *arguments))
     try:
         yield
     finally:

@@ -17,7 +17,14 @@ from storagebench.engine.seam import Completion, EngineSetup, IoEngine, Op, Rang
 from storagebench.errors import RunFailed
 from storagebench.measure import page_cache
 from storagebench.measure.histogram import Histogram
-from storagebench.measure.meters import INTERPRETER_CPU_NS, Totals
+from storagebench.measure.meters import (
+    DATA_CALLS_NS,
+    FLUSH_CALLS,
+    INTERPRETER_CPU_NS,
+    OPEN_CALLS,
+    OTHER_CALLS,
+    Totals,
+)
 from storagebench.measure.payload import ObjectContent
 from storagebench.measure.verifier import Verifier
 from storagebench.storage.posix import files
@@ -25,7 +32,7 @@ from storagebench.storage.posix.store import FileStore
 from storagebench.storage.store import ALIGNMENT_BYTES
 
 # These mirror the constants and structures at the top of c/engine.h.
-_ABI_VERSION = 1
+_ABI_VERSION = 2
 _KINDS = {"read": 0, "write": 1, "delete": 2, "evict": 3}
 _VERIFY = ("off", "sampled", "full")
 _ADVICE = ("none", "sequential", "dontneed")
@@ -37,7 +44,7 @@ _COUNTERS = (
     *(f"{way}.{name}" for name in ("bytes", "requests", "ops") for way in _WAYS),
     *("call_ns", "verified_bytes", "cache.probed_bytes", "cache.cached_bytes", "data_wait_ns"),
 )
-_HISTOGRAMS = (*(f"{way}.request" for way in _WAYS), *_WAYS)
+_HISTOGRAMS = (*(f"{way}.request" for way in _WAYS), *_WAYS, OPEN_CALLS, FLUSH_CALLS, OTHER_CALLS)
 _BUCKETS = 64 * 58
 _Callback = ctypes.CFUNCTYPE(c_int, c_int, c_int64, c_int, c_int64, c_int64, c_int64)
 _CONFIG = struct.Struct("10qPP")
@@ -227,6 +234,8 @@ class NativeEngine(IoEngine):
         totals = Totals(
             {self._counter_names[at]: int(counters[at]) for at in counters.nonzero()[0]}
         )
+        if data_ns := int(histograms[: len(_WAYS), 0].sum()):
+            totals.add(DATA_CALLS_NS, data_ns)
         for name, row in zip(_HISTOGRAMS, histograms, strict=True):
             (buckets,) = row[2:].nonzero()
             if len(buckets):

@@ -9,7 +9,14 @@ from time import perf_counter_ns
 from typing import Any
 
 from storagebench.engine.seam import Completion, EngineSetup, IoEngine, Op
-from storagebench.measure.meters import DIRECTIONS
+from storagebench.measure.meters import (
+    DATA_CALLS_NS,
+    DIRECTIONS,
+    FLUSH_CALLS,
+    OPEN_CALLS,
+    OTHER_CALLS,
+    Totals,
+)
 from storagebench.measure.verifier import Verifier
 from storagebench.storage.store import ObjectIo
 
@@ -65,6 +72,9 @@ class ThreadEngine(IoEngine):
         self._ended = self._awaited_batch = 0
         self._completions: list[Completion] = []
         self._error: BaseException | None = None
+        # Counted under the lock that is held then anyway, which costs less than the meters do.
+        self._calls, self._data_ns = Totals(), 0
+        self._meters.add_source(self._drain)
         self._start_workers(self._work)
 
     def _enqueue(self, ops: Sequence[Op]) -> None:
@@ -109,21 +119,37 @@ class ThreadEngine(IoEngine):
             self._has_work.notify_all()
             self._has_spare_work.notify_all()
 
+    def _drain(self) -> Totals:
+        with self._lock:
+            calls, self._calls = self._calls, Totals()
+            if self._data_ns:
+                calls.counters[DATA_CALLS_NS], self._data_ns = self._data_ns, 0
+        return calls
+
+    def _free(self) -> None:
+        self._meters.remove_source(self._drain)
+        super()._free()
+
     def _work(self, worker: int) -> None:
         while found := self._find_job(worker):
             job, is_owner = found
-            kind, key = job.op[:2]
             try:
-                if kind == "delete":
-                    self._store.delete(key)
-                elif kind == "evict":
-                    job.cached_share = self._store.evict(key)
+                if job.op.kind not in DIRECTIONS:
+                    self._delete_or_evict(job)
                 else:
                     while self._move_chunk(job, worker) and is_owner:
                         pass
             except BaseException as error:  # noqa: BLE001 - `reap` raises it
                 self._fail(job, error)
             self._leave(job, worker)
+
+    def _delete_or_evict(self, job: _Job) -> None:
+        called_ns = perf_counter_ns()
+        if job.op.kind == "delete":
+            self._store.delete(job.op.key)
+        else:
+            job.cached_share = self._store.evict(job.op.key)
+        self._meters.observe(OTHER_CALLS, perf_counter_ns() - called_ns)
 
     def _find_job(self, worker: int) -> tuple[_Job, bool] | None:
         """Wait for a job, and say whether this worker opened it. None ends the worker."""
@@ -167,7 +193,7 @@ class ThreadEngine(IoEngine):
             assert op.content
             op.content.fill(buffer[:length], offset)
         elif number == 0 and not op.is_evicted:
-            job.cached_share = self._store.evict(op.key)
+            self._delete_or_evict(job)
         self._await_turn(job, number, making_from_ns)
         data = self._call_store(job, number, buffer, offset, length, worker)
         if data is not None:
@@ -226,6 +252,7 @@ class ThreadEngine(IoEngine):
                 job.ended_ns = self._shift(making=data is not None, in_flight=-1)
                 job.first_chunk_ns = job.first_chunk_ns or job.ended_ns - job.started_ns
                 job.call_ns += call_ns
+                self._data_ns += call_ns
                 self._calls_ended += 1
                 self._wake_for_turn()
         if data is not None and job.cached_share is not None:
@@ -240,7 +267,9 @@ class ThreadEngine(IoEngine):
         op, job.started_ns = job.op, perf_counter_ns()
         opener = self._store.open_writer if op.kind == "write" else self._store.open_reader
         job.handle = opener(op.key, op.size_bytes)
+        open_ns = perf_counter_ns() - job.started_ns
         with self._lock:
+            self._calls.histogram(OPEN_CALLS).record(open_ns)
             job.issued = 1
             self._wake_for_turn()
 
@@ -252,8 +281,13 @@ class ThreadEngine(IoEngine):
                 return
             self._shared.pop(job, None)
             self._shift(in_flight=1)
+        called_ns = perf_counter_ns()
         completion = self._close_object(job)
+        close_ns = perf_counter_ns() - called_ns
         with self._lock:
+            if job.handle:
+                commits = completion and job.op.kind == "write"
+                self._calls.histogram(FLUSH_CALLS if commits else OTHER_CALLS).record(close_ns)
             self._shift(in_flight=-1)
             self._shift_open(-1)
             if completion:

@@ -9,6 +9,8 @@ The result is built from these names, where TIER is gpu, cpu or storage and DIR 
     storage.DIR.requests           counter: calls to the store
     storage.DIR.request            histogram: latency of one such call
     storage.retries, .errors       counters
+    calls.data_ns                  counter: the engines' time in calls that move data
+    calls.open, .flush, .other     histograms: their other calls; `other` closes, deletes and evicts
     hidden.requests, .retries      counters that a store bumps when its library hides that count
     requests.offered, .completed   counters
     requests                       histogram: latency from the scheduled arrival
@@ -28,6 +30,8 @@ Direction = Literal["read", "write"]
 DIRECTIONS: tuple[Direction, ...] = ("read", "write")
 # A counter: the CPU time of a rank's main thread and of the native engine's calls into Python.
 INTERPRETER_CPU_NS = "interpreter_cpu_ns"
+DATA_CALLS_NS = "calls.data_ns"
+OPEN_CALLS, FLUSH_CALLS, OTHER_CALLS = "calls.open", "calls.flush", "calls.other"
 
 _REQUEST_NAMES = {
     direction: tuple(f"storage.{direction}.{name}" for name in ("bytes", "requests", "request"))

@@ -28,7 +28,7 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 
 /* What follows, down to `struct failure`, is mirrored in native.py. */
-enum { ABI_VERSION = 1 };
+enum { ABI_VERSION = 2 };
 
 enum { ROW_WORDS = 32768, BLOCK_BYTES = 4096, BLOCK_WORDS = 512, BUCKETS = 64 * 58 };
 enum { READ, WRITE, DELETE, EVICT };
@@ -64,7 +64,7 @@ enum {
     BUSY_NS,
     READERS
 };
-enum { REQUEST_LATENCY, OBJECT_LATENCY = 2, HISTOGRAMS = 4 };
+enum { REQUEST_LATENCY, OBJECT_LATENCY = 2, OPEN_CALLS = 4, FLUSH_CALLS, OTHER_CALLS, HISTOGRAMS };
 
 /* Gives 0 to go on, 1 for "no" and -1 if it raised. */
 typedef int (*callback)(int ask, int64_t id, int worker, int64_t offset, int64_t at,

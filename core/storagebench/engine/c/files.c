@@ -1,7 +1,10 @@
 /* One file, direct or buffered, as in storage/posix/files.py and measure/page_cache.py. */
 #include "engine.h"
 
+static int open_with_mode(const char *path, int flags, int mode) { return open(path, flags, mode); }
+
 /* Tests replace these to inject faults. */
+EXPORTED int (*sb_open)(const char *, int, int) = open_with_mode;
 EXPORTED ssize_t (*sb_pwritev)(int, const struct iovec *, int, off_t) = pwritev;
 EXPORTED ssize_t (*sb_preadv)(int, const struct iovec *, int, off_t) = preadv;
 EXPORTED int (*sb_fsync)(int) = fsync;
@@ -86,7 +89,7 @@ struct failure open_file(struct engine *e, struct job *job) {
     }
     int flags = O_CLOEXEC | (is_write ? O_WRONLY | O_CREAT | O_TRUNC : O_RDONLY);
     do
-        job->descriptor = open(job->path, flags | (is_accepted ? O_DIRECT : 0), 0666);
+        job->descriptor = sb_open(job->path, flags | (is_accepted ? O_DIRECT : 0), 0666);
     while (job->descriptor < 0 && errno == EINTR);
     if (job->descriptor < 0) return failed(is_write ? AT_CREATE : AT_OPEN, 0);
     job->created_ns = is_write ? now_ns() : 0;

@@ -198,6 +198,14 @@ static bool await_turn(struct engine *e, struct job *job, int64_t number) {
         pthread_mutex_lock(&e->lock);                                                              \
     } while (0)
 
+/* The same for a call that moves no data, whose time goes to a histogram. */
+#define TIMED(kind, statement)                                                                     \
+    do {                                                                                           \
+        int64_t took_ns;                                                                           \
+        UNLOCKED(took_ns = now_ns(); statement; took_ns = now_ns() - took_ns);                     \
+        record(&e->histograms[kind], took_ns);                                                     \
+    } while (0)
+
 /* What comes before a chunk's turn: making its data, or evicting the file for its first read. */
 static struct failure prepare(struct engine *e, struct job *job, int worker, int64_t number,
                               int64_t offset, int64_t length) {
@@ -209,7 +217,7 @@ static struct failure prepare(struct engine *e, struct job *job, int worker, int
         int64_t making_ns = shift(e, -1, 0) - from_ns;
         job->done.host_ns += number ? making_ns : 0;
     } else if (!number && !(op->flags & EVICTED)) {
-        UNLOCKED(failure = evict(e, job));
+        TIMED(OTHER_CALLS, failure = evict(e, job));
     }
     return failure;
 }
@@ -233,7 +241,7 @@ static bool move_chunk(struct engine *e, struct job *job, int worker) {
     int64_t called_ns = shift(e, 0, 1), call_ns = 0;
     if (!number) {
         job->started_ns = called_ns;
-        UNLOCKED(failure = open_file(e, job));
+        TIMED(OPEN_CALLS, failure = open_file(e, job));
         job->issued = !failure.step;
         pthread_cond_broadcast(&e->has_turn);
     }
@@ -264,7 +272,7 @@ static void complete(struct engine *e, struct job *job) {
         struct failure failure;
         bool commits = kind == WRITE && !job->has_failed;
         int64_t from_ns = shift(e, 0, 1);
-        UNLOCKED(failure = close_file(e, job, commits));
+        TIMED(commits ? FLUSH_CALLS : OTHER_CALLS, failure = close_file(e, job, commits));
         int64_t closed_ns = shift(e, 0, -1);
         if (commits) {
             job->ended_ns = closed_ns;
@@ -299,7 +307,8 @@ EXPORTED void sb_work(struct engine *e, int worker) {
         job->workers++;
         if (job->op.kind == DELETE || job->op.kind == EVICT) {
             struct failure failure;
-            UNLOCKED(failure = job->op.kind == EVICT ? evict(e, job) : delete_file(job->path));
+            TIMED(OTHER_CALLS,
+                  failure = job->op.kind == EVICT ? evict(e, job) : delete_file(job->path));
             fails(e, job, failure);
         } else {
             while (move_chunk(e, job, worker) && is_owner) {

@@ -28,6 +28,8 @@ _AWS_S3_HOST = re.compile(
 
 # The histogram of the time from sending a read until its answer begins.
 FIRST_BYTE = "storage.read.first_byte"
+# The histogram of the time from then until the answer's last byte.
+READ_TRANSFER = "calls.read_transfer"
 # The counter of time spent on copies that a library requires.
 COPY_NS = "copy_ns"
 # Separates a meter's name from its endpoint, as in `retries@http://host`.

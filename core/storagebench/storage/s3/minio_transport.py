@@ -8,7 +8,7 @@ from time import perf_counter_ns
 
 from storagebench.errors import StorageBenchError
 from storagebench.storage.s3.connection import Answer, Connection
-from storagebench.storage.s3.endpoints import FIRST_BYTE
+from storagebench.storage.s3.endpoints import FIRST_BYTE, READ_TRANSFER
 from storagebench.storage.s3.faults import CHECK_SERVER, BadAnswer, Fault
 from storagebench.storage.s3.minio_client import CLIENT_ERRORS, error_code
 from storagebench.storage.s3.transport import SinglePut
@@ -36,8 +36,11 @@ class MinioTransport:
         via, data = self._via, buffer[:length]
         get = partial(via.client.get_into, via.location.object_name(key), size_bytes, offset, data)
         started_ns = perf_counter_ns()
-        via.tally.meters.observe(FIRST_BYTE, via.call("read", key, get) - started_ns)
-        via.tally.finished("read", length, perf_counter_ns() - started_ns)
+        answered_ns = via.call("read", key, get)
+        ended_ns = perf_counter_ns()
+        via.tally.meters.observe(FIRST_BYTE, answered_ns - started_ns)
+        via.tally.meters.observe(READ_TRANSFER, ended_ns - answered_ns)
+        via.tally.finished("read", length, ended_ns - started_ns)
         return data
 
 
