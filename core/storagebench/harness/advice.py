@@ -1,0 +1,179 @@
+"""What the advise commands share: where each figure came from, and speeds from a stored run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, JsonValue
+
+from storagebench.errors import BadSetting
+from storagebench.findings import Finding, Outcome, failures
+from storagebench.harness.result import Latency, Record, Result
+from storagebench.settings import Settings, Size, Unit, flag_name
+from storagebench.units import count_of, format_bytes, format_seconds
+
+Direction = Literal["read", "write"]
+GPU_HOUR_COST = 2.5
+GPU_HOUR_COST_SOURCE = "a round figure for a rented H100"
+# Findings that say nothing about a run's speeds.
+_NOT_ABOUT_SPEED = ("few-samples", "new-target", "manifest", "leftovers")
+
+
+def _without_per_second(value: object) -> object:
+    return value.strip().removesuffix("/s").removesuffix("/S") if isinstance(value, str) else value
+
+
+# Bytes a second, typed as 14GB/s or 2GiB.
+Speed = Annotated[Size, BeforeValidator(_without_per_second), Field(ge=1, le=1 << 60)]
+
+
+@dataclass(frozen=True)
+class NamesRun:
+    """Marks a setting that names a stored run. The command is handed that run's `Result`."""
+
+
+class AdviceSettings(Settings):
+    section = "Advice"
+
+    measured: Annotated[str | None, Unit("RUN"), NamesRun()] = Field(
+        default=None,
+        description="Take the storage's speeds from this stored run: its id, its folder or latest.",
+    )
+    gpu_hour_cost: float = Field(
+        default=GPU_HOUR_COST, ge=0, le=1e9, description="What one GPU costs an hour, in dollars."
+    )
+
+
+class Assumption(Record):
+    """One input of an advice. `value` is in bytes and seconds; `shown` is it as people read it."""
+
+    name: str
+    value: JsonValue
+    shown: str
+    origin: Literal["measured", "given", "assumed"]
+    # The run that measured it, or why it is assumed. Empty if it was given.
+    source: str
+    flag: str
+
+    @classmethod
+    def of(
+        cls, spec: Settings, field: str, name: str, value: JsonValue, shown: str, source: str
+    ) -> Self:
+        """Given if the user set `field`, and otherwise assumed for the reason in `source`."""
+        is_given = field in spec.model_fields_set and getattr(spec, field) is not None
+        return cls(
+            name=name,
+            value=value,
+            shown=shown,
+            origin="given" if is_given else "assumed",
+            source="" if is_given else source,
+            flag=f"--{flag_name(field)}",
+        )
+
+    def measured_by(self, run: "MeasuredRun") -> Self:
+        return self.model_copy(update={"origin": "measured", "source": run.description})
+
+
+class Advice(Record):
+    """The fields that every advice has. Its findings are the caveats on its answer."""
+
+    answer: str
+    assumptions: list[Assumption]
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class MeasuredRun:
+    """A stored run's speeds, as totals over all its hosts and targets."""
+
+    result: Result
+
+    def __post_init__(self) -> None:
+        result = self.result
+        if result.status != "completed":
+            raise self._unusable(f"did not complete: it is {result.status}")
+        storage = result.tiers.get("storage")
+        keeps_data = any(target.keeps_data for target in result.plan.targets)
+        if storage is None or storage.modelled or not keeps_data:
+            raise self._unusable("measured no storage")
+        if any(finding.rule == "verification" for finding in failures(result.findings)):
+            raise self._unusable("read back wrong data")
+
+    @property
+    def hosts(self) -> int:
+        return len(self.result.plan.ranks_by_host)
+
+    @property
+    def description(self) -> str:
+        return f"run {self.result.id}, on {count_of(self.hosts, 'host')}"
+
+    @property
+    def is_paced(self) -> bool:
+        """Whether requests arrived on a schedule, so that the run's rates are only its load."""
+        return bool(self.result.details.get("drives"))
+
+    def bytes_per_second(self, direction: Direction) -> float | None:
+        """None if the run moved nothing in that direction."""
+        if self.is_paced:
+            return self._rate_while_busy(direction)
+        phases = {phase.name: phase.bytes_per_second for phase in self.result.phases}
+        return phases.get(direction) or None
+
+    def caveats(self) -> Iterator[Finding]:
+        """The run's own warnings, and what its size and kind leave open."""
+        result = self.result
+        for finding in result.findings:
+            is_doubt = finding.outcome in (Outcome.FAIL, Outcome.WARNING)
+            if is_doubt and finding.rule not in _NOT_ABOUT_SPEED:
+                message = f"In the measured run: {finding.message}"
+                yield finding.model_copy(update={"outcome": Outcome.WARNING, "message": message})
+        moved_bytes = sum(phase.bytes for phase in result.phases)
+        seconds = sum(phase.seconds for phase in result.phases)
+        yield Finding(
+            rule="measured-extent",
+            outcome=Outcome.UNCHECKED,
+            message=f"The measured run moved {format_bytes(moved_bytes)} in "
+            f"{format_seconds(seconds)}. The advice assumes that its speeds hold for any amount.",
+            found=moved_bytes,
+        )
+        if self.is_paced:
+            yield Finding(
+                rule="measured-paced",
+                outcome=Outcome.WARNING,
+                message="The measured run was paced, so its speeds are those of the storage while "
+                "it was busy. Under a heavier load it may be faster.",
+                remedy="An objects or checkpointing run measures full speed.",
+            )
+
+    def _rate_while_busy(self, direction: Direction) -> float | None:
+        """Each drive's busy time is shared between reads and writes by the time of their calls."""
+        total = 0.0
+        for drive in _Drives.model_validate(self.result.details).drives:
+            side = drive.read if direction == "read" else drive.write
+            if side.call_seconds and drive.busy_seconds:
+                share = side.call_seconds / (drive.read.call_seconds + drive.write.call_seconds)
+                total += side.bytes / (drive.busy_seconds * share)
+        return total or None
+
+    def _unusable(self, reason: str) -> BadSetting:
+        message = f"Run {self.result.id} {reason}, so it has no speeds to advise on."
+        return BadSetting("measured", message, "Name another run, or give the speeds.")
+
+
+class _DriveSide(Record):
+    bytes: int
+    latency_seconds: Latency
+
+    @property
+    def call_seconds(self) -> float:
+        return (self.latency_seconds.mean or 0) * self.latency_seconds.count
+
+
+class _Drive(Record):
+    busy_seconds: float
+    read: _DriveSide
+    write: _DriveSide
+
+
+class _Drives(Record):
+    drives: list[_Drive]
