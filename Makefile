@@ -36,6 +36,7 @@ bench: $(VENV)/.bench $(VENV)/.minio
 
 docs: setup
 	$(BIN)/python scripts/options_page.py
+	$(BIN)/python scripts/checks_page.py
 
 screenshots: setup
 	$(BIN)/python scripts/screenshots.py

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from scripts import options_page
+from scripts import checks_page, options_page
 from storagebench.runs.setup.preset_files import TomlDocument
 from storagebench.runs.setup.presets import read_preset
 
@@ -67,5 +67,6 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
-def test_the_options_page_is_current():
-    assert options_page.PAGE.read_text() == options_page.page(), "run `make docs`"
+@pytest.mark.parametrize("script", [options_page, checks_page])
+def test_generated_pages_are_current(script):
+    assert script.PAGE.read_text() == script.page(), "run `make docs`"

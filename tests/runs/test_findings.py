@@ -1,23 +1,24 @@
 """Each finding has a run that raises it and one that does not.
 
 The runs are real, except where the verdict depends on time. The limits themselves are tested on
-synthetic pulses, in test_summary.py.
+synthetic counters, in test_summary.py.
 """
 
-import ast
 import json
 import os
-import re
 import subprocess
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import storagebench
+from storagebench.checks import all_checks
 from storagebench.runs.record.audit import DATA_WAIT_SHARE_LIMIT
 from storagebench.workloads.replay.workload import LAG_LIMIT_SECONDS
 from tests.cluster.test_mpi_runs import under_own_launcher
+from tests.pairs import COVERED, covers, pair
 from tests.product import finish, outcomes, run_workload
 from tests.runs.rank_faults import inject, skipping_each_last_range
 from tests.runs.synthetic import result_of, with_window
@@ -25,19 +26,12 @@ from tests.runs.test_summary import busy_host, steps_of, two_ranks
 from tests.s3_proxy import refuse, take
 from tests.simulated_hosts import HOSTS, FarHosts, needs_mpi
 
-CORE = Path(storagebench.__file__).parent
-MANUAL = Path(__file__).parents[2] / "docs/measuring.md"
-# Their findings are about a submission, a size or a comparison.
-NOT_OF_RUNS = ("submission/", "mlperf/", "kvcache/sizing/", "runs/stored/gate.py")
+# Their findings are about a size or a comparison, and are tested with those commands.
+NOT_OF_RUNS = ("KV cache sizing", "Comparing runs")
 
 CHECKPOINT = {"checkpoint_size": "2MiB", "num_checkpoints_write": 1, "time_between_checkpoints": 0}
 KV = {"model": "tiny-1b", "context_scale": 0.004, "gpu_mem_gb": 0, "generation_mode": "none"}
 WARM = KV | {"pattern": "paged", "block_tokens": 16, "storage_capacity_gb": 100, "warm_up": 60}
-
-
-def pair(rule, raised, spared, *, doubts=("warning", "fail")):
-    assert outcomes(raised, rule) & set(doubts), f"{rule} was not raised"
-    assert not outcomes(spared, rule) & set(doubts), finding_of(spared, rule)
 
 
 def finding_of(result, rule):
@@ -65,32 +59,19 @@ def io_trace(tmp_path):
     return save
 
 
-def rules_in(path):
-    """The texts given for a `rule`: by that keyword, or first to a function that names it so."""
-    nodes = list(ast.walk(ast.parse(path.read_text())))
-    takers = {"warning"} | {
-        node.name
-        for node in nodes
-        if isinstance(node, ast.FunctionDef) and [a.arg for a in node.args.args[:1]] == ["rule"]
-    }
-    constants = {
-        ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)
-    }
-    for call in (node for node in nodes if isinstance(node, ast.Call)):
-        given = [keyword.value for keyword in call.keywords if keyword.arg == "rule"]
-        for value in given + call.args[: ast.unparse(call.func) in takers]:
-            if (text := ast.unparse(value)) != "rule":
-                yield ast.literal_eval(constants.get(text, value))
+def test_every_check_has_a_case_that_raises_it_and_one_that_does_not():
+    root = Path(__file__).parents[2]
+    for path in root.glob("tests/**/test_*.py"):
+        if "tests.pairs" in path.read_text():
+            import_module(".".join(path.relative_to(root).with_suffix("").parts))
+    of_runs = {check.id for check in all_checks().values() if check.topic not in NOT_OF_RUNS}
+    assert of_runs - COVERED == set()
 
 
-def test_every_finding_has_its_runs_and_its_row_in_the_manual():
-    paths = (p for p in CORE.rglob("*.py") if not str(p.relative_to(CORE)).startswith(NOT_OF_RUNS))
-    rules = {rule for path in paths for rule in rules_in(path)}
-    assert rules == set(re.findall(r'^ +pair\(\s*"([\w-]+)"', Path(__file__).read_text(), re.M))
-    audit = MANUAL.read_text().partition("## The self-audit")[2].partition("\n## ")[0]
-    assert rules == set(re.findall(r"^\| `([\w-]+)` \|", audit, re.M))
-
-
+@covers(
+    "space memory scaled target-access results-access results-on-target target-in-memory "
+    "chunk-size shared-processes idle-ranks resized-reads"
+)
 def test_plans(disk_path, memory_path, io_trace):
     plan = partial(storagebench.plan, "checkpointing", target=disk_path, results_dir=memory_path)
     small, file = plan(**CHECKPOINT, num_processes=1), io_trace((0, "Write", 9, "a"))
@@ -112,6 +93,10 @@ def test_plans(disk_path, memory_path, io_trace):
     pair("resized-reads", replay(trace=resized), replay(trace=file))
 
 
+@covers(
+    "tensor-parallel storage-out-of-reach shared-drive no-gpu-room tier-too-small weights-unknown"
+    " model-not-understood recurrent-state trace-slowed trace-assumed no-reuse-data"
+)
 def test_kv_plans(tmp_path, disk_path, memory_path):
     plan = partial(storagebench.plan, "kvcache")
     six = partial(plan, num_gpus=6)
@@ -131,7 +116,7 @@ def test_kv_plans(tmp_path, disk_path, memory_path):
     model.write_text(json.dumps(shape | {"model_type": "qwen3_next", "num_hidden_layers": 4}))
     hybrid = plan(model=model)
     pair("model-not-understood", untyped, hybrid)
-    pair("recurrent-state", hybrid, untyped, doubts=("unchecked",))
+    pair("recurrent-state", hybrid, untyped, levels=("unchecked",))
 
     rows = "".join(f"2023-11-16 18:15:{second:02}.0,100,10\n" for second in range(20))
     (tmp_path / "azure.csv").write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n" + rows)
@@ -143,13 +128,14 @@ def test_kv_plans(tmp_path, disk_path, memory_path):
     pair("no-reuse-data", traced(pattern="paged"), traced())
 
 
+@covers("cached-reads server-caches few-samples verification manifest damaged-log")
 def test_checkpoints(run, disk_path, memory_path):
     checkpoint = partial(run, "checkpointing", **CHECKPOINT, num_processes=1)
     written = checkpoint(target=disk_path, num_checkpoints_read=0)
     restore = partial(checkpoint, target=disk_path, num_checkpoints_write=0, checkpoint_size=None)
     cold, cached = restore(), checkpoint(target=memory_path, chunk_size="4KiB")
     pair("cached-reads", cached, cold)
-    pair("server-caches", cold, written, doubts=["unchecked"])
+    pair("server-caches", cold, written, levels=["unchecked"])
     pair("few-samples", cold, cached)
 
     file = next(Path(written.kept_data[0]).rglob("*.pt"))
@@ -168,6 +154,7 @@ def test_checkpoints(run, disk_path, memory_path):
     pair("damaged-log", storagebench.read_result(folder), rebuilt)
 
 
+@covers("shared-cache planned-bytes restore-coverage")
 def test_resharded_restores(run, disk_path, monkeypatch):
     layouts = {"save_layout": "tp=1", "restore_layout": "dp=2", "target": disk_path}
     checkpoint = partial(run, "checkpointing", **CHECKPOINT | layouts | {"checkpoint_size": "8MiB"})
@@ -180,6 +167,10 @@ def test_resharded_restores(run, disk_path, monkeypatch):
     assert (skipping.exit_code, direct.exit_code) == (1, 0)
 
 
+@covers(
+    "drive-verdict few-requests storage-not-read storage-health entry-too-large "
+    "storage-not-reached backlog"
+)
 def test_kv_runs(run, tmp_path, memory_path):
     kv = partial(run, "kvcache", target=memory_path)
     easy = kv(**WARM, cpu_mem_gb=0, num_users=30, request_rate=4, duration=1)
@@ -203,6 +194,7 @@ def test_kv_runs(run, tmp_path, memory_path):
     pair("backlog", slow, roomy)
 
 
+@covers("never-idle drive-verdict")
 def test_storage_that_is_never_idle_keeps_up_if_distant_but_not_if_slow(run, memory_path):
     real = run("kvcache", **WARM, target=memory_path, request_rate=4, duration=0.5, io_threads=16)
     distant = with_window(real, busy_seconds=4.3, write_seconds=[0.3] * 80)
@@ -213,6 +205,7 @@ def test_storage_that_is_never_idle_keeps_up_if_distant_but_not_if_slow(run, mem
     pair("drive-verdict", with_window(real, busy_seconds=4.3, write_seconds=backlog), distant)
 
 
+@covers("window-shortened")
 def test_a_window_on_a_small_file_system(run, mount):
     window = partial(run, "kvcache", **WARM, cpu_mem_gb=100, num_users=30, request_rate=10)
     cut = window(target=mount("tmpfs", "size=4m"))
@@ -233,6 +226,7 @@ def own_disk(tmp_path):
     image.unlink()
 
 
+@covers("device-counters io-mode")
 def test_devices(run, own_disk, mount):
     large = run("objects", target=own_disk, num_objects=4, object_size="4MiB")
     assert outcomes(large, "device-counters") == {"pass"}
@@ -240,7 +234,8 @@ def test_devices(run, own_disk, mount):
     pair("io-mode", run("objects", target=mount("ramfs", "mode=755"), num_objects=1), large)
 
 
-def test_doubts_about_timing():
+@covers("too-short unsteady client-bound stragglers")
+def test_warnings_about_timing():
     calm = steps_of(10, 10, 10)
     pair("too-short", steps_of(29), calm)
     pair("unsteady", steps_of(10, 10, 20), calm)
@@ -257,6 +252,7 @@ def test_storage_that_takes_no_time_waits_for_data(run):
     assert nothing.phases[0].data_wait_seconds > DATA_WAIT_SHARE_LIMIT * nothing.phases[0].seconds
 
 
+@covers("replay-lag leftovers")
 def test_a_slow_server_that_refuses_to_list_uploads(run, bucket, proxy, io_trace):
     trace = io_trace((0, "Write", 9, "a"), (0, "Write", 9, "b"))
     place = {"target": bucket.location, "endpoint": proxy.endpoint}
@@ -271,6 +267,10 @@ def test_a_slow_server_that_refuses_to_list_uploads(run, bucket, proxy, io_trace
 
 
 @needs_mpi
+@covers(
+    "placement hosts-alike shift-restore new-target pinned shared-target simulated-hosts "
+    "target-in-memory idle-hosts launcher world-size"
+)
 def test_clusters(run, tmp_path, disk_path, memory_path):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("with one CPU nothing can be pinned")

@@ -15,7 +15,8 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel
 
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Finding
+from storagebench.cluster.checks import HOSTS_ALIKE
 from storagebench.cluster.host_list import some_of
 from storagebench.units import format_bytes
 
@@ -193,7 +194,7 @@ def compare_hosts(hosts: Sequence[Host]) -> list[Finding]:
     if len(hosts) < 2:
         return []
     message = f"The {len(hosts)} hosts are alike in memory, CPUs, kernel, links and mounts."
-    alike = Finding(rule="hosts-alike", outcome=Outcome.PASS, message=message)
+    alike = HOSTS_ALIKE.passed(message)
     return list(_differences(hosts)) or [alike]
 
 
@@ -210,12 +211,9 @@ def _differences(hosts: Sequence[Host]) -> Iterator[Finding]:
             # The smallest groups come first, as they are the likely outliers.
             groups = sorted(names_by_value.items(), key=lambda group: len(group[1]))
             told = "; ".join(f"{value} on {some_of(names)}" for value, names in groups[:4])
-            yield Finding(
-                rule="hosts-alike",
-                outcome=Outcome.WARNING,
-                message=f"Hosts differ in {trait}: {told}{'; ...' * (len(groups) > 4)}.",
+            yield HOSTS_ALIKE.flag(
+                f"Hosts differ in {trait}: {told}{'; ...' * (len(groups) > 4)}.",
                 found={value: list(names) for value, names in groups},
-                remedy="A step lasts as long as its slowest host; use equal ones if you can.",
             )
 
 

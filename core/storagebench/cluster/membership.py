@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from storagebench.checks import Finding, Outcome
+from storagebench.cluster.checks import PINNED, PLACEMENT
 from storagebench.cluster.host_list import some_of
 from storagebench.cluster.inventory import Host, within_quota
 from storagebench.cluster.wire import Member
@@ -59,23 +60,14 @@ def _short_name(name: str) -> str:
 def check_placement(planned: Mapping[str, int], names: list[str]) -> Finding:
     """Compare the host of each rank, in `names`, with the plan's ranks by host."""
     found = Counter(names)
-    remedy = "Check --mpi-params, and the launcher's and the scheduler's own settings."
+    facts = {"expected": dict(planned), "found": dict(found)}
     if found != Counter(planned):
-        outcome = Outcome.FAIL
         message = f"The launcher placed the ranks as {_counts(found)}, not as {_counts(planned)}."
-    elif names != list(Counter(planned).elements()):
-        outcome = Outcome.WARNING
+        return PLACEMENT.flag(message, **facts)
+    if names != list(Counter(planned).elements()):
         message = "Each host has its planned number of ranks, but they are numbered differently."
-    else:
-        outcome, message = Outcome.PASS, f"The ranks ran as planned: {_counts(found)}."
-    return Finding(
-        rule="placement",
-        outcome=outcome,
-        message=message,
-        expected=dict(planned),
-        found=dict(found),
-        remedy=None if outcome is Outcome.PASS else remedy,
-    )
+        return PLACEMENT.flag(message, outcome=Outcome.WARNING, **facts)
+    return PLACEMENT.passed(f"The ranks ran as planned: {_counts(found)}.", **facts)
 
 
 def _counts(ranks_by_host: Mapping[str, int]) -> str:
@@ -111,10 +103,7 @@ def check_pinning(
     )
     installed = by_name[name].cpus
     if cpus < min(threads, installed or 0):
-        yield Finding(
-            rule="pinned",
-            outcome=Outcome.WARNING,
-            message=f"Rank {number} may use {count_of(cpus, 'CPU')} of the {installed} on "
-            f"{name}, for {threads} I/O threads.",
-            remedy="Unless that is meant, lift the launcher's binding or the job's CPU limit.",
+        yield PINNED.flag(
+            f"Rank {number} may use {count_of(cpus, 'CPU')} of the {installed} on "
+            f"{name}, for {threads} I/O threads."
         )

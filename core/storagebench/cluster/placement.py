@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import IO
 
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Finding
 from storagebench.cluster import outer_launcher
+from storagebench.cluster.checks import IDLE_HOSTS, LAUNCHER, SIMULATED_HOSTS, WORLD_SIZE
 from storagebench.cluster.group import Job, Work
 from storagebench.cluster.host_list import (
     Slots,
@@ -135,13 +136,10 @@ def _place_in(world: World, settings: RankSettings, ranks: int) -> Placement:
         settings.refuse_changed("exec_type", reason=reason)
     members = [world.members[rank] for rank in sorted(world.members)]
     on_this_host = all(member.machine == socket.gethostname() for member in members)
-    misfit = Finding(
-        rule="world-size",
-        outcome=Outcome.FAIL,
-        message=f"The run needs {count_of(ranks, 'rank')}; the launcher started {len(members)}.",
+    misfit = WORLD_SIZE.flag(
+        f"The run needs {count_of(ranks, 'rank')}; the launcher started {len(members)}.",
         expected=ranks,
         found=len(members),
-        remedy="Give the launcher and --num-processes the same number.",
     )
     hosts = dict(Counter(member.host for member in members))
     return Placement(hosts, on_this_host, findings=() if ranks == len(members) else (misfit,))
@@ -159,27 +157,24 @@ def _no_launcher(launch: Launch) -> Refused:
 def _launch_findings(
     launch: Launch, hosts: dict[str, int], slots: Slots, options: list[str]
 ) -> Iterator[Finding]:
-    def warning(rule: str, message: str, remedy: str) -> Finding:
-        return Finding(rule=rule, outcome=Outcome.WARNING, message=message, remedy=remedy)
-
     # These are only warnings, so that a run can be planned away from its cluster.
     if not launch.launcher.installed:
         missing = _no_launcher(launch)
-        yield warning("launcher", missing.message, missing.remedy)
+        yield LAUNCHER.flag(missing.message, remedy=missing.remedy)
     elif launch.launcher.kind is Kind.UNKNOWN:
         message = f"{launch.launcher.program} is of no known kind and gets only standard flags."
-        yield warning("launcher", message, "Add what it needs with --mpi-params.")
+        yield LAUNCHER.flag(message, remedy="Add what it needs with --mpi-params.")
     as_root = os.geteuid() == 0 and "OMPI_ALLOW_RUN_AS_ROOT" not in os.environ
     open_mpi = launch.launcher.kind is Kind.OPEN_MPI
     if open_mpi and as_root and "--allow-run-as-root" not in launch.command:
-        yield warning("launcher", "Open MPI refuses to run as root.", "Add --allow-run-as-root.")
+        yield LAUNCHER.flag("Open MPI refuses to run as root.", remedy="Add --allow-run-as-root.")
     if options:
         message = f"Options in the host list are not passed to the launcher: {some_of(options)}."
         remedy = "Set a port in ~/.ssh/config, and an interface with --mpi-params '-iface NAME'."
-        yield warning("launcher", message, remedy)
+        yield LAUNCHER.flag(message, remedy=remedy)
     if idle := [name for name in slots if name not in hosts]:
         message = f"No rank is left for {count_of(len(idle), 'host')}, from {idle[0]} on."
-        yield warning("idle-hosts", message, "Raise --num-processes.")
+        yield IDLE_HOSTS.flag(message)
     if launch.simulated and len(hosts) > 1:
         message = f"The {len(hosts)} hosts are simulated: they share this machine and its cache."
-        yield warning("simulated-hosts", message, "Name real hosts to measure a cluster.")
+        yield SIMULATED_HOSTS.flag(message)

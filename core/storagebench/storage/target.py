@@ -8,7 +8,8 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel
 
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Finding
+from storagebench.storage.checks import NEW_TARGET
 from storagebench.storage.kinds import KIND_OF_SCHEME
 from storagebench.storage.location import Location
 
@@ -80,12 +81,9 @@ def check_new_targets(locations: Iterable[Location], default: Location) -> Itera
     for location in locations:
         if location != default and (missing := missing_folders(location)):
             target = inspect_target(location)
-            yield Finding(
-                rule="new-target",
-                outcome=Outcome.WARNING,
-                path=target.location,
-                message=f"{missing[-1]} does not exist, so the run creates its target on the "
+            yield NEW_TARGET.flag(
+                f"{missing[-1]} does not exist, so the run creates its target on the "
                 f"{target.file_system or 'unknown'} file system at {target.mount_point or '/'}.",
+                path=target.location,
                 found=target.file_system,
-                remedy="If you meant other storage, check the path and that it is mounted.",
             )

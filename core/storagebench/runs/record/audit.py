@@ -5,14 +5,13 @@ import statistics
 from collections.abc import Iterator
 from functools import reduce
 
-from pydantic import JsonValue
-
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Finding
 from storagebench.cluster.inventory import machines
 from storagebench.engine.library import BUILD_REMEDY
 from storagebench.harness.result import Phase, Result
 from storagebench.measure.histogram import samples_needed
 from storagebench.measure.meters import DIRECTIONS, INTERPRETER_CPU_NS, Totals
+from storagebench.runs import checks
 from storagebench.runs.record.state import RunState
 from storagebench.runs.record.timeline import Point
 from storagebench.storage.store import SMALL_REQUEST_BYTES
@@ -43,13 +42,10 @@ _NOISE_SECONDS = 0.1
 
 def audit(result: Result, state: RunState) -> Iterator[Finding]:
     if state.damaged_lines:
-        yield Finding(
-            rule="damaged-log",
-            outcome=Outcome.FAIL,
-            message=f"{count_of(state.damaged_lines, 'line')} of events.jsonl could not be read, "
+        yield checks.DAMAGED_LOG.flag(
+            f"{count_of(state.damaged_lines, 'line')} of events.jsonl could not be read, "
             "so the figures may be wrong.",
             found=state.damaged_lines,
-            remedy="Repeat the run, or restore its folder.",
         )
     if not result.plan.targets:
         return
@@ -69,37 +65,17 @@ def audit(result: Result, state: RunState) -> Iterator[Finding]:
         yield from _few_samples(result)
 
 
-def _judge(
-    rule: str, fine: bool, message: str, remedy: str, expected: JsonValue, found: JsonValue
-) -> Finding:
-    outcome = Outcome.PASS if fine else Outcome.WARNING
-    return Finding(
-        rule=rule,
-        outcome=outcome,
-        message=message,
-        expected=expected,
-        found=found,
-        remedy=None if fine else remedy,
-    )
-
-
-def _unchecked(rule: str, message: str) -> Finding:
-    return Finding(rule=rule, outcome=Outcome.UNCHECKED, message=message)
-
-
 def _verification(result: Result, state: RunState) -> Iterator[Finding]:
     verified_bytes = sum(phase.verified_bytes for phase in result.phases)
     if any(totals["mismatches"] for totals in state.totals.values()):
         message = "Data read back differs from what was written."
-        yield Finding(rule="verification", outcome=Outcome.FAIL, message=message)
+        yield checks.VERIFICATION.flag(message, remedy=None)
     elif verified_bytes:
         how = "every byte" if result.spec.get("verify") == "full" else "a word of each 4 KiB block"
         message = f"{format_bytes(verified_bytes)} read back as written ({how})."
-        yield Finding(
-            rule="verification", outcome=Outcome.PASS, message=message, found=verified_bytes
-        )
+        yield checks.VERIFICATION.passed(message, found=verified_bytes)
     elif result.status != "running":
-        yield _unchecked("verification", "No data was read back and checked.")
+        yield checks.VERIFICATION.unchecked("No data was read back and checked.")
 
 
 def own_caches(state: RunState) -> list[str]:
@@ -115,22 +91,20 @@ def _caches(result: Result, state: RunState) -> Iterator[Finding]:
     for phase in reading:
         if unseen and (phase.cached_share or 0) <= CACHED_SHARE_LIMIT:
             message = f"{phase.name}: {unseen} has a cache of its own, which may have served reads."
-            yield _unchecked("cached-reads", message)
+            yield checks.CACHED_READS.unchecked(message)
             continue
         if phase.cached_share is None:
-            yield _unchecked("cached-reads", f"{phase.name}: no page cache could be measured.")
+            yield checks.CACHED_READS.unchecked(f"{phase.name}: no page cache could be measured.")
             continue
-        yield _judge(
-            "cached-reads",
+        yield checks.CACHED_READS.require(
             phase.cached_share <= CACHED_SHARE_LIMIT,
             f"{phase.name}: {format_share(phase.cached_share)} of reads were in the page cache.",
-            "That share of the read rate is memory's; use a target whose files can be evicted.",
             expected=0,
             found=phase.cached_share,
         )
     if reading:
         message = "Caches in a server, hypervisor or drive may have served reads."
-        yield _unchecked("server-caches", message)
+        yield checks.SERVER_CACHES.unchecked(message)
 
 
 def _planned_bytes(phase: Phase) -> Iterator[Finding]:
@@ -138,19 +112,17 @@ def _planned_bytes(phase: Phase) -> Iterator[Finding]:
         return
     exact = phase.bytes == phase.planned_bytes
     moved = "the planned" if exact else f"{phase.bytes:,} bytes, not the planned"
-    yield Finding(
-        rule="planned-bytes",
-        outcome=Outcome.PASS if exact else Outcome.FAIL,
-        message=f"{phase.name}: moved {moved} {phase.planned_bytes:,} bytes.",
+    yield checks.PLANNED_BYTES.require(
+        exact,
+        f"{phase.name}: moved {moved} {phase.planned_bytes:,} bytes.",
         expected=phase.planned_bytes,
         found=phase.bytes,
-        remedy=None if exact else "Rates use the bytes really moved; please report this fault.",
     )
 
 
 def _device_counters(phase: Phase, state: RunState) -> Iterator[Finding]:
     if phase.device_bytes is None:
-        yield _unchecked("device-counters", f"{phase.name}: the target has no device counters.")
+        yield checks.DEVICE_COUNTERS.unchecked(f"{phase.name}: the target has no device counters.")
         return
     for direction in DIRECTIONS:
         ours = state.totals[phase.name][f"storage.{direction}.bytes"]
@@ -159,15 +131,14 @@ def _device_counters(phase: Phase, state: RunState) -> Iterator[Finding]:
         theirs = phase.device_bytes[direction]
         too_few = theirs < ours * (1 - DEVICE_TOLERANCE)
         too_many = theirs > ours * (1 + DEVICE_TOLERANCE) + DEVICE_SLACK_BYTES
-        yield _judge(
-            "device-counters",
+        yield checks.DEVICE_COUNTERS.require(
             not (too_few or too_many),
             f"{phase.name}: the device counted {theirs / ours:.1%} of our {direction} bytes.",
-            "A cache or compression kept the rest from the device."
-            if too_few
-            else "Other programs, read-ahead or metadata used it too; repeat on an idle device.",
             expected=ours,
             found=theirs,
+            remedy="A cache or compression kept the rest from the device."
+            if too_few
+            else checks.DEVICE_COUNTERS.remedy,
         )
 
 
@@ -204,15 +175,12 @@ def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Find
         bound_share = totals["core.cpu_busy_ms"] / bound_ms
         cause = f"the cores that ranks are bound to were {format_share(bound_share)} busy"
         is_fine[cause] = bound_share <= CPU_SHARE_LIMIT
-    yield _judge(
-        "client-bound",
+    yield checks.CLIENT_BOUND.require(
         all(is_fine.values()),
-        # The cause first, as a narrow pane cuts the line.
         f"{phase.name}: {'; '.join(sorted(is_fine, key=is_fine.__getitem__))}.",
-        "The storage may be faster than shown; add ranks, cores or hosts, or end other programs."
-        + _faster_engine(result),
         expected={"data_wait_share": DATA_WAIT_SHARE_LIMIT, "cpu_share": CPU_SHARE_LIMIT},
         found={"data_wait_share": wait_share, "cpu_share": cpu_share, "host_share": host_share},
+        remedy=checks.CLIENT_BOUND.remedy + _faster_engine(result),
     )
 
 
@@ -227,7 +195,7 @@ def _faster_engine(result: Result) -> str:
 
 
 def _unsteady(phase: Phase, state: RunState, paced_seconds: float | None) -> Iterator[Finding]:
-    remedy = "Run for longer, and check what else uses the storage."
+    remedy = checks.UNSTEADY.remedy
     if paced_seconds:
         remedy = f"The load itself may have changed, as it does while caches fill. {remedy}"
     rates = [step.bytes / step.seconds for step in phase.steps if step.seconds]
@@ -237,7 +205,9 @@ def _unsteady(phase: Phase, state: RunState, paced_seconds: float | None) -> Ite
             f"{phase.name}: steps ran at {format_rate(min(rates))} to {format_rate(max(rates))}."
         )
         fine = variation <= STEP_VARIATION_LIMIT
-        yield _judge("unsteady", fine, message, remedy, STEP_VARIATION_LIMIT, variation)
+        yield checks.UNSTEADY.require(
+            fine, message, expected=STEP_VARIATION_LIMIT, found=variation, remedy=remedy
+        )
         return
     # The first and last point hold the ramp and the drain.
     points = [point for point in state.timeline.points if point.stage == phase.name][1:-1]
@@ -250,7 +220,9 @@ def _unsteady(phase: Phase, state: RunState, paced_seconds: float | None) -> Ite
     )
     drift = abs(late - early) / (max(early, late) or 1)
     message = f"{phase.name}: {format_rate(early)} in the first half, {format_rate(late)} after."
-    yield _judge("unsteady", drift <= DRIFT_LIMIT, message, remedy, DRIFT_LIMIT, drift)
+    yield checks.UNSTEADY.require(
+        drift <= DRIFT_LIMIT, message, expected=DRIFT_LIMIT, found=drift, remedy=remedy
+    )
 
 
 def _stragglers(phase: Phase, paced_seconds: float | None) -> Iterator[Finding]:
@@ -265,12 +237,10 @@ def _stragglers(phase: Phase, paced_seconds: float | None) -> Iterator[Finding]:
         statistics.median(row.bytes / row.seconds for row in others) * last.seconds / last.bytes,
         last.seconds / paced_seconds if paced_seconds else math.inf,
     )
-    yield _judge(
-        "stragglers",
+    yield checks.STRAGGLERS.require(
         lateness <= STRAGGLER_RATIO,
         f"{phase.name}: the last rank, {last.rank} on {last.host}, "
         f"took {max(lateness, 1):.2f}x as long as the others for its bytes.",
-        "Every step waits for it; check that host and its path to the storage.",
         expected=STRAGGLER_RATIO,
         found=lateness,
     )
@@ -280,11 +250,9 @@ def _too_short(result: Result) -> Iterator[Finding]:
     if not result.phases:
         return
     shortest = min(result.phases, key=lambda phase: phase.seconds)
-    yield _judge(
-        "too-short",
+    yield checks.TOO_SHORT.require(
         shortest.seconds >= SHORT_SECONDS,
         f"{shortest.name}: measured for {format_seconds(shortest.seconds)}.",
-        f"Under {SHORT_SECONDS} s, burst credit and a drive's own cache flatter it; run longer.",
         expected=SHORT_SECONDS,
         found=shortest.seconds,
     )
@@ -299,11 +267,9 @@ def _few_samples(result: Result) -> Iterator[Finding]:
     }
     if counts:
         fewest = min(counts, key=counts.__getitem__)
-        yield _judge(
-            "few-samples",
+        yield checks.FEW_SAMPLES.require(
             counts[fewest] >= samples_needed(99),
             f"{fewest}: {counts[fewest]:,} latency samples; p99 needs 100 and p99.99 needs 10,000.",
-            "Percentiles without enough samples are left out; run longer.",
             expected=samples_needed(99),
             found=counts[fewest],
         )

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import count
 
 from storagebench.bounded import Progress, run_bounded
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Finding
 from storagebench.cluster.group import Group
 from storagebench.cluster.placement import SCHEDULERS_CHOICE, place_ranks
 from storagebench.errors import RunFailed, StorageBenchError
@@ -13,6 +13,7 @@ from storagebench.runs.running.host_inventory import ask_each_host
 from storagebench.runs.running.rank import Assignment
 from storagebench.runs.running.run_data import open_for_clean_up, remove_left_data
 from storagebench.runs.running.stopping import StopSwitch
+from storagebench.storage.checks import LEFTOVERS
 from storagebench.storage.location import Location
 
 # The target may be what hung the ranks.
@@ -32,18 +33,16 @@ def clean_up(
     """Of `kept` data only open uploads go. Returns a finding if something may be left."""
     locations = assignment.plan.locations
     folders = tuple(location for location in locations if location.kind.is_local_path)
-    remedy = "Once the target is back, use: storagebench-tui runs clean"
+    remedy = LEFTOVERS.remedy
     try:
         _clean_from_this_host(assignment, locations, kept, lambda: None)
         if assignment.marker and folders and lost_ranks and not (kept or assignment.on_this_host):
             remedy = "On each host with a target of its own, use: storagebench-tui runs clean"
             _clean_other_hosts(assignment, folders, stop)
     except StorageBenchError as error:
-        return Finding(
-            rule="leftovers",
-            outcome=Outcome.WARNING,
+        return LEFTOVERS.flag(
+            f"The run's data may not all be removed: {error.message}",
             path=", ".join(data_places(assignment)),
-            message=f"The run's data may not all be removed: {error.message}",
             remedy=remedy,
         )
     return None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from storagebench.checks import Finding, Outcome, failures
+from storagebench.cluster.checks import SHARED_TARGET
 from storagebench.cluster.group import Group
 from storagebench.cluster.host_list import some_of
 from storagebench.errors import Refused, StorageBenchError
@@ -144,12 +145,11 @@ def _sharing_findings(
     hosts = list(dict.fromkeys(host for host, _ in blind))
     if len(hosts) == 1:
         return
-    remedy = None
     unseen = {host: locations[0] for host, locations in blind if locations}
     if not written:
-        outcome, message = Outcome.UNCHECKED, "The target is read-only, so it may not be shared."
+        yield SHARED_TARGET.unchecked("The target is read-only, so it may not be shared.")
     elif not unseen:
-        outcome, message = Outcome.PASS, f"All {len(hosts)} hosts see the same target."
+        yield SHARED_TARGET.passed(f"All {len(hosts)} hosts see the same target.")
     else:
         outcome = Outcome.FAIL if plan.needs_shared_target else Outcome.WARNING
         message = (
@@ -160,5 +160,4 @@ def _sharing_findings(
             if plan.needs_shared_target
             else ", so the figures add up separate stores."
         )
-        remedy = "Mount the same storage at this path on every host."
-    yield Finding(rule="shared-target", outcome=outcome, message=message, remedy=remedy)
+        yield SHARED_TARGET.flag(message, outcome=outcome)

@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from storagebench.bounded import Progress, run_bounded
-from storagebench.checks import Finding, Outcome, failures, worst_first
+from storagebench.checks import Check, Finding, failures, worst_first
 from storagebench.cluster.placement import place_ranks, runs_on_this_host
 from storagebench.engine.library import has_native_engine, not_built
 from storagebench.errors import Refused, RunFailed
 from storagebench.harness.plan import Plan, PlanDocument
 from storagebench.harness.site import Site
+from storagebench.runs.checks import MEMORY, RESULTS_ACCESS, RESULTS_ON_TARGET
 from storagebench.runs.setup.files import guard_run_outputs, input_fingerprints
 from storagebench.runs.setup.request import RunRequest
+from storagebench.storage.checks import CHUNK_SIZE, SPACE, TARGET_ACCESS, TARGET_IN_MEMORY
 from storagebench.storage.location import Location
 from storagebench.storage.target import Target, check_new_targets, inspect_target, nearest_existing
 from storagebench.units import MIB, count_of, format_bytes
@@ -120,12 +122,9 @@ def check_host(plan: Plan[Any], site: Site, ranks: int) -> Iterator[Finding]:
     targets = [site.target(location) for location in plan.locations]
     for target in targets:
         if target.in_memory:
-            yield Finding(
-                rule="target-in-memory",
-                outcome=Outcome.WARNING,
+            yield TARGET_IN_MEMORY.flag(
+                f"The target is {target.file_system}: this measures memory, not storage.",
                 path=target.location,
-                message=f"The target is {target.file_system}: this measures memory, not storage.",
-                remedy="Choose a --target on the storage that you want to measure.",
             )
     # Data written to tmpfs is memory too.
     in_memory_bytes = (
@@ -148,7 +147,7 @@ def _check_access(plan: Plan[Any], site: Site) -> Iterator[Finding]:
     if plan.key_pattern is not None and site.on_this_host:
         for location in plan.locations:
             if location.kind.is_local_path:
-                yield from _check_writable("target-access", location.path, "target")
+                yield from _check_writable(TARGET_ACCESS, location.path, "target")
 
 
 def _check_new_targets(plan: Plan[Any], site: Site) -> Iterator[Finding]:
@@ -172,7 +171,7 @@ def _why_unusable(path: str) -> str | None:
     return None
 
 
-def _check_writable(rule: str, path: str, role: str) -> Iterator[Finding]:
+def _check_writable(check: Check, path: str, role: str) -> Iterator[Finding]:
     place = nearest_existing(path)
     if Path(path).is_relative_to(NO_HOME):
         cause = "this user has no home folder, and HOME is not set"
@@ -184,12 +183,8 @@ def _check_writable(rule: str, path: str, role: str) -> Iterator[Finding]:
         cause = f"{place} is read-only for this user"
     else:
         return
-    yield Finding(
-        rule=rule,
-        outcome=Outcome.FAIL,
-        path=path,
-        message=f"The {role} cannot be written: {cause}.",
-        remedy=f"Choose another {role}.",
+    yield check.flag(
+        f"The {role} cannot be written: {cause}.", path=path, remedy=f"Choose another {role}."
     )
 
 
@@ -200,61 +195,38 @@ def check_space(needed_bytes: int, targets: list[Target]) -> Iterator[Finding]:
     for sharing in by_file_system.values():
         target, share_bytes = sharing[0], needed_bytes * len(sharing) // len(targets)
         needs = f"Needs {format_bytes(share_bytes)}"
+        facts = {"path": target.location, "expected": share_bytes, "found": target.free_bytes}
         if target.free_bytes is None:
-            outcome, message = Outcome.UNCHECKED, f"{needs}; free space is unknown from here."
+            yield SPACE.unchecked(f"{needs}; free space is unknown from here.", **facts)
         else:
-            outcome = Outcome.PASS if share_bytes <= target.free_bytes else Outcome.FAIL
             free = f"{format_bytes(target.free_bytes)} is free"
             message = f"{needs} of space; {free} on {target.mount_point} ({target.file_system})."
-        remedy = "Free some space, choose another --target, or make the run smaller."
-        yield Finding(
-            rule="space",
-            outcome=outcome,
-            path=target.location,
-            message=message,
-            expected=share_bytes,
-            found=target.free_bytes,
-            remedy=remedy if outcome is Outcome.FAIL else None,
-        )
+            yield SPACE.require(share_bytes <= target.free_bytes, message, **facts)
 
 
 def _check_memory(needed_bytes: int, available_bytes: int | None, scope: str) -> Finding:
     needs = f"Needs {format_bytes(needed_bytes)} of memory for {scope}"
+    facts = {"expected": needed_bytes, "found": available_bytes}
     if available_bytes is None:
-        outcome, message = Outcome.UNCHECKED, f"{needs} on a host; not checked from here."
-    else:
-        outcome = Outcome.PASS if needed_bytes <= available_bytes else Outcome.FAIL
-        message = f"{needs}; {format_bytes(available_bytes)} is available on the host."
-    remedy = "Lower --num-processes, --num-buffers or, for the KV cache, --cpu-mem-gb."
-    return Finding(
-        rule="memory",
-        outcome=outcome,
-        message=message,
-        expected=needed_bytes,
-        found=available_bytes,
-        remedy=remedy if outcome is Outcome.FAIL else None,
-    )
+        return MEMORY.unchecked(f"{needs} on a host; not checked from here.", **facts)
+    message = f"{needs}; {format_bytes(available_bytes)} is available on the host."
+    return MEMORY.require(needed_bytes <= available_bytes, message, **facts)
 
 
 def _check_targets(
     plan: Plan[Any], targets: list[Target], request: RunRequest
 ) -> Iterator[Finding]:
     results = str(request.results_dir)
-    yield from _check_writable("results-access", results, "--results-dir")
+    yield from _check_writable(RESULTS_ACCESS, results, "--results-dir")
     results_file_system = inspect_target(Location("file", results)).file_system_id
     if any(target.file_system_id == results_file_system for target in targets):
-        yield Finding(
-            rule="results-on-target",
-            outcome=Outcome.WARNING,
-            path=results,
-            message="Results are saved on the file system under test.",
-            remedy="Put --results-dir on another one.",
+        yield RESULTS_ON_TARGET.flag(
+            "Results are saved on the file system under test.", path=results
         )
     if plan.locations and plan.spec.chunk_size not in (None, plan.io.chunk_bytes):
-        yield Finding(
-            rule="chunk-size",
-            outcome=Outcome.WARNING,
-            message=f"Chunks are rounded up to {plan.io.chunk_bytes:,} bytes, a whole block.",
+        yield CHUNK_SIZE.flag(
+            f"Chunks are rounded up to {plan.io.chunk_bytes:,} bytes, a whole block.",
             expected=plan.spec.chunk_size,
             found=plan.io.chunk_bytes,
+            remedy=None,
         )

@@ -9,6 +9,13 @@ from datetime import datetime
 from storagebench.checks import Finding, Outcome, failures, worst_first
 from storagebench.errors import BadSetting, Refused, suggest
 from storagebench.harness.result import Result
+from storagebench.runs.stored.checks import (
+    DIFFERENT_WORK,
+    FAIL_BELOW,
+    OLD_RUN,
+    SAME_RUN,
+    UNREAL_TARGET,
+)
 from storagebench.runs.stored.compare import Column, Comparison, Row, Section, compare
 from storagebench.runs.stored.history import Selection
 from storagebench.runs.stored.refusals import last_refusal
@@ -16,7 +23,6 @@ from storagebench.settings import InputFile, OutputFile, Tuning
 from storagebench.units import format_seconds, parse_duration
 from storagebench.workloads import find_workload
 
-RULE = "fail-below"
 # Without --max-age, an older `latest` gets a warning.
 STALE_SECONDS = 86_400
 
@@ -77,9 +83,8 @@ class Gate:
         return seconds
 
 
-def _finding(rule: str, message: str, remedy: str, *, fails: bool = True) -> Finding:
-    outcome = Outcome.FAIL if fails else Outcome.WARNING
-    return Finding(rule=rule, outcome=outcome, message=message, remedy=remedy)
+def _fail_if(fails: bool) -> Outcome:
+    return Outcome.FAIL if fails else Outcome.WARNING
 
 
 def _check_column(baseline: Column, column: Column, allow_changes: bool) -> Iterator[Finding]:
@@ -87,22 +92,21 @@ def _check_column(baseline: Column, column: Column, allow_changes: bool) -> Iter
         return
     if same := [run_id for run_id in column.counted if run_id in baseline.counted]:
         message = f"{column.name}: run {same[0]} is the baseline itself, or a copy of it."
-        yield _finding("same-run", message, "Make a new run, and check that it is not refused.")
+        yield SAME_RUN.flag(message)
     old, new = baseline.results[0], column.results[0]
     if changes := list(_work_changes(old, new)):
         message = f"{column.name}: the work differs from the baseline's: {'; '.join(changes)}."
         remedy = "Run the baseline's settings" + ", or add --allow-changes" * (not allow_changes)
-        yield _finding("different-work", message, f"{remedy}.", fails=not allow_changes)
+        yield DIFFERENT_WORK.flag(message, outcome=_fail_if(not allow_changes), remedy=f"{remedy}.")
     old_place, new_place = _unreal_target(old), _unreal_target(new)
-    remedy = "Give the run a --target on the storage that you want to measure."
     if new_place:
         # Two runs in memory still compare like with like, as on a host whose /tmp is tmpfs.
         alike = new_place == old_place != "null://"
         message = f"{column.name}: the run went to {new_place}, which measures no storage."
-        yield _finding("unreal-target", message, remedy, fails=not alike)
+        yield UNREAL_TARGET.flag(message, outcome=_fail_if(not alike))
     elif old_place:
         message = f"The baseline went to {old_place}, which measures no storage."
-        yield _finding("unreal-target", message, remedy, fails=False)
+        yield UNREAL_TARGET.flag(message, outcome=Outcome.WARNING)
 
 
 def _work_changes(old: Result, new: Result) -> Iterator[str]:
@@ -160,29 +164,30 @@ def _check_age(
     # From its end, so that a long run is not too old the moment it finishes.
     age_seconds = time.time() - _started(newest) - newest.elapsed_seconds
     ended = f"Run {selection.name} ended {format_seconds(max(0, age_seconds))} ago"
-    remedy = "Make a new run, or name this one by its id if it is the one to judge."
     if max_age_seconds is not None and age_seconds > max_age_seconds:
         message = f"{ended}; --max-age is {format_seconds(max_age_seconds)}."
-        yield _finding("old-run", message, "Make a new run.")
+        yield OLD_RUN.flag(message, remedy="Make a new run.")
     if not selection.is_latest:
         return
     if baseline and _started(newest) < max(map(_started, baseline.results)):
         message = f"The latest run, {selection.name}, is older than the baseline."
-        yield _finding("old-run", message, remedy)
+        yield OLD_RUN.flag(message)
     folder = selection.runs[0].folder
     refusal = last_refusal(folder.path.parent) if folder else None
     if refusal and refusal.asked_at > _started(newest):
         message = f"The latest run, {selection.name}, is an old one: a later run was refused."
-        yield _finding("old-run", f"{message} {refusal.message}", remedy)
+        yield OLD_RUN.flag(f"{message} {refusal.message}")
     elif max_age_seconds is None and age_seconds > STALE_SECONDS:
-        yield _finding("old-run", f"{ended}.", "Add --max-age to fail an old run.", fails=False)
+        yield OLD_RUN.flag(
+            f"{ended}.", outcome=Outcome.WARNING, remedy="Add --max-age to fail an old run."
+        )
 
 
 def judge(comparison: Comparison, least_ratio: float, keys: Collection[str] = ()) -> list[Finding]:
     """A finding for each headline figure, or each of `keys`, in each column after the baseline."""
     if not 0 < least_ratio < float("inf"):
         remedy = "Give a ratio: 0.9 fails what is more than a tenth worse."
-        raise BadSetting(RULE, f"--fail-below cannot be {least_ratio:g}.", remedy)
+        raise BadSetting("fail-below", f"--fail-below cannot be {least_ratio:g}.", remedy)
     findings = [_failure(gap) for gap in comparison.gaps]
     known = dict.fromkeys(row.key for section in comparison.sections for row in section.rows)
     for key in keys:
@@ -200,7 +205,7 @@ def judge(comparison: Comparison, least_ratio: float, keys: Collection[str] = ()
 
 
 def _failure(message: str) -> Finding:
-    return Finding(rule=RULE, outcome=Outcome.FAIL, message=message)
+    return FAIL_BELOW.flag(message, remedy=None)
 
 
 def _judge_row(section: Section, row: Row, least_ratio: float) -> Iterator[Finding]:
@@ -217,11 +222,11 @@ def _judge_row(section: Section, row: Row, least_ratio: float) -> Iterator[Findi
             outcome, message = Outcome.FAIL, f"{subject} was not measured, unlike the baseline's."
         else:
             outcome, message = Outcome.UNCHECKED, f"{subject} has no baseline to compare with."
-        yield Finding(
-            rule=RULE,
-            outcome=outcome,
+        yield FAIL_BELOW.flag(
+            message,
             path=f"{section.title}: {row.key}",
-            message=message,
             expected=least_ratio,
             found=cell.ratio,
+            outcome=outcome,
+            remedy=None,
         )

@@ -9,8 +9,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Finding
 from storagebench.errors import Refused, RunFailed
+from storagebench.storage.checks import IO_MODE
 from storagebench.storage.store import ALIGNMENT_BYTES, align_up
 from storagebench.storage.target import nearest_existing
 from storagebench.units import format_bytes
@@ -114,13 +115,10 @@ class IoMode:
         if self.direct:
             self.direct = False
             self._report(
-                Finding(
-                    rule="io-mode",
-                    outcome=Outcome.WARNING,
-                    message="The file system refuses direct I/O, so buffered I/O was used.",
+                IO_MODE.flag(
+                    "The file system refuses direct I/O, so buffered I/O was used.",
                     expected="direct",
                     found="buffered",
-                    remedy="Compare this run only with other buffered runs.",
                 )
             )
         return True

@@ -6,7 +6,8 @@ These always use minio, because the other libraries cannot list uploads and have
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Finding
+from storagebench.storage.checks import LEFTOVERS
 from storagebench.storage.s3.connection import Answer, Connection
 from storagebench.storage.s3.endpoints import NOT_ALLOWED, RequestFailed
 from storagebench.storage.s3.minio_client import Upload, UploadMarker
@@ -62,10 +63,8 @@ class Bucket:
                 failures.append(error)
         if failures:
             self._report(
-                Finding(
-                    rule="leftovers",
-                    outcome=Outcome.WARNING,
-                    message=f"Unfinished uploads may be left. {failures[0].message}",
+                LEFTOVERS.flag(
+                    f"Unfinished uploads may be left. {failures[0].message}",
                     remedy=failures[0].remedy,
                 )
             )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Finding
 from storagebench.cluster.placement import default_ranks, place_ranks
 from storagebench.harness.plan import PhasePlan, Plan
 from storagebench.harness.site import Site
@@ -12,6 +12,7 @@ from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS, CheckpointM
 from storagebench.storage.location import Location
 from storagebench.storage.store import align_up
 from storagebench.units import GIB, count_of, format_bytes, format_seconds
+from storagebench.workloads.checkpoint.checks import MANIFEST, SCALED
 from storagebench.workloads.checkpoint.files import (
     FILE_PATTERN,
     FilesByRank,
@@ -150,15 +151,12 @@ def _findings(
     spec: CheckpointSpec, outline: CheckpointLayout, faults: list[str]
 ) -> Iterator[Finding]:
     for fault in faults:
-        yield Finding(rule="manifest", outcome=Outcome.WARNING, message=f"Passed over: {fault}")
+        yield MANIFEST.flag(f"Passed over: {fault}", remedy=None)
     if spec.checkpoint_size:
         full_bytes, checkpoint_bytes = outline.unscaled_bytes, sum(outline.file_sizes)
-        yield Finding(
-            rule="scaled",
-            outcome=Outcome.WARNING,
-            message=f"Checkpoints are scaled from {format_bytes(full_bytes)} "
+        yield SCALED.flag(
+            f"Checkpoints are scaled from {format_bytes(full_bytes)} "
             f"to {format_bytes(checkpoint_bytes)}.",
             expected=full_bytes,
             found=checkpoint_bytes,
-            remedy="Leave out --checkpoint-size for figures that compare with full-size runs.",
         )

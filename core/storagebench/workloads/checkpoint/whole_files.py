@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from storagebench.checks import Finding, Outcome
 from storagebench.harness.context import RankContext
 from storagebench.measure.payload import Payload
+from storagebench.workloads.checkpoint.checks import SHIFT_RESTORE
 from storagebench.workloads.checkpoint.files import FilesByRank
 from storagebench.workloads.checkpoint.share import FileIo
 
@@ -40,11 +40,8 @@ def _rank_on_another_host(context: RankContext) -> int:
     most_on_a_host = max(Counter(hosts).values())
     if 2 * most_on_a_host > len(hosts):
         context.report(
-            Finding(
-                rule="shift-restore",
-                outcome=Outcome.WARNING,
-                message="One host has most of the ranks, so some read what their own host wrote.",
-                remedy="Spread the ranks evenly over two or more hosts.",
+            SHIFT_RESTORE.flag(
+                "One host has most of the ranks, so some read what their own host wrote."
             )
         )
     shift = most_on_a_host if most_on_a_host < len(hosts) else 1

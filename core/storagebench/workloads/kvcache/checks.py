@@ -2,31 +2,99 @@
 
 from collections.abc import Iterator
 
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Check, Finding
 from storagebench.mlperf.kv_models import GPU_MEMORY_SHARE
 from storagebench.units import format_bytes
 from storagebench.workloads.kvcache.model_config import BY_HAND, ConfiguredModel
 from storagebench.workloads.kvcache.policy import GPU
 from storagebench.workloads.kvcache.scenario import Scenario
 
-
-def warning(rule: str, message: str, remedy: str) -> Finding:
-    return Finding(rule=rule, outcome=Outcome.WARNING, message=message, remedy=remedy)
+TOPIC = "KV cache"
+TENSOR_PARALLEL = Check(
+    TOPIC,
+    "tensor-parallel",
+    "Tensor parallelism",
+    "TP is not a power of two",
+    "Check --tensor-parallel.",
+)
+MODEL_NOT_UNDERSTOOD = Check(
+    TOPIC,
+    "model-not-understood",
+    "The model's config",
+    "the model's config has a family, key or kind of layer that is not known",
+    BY_HAND,
+)
+RECURRENT_STATE = Check(
+    TOPIC,
+    "recurrent-state",
+    "Recurrent state",
+    "the model has linear-attention or Mamba layers, whose state is not counted",
+    "Allow for more bytes if your engine saves that state with each prefix.",
+    "unchecked",
+)
+WEIGHTS_UNKNOWN = Check(
+    TOPIC,
+    "weights-unknown",
+    "Size of the weights",
+    "the size of the model's weights is unknown, so the paged GPU tier is too large",
+    "Give the model a weights_size in --config, or lower --gpu-mem-gb by a GPU's part.",
+)
+NO_GPU_ROOM = Check(
+    TOPIC,
+    "no-gpu-room",
+    "GPU memory for KV",
+    "the weights leave no GPU memory for KV",
+    "Raise --gpu-mem-gb or --tensor-parallel, or name a --hardware profile.",
+)
+TIER_TOO_SMALL = Check(
+    TOPIC,
+    "tier-too-small",
+    "Sizes of the tiers",
+    "with write-through, a tier is no larger than a faster one, so it adds no reuse",
+    "Enlarge that tier, or use --write-policy write-back.",
+)
+NO_REUSE_DATA = Check(
+    TOPIC,
+    "no-reuse-data",
+    "Prefix reuse in the trace",
+    "the trace has no block ids, or the pattern ignores them",
+    "Use a trace with block ids, as in the Mooncake format.",
+)
+TRACE_ASSUMED = Check(
+    TOPIC,
+    "trace-assumed",
+    "Assumptions about the trace",
+    "a trace's rows leave its unit, block size or order open, or a copy of a file was left out; "
+    "in a replay too",
+    "State what was assumed with the flag that the message names.",
+)
+TRACE_SLOWED = Check(
+    TOPIC,
+    "trace-slowed",
+    "Pace of the trace",
+    "`--request-rate` is below the trace's own rate",
+    "Give --request-rate 0 for the trace's own pace.",
+)
+STORAGE_NOT_REACHED = Check(
+    TOPIC,
+    "storage-not-reached",
+    "Traffic to storage",
+    "no data reached storage, in a run or in sizing",
+    "Shrink the GPU and CPU tiers, run for longer, or add --warm-up.",
+)
 
 
 def check_scenario(cache: Scenario) -> Iterator[Finding]:
     if isinstance(cache.model, ConfiguredModel):
         yield from _about_the_model(cache.model)
     if (ranks := cache.setup.tensor_parallel).bit_count() > 1:
-        yield warning(
-            "tensor-parallel",
-            f"TP={ranks} is not a power of two, which few models can be split by.",
-            "Check --tensor-parallel.",
+        yield TENSOR_PARALLEL.flag(
+            f"TP={ranks} is not a power of two, which few models can be split by."
         )
     if cache.pattern == "paged" and cache.setup.gpu_mem_gb:
         yield from _about_gpu_room(cache)
     for caveat in cache.trace.caveats if cache.trace else ():
-        yield warning("trace-assumed", caveat.message, caveat.remedy)
+        yield TRACE_ASSUMED.flag(caveat.message, remedy=caveat.remedy)
     if cache.pattern == "paged" and cache.setup.write_policy == "write-through":
         yield from _about_small_tiers(cache)
     yield from _about_the_trace(cache)
@@ -34,35 +102,26 @@ def check_scenario(cache: Scenario) -> Iterator[Finding]:
 
 def _about_the_model(model: ConfiguredModel) -> Iterator[Finding]:
     if model.doubts:
-        yield warning(
-            "model-not-understood",
+        yield MODEL_NOT_UNDERSTOOD.flag(
             f"{model.name} may be sized wrongly, at {model.bytes_per_token:,} bytes a token. "
-            + " ".join(model.doubts),
-            BY_HAND,
+            + " ".join(model.doubts)
         )
     if model.recurrent_layers:
-        yield Finding(
-            rule="recurrent-state",
-            outcome=Outcome.UNCHECKED,
-            message=f"{model.name} has linear attention or Mamba in {model.recurrent_layers} of "
-            "its layers. Their fixed-size state is not counted.",
-            remedy="Allow for more bytes if your engine saves that state with each prefix.",
+        yield RECURRENT_STATE.flag(
+            f"{model.name} has linear attention or Mamba in {model.recurrent_layers} of "
+            "its layers. Their fixed-size state is not counted."
         )
 
 
 def _about_gpu_room(cache: Scenario) -> Iterator[Finding]:
     if cache.model.weights_size is None:
-        yield warning(
-            "weights-unknown",
-            f"The size of {cache.model.name}'s weights is not known, so the GPU tier is too large.",
-            "Give the model a weights_size in --config, or lower --gpu-mem-gb by a GPU's part.",
+        yield WEIGHTS_UNKNOWN.flag(
+            f"The size of {cache.model.name}'s weights is not known, so the GPU tier is too large."
         )
     elif not cache.capacities()[GPU]:
-        yield warning(
-            "no-gpu-room",
+        yield NO_GPU_ROOM.flag(
             f"The weights take {format_bytes(cache.layout.weights_bytes)} of each GPU, which "
-            f"leaves no room for KV within {GPU_MEMORY_SHARE:.0%} of its memory.",
-            "Raise --gpu-mem-gb or --tensor-parallel, or name a --hardware profile.",
+            f"leaves no room for KV within {GPU_MEMORY_SHARE:.0%} of its memory."
         )
 
 
@@ -77,12 +136,11 @@ def _about_small_tiers(cache: Scenario) -> Iterator[Finding]:
     )
     for name, flag, size_bytes, (above_bytes, above) in tiers:
         if 0 < size_bytes <= above_bytes:
-            yield warning(
-                "tier-too-small",
+            yield TIER_TOO_SMALL.flag(
                 f"The {name} tier, {format_bytes(size_bytes)}, is no larger than the {above} "
                 f"tier's {format_bytes(above_bytes)} of KV. With write-through it holds only "
                 "blocks that the faster tier has too, so it adds no reuse.",
-                f"Raise --{flag}, or use --write-policy write-back.",
+                remedy=f"Raise --{flag}, or use --write-policy write-back.",
             )
 
 
@@ -91,24 +149,19 @@ def _about_the_trace(cache: Scenario) -> Iterator[Finding]:
     if trace is None or not trace.has_times:
         return
     if cache.pattern == "paged" and not trace.block_tokens:
-        yield warning(
-            "no-reuse-data",
+        yield NO_REUSE_DATA.flag(
             "This trace does not say which prompts share a prefix, so no token is reused: "
-            "reads are too low and writes too high.",
-            "Use a trace with block ids, as in the Mooncake format.",
+            "reads are too low and writes too high."
         )
     if cache.pattern == "mlperf" and trace.block_tokens:
-        yield warning(
-            "no-reuse-data",
+        yield NO_REUSE_DATA.flag(
             "The mlperf pattern ignores this trace's block ids, so no prompt token is reused.",
-            "Use --pattern paged.",
+            remedy="Use --pattern paged.",
         )
     if setup.request_rate and setup.trace_speedup and (summary := trace.summary()).seconds:
         recorded_rate = summary.requests / summary.seconds * setup.trace_speedup
         if setup.request_rate < recorded_rate:
-            yield warning(
-                "trace-slowed",
+            yield TRACE_SLOWED.flag(
                 f"--request-rate holds the trace to {setup.request_rate:g} of its "
-                f"{recorded_rate:,.1f} requests a second, so it needs less of the storage.",
-                "Give --request-rate 0 for the trace's own pace.",
+                f"{recorded_rate:,.1f} requests a second, so it needs less of the storage."
             )

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Finding
 from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting
 from storagebench.formats.clock import STATE_THE_UNIT, describe_times
@@ -13,6 +13,7 @@ from storagebench.harness.plan import PhasePlan, Plan, TierPlan
 from storagebench.harness.site import Site
 from storagebench.storage.target import Target
 from storagebench.units import GIB, count_of, format_bytes, format_rate, format_seconds
+from storagebench.workloads.kvcache.checks import TRACE_ASSUMED
 from storagebench.workloads.kvcache.planning.plan import (
     default_capacity,
     io_shape,
@@ -20,6 +21,7 @@ from storagebench.workloads.kvcache.planning.plan import (
     usable_bytes,
 )
 from storagebench.workloads.kvcache.policy import UNBOUNDED_BYTES
+from storagebench.workloads.replay.checks import IDLE_RANKS, RESIZED_READS
 from storagebench.workloads.replay.schedule import DELETE, Lifetimes, Schedule
 from storagebench.workloads.replay.spec import ReplaySpec, SliceSettings
 from storagebench.workloads.replay.trace_slice import Bounds, TraceSlice, read_slice
@@ -149,27 +151,19 @@ def _pace(speedup: float, moved_bytes: int, paced_seconds: float | None) -> str:
 
 def _doubts(spec: ReplaySpec, rows: TraceSlice, objects: int, ranks: int) -> Iterator[Finding]:
     if objects < ranks:
-        yield Finding(
-            rule="idle-ranks",
-            outcome=Outcome.WARNING,
-            message=f"The slice has {count_of(objects, 'key')} for {ranks} ranks: some are idle.",
-            remedy="Use fewer ranks, or a longer slice.",
+        yield IDLE_RANKS.flag(
+            f"The slice has {count_of(objects, 'key')} for {ranks} ranks: some are idle."
         )
     if rows.time_unit_basis == "format" and rows.span_seconds:
-        yield Finding(
-            rule="trace-assumed",
-            outcome=Outcome.WARNING,
-            path=spec.trace,
-            message="The trace's times are not Unix times. They were read as seconds, which makes "
+        yield TRACE_ASSUMED.flag(
+            "The trace's times are not Unix times. They were read as seconds, which makes "
             f"the slice {format_seconds(rows.span_seconds)} long.",
+            path=spec.trace,
             remedy=STATE_THE_UNIT,
         )
     if rows.first_resized_line:
-        yield Finding(
-            rule="resized-reads",
-            outcome=Outcome.WARNING,
-            path=spec.trace,
-            message=f"Line {rows.first_resized_line} reads another size than its key holds. "
+        yield RESIZED_READS.flag(
+            f"Line {rows.first_resized_line} reads another size than its key holds. "
             "Such reads are played on objects of their own, made beforehand.",
-            remedy="Check the trace, if its reads should be of whole objects.",
+            path=spec.trace,
         )

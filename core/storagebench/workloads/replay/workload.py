@@ -10,6 +10,7 @@ from storagebench.units import format_seconds
 from storagebench.workloads.kvcache.outcome.metrics import drive_figures, storage_side
 from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
 from storagebench.workloads.kvcache.tiers.storage import StorageTier
+from storagebench.workloads.replay.checks import REPLAY_LAG
 from storagebench.workloads.replay.details import ReplayDetails
 from storagebench.workloads.replay.plan import PHASE, ReplayPlan, plan_replay
 from storagebench.workloads.replay.player import LAG, Player
@@ -19,7 +20,6 @@ from storagebench.workloads.replay.spec import ReplaySpec
 # Bursts queue on any drive, but a second's wait is as long as computing a large prompt again.
 LAG_LIMIT_SECONDS = 1.0
 OVERRUN_SHARE = 0.05
-PACE_RULE = "replay-lag"
 
 
 class ReplayWorkload(Workload[ReplaySpec, ReplayPlan]):
@@ -59,7 +59,7 @@ class ReplayWorkload(Workload[ReplaySpec, ReplayPlan]):
             if not finding and is_on_storage and not result.partial:
                 worst = format_seconds(lag.max)
                 message = f"The target kept up: no read or write started more than {worst} late."
-                finding = Finding(rule=PACE_RULE, outcome=Outcome.PASS, message=message)
+                finding = REPLAY_LAG.passed(message)
         details = ReplayDetails(
             scheduled_seconds=scheduled_seconds if spec.trace_speedup else None,
             lag_seconds=lag,
@@ -79,14 +79,10 @@ def _behind(lag_seconds: float, seconds: float, scheduled_seconds: float) -> Fin
         message = f"The last read or write ended {format_seconds(overrun_seconds)} late."
     else:
         return None
-    return Finding(
-        rule=PACE_RULE,
-        outcome=Outcome.WARNING,
-        message=f"The replay fell behind the trace's schedule. {message}",
+    return REPLAY_LAG.flag(
+        f"The replay fell behind the trace's schedule. {message}",
         expected=LAG_LIMIT_SECONDS,
         found=max(lag_seconds, overrun_seconds),
-        remedy="The target is too slow for this traffic, unless more --io-threads or "
-        "--num-processes help. A lower --trace-speedup shows the pace that it can hold.",
     )
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Finding
 from storagebench.harness.result import Phase, Result
 from storagebench.harness.seam import Conclusion, Measured
 from storagebench.measure.meters import Totals
 from storagebench.units import NS_PER_SECOND, format_share
+from storagebench.workloads.checkpoint.checks import RESTORE_COVERAGE, SHARED_CACHE
 from storagebench.workloads.checkpoint.outline import READ_PHASE
 from storagebench.workloads.checkpoint.reshard.figures import (
     PLANNING_STAGE,
@@ -79,13 +80,11 @@ def _coverage(phase: Phase, planned: RestoreFigures, result: Result) -> Iterator
     needed_bytes = planned.needed_bytes * len(phase.steps)
     whole = phase.verified_bytes == needed_bytes
     restored = "all" if whole else f"{phase.verified_bytes:,} bytes, not"
-    yield Finding(
-        rule="restore-coverage",
-        outcome=Outcome.PASS if whole else Outcome.FAIL,
-        message=f"{phase.name}: restored {restored} the {needed_bytes:,} bytes its ranks hold.",
+    yield RESTORE_COVERAGE.require(
+        whole,
+        f"{phase.name}: restored {restored} the {needed_bytes:,} bytes its ranks hold.",
         expected=needed_bytes,
         found=phase.verified_bytes,
-        remedy=None if whole else "The restore's plan is wrong; please report this fault.",
     )
 
 
@@ -95,12 +94,9 @@ def _shared_cache(phase: Phase, result: Result) -> Iterator[Finding]:
         return
     share = 1 - phase.kernel_bytes["read"] / phase.bytes
     if share > _SHARED_CACHE_LIMIT:
-        yield Finding(
-            rule="shared-cache",
-            outcome=Outcome.WARNING,
-            message=f"{phase.name}: ranks fetch the same bytes, and the page cache served at "
+        yield SHARED_CACHE.flag(
+            f"{phase.name}: ranks fetch the same bytes, and the page cache served at "
             f"least {format_share(share)} of their reads.",
             expected=0,
             found=share,
-            remedy="Use --io-mode direct to have every request reach the storage.",
         )

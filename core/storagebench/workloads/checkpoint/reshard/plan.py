@@ -4,12 +4,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Finding
 from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.units import count_of, format_bytes
+from storagebench.workloads.checkpoint.checks import SHARED_PROCESSES
 from storagebench.workloads.checkpoint.outline import READ_PHASE, CheckpointLayout
 from storagebench.workloads.checkpoint.reshard.figures import (
     SAME_LAYOUT_PHASE,
@@ -111,10 +112,8 @@ def _check_processes(processes: int, ranks: int) -> Iterator[Finding]:
             f"Use {ranks}, or a larger --save-layout or --restore-layout.",
         )
     if processes < ranks:
-        yield Finding(
-            rule="shared-processes",
-            outcome=Outcome.WARNING,
-            message=f"{ranks} ranks take turns, {processes} at a time, "
+        yield SHARED_PROCESSES.flag(
+            f"{ranks} ranks take turns, {processes} at a time, "
             "so fewer requests are in flight than in a real job.",
             expected=ranks,
             found=processes,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Check, Finding
 from storagebench.harness.result import Result
 from storagebench.units import (
     MIB,
@@ -12,6 +12,7 @@ from storagebench.units import (
     format_seconds,
     format_share,
 )
+from storagebench.workloads.kvcache.checks import STORAGE_NOT_REACHED, TOPIC
 from storagebench.workloads.kvcache.details import Criterion, Health, KvDetails, Verdict
 from storagebench.workloads.kvcache.outcome.metrics import has_threads_to_spare
 from storagebench.workloads.kvcache.serving.server import MAX_ACTIVE_REQUESTS
@@ -22,6 +23,65 @@ BUSY_CORE_SHARE = 0.85
 MIN_WINDOW_REQUESTS = 100
 NEVER_IDLE_HEADROOM = 1.25
 
+DRIVE_VERDICT = Check(
+    TOPIC,
+    "drive-verdict",
+    "Keeping up with the traffic",
+    "after `--warm-up`, the drive did not keep up",
+    "Add drives with more --cache-dir flags, or store less: --kv-dtype fp8 halves it.",
+    "fails",
+)
+STORAGE_HEALTH = Check(
+    TOPIC,
+    "storage-health",
+    "MLPerf's health criteria",
+    "one of MLPerf's health criteria was missed",
+    "Its limits ignore object size, so compare runs of one model only.",
+    "fails",
+)
+BACKLOG = Check(
+    TOPIC,
+    "backlog",
+    "Backlog of requests",
+    "more requests are unfinished than can be in service, or a request trace fell behind",
+    "Tier figures hold. For request latency, lower --request-rate or --num-users.",
+)
+ENTRY_TOO_LARGE = Check(
+    TOPIC,
+    "entry-too-large",
+    "Entries larger than storage",
+    "entries did not fit the storage tier",
+    "Raise --storage-capacity-gb.",
+)
+STORAGE_NOT_READ = Check(
+    TOPIC,
+    "storage-not-read",
+    "Reads from storage",
+    "a verdict's window read nothing from storage",
+    "Lengthen --duration or --warm-up.",
+)
+NEVER_IDLE = Check(
+    TOPIC,
+    "never-idle",
+    "Hidden headroom",
+    "storage kept up with a headroom under 1.25, but with over half of the I/O threads free",
+    "Raise --request-rate until it no longer keeps up.",
+)
+FEW_REQUESTS = Check(
+    TOPIC,
+    "few-requests",
+    "Number of requests",
+    "a verdict rests on under 100 requests",
+    "Lengthen --duration.",
+)
+WINDOW_SHORTENED = Check(
+    TOPIC,
+    "window-shortened",
+    "Length of the window",
+    "a verdict's window was cut to fit the free space",
+    "Give a --cache-dir with more room.",
+)
+
 
 def judge(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
     if details.verdict and details.verdict.kept_up is not None:
@@ -31,13 +91,10 @@ def judge(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Fin
         yield _health(details.health, details)
     if too_large := details.lookups.get("too_large"):
         capacity_bytes = (result.tiers["storage"].capacity_bytes or 0) / result.plan.ranks
-        yield Finding(
-            rule="entry-too-large",
-            outcome=Outcome.WARNING,
-            message=f"Entries larger than a rank's storage tier of {format_bytes(capacity_bytes)} "
+        yield ENTRY_TOO_LARGE.flag(
+            f"Entries larger than a rank's storage tier of {format_bytes(capacity_bytes)} "
             f"were not cached: {too_large:,}.",
             found=too_large,
-            remedy="Raise --storage-capacity-gb.",
         )
     yield from _backlog(spec, result, details)
     if result.status == "completed":
@@ -55,30 +112,26 @@ def _drive_verdict(verdict: Verdict, details: KvDetails, result: Result) -> Find
         )
     if result.requests and (unloaded := result.requests.offered - load.count):
         load_time += f", and {count_of(unloaded, 'request')} never loaded"
-    return Finding(
-        rule="drive-verdict",
-        outcome=Outcome.PASS if verdict.kept_up else Outcome.FAIL,
-        message=f"{subject} {'kept' if verdict.kept_up else 'did not keep'} up with "
+    return DRIVE_VERDICT.require(
+        verdict.kept_up,
+        f"{subject} {'kept' if verdict.kept_up else 'did not keep'} up with "
         f"{format_rate(verdict.needed_read_bytes_per_second)} of reads and "
         f"{format_rate(verdict.needed_write_bytes_per_second)} of writes: "
         f"headroom {verdict.headroom or 0:.2f}x, {load_time}.",
         expected=1,
         found=verdict.headroom,
-        remedy=None if verdict.kept_up else _to_keep_up(result),
+        remedy=_to_keep_up(result),
     )
 
 
 def _never_idle(verdict: Verdict, threads: int) -> Iterator[Finding]:
     is_tight = verdict.kept_up and (verdict.headroom or 0) < NEVER_IDLE_HEADROOM
     if is_tight and has_threads_to_spare(verdict.mean_depth, threads):
-        yield Finding(
-            rule="never-idle",
-            outcome=Outcome.WARNING,
-            message=f"The storage was hardly ever idle, but had only {verdict.mean_depth:.1f} of "
+        yield NEVER_IDLE.flag(
+            f"The storage was hardly ever idle, but had only {verdict.mean_depth:.1f} of "
             f"{threads} objects under way on average, so its headroom may be far larger.",
             expected=threads,
             found=verdict.mean_depth,
-            remedy="Raise --request-rate until it no longer keeps up.",
         )
 
 
@@ -91,7 +144,7 @@ def _to_keep_up(result: Result) -> str:
             f"{objects / phase.seconds:,.0f} small objects a second. Before blaming the drive, "
             "trace the run with --io-trace-log and replay that with --num-processes 8."
         )
-    return "Add drives with more --cache-dir flags, or store less: --kv-dtype fp8 halves it."
+    return DRIVE_VERDICT.remedy
 
 
 def describe_criterion(criterion: Criterion) -> str:
@@ -112,12 +165,11 @@ def _health(health: Health, details: KvDetails) -> Finding:
         for direction, side in details.storage.items()
         if side.mean_object_bytes
     )
-    return Finding(
-        rule="storage-health",
-        outcome=Outcome.FAIL if failed else Outcome.PASS,
-        message=f"MLPerf's {health.profile} profile: {outcome}.",
+    return STORAGE_HEALTH.require(
+        not failed,
+        f"MLPerf's {health.profile} profile: {outcome}.",
         found=health.status,
-        remedy=f"Its limits ignore object size, which here was {sizes}." if failed else None,
+        remedy=f"Its limits ignore object size, which here was {sizes}.",
     )
 
 
@@ -127,22 +179,17 @@ def _backlog(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[
     if not requests or details.verdict:
         return
     if requests.unfinished > in_service:
-        yield Finding(
-            rule="backlog",
-            outcome=Outcome.WARNING,
-            message=f"{requests.unfinished:,} of {requests.offered:,} requests are unfinished, the "
+        yield BACKLOG.flag(
+            f"{requests.unfinished:,} of {requests.offered:,} requests are unfinished, the "
             f"oldest for {format_seconds(requests.oldest_unfinished_seconds)}: request latency "
             "is mostly queueing, and grows with the run's length.",
             expected=in_service,
             found=requests.unfinished,
-            remedy="Tier figures hold. For request latency, lower --request-rate or --num-users.",
         )
     elif spec.trace_path and details.longest_queue_seconds > max(1, details.seconds * LAG_SHARE):
         limit = "the modelled tier speeds" if spec.io_trace_log else "this host and its storage"
-        yield Finding(
-            rule="backlog",
-            outcome=Outcome.WARNING,
-            message=f"The replay fell up to {format_seconds(details.longest_queue_seconds)} behind "
+        yield BACKLOG.flag(
+            f"The replay fell up to {format_seconds(details.longest_queue_seconds)} behind "
             f"the trace's pace, held back by {limit} or by serving {in_service} requests at once.",
             found=details.longest_queue_seconds,
             remedy="Lower --trace-speedup, or raise --num-users"
@@ -155,37 +202,25 @@ def _limits_of_the_verdict(
 ) -> Iterator[Finding]:
     storage = result.tiers["storage"]
     if not (storage.read.bytes or storage.write.bytes):
-        yield Finding(
-            rule="storage-not-reached",
-            outcome=Outcome.WARNING,
-            message="No data reached the storage tier, so this run says nothing about storage.",
-            remedy="Shrink the GPU and CPU tiers, run for longer, or add --warm-up.",
+        yield STORAGE_NOT_REACHED.flag(
+            "No data reached the storage tier, so this run says nothing about storage."
         )
     elif details.verdict and not storage.read.bytes:
-        yield Finding(
-            rule="storage-not-read",
-            outcome=Outcome.WARNING,
-            message="The window read nothing from storage, so the verdict is about writes only.",
-            remedy="Lengthen --duration or --warm-up.",
+        yield STORAGE_NOT_READ.flag(
+            "The window read nothing from storage, so the verdict is about writes only."
         )
     if details.verdict and result.requests and result.requests.offered < MIN_WINDOW_REQUESTS:
-        yield Finding(
-            rule="few-requests",
-            outcome=Outcome.WARNING,
-            message=f"The verdict rests on {count_of(result.requests.offered, 'request')}, whose "
+        yield FEW_REQUESTS.flag(
+            f"The verdict rests on {count_of(result.requests.offered, 'request')}, whose "
             "load may be far from the traffic's average.",
             expected=MIN_WINDOW_REQUESTS,
             found=result.requests.offered,
-            remedy="Lengthen --duration.",
         )
     if details.verdict and details.verdict.is_cut_short:
-        yield Finding(
-            rule="window-shortened",
-            outcome=Outcome.WARNING,
-            message=f"The window was cut to {format_seconds(details.verdict.window_seconds)}, "
+        yield WINDOW_SHORTENED.flag(
+            f"The window was cut to {format_seconds(details.verdict.window_seconds)}, "
             f"{format_share(details.verdict.window_seconds / (spec.window_seconds or 1))} of its "
-            "length, to fit half of the free space.",
-            remedy="Give a --cache-dir with more room.",
+            "length, to fit half of the free space."
         )
     is_judged = details.health.status if details.health else details.verdict
     if details.verdict and details.verdict.kept_up is None:
@@ -193,4 +228,4 @@ def _limits_of_the_verdict(
     if not is_judged:
         cause = "no I/O was done" if spec.io_trace_log else "too little I/O reached any storage"
         message = f"No verdict on storage: {cause}."
-        yield Finding(rule="storage-health", outcome=Outcome.UNCHECKED, message=message)
+        yield STORAGE_HEALTH.unchecked(message)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Check, Finding
+from storagebench.storage.checks import SPACE
 from storagebench.storage.target import Target
 from storagebench.units import GIB, format_bytes
-from storagebench.workloads.kvcache.checks import check_scenario, warning
+from storagebench.workloads.kvcache.checks import TOPIC, check_scenario
 from storagebench.workloads.kvcache.planning.forecast import (
     PREFILLED_ENTRIES_PER_USER,
     Forecast,
@@ -14,6 +15,21 @@ from storagebench.workloads.kvcache.planning.forecast import (
 from storagebench.workloads.kvcache.policy import CPU, GPU, STORAGE
 from storagebench.workloads.kvcache.scenario import Scenario
 from storagebench.workloads.kvcache.spec import KvCacheSpec
+
+SHARED_DRIVE = Check(
+    TOPIC,
+    "shared-drive",
+    "One drive for each cache folder",
+    "two cache folders are on one file system",
+    "Give one --cache-dir for each drive.",
+)
+STORAGE_OUT_OF_REACH = Check(
+    TOPIC,
+    "storage-out-of-reach",
+    "Expected traffic to storage",
+    "the plan expects the GPU and CPU tiers to hold all the traffic",
+    "Lengthen --duration, shrink those tiers, or fill them first with --warm-up 30m.",
+)
 
 
 def check_plan(
@@ -26,18 +42,14 @@ def check_plan(
 ) -> Iterator[Finding]:
     yield from check_scenario(cache)
     if spec.warm_up and targets and not space_bytes:
-        yield Finding(
-            rule="space",
-            outcome=Outcome.UNCHECKED,
-            message="The plan found no figure for the space that the window needs. "
-            "The run works it out after the warm-up, and checks it before its first write.",
+        yield SPACE.unchecked(
+            "The plan found no figure for the space that the window needs. "
+            "The run works it out after the warm-up, and checks it before its first write."
         )
     shared = [t.file_system_id for t in targets if t.file_system_id is not None]
     if len(set(shared)) < len(shared):
-        yield warning(
-            "shared-drive",
-            "Some of the cache folders are on one file system, so their figures are one drive's.",
-            "Give one --cache-dir for each drive.",
+        yield SHARED_DRIVE.flag(
+            "Some of the cache folders are on one file system, so their figures are one drive's."
         )
     yield from _storage_out_of_reach(spec, cache, capacities, expected)
 
@@ -62,11 +74,8 @@ def _storage_out_of_reach(
         if spec.write_policy == "write-through":
             verb, absorbed_bytes = "read from", max(upper)
     if made_bytes < absorbed_bytes:
-        yield warning(
-            "storage-out-of-reach",
+        yield STORAGE_OUT_OF_REACH.flag(
             f"The run will hardly {verb} storage: it makes about {format_bytes(made_bytes)} of "
             f"KV, and the GPU and CPU tiers hold {format_bytes(absorbed_bytes)}.",
-            "Lengthen --warm-up."
-            if spec.warm_up
-            else "Lengthen --duration, shrink those tiers, or fill them first with --warm-up 30m.",
+            remedy="Lengthen --warm-up." if spec.warm_up else STORAGE_OUT_OF_REACH.remedy,
         )
