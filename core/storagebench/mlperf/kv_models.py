@@ -81,6 +81,8 @@ class KvModel(Settings):
     )
     max_context_tokens: int | None = Field(None, ge=1)
     weights_size: Size | None = Field(None, ge=0, description="The weights as they are served")
+    total_parameters: int | None = Field(None, ge=1, le=1 << 50)
+    active_parameters: int | None = Field(None, ge=1, le=1 << 50, description="Used by one token")
 
     @model_validator(mode="after")
     def _check_shape(self) -> Self:
@@ -171,9 +173,21 @@ _PARTICULARS: dict[str, dict[str, object]] = {
     "gpt-oss-120b": {"window_layers": 18, "window_tokens": 128},
     "gpt-oss-20b": {"window_layers": 12, "window_tokens": 128},
 }
-KV_MODELS = {
-    row[0]: KvModel.parse(
-        dict(zip(_COLUMNS.split(), row, strict=True)) | _PARTICULARS.get(row[0], {})
-    )
-    for row in _ROWS
+# Total and active parameters, as their makers round them. The rest are dense, in 16 bits.
+_WITH_EXPERTS = {
+    "deepseek-v3": (671e9, 37e9),
+    "qwen3-235b-a22b": (235e9, 22e9),
+    "gpt-oss-120b": (116.8e9, 5.1e9),
+    "gpt-oss-20b": (20.9e9, 3.6e9),
 }
+
+
+def _built_in(row: tuple[object, ...]) -> KvModel:
+    fields = dict(zip(_COLUMNS.split(), row, strict=True))
+    name, dense = str(fields["name"]), int(str(fields["weights_size"])) // 2
+    total, active = _WITH_EXPERTS.get(name, (dense, dense))
+    counts = {"total_parameters": total, "active_parameters": active}
+    return KvModel.parse(fields | counts | _PARTICULARS.get(name, {}))
+
+
+KV_MODELS = {model.name: model for model in map(_built_in, _ROWS)}

@@ -103,9 +103,8 @@ def test_write_through_demand_is_what_the_policy_does(requests, blocks):
     policy = PagedPolicy([count * BLOCK_BYTES for count in blocks], LAYOUT, BLOCKING)
     derived = demand_of_write_through(Reuse.of(requests, BLOCKING), blocks, [BLOCK_BYTES] * 3)
     for quick, played in zip(derived, demand_of_policy(requests, policy), strict=True):
-        assert quick.reused_tokens == played.reused_tokens
-        assert list(quick.read_bytes) == list(played.read_bytes)
-        assert list(quick.write_bytes) == list(played.write_bytes)
+        for name, amounts in vars(quick).items():
+            assert list(amounts) == list(getattr(played, name)), name
 
 
 def test_traffic_past_the_limit_is_refused(monkeypatch):

@@ -65,6 +65,7 @@ def _kv_model(model: Model) -> ConfiguredModel:
             "hidden_dim": model.hidden_size,
             "num_heads": model.attention_heads,
             "kv_heads": max(layer.kv_heads for layer in caching),
+            "kv_dim_per_head": 0 if is_latent else caching[0].key_dim,
             "dtype": model.kv_dtype,
             "attention_type": "mla" if is_latent else "gqa",
             "window_layers": window_layers,
@@ -72,6 +73,8 @@ def _kv_model(model: Model) -> ConfiguredModel:
             "cache_groups": [g.model_copy(update={"layers": n}) for g, n in groups.items()],
             "max_context_tokens": model.max_context_tokens,
             "weights_size": model.weights_bytes,
+            "total_parameters": model.total_parameters,
+            "active_parameters": model.active_parameters,
             "doubts": model.doubts,
             "recurrent_layers": sum(layer.kind is Kind.RECURRENT for layer in model.layers),
         }

@@ -17,28 +17,32 @@ Amounts = NDArray[np.float64]
 class Demand:
     """One tier's. The amounts are by request."""
 
-    reused_tokens: int
+    reused_tokens: Amounts
     read_bytes: Amounts
     write_bytes: Amounts
+    # The part of those bytes that the request waits for.
+    awaited_read_bytes: Amounts
+    awaited_write_bytes: Amounts
 
 
 def demand_of_policy(requests: Iterable[Request], policy: Policy) -> list[Demand]:
-    moved = array("d")
-    reused_tokens = [0] * len(TierLevel)
+    amounts = array("d")
     for request in requests:
         service = policy.serve(request)
         read, written = [0] * len(TierLevel), [0] * len(TierLevel)
+        amounts.extend(service.reused_tokens)
         for operations in (service.awaited, service.deferred):
             for action, tier, _, shard_bytes, shards, _, _, times in operations:
                 if action is READ:
                     read[tier] += shard_bytes * shards * times
                 elif action is WRITE:
                     written[tier] += shard_bytes * shards
-        moved.extend(read + written)
-        for tier in TierLevel:
-            reused_tokens[tier] += service.reused_tokens[tier]
-    reads, writes = np.asarray(moved).reshape(-1, 2, len(TierLevel)).transpose(1, 2, 0)
-    return [Demand(reused_tokens[tier], reads[tier], writes[tier]) for tier in TierLevel]
+            amounts.extend(read + written)
+    by_tier = np.asarray(amounts).reshape(-1, 5, len(TierLevel)).transpose(2, 1, 0)
+    return [
+        Demand(reused, reads, writes, awaited_reads, awaited_writes)
+        for reused, awaited_reads, awaited_writes, reads, writes in by_tier
+    ]
 
 
 def demand_of_write_through(
@@ -57,11 +61,18 @@ def demand_of_write_through(
     demands = []
     for tier, blocks, size_bytes in zip(TierLevel, capacity_blocks, block_bytes, strict=True):
         hits = is_hit & (holders == tier)
+        requests = len(reuse.arrival_seconds)
+        reused = np.bincount(reuse.request_of[hits], reuse.tokens[hits], minlength=requests)
+        reads = by_request(hits, 0 if tier is GPU else size_bytes)
+        # A request waits for its loads to reach the GPU; all other writes are behind it.
+        loaded = is_hit & (holders != GPU) if tier is GPU else np.zeros_like(hits)
         demands.append(
             Demand(
-                reused_tokens=int(reuse.tokens[hits].sum()),
-                read_bytes=by_request(hits, 0 if tier is GPU else size_bytes),
+                reused_tokens=reused.astype(np.float64),
+                read_bytes=reads,
                 write_bytes=by_request(reuse.distance > blocks, size_bytes if blocks else 0),
+                awaited_read_bytes=reads,
+                awaited_write_bytes=by_request(loaded, size_bytes if blocks else 0),
             )
         )
     return demands

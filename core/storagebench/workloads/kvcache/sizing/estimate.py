@@ -183,7 +183,7 @@ class _Estimate:
             capacity_bytes=self._capacities[tier] if is_bounded else None,
             tokens=self._tokens(tier) if is_bounded else None,
             curve_blocks=curve_blocks if is_bounded else None,
-            token_hit_ratio=demand.reused_tokens / self._prompt_tokens,
+            token_hit_ratio=float(demand.reused_tokens.sum()) / self._prompt_tokens,
             read=self._rate(demand.read_bytes),
             write=self._rate(demand.write_bytes),
             read_speed_bytes_per_second=read_speed,
