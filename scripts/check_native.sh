@@ -18,7 +18,7 @@ compile() {
 test_with() {
     compile -O1 -g -fsanitize="$1" -fno-sanitize-recover=all
     local options="log_path=$work/report halt_on_error=1"
-    setarch -R env LD_PRELOAD="$(gcc -print-file-name="$2")" TSAN_OPTIONS="$options" \
+    setarch -R env PYCRYPTODOME_DISABLE_DEEPBIND=1 LD_PRELOAD="$(gcc -print-file-name="$2")" TSAN_OPTIONS="$options" \
         ASAN_OPTIONS="$options detect_leaks=0" UBSAN_OPTIONS="$options" \
         .venv/bin/python -m pytest -q tests/engine -k native ||
         { cat "$work"/report.* 2>/dev/null; exit 1; }
