@@ -83,7 +83,7 @@ def _print(document: TomlDocument, terminal: Terminal) -> int:
 @app.command
 def profile(*, terminal: Injected) -> int:
     """Print a hardware profile of this machine, to save and give to --hardware."""
-    from storagebench.runs.setup.machine_profile import profile_of_this_machine
+    from storagebench.runs.setup.hardware import profile_of_this_machine
 
     return _print(TomlDocument.parse(profile_of_this_machine(), "this machine"), terminal)
 

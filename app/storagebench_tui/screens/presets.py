@@ -17,8 +17,7 @@ from textual.widgets import Static, TextArea
 
 from storagebench.errors import BadSetting, Refused
 from storagebench.formats.text import read_text
-from storagebench.runs.setup.hardware import check_profile
-from storagebench.runs.setup.machine_profile import profile_of_this_machine
+from storagebench.runs.setup.hardware import check_profile, profile_of_this_machine
 from storagebench.runs.setup.preset_files import (
     SIZE_LIMIT_BYTES,
     Kind,

@@ -18,7 +18,7 @@ from storagebench.runs.record import events
 from storagebench.runs.record.event_log import EventWriter
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.record.summary import build_result
-from storagebench.runs.running.after_failure import clean_up, data_places
+from storagebench.runs.running.cleanup import clean_up, data_places
 from storagebench.runs.running.rank import Assignment, run_rank
 from storagebench.runs.running.run_data import Marker
 from storagebench.runs.running.stopping import StopSwitch
