@@ -57,12 +57,33 @@ def test_only_the_leading_run_is_reused_and_nothing_is_written_twice():
 
 
 def test_write_back_stores_a_block_when_it_is_evicted_and_only_once():
-    policy = policy_of([1, 0, 9], write_back=True)
+    policy = policy_of([1, 0, 9], write_policy="write-back")
     assert moves(policy.serve(prompt(1)).deferred) == [(WRITE, GPU, "1")]
     demotion = [(READ, GPU, "1"), (WRITE, STORAGE, "1"), (WRITE, GPU, "2")]
     assert moves(policy.serve(prompt(2)).deferred) == demotion
     assert policy.serve(prompt(1)).reused_tokens == [0, 0, 256]
     assert moves(policy.serve(prompt(3)).deferred) == [(WRITE, GPU, "3")]
+
+
+def test_selective_stores_a_block_once_it_is_reused():
+    policy = policy_of([2, 2, 9], write_policy="selective")
+    assert moves(policy.serve(prompt(1)).deferred) == [(WRITE, GPU, "1")]
+    stored = [(WRITE, CPU, "1"), (WRITE, STORAGE, "1"), (WRITE, GPU, "2")]
+    assert moves(policy.serve(prompt(1, 2)).deferred) == stored
+    policy.serve(prompt(3, 4))
+    assert policy.serve(prompt(1, 2)).reused_tokens == [0, 256, 0]
+
+
+def test_selective_stores_the_reused_blocks_before_the_window_too():
+    policy = policy_of([0, 40, 99], "mistral-7b", 1, write_policy="selective")
+    for first in (0, 0, 100):
+        policy.serve(prompt(*range(first, first + 40)))
+    assert policy.serve(prompt(*range(40))).reused_tokens == [0, 0, 40 * 256]
+
+
+def test_ranks_may_share_a_file_on_storage():
+    writes = policy_of([1, 1, 1], one_file=True).serve(prompt(1)).deferred
+    assert [(op.shard_bytes // MIB, op.shards) for op in writes] == [(10, 8), (10, 8), (80, 1)]
 
 
 def test_every_gpu_holds_the_mla_latent_and_one_rank_offloads_it():
@@ -86,10 +107,10 @@ def test_a_model_with_only_windows_loads_only_the_last_window():
 @given(
     capacities=st.tuples(*[st.integers(0, 6)] * 3),
     prompts=st.lists(st.lists(st.integers(0, 9), min_size=1, max_size=8), max_size=30),
-    write_back=st.booleans(),
+    write_policy=st.sampled_from(["write-through", "write-back", "selective"]),
 )
-def test_operations_can_be_carried_out_in_their_order(capacities, prompts, write_back):
-    policy = policy_of(capacities, write_back=write_back)
+def test_operations_can_be_carried_out_in_their_order(capacities, prompts, write_policy):
+    policy = policy_of(capacities, write_policy=write_policy)
     held = [set() for _ in TierLevel]
     for ids in prompts:
         anywhere = set().union(*held)

@@ -66,6 +66,14 @@ def test_write_back_writes_only_what_is_evicted(small):
     assert "storage-not-reached" in rules(roomy)
 
 
+def test_selective_writes_only_what_is_reused_from_memory(small):
+    selective = small | {"write-policy": "selective"}
+    assert size(selective).tiers["storage"].write.bytes == BLOCK_BYTES
+    assert size(selective | {"cpu-mem-gb": 1}).tiers["storage"].write.bytes == 2 * BLOCK_BYTES
+    with pytest.raises(BadSetting, match="no room for KV in a GPU or CPU tier"):
+        size(selective | {"cpu-mem-gb": 0})
+
+
 def test_requests_without_times_have_no_rates(small):
     sizing = size(small | {"trace-speedup": 0})
     assert sizing.tiers["storage"].write.mean_bytes_per_second is None

@@ -61,10 +61,10 @@ def policy_of(kind, capacities):
     if kind == "waterfall":
         return WaterfallPolicy(capacities, WaterfallRules(2, tensor_parallel=2, shards=2))
     layout = RankLayout(2, 2, 1, 0, 0, 0)
-    return PagedPolicy(capacities, layout, Blocking(16), write_back=kind == "write-back")
+    return PagedPolicy(capacities, layout, Blocking(16), write_policy=kind)
 
 
-@pytest.mark.parametrize("kind", ["waterfall", "write-through", "write-back"])
+@pytest.mark.parametrize("kind", ["waterfall", "write-through", "write-back", "selective"])
 @settings(max_examples=25)
 @given(
     capacities=st.tuples(st.integers(0, 300), st.integers(0, 300), st.integers(100, 600)),

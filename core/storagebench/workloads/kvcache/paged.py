@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from typing import Literal
 
 from storagebench.mlperf.kv_models import RankLayout
 from storagebench.workloads.kvcache.policy import (
@@ -10,6 +11,7 @@ from storagebench.workloads.kvcache.policy import (
     GPU,
     PREFILL,
     READ,
+    STORAGE,
     WRITE,
     Action,
     InferencePhase,
@@ -20,6 +22,8 @@ from storagebench.workloads.kvcache.policy import (
     TierLevel,
 )
 from storagebench.workloads.kvcache.traffic.blocks import Blocking
+
+WritePolicy = Literal["write-through", "write-back", "selective"]
 
 
 class _Pool:
@@ -46,6 +50,7 @@ class PagedPolicy:
 
     Write-through puts every block of a prompt in every tier, so each tier is an LRU cache of all
     the traffic. Write-back puts it in the fastest tier and moves it down when that evicts it.
+    Selective puts it in the fastest tier, and in the others only once it is reused.
     A hit on the GPU moves nothing, and decoding reads no tier.
     """
 
@@ -56,14 +61,21 @@ class PagedPolicy:
         blocking: Blocking,
         *,
         all_ranks: bool = True,
-        write_back: bool = False,
+        write_policy: WritePolicy = "write-through",
+        one_file: bool = False,
     ) -> None:
         shard_bytes = layout.sequence_bytes(blocking.block_tokens)
         self._pools_by_tier = [
             _Pool(tier, capacities[tier], shard_bytes, _shards_in(tier, layout) if all_ranks else 1)
             for tier in TierLevel
         ]
+        if one_file:
+            storage = self._pools_by_tier[STORAGE]
+            storage.shard_bytes, storage.shards = shard_bytes * storage.shards, 1
         self._pools = [pool for pool in self._pools_by_tier if pool.capacity_blocks]
+        self._is_selective = write_policy == "selective"
+        self._pools_for_new_blocks = self._pools[:1] if self._is_selective else self._pools
+        write_back = write_policy == "write-back"
         if write_back:
             for upper, lower in zip(self._pools, self._pools[1:], strict=False):
                 upper.below = lower
@@ -82,9 +94,15 @@ class PagedPolicy:
         keys = [f"block_{block_id}" for block_id in ids]
         awaited: list[Operation] = []
         deferred: list[Operation] = []
-        hits = self._pass_outside_window(keys)
+        hits = passed = self._pass_outside_window(keys)
         if self._pools:
-            hits += self._place(keys[len(hits) :], awaited, deferred)
+            hits = passed + self._place(keys[len(passed) :], awaited, deferred)
+        if self._is_selective:
+            # A later hit needs the whole prefix, including the blocks that were not loaded.
+            for key, holder in zip(keys, passed, strict=False):
+                for pool in self._pools:
+                    if pool.tier > holder:
+                        self._keep(pool, key, deferred)
 
         block_tokens = self._blocking.block_tokens
         reused_tokens = [hits.count(tier) * block_tokens for tier in TierLevel]
@@ -139,7 +157,7 @@ class PagedPolicy:
             for pool in lower_pools:
                 self._keep(pool, key, deferred)
         for key in keys[len(hits) :]:
-            for pool in self._pools:
+            for pool in self._pools_for_new_blocks:
                 self._keep(pool, key, deferred)
         return hits
 

@@ -11,7 +11,7 @@ from storagebench.workloads.kvcache.mlperf_tool.config import WorkloadConfig
 from storagebench.workloads.kvcache.mlperf_tool.config_file import load_config
 from storagebench.workloads.kvcache.model_config import resolve_model
 from storagebench.workloads.kvcache.paged import PagedPolicy
-from storagebench.workloads.kvcache.policy import UNBOUNDED_BYTES, Policy, Request
+from storagebench.workloads.kvcache.policy import STORAGE, UNBOUNDED_BYTES, Policy, Request
 from storagebench.workloads.kvcache.settings import CacheSetup
 from storagebench.workloads.kvcache.traffic.blocks import DEFAULT_BLOCK_TOKENS, Blocking
 from storagebench.workloads.kvcache.traffic.reader import RequestTrace, Stated, open_request_trace
@@ -107,7 +107,7 @@ class Scenario:
                 self.layout,
                 self.blocking,
                 all_ranks=self.setup.tp_ranks == "all",
-                write_back=self.setup.write_policy == "write-back",
+                write_policy=self.setup.write_policy,
             )
         high, low = self.watermarks
         rules = WaterfallRules(
@@ -160,6 +160,13 @@ class Scenario:
         setup, trace = self.setup, self.trace
         if self.pattern == "paged":
             setup.refuse_changed("high_watermark", "low_watermark", reason="on the paged pattern")
+            if setup.write_policy == "selective" and not any(self.capacities()[:STORAGE]):
+                raise BadSetting(
+                    "write-policy",
+                    "--write-policy selective stores a block once it is reused from memory, and "
+                    "there is no room for KV in a GPU or CPU tier.",
+                    "Raise --gpu-mem-gb or --cpu-mem-gb.",
+                )
             if trace and trace.block_tokens:
                 reason = "on a trace whose block ids say what is shared"
                 setup.refuse_changed("disable_multi_turn", "disable_prefix_caching", reason=reason)

@@ -21,6 +21,7 @@ from storagebench.settings import (
 )
 from storagebench.units import GIB
 from storagebench.workloads.kvcache.model_config import names_model_file
+from storagebench.workloads.kvcache.paged import WritePolicy
 
 DEFAULT_DURATION_SECONDS = 60.0
 Speed = Annotated[Size, Field(ge=1)]
@@ -94,9 +95,10 @@ class CacheSettings(Settings):
         le=1 << 20,
         description="paged pattern: tokens in a block. Default: the trace's own, or 256.",
     )
-    write_policy: Literal["write-through", "write-back"] = Field(
+    write_policy: WritePolicy = Field(
         "write-through",
-        description="paged pattern: write a new block to every tier, or only as it is evicted.",
+        description="paged pattern: write a new block to every tier at once, as it is evicted, "
+        "or only once it has been reused.",
     )
 
 

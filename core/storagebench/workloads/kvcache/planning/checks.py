@@ -71,7 +71,7 @@ def _storage_out_of_reach(
         # In the CPU tier's terms: a GPU holds copies of the shards that are offloaded once.
         upper = (capacities[GPU] * cache.shards // cache.gpu_shards, capacities[CPU])
         absorbed_bytes = sum(upper)
-        if spec.write_policy == "write-through":
+        if spec.write_policy != "write-back":
             verb, absorbed_bytes = "read from", max(upper)
     if made_bytes < absorbed_bytes:
         yield STORAGE_OUT_OF_REACH.flag(

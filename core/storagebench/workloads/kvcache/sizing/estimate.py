@@ -177,7 +177,8 @@ class _Estimate:
         busy_seconds = demand.read_bytes / read_speed + demand.write_bytes / write_speed
         mean_load, peak_load = self._mean_and_peak(busy_seconds * self._cache.share_divisor)
         is_bounded = self._capacities[tier] != UNBOUNDED_BYTES
-        counted = [tier] if self._writes_through else list(TierLevel)[: tier + 1]
+        holds_copies = self._is_paged and spec.write_policy != "write-back"
+        counted = [tier] if holds_copies else list(TierLevel)[: tier + 1]
         curve_blocks = sum(map(self._tokens, counted)) // self._block_tokens
         return TierSizing(
             capacity_bytes=self._capacities[tier] if is_bounded else None,
