@@ -182,6 +182,19 @@ def test_a_writes_latency_leaves_out_queueing_and_making_the_first_chunk(new_rig
     assert second.host_ns == 0
 
 
+def test_a_series_reads_each_object_in_turn_and_names_the_one_that_is_wrong(new_rig):
+    rig, gate, first = new_rig(), Gate(is_open=True), PAYLOAD.content(0, "a")
+    rig.run(*(rig.op("write", key, 99, content=first.following(n)) for n, key in enumerate("abc")))
+    series = rig.op("read", "a", 99, more_keys=["b", "c"], lane=1)
+    with replaced("preadv", gate):
+        assert [done.op for done in rig.run(series, series)] == [series, series]
+    assert "".join(key for key, _ in gate.calls) == "abcabc"
+    totals = rig.meters.drain()
+    assert (totals["storage.read.ops"], totals["verified_bytes"]) == (6, 6 * 99)
+    with pytest.raises(RunFailed, match=r"Wrong data read back from .*/c at offset"):
+        rig.run(series._replace(more_keys=["c", "b"]))
+
+
 def test_a_halt_drops_the_queue_and_lets_open_operations_end(new_rig, disk_path):
     rig, gate = new_rig(io_threads=1), Gate()
     with replaced("pwritev", gate):

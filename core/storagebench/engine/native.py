@@ -32,7 +32,7 @@ from storagebench.storage.posix.store import FileStore
 from storagebench.storage.store import ALIGNMENT_BYTES
 
 # These mirror the constants and structures at the top of c/engine.h.
-_ABI_VERSION = 2
+_ABI_VERSION = 3
 _KINDS = {"read": 0, "write": 1, "delete": 2, "evict": 3}
 _VERIFY = ("off", "sampled", "full")
 _ADVICE = ("none", "sequential", "dontneed")
@@ -48,7 +48,7 @@ _HISTOGRAMS = (*(f"{way}.request" for way in _WAYS), *_WAYS, OPEN_CALLS, FLUSH_C
 _BUCKETS = 64 * 58
 _Callback = ctypes.CFUNCTYPE(c_int, c_int, c_int64, c_int, c_int64, c_int64, c_int64)
 _CONFIG = struct.Struct("10qPP")
-_REQUEST = struct.Struct("6qPQqPd")
+_REQUEST = struct.Struct("7qPQqPd")
 _COMPLETION = struct.Struct("5qd")
 
 
@@ -95,7 +95,7 @@ class NativeEngine(IoEngine):
         self._range_tables: dict[int, ctypes.Array[c_int64]] = {}
         self._raised: dict[int, BaseException] = {}
         self._completions = ctypes.create_string_buffer(0)
-        self._failure = (c_int64 * 4)()
+        self._failure = (c_int64 * 5)()
         self._addresses = (c_void_p * len(setup.buffers))(*map(address_of, setup.buffers))
         self._callback = _Callback(self._answer)
         self._counter_names = (
@@ -130,7 +130,7 @@ class NativeEngine(IoEngine):
         self._start_workers(lambda worker: self._library.sb_work(self._engine, worker))
 
     def _enqueue(self, ops: Sequence[Op]) -> None:
-        paths = self._store.packed_paths([op.key for op in ops])
+        paths = self._store.packed_paths([key for op in ops for key in (op.key, *op.more_keys)])
         ids = range(self._next_id, self._next_id + len(ops))
         requests = b"".join(map(self._request, ids, ops))
         self._next_id = ids.stop
@@ -139,7 +139,7 @@ class NativeEngine(IoEngine):
             raise MemoryError
 
     def _request(self, op_id: int, op: Op) -> bytes:
-        kind, _, size_bytes, content, _, priority, lane, shared, ranges, is_evicted, cached = op
+        kind, _, size_bytes, content, _, priority, lane, shared, ranges = op[:9]
         pool_address = object_key = sampled_word = 0
         if type(content) is ObjectContent:
             payload, object_key = content.payload, content.object_key
@@ -147,15 +147,16 @@ class NativeEngine(IoEngine):
         return _REQUEST.pack(
             op_id,
             _KINDS[kind],
-            shared | is_evicted << 1,
+            shared | op.is_evicted << 1,
             size_bytes,
             priority,
             -1 if lane is None else lane,
+            len(op.more_keys),
             pool_address,
             object_key,
             sampled_word,
             self._range_table(op_id, ranges) if ranges else 0,
-            -1 if cached is None else cached,
+            -1 if op.cached_share is None else op.cached_share,
         )
 
     def _range_table(self, op_id: int, ranges: Ranges) -> int:
@@ -185,8 +186,10 @@ class NativeEngine(IoEngine):
                 )
         return ended, completions, error
 
-    def _explain(self, op_id: int, step: int, error_number: int, detail: int) -> BaseException:
-        op = self._ops[op_id]
+    def _explain(
+        self, op_id: int, step: int, error_number: int, detail: int, member: int
+    ) -> BaseException:
+        op = self._ops[op_id].member(member)
         path = self._store.path(op.key)
         if step == _IN_CALLBACK:
             return self._raised.pop(op_id)

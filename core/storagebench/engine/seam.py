@@ -13,7 +13,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 from storagebench.errors import RunFailed
 from storagebench.measure.meters import Meters
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from storagebench.measure.payload import Content
+    from storagebench.measure.payload import Content, ObjectContent
 
 Kind = Literal["read", "write", "delete", "evict"]
 # The longest that `run_all` waits between two calls of its `on_batch`.
@@ -69,6 +69,16 @@ class Op(NamedTuple):
     # True if an `evict` came before this read, with the share that it left cached, if known.
     is_evicted: bool = False
     cached_share: float | None = None
+    # Makes a read a series: these objects of the same size follow it, each counted by itself.
+    # Only the last has a completion, so a series costs Python little more than one read does.
+    more_keys: Sequence[str] = ()
+
+    def member(self, number: int) -> "Op":
+        """The read of one object of a series, counted from 0."""
+        if not number:
+            return self
+        content = cast("ObjectContent", self.content).following(number)
+        return self._replace(key=self.more_keys[number - 1], content=content)
 
 
 class Completion(NamedTuple):

@@ -40,8 +40,10 @@ class _Job:
     next_in_lane: "_Job | None" = None
     started_ns = first_chunk_ns = ended_ns = host_ns = call_ns = last_check_ns = 0
 
-    def __init__(self, op: Op, number: int) -> None:
-        self.op = op
+    def __init__(self, submitted: Op, number: int, member: int = 0) -> None:
+        self.submitted = submitted
+        self.member = member
+        self.op = op = submitted.member(member)
         self.number = number
         self.cached_share = op.cached_share
 
@@ -290,11 +292,23 @@ class ThreadEngine(IoEngine):
                 self._calls.histogram(FLUSH_CALLS if commits else OTHER_CALLS).record(close_ns)
             self._shift(in_flight=-1)
             self._shift_open(-1)
-            if completion:
-                self._completions.append(completion)
-            self._end(job)
+            if completion and job.member < len(job.submitted.more_keys):
+                self._continue_series(job)
+            else:
+                self._completions += [completion] if completion else []
+                self._end(job)
             if worker >= self._depth:
                 self._has_work.notify()
+
+    def _continue_series(self, job: _Job) -> None:
+        if self._is_halted:
+            self._end(job)
+            return
+        following = _Job(job.submitted, job.number, job.member + 1)
+        following.next_in_lane = job.next_in_lane
+        if job.op.lane is not None and not job.next_in_lane:
+            self._last_in_lane[job.op.lane] = following
+        heapq.heappush(self._queue, (job.op.priority, job.number, following))
 
     def _close_object(self, job: _Job) -> Completion | None:
         kind = job.op.kind
@@ -317,7 +331,7 @@ class ThreadEngine(IoEngine):
             self._meters.observe(histogram, latency_ns)
         host_ns = job.host_ns - job.last_check_ns
         times_ns = latency_ns, host_ns, job.call_ns, job.first_chunk_ns
-        return Completion(job.op, *times_ns, job.cached_share)
+        return Completion(job.submitted, *times_ns, job.cached_share)
 
     def _fail(self, job: _Job, error: BaseException) -> None:
         with self._lock:

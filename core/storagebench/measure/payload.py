@@ -92,6 +92,10 @@ class ObjectContent:
                 return mismatch
         return None
 
+    def following(self, count: int) -> "ObjectContent":
+        """The content of a later object in a series, whose rows share no key with this one's."""
+        return ObjectContent(self.payload, self.object_key + (count << 32) & _WORD_MASK)
+
     def checked_bytes(self, data: memoryview, offset: int) -> int:
         return len(data)
 

@@ -28,9 +28,11 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 
 /* What follows, down to `struct failure`, is mirrored in native.py. */
-enum { ABI_VERSION = 2 };
+enum { ABI_VERSION = 3 };
 
 enum { ROW_WORDS = 32768, BLOCK_BYTES = 4096, BLOCK_WORDS = 512, BUCKETS = 64 * 58 };
+/* `ObjectContent.following` adds this to the key for each object of a series. */
+#define SERIES_KEY_STEP (UINT64_C(1) << 32)
 enum { READ, WRITE, DELETE, EVICT };
 enum { SHARED = 1, EVICTED = 2 };
 enum { VERIFY_OFF, VERIFY_SAMPLED, VERIFY_FULL };
@@ -85,6 +87,7 @@ struct ranges {
 };
 struct request {
     int64_t id, kind, flags, size, priority, lane;
+    int64_t more_paths; /* the objects that follow the first in a series */
     const uint64_t *pool; /* NULL if the callback makes and verifies the content */
     uint64_t key;
     int64_t sampled_word;
@@ -99,7 +102,7 @@ struct histogram {
     int64_t sum_ns, max_ns, counts[BUCKETS];
 };
 struct failure {
-    int64_t id, step, error_number, detail;
+    int64_t id, step, error_number, detail, member;
 };
 
 struct folder {
@@ -121,7 +124,9 @@ struct job {
     int descriptor;
     bool has_failed, is_listed;
     atomic_bool is_direct, size_is_checked, is_reserved;
-    char path[];
+    int64_t member; /* of its series */
+    const char *path;
+    char paths[];
 };
 
 enum { HASH_SLOTS = 4096 };
@@ -152,7 +157,7 @@ static inline int64_t align_up(const struct engine *e, int64_t size) {
 }
 
 static inline struct failure failed(int step, int64_t detail) {
-    return (struct failure){0, step, errno, detail};
+    return (struct failure){.step = step, .error_number = errno, .detail = detail};
 }
 #define SUCCESS ((struct failure){0})
 

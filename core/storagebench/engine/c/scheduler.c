@@ -149,6 +149,7 @@ static bool fails(struct engine *e, struct job *job, struct failure failure) {
     if (!e->is_aborting) {
         e->failure = failure;
         e->failure.id = job->op.id;
+        e->failure.member = job->member;
     }
     stop(e, true);
     return true;
@@ -265,6 +266,21 @@ static bool move_chunk(struct engine *e, struct job *job, int worker) {
     return !fails(e, job, failure) && has_chunk(job);
 }
 
+/* Make the job ready for the object at `path`, and keep its place in its lane. */
+static void reset(struct job *job, const struct request *op, const char *path, int64_t member) {
+    *job = (struct job){
+        .op = *op,
+        /* A job that is dropped or fails keeps the negative latency. */
+        .done = {.id = op->id, .latency_ns = -1, .cached_share = op->cached_share},
+        .next_in_lane = job->next_in_lane,
+        .next_lane_end = job->next_lane_end,
+        .end = op->ranges ? 0 : op->size,
+        .descriptor = -1,
+        .member = member,
+        .path = path,
+    };
+}
+
 /* Run by the last worker to leave a job. */
 static void complete(struct engine *e, struct job *job) {
     int64_t kind = job->op.kind;
@@ -286,7 +302,14 @@ static void complete(struct engine *e, struct job *job) {
     if (!job->has_failed) job->done.latency_ns = job->ended_ns - job->started_ns;
     job->done.host_ns -= job->last_check_ns;
     shift_open(e, -1);
-    end(e, job);
+    if (job->has_failed || job->member == job->op.more_paths) {
+        end(e, job);
+        return;
+    }
+    struct request next = job->op;
+    next.key += SERIES_KEY_STEP;
+    reset(job, &next, job->path + strlen(job->path) + 1, job->member + 1);
+    (e->is_halted ? end : push)(e, job);
 }
 
 /* The library's functions. Python calls `sb_work` on each of its workers' threads. */
@@ -334,28 +357,28 @@ EXPORTED struct engine *sb_create(const struct config *config) {
     return e;
 }
 
-static struct job *new_job(struct engine *e, const struct request *op, const char *path) {
-    struct job *job = calloc(1, sizeof *job + strlen(path) + 1);
+/* Takes the job's paths off the front of `*paths`. */
+static struct job *new_job(struct engine *e, const struct request *op, const char **paths) {
+    const char *first = *paths;
+    for (int64_t member = 0; member <= op->more_paths; member++)
+        *paths += strlen(*paths) + 1;
+    size_t size = (size_t)(*paths - first);
+    struct job *job = calloc(1, sizeof *job + size);
     if (!job) return NULL;
-    strcpy(job->path, path);
-    job->op = *op;
-    job->descriptor = -1;
-    job->end = op->ranges ? 0 : op->size;
-    /* A job that is dropped or fails keeps the negative latency. */
-    job->done = (struct completion){op->id, -1, 0, 0, 0, op->cached_share};
-    if (op->kind != WRITE || (job->folder = folder_of(e, path))) return job;
+    reset(job, op, job->paths, 0);
+    memcpy(job->paths, first, size);
+    if (op->kind != WRITE || (job->folder = folder_of(e, job->path))) return job;
     free(job);
     return NULL;
 }
 
-/* `paths` holds one for each request, each ended by NUL. Out of memory, it queues none: -1. */
+/* `paths` holds one for each object, each ended by NUL. Out of memory, it queues none: -1. */
 EXPORTED int sb_submit(struct engine *e, const struct request *ops, const char *paths,
                        int64_t count) {
     struct job *jobs = NULL, **tail = &jobs, *job;
     int64_t made = 0;
-    for (; made < count && (*tail = new_job(e, ops + made, paths)); made++) {
+    for (; made < count && (*tail = new_job(e, ops + made, &paths)); made++) {
         tail = &(*tail)->next;
-        paths += strlen(paths) + 1;
     }
     pthread_mutex_lock(&e->lock);
     int64_t room = 2 * (e->pending + count);

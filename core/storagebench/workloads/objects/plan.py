@@ -14,9 +14,10 @@ _KEY_PATTERN = r"\d+-\d+/\d+\.bin"
 _RANGE_INDEX_BYTES = 8
 
 
-def object_name(rank: int, number: int) -> str:
+def object_names(prefix: str, rank: int, numbers: range) -> list[str]:
     """Spread over folders, so that no directory's lock and no key prefix's quota is measured."""
-    return f"{rank}-{number // OBJECTS_PER_FOLDER}/{number}.bin"
+    start = f"{prefix}{rank}-"
+    return [f"{start}{number // OBJECTS_PER_FOLDER}/{number}.bin" for number in numbers]
 
 
 def objects_of_rank(spec: ObjectsSpec, rank: int, ranks: int) -> range:

@@ -5,20 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 from pydantic import JsonValue
 
-from storagebench.engine.seam import LOOKAHEAD_OPS, Completion, Kind, Op, Ranges
+from storagebench.engine.seam import Completion, Kind, Op, Ranges
 from storagebench.harness.context import RankContext
 from storagebench.harness.plan import Plan
 from storagebench.harness.result import Latency, Result
 from storagebench.harness.seam import Conclusion, Measured, Workload
 from storagebench.harness.site import Site
 from storagebench.measure.histogram import Histogram
-from storagebench.measure.meters import Totals
 from storagebench.storage.s3.endpoints import FIRST_BYTE
-from storagebench.workloads.objects.plan import object_name, objects_of_rank, plan_objects
+from storagebench.workloads.objects.plan import object_names, objects_of_rank, plan_objects
 from storagebench.workloads.objects.spec import ObjectsSpec
 
 # For stores that hand a read over only when it is whole: the time until an object's first one.
 _FIRST_READ = "objects.first_read"
+_MAX_SERIES_LENGTH = 64
+_SERIES_QUEUED = 64
 
 
 class Objects(Workload[ObjectsSpec, Plan[ObjectsSpec]]):
@@ -51,7 +52,10 @@ class Objects(Workload[ObjectsSpec, Plan[ObjectsSpec]]):
             }
         exact = FIRST_BYTE in histograms
         details["first_byte_seconds"] = _latency(
-            histograms.get(FIRST_BYTE if exact else _FIRST_READ)
+            # An object of one piece arrives with its first read.
+            histograms.get(FIRST_BYTE)
+            or histograms.get(_FIRST_READ)
+            or histograms.get("storage.read")
         )
         details["first_byte_of"] = "response" if exact else "first read"
         return Conclusion(details)
@@ -73,19 +77,20 @@ class _RankObjects:
         self._rank = context.group.rank
         self._numbers = objects_of_rank(plan.spec, self._rank, plan.ranks)
         # When fewer objects than threads remain, each is read with several threads.
-        has_pieces = plan.spec.object_size > (plan.spec.range_size or plan.io.chunk_bytes)
-        self._first_shared = len(self._numbers) - len(self._numbers) % plan.io.threads * has_pieces
+        self._has_pieces = plan.spec.object_size > (plan.spec.range_size or plan.io.chunk_bytes)
+        self._first_shared = (
+            len(self._numbers) - len(self._numbers) % plan.io.threads * self._has_pieces
+        )
+        self._threads = plan.io.threads
+        self._prefix = context.data_prefix
+        self._first_content = context.payload.content(self._rank, "objects")
         self._probed_objects = 0
         self._cached_objects = 0.0
 
     def put(self) -> None:
-        size_bytes, content, rank = (
-            self._spec.object_size,
-            self._context.payload.content,
-            self._rank,
-        )
+        size_bytes, content = self._spec.object_size, self._first_content.following
         self._context.run_all(
-            Op("write", self._key(number), size_bytes, content(rank, str(number)), shared=True)
+            Op("write", self._key(number), size_bytes, content(number), shared=True)
             for number in self._numbers
         )
 
@@ -99,14 +104,11 @@ class _RankObjects:
 
     def get(self) -> None:
         def count(batch: list[Completion]) -> None:
-            totals = Totals()
-            record = totals.histogram(_FIRST_READ).record
-            for done in batch:
-                record(done.first_chunk_ns)
-            self._context.meters.merge(totals)
+            for done in batch if self._has_pieces else ():
+                self._context.meters.observe(_FIRST_READ, done.first_chunk_ns)
 
         # A queued read holds its list of ranges, which may be long.
-        self._context.run_all(self._reads(), count, 0 if self._spec.range_size else LOOKAHEAD_OPS)
+        self._context.run_all(self._reads(), count, 0 if self._spec.range_size else _SERIES_QUEUED)
 
     def delete(self) -> None:
         self._context.run_all(self._each("delete"))
@@ -115,26 +117,28 @@ class _RankObjects:
         return (Op(kind, self._key(number)) for number in self._numbers)
 
     def _reads(self) -> Iterator[Op]:
-        size_bytes, content, rank = (
-            self._spec.object_size,
-            self._context.payload.content,
-            self._rank,
-        )
         cached_share = self._cached_objects / self._probed_objects if self._probed_objects else None
-        for number in self._numbers:
+        number, count = 0, len(self._numbers)
+        while number < count:
+            # Objects of one piece go in series, which shorten so that all threads end together.
+            fair_length = (count - number) // (4 * self._threads)
+            length = 1 if self._has_pieces else min(max(fair_length, 1), _MAX_SERIES_LENGTH)
+            first, *more = object_names(self._prefix, self._rank, range(number, number + length))
             yield Op(
                 "read",
-                self._key(number),
-                size_bytes,
-                content(rank, str(number)),
+                first,
+                self._spec.object_size,
+                self._first_content.following(number),
                 shared=number >= self._first_shared,
                 ranges=self._ranges(number) if self._spec.range_size else None,
                 is_evicted=True,
                 cached_share=cached_share,
+                more_keys=more,
             )
+            number += length
 
     def _key(self, number: int) -> str:
-        return self._context.data_prefix + object_name(self._rank, number)
+        return object_names(self._prefix, self._rank, range(number, number + 1))[0]
 
     def _ranges(self, number: int) -> Ranges:
         """Every range of the object once, in a seeded random order."""
