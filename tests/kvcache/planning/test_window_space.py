@@ -8,7 +8,7 @@ import storagebench
 from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset
 from storagebench.units import MIB
-from storagebench.workloads.kvcache.serving.warm_window import prepare_window
+from storagebench.workloads.kvcache.warm_window import prepare_window
 from tests.product import outcomes
 
 BLOCK_BYTES = 64 * MIB  # 512 tokens of llama3.1-8b

@@ -1,5 +1,5 @@
 from storagebench.workloads.kvcache.policy import DELETE, STORAGE, Request, Segment
-from storagebench.workloads.kvcache.serving.warm_window import prepare_window
+from storagebench.workloads.kvcache.warm_window import prepare_window
 from storagebench.workloads.kvcache.waterfall import WaterfallPolicy, WaterfallRules
 
 REQUESTS = [

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from storagebench.errors import RunFailed
 from storagebench.measure.meters import Meters
 from storagebench.mlperf.kv_models import RankLayout
+from storagebench.workloads.kvcache.execution import InFlightRequest, Limits
 from storagebench.workloads.kvcache.paged import PagedPolicy
 from storagebench.workloads.kvcache.policy import (
     PREFILL,
@@ -23,7 +24,7 @@ from storagebench.workloads.kvcache.policy import (
     TierLevel,
 )
 from storagebench.workloads.kvcache.serving.arrivals import OnDemandArrivals
-from storagebench.workloads.kvcache.serving.server import InFlightRequest, Limits, Server
+from storagebench.workloads.kvcache.serving.server import Server
 from storagebench.workloads.kvcache.serving.tally import Tally
 from storagebench.workloads.kvcache.tiers.executor import RealExecutor
 from storagebench.workloads.kvcache.tiers.scheduler import Scheduler

@@ -10,10 +10,10 @@ from storagebench.formats.tables import to_xlsx
 from storagebench.harness.result import Result
 from storagebench.harness.seam import Conclusion, Measured, Workload
 from storagebench.harness.site import Site
-from storagebench.workloads.kvcache.mlperf_tool.summary import mlperf_document
-from storagebench.workloads.kvcache.mlperf_tool.workbook import mlperf_sheets
 from storagebench.workloads.kvcache.outcome.checks import judge
 from storagebench.workloads.kvcache.outcome.metrics import build_details
+from storagebench.workloads.kvcache.outcome.mlperf_summary import mlperf_document
+from storagebench.workloads.kvcache.outcome.mlperf_workbook import mlperf_sheets
 from storagebench.workloads.kvcache.planning.plan import KvPlan, plan_run
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 

@@ -14,8 +14,8 @@ from storagebench.units import (
 )
 from storagebench.workloads.kvcache.checks import STORAGE_NOT_REACHED, TOPIC
 from storagebench.workloads.kvcache.details import Criterion, Health, KvDetails, Verdict
+from storagebench.workloads.kvcache.execution import MAX_ACTIVE_REQUESTS
 from storagebench.workloads.kvcache.outcome.metrics import has_threads_to_spare
-from storagebench.workloads.kvcache.serving.server import MAX_ACTIVE_REQUESTS
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 LAG_SHARE = 0.05

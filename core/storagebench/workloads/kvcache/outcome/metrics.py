@@ -21,8 +21,8 @@ from storagebench.workloads.kvcache.details import (
     TraceFile,
     Verdict,
 )
-from storagebench.workloads.kvcache.serving.warm_window import CREATING
 from storagebench.workloads.kvcache.spec import KvCacheSpec
+from storagebench.workloads.kvcache.warm_window import CREATING
 
 SLA_SHARE = 0.95
 WRITE_P95_LIMIT_MS = 500

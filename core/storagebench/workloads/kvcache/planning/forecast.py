@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from storagebench.errors import BadSetting
 from storagebench.units import format_seconds
+from storagebench.workloads.kvcache.execution import MAX_ACTIVE_REQUESTS
 from storagebench.workloads.kvcache.policy import UNBOUNDED_BYTES
 from storagebench.workloads.kvcache.scenario import Scenario
-from storagebench.workloads.kvcache.serving.server import MAX_ACTIVE_REQUESTS
-from storagebench.workloads.kvcache.serving.warm_window import prepare_window
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench.workloads.kvcache.traffic.blocks import DEFAULT_BLOCK_TOKENS
 from storagebench.workloads.kvcache.users.pool import SYSTEM_PROMPTS
 from storagebench.workloads.kvcache.users.rag import document_lengths
+from storagebench.workloads.kvcache.warm_window import prepare_window
 
 FILLER_TOKENS = 2048
 PREFILLED_ENTRIES_PER_USER = 10

@@ -11,6 +11,7 @@ from storagebench.errors import BadSetting
 from storagebench.harness.context import RankContext
 from storagebench.storage.target import inspect_target
 from storagebench.units import GIB, format_bytes, format_seconds
+from storagebench.workloads.kvcache.execution import MAX_ACTIVE_REQUESTS, Executor, Limits
 from storagebench.workloads.kvcache.mlperf_tool.io_trace import TraceWriter
 from storagebench.workloads.kvcache.planning.forecast import (
     PREFILLED_ENTRIES_PER_USER,
@@ -41,14 +42,8 @@ from storagebench.workloads.kvcache.serving.arrivals import (
     OnDemandArrivals,
     RecordedArrivals,
 )
-from storagebench.workloads.kvcache.serving.server import (
-    MAX_ACTIVE_REQUESTS,
-    Executor,
-    Limits,
-    Server,
-)
+from storagebench.workloads.kvcache.serving.server import Server
 from storagebench.workloads.kvcache.serving.tally import Tally
-from storagebench.workloads.kvcache.serving.warm_window import CREATING, WarmWindow, prepare_window
 from storagebench.workloads.kvcache.tiers.executor import RealExecutor
 from storagebench.workloads.kvcache.tiers.memory import HostMemory, Memory, MemoryTier
 from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
@@ -57,6 +52,7 @@ from storagebench.workloads.kvcache.tiers.virtual import SimulatedExecutor
 from storagebench.workloads.kvcache.users.autoscaler import Autoscaler, LoadControl
 from storagebench.workloads.kvcache.users.pool import Users
 from storagebench.workloads.kvcache.users.rag import Library
+from storagebench.workloads.kvcache.warm_window import CREATING, WarmWindow, prepare_window
 from storagebench.workloads.kvcache.waterfall import WaterfallPolicy
 
 _MAX_MEMORY_THREADS = 8

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from storagebench.measure.meters import Meters, Totals
 from storagebench.units import NS_PER_SECOND
+from storagebench.workloads.kvcache.execution import InFlightRequest
 from storagebench.workloads.kvcache.policy import (
     DELETE,
     EVICT,
@@ -14,7 +15,6 @@ from storagebench.workloads.kvcache.policy import (
     Qos,
     TierLevel,
 )
-from storagebench.workloads.kvcache.serving.server import InFlightRequest
 
 _QOS_NAMES = [f"qos.{qos.label}" for qos in Qos]
 _QOS_ON_TIME_NAMES = [f"{name}.on_time" for name in _QOS_NAMES]

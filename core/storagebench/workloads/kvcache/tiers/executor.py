@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from storagebench.units import NS_PER_SECOND
-from storagebench.workloads.kvcache.serving.server import Done, InFlightRequest
+from storagebench.workloads.kvcache.execution import Done, InFlightRequest
 from storagebench.workloads.kvcache.tiers.scheduler import Batch, Scheduler
 
 # Priorities: loads before writes behind, then by QoS class, then the oldest request first.

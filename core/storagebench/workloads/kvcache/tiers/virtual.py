@@ -3,8 +3,8 @@
 import heapq
 from collections.abc import Callable, Iterable, Sequence
 
+from storagebench.workloads.kvcache.execution import Done, InFlightRequest
 from storagebench.workloads.kvcache.policy import DELETE, READ, Operation
-from storagebench.workloads.kvcache.serving.server import Done, InFlightRequest
 
 
 class SimulatedExecutor:

@@ -9,8 +9,8 @@ from pydantic import JsonValue
 
 from storagebench.measure.histogram import Histogram
 from storagebench.units import NS_PER_SECOND
+from storagebench.workloads.kvcache.execution import MAX_ACTIVE_REQUESTS, Limits
 from storagebench.workloads.kvcache.mlperf_tool.config import WorkloadConfig
-from storagebench.workloads.kvcache.serving.server import MAX_ACTIVE_REQUESTS, Limits
 from storagebench.workloads.kvcache.users.pool import Users
 
 _FLAT_VARIATION = 0.1

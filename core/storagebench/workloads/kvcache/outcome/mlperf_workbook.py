@@ -5,7 +5,7 @@ from typing import Any
 from storagebench.formats.tables import Cell, Table
 from storagebench.harness.result import Result
 from storagebench.units import GIB
-from storagebench.workloads.kvcache.mlperf_tool.summary import PERCENTILE_KEYS
+from storagebench.workloads.kvcache.outcome.mlperf_summary import PERCENTILE_KEYS
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 _TIER_TITLES = {"gpu": "GPU", "cpu": "CPU", "storage": "Storage"}

@@ -1,0 +1,66 @@
+"""What the serving loop shares with the executors that carry out its I/O."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from storagebench.workloads.kvcache.policy import IoPlan, Request
+
+MAX_ACTIVE_REQUESTS = 500
+
+
+class InFlightRequest:
+    """A request from its admission until it is answered and its deferred writes are done."""
+
+    __slots__ = ("admitted_at", "holds", "io_seconds", "number", "request", "service")
+
+    def __init__(self, number: int, request: Request, service: IoPlan, now: float) -> None:
+        self.number = number
+        self.request = request
+        self.service = service
+        self.admitted_at = now
+        self.io_seconds = 0.0  # summed over the awaited operations and their shards
+        self.holds = 2 if service.deferred else 1
+
+
+class Done(NamedTuple):
+    """A ticket's awaited operations are done, or else its deferred ones."""
+
+    at: float
+    number: int
+    is_deferred: bool
+    ticket: InFlightRequest
+
+
+class Executor(Protocol):
+    """Carries operations out. Its clock reads seconds since `begin`."""
+
+    tick_seconds: float
+
+    def begin(self) -> None: ...
+
+    def now(self) -> float: ...
+
+    def is_held_up(self) -> bool:
+        """Whether real I/O is under way, and none has ended since this was last asked."""
+
+    def submit(self, ticket: InFlightRequest) -> None: ...
+
+    def wait(self, until: float) -> Iterable[Done]:
+        """Return at `until`, or earlier with whatever got done."""
+
+    def halt(self) -> Iterable[Done]:
+        """Start nothing more, and let what is under way end."""
+
+
+@dataclass
+class Limits:
+    """A tick may change them."""
+
+    active_requests: int
+    seconds: float = math.inf
+    # The run lasts this long even if the requests run out.
+    least_seconds: float = 0
+    requests: float = math.inf
+    seconds_per_token: float = 0
