@@ -40,7 +40,7 @@ def plain_word(text: str) -> str:
 
 
 def _readings(text: str) -> dict[str, Decimal]:
-    """What the text is worth, by decimal mark."""
+    """The text's numeric value under each possible decimal mark."""
     text = _GAPS.sub("", unicodedata.normalize("NFKC", text[: _MAX_CELL_CHARS + 1]).strip())
     return {
         mark: Decimal(text.replace("," if mark == "." else ".", "").replace(",", "."))
@@ -50,7 +50,7 @@ def _readings(text: str) -> dict[str, Decimal]:
 
 
 class CellReader:
-    """Reads one file's cells, with the decimal mark that a sample of them gives away."""
+    """Parses one file's cells, with the decimal mark inferred from a sample of them."""
 
     def __init__(self, sample: Iterable[str] = (), default_mark: str | None = ".") -> None:
         marks = {next(iter(found)) for found in map(_readings, sample) if len(found) == 1}

@@ -88,7 +88,7 @@ class Table:
         return chain(stretch, lines), passed
 
     def _is_decoration(self, cells: list[str], lines_below_header: int) -> bool:
-        """Blank rows, comments, totals, units under the header, and the same header again."""
+        """Whether a row is not data: blank, a comment, a total, units or a repeated header."""
         filled = [cell.strip() for cell in cells if cell.strip()]
         # A spreadsheet's errors, such as #DIV/0!, start like a comment.
         if not filled or filled[0].startswith(("# ", "```")) or filled == ["#"]:

@@ -45,7 +45,7 @@ def load_yaml(path: Path, limit_bytes: int = MAX_YAML_BYTES) -> Any:
 
 
 def parse_json(text: str, source: str) -> Any:
-    """Bare NaN and Infinity are read, as Python's own tools write them."""
+    """Parse JSON, accepting bare NaN and Infinity as Python's own tools write them."""
     if not text.strip():
         raise Refused(f"{source} is empty.", _WRONG_FILE)
     containers = text.count("[") + text.count("{")
@@ -111,7 +111,7 @@ def parse_yaml(text: str, source: str, *, allow_bad_bytes: bool = True) -> Any:
 
 @lru_cache(maxsize=4096)
 def _typed_scalar(text: str, tag: str | None) -> Any:
-    """Cached, as a few words and numbers make up most files. With no tag, the text decides."""
+    """Convert a YAML scalar by its tag, or else its text. Cached, as few values repeat often."""
     tag = tag or _SCALARS.resolve(yaml.ScalarNode, text, (True, False))
     if tag not in _TYPED_TAGS:
         return text
@@ -122,7 +122,7 @@ def _typed_scalar(text: str, tag: str | None) -> Any:
 
 
 class _YamlBuilder:
-    """Builds from parser events, as libyaml's composer has no bounds and can overflow the stack."""
+    """Builds YAML values from parser events, as libyaml's composer can overflow the stack."""
 
     def __init__(self, text: str, source: str, allow_bad_bytes: bool) -> None:
         self._source = source

@@ -42,7 +42,7 @@ def guard_outputs(
 
 
 def _identity(path: Path) -> object:
-    """The same for all names of one file, whether or not it exists yet."""
+    """A key that is equal for all paths to one file, whether or not it exists yet."""
     try:
         status = os.stat(path)
     except OSError:

@@ -120,7 +120,7 @@ def _expand(file: io.BufferedReader, path: Path) -> Iterator[bytes]:
 
 
 def _expand_xz(file: io.BufferedReader) -> Iterator[bytes]:
-    """Not through xopen: its reader drops the streams after padding, and has no memory limit."""
+    """Decompress xz. xopen is not used: it drops streams after padding, and has no memory limit."""
     packed = file.read(_PIECE_BYTES)
     while packed:
         stream = lzma.LZMADecompressor(memlimit=_XZ_MEMORY_BYTES)

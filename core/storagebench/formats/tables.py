@@ -33,7 +33,7 @@ class Table:
 
 
 def printable(text: str) -> str:
-    """Spells out control characters and undecodable bytes, which file names can hold."""
+    """Escape control characters and undecodable bytes, which file names can hold."""
     if text.isprintable():
         return text
     return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
@@ -46,7 +46,7 @@ def _plain(cell: Cell) -> Cell:
 
 
 def to_csv(table: Table) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Format a table as CSV. Text that a spreadsheet would run gets a leading apostrophe."""
 
     def spell(cell: Cell) -> Cell:
         if isinstance(cell, bool):
@@ -65,7 +65,7 @@ def escape_markdown(text: str) -> str:
 
 
 def format_cell(cell: Cell) -> str:
-    """For people: six significant digits, and nothing for what is missing."""
+    """Format a cell for people: six significant digits, and blank if missing."""
     cell = _plain(cell)
     if isinstance(cell, bool):
         return "yes" if cell else "no"

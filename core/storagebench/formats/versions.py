@@ -8,7 +8,7 @@ class _Versioned(BaseModel, defer_build=True):
 
 
 def stated_format(document: bytes) -> int:
-    """0 if it states none."""
+    """The format version that a document states; 0 if none."""
     try:
         return _Versioned.model_validate_json(document).format
     except ValidationError:

@@ -22,7 +22,7 @@ from storagebench.storage.store import Store
 
 @dataclass
 class RankContext:
-    """A rank is taken as stalled unless it adds to a counter, calls `mark_progress` or waits."""
+    """One rank's group, stores and meters. It stalls unless it counts, marks progress or waits."""
 
     run_id: str
     # Every key that the run writes starts with this, which ends in `/`.
@@ -107,7 +107,7 @@ class RankContext:
         self.reporter.advanced = True
 
     def report(self, finding: Finding) -> None:
-        """Shown live and kept in the result; the same finding from many ranks is kept once."""
+        """Report a finding, live and in the result. The same one from many ranks is kept once."""
         self.group.send(finding)
 
     def record(self, name: str, value: JsonValue) -> None:

@@ -19,7 +19,7 @@ BETWEEN_STEPS = "between steps"
 
 
 def seconds_to_next_heartbeat(offset_seconds: float = 0) -> float:
-    """Ranks pulse on one grid and the supervisor samples between, so each sample holds one each."""
+    """Time to the next report. Ranks share a schedule, so each sample has one report from each."""
     return HEARTBEAT_SECONDS - (time.time() - offset_seconds) % HEARTBEAT_SECONDS
 
 
@@ -34,9 +34,9 @@ class Stage(NamedTuple):
 class RankReport:
     rank: int
     stage: Stage
-    # How long the rank has been in `stage` since its last pulse.
+    # How long the rank has been in `stage` since its last report.
     interval_ns: int
-    # What was counted since the rank's last pulse, all of it within `stage`.
+    # What was counted since the rank's last report, all of it within `stage`.
     totals: Totals
     gauges: dict[str, float]
     # False if the rank is neither advancing nor waiting on purpose.
@@ -46,12 +46,12 @@ class RankReport:
     clock_ns: int
     done: bool
     idle: bool
-    # The stage's last pulse from this rank.
+    # The stage's last report from this rank.
     last: bool
 
 
 class Fact(NamedTuple):
-    """Something a workload learned, for its `conclude`. Kept whole, so keep it small and rare."""
+    """A value that a rank passes to its workload's summary. Stored whole, so keep it small."""
 
     rank: int
     name: str
@@ -79,7 +79,7 @@ class Reporter:
         self._pack = pack
         self._lock = threading.RLock()
         self._closed = threading.Event()
-        threading.Thread(target=self._keep_reporting, name="pulse", daemon=True).start()
+        threading.Thread(target=self._keep_reporting, name="report", daemon=True).start()
 
     def enter(self, stage: Stage, *, idle: bool = False) -> None:
         """Close the present stage, with everything counted so far, and begin another."""
@@ -101,7 +101,7 @@ class Reporter:
                     self._report(last=False)
 
     def _report(self, *, last: bool) -> None:
-        # Read before draining: a pulse that says "done" must hold all of the step's bytes.
+        # Read before draining: a report that says "done" must hold all of the step's bytes.
         started_ns, ended_ns = self.started_ns, self.ended_ns
         totals = self._meters.drain()
         advanced, self.advanced = self.advanced or bool(totals.counters), False

@@ -19,7 +19,7 @@ DATA_FOLDER_START = "storagebench-"
 
 
 def data_prefix(run_id: str) -> str:
-    """Each run writes under a fresh prefix of its own."""
+    """The key prefix under which a run writes all its data."""
     return f"{DATA_FOLDER_START}{run_id}/"
 
 
@@ -37,7 +37,7 @@ class PhasePlan(BaseModel, frozen=True):
 
 
 class TierPlan(BaseModel, frozen=True):
-    """`capacity_bytes` is the total over ranks. A modelled tier claims no rate or latency."""
+    """A planned tier, with its capacity over all ranks. A modelled one has no rate or latency."""
 
     name: TierName
     modelled: bool = False

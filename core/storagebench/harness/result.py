@@ -114,7 +114,7 @@ class RankRow(Record):
 
 
 class Phase(Record):
-    """`bytes` is what the storage tier moved. `data_wait_seconds` is the mean over ranks."""
+    """A measured phase. `bytes` is the storage tier's; `data_wait_seconds` is a mean over ranks."""
 
     name: str
     complete: bool

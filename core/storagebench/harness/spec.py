@@ -40,5 +40,5 @@ class RunSpec(StoreSettings, RankSettings):
 
     @classmethod
     def layered(cls, saved: Mapping[str, object], flags: Mapping[str, object]) -> Self:
-        """Flags over a profile and a preset, for workloads that must tell them apart."""
+        """Apply flags over a profile and a preset. Override it to treat the layers differently."""
         return cls.parse({**saved, **flags})

@@ -17,7 +17,7 @@ def bucket_bounds_ns(bucket: int) -> tuple[int, int]:
 
 
 def samples_needed(percent: float) -> int:
-    """Below this count, a tail percentile would only repeat the maximum."""
+    """The fewest samples for a percentile. With fewer, it would only repeat the maximum."""
     return 1 if percent <= 50 else round(100 / (100 - percent))
 
 

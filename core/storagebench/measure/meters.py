@@ -78,7 +78,7 @@ class _ThreadMeter:
 
 
 class _OwnMeter(threading.local):
-    """`__init__` runs again in each thread that looks `meter` up."""
+    """A thread's own meter: `__init__` runs once in each thread that uses it."""
 
     def __init__(self, all_meters: list[_ThreadMeter]) -> None:
         self.meter = _ThreadMeter()

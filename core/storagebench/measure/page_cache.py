@@ -31,7 +31,7 @@ class Evictor:
         self._clean_in_a_row = 0
 
     def may_skip(self) -> bool:
-        """A random sample, as a regular one could keep missing the same shard of every entry."""
+        """Whether to skip this probe. Random, as a fixed stride could keep missing one shard."""
         is_trusted = self._clean_in_a_row >= CLEAN_PROBES_TO_TRUST
         return is_trusted and random.random() >= 1 / PROBE_ONE_IN
 

@@ -1,4 +1,4 @@
-"""A run's audit of itself: the reasons to doubt its figures."""
+"""A run's audit of itself: the checks of its own figures."""
 
 import math
 import statistics

@@ -9,7 +9,7 @@ from storagebench.storage.s3.endpoints import ENDPOINT_MARK
 def endpoint_rows(
     phases: list[Phase], by_stage: dict[str, Totals], timed: Totals, configured: object
 ) -> list[EndpointRow]:
-    """An endpoint that was configured and never used gets a row too."""
+    """A row for each configured endpoint, used or not."""
     used = {name.partition(ENDPOINT_MARK)[2] for name in timed.counters} - {""}
     listed = list(map(str, configured)) if isinstance(configured, list) else []
     return [_row(url, phases, by_stage, timed) for url in listed + sorted(used - set(listed))]

@@ -24,7 +24,7 @@ _SNAPSHOT_START = b'{"type":"snapshot"'
 
 
 class EventWriter:
-    """Holds a lock on the log for as long as its process lives, which is how readers tell."""
+    """Appends events to the log, and keeps it locked so that readers can tell the run is alive."""
 
     def __init__(self, path: Path, started: events.Started) -> None:
         self.state = RunState(started)
@@ -152,7 +152,7 @@ class EventReader:
         return event
 
     def _last_snapshot(self, log: BinaryIO, t: float) -> tuple[events.Snapshot, int] | None:
-        """The last one at or before `t`, and the offset after it, by bisection."""
+        """Bisect for the last snapshot at or before `t`; return it and the offset after it."""
         found = None
         low, high = 0, log.seek(0, os.SEEK_END)
         while low < high:

@@ -55,7 +55,7 @@ class HostsJoined(Record):
 
 
 class Runner(Record):
-    """A rank, or with `rank` None a whole host, within the present step."""
+    """The progress of a rank in the current step, or of a whole host if `rank` is None."""
 
     rank: int | None
     host: str
@@ -65,7 +65,7 @@ class Runner(Record):
 
 
 class Sample(Record):
-    """Twice a second. `totals` is the change since the last sample; the rest is the present."""
+    """A half-second sample: `totals` is the change since the last one, the rest current values."""
 
     type: Literal["sample"] = "sample"
     t: float
@@ -110,7 +110,7 @@ class Noted(Record):
 
 
 class Snapshot(Record):
-    """Each minute: the sum of all samples so far, and where the log's other events are."""
+    """A checkpoint for seeking, written each minute: the totals, and other events' offsets."""
 
     type: Literal["snapshot"] = "snapshot"
     t: float

@@ -46,7 +46,7 @@ class RunFolder:
 
     @property
     def going_on_path(self) -> Path:
-        """Locked for as long as a batch of several runs lasts, its pauses included."""
+        """The file that a batch keeps locked from its first run to its last."""
         return self.path.parent / f".{batch_id(self.id) or self.id}.lock"
 
     def batch_goes_on(self) -> bool:

@@ -39,7 +39,7 @@ _LOST = (
 
 
 def build_result(state: RunState, *, live: bool = True) -> Result:
-    """`live` says what a run that has not ended is: running, or lost."""
+    """Build the result from a run's events. `live` is its status if it has not ended."""
     started, ended = state.started, state.ended
     status: Status = ended.status if ended else "running" if live else "lost"
     phases = [phase for plan in started.plan.phases if (phase := _phase(state, plan))]
@@ -153,7 +153,7 @@ def _phase(state: RunState, plan: PhasePlan) -> Phase | None:
 
 
 def _cached_share(state: RunState, totals: Totals) -> float | None:
-    """None if nothing was probed, or if an empty page cache does not prove that reads were cold."""
+    """The fraction of read bytes that were in the page cache; None if that is unknown."""
     if not totals["cache.cached_bytes"] and own_caches(state):
         return None
     return _ratio(totals["cache.cached_bytes"], totals["cache.probed_bytes"])

@@ -21,7 +21,7 @@ _STOP_POLL_SECONDS = 0.1
 
 
 def plan_all(requests: Sequence[RunRequest]) -> list[PlannedRun]:
-    """A plan for each, except a run that reads what an earlier one of them has yet to write."""
+    """Plan each run, except those that read data which an earlier run has yet to write."""
     guard_run_outputs(requests)
     plans: list[PlannedRun] = []
     by_settings: dict[tuple[str, str], PlannedRun] = {}
@@ -38,7 +38,7 @@ def plan_all(requests: Sequence[RunRequest]) -> list[PlannedRun]:
 
 
 def refuse_if_blocked(plans: Sequence[PlannedRun]) -> None:
-    """Each run must be able to start, beside the data that earlier ones will have kept."""
+    """Refuse the batch if any run cannot start, counting the data that earlier runs keep."""
     kept_bytes: Counter[int | None] = Counter()
     for number, planned in enumerate(plans, start=1):
         planned.refuse_if_blocked()
@@ -60,7 +60,7 @@ def refuse_if_blocked(plans: Sequence[PlannedRun]) -> None:
 
 @dataclass(frozen=True)
 class Batch:
-    """The folders are named in advance, so that a dashboard knows where to look."""
+    """Runs to execute in order. Their folders are named in advance, for a dashboard to watch."""
 
     requests: tuple[RunRequest, ...]
     folders: tuple[RunFolder, ...]
@@ -75,7 +75,7 @@ class Batch:
     def run(
         self, stop: StopSwitch, dashboard_pid: int | None = None
     ) -> Generator[Result, None, None]:
-        """Refuses before the first run if any is blocked; ends after one that does not complete."""
+        """Execute the runs until one does not complete. Refuses first if any is blocked."""
         with stop.at_once(self._stopped_before(self.folders[0])):
             plans = plan_all(self.requests)
         refuse_if_blocked(plans)
@@ -109,7 +109,7 @@ def _pause(seconds: float, stop: StopSwitch) -> None:
 
 
 def _mark_as_going_on(folder: RunFolder, marks: ExitStack) -> None:
-    """Between two runs no event log is locked, yet the batch can be watched and stopped."""
+    """Lock the batch's file, so that it can be watched and stopped between runs too."""
     with suppress(OSError):
         folder.path.parent.mkdir(parents=True, exist_ok=True)
         mark = marks.enter_context(folder.going_on_path.open("wb"))

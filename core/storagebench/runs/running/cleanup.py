@@ -30,7 +30,7 @@ def data_places(assignment: Assignment) -> list[str]:
 def clean_up(
     assignment: Assignment, stop: StopSwitch, *, kept: bool, lost_ranks: bool
 ) -> Finding | None:
-    """Of `kept` data only open uploads go. Returns a finding if something may be left."""
+    """Remove a failed run's data (only open uploads if `kept`); a finding if some may be left."""
     locations = assignment.plan.locations
     folders = tuple(location for location in locations if location.kind.is_local_path)
     remedy = LEFTOVERS.remedy
@@ -73,7 +73,7 @@ def _clean_from_this_host(
 def _clean_other_hosts(
     assignment: Assignment, folders: tuple[Location, ...], stop: StopSwitch
 ) -> None:
-    """A host's target may be its own, so a short second job visits each."""
+    """Clean up on each host with a short second job, since targets may be local to a host."""
     plan = assignment.plan
     placement = place_ranks(plan.spec, plan.ranks)
     if stop.presses > 1 or placement.launch is None or SCHEDULERS_CHOICE in placement.ranks_by_host:

@@ -14,7 +14,7 @@ from storagebench.runs.running.stopping import stop_on_signals
 
 
 class DetachedBatch:
-    """Follow it through `batch.folders`; this only tells why a folder never appeared."""
+    """A batch running in a detached process. Follow its progress through `batch.folders`."""
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
@@ -31,7 +31,7 @@ class DetachedBatch:
             )
 
     def exit_code(self) -> int | None:
-        """None while it runs."""
+        """The batch's exit code; None while it runs."""
         code = self._process.poll()
         if code is None or code >= 0:
             return code

@@ -39,7 +39,7 @@ def execute(
     next_folder: RunFolder | None = None,
     dashboard_pid: int | None = None,
 ) -> Result:
-    """Raises `Refused` before any I/O; a run that fails or is stopped returns a partial result."""
+    """Execute a run. Raises `Refused` before any I/O; a later failure gives a partial result."""
     planned.refuse_if_blocked()
     plan = planned.plan
     access = preflight(plan.locations, plan.spec, writes=plan.key_pattern is not None)

@@ -18,7 +18,7 @@ def check_access_and_memory(plan: Plan[Any], context: RankContext) -> None:
 
 
 def check_free_space(plan: Plan[Any], context: RankContext, *, shared: bool) -> None:
-    """A shared target must hold everything; a host's own target, the part of its ranks."""
+    """Check for space: for all data on a shared target, else for each host's own ranks."""
 
     def check(ranks_here: int) -> Iterator[Finding]:
         part_bytes = plan.space_needed_bytes * (plan.ranks if shared else ranks_here) // plan.ranks

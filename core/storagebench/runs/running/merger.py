@@ -1,4 +1,4 @@
-"""Merging the ranks' pulses into events whose size does not grow with the number of ranks."""
+"""Merging the ranks' reports into events whose size does not grow with the number of ranks."""
 
 import heapq
 from collections import defaultdict
@@ -82,7 +82,7 @@ class _Standing(NamedTuple):
 
 
 def _slowest(standings: Iterable[_Standing]) -> list[Runner]:
-    """Those still working, by fewest bytes; then those that are done, by longest time."""
+    """The slowest first: unfinished ones by fewest bytes, then finished ones by longest time."""
     slowest = heapq.nsmallest(
         SLOWEST_SHOWN,
         standings,
@@ -130,11 +130,11 @@ class Merger:
         self._reported_t = 0.0
 
     def unpack(self, packed: PackedReport) -> RankReport:
-        """What is left to `add`; the packed entries join the next sample."""
+        """Unpack a report for `add`. Its packed entries go into the next sample."""
         return self._unpacker.unpack(packed)
 
     def add(self, heartbeat: RankReport, t: float) -> StepEnded | None:
-        """Returns the step that this pulse completes, if any."""
+        """Merge a rank's report, and return the step that it completes, if any."""
         stage, self._reported_t = heartbeat.stage, t
         totals = self._totals.get(stage.name) or self._totals.setdefault(stage.name, Totals())
         totals.merge(heartbeat.totals)
@@ -148,7 +148,7 @@ class Merger:
         return self._end_step(stage, t) if step.closed_ranks == self._size else None
 
     def end_open_steps(self, t: float) -> list[StepEnded]:
-        """For a run that ended early: what its unfinished steps had reached."""
+        """End the unfinished steps of an interrupted run with what they had reached."""
         return [self._end_step(stage, t) for stage in list(self._open_steps)]
 
     def sample(self, t: float) -> Sample:

@@ -1,4 +1,4 @@
-"""Pulses as arrays, so that a thousand ranks' worth is added up at once and not entry by entry.
+"""Reports as arrays, so that a thousand ranks' worth is added up at once and not entry by entry.
 
 An entry is one 64-bit word: a name's number, a slot, and a value. A rank numbers its names as it
 meets them and sends each once. What does not fit a word travels as it is.
@@ -18,9 +18,9 @@ _SLOTS = 1 << _SLOT_BITS
 _VALUE_LIMIT = 1 << _VALUE_BITS
 # The slots below these are a histogram's buckets.
 _COUNTER, _SUM, _MAX = range(_SLOTS - 3, _SLOTS)
-# Arrays of this many pulses stay in the processor's cache.
-_PULSES_IN_CACHE = 24
-# The merger follows these rank by rank, so they stay in the pulse.
+# Arrays of this many reports stay in the processor's cache.
+_REPORTS_IN_CACHE = 24
+# The merger follows these rank by rank, so they stay in the report.
 _RANK_COUNTERS = frozenset(
     {f"storage.{way}.{what}" for way in ("read", "write") for what in ("bytes", "requests")}
     | {"storage.retries", "storage.errors", "hidden.requests", "hidden.retries"}
@@ -28,21 +28,21 @@ _RANK_COUNTERS = frozenset(
 
 
 class PackedReport(NamedTuple):
-    """Of plain types, which unpickle several times faster than classes."""
+    """A rank's report as plain types, which unpickle several times faster than classes."""
 
     rank: int
     stage: tuple[str, int | None]
     interval_ns: int
     counters: dict[str, int]
     histograms: dict[str, Histogram]
-    # The pulse's fields from `gauges` on.
+    # The report's fields from `gauges` on.
     rest: tuple[Any, ...]
     new_names: list[str]
     words: bytes
 
 
 class Packer:
-    """One for each rank. Its pulses must all be unpacked, in order."""
+    """Packs one rank's reports. They must all be unpacked, in order."""
 
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
@@ -94,7 +94,7 @@ class Unpacker:
         self._waiting: dict[str, list[tuple[int, bytes]]] = {}
 
     def unpack(self, packed: PackedReport) -> RankReport:
-        """The pulse without its packed entries, which `drain` gives."""
+        """The report without its packed entries, which `drain` gives."""
         rank, stage, interval_ns, counters, histograms, rest, new_names, words = packed
         for name in new_names:
             number = self._numbers.setdefault(name, len(self._numbers))
@@ -105,7 +105,7 @@ class Unpacker:
         return RankReport(rank, Stage(*stage), interval_ns, Totals(counters, histograms), *rest)
 
     def drain(self) -> dict[str, Totals]:
-        """By stage."""
+        """Take the totals of the packed entries so far, by stage."""
         waiting, self._waiting = self._waiting, {}
         return {stage: self._add_up(heartbeats) for stage, heartbeats in waiting.items()}
 
@@ -113,8 +113,8 @@ class Unpacker:
         sums = np.zeros(len(self._numbers) * _SLOTS, np.int64)
         # A counter of 0 says that it was measured, so presence is kept apart from the sum.
         present = np.zeros(len(sums), bool)
-        for start in range(0, len(heartbeats), _PULSES_IN_CACHE):
-            ranks, blocks = zip(*heartbeats[start : start + _PULSES_IN_CACHE], strict=True)
+        for start in range(0, len(heartbeats), _REPORTS_IN_CACHE):
+            ranks, blocks = zip(*heartbeats[start : start + _REPORTS_IN_CACHE], strict=True)
             words = np.frombuffer(b"".join(blocks), np.uint64)
             rows = np.repeat(np.array(ranks) << _NAME_BITS, [len(block) // 8 for block in blocks])
             values = (words & (_VALUE_LIMIT - 1)).view(np.int64)

@@ -192,7 +192,7 @@ def _open_io(assignment: Assignment, context: RankContext, *, native: bool) -> N
 
 
 def _close_io(assignment: Assignment, context: RankContext) -> None:
-    """Give back threads and buffers: under the user's own launcher this process runs again."""
+    """Release threads and buffers, since under the user's own launcher this process is reused."""
     for engine in context.engines:
         engine.close()
     for store in context.stores:

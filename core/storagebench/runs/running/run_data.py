@@ -20,7 +20,7 @@ _CLEAN_UP_SHAPE = IoShape(threads=16, chunk_bytes=ALIGNMENT_BYTES, buffers=16)
 
 
 class Marker(BaseModel, frozen=True):
-    """Written before any data, so that what a crashed run left can be recognised."""
+    """Identifies a run's data on the target. Written first, so a crash's leftovers are known."""
 
     format: int = 1
     id: str
@@ -66,7 +66,7 @@ def remove_left_data(
 def remove_run_data(
     store: Store, engine: IoEngine, marker: Marker, on_progress: Callable[[], None]
 ) -> None:
-    """Delete what the marker claims, and it last. Safe to repeat, and from several ranks."""
+    """Delete the marker's keys, then the marker. Safe to repeat, and from several ranks."""
     marker_key = marker.prefix + MARKER_NAME
 
     def deletes() -> Iterator[Op]:

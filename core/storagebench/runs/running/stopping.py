@@ -13,7 +13,7 @@ class _Interrupted(BaseException):
 
 
 class StopSwitch:
-    """Once asks the ranks to stop and clean up; twice ends them without waiting."""
+    """Counts stop requests: the first lets ranks clean up, the second kills them."""
 
     def __init__(self) -> None:
         self.presses = 0
@@ -24,7 +24,7 @@ class StopSwitch:
 
     @contextmanager
     def at_once(self, stopped: Stopped) -> Iterator[None]:
-        """Around work that never looks at the switch, and has nothing to clean up."""
+        """Let a stop interrupt the work inside at once. For work with nothing to clean up."""
         # Not `Stopped` itself, which the work could take for a fault of its own.
         with suppress(_Interrupted):
             try:

@@ -134,7 +134,7 @@ class Supervisor:
 
 
 class _DashboardCpu:
-    """Sampled as the run goes, since the dashboard may be closed before it ends."""
+    """Samples the dashboard's CPU time during the run, as it may close before the end."""
 
     def __init__(self, pid: int | None) -> None:
         self.seconds: float | None = None

@@ -11,7 +11,7 @@ from storagebench.units import format_seconds
 
 
 class Watchdog:
-    """It counts its own ticks, so time in which the supervisor was suspended blames no rank."""
+    """Detects stalled ranks. It counts its own ticks, so a suspended supervisor blames none."""
 
     def __init__(
         self, size: int, stall_seconds: float, host_of: Mapping[int, str] | None = None
@@ -45,7 +45,7 @@ class Watchdog:
         self._stop_at = self._now_seconds
 
     def stalled(self) -> RunFailed | None:
-        """The fault of the rank that has been still for longest, if that is too long."""
+        """An error for the rank longest without progress, if that is past the timeout."""
         late = [rank for rank in self._progress_at if self._is_late(rank)]
         if not late:
             return None
@@ -74,7 +74,7 @@ class Watchdog:
         )
 
     def gave_up(self) -> bool:
-        """After a stop: true once no rank that is left is worth waiting for."""
+        """Whether, after a stop, to give up waiting for the remaining ranks."""
         if self._stop_at is None or self._now_seconds - self._stop_at <= STOP_GRACE_SECONDS:
             return False
         cleaning = (rank for rank in self._progress_at if self._stages.get(rank) == CLEAN_UP)

@@ -50,7 +50,7 @@ class PlannedRun:
 
 
 def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
-    """Writes nothing. Raises `Refused` if there is no plan; a plan that cannot run has blockers."""
+    """Plan a run without writing. Raises `Refused`, or returns a plan that may have blockers."""
     site = site or Site(on_this_host=runs_on_this_host(request.spec))
     _refuse_silent_folders(request, site)
     guard_run_outputs([request])
@@ -91,7 +91,7 @@ def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
 
 
 def _refuse_silent_folders(request: RunRequest, site: Site) -> None:
-    """On a hung mount, planning's first look at a folder would never return."""
+    """Refuse folders that do not answer in time, as planning would hang on a dead mount."""
     given = request.spec.to_values().get(find_workload(request.workload).location_setting) or []
     targets = [given] if isinstance(given, str) else given
     least_seconds, most_seconds = _FOLDER_ANSWER_SECONDS
@@ -117,7 +117,7 @@ def _refuse_what_null_ignores(plan: Plan[Any]) -> None:
 
 
 def check_host(plan: Plan[Any], site: Site, ranks: int) -> Iterator[Finding]:
-    """The targets and the memory of a host with this many ranks. Other hosts check their own."""
+    """Check the targets and memory of this host for that many ranks."""
     yield from _check_access(plan, site)
     targets = [site.target(location) for location in plan.locations]
     for target in targets:
@@ -157,7 +157,7 @@ def _check_new_targets(plan: Plan[Any], site: Site) -> Iterator[Finding]:
 
 
 def _why_unusable(path: str) -> str | None:
-    """What `nearest_existing` passes over: a loop of links, too long a name, a link to nothing."""
+    """Why a path cannot be used: a link loop, too long a name or a broken link; else None."""
     for place in (Path(path), *Path(path).parents):
         try:
             place.stat()

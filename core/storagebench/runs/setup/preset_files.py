@@ -53,13 +53,13 @@ def _kind_folder(presets: Path, kind: Kind) -> Path:
 
 
 def list_files(kind: Kind = "preset") -> dict[str, Path]:
-    """By name. A user's file wins over a bundled one of the same name."""
+    """The files by name. A user's file overrides a bundled one of the same name."""
     paths = [*_toml_files(bundled_folder(kind)), *_toml_files(user_folder(kind))]
     return dict(sorted({path.stem.lower(): path for path in paths}.items()))
 
 
 def _toml_files(folder: Path) -> list[Path]:
-    """A folder that this user cannot list, such as another's home under sudo, has none."""
+    """The TOML files in a folder; none if this user cannot list it."""
     try:
         return sorted(path for path in folder.iterdir() if path.suffix.lower() == ".toml")
     except OSError:
@@ -77,7 +77,7 @@ def find_file(name_or_path: str, kind: Kind = "preset") -> Path:
 
 @dataclass(frozen=True)
 class TomlDocument:
-    """Keys are spelled as flags: lower case, with dashes."""
+    """A parsed preset or profile, with its keys normalised to flag names."""
 
     source: str
     text: str
@@ -111,7 +111,7 @@ class TomlDocument:
         return document
 
     def _refuse_bad_bytes(self, table: dict[str, Any], run: int | None = None) -> None:
-        """Comments and the description may hold bad bytes, as they steer nothing."""
+        """Refuse undecodable bytes in settings. Comments and the description may have them."""
         for key, value in table.items():
             if key == "run" and isinstance(value, list) and all(type(v) is dict for v in value):
                 for number, settings in enumerate(value):

@@ -72,7 +72,7 @@ class Preset:
     def requests(
         self, flags: Mapping[str, object] | None = None, hardware: str | None = None
     ) -> list[RunRequest]:
-        """Its runs, with `flags` applied to each one that has that setting."""
+        """The preset's runs, with `flags` applied to each run that has that setting."""
         flags = flags or {}
         for flag in flags:
             if flag not in (known := self.setting_names()):
@@ -98,7 +98,7 @@ class Preset:
     def _sources(
         self, run: PresetRun, flags: Mapping[str, object], profile: TomlDocument | None
     ) -> dict[Path, str]:
-        """The preset, the profile and files such as a host file, which parsing reads and drops."""
+        """The files that these settings were read from: preset, profile, host file and so on."""
         documents = {"preset": self.document, "hardware": profile}
         named = input_files(run.entry.spec_type, {**self.shared, **run.values, **flags})
         named |= {flag: [Path(doc.source)] for flag, doc in documents.items() if doc}

@@ -20,7 +20,7 @@ def default_results_dir() -> Path:
 
 
 def existing_results_dir(given: str | None) -> Path:
-    """For reading: a mistyped folder must not look like one without runs."""
+    """The results folder to read. A missing one is refused, so a typo does not look empty."""
     if given is None:
         return default_results_dir()
     if not (given.strip() and os.path.isdir(path := absolute_path(given))):
@@ -33,7 +33,7 @@ def new_run_id() -> str:
 
 
 def batch_id(run_id: str) -> str | None:
-    """What the ids of runs that were started together share; None if it is no id of ours."""
+    """The part of a run id that its whole batch shares; None if it is not a run id."""
     match = _RUN_ID.fullmatch(run_id)
     return match[1] if match else None
 

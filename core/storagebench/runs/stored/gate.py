@@ -28,7 +28,7 @@ STALE_SECONDS = 86_400
 
 
 class JudgedComparison(Comparison):
-    """A comparison with the gate's answer. `passed` is None where no gate was asked for."""
+    """A comparison with the gate's result. `passed` is None if no gate was asked for."""
 
     passed: bool | None
     findings: list[Finding]
@@ -159,7 +159,7 @@ def _started(result: Result) -> float:
 def _check_age(
     selection: Selection, baseline: Selection | None, max_age_seconds: float | None
 ) -> Iterator[Finding]:
-    """`latest` must be the run that was last asked for; a run named outright may be of any age."""
+    """Check a run against --max-age, and that `latest` is the run that was last asked for."""
     newest = max(selection.results, key=_started)
     # From its end, so that a long run is not too old the moment it finishes.
     age_seconds = time.time() - _started(newest) - newest.elapsed_seconds

@@ -123,7 +123,7 @@ def places_of(folders: Iterable[RunFolder]) -> list[Place]:
 
 
 def _way_in(result: Result) -> StoreSettings:
-    """The server that the run really used, whatever the environment says today."""
+    """The store settings that the run used, whatever the environment says now."""
     values = {name: result.spec[name] for name in ACCESS_SETTINGS if name in result.spec}
     if endpoints := (result.store or {}).get("endpoints"):
         values["endpoint"] = endpoints
@@ -132,13 +132,13 @@ def _way_in(result: Result) -> StoreSettings:
 
 @dataclass(frozen=True)
 class Cleaner:
-    """`ended` are runs of other hosts that the user knows to have ended."""
+    """Finds and removes runs' leftover data. `ended` are runs the user says have ended."""
 
     results_dirs: Sequence[Path]
     ended: Collection[str] = ()
 
     def survey(self, places: Iterable[Place]) -> CleanupScan:
-        """Changes nothing."""
+        """Find leftover data, without changing anything."""
         survey, liveness = CleanupScan(), Liveness(self.results_dirs, self.ended)
         found: dict[object, Leftover] = {}
         for place in places:
@@ -153,7 +153,7 @@ class Cleaner:
         return survey
 
     def remove(self, survey: CleanupScan) -> CleanupScan:
-        """What the survey found removable, if it still is: a reader may have started since."""
+        """Remove what the scan found, checking again since a reader may have started."""
         after = CleanupScan(faults=list(survey.faults))
         for leftover in survey.leftovers:
             if leftover.marker and not leftover.reason_to_keep:

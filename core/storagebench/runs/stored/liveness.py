@@ -1,4 +1,4 @@
-"""Whether the data beside a marker may be removed. In doubt, it may not."""
+"""Whether the data beside a marker may be removed. If unsure, it may not."""
 
 import socket
 import time
@@ -24,7 +24,7 @@ _SAME_START_SECONDS = 3600
 
 
 class Liveness:
-    """As things stand when it is made. `ended` are ids that the user vouches for."""
+    """A snapshot of which runs are alive. `ended` are runs that the user says have ended."""
 
     def __init__(self, results_dirs: Sequence[Path], ended: Collection[str] = ()) -> None:
         self._results_dirs = results_dirs

@@ -30,7 +30,7 @@ class Refusal(Record):
 
 @contextmanager
 def refusal_noted(results_dir: object, preset: str | None) -> Iterator[None]:
-    """Note an error of the command inside. The arguments are as given, since they may be wrong."""
+    """Record a refusal of the command inside. The arguments are not validated yet."""
     asked_at = time.time()
     try:
         yield

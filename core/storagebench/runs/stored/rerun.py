@@ -6,7 +6,7 @@ from storagebench.runs.stored.history import Selection
 
 
 def rerun_flags(selection: Selection) -> dict[str, str | list[str]]:
-    """A run's `spec.toml` is a preset; a series is its first run's, repeated and swept again."""
+    """The flags that repeat a run or a series, using its first `spec.toml` as the preset."""
     first = selection.runs[0]
     if first.folder is None or not first.folder.spec_path.is_file():
         raise Refused(f"Run {first.result.id} has no spec.toml to run it from.")

@@ -14,7 +14,7 @@ _Record = dict[str, Cell]
 
 
 def result_tables(results: Sequence[Result], comparison: Comparison | None) -> list[Table]:
-    """The first has a row for each run, and stands alone."""
+    """The results as tables. The first has a row for each run, and is complete by itself."""
     tables = [Table.of_records("Runs", _runs(results))]
     if comparison:
         tables.append(Table.of_records("Comparison", _comparison(comparison)))
@@ -37,7 +37,7 @@ def _cell(value: object) -> Cell:
 
 
 def _runs(results: Sequence[Result]) -> list[_Record]:
-    """Like columns stand together, even where runs of several workloads have different ones."""
+    """The table of runs, with related columns kept together across workloads."""
     parts: list[list[_Record]] = [
         [_identity(result) for result in results],
         [_labels(result) for result in results],
@@ -68,7 +68,7 @@ def _identity(result: Result) -> _Record:
 
 
 def _labels(result: Result) -> _Record:
-    """A spreadsheet would read the repeat 1/2 as a date."""
+    """A run's labels as cells. A repeat is not written 1/2, which spreadsheets read as a date."""
     return {
         name: value.partition("/")[0] if name in (REPEAT_LABEL, PART_LABEL) else value
         for name, value in result.labels.items()

@@ -44,7 +44,7 @@ class Stats(Record):
 
 
 def difference(first: Stats, second: Stats) -> Difference:
-    """What the repeats show about two medians."""
+    """Classify the difference between two medians, given the scatter of their repeats."""
     confirmed = differs(first, second)
     if confirmed is None:
         return "one run each"

@@ -15,7 +15,7 @@ class FileIo(NamedTuple):
 
 
 class CheckpointFormat(Protocol):
-    """Every process makes each call, before the step's clock starts."""
+    """What a process writes and reads. All make each call, before the step's clock starts."""
 
     def writes(self, number: int) -> list[FileIo]: ...
 

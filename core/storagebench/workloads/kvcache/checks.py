@@ -1,4 +1,4 @@
-"""What is doubtful about a cache and its traffic, whether they are run or sized."""
+"""The checks of a cache and its traffic, whether they are run or sized."""
 
 from collections.abc import Iterator
 
@@ -126,7 +126,7 @@ def _about_gpu_room(cache: Scenario) -> Iterator[Finding]:
 
 
 def _about_small_tiers(cache: Scenario) -> Iterator[Finding]:
-    """With write-through, a tier holds the newest blocks too, so only its excess adds hits."""
+    """Warn of a write-through tier that is no larger than a faster one, and so adds no hits."""
     gpu_bytes, cpu_bytes, storage_bytes = cache.capacities()
     # In the lower tiers' terms: each GPU holds a copy of a shard that is offloaded once.
     gpu = gpu_bytes * cache.shards // cache.gpu_shards, "GPU"

@@ -21,7 +21,7 @@ class StorageSide(Record):
 
 
 class TierFlow(Record):
-    """Entries, whatever their shards. Demoted bytes are a part of the tier's own."""
+    """Whole entries moved into and out of a tier. Its bytes include the demoted ones."""
 
     entries: int
     reused_tokens: int
@@ -37,7 +37,7 @@ class TierFlow(Record):
 
 
 class QosRow(Record):
-    """`compliance` is the share answered within the target, of those answered or overdue."""
+    """One QoS class. `compliance` is the fraction on time, of those answered or overdue."""
 
     offered: int
     completed: int
@@ -55,7 +55,7 @@ class DriveSide(Record):
 
 class Drive(Record):
     location: str
-    # The time with at least one operation under way, as a mean over ranks.
+    # The time with at least one operation in flight, as a mean over ranks.
     busy_seconds: float
     read: DriveSide
     write: DriveSide
@@ -71,7 +71,7 @@ class Criterion(Record):
 
 
 class Health(Record):
-    """`status` is None unless something was measured of the storage."""
+    """MLPerf's storage health. `status` is None if no storage I/O was measured."""
 
     profile: str
     status: Literal["PASS", "FAIL"] | None
@@ -79,7 +79,7 @@ class Health(Record):
 
 
 class Verdict(Record):
-    """`headroom` is the slowest drive's rate while busy, over the rate that the traffic needs."""
+    """Whether the drives kept up. `headroom` is the slowest one's busy rate over the need."""
 
     window_seconds: float
     is_cut_short: bool
@@ -89,7 +89,7 @@ class Verdict(Record):
     done_share: float | None
     headroom: float | None
     kept_up: bool | None
-    # Objects under way on the busiest drive while it had work.
+    # Objects in flight on the busiest drive while it had work.
     mean_depth: float | None = None
 
 
@@ -103,7 +103,7 @@ class ScalingEvent(Record):
 
 
 class TraceFile(Record):
-    """`rows` include those written before the timed window, such as preconditioning."""
+    """A written I/O trace. `rows` includes those before the timed window."""
 
     path: str
     rows: int

@@ -25,7 +25,7 @@ class InFlightRequest:
 
 
 class Done(NamedTuple):
-    """A ticket's awaited operations are done, or else its deferred ones."""
+    """The completion of a request's awaited operations, or of its deferred ones."""
 
     at: float
     number: int
@@ -43,7 +43,7 @@ class Executor(Protocol):
     def now(self) -> float: ...
 
     def is_held_up(self) -> bool:
-        """Whether real I/O is under way, and none has ended since this was last asked."""
+        """Whether real I/O is in flight, and none has ended since this was last asked."""
 
     def submit(self, ticket: InFlightRequest) -> None: ...
 
@@ -51,12 +51,12 @@ class Executor(Protocol):
         """Return at `until`, or earlier with whatever got done."""
 
     def halt(self) -> Iterable[Done]:
-        """Start nothing more, and let what is under way end."""
+        """Start nothing more, and let what is in flight end."""
 
 
 @dataclass
 class Limits:
-    """A tick may change them."""
+    """The serving loop's limits, which may be changed at each tick."""
 
     active_requests: int
     seconds: float = math.inf

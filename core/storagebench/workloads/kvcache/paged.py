@@ -117,7 +117,7 @@ class PagedPolicy:
         return None
 
     def _pass_outside_window(self, keys: list[str]) -> list[TierLevel]:
-        """Where every layer has a window, hits before the last window need no loading."""
+        """Skip loading hits before the last attention window, if every layer has a window."""
         if self._window_blocks is None:
             return []
         held: list[TierLevel] = []
@@ -212,5 +212,5 @@ class PagedPolicy:
 
 
 def _shards_in(tier: TierLevel, layout: RankLayout) -> int:
-    """Every GPU holds a shard; of MLA's identical shards, engines offload one."""
+    """How many shards a tier holds: one on each GPU, but one offloaded copy with MLA."""
     return layout.tensor_parallel if tier is GPU else layout.offloaded_shards

@@ -13,7 +13,7 @@ UNBOUNDED_BYTES: Final = 1 << 62
 
 
 class TierLevel(IntEnum):
-    """Fastest first. The value indexes every per-tier sequence and is the trace's `Tier-N`."""
+    """The tiers, fastest first. The value indexes per-tier lists, and is a trace's `Tier-N`."""
 
     GPU = 0
     CPU = 1
@@ -37,7 +37,7 @@ class InferencePhase(StrEnum):
 
 
 class Qos(IntEnum):
-    """Served in this order."""
+    """The QoS classes, in the order in which they are served."""
 
     INTERACTIVE = 0
     RESPONSIVE = 1
@@ -125,7 +125,7 @@ class Occupancy(NamedTuple):
 
 
 class Policy(Protocol):
-    """Built from capacities by tier, in bytes over all shards; a tier of 0 bytes is absent."""
+    """A cache policy. It takes each tier's capacity in bytes over all shards; 0 means absent."""
 
     def serve(self, request: Request) -> IoPlan: ...
 

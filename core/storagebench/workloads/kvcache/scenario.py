@@ -33,7 +33,7 @@ class Scenario:
 
     @classmethod
     def of(cls, setup: CacheSetup) -> Self:
-        """Reads the files that the settings name, and refuses settings that they leave idle."""
+        """Build the scenario: read the files that the settings name, and refuse unused settings."""
         config = load_config(setup.config)
         model = resolve_model(setup.model, config.models).with_dtype(setup.kv_dtype)
         trace = None
@@ -83,12 +83,12 @@ class Scenario:
 
     @property
     def watermarks(self) -> tuple[float, float]:
-        """The high one and the low one."""
+        """The high and the low watermark of eviction."""
         high = self.setup.high_watermark or self.config.eviction.target_usage_ratio
         return high, self.setup.low_watermark or high
 
     def capacities(self, unset_storage_bytes: int = UNBOUNDED_BYTES) -> tuple[int, int, int]:
-        """By tier, over the shards that are modelled; the argument stands in for a size of 0."""
+        """Each tier's capacity over the modelled shards. The argument replaces a size of 0."""
         setup, divisor = self.setup, self.share_divisor
         gpu_bytes = int(setup.gpu_mem_gb * GIB)
         if self.pattern == "paged":
@@ -143,7 +143,7 @@ class Scenario:
         return self.trace.has_times and self.setup.trace_speedup > 0
 
     def requests(self, seed: int) -> Iterator[Request]:
-        """In arrival order. Synthetic users and an endless replay have no last request."""
+        """The requests in arrival order; endless for synthetic users or an endless replay."""
         setup = self.setup
         if self.trace is None:
             return self.users(seed).in_arrival_order()

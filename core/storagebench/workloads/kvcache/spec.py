@@ -153,7 +153,7 @@ class KvCacheSpec(CacheSetup, _WorkloadSettings, _OutputSettings, RunSpec, _Inhe
 
     @classmethod
     def layered(cls, saved: Mapping[str, object], flags: Mapping[str, object]) -> Self:
-        """A flag that changes the mode also sets aside what a preset says about the old one."""
+        """Apply the layers. A flag that changes the mode drops the old mode's preset settings."""
         set_aside: list[str] = []
         if flags.get("io-trace-log"):
             set_aside += _OF_REAL_IO

@@ -59,7 +59,7 @@ class _Entry:
 
 
 class WaterfallPolicy:
-    """A service counts `<kind>_hits` and `<kind>_misses` for prefix, turn, rag and decode."""
+    """MLPerf's tiering policy. It counts hits and misses for prefix, turn, rag and decode."""
 
     def __init__(self, capacity_bytes: Sequence[int], rules: WaterfallRules) -> None:
         self._counts: dict[str, int] = {}

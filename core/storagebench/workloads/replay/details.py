@@ -5,7 +5,7 @@ from storagebench.workloads.kvcache.details import Drive, StorageSide
 
 
 class ReplayDetails(Record):
-    """Flat out, there is no schedule, no lag and no verdict."""
+    """A replay's results. An unpaced replay has no schedule, lag or verdict."""
 
     scheduled_seconds: float | None
     # From when a read or write was due until it started.

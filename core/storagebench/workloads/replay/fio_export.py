@@ -34,7 +34,7 @@ Extent = tuple[int, int]
 
 
 class FioExport(BaseModel, frozen=True):
-    """Bytes are those that fio moves: each object is padded to 4 KiB for direct I/O."""
+    """The summary of an fio export. Bytes include padding each object to 4 KiB."""
 
     job: str
     iologs: list[str]
@@ -95,7 +95,7 @@ def _check_folders(job: Path, folder: Path) -> None:
 
 
 def _write_new_files(lines_by_path: dict[Path, Iterator[str]]) -> None:
-    """All of them or none."""
+    """Create all of the files, or none if one fails."""
     made: list[Path] = []
     try:
         for path, lines in lines_by_path.items():

@@ -20,7 +20,7 @@ _ACTIONS = (Action.READ, Action.WRITE, Action.DELETE)
 
 
 class Player:
-    """A speed-up of 0 has no schedule to be late for, so it counts no lag and no requests."""
+    """Plays a schedule. With a speed-up of 0 it is unpaced, and counts no lag or requests."""
 
     def __init__(
         self, schedule: Schedule, speedup: float, scheduler: Scheduler, meters: Meters
@@ -35,7 +35,7 @@ class Player:
         self._by_age: deque[int] = deque()
 
     def play(self, on_tick: Callable[[bool], None]) -> None:
-        """`on_tick` is told whether the player is only waiting for the next step to fall due."""
+        """Play every step. `on_tick` is told whether the player is only waiting for the next."""
         began, steps, next_tick = time.monotonic(), len(self._schedule), 0.0
         # Without a schedule nothing is late, so completions can be taken in large batches.
         completions = 1 if self._speedup else LOOKAHEAD_STEPS // 4

@@ -22,7 +22,7 @@ DELETE: Final = 2
 
 @dataclass
 class Schedule:
-    """A write is always of an absent key, and comes after the deletes that make its room."""
+    """A rank's operations in order. A write is of a new key, after the deletes that make room."""
 
     made_beforehand: dict[int, int] = field(default_factory=dict)
     """The size of each object that is read before any write of it, by key."""
@@ -61,11 +61,11 @@ class Lifetimes:
 
     @property
     def least_bytes(self) -> int:
-        """The capacity below which an object would be gone before its last read."""
+        """The smallest capacity that keeps every object until its last read."""
         return sum(self._least_by_rank)
 
     def schedules(self, capacity_bytes: int) -> tuple[Schedule, ...]:
-        """Each rank keeps to its own part of the capacity, so ranks never wait for each other."""
+        """A schedule for each rank, within its own part of the capacity so that none waits."""
         return tuple(
             self._schedule(rank, capacity_bytes * least // max(1, self.least_bytes))
             for rank, least in enumerate(self._least_by_rank)

@@ -35,7 +35,7 @@ _Row = tuple[float, bool, int, bool, str]
 
 
 class Bounds(NamedTuple):
-    """`start_seconds` counts from the trace's first row, of any tier."""
+    """Which part of a trace to play. `start_seconds` counts from the first row of any tier."""
 
     start_seconds: float = 0
     duration_seconds: float | None = None
@@ -77,7 +77,7 @@ class TraceSlice:
 
 
 def read_slice(path: Path, bounds: Bounds) -> TraceSlice:
-    """Remembers the last slice, since a form plans again after every edit."""
+    """Read a slice of a trace. The last is cached, as a form plans again after every edit."""
     stamp = None
     with contextlib.suppress(OSError):
         stamp = os.stat(path).st_ctime_ns, os.stat(path).st_size
@@ -137,7 +137,7 @@ def _read_slice(path: Path, bounds: Bounds, _stamp: object) -> TraceSlice:
 def _storage_rows(
     table: Table, clock: Clock, bounds: Bounds
 ) -> Iterator[tuple[int, float, bool, int, str]]:
-    """At least one. Only the rows near the slice are read, so a huge trace's slice is cheap."""
+    """Read the storage rows near the slice, at least one, without reading the whole trace."""
     path = table.path
     start = bounds.start_seconds or -math.inf
     end = bounds.start_seconds + (bounds.duration_seconds or math.inf)

@@ -71,7 +71,7 @@ class ReplayWorkload(Workload[ReplaySpec, ReplayPlan]):
 
 
 def _behind(lag_seconds: float, seconds: float, scheduled_seconds: float) -> Finding | None:
-    """With threads to spare, all may start on time and still end far too late."""
+    """A warning if I/O started late, or if it started on time but ended far too late."""
     overrun_seconds = seconds - scheduled_seconds
     if lag_seconds > LAG_LIMIT_SECONDS:
         message = f"Reads and writes started up to {format_seconds(lag_seconds)} late."

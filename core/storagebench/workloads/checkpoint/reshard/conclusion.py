@@ -23,7 +23,7 @@ _SHARED_CACHE_LIMIT = 0.02
 
 
 def conclude_resharding(result: Result, measured: Measured) -> Conclusion:
-    """Only phases that finished count: a part of a restore says nothing of its cost."""
+    """Summarize the cost of resharding, from the phases that finished."""
     figures = result.plan.model_extra or {}
     planned = ReshardingPlanned.model_validate(figures[SECTION])
     restores: dict[str, RestoreMeasured] = {}
@@ -74,7 +74,7 @@ def _restore(phase: Phase, planned: RestoreFigures, measured: Measured) -> Resto
 
 
 def _coverage(phase: Phase, planned: RestoreFigures, result: Result) -> Iterator[Finding]:
-    """Right values do not show a piece that was never fetched; the count of them does."""
+    """Check that every needed byte was restored. Verification alone misses a skipped piece."""
     if result.spec.get("verify") == "off" or not result.plan.targets[0].keeps_data:
         return
     needed_bytes = planned.needed_bytes * len(phase.steps)
@@ -89,7 +89,7 @@ def _coverage(phase: Phase, planned: RestoreFigures, result: Result) -> Iterator
 
 
 def _shared_cache(phase: Phase, result: Result) -> Iterator[Finding]:
-    """Eviction comes before a step, so it cannot see what one rank caches for another in it."""
+    """Warn if ranks served each other's reads through the page cache within a step."""
     if (result.store or {}).get("io_mode") != "buffered" or phase.kernel_bytes is None:
         return
     share = 1 - phase.kernel_bytes["read"] / phase.bytes

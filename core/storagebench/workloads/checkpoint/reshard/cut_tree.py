@@ -18,7 +18,7 @@ _BATCH_BOXES = 1024
 
 
 class _Level(NamedTuple):
-    """Of its n cuts, number i leads to the nodes i and n + i of the next level."""
+    """One level of the cut tree. Cut i of n leads to nodes i and n + i of the next level."""
 
     # By node: the number of its cut, or the complement (~) of its one tile.
     content: Ints
@@ -96,7 +96,7 @@ def _most_even_cuts(edges: list[Ints], orders: list[Ints], sizes: Ints) -> Pairs
 
 
 def _pairs_in_order(levels: list[_Level], boxes: Boxes, tile_bits: int) -> Iterator[Pairs]:
-    """Sorted a batch at a time, which is cheaper than sorting them all afterwards."""
+    """The pairs in order. Sorting each batch is cheaper than one sort at the end."""
     for batch in batches(len(boxes.start), _BATCH_BOXES):
         found = _descend(levels, Boxes(boxes.start[batch], boxes.end[batch]))
         keys = np.concatenate([box << tile_bits | tile for box, tile in found])

@@ -39,7 +39,7 @@ class RequestSizes(BaseModel, frozen=True):
 
 
 class RestoreFigures(BaseModel, frozen=True):
-    """For one checkpoint, over all ranks."""
+    """The planned bytes and requests of restoring one checkpoint, over all ranks."""
 
     layout: str
     ranks: int
@@ -67,7 +67,7 @@ class ReshardingPlanned(BaseModel, frozen=True):
 
 
 class RestoreMeasured(RestoreFigures, frozen=True):
-    """Times are the slowest rank's, averaged over the restores. `seconds` is all three."""
+    """A measured restore: the slowest rank's times, averaged. `seconds` is their sum."""
 
     index_seconds: float
     planning_seconds: float

@@ -180,7 +180,7 @@ def _refuse_double_cover(plan: ReadPlan, sources: Boxes, targets: Boxes) -> None
 
 
 def _refuse_gaps(plan: ReadPlan, targets: Boxes) -> None:
-    """The pieces are known to be disjoint, so they fill a box exactly when the volumes agree."""
+    """Refuse a wanted chunk whose disjoint pieces add up to less than its volume."""
     missing = _volumes(targets.end - targets.start)
     for batch in batches(len(plan)):
         volumes = _volumes(plan.length[batch]).astype(missing.dtype, copy=False)
@@ -224,7 +224,7 @@ def _find_gap(region: Boxes, pieces: Boxes) -> Boxes:
 
 
 def _spell(region: Boxes, plan: ReadPlan) -> str:
-    """As a numpy index: [0:4, 8:16], or [()] for a scalar."""
+    """Format a region as a numpy index: [0:4, 8:16], or [()] for a scalar."""
     dimensions = plan.length.shape[1]
     bounds = zip(region.start[0, :dimensions], region.end[0, :dimensions], strict=True)
     return f"[{', '.join(f'{start}:{end}' for start, end in bounds) or '()'}]"

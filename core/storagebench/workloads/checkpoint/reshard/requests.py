@@ -11,7 +11,7 @@ from storagebench.workloads.checkpoint.reshard.pieces import Pieces
 
 
 class Requests:
-    """Held as repeating extents, so memory follows the pieces and not their billions of rows."""
+    """A restore's read requests, as repeating extents so that billions fit in memory."""
 
     def __init__(self, pieces: Pieces, merge_gap_bytes: int, largest_bytes: int) -> None:
         self._largest_bytes = largest_bytes

@@ -38,7 +38,7 @@ class Shards:
         return {} if self._context.group.rank else {INDEX_NAME: self._resharding.index.to_bytes()}
 
     def reads(self, phase: str, folder: str, number: int) -> list[FileIo]:
-        """Each rank plans its own reads from the stored index, as in a real restart."""
+        """Plan this rank's reads from the stored index, as a real restart does."""
         context, layout = self._context, self._resharding.restores[phase]
         store, index = context.stores[0], self._resharding.index
         context.untimed(PLANNING_STAGE)
@@ -72,7 +72,7 @@ class Shards:
         return reads
 
     def _own_ranks(self, layout: Layout) -> Iterator[int]:
-        """Spread evenly: several ranks for each process, or a rank for some of them."""
+        """The layout's ranks that this process plays, distributed evenly over the processes."""
         group = self._context.group
         first, end = (-(-at * layout.ranks // group.size) for at in (group.rank, group.rank + 1))
         for rank in range(first, end):

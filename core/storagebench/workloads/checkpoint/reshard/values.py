@@ -84,7 +84,7 @@ class TensorValues:
             done += ROW_BYTES - column
 
     def _samples(self, band: _Band) -> Iterator[_Band]:
-        """Rows start anywhere in the file's blocks, so both ends of each are read as well."""
+        """The words that a sampled check reads. Rows are unaligned, so both ends are included."""
         last = max(0, len(band.data[0]) - WORD_BYTES)
         for at in {0, *range(self._payload.sampled_word * WORD_BYTES, last, BLOCK_BYTES), last}:
             yield _Band(band.data[:, at : at + WORD_BYTES], band.column + at, band.keys)
@@ -127,7 +127,7 @@ class ShardFile:
         return None
 
     def checked_bytes(self, data: memoryview, offset: int) -> int:
-        """Only the bytes that the rank needs are checked."""
+        """How many of these bytes are checked: only those that the rank needs."""
         return sum(block.data.size for block in self._blocks(offset, data))
 
     def describe(self, offset: int) -> str:

@@ -119,7 +119,7 @@ def _overlay(defaults: dict[str, Any], content: object, source: str, where: str)
 
 
 def _is_one_of(value: object, numbers: tuple[float, ...]) -> bool:
-    """A number in quotes counts, as it does for the keys that take effect."""
+    """Whether the value is one of the numbers, even if it is quoted."""
     try:
         return float(str(value)) in numbers
     except ValueError:
@@ -162,7 +162,7 @@ def _custom_models(content: object, source: str) -> dict[str, KvModel]:
 
 
 def _model(key: str, given: dict[str, Any]) -> KvModel:
-    """MLPerf's stock file restates the built-in models, without their weights and windows."""
+    """Build a model from the file. A restated built-in one keeps its weights and window."""
     implied: dict[str, Any] = {"name": key}
     if str(given.get("attention_type")).lower() == "mla" and "num_heads" in given:
         implied["kv_heads"] = given["num_heads"]

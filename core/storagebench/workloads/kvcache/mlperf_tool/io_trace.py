@@ -27,7 +27,7 @@ def _shard_marks(shards: int) -> list[str]:
 
 
 class TraceWriter:
-    """The file grows by whole rows, compressed or not, so even a killed run's can be read."""
+    """Writes an I/O trace in whole rows, so that even a killed run's can be read."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -1,4 +1,4 @@
-"""What a KV run's figures mean: its verdict, its health, and the reasons to doubt them."""
+"""What a KV run's figures mean: its verdict, its health, and its warnings."""
 
 from collections.abc import Iterator
 

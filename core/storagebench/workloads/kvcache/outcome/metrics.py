@@ -206,7 +206,7 @@ def _verdict(
 
 
 def _late_end_seconds(latencies: tuple[Latency, Latency], window: dict[str, Any]) -> float:
-    """Distant storage is never idle, however light its load, and ends a read and a write late.
+    """How long after the window high-latency storage may finish: a read and a write.
 
     The fastest object tells the distance: the others' latency may be a backlog.
     """

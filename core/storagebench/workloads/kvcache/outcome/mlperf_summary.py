@@ -114,7 +114,7 @@ def _qos(row: QosRow) -> dict[str, Any]:
 
 
 def _autoscaling(spec: KvCacheSpec, result: Result, details: KvDetails) -> dict[str, Any] | None:
-    """Each rank scales by itself; counts and peaks are summed over them."""
+    """Sum the counts and peaks of each rank's own autoscaler."""
     if not spec.enable_autoscaling:
         return None
     ranks = [[e for e in details.autoscaling if e.rank == r] for r in range(result.plan.ranks)]

@@ -24,7 +24,7 @@ _MAX_PLAYED_QUICKLY = 50_000
 
 
 class Forecast(NamedTuple):
-    """For one rank. A trace's reuse is not known yet, so its bytes are an upper bound."""
+    """One rank's expected traffic. For a trace it is an upper bound, as reuse is unknown."""
 
     requests_per_second: float | None  # None where requests arrive as fast as they are served
     request_limit: int | None

@@ -117,7 +117,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
 
 
 def usable_bytes(targets: Sequence[Target]) -> int | None:
-    """Drives fill evenly, so the one with the least room sets the total. None if unknown."""
+    """The drives' usable space. They fill evenly, so the fullest limits it. None if unknown."""
     sharing = Counter(target.file_system_id for target in targets)
     rooms = [t.free_bytes // sharing[t.file_system_id] for t in targets if t.free_bytes is not None]
     return min(rooms) * len(targets) if rooms else None

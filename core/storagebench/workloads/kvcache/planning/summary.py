@@ -12,7 +12,7 @@ from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 
 def hardware_line(setup: CacheSetup) -> str:
-    """`8x 141 GiB GPU (1128 GiB HBM) | TP=8`."""
+    """Describe the GPUs, as in `8x 141 GiB GPU (1128 GiB HBM) | TP=8`."""
     total_gib = setup.num_gpus * setup.gpu_mem_gb
     gpus = f"{setup.num_gpus}x {setup.gpu_mem_gb:g} GiB GPU ({total_gib:g} GiB HBM)"
     return f"{gpus if total_gib else 'no GPU tier'} | TP={setup.tensor_parallel}"

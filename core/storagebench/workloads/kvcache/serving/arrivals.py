@@ -11,7 +11,7 @@ _MAX_COUNTED_AT_ONCE = 50_000
 
 
 class Arrivals(Protocol):
-    """Time never goes back between calls."""
+    """A source of requests. The time that is passed to it must never decrease."""
 
     def take(self, now: float) -> Request | None:
         """The most urgent request that has arrived and was not taken yet."""

@@ -55,7 +55,7 @@ class Server:
         return min((self._arrivals.first_waiting(), *self._unanswered.values()))
 
     def run(self, tick: Callable[[float], None]) -> None:
-        """Ends when the I/O under way at the limit has: bytes and time share one window."""
+        """Serve until a limit, then finish the I/O in flight, so bytes and time share a window."""
         executor, limits = self._executor, self._limits
         executor.begin()
         now = next_tick = 0.0
@@ -88,7 +88,7 @@ class Server:
         return now
 
     def _settle(self, finished: Iterable[Done]) -> float:
-        """Account for what is done and for answers that have been generated; gives the time."""
+        """Account for finished I/O and finished answers, and return the time."""
         generating, pace = self._generating, self._limits.seconds_per_token
         for at, number, is_deferred, ticket in finished:
             if is_deferred:

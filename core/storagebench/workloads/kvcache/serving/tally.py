@@ -22,7 +22,7 @@ _HIT_NAMES = [f"{tier.label}.hits" for tier in TierLevel]
 
 
 class Tally:
-    """A request counts once its I/O is done: what the policy merely decided is no result.
+    """Counts requests, each once its I/O is done rather than when the policy decides it.
 
     Hits and misses are prompt tokens, so reading an entry again while decoding earns nothing.
     """
@@ -141,7 +141,7 @@ class Tally:
                 batch.add(name, tokens)
 
     def _add_offered(self, batch: Totals, now: float, offered: Sequence[int]) -> None:
-        """A request is due once it is older than its class's target, answered or not."""
+        """Count arrived requests, and as due those older than their class's target."""
         for qos, name in enumerate(_QOS_NAMES):
             if arrived := offered[qos] - self._offered[qos]:
                 self._offered[qos] = offered[qos]

@@ -121,7 +121,7 @@ def _about_storage(sizing: Sizing) -> Iterator[Finding]:
 
 
 def _about_drives(sizing: Sizing) -> Iterator[Finding]:
-    """A capacity is often one drive's, while the profile's speeds are those of several."""
+    """Warn if the profile's speeds are several drives', as the capacity may be one drive's."""
     storage, drives = sizing.tiers["storage"], sizing.storage_drives
     if drives > 1 and storage.capacity_bytes and storage.mean_load:
         yield SPEEDS_OF_SEVERAL_DRIVES.flag(

@@ -107,7 +107,7 @@ class HitCurve:
 
 
 def _stack_distances(previous: Integers) -> Integers:
-    """The uses since the previous one, less those that repeat a block used in between."""
+    """LRU stack distances: the distinct blocks used since each block's previous use."""
     distance = np.full(len(previous), NEVER, dtype=np.int64)
     (uses,) = np.nonzero(previous >= 0)
     if not len(uses):

@@ -54,7 +54,7 @@ class GpuMemory:
         self._copy(torch.from_numpy(into), self._bytes[offset : offset + len(into)])
 
     def _copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
-        """Each thread has its own stream, so that waiting for a copy waits for no other."""
+        """Copy on this thread's own stream, so that it waits for no other thread's copies."""
         if not hasattr(self._own, "stream"):
             self._own.stream = torch.cuda.Stream(self._device) if self._is_cuda else None
         stream = self._own.stream

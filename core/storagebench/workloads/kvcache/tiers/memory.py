@@ -75,7 +75,7 @@ class Extent(NamedTuple):
 
 
 class FreeSpace:
-    """An object may lie in several extents, so every free byte can be used."""
+    """Allocates memory as extents. An object may have several, so every free byte is usable."""
 
     def __init__(self, device_bytes: Sequence[int]) -> None:
         self._free = [[(0, size)] if size else [] for size in device_bytes]
@@ -116,7 +116,7 @@ class MemoryStore:
         self._objects: dict[str, _MemoryObject] = {}
 
     def open_writer(self, key: str, size_bytes: int) -> "_MemoryObject":
-        """The key ends in its shard's number, which picks the device."""
+        """Open an object for writing, on the device that its key's shard number picks."""
         with self._lock:
             extents = self._free_space.take(size_bytes, int(key.rpartition(" ")[2]))
         self._objects[key] = _MemoryObject(self._devices, extents)

@@ -41,7 +41,7 @@ class Backend(Protocol):
     def engines(self) -> Sequence[IoEngine]: ...
 
     def start(self, operation: Operation, shard: int) -> Transfer:
-        """Called once for each shard, when the operation's dependencies are met."""
+        """Begin one shard's transfer, once the operation's dependencies are met."""
 
     def count(self, done: Completion, drive: int, totals: Totals) -> int:
         """Count a finished read or write, and give its latency in nanoseconds."""
@@ -77,7 +77,7 @@ class _Node:
 
 
 class _CapacityGate:
-    """A write starts once deletes have freed enough for it and for every write before it."""
+    """Holds each write until deletes have freed room for it and for all earlier writes."""
 
     def __init__(self, capacity_bytes: int) -> None:
         self.entries = 0
@@ -105,7 +105,7 @@ class _CapacityGate:
 
 
 class Scheduler:
-    """A tier without a backend is modelled: its operations take no time."""
+    """Runs operations in dependency order. Those of a tier without a backend take no time."""
 
     def __init__(
         self,
@@ -129,11 +129,11 @@ class Scheduler:
         self._finished: list[Batch] = []
 
     def occupancy(self, tier: TierLevel) -> Occupancy:
-        """What is really there, which trails what the policy has decided."""
+        """The bytes really in each tier, which lag behind the policy's decisions."""
         return Occupancy(self._gates[tier].entries, self._gates[tier].used_bytes)
 
     def is_held_up(self) -> bool:
-        """Whether I/O is under way, and none has ended since this was last asked."""
+        """Whether I/O is in flight, and none has ended since this was last asked."""
         has_moved, self._has_moved = self._has_moved, False
         return self.is_busy() and not has_moved
 
@@ -146,7 +146,7 @@ class Scheduler:
         operations: Sequence[Operation],
         afterwards: tuple[Batch, Sequence[Operation]] | None = None,
     ) -> None:
-        """`afterwards` takes its place in the order now, and starts once `batch` is done."""
+        """Queue a batch. `afterwards` is ordered now, but starts only once `batch` is done."""
         nodes = self._link(batch, operations)
         if afterwards:
             batch.held_back = self._link(*afterwards)

@@ -69,7 +69,7 @@ class SimulatedExecutor:
         return self.wait(self._now)
 
     def _issue(self, operations: Sequence[Operation]) -> tuple[float, float]:
-        """Gives the time when all are done, and how long the tiers worked on them."""
+        """Simulate the operations; return when all end, and how long the tiers worked on them."""
         log, free_at, earlier = self._log, self._free_at, self._earlier_seconds
         now = previous_end = last_end = self._now
         busy_seconds = 0.0
@@ -104,7 +104,7 @@ class SimulatedExecutor:
         return last_end, busy_seconds
 
     def _wait_to_write(self, shards: int, now: float) -> float:
-        """An entry's shards are issued together, so one with more than the cap goes alone."""
+        """Wait for room under the cap on writes. An entry with more shards than that goes alone."""
         ends = self._write_ends
         while ends and len(ends) + shards > self._max_writes:
             now = max(now, heapq.heappop(ends))

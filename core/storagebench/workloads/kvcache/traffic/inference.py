@@ -1,4 +1,4 @@
-"""What the rows of a request trace say about its times and sessions, and what stays in doubt."""
+"""What the rows of a request trace say about its times and sessions, and what was assumed."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -18,7 +18,7 @@ _ROWS_TO_JUDGE = 10
 
 
 def common_clock(scans: Sequence[Scan], clocks: Sequence[Clock]) -> Clock:
-    """The clock that speaks for all files. Files in different units are refused."""
+    """The one clock of all the files. Files in different units are refused."""
     numeric = [(scan.path, c, c.unit) for scan, c in zip(scans, clocks, strict=True) if c.unit]
     for (path, _, unit), (other_path, _, other_unit) in pairwise(numeric):
         if unit != other_unit:
@@ -31,7 +31,7 @@ def common_clock(scans: Sequence[Scan], clocks: Sequence[Clock]) -> Clock:
 
 
 def settle_turns(scans: Sequence[Scan], stated: Turns | None) -> tuple[Turns | None, list[Caveat]]:
-    """None if no session has a second turn."""
+    """Infer what a session's later turns hold; None if no session has a second turn."""
     if not any(scan.later_turns for scan in scans):
         return None, []
     whole = sum(scan.whole_turns for scan in scans)
@@ -55,7 +55,7 @@ def settle_turns(scans: Sequence[Scan], stated: Turns | None) -> tuple[Turns | N
 
 
 def time_caveats(scan: Scan, clock: Clock, has_dates_as_a_rule: bool) -> Iterator[Caveat]:
-    """`scan` is of the rows as they are played."""
+    """What was assumed about the trace's times. `scan` is of the rows as they are played."""
     name, span = scan.path.name, scan.last_seconds - scan.first_seconds
     is_long_enough = scan.rows >= _ROWS_TO_JUDGE
     if clock.unit:

@@ -35,7 +35,7 @@ _KNOWN_FORMATS = (
 
 
 class TraceSummary(NamedTuple):
-    """One cycle at the recorded pace."""
+    """The totals of one pass through a trace, at its recorded pace."""
 
     requests: int
     failed_requests: int

@@ -46,7 +46,7 @@ Row = tuple[int, Record]
 
 
 def stable_id(text: str) -> int:
-    """63 bits that are the same in every process."""
+    """Hash to a 63-bit id that is the same in every process."""
     digest = hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=8).digest()
     return int.from_bytes(digest) >> 1
 

@@ -60,7 +60,7 @@ def with_history(path: Path, rows: Iterable[Row], block_tokens: int) -> Iterator
 def _extended(
     earlier_ids: list[int], earlier_tokens: int, turn: Record, block_tokens: int, unshared_id: int
 ) -> list[int]:
-    """Whole blocks keep their ids. A partial last block is filled, and so becomes a new one."""
+    """Append tokens to a prompt. Whole blocks keep their ids; a partial one gets a new id."""
     ids = earlier_ids[: earlier_tokens // block_tokens]
     prefix = earlier_ids[-1] if earlier_ids else 0
     first_end = block_tokens - earlier_tokens % block_tokens

@@ -53,7 +53,7 @@ def read_conversations(path: Path) -> Iterator[list[Turn]]:
 def conversation_requests(
     conversations: Sequence[list[Turn]], name: str, seed: str, users: int, history: bool
 ) -> Iterator[Request]:
-    """Shuffled conversations, `users` of them under way at once and taking turns."""
+    """Shuffled conversations, `users` of them in flight at once and taking turns."""
     order = list(range(len(conversations)))
     random.Random(seed).shuffle(order)
     waiting = deque(_turns(conversations[n], f"{name}_{n}", history) for n in order)

@@ -28,7 +28,7 @@ class Decision(NamedTuple):
 
 
 class Autoscaler:
-    """`qos` holds saturation near a target; `capacity` adds users while throughput grows."""
+    """Adjusts the users: `qos` mode holds a target saturation, `capacity` seeks peak throughput."""
 
     def __init__(
         self, mode: Literal["qos", "capacity"], target_saturation: float, config: WorkloadConfig
@@ -111,7 +111,7 @@ class LoadControl:
         self._tokens_sampled = 0
 
     def tick(self, now: float, output_tokens: int) -> dict[str, JsonValue] | None:
-        """Gives the decision, if one was due."""
+        """Take a sample, and return the autoscaler's decision if one was due."""
         scaler, users = self._scaler, self._users
         since_sample = now - self._sampled_at
         if now >= self._limits.seconds:

@@ -192,7 +192,7 @@ class Users:
         return 5 / 8 * context / sum(rates), 5 / 8 * output / sum(rates)
 
     def resize(self, count: int, now: float) -> None:
-        """Users who leave submit nothing more; what they have submitted is still served."""
+        """Change the number of users. Requests of those who leave are still served."""
         while len(self._active) > count:
             self._active.pop().leaves_at = now
         while len(self._active) < count:
