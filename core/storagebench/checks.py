@@ -65,10 +65,19 @@ class Check:
         if _REGISTRY.setdefault(self.id, self) != self:
             raise ValueError(f"The check {self.id} is declared twice.")
 
+    @property
+    def worst(self) -> Outcome:
+        return _OUTCOMES.get(self.effect, Outcome.FAIL)
+
+    def describe(self) -> dict[str, object]:
+        """The check as `rules --json` lists it: a submission rule's fields, and `topic`."""
+        names = {"rule": self.id, "title": self.title, "topic": self.topic}
+        effect = {"text": f"Raised when {self.when}.", "remedy": self.remedy, "worst": self.worst}
+        return names | effect | {"editions": [], "division": None, "needs_person": False}
+
     def flag(self, message: str, **fields: Any) -> Finding:
         """Report that the check is not met, with its declared effect and remedy."""
-        outcome = _OUTCOMES.get(self.effect, Outcome.FAIL)
-        defaults = {"outcome": outcome, "remedy": self.remedy}
+        defaults = {"outcome": self.worst, "remedy": self.remedy}
         return Finding(rule=self.id, message=message, **defaults | fields)
 
     def passed(self, message: str, **fields: Any) -> Finding:

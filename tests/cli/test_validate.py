@@ -44,6 +44,20 @@ def test_rules_lists_and_explains(capsys):
     assert "85% for retinanet" in " ".join(capsys.readouterr().out.split())
 
 
+def test_rules_lists_and_explains_the_checks_of_a_run(capsys):
+    assert run(["rules", "--json"]) == 0
+    listed = {rule["rule"]: rule for rule in json.loads(capsys.readouterr().out)}
+    assert listed["drive-verdict"].keys() == listed["3.3.2"].keys() | {"topic"}
+    assert listed["drive-verdict"]["worst"] == "fail"
+    assert run(["rules"]) == 0
+    assert "replay-lag" in capsys.readouterr().out
+    assert run(["rules", "Cached-Reads"]) == 0
+    explained = " ".join(capsys.readouterr().out.split())
+    assert "Raised when over 1%" in explained and "files can be evicted" in explained
+    assert run(["rules", "cached-read"]) == 2
+    assert "cached-reads" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("flags", "files", "bound"),
     [

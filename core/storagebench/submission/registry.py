@@ -2,6 +2,7 @@
 
 import re
 
+from storagebench.checks import Check, all_checks
 from storagebench.errors import Refused, suggest
 from storagebench.mlperf import checkpoint_rules
 from storagebench.mlperf.editions import Edition
@@ -56,9 +57,20 @@ def find_rules(number: str | None, edition: Edition | None = None) -> list[Rule]
     starts = (f"{wanted}.", f"{wanted}-")
     found = [rule for rule in rules if f"{rule.number.lower()}.".startswith(starts)]
     if not found:
-        nearest = suggest(wanted, dict.fromkeys(rule.number.lower() for rule in rules))
+        known = [*(rule.number.lower() for rule in rules), *(() if edition else all_checks())]
+        nearest = suggest(wanted, dict.fromkeys(known))
         raise Refused(f"There is no rule {number} in {edition or 'either edition'}.", nearest)
     return found
+
+
+def find_rules_and_checks(
+    name: str | None, edition: Edition | None
+) -> tuple[list[Rule], list[Check]]:
+    """Like `find_rules`, with the run checks too. They belong to no edition."""
+    checks = {} if edition else all_checks()
+    if name and (check := checks.get(name.strip().lower())):
+        return [], [check]
+    return find_rules(name, edition), [] if name else list(checks.values())
 
 
 def describe(rule: Rule) -> dict[str, object]:
