@@ -54,8 +54,8 @@ def test_rules_lists_and_explains_the_checks_of_a_run(capsys):
     assert run(["rules", "Cached-Reads"]) == 0
     explained = " ".join(capsys.readouterr().out.split())
     assert "Raised when over 1%" in explained and "files can be evicted" in explained
-    assert run(["rules", "cached-read"]) == 2
-    assert "cached-reads" in capsys.readouterr().err
+    with pytest.raises(Refused, match="Did you mean cached-reads"):
+        run(["rules", "cached-read"])
 
 
 @pytest.mark.parametrize(
