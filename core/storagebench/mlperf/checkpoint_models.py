@@ -1,8 +1,8 @@
 """The checkpoint models, and the files that each rank writes for one, from their architecture."""
 
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from storagebench.settings import Settings
 
@@ -12,6 +12,7 @@ OPTIMIZER_BYTES = 12
 
 Dimension = Annotated[int, Field(ge=1, le=1 << 24)]
 Degree = Annotated[int, Field(ge=1, le=4096)]
+OptimizerBytes = Annotated[int, Field(ge=0, le=64)]
 
 
 class RankFile(NamedTuple):
@@ -34,6 +35,15 @@ class CheckpointModel(Settings):
     pipeline_parallel: Degree = 1
     data_parallel: Degree = 1
     zero_stage: Literal[1, 3] = 3
+    optimizer_bytes: OptimizerBytes = OPTIMIZER_BYTES
+
+    @model_serializer(mode="wrap")
+    def _without_usual_optimizer(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        """Keeps a model's stored form equal to that of runs from before the field existed."""
+        values = serialize(self)
+        if self.optimizer_bytes == OPTIMIZER_BYTES:
+            values.pop("optimizer-bytes", None)
+        return values
 
     @model_validator(mode="after")
     def _check_shape(self) -> Self:
@@ -61,6 +71,10 @@ class CheckpointModel(Settings):
         hidden = self.hidden_size
         per_layer = 2 * hidden + sum(self._layer_matrices())
         return 2 * self.vocab_size * hidden + hidden + self.num_layers * per_layer
+
+    def is_subset(self, ranks: int) -> bool:
+        """Whether so few ranks write only a part of the checkpoint."""
+        return ranks < self.closed_ranks
 
     def data_parallel_on(self, ranks: int) -> int:
         """The data parallelism on `ranks` ranks. A subset run keeps that of the CLOSED run."""
@@ -95,7 +109,7 @@ class CheckpointModel(Settings):
         owned = self.parameters // (self.replica_ranks * data_parallel) + 5 * self.hidden_size
         return [
             *(RankFile(f"{stem}_model_states.pt", size, "model") for stem, size in weights.items()),
-            RankFile(f"{partition}_optim_states.pt", OPTIMIZER_BYTES * owned, "optimizer"),
+            RankFile(f"{partition}_optim_states.pt", self.optimizer_bytes * owned, "optimizer"),
         ]
 
     def checkpoint_bytes(self, ranks: int) -> int:

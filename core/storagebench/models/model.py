@@ -1,5 +1,6 @@
 """A language model as its Hugging Face config describes it."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -24,6 +25,12 @@ class Model:
     kv_dtype: Literal["float16", "bfloat16", "fp8", "int8"]
     parts: tuple[Part, ...]
     """Empty where the config lacks a shape that the count of parameters needs."""
+    uncounted_reason: str
+    """Why `parts` is empty, if it is."""
+    experts: int
+    """The routed experts in a layer that has them."""
+    is_gated: bool
+    """Whether a feed-forward block has three matrices rather than two."""
     active_expert_share: float | None
     """The share of a layer's routed experts that one token uses."""
     weights_bytes: int | None
@@ -49,6 +56,12 @@ class Model:
         return sum(part.parameters for part in self.parts if part.role is role)
 
 
+def config_path(name: str) -> Path:
+    """The config that a path names: the file itself, or the one in a model's folder."""
+    path = Path(os.path.expanduser(name))
+    return path / "config.json" if os.path.isdir(path) else path
+
+
 def read_model(path: Path) -> Model:
     """Reads a `config.json`. Raises `NotUnderstood` if it is sound but cannot be sized."""
     config = Config(path)
@@ -64,7 +77,11 @@ def _model(config: Config) -> Model:
     layers = read_layers(config)
     if not any(layer.has_attention for layer in layers):
         raise NotUnderstood("None of its layers is known to keep a KV cache.")
-    parts, quantization = count_parts(config, layers), Quantization(config)
+    try:
+        parts, uncounted_reason = count_parts(config, layers), ""
+    except NotUnderstood as error:
+        parts, uncounted_reason = (), error.message
+    quantization = Quantization(config)
     weights_bytes = _indexed_weights_bytes(config)
     if weights_bytes is None and parts:
         weights_bytes = quantization.weights_bytes(parts)
@@ -81,6 +98,9 @@ def _model(config: Config) -> Model:
         max_context_tokens=number("max_position_embeddings", 0) or None,
         kv_dtype=quantization.kv_dtype() or ("bfloat16" if is_bfloat16 else "float16"),
         parts=parts,
+        uncounted_reason=uncounted_reason,
+        experts=experts,
+        is_gated=config.family.is_gated,
         active_expert_share=chosen / experts if 0 < chosen <= experts else None,
         weights_bytes=weights_bytes,
         doubts=tuple(config.doubts),

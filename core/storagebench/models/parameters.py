@@ -27,11 +27,8 @@ class Part:
 
 
 def count_parts(config: Config, layers: Sequence[Layer]) -> tuple[Part, ...]:
-    """Leaves out biases, draft layers and vision towers. Empty if the config lacks a shape."""
-    try:
-        return tuple(part for part in _parts(config, layers) if part.parameters)
-    except NotUnderstood:
-        return ()
+    """Leaves out biases, draft layers and vision towers. Raises if a shape is missing."""
+    return tuple(part for part in _parts(config, layers) if part.parameters)
 
 
 def _size(config: Config, key: str) -> int:

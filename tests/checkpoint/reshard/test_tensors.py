@@ -33,4 +33,4 @@ def test_scaling_keeps_the_layers_and_comes_as_near_as_a_vocabulary_row(model, s
 def test_the_real_size_is_the_real_model_and_the_smallest_has_single_elements(model):
     real = Dimensions.of(model)
     assert real.scaled_to(real.checkpoint_bytes) == real
-    assert real.scaled_to(1) == (model.num_layers, 1, 1, 1, 1)
+    assert real.scaled_to(1)[:5] == (model.num_layers, 1, 1, 1, 1)

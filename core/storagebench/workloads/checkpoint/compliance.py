@@ -47,7 +47,7 @@ class PlannedCommand:
         self.rank_counts = {plan.ranks}
         self.hosts = len(self.placement.ranks_by_host)
         self.counts = Counts(spec.writes, spec.num_checkpoints_read or 0)
-        self.is_subset = plan.ranks < model.closed_ranks
+        self.is_subset = model.is_subset(plan.ranks)
         self.checkpoint_gib = int(str(plan.figures["checkpoint_bytes"])) / GIB
         self.data_and_results_folders = str(self.location), spec.results_dir or "the default"
 

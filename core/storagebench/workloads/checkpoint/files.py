@@ -41,7 +41,7 @@ def lay_out_files(model: CheckpointModel, ranks: int, size_bytes: int | None) ->
 def outline_files(spec: CheckpointSpec, location: Location, files: FilesByRank) -> CheckpointLayout:
     model, ranks = spec.architecture, len(files)
     sizes = [file.size_bytes for own in files for file in own]
-    subset = ranks < model.closed_ranks
+    subset = model.is_subset(ranks)
     return CheckpointLayout(
         title=f"{model.name} on {count_of(ranks, 'rank')}{', subset' if subset else ''}",
         processes=ranks,

@@ -18,6 +18,7 @@ from storagebench.storage.location import Location
 from storagebench.storage.store import Store
 from storagebench.units import count_of, format_bytes
 from storagebench.workloads.checkpoint.files import FILE_PATTERN, FilesByRank, checkpoint_folder
+from storagebench.workloads.checkpoint.own_model import OwnModel
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import LayoutText
 from storagebench.workloads.checkpoint.spec import (
@@ -36,7 +37,7 @@ class Manifest(BaseModel, frozen=True):
     written_at: AwareDatetime
     payload_version: int = PAYLOAD_VERSION
     nonce: str
-    model: CheckpointModel
+    model: OwnModel | CheckpointModel
     checkpoints: int = Field(ge=1, le=MAX_CHECKPOINTS)
     # None at the model's own size.
     scaled_bytes: int | None = Field(ge=1, le=LARGEST_CHECKPOINT_BYTES)
@@ -68,11 +69,16 @@ class Manifest(BaseModel, frozen=True):
             ranks_fit = spec.save_layout in (None, self.save_layout)
         else:
             ranks_fit = not spec.sharded and spec.num_processes in (None, len(self.files))
-        return (
-            ranks_fit
-            and (spec.model is None or spec.architecture == self.model)
-            and spec.checkpoint_size in (None, self.scaled_bytes)
-        )
+        return ranks_fit and self._is_of(spec) and spec.checkpoint_size in (None, self.scaled_bytes)
+
+    def _is_of(self, spec: CheckpointSpec) -> bool:
+        """Whether it is of the spec's model. What the flags leave open is as it was written."""
+        kept = {field: getattr(self.model, field) for field in spec.model_changes}
+        if any(value not in (None, kept[field]) for field, value in spec.model_changes.items()):
+            return False
+        if isinstance(spec.model, str):
+            return spec.architecture.model_copy(update=kept) == self.model
+        return spec.model is None or spec.architecture == self.model
 
     def describe(self) -> str:
         size = f", scaled to {format_bytes(self.scaled_bytes)}" if self.scaled_bytes else ""
@@ -120,8 +126,8 @@ def find_manifest(location: Location, spec: CheckpointSpec) -> tuple[Manifest, l
         raise NothingToRead(
             f"No kept run in {location} has the model, ranks and size asked for; "
             f"the newest is {manifests[0].describe()}.",
-            "Leave out --model, --num-processes, --checkpoint-size and --save-layout "
-            "to read it as it is.",
+            "Leave out --model, --num-processes, --checkpoint-size, --save-layout, --zero-stage "
+            "and --optimizer-bytes-per-parameter to read it as it is.",
         )
     whose = f" of run {spec.from_run}" if spec.from_run else ""
     raise NothingToRead(

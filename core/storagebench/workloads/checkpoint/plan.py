@@ -8,7 +8,7 @@ from storagebench.checks import Finding
 from storagebench.cluster.placement import default_ranks, place_ranks
 from storagebench.harness.plan import PhasePlan, Plan
 from storagebench.harness.site import Site
-from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS, CheckpointModel
+from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS, WEIGHT_BYTES, CheckpointModel
 from storagebench.storage.location import Location
 from storagebench.storage.store import align_up
 from storagebench.units import GIB, count_of, format_bytes, format_seconds
@@ -21,6 +21,7 @@ from storagebench.workloads.checkpoint.files import (
 )
 from storagebench.workloads.checkpoint.manifest import MANIFEST_NAME, Manifest, find_manifest
 from storagebench.workloads.checkpoint.outline import WRITE_PHASE, CheckpointLayout
+from storagebench.workloads.checkpoint.own_model import OwnModel, model_findings
 from storagebench.workloads.checkpoint.reshard.index import INDEX_NAME, SHARD_FILE_PATTERN
 from storagebench.workloads.checkpoint.reshard.plan import Resharding, outline_shards
 from storagebench.workloads.checkpoint.spec import DEFAULT_MODEL, CheckpointSpec
@@ -31,6 +32,7 @@ _KEY_PATTERN = rf"global_epoch1_step\d+/(?:{_FILE_PATTERN})|{re.escape(MANIFEST_
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointPlan(Plan[CheckpointSpec]):
+    model: CheckpointModel
     # A checkpoint is either MLPerf's files or, with `resharding`, named tensors.
     files: FilesByRank
     resharding: Resharding | None
@@ -43,19 +45,16 @@ def plan_checkpointing(spec: CheckpointSpec, site: Site) -> CheckpointPlan:
     location = Location.parse(folder) if folder else site.default_location()
     source, faults = (None, []) if spec.writes else find_manifest(location, spec)
     spec = _settle(spec, location, source)
+    model = spec.architecture
     if spec.sharded:
         resharding = Resharding.of(spec, source.read_index(location, spec) if source else None)
         files: FilesByRank = ()
         outline = outline_shards(spec, location, resharding)
     else:
         spec.refuse_changed("merge_gap", reason="on checkpoints that were saved without a layout")
-        ranks = len(source.files) if source else default_ranks(spec, spec.architecture.closed_ranks)
+        ranks = len(source.files) if source else default_ranks(spec, model.closed_ranks)
         resharding = None
-        files = (
-            source.files
-            if source
-            else lay_out_files(spec.architecture, ranks, spec.checkpoint_size)
-        )
+        files = source.files if source else lay_out_files(model, ranks, spec.checkpoint_size)
         outline = outline_files(spec, location, files)
 
     spec = spec.model_copy(update={"num_processes": outline.processes})
@@ -83,14 +82,16 @@ def plan_checkpointing(spec: CheckpointSpec, site: Site) -> CheckpointPlan:
         space_needed_bytes=spec.writes * stored_bytes if location.kind.keeps_data else 0,
         rank_memory_bytes=outline.rank_memory_bytes,
         figures={
-            "model": spec.architecture.name,
+            "model": model.name,
+            "parameters": model.parameters,
             "checkpoint_bytes": checkpoint_bytes,
             "files": len(outline.file_sizes),
             "scaled": bool(spec.checkpoint_size),
             "from_run": spec.from_run,
             **outline.figures,
         },
-        findings=(*_findings(spec, outline, faults), *outline.findings),
+        findings=(*model_findings(model), *_findings(spec, outline, faults), *outline.findings),
+        model=model,
         files=files,
         resharding=resharding,
         source=source,
@@ -135,6 +136,12 @@ def _summary(
         yield f"Write {spec.writes} x {each} until durable, then read {reads} back cold."
     else:
         yield f"Write {spec.writes} x {each} until durable, for a later run to read."
+    if isinstance(model := spec.architecture, OwnModel):
+        experts = f", with {model.num_experts:,} experts" if model.num_experts else ""
+        yield (
+            f"{model.name} has {model.parameters:,} parameters{experts}; each takes "
+            f"{WEIGHT_BYTES} bytes of weights and {model.optimizer_bytes} of optimizer state."
+        )
     yield from outline.summary
     if spec.writes + reads * len(outline.read_bytes) > 1 and spec.time_between_checkpoints:
         yield f"Pause {format_seconds(spec.time_between_checkpoints)} between steps, untimed."

@@ -1,16 +1,33 @@
 """The settings of a checkpointing run."""
 
+import os
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from storagebench.errors import BadSetting, suggest
 from storagebench.harness.spec import RunSpec
-from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS, CheckpointModel
-from storagebench.settings import Gibibytes, Primary, Seconds, Size, Tuning, flag_name
+from storagebench.mlperf.checkpoint_models import (
+    CHECKPOINT_MODELS,
+    OPTIMIZER_BYTES,
+    CheckpointModel,
+    OptimizerBytes,
+)
+from storagebench.settings import (
+    Gibibytes,
+    InputFile,
+    Primary,
+    Seconds,
+    Settings,
+    Size,
+    Tuning,
+    absolute_path,
+    flag_name,
+)
 from storagebench.storage.location import LocationText
 from storagebench.units import GIB, KIB
+from storagebench.workloads.checkpoint.own_model import OwnModel, read_own_model
 from storagebench.workloads.checkpoint.reshard.layout import Layout, LayoutText
 
 DEFAULT_MODEL = "llama3-8b"
@@ -20,12 +37,65 @@ LARGEST_CHECKPOINT_BYTES = 1 << 60
 _OF_READS = ("verify", "shift_restore", "merge_gap")
 
 
-class CheckpointSpec(RunSpec):
-    model: Annotated[str | CheckpointModel | None, Primary()] = Field(
+class ModelSettings(Settings):
+    """The model whose checkpoints are run, sized or advised on."""
+
+    model: Annotated[
+        str | OwnModel | CheckpointModel | None,
+        Primary(),
+        InputFile(("config.json",)),
+    ] = Field(
         default=None,
-        description=f"{', '.join(CHECKPOINT_MODELS)}; {DEFAULT_MODEL} unless given. "
-        "A preset may define its own.",
+        description=f"{', '.join(CHECKPOINT_MODELS)}, or a Hugging Face config.json; "
+        f"{DEFAULT_MODEL} unless given. A preset may define its own.",
     )
+    optimizer_bytes_per_parameter: OptimizerBytes | None = Field(
+        default=None,
+        description=f"The optimizer's state, beside 2 bytes of weights; {OPTIMIZER_BYTES} unless "
+        "given, for Adam in fp32. 8 has 16-bit moments, and 0 saves only the weights.",
+    )
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _known_or_own_model(cls, value: object) -> object:
+        if isinstance(value, dict):
+            kind = OwnModel if "layer-kinds" in value else CheckpointModel
+            try:
+                return kind.parse({"name": "custom"} | value)
+            except BadSetting as error:
+                raise BadSetting("model", f"In the model: {error.message}", error.remedy) from None
+        if value is None or isinstance(value, CheckpointModel):
+            return value
+        text = str(value)
+        if (name := text.strip().lower()) in CHECKPOINT_MODELS:
+            return name
+        # An absolute path is a stored run's, whose file may be gone by now.
+        if (
+            name.endswith(".json")
+            or os.path.isabs(text)
+            or os.path.exists(os.path.expanduser(text))
+        ):
+            return absolute_path(text)
+        also = "A Hugging Face config.json, or its folder, works too."
+        message = f"There is no checkpoint model {text[:80]!r}."
+        raise BadSetting("model", message, f"{suggest(name, CHECKPOINT_MODELS)} {also}")
+
+    @property
+    def model_changes(self) -> dict[str, object]:
+        """The fields of the model that other settings replace, with None where they do not."""
+        return {"optimizer_bytes": self.optimizer_bytes_per_parameter}
+
+    @property
+    def architecture(self) -> CheckpointModel:
+        """Reads the config, if `--model` names one, so ranks use their plan's `model` instead."""
+        model = self.model or DEFAULT_MODEL
+        if isinstance(model, str):
+            model = CHECKPOINT_MODELS.get(model) or read_own_model(model)
+        changes = {key: value for key, value in self.model_changes.items() if value is not None}
+        return model.model_copy(update=changes)
+
+
+class CheckpointSpec(ModelSettings, RunSpec):
     checkpoint_folder: Annotated[LocationText | None, Primary(), Tuning()] = Field(
         default=None,
         description="Where checkpoints go, in a new folder; your cache folder unless given.",
@@ -61,10 +131,15 @@ class CheckpointSpec(RunSpec):
     shift_restore: bool = Field(
         default=False, description="Each rank reads the files that another host wrote."
     )
+    zero_stage: Annotated[Literal["1", "3"], BeforeValidator(str)] | None = Field(
+        default=None,
+        description="3 cuts the weights over the data-parallel ranks, and 1 only the optimizer's "
+        "state; the model's own unless given, which is 3 for a config.json.",
+    )
     save_layout: LayoutText | None = Field(
         default=None,
-        description="Save named tensors and an index on this layout, such as tp=8,pp=1,dp=8; "
-        "with --restore-layout, the model's own unless given.",
+        description="Save named tensors and an index on this layout, such as tp=8,pp=1,dp=8, "
+        "with ep= for experts; with --restore-layout, the model's own unless given.",
     )
     restore_layout: LayoutText | None = Field(
         default=None,
@@ -91,22 +166,6 @@ class CheckpointSpec(RunSpec):
     edition: Annotated[Literal["v2.0", "v3.0"] | None, Tuning()] = Field(
         default=None, description="The rules for --closed or --open; the newest unless given."
     )
-
-    @field_validator("model", mode="before")
-    @classmethod
-    def _known_or_own_model(cls, value: object) -> object:
-        if isinstance(value, dict):
-            try:
-                return CheckpointModel.parse({"name": "custom"} | value)
-            except BadSetting as error:
-                raise BadSetting("model", f"In the model: {error.message}", error.remedy) from None
-        if value is None or isinstance(value, CheckpointModel):
-            return value
-        name = str(value).strip().lower()
-        if name not in CHECKPOINT_MODELS:
-            message = f"There is no checkpoint model {value!r}."
-            raise BadSetting("model", message, suggest(name, CHECKPOINT_MODELS))
-        return name
 
     @classmethod
     def layered(cls, saved: Mapping[str, object], flags: Mapping[str, object]) -> Self:
@@ -161,6 +220,5 @@ class CheckpointSpec(RunSpec):
         return saved, Layout.parse(self.restore_layout) if self.restore_layout else saved
 
     @property
-    def architecture(self) -> CheckpointModel:
-        model = self.model or DEFAULT_MODEL
-        return CHECKPOINT_MODELS[model] if isinstance(model, str) else model
+    def model_changes(self) -> dict[str, object]:
+        return super().model_changes | {"zero_stage": self.zero_stage and int(self.zero_stage)}

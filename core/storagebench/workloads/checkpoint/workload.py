@@ -62,7 +62,7 @@ def _save_all(plan: CheckpointPlan, context: RankContext, share: CheckpointForma
         run_id=context.run_id,
         written_at=datetime.now(UTC),
         nonce=context.payload.nonce,
-        model=plan.spec.architecture,
+        model=plan.model,
         checkpoints=plan.spec.writes,
         scaled_bytes=plan.spec.checkpoint_size,
         files=plan.files,

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError, ValidationInfo, model_va
 from storagebench.errors import RunFailed
 from storagebench.mlperf.checkpoint_models import CheckpointModel
 from storagebench.storage.store import Store
+from storagebench.workloads.checkpoint.own_model import OwnModel
 from storagebench.workloads.checkpoint.reshard.boxes import Ints
 from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench.workloads.checkpoint.reshard.planner import plan_reads
@@ -19,6 +20,8 @@ from storagebench.workloads.checkpoint.reshard.tensors import Tensor
 INDEX_NAME = "index.json"
 SHARD_FILE_PATTERN = r"rank_\d+\.shards"
 _Count = Annotated[int, Field(ge=0, lt=1 << 62)]
+# Tensors of any other parallelism are matrices.
+_DIMENSIONS = {"flat": (1,), "replicated": (1, 2)}
 
 
 def shard_file_name(rank: int) -> str:
@@ -47,7 +50,7 @@ class ShardIndex(BaseModel, frozen=True):
     """Each rank has one file. It holds the rank's chunks, row-major, back to back in this order."""
 
     format: Literal[1] = 1
-    model: CheckpointModel  # With the layout that saved it.
+    model: OwnModel | CheckpointModel  # With the layout that saved it.
     shardings: list[_StoredSharding]
     tensors: list[_Entry] = Field(min_length=1)
 
@@ -133,7 +136,8 @@ class ShardIndex(BaseModel, frozen=True):
                     raise ValueError(f"A chunk lies outside {name}")
             if (
                 kinds[entry.sharding] != (shape, parallelism)
-                or chunks.shape != (len(ranks), 2, 2 if parallelism in ("row", "column") else 1)
+                or chunks.shape != (len(ranks), 2, len(shape))
+                or len(shape) not in _DIMENSIONS.get(parallelism, (2,))
                 or last_ranks[entry.sharding] + entry.first_rank >= self.model.closed_ranks
                 or not 0 <= layer <= self.model.num_layers + 2
                 or not 0 < element_bytes <= entry.tensor.size_bytes < 1 << 60

@@ -1,5 +1,6 @@
 """The plan of a sharded checkpoint: its tensors, its layouts, and the figures of each restore."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from storagebench.storage.location import Location
 from storagebench.units import count_of, format_bytes
 from storagebench.workloads.checkpoint.checks import SHARED_PROCESSES
 from storagebench.workloads.checkpoint.outline import READ_PHASE, CheckpointLayout
+from storagebench.workloads.checkpoint.own_model import OwnModel
 from storagebench.workloads.checkpoint.reshard.figures import (
     SAME_LAYOUT_PHASE,
     SECTION,
@@ -124,7 +126,7 @@ def _check_processes(processes: int, ranks: int) -> Iterator[Finding]:
 def _summary(spec: CheckpointSpec, planned: ReshardingPlanned) -> Iterator[str]:
     yield f"Saved as {planned.tensors:,} named tensors on {planned.save_layout}, with an index."
     if spec.checkpoint_size:
-        _, hidden, ffn, _, vocab = _dimensions(spec)
+        _, hidden, ffn, _, vocab, *_ = _dimensions(spec)
         yield f"Scaled to hidden size {hidden:,}, feed-forward {ffn:,} and vocabulary {vocab:,}."
     for phase, figures in planned.by_phase().items():
         sizes = figures.request_bytes
@@ -147,6 +149,15 @@ def _check_layout(flag: str, layout: Layout, spec: CheckpointSpec) -> None:
     if layout.ranks > MAX_RANKS:
         message = f"{model.name} has {layout.ranks} ranks, but a layout may have {MAX_RANKS}."
         raise BadSetting(flag, message, f"Give a smaller --{flag}.")
+    experts = model.num_experts if isinstance(model, OwnModel) else 0
+    if layout.ep > 1 and not experts:
+        message = f"--{flag} has ep={layout.ep}, but {model.name} has no experts."
+        raise BadSetting(flag, message, "Leave ep out, or give a mixture of experts as --model.")
+    if experts % layout.ep:
+        message = f"--{flag} has ep={layout.ep}, which does not divide {experts} experts."
+        raise BadSetting(
+            flag, message, f"Use a divisor, such as ep={math.gcd(experts, layout.ep)}."
+        )
     if layout.pp > model.num_layers:
         raise BadSetting(
             flag,

@@ -6,6 +6,7 @@ import numpy as np
 
 from storagebench.mlperf.checkpoint_models import CheckpointModel
 from storagebench.workloads.checkpoint.reshard.boxes import Ints
+from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench.workloads.checkpoint.reshard.tensors import Tensor
 
 
@@ -34,11 +35,15 @@ def shard(tensor: Tensor, model: CheckpointModel, *, with_replicas: bool) -> Sha
     if tensor.parallelism == "replicated":
         is_copy |= model_rank > 0
     else:
-        _narrow(chunks[:, :, int(tensor.parallelism == "row")], model_rank, model_ranks)
+        _narrow(chunks[:, :, int(tensor.parallelism in ("row", "expert"))], model_rank, model_ranks)
+    # Neighbouring replicas hold different experts; every `ep`-th holds the same ones.
+    ep = Layout.of(model).ep if tensor.parallelism == "expert" else 1
+    copy, expert_rank = np.divmod(replica, ep)
+    _narrow(chunks[:, :, 0], expert_rank, ep)
     if flat or model.zero_stage == 3:
-        _narrow(chunks[:, :, 0], replica, model.data_parallel)
+        _narrow(chunks[:, :, 0], copy, model.data_parallel // ep)
     else:
-        is_copy |= replica > 0
+        is_copy |= copy > 0
 
     kept = chunks[:, 1].all(axis=1) & (with_replicas | ~is_copy)
     return Sharding(chunks[kept], (replica * model.replica_ranks + model_rank)[kept])
