@@ -15,7 +15,7 @@ def test_the_usual_spellings_give_one_layout(text):
     [
         ("", "not a layout"),
         ("4,1,2", "not a layout"),
-        ("tp=4,ep=2", "not a layout"),
+        ("tp=4,cp=2", "not a layout"),
         ("tp=-1", "not a layout"),
         ("tp=1.5", "not a layout"),
         ("tp=" + "9" * 5000, "not a layout"),
