@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue
 
+from storagebench.checks import Finding, Outcome, failures
 from storagebench.errors import BadSetting
-from storagebench.findings import Finding, Outcome, failures
 from storagebench.harness.result import Latency, Record, Result
 from storagebench.settings import Settings, Size, Unit, flag_name
 from storagebench.units import count_of, format_bytes, format_seconds

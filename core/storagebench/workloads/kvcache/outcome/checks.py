@@ -113,7 +113,7 @@ def _drive_verdict(verdict: Verdict, details: KvDetails, result: Result) -> Find
     if result.requests and (unloaded := result.requests.offered - load.count):
         load_time += f", and {count_of(unloaded, 'request')} never loaded"
     return DRIVE_VERDICT.require(
-        verdict.kept_up,
+        bool(verdict.kept_up),
         f"{subject} {'kept' if verdict.kept_up else 'did not keep'} up with "
         f"{format_rate(verdict.needed_read_bytes_per_second)} of reads and "
         f"{format_rate(verdict.needed_write_bytes_per_second)} of writes: "
