@@ -25,14 +25,14 @@ from storagebench.measure.meters import (
     OTHER_CALLS,
     Totals,
 )
-from storagebench.measure.payload import ObjectContent
+from storagebench.measure.payload import FramedContent, ObjectContent
 from storagebench.measure.verifier import Verifier
 from storagebench.storage.posix import files
 from storagebench.storage.posix.store import FileStore
 from storagebench.storage.store import ALIGNMENT_BYTES
 
 # These mirror the constants and structures at the top of c/engine.h.
-_ABI_VERSION = 3
+_ABI_VERSION = 4
 _KINDS = {"read": 0, "write": 1, "delete": 2, "evict": 3}
 _VERIFY = ("off", "sampled", "full")
 _ADVICE = ("none", "sequential", "dontneed")
@@ -48,7 +48,7 @@ _HISTOGRAMS = (*(f"{way}.request" for way in _WAYS), *_WAYS, OPEN_CALLS, FLUSH_C
 _BUCKETS = 64 * 58
 _Callback = ctypes.CFUNCTYPE(c_int, c_int, c_int64, c_int, c_int64, c_int64, c_int64)
 _CONFIG = struct.Struct("10qPP")
-_REQUEST = struct.Struct("7qPQqPd")
+_REQUEST = struct.Struct("7qPQqPqPPd")
 _COMPLETION = struct.Struct("5qd")
 
 
@@ -141,13 +141,14 @@ class NativeEngine(IoEngine):
     def _request(self, op_id: int, op: Op) -> bytes:
         kind, _, size_bytes, content, _, priority, lane, shared, ranges = op[:9]
         pool_address = object_key = sampled_word = 0
-        if type(content) is ObjectContent:
+        framing = content.framing.addresses if type(content) is FramedContent else (0, 0, 0)
+        if isinstance(content, ObjectContent):
             payload, object_key = content.payload, content.object_key
             pool_address, sampled_word = payload.pool_address, payload.sampled_word
         return _REQUEST.pack(
             op_id,
             _KINDS[kind],
-            shared | op.is_evicted << 1,
+            shared | op.is_evicted << 1 | op.is_quiet << 2 | (content is None) << 3,
             size_bytes,
             priority,
             -1 if lane is None else lane,
@@ -155,6 +156,7 @@ class NativeEngine(IoEngine):
             pool_address,
             object_key,
             sampled_word,
+            *framing,
             self._range_table(op_id, ranges) if ranges else 0,
             -1 if op.cached_share is None else op.cached_share,
         )

@@ -54,7 +54,7 @@ class Op(NamedTuple):
     kind: Kind
     key: str
     size_bytes: int = 0
-    # Fills a write and verifies a read.
+    # Fills a write and verifies a read. A read without it is not verified.
     content: "Content | None" = None
     # Comes back with the completion.
     tag: Any = None
@@ -72,6 +72,8 @@ class Op(NamedTuple):
     # Makes a read a series: these objects of the same size follow it, each counted by itself.
     # Only the last has a completion, so a series costs Python little more than one read does.
     more_keys: Sequence[str] = ()
+    # Its completion ends no wait in `reap`, and is handed over with a later one.
+    is_quiet: bool = False
 
     def member(self, number: int) -> "Op":
         """The read of one object of a series, counted from 0."""

@@ -71,7 +71,7 @@ class ThreadEngine(IoEngine):
         # Data calls are admitted in the order of their tickets.
         self._tickets = self._calls_ended = self._waiting_for_turn = 0
         self._is_halted = self._is_aborting = self._is_closing = False
-        self._ended = self._awaited_batch = 0
+        self._ended = self._ended_aloud = self._awaited_batch = 0
         self._completions: list[Completion] = []
         self._error: BaseException | None = None
         # Counted under the lock that is held then anyway, which costs less than the meters do.
@@ -104,7 +104,7 @@ class ThreadEngine(IoEngine):
         with self._lock:
             taken = self._ended, self._completions, self._error
             self._ended, self._completions, self._error = 0, [], None
-            self._awaited_batch = 0
+            self._ended_aloud = self._awaited_batch = 0
         return taken
 
     def _stop(self, *, abort: bool) -> None:
@@ -198,8 +198,7 @@ class ThreadEngine(IoEngine):
             self._delete_or_evict(job)
         self._await_turn(job, number, making_from_ns)
         data = self._call_store(job, number, buffer, offset, length, worker)
-        if data is not None:
-            assert op.content
+        if data is not None and op.content:
             arrived_ns = perf_counter_ns()
             self._verifier.check(op.key, op.content, offset, data)
             with self._lock:
@@ -251,7 +250,8 @@ class ThreadEngine(IoEngine):
             call_ns = perf_counter_ns() - called_ns
         finally:
             with self._lock:
-                job.ended_ns = self._shift(making=data is not None, in_flight=-1)
+                verifies = data is not None and op.content is not None
+                job.ended_ns = self._shift(making=verifies, in_flight=-1)
                 job.first_chunk_ns = job.first_chunk_ns or job.ended_ns - job.started_ns
                 job.call_ns += call_ns
                 self._data_ns += call_ns
@@ -344,6 +344,7 @@ class ThreadEngine(IoEngine):
     def _end(self, job: _Job) -> None:
         """Count the job as ended, and queue the next of its lane or drop them all."""
         self._ended += 1
+        self._ended_aloud += self._is_halted or not job.op.is_quiet
         while self._is_halted and job.next_in_lane:
             job = job.next_in_lane
             self._ended += 1
@@ -356,7 +357,7 @@ class ThreadEngine(IoEngine):
             os.write(self._bell_write, b"!")
 
     def _is_ready(self, batch: int) -> bool:
-        return self._ended >= (batch if len(self._queue) >= self._depth else 1)
+        return self._ended_aloud >= (batch if len(self._queue) >= self._depth else 1)
 
     def _sleep_for_turn(self) -> None:
         self._waiting_for_turn += 1

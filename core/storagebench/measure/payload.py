@@ -5,7 +5,7 @@ key. Kept checkpoints are verified against it, so a change here needs a new PAYL
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -160,6 +160,67 @@ class ObjectContent:
         """A column of keys."""
         rows = np.arange(first_row, end_row, dtype=np.uint64)
         return _mix(rows + self.object_key)[:, np.newaxis]
+
+
+class Framing:
+    """The bytes of a file format, such as headers and checksums, that lie over the payload."""
+
+    def __init__(self, pieces: Iterable[tuple[int, bytes]]) -> None:
+        """`pieces` are offsets with their bytes, in order. Equal pieces are stored once."""
+        sources: dict[bytes, int] = {}
+        rows, stored_bytes = [], 0
+        for offset, piece in pieces:
+            if piece not in sources:
+                sources[piece] = stored_bytes
+                stored_bytes += len(piece)
+            rows.append((offset, offset + len(piece), sources[piece]))
+        # A row for each piece: its start and end in the object, and its start in `data`.
+        self.spans = np.array(rows, np.int64).reshape(-1, 3)
+        self.data = np.frombuffer(b"".join(sources), np.uint8)
+        self.addresses = self.spans.ctypes.data, len(rows), self.data.ctypes.data
+        self._ends = self.spans[:, 1].copy()
+
+    def within(self, offset: int, length: int) -> Iterator[tuple[int, int, int]]:
+        """The spans that overlap a range, cut to it."""
+        for row in self.spans[self._ends.searchsorted(offset, "right") :]:
+            start, end, source = row.tolist()
+            if start >= offset + length:
+                return
+            yield max(start, offset), min(end, offset + length), source + max(offset - start, 0)
+
+
+class FramedContent(ObjectContent):
+    """The payload inside a file format. Only the payload is verified, so that a reader needs
+    the places of the format's checksums but not their values.
+    """
+
+    __slots__ = ("framing",)
+
+    def __init__(self, content: ObjectContent, framing: Framing) -> None:
+        super().__init__(content.payload, content.object_key)
+        self.framing = framing
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        self._plain().fill(buffer, offset)
+        for start, end, source in self.framing.within(offset, len(buffer)):
+            piece = self.framing.data.data[source : source + end - start]
+            buffer[start - offset : end - offset] = piece
+
+    def first_mismatch(self, data: memoryview, offset: int, *, sampled: bool) -> int | None:
+        plain, first, last = self._plain(), offset, offset + len(data)
+        for start, end, _ in (*self.framing.within(offset, len(data)), (last, last, 0)):
+            part = data[first - offset : start - offset]
+            if (mismatch := plain.first_mismatch(part, first, sampled=sampled)) is not None:
+                return mismatch
+            first = end
+        return None
+
+    def checked_bytes(self, data: memoryview, offset: int) -> int:
+        spans = self.framing.within(offset, len(data))
+        return len(data) - sum(end - start for start, end, _ in spans)
+
+    def _plain(self) -> ObjectContent:
+        return ObjectContent(self.payload, self.object_key)
 
 
 def _mix(numbers: Keys) -> Keys:

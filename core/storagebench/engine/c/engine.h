@@ -26,15 +26,16 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 /* What follows, down to `struct failure`, is mirrored in native.py. */
-enum { ABI_VERSION = 3 };
+enum { ABI_VERSION = 4 };
 
 enum { ROW_WORDS = 32768, BLOCK_BYTES = 4096, BLOCK_WORDS = 512, BUCKETS = 64 * 58 };
 /* `ObjectContent.following` adds this to the key for each object of a series. */
 #define SERIES_KEY_STEP (UINT64_C(1) << 32)
 enum { READ, WRITE, DELETE, EVICT };
-enum { SHARED = 1, EVICTED = 2 };
+enum { SHARED = 1, EVICTED = 2, QUIET = 4, NO_CONTENT = 8 };
 enum { VERIFY_OFF, VERIFY_SAMPLED, VERIFY_FULL };
 enum { ADVISE_NONE, ADVISE_SEQUENTIAL, ADVISE_DONTNEED };
 enum { ASK_FILL, ASK_VERIFY, ASK_FOLDER, ASK_FALL_BACK };
@@ -85,12 +86,19 @@ struct ranges {
     int64_t rows;
     struct column offset, length, repeats, stride;
 };
+/* A row of `Framing.spans`: bytes of a file format that lie over the payload. */
+struct span {
+    int64_t start, end, source;
+};
 struct request {
     int64_t id, kind, flags, size, priority, lane;
     int64_t more_paths; /* the objects that follow the first in a series */
     const uint64_t *pool; /* NULL if the callback makes and verifies the content */
     uint64_t key;
     int64_t sampled_word;
+    const struct span *spans;
+    int64_t span_count;
+    const char *framing;
     const struct ranges *ranges;
     double cached_share; /* negative if unknown */
 };
@@ -136,7 +144,7 @@ struct engine {
     pthread_cond_t has_work, has_spare_work, has_turn;
     struct job **queue, *shared, *ended, **ended_tail, *lane_ends[HASH_SLOTS];
     struct folder *folders[HASH_SLOTS];
-    int64_t queued, queue_room, pending, ended_count, awaited_batch;
+    int64_t queued, queue_room, pending, ended_count, ended_aloud, awaited_batch;
     int64_t open, making, in_flight, busy_since_ns, shifted_ns, tickets, calls_ended;
     bool is_halted, is_aborting, is_closing;
     atomic_bool is_direct, direct_is_accepted;

@@ -59,6 +59,19 @@ static bool samples_match(const struct request *op, const char *data, int64_t st
            matches(op, data + (block - start), block, end);
 }
 
+/* The first span that ends after `offset`. */
+static int64_t first_span(const struct request *op, int64_t offset) {
+    int64_t low = 0, high = op->span_count;
+    while (low < high) {
+        int64_t middle = (low + high) / 2;
+        if (op->spans[middle].end <= offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 /* The buffer has room to end on a whole word. */
 struct failure fill(const struct engine *e, const struct job *job, int worker, int64_t offset,
                     int64_t length) {
@@ -66,10 +79,20 @@ struct failure fill(const struct engine *e, const struct job *job, int worker, i
         bool raised = e->config.ask(ASK_FILL, job->op.id, worker, offset, 0, length);
         return raised ? failed(IN_CALLBACK, 0) : SUCCESS;
     }
-    fill_words(&job->op, (uint64_t *)e->config.buffers[worker], offset / 8, (length + 7) / 8);
+    const struct request *op = &job->op;
+    char *buffer = e->config.buffers[worker];
+    fill_words(op, (uint64_t *)buffer, offset / 8, (length + 7) / 8);
+    for (int64_t at = first_span(op, offset); at < op->span_count; at++) {
+        struct span span = op->spans[at];
+        int64_t start = MAX(span.start, offset), end = MIN(span.end, offset + length);
+        if (start >= end) break;
+        memcpy(buffer + (start - offset), op->framing + span.source + (start - span.start),
+               (size_t)(end - start));
+    }
     return SUCCESS;
 }
 
+/* Checks the payload between the spans. On success, `detail` is the number of bytes covered. */
 struct failure verify(const struct engine *e, const struct job *job, int worker, const char *data,
                       int64_t offset, int64_t length) {
     const struct request *op = &job->op;
@@ -79,10 +102,17 @@ struct failure verify(const struct engine *e, const struct job *job, int worker,
         return raised ? failed(IN_CALLBACK, 0) : SUCCESS;
     }
     bool is_sampled = e->config.verify == VERIFY_SAMPLED;
-    if ((is_sampled ? samples_match : matches)(op, data, offset, offset + length)) return SUCCESS;
-    while (length-- > 1 && matches(op, data, offset, offset + 1)) {
-        data++;
-        offset++;
+    int64_t start = offset, last = offset + length, covered = 0;
+    for (int64_t at = first_span(op, offset); start < last; at++) {
+        struct span span = at < op->span_count ? op->spans[at] : (struct span){last, last, 0};
+        int64_t end = MAX(start, MIN(span.start, last));
+        if (!(is_sampled ? samples_match : matches)(op, data + (start - offset), start, end)) {
+            while (start + 1 < end && matches(op, data + (start - offset), start, start + 1))
+                start++;
+            return failed(WRONG_DATA, start);
+        }
+        covered += end - start;
+        start = span.end;
     }
-    return failed(WRONG_DATA, offset);
+    return (struct failure){.detail = covered};
 }

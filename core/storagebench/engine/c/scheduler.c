@@ -86,7 +86,7 @@ static struct job *take_lane_end(struct engine *e, int64_t lane) {
 }
 
 static bool is_ready(const struct engine *e, int64_t batch) {
-    return e->ended_count >= (e->queued >= e->config.depth ? batch : 1);
+    return e->ended_aloud >= (e->queued >= e->config.depth ? batch : 1);
 }
 
 /* List the job as ended, and queue the next of its lane or drop them all. */
@@ -96,6 +96,7 @@ static void end(struct engine *e, struct job *job) {
         e->ended_tail = &job->next;
         job->next = NULL;
         e->ended_count++;
+        e->ended_aloud += e->is_halted || !(job->op.flags & QUIET);
         if (!e->is_halted || !job->next_in_lane) break;
         job = job->next_in_lane;
     }
@@ -251,7 +252,8 @@ static bool move_chunk(struct engine *e, struct job *job, int worker) {
                  failure = job->op.kind == WRITE ? write_chunk(e, job, data, offset, length)
                                                  : read_chunk(e, job, &data, offset, length);
                  call_ns = now_ns() - called_ns);
-    bool verifies = job->op.kind == READ && e->config.verify && length && !failure.step;
+    bool verifies = job->op.kind == READ && e->config.verify && length && !failure.step &&
+                    !(job->op.flags & NO_CONTENT);
     int64_t arrived_ns = job->ended_ns = shift(e, verifies, -1);
     if (!job->done.first_chunk_ns) job->done.first_chunk_ns = arrived_ns - job->started_ns;
     e->calls_ended++;
@@ -261,7 +263,7 @@ static bool move_chunk(struct engine *e, struct job *job, int worker) {
         UNLOCKED(failure = verify(e, job, worker, data, offset, length));
         job->done.host_ns += job->last_check_ns = shift(e, -1, 0) - arrived_ns;
         /* The callback counts what it verifies. */
-        if (job->op.pool && !failure.step) e->counters[VERIFIED_BYTES] += length;
+        if (job->op.pool && !failure.step) e->counters[VERIFIED_BYTES] += failure.detail;
     }
     return !fails(e, job, failure) && has_chunk(job);
 }
@@ -437,7 +439,7 @@ EXPORTED int64_t sb_take(struct engine *e, struct completion *completions,
     e->ended = NULL;
     e->ended_tail = &e->ended;
     e->pending -= count;
-    e->ended_count = e->awaited_batch = 0;
+    e->ended_count = e->ended_aloud = e->awaited_batch = 0;
     pthread_mutex_unlock(&e->lock);
     while ((job = jobs)) {
         jobs = job->next;
