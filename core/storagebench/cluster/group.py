@@ -41,6 +41,9 @@ class Group(Protocol):
     def gather(self, value: Value) -> list[Value]:
         """Return all ranks' values, in rank order, on every rank."""
 
+    def maximum(self, value: Value) -> Value:
+        """Return the greatest of the ranks' values on every rank."""
+
     def send(self, message: object) -> None:
         """Send a message to the supervisor. Thread-safe and ordered; dropped if it has died."""
 

@@ -11,7 +11,7 @@ from storagebench.errors import Stopped
 # How long a rank may clean up after the supervisor has died, before it exits by itself.
 ORPHAN_SECONDS = 12 * STOP_GRACE_SECONDS
 
-Request = Literal["ready", "message", "broadcast", "gather"]
+Request = Literal["ready", "message", "broadcast", "gather", "maximum"]
 _STOP = object()
 
 
@@ -43,6 +43,10 @@ class HubGroup:
 
     def gather(self, value: Value) -> list[Value]:
         return list(self.ask("gather", value))
+
+    def maximum(self, value: Value) -> Value:
+        greatest: Value = self.ask("maximum", value)
+        return greatest
 
     def send(self, message: object) -> None:
         self._post("message", message)

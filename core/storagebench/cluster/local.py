@@ -11,7 +11,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import IO
+from typing import IO, Any
 
 from storagebench.cluster.group import STOP_GRACE_SECONDS, Work
 from storagebench.errors import RunFailed
@@ -53,7 +53,7 @@ class LocalJob:
         self._processes: list[subprocess.Popen[bytes]] = []
         self._links: dict[int, Connection] = {}
         self._selector = selectors.DefaultSelector()
-        self._gathered: dict[int, object] = {}
+        self._gathered: dict[int, Any] = {}
         _allow_open_files(size + _SPARE_DESCRIPTORS)
         try:
             for rank in range(size):
@@ -132,8 +132,9 @@ class LocalJob:
         self._gathered[rank] = value
         if len(self._gathered) == self._size:
             values = [self._gathered.pop(member) for member in range(self._size)]
+            reply = values if kind == "gather" else max(values) if kind == "maximum" else values[0]
             for member in self._links:
-                self._send(member, "reply", values if kind == "gather" else values[0])
+                self._send(member, "reply", reply)
 
     def _reap(self, rank: int) -> list[RunFailed]:
         link = self._links.pop(rank)

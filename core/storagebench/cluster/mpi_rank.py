@@ -42,7 +42,7 @@ _MIN_SLEEP_SECONDS = 0.0002
 _MAX_SLEEP_SECONDS = 0.02
 # Outside a collective, a rank polls only to notice a stop.
 _WORKING_SLEEP_SECONDS = 0.1
-_TAGS = {"message": Tag.MESSAGE, "broadcast": Tag.BROADCAST, "gather": Tag.GATHER}
+_COLLECTIVES = (Tag.BROADCAST, Tag.GATHER, Tag.MAXIMUM)
 # Where MPICH and Intel MPI put the name under which they started this rank's host.
 _HOST_NAME_VARIABLES = ("PMI_HOSTNAME", "HYDRA_BSTRAP_LOCALHOST")
 
@@ -117,7 +117,7 @@ class _Rank:
     def _route(self, frame: Frame) -> None:
         if frame.tag != Tag.MESSAGE:
             self._last_activity = time.monotonic()
-            self._waiting = frame.tag in (Tag.BROADCAST, Tag.GATHER)
+            self._waiting = frame.tag in _COLLECTIVES
         self._to_hub(frame)
 
     def _to_hub(self, frame: Frame) -> None:
@@ -147,7 +147,7 @@ class _Rank:
 
     def _post(self, request: Request, value: object) -> None:
         payload = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        self._outbox.put(Frame(_TAGS[request], self._rank, payload))
+        self._outbox.put(Frame(Tag[request.upper()], self._rank, payload))
 
     def _work(self, pickled_work: bytes) -> None:
         try:
@@ -203,7 +203,7 @@ class _RankZero(_Rank):
             super()._route(frame)
 
     def _to_hub(self, frame: Frame) -> None:
-        if frame.tag in (Tag.BROADCAST, Tag.GATHER):
+        if frame.tag in _COLLECTIVES:
             self._join_collective(frame)
         else:
             self._working_ranks -= frame.tag == Tag.DONE
@@ -226,6 +226,8 @@ class _RankZero(_Rank):
             values = [self._gathered.pop(rank) for rank in range(self._size)]
             if frame.tag == Tag.GATHER:
                 values[0] = pickle.dumps([pickle.loads(value) for value in values])
+            elif frame.tag == Tag.MAXIMUM:
+                values[0] = max(values, key=pickle.loads)
             self._send_to_all(Tag.REPLY, values[0])
 
     def _send_to_all(self, tag: int, payload: bytes) -> None:

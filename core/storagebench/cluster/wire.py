@@ -33,6 +33,7 @@ class Tag(IntEnum):
     MESSAGE = 1
     BROADCAST = 2
     GATHER = 3
+    MAXIMUM = 10
     DONE = 4
     # Rank 0 has read one more line of its input.
     LINE_READ = 5

@@ -98,6 +98,10 @@ class RankContext:
         with self._waiting():
             return self.group.gather(value)
 
+    def maximum(self, value: Value) -> Value:
+        with self._waiting():
+            return self.group.maximum(value)
+
     def check_stop(self) -> None:
         if self.group.stopping.is_set():
             raise Stopped
