@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 import storagebench
 from storagebench.errors import Refused
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
-from storagebench.workloads.checkpoint.files import lay_out_files, total_bytes
+from storagebench.workloads.checkpoint.formats import lay_out_files, total_bytes
 from storagebench.workloads.checkpoint.spec import CheckpointSpec
 from tests.product import outcomes
 

@@ -17,7 +17,7 @@ from storagebench.storage.backends import open_store
 from storagebench.storage.location import Location
 from storagebench.storage.store import Store
 from storagebench.units import count_of, format_bytes
-from storagebench.workloads.checkpoint.files import FILE_PATTERN, FilesByRank, checkpoint_folder
+from storagebench.workloads.checkpoint.formats import FILE_PATTERN, FilesByRank, checkpoint_folder
 from storagebench.workloads.checkpoint.own_model import OwnModel
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import LayoutText

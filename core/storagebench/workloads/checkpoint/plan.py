@@ -13,14 +13,15 @@ from storagebench.storage.location import Location
 from storagebench.storage.store import align_up
 from storagebench.units import GIB, count_of, format_bytes, format_seconds
 from storagebench.workloads.checkpoint.checks import MANIFEST, SCALED
-from storagebench.workloads.checkpoint.files import (
+from storagebench.workloads.checkpoint.formats import (
     FILE_PATTERN,
+    WRITE_PHASE,
+    CheckpointLayout,
     FilesByRank,
     lay_out_files,
     outline_files,
 )
 from storagebench.workloads.checkpoint.manifest import MANIFEST_NAME, Manifest, find_manifest
-from storagebench.workloads.checkpoint.outline import WRITE_PHASE, CheckpointLayout
 from storagebench.workloads.checkpoint.own_model import OwnModel, model_findings
 from storagebench.workloads.checkpoint.reshard.index import INDEX_NAME, SHARD_FILE_PATTERN
 from storagebench.workloads.checkpoint.reshard.plan import Resharding, outline_shards

@@ -10,15 +10,18 @@ from storagebench.harness.seam import Conclusion, Measured, Workload
 from storagebench.harness.site import Site
 from storagebench.measure.payload import Payload
 from storagebench.workloads.checkpoint.compliance import check_compliance
-from storagebench.workloads.checkpoint.files import checkpoint_folder
+from storagebench.workloads.checkpoint.formats import (
+    WRITE_PHASE,
+    CheckpointFormat,
+    FileIo,
+    WholeFiles,
+    checkpoint_folder,
+)
 from storagebench.workloads.checkpoint.manifest import Manifest
-from storagebench.workloads.checkpoint.outline import WRITE_PHASE
 from storagebench.workloads.checkpoint.plan import CheckpointPlan, plan_checkpointing
 from storagebench.workloads.checkpoint.reshard.conclusion import conclude_resharding
 from storagebench.workloads.checkpoint.reshard.shards import Shards
-from storagebench.workloads.checkpoint.share import CheckpointFormat, FileIo
 from storagebench.workloads.checkpoint.spec import CheckpointSpec
-from storagebench.workloads.checkpoint.whole_files import WholeFiles
 
 
 class Checkpointing(Workload[CheckpointSpec, CheckpointPlan]):

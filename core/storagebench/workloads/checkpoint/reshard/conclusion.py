@@ -8,7 +8,7 @@ from storagebench.harness.seam import Conclusion, Measured
 from storagebench.measure.meters import Totals
 from storagebench.units import NS_PER_SECOND, format_share
 from storagebench.workloads.checkpoint.checks import RESTORE_COVERAGE, SHARED_CACHE
-from storagebench.workloads.checkpoint.outline import READ_PHASE
+from storagebench.workloads.checkpoint.formats import READ_PHASE
 from storagebench.workloads.checkpoint.reshard.figures import (
     PLANNING_STAGE,
     SAME_LAYOUT_PHASE,

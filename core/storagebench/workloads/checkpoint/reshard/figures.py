@@ -8,7 +8,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from storagebench.workloads.checkpoint.outline import READ_PHASE
+from storagebench.workloads.checkpoint.formats import READ_PHASE
 
 SECTION = "reshard"
 SAME_LAYOUT_PHASE = "same-layout read"

@@ -12,7 +12,7 @@ from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.units import count_of, format_bytes
 from storagebench.workloads.checkpoint.checks import SHARED_PROCESSES
-from storagebench.workloads.checkpoint.outline import READ_PHASE, CheckpointLayout
+from storagebench.workloads.checkpoint.formats import READ_PHASE, CheckpointLayout
 from storagebench.workloads.checkpoint.own_model import OwnModel
 from storagebench.workloads.checkpoint.reshard.figures import (
     SAME_LAYOUT_PHASE,

@@ -1,13 +1,63 @@
-"""The files of one checkpoint, by rank, at the model's own size or scaled."""
+"""What a checkpoint format provides, and MLPerf's format: whole files for each rank."""
 
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from pydantic import JsonValue
+
+from storagebench.checks import Finding
 from storagebench.cluster.host_list import MAX_RANKS
+from storagebench.engine.seam import Ranges
 from storagebench.errors import BadSetting
+from storagebench.harness.context import RankContext
+from storagebench.measure.payload import Content, Payload
 from storagebench.mlperf.checkpoint_models import CheckpointModel, RankFile
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
+from storagebench.storage.store import IoShape
 from storagebench.units import count_of
-from storagebench.workloads.checkpoint.outline import READ_PHASE, CheckpointLayout
+from storagebench.workloads.checkpoint.checks import SHIFT_RESTORE
 from storagebench.workloads.checkpoint.spec import CheckpointSpec
+
+WRITE_PHASE = "write"
+READ_PHASE = "read"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointLayout:
+    title: str
+    processes: int
+    io: IoShape
+    file_sizes: list[int]
+    note_bytes: int = 0
+    unscaled_bytes: int
+    # What one restore fetches, by phase.
+    read_bytes: dict[str, int]
+    rank_memory_bytes: int = 0
+    figures: dict[str, JsonValue]
+    summary: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+
+class FileIo(NamedTuple):
+    name: str
+    size_bytes: int
+    content: Content
+    # What a restore reads of it; all unless given.
+    ranges: Ranges | None = None
+
+
+class CheckpointFormat(Protocol):
+    """What a process writes and reads. All make each call, before the step's clock starts."""
+
+    def writes(self, number: int) -> list[FileIo]: ...
+
+    def notes(self) -> dict[str, bytes]:
+        """Small files that each checkpoint has besides its data, by name."""
+
+    def reads(self, phase: str, folder: str, number: int) -> list[FileIo]: ...
+
 
 FilesByRank = tuple[tuple[RankFile, ...], ...]
 FILE_PATTERN = r"[\w-]+_states\.pt"
@@ -69,3 +119,42 @@ def _scale(files: FilesByRank, size_bytes: int) -> FilesByRank:
         return file._replace(size_bytes=scaled_end - scaled_start)
 
     return tuple(tuple(map(scaled, own)) for own in files)
+
+
+class WholeFiles:
+    def __init__(
+        self, files: FilesByRank, context: RankContext, payload: Payload, *, shift_restore: bool
+    ) -> None:
+        self._files = files
+        self._payload = payload
+        self._rank = context.group.rank
+        self._writer = _rank_on_another_host(context) if shift_restore else self._rank
+
+    def writes(self, number: int) -> list[FileIo]:
+        return self._written_by(self._rank, number)
+
+    def notes(self) -> dict[str, bytes]:
+        return {}
+
+    def reads(self, phase: str, folder: str, number: int) -> list[FileIo]:
+        return self._written_by(self._writer, number)
+
+    def _written_by(self, rank: int, number: int) -> list[FileIo]:
+        return [
+            FileIo(file.name, file.size_bytes, self._payload.content(rank, file.name, number))
+            for file in self._files[rank]
+        ]
+
+
+def _rank_on_another_host(context: RankContext) -> int:
+    hosts = context.gather(context.group.host)
+    by_host = sorted(range(len(hosts)), key=hosts.__getitem__)
+    most_on_a_host = max(Counter(hosts).values())
+    if 2 * most_on_a_host > len(hosts):
+        context.report(
+            SHIFT_RESTORE.flag(
+                "One host has most of the ranks, so some read what their own host wrote."
+            )
+        )
+    shift = most_on_a_host if most_on_a_host < len(hosts) else 1
+    return by_host[(by_host.index(context.group.rank) + shift) % len(hosts)]
