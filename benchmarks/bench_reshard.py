@@ -19,8 +19,8 @@ from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.units import KIB, MIB, format_seconds
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import Layout
+from storagebench.workloads.checkpoint.reshard.plan import survey
 from storagebench.workloads.checkpoint.reshard.planner import plan_reads
-from storagebench.workloads.checkpoint.reshard.restore_stats import survey
 from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
 
 SQUARE = (10_000, 10_000)

@@ -16,8 +16,8 @@ from storagebench.workloads.checkpoint.reshard.blocks import BlockFinder
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench.workloads.checkpoint.reshard.pieces import held_bytes, saved_pieces, wanted_pieces
+from storagebench.workloads.checkpoint.reshard.plan import restore_stats
 from storagebench.workloads.checkpoint.reshard.requests import Requests
-from storagebench.workloads.checkpoint.reshard.restore_stats import restore_stats
 from storagebench.workloads.checkpoint.reshard.sharding import first_ranks, shard
 from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
 

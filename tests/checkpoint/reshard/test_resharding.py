@@ -11,7 +11,7 @@ from storagebench.harness.seam import Measured
 from storagebench.measure.meters import Totals
 from storagebench.runs.record.folder import RunFolder
 from storagebench.units import GIB, MIB
-from storagebench.workloads.checkpoint.reshard import conclusion
+from storagebench.workloads.checkpoint.reshard import figures as conclusion
 from storagebench.workloads.checkpoint.reshard.figures import PLANNING_STAGE
 from tests.product import command, outcomes, run_workload
 from tests.simulated_hosts import needs_mpi, two_hosts

@@ -19,7 +19,7 @@ from storagebench.workloads.checkpoint.formats import (
 )
 from storagebench.workloads.checkpoint.manifest import Manifest
 from storagebench.workloads.checkpoint.plan import CheckpointPlan, plan_checkpointing
-from storagebench.workloads.checkpoint.reshard.conclusion import conclude_resharding
+from storagebench.workloads.checkpoint.reshard.figures import conclude_resharding
 from storagebench.workloads.checkpoint.reshard.shards import Shards
 from storagebench.workloads.checkpoint.spec import CheckpointSpec
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -17,13 +18,41 @@ from storagebench.workloads.checkpoint.own_model import OwnModel
 from storagebench.workloads.checkpoint.reshard.figures import (
     SAME_LAYOUT_PHASE,
     SECTION,
+    RequestSizes,
     ReshardingPlanned,
+    RestoreFigures,
 )
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import MAX_RANKS, Layout
-from storagebench.workloads.checkpoint.reshard.restore_stats import restore_stats
+from storagebench.workloads.checkpoint.reshard.pieces import held_bytes, wanted_pieces
+from storagebench.workloads.checkpoint.reshard.requests import Requests
 from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
 from storagebench.workloads.checkpoint.spec import LARGEST_CHECKPOINT_BYTES, CheckpointSpec
+
+_RANKS_AT_A_TIME = 64
+
+
+def restore_stats(
+    index: ShardIndex, layout: Layout, merge_gap_bytes: int, largest_bytes: int
+) -> RestoreFigures:
+    sizes: Counter[int] = Counter()
+    piece_count = range_count = 0
+    for first in range(0, layout.ranks, _RANKS_AT_A_TIME):
+        pieces = wanted_pieces(index, layout, range(first, first + _RANKS_AT_A_TIME))
+        sizes += Requests(pieces, merge_gap_bytes, largest_bytes).sizes()
+        piece_count += len(pieces.rank)
+        range_count += pieces.range_count
+    return RestoreFigures(
+        layout=str(layout),
+        ranks=layout.ranks,
+        needed_bytes=sum(held_bytes(index, layout)),
+        fetched_bytes=sum(size * count for size, count in sizes.items()),
+        pieces=piece_count,
+        ranges=range_count,
+        requests=sizes.total(),
+        request_bytes=RequestSizes.of(sizes),
+    )
+
 
 # A piece in a process's tables and look-up lists.
 _PIECE_MEMORY_BYTES = 640
