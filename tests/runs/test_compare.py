@@ -7,7 +7,7 @@ from storagebench.checks import failures
 from storagebench.cluster.inventory import Mount
 from storagebench.errors import Refused
 from storagebench.runs.stored.compare import compare
-from storagebench.runs.stored.gate import judge
+from storagebench.runs.stored.gate import check_ratios
 from storagebench.runs.stored.history import Selection, StoredRun, select
 from storagebench.runs.stored.spread import Stats, differs
 from storagebench.units import GIB
@@ -26,7 +26,7 @@ def cells(comparison, key=WRITE, section=0):
 
 
 def passes(comparison, ratio=0.9, keys=()):
-    return not failures(judge(comparison, ratio, keys))
+    return not failures(check_ratios(comparison, ratio, keys))
 
 
 def altered(selection, **fields):
@@ -138,10 +138,10 @@ def test_the_gate_passes_only_what_it_compared(tmp_path):
     assert passes(compare([run, without_reads]), keys=[WRITE])
     assert not passes(compare([altered(run, phases=[])] * 2))
     with pytest.raises(Refused, match="Did you mean read_p99_seconds"):
-        judge(compare([run, run]), 0.9, ["read_p99"])
+        check_ratios(compare([run, run]), 0.9, ["read_p99"])
     for ratio in (0, -1, float("nan")):
         with pytest.raises(Refused, match="cannot be"):
-            judge(compare([run, run]), ratio)
+            check_ratios(compare([run, run]), ratio)
     with pytest.raises(Refused, match="nothing in common"):
         compare([run, altered(run, workload="objects")])
 

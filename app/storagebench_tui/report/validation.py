@@ -12,7 +12,7 @@ from storagebench.formats.tables import Cell
 from storagebench.mlperf.editions import KV_OPTIONS, Edition
 from storagebench.mlperf.rulebook import CHECKER_FAULT, NEEDS_PERSON, format_value
 from storagebench.submission.report import Cause, Report, group_by_cause
-from storagebench.submission.results import Row
+from storagebench.submission.results import ResultRow
 from storagebench.units import count_of
 from storagebench_tui.report.common import heading, pairs_table, plain
 from storagebench_tui.report.findings import OUTCOME_STYLES, outcome_word
@@ -109,12 +109,12 @@ def _figure(cell: Cell, unit: str = "") -> str:
     )
 
 
-def _load(row: Row, what: str) -> tuple[str, str]:
+def _load(row: ResultRow, what: str) -> tuple[str, str]:
     nodes = row.metrics["client_nodes"]
     return "Load", f"{what} on {count_of(nodes, 'client node')}" if isinstance(nodes, int) else what
 
 
-def _training_lines(row: Row) -> Iterator[tuple[str, str]]:
+def _training_lines(row: ResultRow) -> Iterator[tuple[str, str]]:
     m = row.metrics
     yield _load(row, f"{_figure(m['accelerators'])} x {_figure(m['accelerator'])}")
     samples = _figure(m["train_throughput_mean_samples_per_second"], " samples/s")
@@ -122,7 +122,7 @@ def _training_lines(row: Row) -> Iterator[tuple[str, str]]:
     yield "Read", f"{_figure(m['read_GiB_per_second'], ' GiB/s')}, {samples}, AU {au}"
 
 
-def _checkpoint_lines(row: Row) -> Iterator[tuple[str, str]]:
+def _checkpoint_lines(row: ResultRow) -> Iterator[tuple[str, str]]:
     m = row.metrics
     yield _load(row, f"{_figure(m['checkpoint_mode'])}, {_figure(m['accelerators'])} processes")
     for label, operation in (("Write", "save"), ("Read", "load")):
@@ -133,7 +133,7 @@ def _checkpoint_lines(row: Row) -> Iterator[tuple[str, str]]:
         yield label, f"{rate} in {seconds}; slowest rank{scored}: {slowest}"
 
 
-def _kv_lines(row: Row) -> Iterator[tuple[str, str]]:
+def _kv_lines(row: ResultRow) -> Iterator[tuple[str, str]]:
     m = row.metrics
     state = "An incomplete run of " if m["partial_failure"] else ""
     yield _load(row, f"{state}{_figure(m['clients'])} clients")
@@ -144,7 +144,7 @@ def _kv_lines(row: Row) -> Iterator[tuple[str, str]]:
         yield f"Option {number}", f"{tokens} tok/s, read {read} and write {write} GiB/s, P95 {p95}"
 
 
-def _vector_lines(row: Row) -> Iterator[tuple[str, str]]:
+def _vector_lines(row: ResultRow) -> Iterator[tuple[str, str]]:
     m = row.metrics
     p99, recall = _figure(m["p99_latency_ms"], " ms"), _figure(m["recall_percent"], "%")
     yield "Queries", f"{_figure(m['throughput_qps'], '/s')}, P99 {p99}, recall {recall}"
@@ -159,7 +159,7 @@ _LINES = {
 }
 
 
-def row_report(row: Row) -> Group:
+def row_report(row: ResultRow) -> Group:
     lines = [*_LINES[row.workload](row), ("Used", " ".join(row.runs_used) or "none")]
     dropped: dict[str, list[str]] = {}
     for name, reason in row.runs_dropped.items():

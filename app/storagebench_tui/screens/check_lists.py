@@ -10,7 +10,7 @@ from storagebench.checks import Outcome
 from storagebench.mlperf.rulebook import NEEDS_PERSON
 from storagebench.submission.outline import Branch
 from storagebench.submission.report import Cause, group_by_cause
-from storagebench.submission.results import Row
+from storagebench.submission.results import ResultRow
 from storagebench_tui.report.findings import OUTCOME_STYLES, OUTCOME_WORDS
 from storagebench_tui.report.glyphs import MUTED, TRACK, cut, line
 from storagebench_tui.widgets.lists import RowList
@@ -94,10 +94,10 @@ class FindingList(RowList):
 
     def __init__(self) -> None:
         super().__init__(id="findings")
-        self._entries: dict[str, Cause | Row] = {}
+        self._entries: dict[str, Cause | ResultRow] = {}
 
     @property
-    def entry(self) -> Cause | Row | None:
+    def entry(self) -> Cause | ResultRow | None:
         return self._entries.get(self.current or "")
 
     def load(self, branch: Branch, fits: Callable[..., bool], *, with_passes: bool) -> int:
@@ -136,5 +136,5 @@ def _cause_row(cause: Cause) -> Text:
     )
 
 
-def _result_row(row: Row) -> Text:
+def _result_row(row: ResultRow) -> Text:
     return line(f"{row.workload} {row.model}  ", (row.system, MUTED))

@@ -28,7 +28,7 @@ _OWN_AGENT_WORDS = ("launcher-exec", "bootstrap-exec", "plm_rsh_", "plm_ssh_")
 _FLAG_SYNONYMS = {"np": "n", "bootstrap": "launcher", "perhost": "ppn", "transfer": "no-transfer"}
 
 
-class Kind(StrEnum):
+class LauncherKind(StrEnum):
     MPICH = "MPICH"
     INTEL = "Intel MPI"
     OPEN_MPI = "Open MPI"
@@ -40,7 +40,7 @@ class Kind(StrEnum):
 @dataclass(frozen=True)
 class Launcher:
     program: str
-    kind: Kind
+    kind: LauncherKind
     installed: bool
 
 
@@ -57,7 +57,7 @@ class Launch:
     @property
     def hides_host_names(self) -> bool:
         """Whether simulated hosts all start as localhost. Only MPICH can fork under any name."""
-        return self.simulated and self.launcher.kind is not Kind.MPICH
+        return self.simulated and self.launcher.kind is not LauncherKind.MPICH
 
 
 def find_launcher(name: str | None) -> Launcher:
@@ -67,7 +67,7 @@ def find_launcher(name: str | None) -> Launcher:
     for candidate in names:
         if program := shutil.which(candidate, path=folders):
             return Launcher(program, _kind_by_name(program) or _kind_by_version(program), True)
-    usual = Kind.OPEN_MPI if os.path.basename(names[0]) == "mpirun" else Kind.MPICH
+    usual = LauncherKind.OPEN_MPI if os.path.basename(names[0]) == "mpirun" else LauncherKind.MPICH
     return Launcher(names[0], _kind_by_name(names[0]) or usual, installed=False)
 
 
@@ -75,22 +75,22 @@ def plan_launch(settings: RankSettings, launcher: Launcher, hosts: dict[str, int
     """Build the launch command. `hosts` maps names to ranks; an empty name means any host."""
     words, kind = settings.launcher_words, launcher.kind
     agent = _value_of(words, "launcher") or _value_of(words, "bootstrap")
-    scheduled = kind in (Kind.SLURM, Kind.PALS)
+    scheduled = kind in (LauncherKind.SLURM, LauncherKind.PALS)
     all_here = all(map(is_this_host, hosts))
     simulated = not scheduled and (agent == "fork" or (agent is None and all_here))
     _check_transport(settings, kind, several_machines=len(hosts) > 1 and not simulated)
     match kind:
-        case Kind.MPICH:
+        case LauncherKind.MPICH:
             flags = _hydra_flags(hosts, _with_slots(hosts), simulated)
-        case Kind.INTEL:
+        case LauncherKind.INTEL:
             flags = _intel_flags(hosts, simulated)
-        case Kind.OPEN_MPI:
+        case LauncherKind.OPEN_MPI:
             flags = _open_mpi_flags(settings, hosts, simulated)
-        case Kind.SLURM:
+        case LauncherKind.SLURM:
             flags = _slurm_flags(settings, hosts)
-        case Kind.PALS:
+        case LauncherKind.PALS:
             flags = _pals_flags(hosts)
-        case Kind.UNKNOWN:
+        case LauncherKind.UNKNOWN:
             flags = [["-n", str(sum(hosts.values()))]]
             flags += [] if simulated else [["-host", ",".join(_one_name_a_rank(hosts))]]
     # A flag that the user gives replaces ours: some launchers refuse to see one twice.
@@ -103,19 +103,19 @@ def plan_launch(settings: RankSettings, launcher: Launcher, hosts: dict[str, int
         command=(launcher.program, *ours, *words, *RANK_COMMAND),
         simulated=simulated,
         ssh_hosts=tuple(h for h in hosts if agent or not is_this_host(h)) if by_ssh else (),
-        environment=environment | (_intel_environment(words) if kind is Kind.INTEL else {}),
+        environment=environment | (_intel_environment(words) if kind is LauncherKind.INTEL else {}),
     )
 
 
-def _kind_by_name(program: str) -> Kind | None:
+def _kind_by_name(program: str) -> LauncherKind | None:
     if os.path.basename(program) == "srun":
-        return Kind.SLURM
+        return LauncherKind.SLURM
     parts = os.path.realpath(program).split(os.sep)
-    return Kind.PALS if {"pals", "cray-pals"} & set(parts) else None
+    return LauncherKind.PALS if {"pals", "cray-pals"} & set(parts) else None
 
 
 @cache
-def _kind_by_version(program: str) -> Kind:
+def _kind_by_version(program: str) -> LauncherKind:
     try:
         version = subprocess.run(
             [program, "--version"],
@@ -125,15 +125,15 @@ def _kind_by_version(program: str) -> Kind:
             timeout=_VERSION_SECONDS,
         ).stdout
     except (OSError, subprocess.TimeoutExpired):
-        return Kind.UNKNOWN
+        return LauncherKind.UNKNOWN
     marks = {
-        b"Intel(R) MPI": Kind.INTEL,
-        b"HYDRA": Kind.MPICH,
-        b"Open MPI": Kind.OPEN_MPI,
-        b"OpenRTE": Kind.OPEN_MPI,
-        b"mpiexec version": Kind.PALS,
+        b"Intel(R) MPI": LauncherKind.INTEL,
+        b"HYDRA": LauncherKind.MPICH,
+        b"Open MPI": LauncherKind.OPEN_MPI,
+        b"OpenRTE": LauncherKind.OPEN_MPI,
+        b"mpiexec version": LauncherKind.PALS,
     }
-    return next((kind for mark, kind in marks.items() if mark in version), Kind.UNKNOWN)
+    return next((kind for mark, kind in marks.items() if mark in version), LauncherKind.UNKNOWN)
 
 
 def _flag_name(word: str) -> str:
@@ -158,8 +158,8 @@ def _logs_in_by_ssh(words: list[str], agent: str | None) -> bool:
     return agent == "ssh" or (agent is None and not in_batch_job)
 
 
-def _check_transport(settings: RankSettings, kind: Kind, *, several_machines: bool) -> None:
-    if kind is not Kind.OPEN_MPI:
+def _check_transport(settings: RankSettings, kind: LauncherKind, *, several_machines: bool) -> None:
+    if kind is not LauncherKind.OPEN_MPI:
         settings.refuse_changed("mpi_btl", reason=f"with {kind}: it picks Open MPI's transport")
     elif settings.mpi_btl == "vader" and several_machines:
         message = "--mpi-btl vader is shared memory, which cannot join several hosts."

@@ -19,7 +19,7 @@ from storagebench.cluster.host_list import (
     slots_by_host,
     some_of,
 )
-from storagebench.cluster.launchers import Kind, Launch, find_launcher, plan_launch
+from storagebench.cluster.launchers import Launch, LauncherKind, find_launcher, plan_launch
 from storagebench.cluster.local import LocalJob
 from storagebench.cluster.mpi import MpiJob
 from storagebench.cluster.mpi_world import World
@@ -67,7 +67,7 @@ def place_ranks(settings: RankSettings, ranks: int) -> Placement:
     if not settings.uses_mpi:
         return Placement(_spread(ranks, slots or {here: None}, False), on_this_host=True)
     launcher = find_launcher(settings.mpi_bin)
-    unnamed = "" if launcher.kind in (Kind.SLURM, Kind.PALS) else "localhost"
+    unnamed = "" if launcher.kind in (LauncherKind.SLURM, LauncherKind.PALS) else "localhost"
     hosts = _spread(ranks, slots or {unnamed: None}, settings.oversubscribe)
     launch = plan_launch(settings, launcher, hosts)
     findings = tuple(_launch_findings(launch, hosts, slots, host_options(settings.hosts)))
@@ -161,11 +161,11 @@ def _launch_findings(
     if not launch.launcher.installed:
         missing = _no_launcher(launch)
         yield LAUNCHER.flag(missing.message, remedy=missing.remedy)
-    elif launch.launcher.kind is Kind.UNKNOWN:
+    elif launch.launcher.kind is LauncherKind.UNKNOWN:
         message = f"{launch.launcher.program} is of no known kind and gets only standard flags."
         yield LAUNCHER.flag(message, remedy="Add what it needs with --mpi-params.")
     as_root = os.geteuid() == 0 and "OMPI_ALLOW_RUN_AS_ROOT" not in os.environ
-    open_mpi = launch.launcher.kind is Kind.OPEN_MPI
+    open_mpi = launch.launcher.kind is LauncherKind.OPEN_MPI
     if open_mpi and as_root and "--allow-run-as-root" not in launch.command:
         yield LAUNCHER.flag("Open MPI refuses to run as root.", remedy="Add --allow-run-as-root.")
     if options:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from storagebench.formats.streams import BadValue
+from storagebench.formats.streams import BadRow
 
 CUT_BY_SPREADSHEET = (
     "Use the original file, or format the column to show whole times before saving."
@@ -92,7 +92,7 @@ class CellReader:
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         if _MINUTES_AND_SECONDS.fullmatch(text):
             cause = f"{column} is {text[:40]!r}: a spreadsheet has cut the times short"
-            raise BadValue(cause, CUT_BY_SPREADSHEET)
+            raise BadRow(cause, CUT_BY_SPREADSHEET)
         clock = _CLOCK.fullmatch(text[:_MAX_CELL_CHARS])
         midnight = self._midnight(clock["date"], column) if clock else None
         if clock is None or midnight is None or int(clock["hour"]) > 23:

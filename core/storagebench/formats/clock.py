@@ -4,7 +4,7 @@ import re
 from typing import Literal
 
 from storagebench.formats.cells import CUT_BY_SPREADSHEET, CellReader
-from storagebench.formats.streams import BadValue
+from storagebench.formats.streams import BadRow
 
 TimeUnit = Literal["s", "ms", "us", "ns"]
 Basis = Literal["stated", "inferred", "format"]
@@ -81,9 +81,9 @@ class Clock:
             raise self._other_clock(text)
         return seconds
 
-    def _other_clock(self, text: str) -> BadValue:
+    def _other_clock(self, text: str) -> BadRow:
         problem = "the times above it have another unit or starting point"
         return self._fault(text, problem, "Write all times in one way, or split the file.")
 
-    def _fault(self, text: str, problem: str, remedy: str) -> BadValue:
-        return BadValue(f"{self._column} is {text.strip()[:40]!r}: {problem}", remedy)
+    def _fault(self, text: str, problem: str, remedy: str) -> BadRow:
+        return BadRow(f"{self._column} is {text.strip()[:40]!r}: {problem}", remedy)

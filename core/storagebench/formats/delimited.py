@@ -23,7 +23,7 @@ _OPEN_QUOTE = "a quote is never closed"
 
 
 @dataclass(frozen=True)
-class Table:
+class TableHeader:
     """Where a file's header is, and which of the wanted layouts it has."""
 
     path: Path
@@ -112,7 +112,7 @@ class Table:
         return f"the row ends before {missing[0]}"
 
 
-def find_table(path: Path, layouts: Mapping[str, Sequence[str]], remedy: str) -> Table:
+def find_table(path: Path, layouts: Mapping[str, Sequence[str]], remedy: str) -> TableHeader:
     """The first header near the top that has every column of one of the layouts."""
     head = [line[:_SAMPLE_LINE_CHARS] for line in islice(read_lines(path), _SAMPLE_LINES)]
     if not any(line.strip() for line in head):
@@ -129,7 +129,9 @@ def find_table(path: Path, layouts: Mapping[str, Sequence[str]], remedy: str) ->
                 positions = tuple(names.index(plain_word(column)) for column in columns)
                 rows = (_split(row, separator) for row in head[number:])
                 sample = tuple(row[at] for row in rows for at in positions if at < len(row))
-                return Table(path, layout, tuple(columns), positions, separator, number, sample)
+                return TableHeader(
+                    path, layout, tuple(columns), positions, separator, number, sample
+                )
     found, minus_line, missing = nearest
     if found > 1:
         raise bad_line(path, -minus_line, f"the header has no {' or '.join(missing)}", remedy)

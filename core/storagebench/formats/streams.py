@@ -25,7 +25,7 @@ _PIECE_BYTES = 256 * KIB
 _XZ_MEMORY_BYTES = 256 * MIB
 
 
-class BadValue(ValueError):
+class BadRow(ValueError):
     """A fault in a row that needs another remedy than correcting that row."""
 
     def __init__(self, cause: str, remedy: str) -> None:
@@ -34,7 +34,7 @@ class BadValue(ValueError):
 
 
 def bad_line(path: Path, line: int, cause: object, remedy: str = "") -> Refused:
-    if isinstance(cause, BadValue):
+    if isinstance(cause, BadRow):
         remedy = cause.remedy
     elif BAD_BYTE in str(cause):
         remedy = SAVE_AS_UTF8
@@ -44,7 +44,7 @@ def bad_line(path: Path, line: int, cause: object, remedy: str = "") -> Refused:
 def checked_key(text: str, column: str) -> str:
     """Refuse a key that holds a bad byte: two different keys could have become the same."""
     if BAD_BYTE in text:
-        raise BadValue(f"{column} is {text[:40]!r}, which is not valid UTF-8", SAVE_AS_UTF8)
+        raise BadRow(f"{column} is {text[:40]!r}, which is not valid UTF-8", SAVE_AS_UTF8)
     return text
 
 

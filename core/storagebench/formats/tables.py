@@ -48,7 +48,7 @@ def _plain(cell: Cell) -> Cell:
 def to_csv(table: Table) -> str:
     """Format a table as CSV. Text that a spreadsheet would run gets a leading apostrophe."""
 
-    def spell(cell: Cell) -> Cell:
+    def escape(cell: Cell) -> Cell:
         if isinstance(cell, bool):
             return str(cell).lower()
         is_formula = isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS)
@@ -56,7 +56,7 @@ def to_csv(table: Table) -> str:
 
     text = io.StringIO()
     rows = (table.columns, *table.rows)
-    csv.writer(text, lineterminator="\n").writerows([spell(_plain(c)) for c in r] for r in rows)
+    csv.writer(text, lineterminator="\n").writerows([escape(_plain(c)) for c in r] for r in rows)
     return text.getvalue()
 
 

@@ -11,9 +11,9 @@ from storagebench.mlperf.editions import ACCELERATOR_MEMORY_GIB, SUBSET_MODELS, 
 from storagebench.mlperf.rulebook import (
     MissingInput,
     Rulebook,
+    Ruling,
     Scope,
     Subject,
-    Verdict,
     Verdicts,
     or_pass,
     require,
@@ -28,7 +28,7 @@ SYNC_CLOCKS = "Give all hosts one clock and time zone, and read only after the w
 RULES = Rulebook()
 
 
-class Change(NamedTuple):
+class SettingChange(NamedTuple):
     setting: str
     template_value: object
     value: object
@@ -73,7 +73,7 @@ class Invocation(Subject, Protocol):
     @property
     def data_and_results_folders(self) -> tuple[str | None, str | None]: ...
     @property
-    def changes(self) -> Iterable[Change]: ...
+    def changes(self) -> Iterable[SettingChange]: ...
 
 
 class CheckpointSeries(Subject, Protocol):
@@ -91,10 +91,10 @@ def official_model(name: str) -> CheckpointModel:
     return CHECKPOINT_MODELS[name]
 
 
-def distinct_folders(data: str | None, results: str | None) -> Verdict:
+def distinct_folders(data: str | None, results: str | None) -> Ruling:
     expected = "two different folders"
     if not data or not results:
-        return Verdict(Outcome.FAIL, "The data or results folder is not set.", expected, "unset")
+        return Ruling(Outcome.FAIL, "The data or results folder is not set.", expected, "unset")
     differ = posixpath.normpath(data) != posixpath.normpath(results)
     return require(differ, "Data and results share one folder.", expected, [data, results])
 
@@ -152,7 +152,7 @@ def accelerator_memory(run: Invocation) -> Verdicts:
     if name not in ACCELERATOR_MEMORY_GIB and (name or run.has_provenance):
         problem = "The run names no accelerator that the rules know."
         remedy = "Run with --accelerator-type."
-        yield Verdict(Outcome.FAIL, problem, [*ACCELERATOR_MEMORY_GIB], name, remedy=remedy)
+        yield Ruling(Outcome.FAIL, problem, [*ACCELERATOR_MEMORY_GIB], name, remedy=remedy)
         return
     memory_gib = run.ranks * ACCELERATOR_MEMORY_GIB.get(name or "", ASSUMED_ACCELERATOR_GIB)
     may_fit = not name and run.ranks * max(ACCELERATOR_MEMORY_GIB.values()) >= run.checkpoint_gib
@@ -187,7 +187,7 @@ def subset_mode(run: Invocation) -> Verdicts:
         yield count
         return
     problem = f"{run.edition} does not allow a subset run of this model."
-    yield Verdict(severity, problem, allowed, run.model_name)
+    yield Ruling(severity, problem, allowed, run.model_name)
     if count.outcome is not Outcome.PASS:
         yield count
 
@@ -248,7 +248,7 @@ def ranks_per_host(run: Invocation) -> Verdicts:
     expected = f"more than {MIN_RANKS_PER_HOST}"
     if each == MIN_RANKS_PER_HOST:
         problem = "The rules disagree on whether exactly 4 processes a host are enough."
-        yield Verdict(Outcome.UNCHECKED, problem, expected, each, remedy="Ask the review chairs.")
+        yield Ruling(Outcome.UNCHECKED, problem, expected, each, remedy="Ask the review chairs.")
     else:
         yield require(each > MIN_RANKS_PER_HOST, "Hosts run too few processes.", expected, each)
 
@@ -265,7 +265,7 @@ def closed_settings(run: Invocation) -> Verdicts:
     writes and reads, the subset keys and an object store's keys; any other storage key warns. The
     settings that ran are compared too, since a template edited in place leaves no override."""
     yield from or_pass(
-        Verdict(outcome, f"CLOSED does not allow a change of {setting}.", expected, found)
+        Ruling(outcome, f"CLOSED does not allow a change of {setting}.", expected, found)
         for setting, expected, found, outcome in run.changes
     )
 
@@ -304,12 +304,12 @@ def ten_and_ten(series: CheckpointSeries) -> Verdicts:
     total = Counts(sum(c.writes for c in counts), sum(c.reads for c in counts))
     if total != full:
         if series.is_complete or max(total) > CHECKPOINTS:
-            yield Verdict(
+            yield Ruling(
                 Outcome.FAIL, "There are not ten writes and ten reads.", str(full), str(total)
             )
         else:
             problem = "This command alone is short of ten writes and ten reads."
-            yield Verdict(Outcome.WARNING, problem, str(full), str(total))
+            yield Ruling(Outcome.WARNING, problem, str(full), str(total))
         return
     first_read = next(index for index, count in enumerate(counts) if count.reads)
     is_ordered = not any(count.writes for count in counts[first_read + 1 :])
@@ -323,4 +323,4 @@ def ten_and_ten(series: CheckpointSeries) -> Verdicts:
         yield require(is_allowed_split, problem, expected, found)
     else:
         problem = "Reads are dated before writes: they ran first, or the hosts' clocks differ."
-        yield Verdict(Outcome.FAIL, problem, expected, found, remedy=SYNC_CLOCKS)
+        yield Ruling(Outcome.FAIL, problem, expected, found, remedy=SYNC_CLOCKS)

@@ -62,8 +62,8 @@ class MissingInput(Exception):
         self.path = path
         self.remedy = remedy or "Restore it as the tool wrote it, then check again."
 
-    def verdict(self) -> "Verdict":
-        return Verdict(Outcome.UNCHECKED, self.reason, path=self.path, remedy=self.remedy)
+    def verdict(self) -> "Ruling":
+        return Ruling(Outcome.UNCHECKED, self.reason, path=self.path, remedy=self.remedy)
 
 
 def known(read: Callable[[], Value]) -> Value | None:
@@ -78,7 +78,7 @@ def each_known(read: Callable[[Item], Value], items: Iterable[Item]) -> list[Val
     return [known(partial(read, item)) for item in items]
 
 
-class Verdict(NamedTuple):
+class Ruling(NamedTuple):
     """One result of a check. `message` has no numbers, so that findings can be grouped by it."""
 
     outcome: Outcome
@@ -89,7 +89,7 @@ class Verdict(NamedTuple):
     remedy: str | None = None
 
 
-Verdicts = Iterator[Verdict]
+Verdicts = Iterator[Ruling]
 
 
 def require(
@@ -101,18 +101,18 @@ def require(
     otherwise: Outcome = Outcome.FAIL,
     path: str | None = None,
     remedy: str | None = None,
-) -> Verdict:
-    return Verdict(Outcome.PASS if holds else otherwise, problem, expected, found, path, remedy)
+) -> Ruling:
+    return Ruling(Outcome.PASS if holds else otherwise, problem, expected, found, path, remedy)
 
 
-def or_pass(problems: Iterable[Verdict]) -> Verdicts:
+def or_pass(problems: Iterable[Ruling]) -> Verdicts:
     """Yields the problems, or a single pass if there are none."""
     is_clean = True
     for problem in problems:
         is_clean = False
         yield problem
     if is_clean:
-        yield Verdict(Outcome.PASS, "")
+        yield Ruling(Outcome.PASS, "")
 
 
 def check_each(check: Callable[[Item], Verdicts], items: Iterable[Item]) -> Verdicts:
@@ -178,7 +178,7 @@ class Rule:
     needs_person: bool
 
     def apply(self, subject: Subject) -> list[Finding]:
-        verdicts: list[Verdict] = []
+        verdicts: list[Ruling] = []
         try:
             if subject.edition in self.editions and (
                 self.division is None or subject.division is self.division
@@ -191,7 +191,7 @@ class Rule:
             verdicts.append(fault(error))
         return [self.finding(verdict, subject.path) for verdict in verdicts]
 
-    def finding(self, verdict: Verdict, subject_path: str | None) -> Finding:
+    def finding(self, verdict: Ruling, subject_path: str | None) -> Finding:
         outcome, message, expected, found, path, remedy = verdict
         # Set only the fields with a value, for speed: most of a round's findings are passes.
         details: dict[str, Any] = {"message": self.title}
@@ -204,9 +204,9 @@ class Rule:
         return Finding(rule=self.number, outcome=outcome, path=path or subject_path, **details)
 
 
-def fault(error: Exception, path: str | None = None) -> Verdict:
+def fault(error: Exception, path: str | None = None) -> Ruling:
     remedy = "Please report it to storagebench-tui, with this finding."
-    return Verdict(Outcome.UNCHECKED, CHECKER_FAULT, None, ascii(error), path, remedy)
+    return Ruling(Outcome.UNCHECKED, CHECKER_FAULT, None, ascii(error), path, remedy)
 
 
 Check = TypeVar("Check", bound=Callable[[Any], Verdicts])
@@ -253,7 +253,7 @@ class Rulebook(list[Rule]):
         """Registers a rule that only a person can check. Its outcome is always unchecked."""
 
         def report_unchecked(_: object) -> Verdicts:
-            yield Verdict(Outcome.UNCHECKED, f"{NEEDS_PERSON} {title}", text)
+            yield Ruling(Outcome.UNCHECKED, f"{NEEDS_PERSON} {title}", text)
 
         report_unchecked.__doc__ = text
         remedy = "Confirm it yourself; reviewers may ask for evidence."

@@ -24,7 +24,7 @@ _COMPRESS_RATIOS = {
 }
 
 
-class Kind(Enum):
+class LayerKind(Enum):
     FULL = auto()
     WINDOW = auto()
     """Sliding or chunked attention."""
@@ -40,11 +40,11 @@ class Kind(Enum):
 _NAMED_KINDS = {
     name: kind
     for kind, names in {
-        Kind.FULL: "full_attention attention deepseek_sparse_attention indexed_attention",
-        Kind.WINDOW: "sliding_attention chunked_attention",
-        Kind.RECURRENT: "linear_attention mamba conv",
-        Kind.DENSE: "mlp",
-        Kind.EXPERTS: "moe",
+        LayerKind.FULL: "full_attention attention deepseek_sparse_attention indexed_attention",
+        LayerKind.WINDOW: "sliding_attention chunked_attention",
+        LayerKind.RECURRENT: "linear_attention mamba conv",
+        LayerKind.DENSE: "mlp",
+        LayerKind.EXPERTS: "moe",
     }.items()
     for name in names.split()
 }
@@ -52,19 +52,19 @@ _NAMED_KINDS = {
 _KIND_LISTS = {
     "layer_types": _NAMED_KINDS,
     "hybrid_override_pattern": {
-        "*": Kind.FULL,
-        "m": Kind.RECURRENT,
-        "-": Kind.DENSE,
-        "e": Kind.EXPERTS,
+        "*": LayerKind.FULL,
+        "m": LayerKind.RECURRENT,
+        "-": LayerKind.DENSE,
+        "e": LayerKind.EXPERTS,
     },
-    "attn_type_list": {"0": Kind.RECURRENT, "1": Kind.FULL},
-    "hybrid_layer_pattern": {"0": Kind.FULL, "1": Kind.WINDOW},
+    "attn_type_list": {"0": LayerKind.RECURRENT, "1": LayerKind.FULL},
+    "hybrid_layer_pattern": {"0": LayerKind.FULL, "1": LayerKind.WINDOW},
 }
 
 
 @dataclass(frozen=True)
 class Layer:
-    kind: Kind
+    kind: LayerKind
     kv_heads: int = 0
     key_dim: int = 0
     value_dim: int = 0
@@ -78,7 +78,7 @@ class Layer:
 
     @property
     def has_attention(self) -> bool:
-        return self.kind in (Kind.FULL, Kind.WINDOW)
+        return self.kind in (LayerKind.FULL, LayerKind.WINDOW)
 
 
 def window_tokens(config: Config) -> int:
@@ -115,20 +115,22 @@ def _layer_count(config: Config) -> int:
     return count
 
 
-def _kinds(config: Config, count: int) -> list[Kind]:
+def _kinds(config: Config, count: int) -> list[LayerKind]:
     for key, meanings in _KIND_LISTS.items():
         if entries := config.per_layer(key, count):
             names = (str(entry).lower().removesuffix(".0") for entry in entries)
-            kinds = [meanings.get(name, Kind.UNKNOWN) for name in names]
-            if Kind.UNKNOWN in kinds:
+            kinds = [meanings.get(name, LayerKind.UNKNOWN) for name in names]
+            if LayerKind.UNKNOWN in kinds:
                 config.doubt(
                     f"{config.spelling(key)} has a kind of layer that is not known, "
-                    f"{shown(entries[kinds.index(Kind.UNKNOWN)])}; no cache is counted for it."
+                    f"{shown(entries[kinds.index(LayerKind.UNKNOWN)])}; no cache is counted for it."
                 )
             return kinds
     if (attending := _attention_layers_of_hybrid(config, count)) is not None:
-        return [Kind.FULL if i in attending else Kind.RECURRENT for i in range(count)]
-    return [Kind.WINDOW if windowed else Kind.FULL for windowed in _windowed(config, count)]
+        return [LayerKind.FULL if i in attending else LayerKind.RECURRENT for i in range(count)]
+    return [
+        LayerKind.WINDOW if windowed else LayerKind.FULL for windowed in _windowed(config, count)
+    ]
 
 
 def _attention_layers_of_hybrid(config: Config, count: int) -> set[int] | None:
@@ -168,13 +170,13 @@ def _windowed(config: Config, count: int) -> list[bool]:
     return [i >= first for i in range(count)]
 
 
-def _layer(config: Config, kind: Kind) -> Layer:
-    if kind not in (Kind.FULL, Kind.WINDOW):
+def _layer(config: Config, kind: LayerKind) -> Layer:
+    if kind not in (LayerKind.FULL, LayerKind.WINDOW):
         return Layer(kind)
-    is_local = kind is Kind.WINDOW
+    is_local = kind is LayerKind.WINDOW
     if is_local and not window_tokens(config):
         config.doubt("Some of its layers have a window, but no sliding_window gives the length.")
-        kind = Kind.FULL
+        kind = LayerKind.FULL
     number = config.number
     if latent := number("kv_lora_rank", 0):
         return Layer(kind, 1, latent + number("qk_rope_head_dim", 0))
@@ -215,7 +217,7 @@ def _compressed(config: Config, ratio: int) -> Layer:
         config.doubt(f"compress_ratios has a ratio that is not known, {ratio}.")
     index_dim = config.number("index_head_dim", 0) if ratio == _INDEXED_RATIO else 0
     key_dim = config.number("head_dim")
-    return Layer(Kind.WINDOW, 1, key_dim, index_dim=index_dim, compress_ratio=ratio)
+    return Layer(LayerKind.WINDOW, 1, key_dim, index_dim=index_dim, compress_ratio=ratio)
 
 
 def _apply_overrides(config: Config, layers: list[Layer]) -> None:
@@ -223,7 +225,7 @@ def _apply_overrides(config: Config, layers: list[Layer]) -> None:
     for i, block in enumerate(config.per_layer("block_configs", len(layers))):
         attention = mapping("block_configs", mapping("block_configs", block).get("attention"))
         if attention.get("no_op") or attention.get("replace_with_linear"):
-            layers[i] = Layer(Kind.DENSE)
+            layers[i] = Layer(LayerKind.DENSE)
             continue
         if not (group := attention.get("n_heads_in_group")):
             raise NotUnderstood(f"Entry {i} of block_configs has no attention.n_heads_in_group.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from storagebench.models.config import Config, NotUnderstood, mapping, numbers, whole_number
-from storagebench.models.layers import Kind, Layer
+from storagebench.models.layers import Layer, LayerKind
 
 
 class Role(Enum):
@@ -52,9 +52,9 @@ def _parts(config: Config, layers: Sequence[Layer]) -> Iterator[Part]:
     has_experts = _layers_with_experts(config, len(layers))
     for i, layer in enumerate(layers):
         yield Part(Role.ATTENTION, i, _mixer(config, layer))
-        if are_apart and layer.kind not in (Kind.DENSE, Kind.EXPERTS):
+        if are_apart and layer.kind not in (LayerKind.DENSE, LayerKind.EXPERTS):
             continue
-        is_sparse = layer.kind is Kind.EXPERTS if are_apart else has_experts[i]
+        is_sparse = layer.kind is LayerKind.EXPERTS if are_apart else has_experts[i]
         if is_sparse:
             yield from _experts(config, i)
         # Gemma 4 has its experts beside the dense block.
@@ -119,9 +119,9 @@ def _experts(config: Config, i: int) -> Iterator[Part]:
 
 
 def _mixer(config: Config, layer: Layer) -> int:
-    if layer.kind is Kind.UNKNOWN:
+    if layer.kind is LayerKind.UNKNOWN:
         raise NotUnderstood("A layer is of an unknown kind.")
-    if layer.kind is Kind.RECURRENT:
+    if layer.kind is LayerKind.RECURRENT:
         return _recurrent(config)
     if not layer.has_attention:
         return 0
@@ -130,7 +130,7 @@ def _mixer(config: Config, layer: Layer) -> int:
     if not layer.value_dim:
         return _latent_attention(config, layer)
     query = heads * layer.key_dim * (2 if config.switch("attn_output_gate") else 1)
-    key_is_value = layer.kind is Kind.FULL and config.switch("attention_k_eq_v")
+    key_is_value = layer.kind is LayerKind.FULL and config.switch("attention_k_eq_v")
     key_value = layer.kv_heads * (layer.key_dim + (0 if key_is_value else layer.value_dim))
     return hidden * (query + (0 if layer.shares_kv else key_value) + heads * layer.value_dim)
 

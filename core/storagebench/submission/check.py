@@ -11,11 +11,11 @@ from storagebench.submission import tree
 from storagebench.submission.locate import locate
 from storagebench.submission.registry import RULES
 from storagebench.submission.report import Report
-from storagebench.submission.results import Row, rows_of
+from storagebench.submission.results import ResultRow, rows_of
 from storagebench.submission.runs import is_measured
 from storagebench.version import __version__
 
-_PLACES = (tree.Submitter, tree.System, tree.Workload)
+_PLACES = (tree.Submitter, tree.System, tree.WorkloadDir)
 
 Progress = Callable[[int, int], None]
 """Called with the runs checked so far and their total. It may raise to cancel the check."""
@@ -38,14 +38,14 @@ def check_submission(
         scope: [(r, found) for r, found in zip(rules, by_rule, strict=True) if r.scope is scope]
         for scope in Scope
     }
-    rows: list[Row] = []
+    rows: list[ResultRow] = []
     table_faults: list[Finding] = []
     runs_done = 0
     for subject in subjects:
         for scope in subject.scopes:
             for rule, found in by_scope[scope]:
                 found.extend(rule.apply(subject))
-        if isinstance(subject, tree.Workload):
+        if isinstance(subject, tree.WorkloadDir):
             try:
                 rows.extend(rows_of(subject))
             except Exception as error:  # noqa: BLE001 - the findings still stand without this row

@@ -5,7 +5,7 @@ import os
 import re
 
 from storagebench.mlperf.rulebook import MissingInput
-from storagebench.submission.fields import Field, Record, text
+from storagebench.submission.fields import Field, FieldSet, text
 from storagebench.submission.folders import Folder
 from storagebench.units import GIB, MIB, format_bytes
 
@@ -23,7 +23,7 @@ _SKIPPED_FOLDERS = re.compile(
 )
 
 
-class ImageHash(Record):
+class ImageHash(FieldSet):
     label = ".code-hash.json"
     digest = Field(text, "hash", required=True)
 

@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 
-from storagebench.submission.fields import Field, Record, boolean, integer, mapping, number, text
+from storagebench.submission.fields import Field, FieldSet, boolean, integer, mapping, number, text
 from storagebench.submission.system_schema import SchemaResult, check_description
 
 _SOLUTION = "system_under_test.solution"
@@ -11,7 +11,7 @@ _V3_FLAGS = f"{_SOLUTION}.capabilities"
 _V2_FLAGS = "System.shared_capabilities"
 
 
-class Description(Record):
+class Description(FieldSet):
     label = "The system's YAML file"
     content = Field(mapping, "")
     multi_host = Field(boolean, f"{_V3_FLAGS}.multi_host", f"{_V2_FLAGS}.multi_host_support")

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from storagebench.checks import Outcome
-from storagebench.mlperf.checkpoint_rules import Change, Counts, official_model
+from storagebench.mlperf.checkpoint_rules import Counts, SettingChange, official_model
 from storagebench.mlperf.dlio import Operation, checkpoint_template
 from storagebench.mlperf.rulebook import MissingInput, Scope, known
 from storagebench.mlperf.training import TRAINING_MODELS, TrainingModel
@@ -43,8 +43,8 @@ class DlioRun(Run):
         return self.folder / (".hydra_config" if is_old else "dlio_config")
 
     @cached_property
-    def config(self) -> records.Config:
-        return records.Config.read(self.config_folder, records.Config.label)
+    def config(self) -> records.RunConfig:
+        return records.RunConfig.read(self.config_folder, records.RunConfig.label)
 
     @cached_property
     def override_file(self) -> records.Overrides:
@@ -74,11 +74,11 @@ class DlioRun(Run):
         except (KeyError, BadValue):
             raise MissingInput(f"config.yaml has no usable {key}.", self.config.path) from None
 
-    def changes_to(self, template: dict[str, object]) -> list[Change]:
+    def changes_to(self, template: dict[str, object]) -> list[SettingChange]:
         """The template's settings that ran with another value, or with none."""
         settings = self.settings
         return [
-            Change(key, value, settings.get(key))
+            SettingChange(key, value, settings.get(key))
             for key, value in template.items()
             if not same_setting(value, settings.get(key))
         ]
@@ -255,7 +255,7 @@ class CheckpointRun(DlioRun):
         return self.metadata.argument("checkpoint_folder"), self.metadata.argument("results_dir")
 
     @property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[SettingChange]:
         model = official_model(self.model_name)
         template = checkpoint_template(model)
         changes = {change.setting: change for change in self.changes_to(template)}
@@ -265,7 +265,9 @@ class CheckpointRun(DlioRun):
             if not same_setting(template.get(key), value) and not _TOOL_SETTINGS.fullmatch(key):
                 # The tool sets storage keys for an object store, and we may not know them all.
                 outcome = Outcome.WARNING if key.startswith("storage.") else Outcome.FAIL
-                changes.setdefault(key, Change(key, template.get(key, "not set"), value, outcome))
+                changes.setdefault(
+                    key, SettingChange(key, template.get(key, "not set"), value, outcome)
+                )
         return list(changes.values())
 
     @property

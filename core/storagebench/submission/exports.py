@@ -11,10 +11,10 @@ from storagebench.formats.outputs import guard_outputs, write_atomically
 from storagebench.formats.tables import Cell, Table, to_csv, to_markdown, to_xlsx
 from storagebench.mlperf.rulebook import CHECKER_FAULT, format_value
 from storagebench.submission.report import Report
-from storagebench.submission.results import Row
+from storagebench.submission.results import ResultRow
 
 
-def _row_record(row: Row) -> dict[str, Cell]:
+def _row_record(row: ResultRow) -> dict[str, Cell]:
     dropped = "; ".join(f"{name} ({reason})" for name, reason in row.runs_dropped.items())
     return {
         **row.model_dump(

@@ -140,7 +140,7 @@ class Field(Generic[Value]):
         self.required = required
         self.confirmed = confirmed
 
-    def __get__(self, record: "Record", owner: type) -> Value:
+    def __get__(self, record: "FieldSet", owner: type) -> Value:
         if record.state is not State.READ:
             raise MissingInput(record.problem, record.path)
         raise MissingInput(f"{record.label} has no usable {self.label}.", record.path)
@@ -153,7 +153,7 @@ class State(Enum):
     DAMAGED = auto()
 
 
-class Record:
+class FieldSet:
     """What the rules need from one file. Reading an absent field raises `MissingInput`."""
 
     label = "The file"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from storagebench.formats.tables import printable
 
 
-class Listing(NamedTuple):
+class FolderListing(NamedTuple):
     folders: list[str]
     files: set[str]
     unusable: dict[str, str]
@@ -85,14 +85,14 @@ class Folder:
             return b"", b""
 
     @cached_property
-    def listing(self) -> Listing:
+    def listing(self) -> FolderListing:
         if (
             self.parent
             and self.name not in self.parent.listing.folders
             and os.path.islink(self.location)
         ):
             return _ABSENT
-        listing = Listing([], set(), {})
+        listing = FolderListing([], set(), {})
         try:
             with os.scandir(self.location) as entries:
                 for entry in entries:
@@ -107,7 +107,7 @@ class Folder:
         except (FileNotFoundError, NotADirectoryError):
             return _ABSENT
         except OSError as error:
-            return Listing([], set(), {}, error.strerror)
+            return FolderListing([], set(), {}, error.strerror)
         listing.folders.sort()
         return listing
 
@@ -124,4 +124,4 @@ class Folder:
         return None if target.is_file() else "a link to a folder or special file"
 
 
-_ABSENT = Listing([], set(), {})
+_ABSENT = FolderListing([], set(), {})

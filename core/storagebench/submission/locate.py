@@ -132,7 +132,7 @@ class _Ancestors:
     def system(self, location: Path) -> tree.System:
         return tree.System(self.folder(location), self.context, self.submitter)
 
-    def checked(self, location: Path, *nodes: tree.Node) -> tree.CheckedPath:
+    def checked(self, location: Path, *nodes: tree.TreeDir) -> tree.CheckedPath:
         return tree.CheckedPath(self.folder(location), self.context, nodes)
 
 
@@ -235,7 +235,7 @@ class _Identity(NamedTuple):
 
 
 def _identify(folder: Folder) -> _Identity | None:
-    place = tree.Workload(folder, tree.System(folder, Context(None), None), "")
+    place = tree.WorkloadDir(folder, tree.System(folder, Context(None), None), "")
     run = DlioRun(folder, place)
     configured = str(known(lambda: run.settings.get("model.name")) or "")
     model = known(lambda: run.metadata.model) or configured.replace("llama_", "llama3-")
@@ -283,7 +283,9 @@ def _edition_hints(checked: tree.CheckedPath, sample: list[Run]) -> Iterator[Edi
         elif isinstance(node, tree.Training):
             rounds = [e for e, models in TRAINING_MODELS_IN_ROUND.items() if node.model in models]
             yield from rounds if len(rounds) == 1 else ()
-        if isinstance(node, tree.Workload | tree.SystemFiles) and node.description.has("content"):
+        if isinstance(node, tree.WorkloadDir | tree.SystemFiles) and node.description.has(
+            "content"
+        ):
             yield Edition.V3 if "system_under_test" in node.description.content else Edition.V2
     for time in filter(None, each_known(_start_of, sample)):
         yield Edition.V3 if time.year >= _FIRST_YEAR_OF_V3 else Edition.V2

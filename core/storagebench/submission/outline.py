@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from storagebench.checks import Finding, Outcome
 from storagebench.submission.report import Report
-from storagebench.submission.results import Row
+from storagebench.submission.results import ResultRow
 
 
 @dataclass(eq=False)
@@ -15,7 +15,7 @@ class Branch:
     parent: "Branch | None" = None
     children: list["Branch"] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    rows: list[Row] = field(default_factory=list)
+    rows: list[ResultRow] = field(default_factory=list)
     counts: Counter[Outcome] = field(default_factory=Counter)
 
     @property

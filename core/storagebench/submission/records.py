@@ -10,7 +10,7 @@ from storagebench.mlperf.dlio import IMITATION_KEY, Operation
 from storagebench.submission.fields import (
     BadValue,
     Field,
-    Record,
+    FieldSet,
     boolean,
     count,
     dig,
@@ -47,7 +47,7 @@ def _series(value: Any) -> list[float]:
     raise BadValue("a list with a figure for each epoch")
 
 
-class DlioSummary(Record):
+class DlioSummary(FieldSet):
     label = "summary.json"
     metrics = Field(_nonempty_mapping, "metric", required=True)
     start = Field(timestamp, "start")
@@ -100,7 +100,7 @@ def _checkpoint_speeds(epoch: Any) -> dict[str, list[Speed]]:
     return speeds
 
 
-class TrainingStatistics(Record):
+class TrainingStatistics(FieldSet):
     label = "A rank's per_epoch_stats.json"
 
 
@@ -108,7 +108,7 @@ class RankStatistics(TrainingStatistics):
     speeds = Field(_checkpoint_speeds, "1")
 
 
-class Config(Record):
+class RunConfig(FieldSet):
     """The settings that DLIO ran with, by dotted key."""
 
     label = "config.yaml"
@@ -121,7 +121,7 @@ def _override_lines(value: Any) -> dict[str, str]:
     return {key.removeprefix("workload."): value for key, _, value in lines}
 
 
-class Overrides(Record):
+class Overrides(FieldSet):
     label = "overrides.yaml"
     values = Field(_override_lines, "")
 
@@ -172,7 +172,7 @@ def _kv_commands(value: Any) -> list[dict[str, str]]:
     return [_flags_of(line) for line in arguments]
 
 
-class Metadata(Record):
+class Metadata(FieldSet):
     """mlpstorage's metadata for a run. In v3.0 it describes every host, so it can be large."""
 
     label = "The metadata file"
@@ -207,12 +207,12 @@ class Metadata(Record):
         return None if value is None else str(value)
 
 
-class Separation(Record):
+class Separation(FieldSet):
     label = "fs_separation.json"
     is_shared = Field(boolean, "same_filesystem", required=True)
 
 
-class ImagePointer(Record):
+class ImagePointer(FieldSet):
     label = ".mlps-code-image"
     limit_bytes = KIB
     line = Field(text, "")
@@ -226,7 +226,7 @@ def _edition_number(value: Any) -> str:
     return text(value).lower().removeprefix("v")
 
 
-class Provenance(Record):
+class Provenance(FieldSet):
     label = "provenance.json"
     edition = Field(_edition_number, "rules_edition", confirmed=False)
     code_image = Field(text, "tool.code_image", confirmed=False)
@@ -234,17 +234,17 @@ class Provenance(Record):
     dlio_commit = Field(text, "dlio.commit", confirmed=False)
 
 
-class Manifest(Record):
+class SubmittedManifest(FieldSet):
     label = "submission.yaml"
     edition = Field(_edition_number, "rules_edition", confirmed=False)
     leaves = Field(list_of(lambda run: text(mapping(run).get("leaf"))), "runs", confirmed=False)
 
 
-class HydraSettings(Record):
+class HydraSettings(FieldSet):
     label = "hydra.yaml"
 
 
-class KvOptionSummary(Record):
+class KvOptionSummary(FieldSet):
     label = "An option of summary.json"
     read_rate = Field(number, "aggregated_read_bandwidth_gbps")
     write_rate = Field(number, "aggregated_write_bandwidth_gbps")
@@ -260,7 +260,7 @@ class KvOptionSummary(Record):
     cpu_tier_ranks = Field(list_of(str), "cpu_tier_ranks", confirmed=False)
 
 
-class KvSummary(Record):
+class KvSummary(FieldSet):
     label = "summary.json"
     ranks_per_host = Field(count, "npernode")
     hosts = Field(count, "host_count")
@@ -271,7 +271,7 @@ class KvSummary(Record):
     options = Field(_nonempty_mapping, "options", required=True)
 
 
-class KvRankResult(Record):
+class KvRankResult(FieldSet):
     label = "A rank's kvcache_results file"
     seconds = Field(positive, "summary.elapsed_time", confirmed=False)
     storage_seconds = Field(positive, "summary.total_storage_io_time", confirmed=False)
@@ -306,7 +306,7 @@ def _mean_of_queries(block: Any) -> float:
     return fmean(recalls)
 
 
-class VectorSummary(Record):
+class VectorSummary(FieldSet):
     """A vector run's figures, under the keys of summary.json, statistics.json or its arguments."""
 
     label = "summary.json"
@@ -337,13 +337,13 @@ class VectorStatistics(VectorSummary):
     label = "The benchmark's statistics file"
 
 
-class RecallStatistics(Record):
+class RecallStatistics(FieldSet):
     label = "recall_stats.json"
     query_recall = Field(_mean_of_queries, "", confirmed=False)
     recall = Field(_recall, "mean_recall", "recall", confirmed=False)
 
 
-class GroundTruth(Record):
+class GroundTruth(FieldSet):
     label = "result_verdict.json"
     is_built = Field(boolean, "flat_setup.ok")
     coverage = Field(number, "flat_setup.coverage")

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from storagebench.checks import Finding, Outcome
 from storagebench.errors import ExitCode
 from storagebench.mlperf.editions import Edition
-from storagebench.submission.results import Row
+from storagebench.submission.results import ResultRow
 
 
 class Report(BaseModel, frozen=True):
@@ -27,7 +27,7 @@ class Report(BaseModel, frozen=True):
     checker_faults: int
     counts: dict[Outcome, int]
     findings: list[Finding]
-    rows: list[Row]
+    rows: list[ResultRow]
     places: list[str] = Field(default=[], exclude=True)
     """The paths of submitters, systems, workloads and runs, in order."""
 

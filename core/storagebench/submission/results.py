@@ -30,7 +30,7 @@ _MODEL_LABELS = {
 }
 
 
-class Row(BaseModel, frozen=True):
+class ResultRow(BaseModel, frozen=True):
     """One published result. Metrics keep mlpstorage's names, in which GB means GiB."""
 
     path: str
@@ -81,19 +81,19 @@ def _system_columns(description: Description, edition: Edition) -> Metrics:
 
 
 def _row(
-    workload: tree.Workload,
+    workload: tree.WorkloadDir,
     metrics: Metrics,
     used: Sequence[Run],
     dropped: Mapping[Run, str],
     shortfall: str | None,
     run_metrics: Mapping[Run, Metrics] | None = None,
-) -> Row:
+) -> ResultRow:
     submitter = workload.system.submitter
     dropped = {**dropped} | {
         run: f"not a run: left by mlpstorage {run.other_command('run')}"
         for run in workload.runs_of("run", OtherCommand)
     }
-    return Row(
+    return ResultRow(
         path=workload.focus[1].path if workload.focus else workload.path,
         workload=workload.category,
         model=printable(workload.model),
@@ -134,7 +134,7 @@ def _training_metrics(runs: Sequence[TrainingRun]) -> Metrics:
     }
 
 
-def _training_rows(workload: tree.Training) -> Iterator[Row]:
+def _training_rows(workload: tree.Training) -> Iterator[ResultRow]:
     for series in workload.series:
         used, earlier = series[-TIMED_RUNS:], series[:-TIMED_RUNS]
         dropped: dict[Run, str] = dict.fromkeys(earlier[:-1], "before the last six")
@@ -193,7 +193,7 @@ def _checkpoint_shortfall(runs: Sequence[CheckpointRun]) -> str | None:
     return ", ".join(filter(None, (writes, reads))) or None
 
 
-def _checkpoint_rows(workload: tree.Checkpointing) -> Iterator[Row]:
+def _checkpoint_rows(workload: tree.CheckpointDir) -> Iterator[ResultRow]:
     if runs := workload.runs:
         used = [run for run in runs if run.operations]
         dropped: dict[Run, str] = {run: "no figures" for run in runs if not run.operations}
@@ -216,7 +216,7 @@ def _kv_option_metrics(number: str, option: Callable[[], KvOptionRun]) -> Metric
     }
 
 
-def _kv_rows(workload: tree.KvCache) -> Iterator[Row]:
+def _kv_rows(workload: tree.KvCache) -> Iterator[ResultRow]:
     if not workload.runs:
         return
     chosen = ([run for run in workload.runs if run.is_complete] or workload.runs)[-1]
@@ -261,7 +261,7 @@ def _vector_metrics(run: VectorRun) -> Metrics:
     }
 
 
-def _vector_rows(workload: tree.VectorDatabase) -> Iterator[Row]:
+def _vector_rows(workload: tree.VectorDatabase) -> Iterator[ResultRow]:
     if runs := workload.runs:
         dropped: dict[Run, str] = dict.fromkeys(runs[1:], "only the first is published")
         each: dict[Run, Metrics] = {run: _vector_metrics(run) for run in runs}
@@ -269,11 +269,11 @@ def _vector_rows(workload: tree.VectorDatabase) -> Iterator[Row]:
         yield _row(workload, each[runs[0]], runs[:1], dropped, shortfall, each)
 
 
-def rows_of(workload: tree.Workload) -> list[Row]:
+def rows_of(workload: tree.WorkloadDir) -> list[ResultRow]:
     match workload:
         case tree.Training():
             return list(_training_rows(workload))
-        case tree.Checkpointing():
+        case tree.CheckpointDir():
             return list(_checkpoint_rows(workload))
         case tree.KvCache():
             return list(_kv_rows(workload))

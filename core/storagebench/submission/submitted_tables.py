@@ -9,7 +9,7 @@ from typing import Any
 from storagebench.errors import Refused
 from storagebench.formats.cells import CellReader, plain_word
 from storagebench.formats.delimited import find_table
-from storagebench.submission.fields import Field, Record, flatten
+from storagebench.submission.fields import Field, FieldSet, flatten
 from storagebench.submission.folders import Folder
 from storagebench.units import MIB
 
@@ -82,7 +82,7 @@ def _rows(content: Any) -> list[TableRow]:
     ]
 
 
-class ResultTable(Record):
+class ResultTable(FieldSet):
     label = "results.json"
     rows = Field(_rows, "")
 

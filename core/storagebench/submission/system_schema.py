@@ -11,13 +11,13 @@ Count = Annotated[int, Field(ge=1, le=10**15)]
 Capacity = Annotated[float, Field(ge=1)]
 
 
-class Part(BaseModel):
+class PartSpec(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True
     )
 
 
-class Supply(Part):
+class Supply(PartSpec):
     unit_count: Count
     inlet_voltage: Count
     nameplate_power_watts: Count
@@ -26,7 +26,7 @@ class Supply(Part):
     ]
 
 
-class Power(Part):
+class Power(PartSpec):
     min_psus_active: Count
     psus_configured: list[Supply] = Field(min_length=1)
 
@@ -35,7 +35,7 @@ class Power(Part):
         return sum(psu.unit_count * psu.nameplate_power_watts for psu in self.psus_configured)
 
 
-class Port(Part):
+class Port(PartSpec):
     unit_count: Count
     type: Literal["ethernet", "infiniband", "other"]
     state: Literal["up", "down"]
@@ -43,7 +43,7 @@ class Port(Part):
     traffic: list[Literal["management", "data", "metadata", "backend"]] | None = None
 
 
-class Drive(Part, extra="allow"):
+class DriveSpec(PartSpec, extra="allow"):
     unit_count: Count
     vendor_name: Text
     model_name: Text
@@ -52,7 +52,7 @@ class Drive(Part, extra="allow"):
     capacity_in_GB: Count
 
 
-class Chassis(Part):
+class Chassis(PartSpec):
     model_name: Text
     cpu_model: Text
     cpu_qty: Count
@@ -62,28 +62,28 @@ class Chassis(Part):
     power: Power | None = None
 
 
-class OperatingSystem(Part):
+class OperatingSystem(PartSpec):
     name: Text
     version: Text
 
 
-class Variable(Part):
+class Variable(PartSpec):
     name: Text
     value: Text
 
 
-class Server(Part):
+class ServerSpec(PartSpec):
     friendly_description: Text
     quantity: Count
     chassis: Chassis
     operating_system: OperatingSystem
     networking: list[Port] | None = None
-    drives: list[Drive] | None = None
+    drives: list[DriveSpec] | None = None
     environment: list[Variable] | None = None
     sysctl: list[Variable] | None = None
 
 
-class Switch(Part):
+class Switch(PartSpec):
     unit_count: Count
     vendor_name: Text
     model_name: Text
@@ -93,7 +93,7 @@ class Switch(Part):
     configuration: Any = None
 
 
-class Architecture(Part):
+class Architecture(PartSpec):
     storage_location: Literal["remote", "local", "remote_and_local"]
     benchmark_API: Literal["file", "object", "daos"]
     product_API: Literal["file", "object", "block"]
@@ -101,14 +101,14 @@ class Architecture(Part):
     client_installation: Literal["in_box", "installable", "n/a"]
 
 
-class Capabilities(Part):
+class Capabilities(PartSpec):
     multi_host: bool
     simultaneous_write: bool
     simultaneous_read: bool
     remap_time_in_seconds: int = Field(ge=0)
 
 
-class Solution(Part):
+class Solution(PartSpec):
     submission_name: Text
     friendly_description: Text
     architecture: Architecture
@@ -128,7 +128,7 @@ class Device(NamedTuple):
     ports: list[Port]
 
 
-def _nodes(key: str, nodes: list[Server] | None) -> list[Device]:
+def _nodes(key: str, nodes: list[ServerSpec] | None) -> list[Device]:
     return [
         Device(f"{key}.{n}", node.quantity, node.chassis.rack_units, node.chassis.power, ports)
         for n, node in enumerate(nodes or [])
@@ -136,11 +136,11 @@ def _nodes(key: str, nodes: list[Server] | None) -> list[Device]:
     ]
 
 
-class SystemUnderTest(Part):
+class SystemUnderTest(PartSpec):
     solution: Solution
     deployment: Literal["onprem", "cloud"]
-    clients: list[Server] = Field(min_length=1)
-    product_nodes: list[Server] | None = None
+    clients: list[ServerSpec] = Field(min_length=1)
+    product_nodes: list[ServerSpec] | None = None
     product_switches: list[Switch] | None = None
     total_rack_units: int | None = Field(None, ge=0)
     rack_power_supplies: list[Power] | None = None
@@ -173,7 +173,7 @@ class SystemUnderTest(Part):
         )
 
 
-class DescriptionFile(Part):
+class DescriptionFile(PartSpec):
     system_under_test: SystemUnderTest
 
 

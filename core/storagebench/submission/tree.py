@@ -64,7 +64,7 @@ class Context:
         return self.tables[location]
 
 
-class Node:
+class TreeDir:
     """A folder that rules apply to. Its ancestors give it a division, a submitter and a system."""
 
     scopes: tuple[Scope, ...] = ()
@@ -91,13 +91,13 @@ class Node:
         return self.context.recorded_division
 
     @property
-    def children(self) -> Sequence["Node | Run"]:
+    def children(self) -> Sequence["TreeDir | Run"]:
         return ()
 
-    def walk(self) -> Iterator["Node | Run"]:
+    def walk(self) -> Iterator["TreeDir | Run"]:
         """Yields this node and all below it, children first."""
         for child in self.children:
-            yield from child.walk() if isinstance(child, Node) else (child,)
+            yield from child.walk() if isinstance(child, TreeDir) else (child,)
         yield self
 
     @property
@@ -105,15 +105,15 @@ class Node:
         return [subject for subject in self.walk() if isinstance(subject, Run)]
 
 
-class FolderGroup(Node):
+class FolderGroup(TreeDir):
     """A folder that has no rules of its own, such as `results` or `training`."""
 
-    def __init__(self, folder: Folder, context: Context, members: Sequence[Node]) -> None:
+    def __init__(self, folder: Folder, context: Context, members: Sequence[TreeDir]) -> None:
         super().__init__(folder, context)
         self._members = members
 
     @property
-    def children(self) -> Sequence[Node]:
+    def children(self) -> Sequence[TreeDir]:
         return self._members
 
 
@@ -131,7 +131,7 @@ class Coverage(IntEnum):
     WHOLE = 3
 
 
-class Workload(Node):
+class WorkloadDir(TreeDir):
     """One model on one system. `focus` narrows it to a phase's folder or to one run's."""
 
     category: str
@@ -202,7 +202,7 @@ class Workload(Node):
         return self.context.table(self.phase_folder("run"), "results.json")
 
 
-class Training(Workload):
+class Training(WorkloadDir):
     category = "training"
     phases: ClassVar = {"datasize": DatasizeRun, "datagen": DatagenRun, "run": TrainingRun}
     scopes_by_coverage = (
@@ -249,7 +249,7 @@ class Training(Workload):
         return list(series.values())
 
 
-class Checkpointing(Workload):
+class CheckpointDir(WorkloadDir):
     """One model's checkpoint runs. It implements the rules' `CheckpointSeries` protocol."""
 
     category = "checkpointing"
@@ -271,7 +271,7 @@ class Checkpointing(Workload):
         return self.runs_of("run", CheckpointRun)
 
 
-class KvCache(Workload):
+class KvCache(WorkloadDir):
     category = "kv_cache"
     phases: ClassVar = {"datasize": OtherCommand, "run": KvRun}
     scopes_by_coverage = ((Scope.KV_CACHE, Coverage.ONE_RUN),)
@@ -281,7 +281,7 @@ class KvCache(Workload):
         return self.runs_of("run", KvRun)
 
 
-class VectorDatabase(Workload):
+class VectorDatabase(WorkloadDir):
     """One vector index's runs. Its `model` is `<engine>/<INDEX>`."""
 
     category = "vector_database"
@@ -307,10 +307,10 @@ class VectorDatabase(Workload):
         return next((run for run in reversed(loads) if not run.other_command("datagen")), None)
 
 
-WORKLOADS = {kind.category: kind for kind in (Training, Checkpointing, KvCache, VectorDatabase)}
+WORKLOADS = {kind.category: kind for kind in (Training, CheckpointDir, KvCache, VectorDatabase)}
 
 
-class System(Node):
+class System(TreeDir):
     scopes = (Scope.SYSTEM,)
 
     def __init__(self, folder: Folder, context: Context, submitter: "Submitter | None") -> None:
@@ -323,7 +323,7 @@ class System(Node):
             return Description(self.path, State.MISSING)
         return self.submitter.description_of(self.folder.name)
 
-    def workloads_in(self, category: Folder) -> list[Workload]:
+    def workloads_in(self, category: Folder) -> list[WorkloadDir]:
         kind = WORKLOADS[category.name]
         if kind is VectorDatabase:
             indexes = [(engine, index) for engine in category.folders for index in engine.folders]
@@ -331,12 +331,12 @@ class System(Node):
         return [kind(folder, self, folder.name) for folder in category.folders]
 
     @cached_property
-    def children(self) -> Sequence[Workload]:
+    def children(self) -> Sequence[WorkloadDir]:
         categories = [folder for folder in self.folder.folders if folder.name in WORKLOADS]
         return [workload for category in categories for workload in self.workloads_in(category)]
 
 
-class SystemFiles(Node):
+class SystemFiles(TreeDir):
     """The YAML and PDF files that describe one system."""
 
     scopes = (Scope.DESCRIPTION,)
@@ -352,7 +352,7 @@ class SystemFiles(Node):
         return self.submitter.description_of(self.name)
 
 
-class Submitter(Node):
+class Submitter(TreeDir):
     scopes = (Scope.SUBMITTER,)
 
     def __init__(self, folder: Folder, context: Context) -> None:
@@ -381,11 +381,11 @@ class Submitter(Node):
         return [root / SHARED_POOL, root / self.folder.name] if root else []
 
     @property
-    def children(self) -> Sequence[Node]:
+    def children(self) -> Sequence[TreeDir]:
         return [*self.systems, *self.system_files]
 
 
-class DivisionFolder(Node):
+class DivisionFolder(TreeDir):
     scopes = (Scope.DIVISION,)
 
     @cached_property
@@ -393,11 +393,11 @@ class DivisionFolder(Node):
         return [Submitter(folder, self.context) for folder in self.folder.folders]
 
 
-class Pool(Node):
+class Pool(TreeDir):
     scopes = (Scope.CODE_POOL,)
 
 
-class Root(Node):
+class Root(TreeDir):
     scopes = (Scope.ROOT,)
 
     @cached_property
@@ -411,5 +411,5 @@ class Root(Node):
         return [Pool(folder, self.context) for folder in others if is_pool(folder)]
 
     @property
-    def children(self) -> Sequence[Node]:
+    def children(self) -> Sequence[TreeDir]:
         return [*self.divisions, *self.pools]

@@ -25,7 +25,7 @@ from storagebench.workloads.kvcache.policy import (
 )
 from storagebench.workloads.kvcache.serving.arrivals import OnDemandArrivals
 from storagebench.workloads.kvcache.serving.server import Server
-from storagebench.workloads.kvcache.serving.tally import Tally
+from storagebench.workloads.kvcache.serving.tally import RequestStats
 from storagebench.workloads.kvcache.tiers.executor import RealExecutor
 from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
 from storagebench.workloads.kvcache.traffic.blocks import Blocking
@@ -43,7 +43,7 @@ def executor_of(tiers, capacities, max_writes=0):
 
 def serve_all(executor, serve, requests, limits=None):
     meters, arrivals = Meters(), OnDemandArrivals(iter(requests))
-    tally = Tally(meters, [False] * 3, [1, 1, 1], executor.occupancy)
+    tally = RequestStats(meters, [False] * 3, [1, 1, 1], executor.occupancy)
     server = Server(executor, arrivals, serve, limits or Limits(50, seconds=60), tally)
     with closing(executor):
         server.run(lambda now: tally.publish(now, arrivals.offered(now), 0))

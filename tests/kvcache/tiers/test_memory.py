@@ -12,7 +12,7 @@ from storagebench.workloads.kvcache.tiers.memory import (
     HostMemory,
     MemoryTier,
 )
-from storagebench.workloads.kvcache.tiers.scheduler import Batch, Scheduler
+from storagebench.workloads.kvcache.tiers.scheduler import OpBatch, Scheduler
 
 
 @given(st.lists(st.tuples(st.integers(1, 120), st.integers(0, 7)), max_size=60))
@@ -49,7 +49,7 @@ def test_an_entry_in_pieces_reads_back_and_a_changed_byte_is_found(memory):
     scheduler = Scheduler((None, tier, None), (0, memory.size_bytes, 0), meters)
 
     def perform(action, key, size_bytes):
-        scheduler.submit(Batch(None), [Operation(action, CPU, key, size_bytes, 1, PREFILL)])
+        scheduler.submit(OpBatch(None), [Operation(action, CPU, key, size_bytes, 1, PREFILL)])
         (batch,) = scheduler.wait(200)
         return batch.io_ns
 

@@ -45,12 +45,12 @@ class RunFolder:
         return self.path / "result.json"
 
     @property
-    def going_on_path(self) -> Path:
+    def batch_lock_path(self) -> Path:
         """The file that a batch keeps locked from its first run to its last."""
         return self.path.parent / f".{batch_id(self.id) or self.id}.lock"
 
     def batch_goes_on(self) -> bool:
-        return has_writer(self.going_on_path)
+        return has_writer(self.batch_lock_path)
 
     def is_live(self) -> bool:
         return has_writer(self.events_path)

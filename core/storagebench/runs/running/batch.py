@@ -82,7 +82,7 @@ class Batch:
         following = (*self.folders[1:], None)
         with ExitStack() as going_on:
             if len(self.folders) > 1:
-                _mark_as_going_on(self.folders[0], going_on)
+                _lock_while_running(self.folders[0], going_on)
             for request, folder, next_folder in zip(
                 self.requests, self.folders, following, strict=True
             ):
@@ -108,10 +108,10 @@ def _pause(seconds: float, stop: StopSwitch) -> None:
         time.sleep(min(left_seconds, _STOP_POLL_SECONDS))
 
 
-def _mark_as_going_on(folder: RunFolder, marks: ExitStack) -> None:
+def _lock_while_running(folder: RunFolder, marks: ExitStack) -> None:
     """Lock the batch's file, so that it can be watched and stopped between runs too."""
     with suppress(OSError):
         folder.path.parent.mkdir(parents=True, exist_ok=True)
-        mark = marks.enter_context(folder.going_on_path.open("wb"))
-        marks.callback(folder.going_on_path.unlink, missing_ok=True)
+        mark = marks.enter_context(folder.batch_lock_path.open("wb"))
+        marks.callback(folder.batch_lock_path.unlink, missing_ok=True)
         fcntl.flock(mark, fcntl.LOCK_EX)

@@ -18,7 +18,7 @@ class DetachedBatch:
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
-        self._last_words = tempfile.TemporaryFile()  # noqa: SIM115  (lives as long as the process)
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115  (lives as long as the process)
         with tempfile.TemporaryFile() as orders:
             pickle.dump((batch, os.getpid()), orders)
             orders.seek(0)
@@ -26,7 +26,7 @@ class DetachedBatch:
                 [sys.executable, "-P", "-m", __name__],
                 stdin=orders,
                 stdout=subprocess.DEVNULL,
-                stderr=self._last_words,
+                stderr=self._stderr,
                 start_new_session=True,
             )
 
@@ -40,8 +40,8 @@ class DetachedBatch:
 
     def refusal(self) -> str | None:
         """The message of an error that no run folder holds."""
-        self._last_words.seek(0)
-        lines = self._last_words.read().decode(errors="replace").strip().splitlines()
+        self._stderr.seek(0)
+        lines = self._stderr.read().decode(errors="replace").strip().splitlines()
         return lines[-1] if lines and self.exit_code() else None
 
     def stop(self) -> None:

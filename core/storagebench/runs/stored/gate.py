@@ -61,7 +61,9 @@ class Gate:
                 findings += _check_age(selection, baseline, max_age_seconds)
             # The tables of a sweep repeat what is true of the whole series.
             findings = list({finding.message: finding for finding in findings}.values())
-            findings = worst_first([*findings, *judge(comparison, self.fail_below, self.figures)])
+            findings = worst_first(
+                [*findings, *check_ratios(comparison, self.fail_below, self.figures)]
+            )
         passed = not failures(findings) if findings else None
         return JudgedComparison(**dict(comparison), passed=passed, findings=findings)
 
@@ -129,14 +131,14 @@ def _work_changes(old: Result, new: Result) -> Iterator[str]:
             # Older results hold no fingerprint, and each CI job may have a folder of its own.
             before, after = os.path.basename(str(before)), os.path.basename(str(after))
         if before != after:
-            yield f"--{flag} is {_spell(after)}, not {_spell(before)}"
+            yield f"--{flag} is {_format_value(after)}, not {_format_value(before)}"
     # Without --num-processes, the hosts or the launcher decide.
     same_flag = old.spec.get("num-processes") == new.spec.get("num-processes")
     if same_flag and old.plan.ranks != new.plan.ranks:
         yield f"it has {new.plan.ranks} ranks, not {old.plan.ranks}"
 
 
-def _spell(value: object) -> str:
+def _format_value(value: object) -> str:
     return "unset" if value is None else str(value)
 
 
@@ -183,11 +185,13 @@ def _check_age(
         )
 
 
-def judge(comparison: Comparison, least_ratio: float, keys: Collection[str] = ()) -> list[Finding]:
+def check_ratios(
+    comparison: Comparison, min_ratio: float, keys: Collection[str] = ()
+) -> list[Finding]:
     """A finding for each headline figure, or each of `keys`, in each column after the baseline."""
-    if not 0 < least_ratio < float("inf"):
+    if not 0 < min_ratio < float("inf"):
         remedy = "Give a ratio: 0.9 fails what is more than a tenth worse."
-        raise BadSetting("fail-below", f"--fail-below cannot be {least_ratio:g}.", remedy)
+        raise BadSetting("fail-below", f"--fail-below cannot be {min_ratio:g}.", remedy)
     findings = [_failure(gap) for gap in comparison.gaps]
     known = dict.fromkeys(row.key for section in comparison.sections for row in section.rows)
     for key in keys:
@@ -196,7 +200,7 @@ def judge(comparison: Comparison, least_ratio: float, keys: Collection[str] = ()
     for section in comparison.sections:
         for row in section.rows:
             if row.key in keys if keys else row.headline:
-                findings += _judge_row(section, row, least_ratio)
+                findings += _check_row(section, row, min_ratio)
     if all(len(section.columns) < 2 for section in comparison.sections) and not findings:
         raise Refused("--fail-below needs a baseline.", "Name it first, then the run to judge.")
     if all(finding.outcome is Outcome.UNCHECKED for finding in findings):
@@ -208,16 +212,16 @@ def _failure(message: str) -> Finding:
     return FAIL_BELOW.flag(message, remedy=None)
 
 
-def _judge_row(section: Section, row: Row, least_ratio: float) -> Iterator[Finding]:
+def _check_row(section: Section, row: Row, min_ratio: float) -> Iterator[Finding]:
     baseline = row.cells[0].spread
     for column, cell in list(zip(section.columns, row.cells, strict=True))[1:]:
         if not (column.counted and section.columns[0].counted):
             continue
         subject = f"{column.name}: {row.label}"
         if cell.ratio is not None:
-            outcome = Outcome.PASS if cell.ratio >= least_ratio else Outcome.FAIL
+            outcome = Outcome.PASS if cell.ratio >= min_ratio else Outcome.FAIL
             relation = "at least" if outcome is Outcome.PASS else "below"
-            message = f"{subject} is {cell.ratio:.3f}x the baseline, {relation} {least_ratio:g}."
+            message = f"{subject} is {cell.ratio:.3f}x the baseline, {relation} {min_ratio:g}."
         elif baseline and not cell.spread:
             outcome, message = Outcome.FAIL, f"{subject} was not measured, unlike the baseline's."
         else:
@@ -225,7 +229,7 @@ def _judge_row(section: Section, row: Row, least_ratio: float) -> Iterator[Findi
         yield FAIL_BELOW.flag(
             message,
             path=f"{section.title}: {row.key}",
-            expected=least_ratio,
+            expected=min_ratio,
             found=cell.ratio,
             outcome=outcome,
             remedy=None,

@@ -7,7 +7,7 @@ from statistics import fmean, median
 from storagebench.checks import Outcome
 from storagebench.mlperf.checkpoint_rules import official_model
 from storagebench.mlperf.dlio import VERBS
-from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, known, or_pass
+from storagebench.mlperf.rulebook import Rulebook, Ruling, Scope, Verdicts, known, or_pass
 from storagebench.mlperf.rulebook import require as require_or_fail
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
 from storagebench.units import GIB, MIB
@@ -33,7 +33,7 @@ def _network_limit(run: CheckpointRun | TrainingRun, gib_per_second: float) -> V
         limit, what = system.client_gigabits * 1e9 / 8 / GIB, "the described data ports"
     if gib_per_second > limit:
         problem = f"Reads look cached: they are faster than {what} can carry."
-        yield Verdict(
+        yield Ruling(
             Outcome.WARNING, problem, f"at most {limit:.1f} GiB/s", f"{gib_per_second:.1f} GiB/s"
         )
 
@@ -57,12 +57,12 @@ def cached_checkpoint_reads(run: CheckpointRun) -> Verdicts:
                 "Reads look cached: the checkpoint fits in memory, and they far outrun writes."
             )
             found = f"{summary.load_rate / written:.1f}x"
-            yield Verdict(Outcome.WARNING, problem, f"under {_CACHED_READ_TO_WRITE}x", found)
+            yield Ruling(Outcome.WARNING, problem, f"under {_CACHED_READ_TO_WRITE}x", found)
         rates = [speed.gib_per_second for speed in run.rank_speeds(0, "load")]
         if fast := [rate for rate in rates if rate > median(rates) * _CACHED_SPEED_UP]:
             problem = "Reads look cached: some are far faster than the rest."
             found = f"{len(fast)} of {len(rates)} at up to {max(fast):.1f} GiB/s"
-            yield Verdict(Outcome.WARNING, problem, f"about {median(rates):.1f} GiB/s", found)
+            yield Ruling(Outcome.WARNING, problem, f"about {median(rates):.1f} GiB/s", found)
 
     yield from or_pass(signs())
 
@@ -80,11 +80,11 @@ def cached_training_reads(run: TrainingRun) -> Verdicts:
             multiple = run.dataset_bytes / GIB / summary.total_memory_gib
             if multiple < 1:
                 problem = "Reads look cached: the dataset fits in the hosts' memory."
-                yield Verdict(Outcome.WARNING, problem, "5x memory", f"{multiple:.2f}x")
+                yield Ruling(Outcome.WARNING, problem, "5x memory", f"{multiple:.2f}x")
         first, *later = summary.samples_by_epoch
         if later and median(later) > first * _CACHED_EPOCH_SPEED_UP:
             problem = "Reads look cached: later epochs are far faster than the first."
-            yield Verdict(Outcome.WARNING, problem, first, median(later))
+            yield Ruling(Outcome.WARNING, problem, first, median(later))
 
     yield from or_pass(signs())
 

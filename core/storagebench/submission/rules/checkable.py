@@ -1,7 +1,7 @@
 """Our own TREE rules, which check that the path can be read as a submission."""
 
 from storagebench.checks import Outcome
-from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, known, or_pass, require
+from storagebench.mlperf.rulebook import Rulebook, Ruling, Scope, Verdicts, known, or_pass, require
 from storagebench.submission import tree
 from storagebench.submission.dlio_runs import CheckpointRun
 from storagebench.submission.runs import Run, is_measured
@@ -25,18 +25,16 @@ def readable_tree(checked: tree.CheckedPath) -> Verdicts:
             if listing.error:
                 remedy = "Make it readable."
                 problem = "A folder cannot be listed."
-                yield Verdict(
-                    Outcome.FAIL, problem, "a listing", listing.error, folder.path, remedy
-                )
+                yield Ruling(Outcome.FAIL, problem, "a listing", listing.error, folder.path, remedy)
             for name, reason in listing.unusable.items():
                 problem = "A link or special file was not opened."
                 path = folder.path_of(name)
-                yield Verdict(Outcome.WARNING, problem, "a file or folder", reason, path)
+                yield Ruling(Outcome.WARNING, problem, "a file or folder", reason, path)
             for name in (*listing.folders, *listing.files):
                 if not name.isprintable():
                     problem = "A name holds control characters, or bytes that are not UTF-8."
                     path = folder.path_of(name)
-                    yield Verdict(Outcome.WARNING, problem, "plain text", name, path, "Rename it.")
+                    yield Ruling(Outcome.WARNING, problem, "plain text", name, path, "Rename it.")
 
     yield from or_pass(problems())
 

@@ -7,8 +7,8 @@ from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import (
     MissingInput,
     Rulebook,
+    Ruling,
     Scope,
-    Verdict,
     Verdicts,
     each_known,
     require,
@@ -48,11 +48,11 @@ def pointer_resolves(run: Run) -> Verdicts:
         yield from required_file_errors(pointer)
     elif not (match := POINTER.fullmatch(pointer.line)):
         expected = "md5-tree-v2:<32 hex digits>"
-        yield Verdict(
+        yield Ruling(
             Outcome.FAIL, "The pointer is malformed.", expected, pointer.line, pointer.path
         )
     elif (image := _image_of(run)) is None or image.parent is None:
-        yield Verdict(
+        yield Ruling(
             Outcome.FAIL, "The run's code image is missing.", image_name(match[1]), "nothing"
         )
     else:
@@ -75,7 +75,7 @@ def image_is_intact(pool: tree.Pool) -> Verdicts:
         if not recorded.has("digest"):
             yield from required_file_errors(recorded)
         elif (name := image_name(recorded.digest)) != image.name:
-            yield Verdict(
+            yield Ruling(
                 Outcome.FAIL, "The image is not named for its hash.", name, image.name, image.path
             )
         else:
@@ -113,7 +113,7 @@ def pool_is_marked(pool: tree.Pool) -> Verdicts:
     """A folder of code images has a `.mlps-image-pool` marker. A pool without images warns."""
     images = len(images_in(pool.folder))
     if images and POOL_MARKER not in pool.folder.files:
-        yield Verdict(Outcome.FAIL, "The pool has no marker file.", POOL_MARKER, "nothing")
+        yield Ruling(Outcome.FAIL, "The pool has no marker file.", POOL_MARKER, "nothing")
     else:
         yield require(images, "The pool is empty.", "an image", images, otherwise=Outcome.WARNING)
 

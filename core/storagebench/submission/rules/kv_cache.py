@@ -19,8 +19,8 @@ from storagebench.mlperf.rulebook import (
     NEEDS_PERSON,
     MissingInput,
     Rulebook,
+    Ruling,
     Scope,
-    Verdict,
     Verdicts,
     each_known,
     known,
@@ -59,7 +59,7 @@ def _option_of(flags: dict[str, str]) -> str:
     return match[1] if match else ""
 
 
-def _deduplicate(verdicts: Iterator[Verdict]) -> list[Verdict]:
+def _deduplicate(verdicts: Iterator[Ruling]) -> list[Ruling]:
     """Keeps one verdict per message, as every trial repeats its option's command."""
     return list({verdict.message: verdict for verdict in verdicts}.values())
 
@@ -74,7 +74,7 @@ def fixed_options(run: KvRun) -> Verdicts:
         commands = _commands(run)
         ran = list(dict.fromkeys(map(_option_of, commands)))
         if ran != list(KV_OPTIONS):
-            yield Verdict(
+            yield Ruling(
                 Outcome.FAIL, "The three options did not run in order.", [*KV_OPTIONS], ran
             )
         for flags in commands:
@@ -82,7 +82,7 @@ def fixed_options(run: KvRun) -> Verdicts:
             for flag, value in KV_OPTIONS[number].flags().items() if number in KV_OPTIONS else ():
                 if not same_setting(value, flags.get(flag)):
                     problem = f"Option {number} ran with another --{flag}."
-                    yield Verdict(Outcome.FAIL, problem, value, flags.get(flag))
+                    yield Ruling(Outcome.FAIL, problem, value, flags.get(flag))
 
     yield from or_pass(_deduplicate(problems()))
 
@@ -96,12 +96,12 @@ def fixed_sequence(run: KvRun) -> Verdicts:
     def problems() -> Verdicts:
         for name, value in fixed.items():
             if (found := run.metadata.argument(name)) is None:
-                yield Verdict(Outcome.UNCHECKED, f"The metadata has no {name}.", remedy=RESTORE)
+                yield Ruling(Outcome.UNCHECKED, f"The metadata has no {name}.", remedy=RESTORE)
             elif not same_setting(value, found):
-                yield Verdict(Outcome.FAIL, f"CLOSED fixes the {name}.", value, found)
+                yield Ruling(Outcome.FAIL, f"CLOSED fixes the {name}.", value, found)
         if known(lambda: run.summary.trials) not in (None, KV_TRIALS):
             problem = "CLOSED fixes the trials."
-            yield Verdict(Outcome.FAIL, problem, KV_TRIALS, run.summary.trials)
+            yield Ruling(Outcome.FAIL, problem, KV_TRIALS, run.summary.trials)
         chosen = run.metadata.argument("config")
         for flags in _commands(run):
             config = chosen or flags.get("config", _STOCK_CONFIG)
@@ -110,9 +110,9 @@ def fixed_sequence(run: KvRun) -> Verdicts:
                 may_be_stock = config.endswith("/config.yaml") and not chosen
                 outcome = Outcome.WARNING if may_be_stock else Outcome.FAIL
                 problem = "The configuration file is not the benchmark's own."
-                yield Verdict(outcome, problem, _STOCK_CONFIG, config)
+                yield Ruling(outcome, problem, _STOCK_CONFIG, config)
             if not same_setting(KV_SEED, seed := flags.get("seed-base", KV_SEED)):
-                yield Verdict(Outcome.FAIL, "CLOSED fixes the seed.", KV_SEED, seed)
+                yield Ruling(Outcome.FAIL, "CLOSED fixes the seed.", KV_SEED, seed)
 
     yield from or_pass(_deduplicate(problems()))
 
@@ -141,7 +141,7 @@ def full_load(run: KvRun) -> Verdicts:
     """Any number of clients may run, but each carries an option's whole load. A CLOSED summary
     holds all three options."""
     if run.division is Division.CLOSED and sorted(run.options) != list(KV_OPTIONS):
-        yield Verdict(Outcome.FAIL, "The summary lacks an option.", [*KV_OPTIONS], [*run.options])
+        yield Ruling(Outcome.FAIL, "The summary lacks an option.", [*KV_OPTIONS], [*run.options])
     for number, option in run.options.items():
         yield from file_errors(option.summary)
         problem = f"Option {number[:8]} ran on another number of clients."
@@ -165,14 +165,14 @@ def rank_files(run: KvRun) -> Verdicts:
             path = run.folder.path_of(f"option_{number[:8]}")
             files = [len(rank) for trial in option.trials.values() for rank in trial.values()]
             if max(files, default=0) > 1:
-                yield Verdict(
+                yield Ruling(
                     Outcome.FAIL, "A rank's folder has several results.", 1, max(files), path
                 )
             if not expected - option.declared_missing <= (found := len(option.results)) <= expected:
                 problem = (
                     "Rank files are missing." if found < expected else "There are spare rank files."
                 )
-                yield Verdict(Outcome.FAIL, problem, expected, found, path)
+                yield Ruling(Outcome.FAIL, problem, expected, found, path)
             for result in option.results:
                 is_pruned = result.state is State.PRUNED
                 yield from file_errors(result, Outcome.WARNING if is_pruned else Outcome.FAIL)
@@ -195,9 +195,9 @@ def shared_results(run: KvRun) -> Verdicts:
     missing = [name for names in lists for name in names or ()]
     if missing or not run.is_complete:
         problem = "The summary reports missing rank files or failed trials."
-        yield Verdict(Outcome.WARNING, problem, "none", missing or "a partial failure")
+        yield Ruling(Outcome.WARNING, problem, "none", missing or "a partial failure")
     else:
-        yield Verdict(Outcome.UNCHECKED, f"{NEEDS_PERSON} All hosts shared the results folder.")
+        yield Ruling(Outcome.UNCHECKED, f"{NEEDS_PERSON} All hosts shared the results folder.")
 
 
 def _recompute(
@@ -208,7 +208,7 @@ def _recompute(
 ) -> Verdicts:
     """Compares each option's summary fields with the combined values of its rank files."""
     for number, option in run.options.items():
-        gaps: list[Verdict] = []
+        gaps: list[Ruling] = []
         for name, wording in metrics.items():
             # Without this figure in the summary, the result row takes it from the rank files.
             if name == "read_p95_ms" and not option.summary.has(name):

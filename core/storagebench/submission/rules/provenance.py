@@ -8,8 +8,8 @@ from storagebench.mlperf.editions import Division, Edition
 from storagebench.mlperf.rulebook import (
     MissingInput,
     Rulebook,
+    Ruling,
     Scope,
-    Verdict,
     Verdicts,
     known,
     or_pass,
@@ -19,7 +19,7 @@ from storagebench.submission import tree
 from storagebench.submission.code_images import POINTER
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
 from storagebench.submission.fields import State
-from storagebench.submission.records import Manifest
+from storagebench.submission.records import SubmittedManifest
 from storagebench.submission.rules.shared import RESTORE, file_errors, required_file_errors
 from storagebench.submission.runs import METADATA_SUFFIX, KvRun, Run, VectorLoad, VectorRun
 
@@ -57,7 +57,7 @@ def _below_results(path: str) -> str:
 def manifest_is_current(submitter: tree.Submitter) -> Verdicts:
     """If there is a `submission.yaml`, it lists every run folder and no other, and its edition is
     that of every stamped run."""
-    manifest = Manifest.read(submitter.folder, Manifest.label)
+    manifest = SubmittedManifest.read(submitter.folder, SubmittedManifest.label)
     if manifest.state is State.MISSING:
         return
 
@@ -67,11 +67,11 @@ def manifest_is_current(submitter: tree.Submitter) -> Verdicts:
         held = {_below_results(run.path) for run in runs}
         if differing := sorted(held.symmetric_difference(map(_below_results, manifest.leaves))):
             problem = "The manifest and the tree list different runs."
-            yield Verdict(Outcome.FAIL, problem, "no difference", differing, manifest.path)
+            yield Ruling(Outcome.FAIL, problem, "no difference", differing, manifest.path)
         for run in runs:
             if run.provenance.has("edition") and run.provenance.edition != manifest.edition:
                 problem = "The run is stamped with another edition than the manifest's."
-                yield Verdict(
+                yield Ruling(
                     Outcome.FAIL, problem, manifest.edition, run.provenance.edition, run.path
                 )
 

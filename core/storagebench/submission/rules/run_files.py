@@ -7,7 +7,7 @@ from itertools import pairwise
 from storagebench.checks import Outcome
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.mlperf.editions import TRAINING_MODELS_IN_ROUND, Edition
-from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, known, or_pass, require
+from storagebench.mlperf.rulebook import Rulebook, Ruling, Scope, Verdicts, known, or_pass, require
 from storagebench.mlperf.training import TIMED_RUNS, TRAINING_MODELS
 from storagebench.submission import tree
 from storagebench.submission.dlio_runs import (
@@ -18,7 +18,7 @@ from storagebench.submission.dlio_runs import (
     DlioRun,
     TrainingRun,
 )
-from storagebench.submission.fields import PRUNED_MARK, Record
+from storagebench.submission.fields import PRUNED_MARK, FieldSet
 from storagebench.submission.records import HydraSettings, TrainingStatistics
 from storagebench.submission.rules.shared import (
     RESTORE,
@@ -49,9 +49,9 @@ def training_model(workload: tree.Training) -> Verdicts:
     model = TRAINING_MODELS.get(workload.model)
     if model and model.is_draft and workload.edition is Edition.V3:
         problem = "This draft workload is not in the round, so its result cannot be published."
-        yield Verdict(Outcome.WARNING, problem, in_round, workload.model)
+        yield Ruling(Outcome.WARNING, problem, in_round, workload.model)
     elif not workload.model:
-        yield Verdict(Outcome.UNCHECKED, "No file names the model.", remedy=RESTORE)
+        yield Ruling(Outcome.UNCHECKED, "No file names the model.", remedy=RESTORE)
     else:
         problem = "The training model is not in this round."
         yield require(workload.model in in_round, problem, in_round, workload.model)
@@ -75,13 +75,13 @@ def training_phases(workload: tree.Training) -> Verdicts:
     if workload.is_nested:
         problem = "The runs are a level too deep."
         outcome = Outcome.FAIL if is_v3 else Outcome.WARNING
-        problems.append(Verdict(outcome, problem, "run/", "training/run/"))
+        problems.append(Ruling(outcome, problem, "run/", "training/run/"))
     if is_v3 and not workload.datasizes:
         outcome = missing_evidence_severity(any(run.has_provenance for run in workload.runs))
         remedy = "Run mlpstorage's datasize command and include it: the tool now requires it."
         path = folder.path_of("datasize")
         problems.append(
-            Verdict(outcome, "There is no datasize run.", "datasize/", "nothing", path, remedy)
+            Ruling(outcome, "There is no datasize run.", "datasize/", "nothing", path, remedy)
         )
     yield from or_pass(problems)
 
@@ -103,7 +103,7 @@ def _missing_logs(run: DlioRun, command: str) -> Verdicts:
     for name in (f"{command}.stdout.log", f"{command}.stderr.log", "dlio.log"):
         if name not in run.folder.files:
             path = run.folder.path_of(name)
-            yield Verdict(Outcome.FAIL, "A log file is missing.", name, "nothing", path)
+            yield Ruling(Outcome.FAIL, "A log file is missing.", name, "nothing", path)
     yield from missing_folders(run.folder, [] if run.config_folder.exists else ["dlio_config"])
 
 
@@ -134,10 +134,10 @@ def config_files(run: DlioRun) -> Verdicts:
         if name not in _CONFIG_FILES and not name.startswith("."):
             problem = "dlio_config holds something else."
             path = folder.path_of(name)
-            problems.append(Verdict(Outcome.FAIL, problem, _CONFIG_FILES, name, path, "Remove it."))
+            problems.append(Ruling(Outcome.FAIL, problem, _CONFIG_FILES, name, path, "Remove it."))
     if folder.name != "dlio_config" and run.edition is Edition.V3:
         problem = "The configuration folder has its v2.0 name."
-        problems.append(Verdict(Outcome.FAIL, problem, "dlio_config", folder.name, folder.path))
+        problems.append(Ruling(Outcome.FAIL, problem, "dlio_config", folder.name, folder.path))
     yield from or_pass(problems)
 
 
@@ -150,7 +150,7 @@ RULES.add("2.1.26", "The checkpoint run has its configuration.", Scope.CHECKPOIN
 )
 
 
-def result_table(workload: tree.Workload) -> Verdicts:
+def result_table(workload: tree.WorkloadDir) -> Verdicts:
     """The `results.json` that mlpstorage's report command writes lies beside the run folders."""
     yield from or_pass(required_file_errors(workload.result_table, Outcome.WARNING))
 
@@ -188,7 +188,7 @@ def run_count(workload: tree.Training) -> Verdicts:
         if found == TIMED_RUNS:
             remedy = "Confirm that a warm-up run came just before these five."
             problem = "Five timed runs are here, but no warm-up run."
-            yield Verdict(Outcome.UNCHECKED, problem, SERIES_RUNS, found, first, remedy)
+            yield Ruling(Outcome.UNCHECKED, problem, SERIES_RUNS, found, first, remedy)
         else:
             problem = "The series that starts here has too many or too few runs."
             holds = found == SERIES_RUNS
@@ -219,10 +219,10 @@ def _pauses(runs: list[TrainingRun]) -> Verdicts:
         apart = (later.named_time - earlier.named_time).total_seconds()
         if apart - length >= shortest:
             problem = "The pause before this run is longer than a run."
-            yield Verdict(Outcome.FAIL, problem, expected, f"{apart - length:.0f} s", later.path)
+            yield Ruling(Outcome.FAIL, problem, expected, f"{apart - length:.0f} s", later.path)
         elif apart - shortest >= shortest:
             problem = "MLCommons' checker will take the long run before this one for a pause."
-            yield Verdict(
+            yield Ruling(
                 Outcome.WARNING, problem, expected, f"{apart - shortest:.0f} s", later.path
             )
 
@@ -236,15 +236,17 @@ def _output_files(run: DlioRun) -> Verdicts:
         if not tail.endswith(b"}"):
             found = PRUNED_MARK if head.startswith(PRUNED_MARK.encode()) else "no closing bracket"
             problem = "A rank's output.json is empty, cut short or pruned."
-            yield Verdict(Outcome.WARNING, problem, "whole JSON", found, run.folder.path_of(name))
+            yield Ruling(Outcome.WARNING, problem, "whole JSON", found, run.folder.path_of(name))
 
 
-def _run_files(run: TrainingRun | CheckpointRun, command: str, ranks: Iterable[Record]) -> Verdicts:
+def _run_files(
+    run: TrainingRun | CheckpointRun, command: str, ranks: Iterable[FieldSet]
+) -> Verdicts:
     yield from _missing_logs(run, command)
     for suffix in ("output.json", STATISTICS_SUFFIX):
         if not any(name.endswith(suffix) for name in run.folder.files):
             problem = f"The ranks' {suffix} files are missing."
-            yield Verdict(Outcome.FAIL, problem, f"*{suffix}", "nothing")
+            yield Ruling(Outcome.FAIL, problem, f"*{suffix}", "nothing")
     yield from required_file_errors(run.summary)
     yield from file_errors(run.metadata)
     yield from _output_files(run)
@@ -268,7 +270,7 @@ def training_files(run: TrainingRun) -> Verdicts:
     Scope.CHECKPOINT_FOLDER,
     "Name the folder exactly as the model that ran.",
 )
-def checkpoint_model(workload: tree.Checkpointing) -> Verdicts:
+def checkpoint_model(workload: tree.CheckpointDir) -> Verdicts:
     """`checkpointing` holds folders named llama3-8b, llama3-70b, llama3-405b or llama3-1t, each
     with runs of that model."""
     name = workload.model
@@ -278,7 +280,7 @@ def checkpoint_model(workload: tree.Checkpointing) -> Verdicts:
     for run in workload.runs:
         if run.model_name != name:
             problem = "The run is in another model's folder."
-            yield Verdict(Outcome.FAIL, problem, name, run.model_name, run.path)
+            yield Ruling(Outcome.FAIL, problem, name, run.model_name, run.path)
 
 
 @RULES.add(
@@ -287,7 +289,7 @@ def checkpoint_model(workload: tree.Checkpointing) -> Verdicts:
     Scope.CHECKPOINT_FOLDER,
     "Keep the one run, or the write run and the read run, and remove the rest.",
 )
-def checkpoint_count(workload: tree.Checkpointing) -> Verdicts:
+def checkpoint_count(workload: tree.CheckpointDir) -> Verdicts:
     """A model's folder holds one or two timestamped runs in v3.0, and at least one in v2.0."""
     count, is_v3 = len(workload.runs), workload.edition is Edition.V3
     yield from misnamed_runs(workload.folder)
@@ -306,5 +308,5 @@ def checkpoint_files(run: CheckpointRun) -> Verdicts:
             problem = "The summary has no figures for a phase that was to run."
             expected, remedy = f"{operation}_checkpoint_*", "Check that the run came to its end."
             path = run.summary.path
-            problems.append(Verdict(Outcome.WARNING, problem, expected, "nothing", path, remedy))
+            problems.append(Ruling(Outcome.WARNING, problem, expected, "nothing", path, remedy))
     yield from or_pass(problems)

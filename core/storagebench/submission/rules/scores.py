@@ -15,8 +15,8 @@ from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import (
     MissingInput,
     Rulebook,
+    Ruling,
     Scope,
-    Verdict,
     Verdicts,
     check_each,
     known,
@@ -24,10 +24,10 @@ from storagebench.mlperf.rulebook import (
 )
 from storagebench.submission import tree
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
-from storagebench.submission.fields import BadValue, Record, count, number, positive, same_setting
+from storagebench.submission.fields import BadValue, FieldSet, count, number, positive, same_setting
 from storagebench.submission.folders import Folder
 from storagebench.submission.records import KvRankResult, VectorSummary
-from storagebench.submission.results import Row, rows_of
+from storagebench.submission.results import ResultRow, rows_of
 from storagebench.submission.rules.shared import RESTORE, file_errors
 from storagebench.submission.runs import KvRun, VectorRun
 from storagebench.submission.submitted_tables import (
@@ -51,7 +51,7 @@ Scores = Mapping[str, Cell]
 """Recomputed scores, by the name of the table's column."""
 
 
-def _tables(workload: tree.Workload) -> Iterator[tuple[ResultTable, bool]]:
+def _tables(workload: tree.WorkloadDir) -> Iterator[tuple[ResultTable, bool]]:
     """The tables from the runs' folder up to the root, and whether each is the workload's own."""
     folder: Folder | None = workload.phase_folder("run")
     while folder:
@@ -62,7 +62,7 @@ def _tables(workload: tree.Workload) -> Iterator[tuple[ResultTable, bool]]:
         folder = folder.parent
 
 
-def _lists_result(listed: TableRow, row: Row) -> bool:
+def _lists_result(listed: TableRow, row: ResultRow) -> bool:
     """Whether a row of a table that covers many workloads is about this result."""
     # The name is a link to the system's YAML file, in HTML or as a spreadsheet formula.
     name = listed.get("name") or listed.get("nametext")
@@ -89,20 +89,20 @@ def _compare(table: ResultTable, listed: TableRow, scores: Scores, outcome: Outc
             continue
         if score is None:
             problem = "The table has a score that the files here are too few to recompute."
-            yield Verdict(Outcome.UNCHECKED, problem, column, cell, table.path, RESTORE)
+            yield Ruling(Outcome.UNCHECKED, problem, column, cell, table.path, RESTORE)
             continue
         try:
             stated = number(cell)
         except BadValue as wanted:
             problem = f"The table's {column} cannot be read."
-            yield Verdict(Outcome.WARNING, problem, f"{wanted}, such as 1234.5", cell, table.path)
+            yield Ruling(Outcome.WARNING, problem, f"{wanted}, such as 1234.5", cell, table.path)
             continue
         agrees = math.isclose(stated, score, rel_tol=1e-4, abs_tol=_TABLE_ROUNDING)
         problem = f"The table's {column} is not what the runs give."
-        yield Verdict(Outcome.PASS if agrees else outcome, problem, score, stated, table.path)
+        yield Ruling(Outcome.PASS if agrees else outcome, problem, score, stated, table.path)
 
 
-def _table_verdicts(table: ResultTable, is_own: bool, row: Row, outcome: Outcome) -> Verdicts:
+def _table_verdicts(table: ResultTable, is_own: bool, row: ResultRow, outcome: Outcome) -> Verdicts:
     """Compares a result, and each of its runs, with the rows of the table that list them."""
     for listed in table.rows:
         *parents, run = _run_path(listed)
@@ -131,7 +131,7 @@ def _table_verdicts(table: ResultTable, is_own: bool, row: Row, outcome: Outcome
     )
 
 
-def _check_tables(workload: tree.Workload, outcome: Outcome) -> Verdicts:
+def _check_tables(workload: tree.WorkloadDir, outcome: Outcome) -> Verdicts:
     rows = rows_of(workload)
     for table, is_own in _tables(workload):
         # Rules 2.1.16 and 2.1.22 report damage to the table that they require.
@@ -144,10 +144,10 @@ def _check_tables(workload: tree.Workload, outcome: Outcome) -> Verdicts:
             runs = {_run_path(listed)[-1] for listed in table.rows if is_own and "runid" in listed}
             if absent := sorted(runs - {run.folder.name for run in workload.all_runs}):
                 problem = "The table lists runs that are not here."
-                yield Verdict(Outcome.UNCHECKED, problem, None, absent, table.path, _REPORT)
+                yield Ruling(Outcome.UNCHECKED, problem, None, absent, table.path, _REPORT)
 
 
-def _check_required_tables(workload: tree.Workload) -> Verdicts:
+def _check_required_tables(workload: tree.WorkloadDir) -> Verdicts:
     verdicts = list(_check_tables(workload, Outcome.FAIL))
     if not verdicts:
         raise MissingInput("No result table lists a score for these runs.", remedy=_REPORT)
@@ -163,14 +163,14 @@ def training_tables(workload: tree.Training) -> Verdicts:
 
 
 @RULES.add("4.3.6", "The checkpoint tables follow from the runs.", Scope.CHECKPOINT_FOLDER, _REPORT)
-def checkpoint_tables(workload: tree.Checkpointing) -> Verdicts:
+def checkpoint_tables(workload: tree.CheckpointDir) -> Verdicts:
     """The published write bandwidth and duration are means over the runs that wrote, and the read
     figures over those that read. Each score in a `results.json` or `results.csv`, here or above,
     must be what the runs give. v2.0 tables list each run."""
     yield from _check_required_tables(workload)
 
 
-def other_tables(workload: tree.Workload) -> Verdicts:
+def other_tables(workload: tree.WorkloadDir) -> Verdicts:
     """Each KV-cache or vector database score in a `results.json` or `results.csv` must be what the
     runs give. No rule of MLPerf says so, so a difference only warns."""
     if workload.coverage is not tree.Coverage.ONE_RUN:
@@ -190,7 +190,7 @@ for _number, _what, _scope in (
 def _disagreement(what: str, derived: float, stated: float, path: str | None = None) -> Verdicts:
     if not math.isclose(derived, stated, rel_tol=_TOLERANCE):
         problem = f"The {what} disagrees with the data that it comes from."
-        yield Verdict(Outcome.WARNING, problem, derived, stated, path)
+        yield Ruling(Outcome.WARNING, problem, derived, stated, path)
 
 
 Pair = tuple[str, Callable[[], tuple[float, float]]]
@@ -204,11 +204,11 @@ def _optional_checks(pairs: Iterable[Pair], path: str) -> Verdicts:
             yield from _disagreement(what, *values, path)
 
 
-def _unordered_latencies(record: Record, *names: str) -> Verdicts:
+def _unordered_latencies(record: FieldSet, *names: str) -> Verdicts:
     latencies = [getattr(record, name) for name in names if record.has(name)]
     if any(lower > higher * (1 + _TOLERANCE) for lower, higher in pairwise(latencies)):
         problem = "The latency percentiles are not in rising order."
-        yield Verdict(Outcome.WARNING, problem, sorted(latencies), latencies, record.path)
+        yield Ruling(Outcome.WARNING, problem, sorted(latencies), latencies, record.path)
 
 
 def _checkpoint_disagreements(run: CheckpointRun, operation: Operation) -> Verdicts:
@@ -217,7 +217,7 @@ def _checkpoint_disagreements(run: CheckpointRun, operation: Operation) -> Verdi
     asked = known(lambda: run.metadata.argument(f"num_checkpoints_{verb}"))
     if asked and not same_setting(configured, asked):
         problem = f"The command asked for another number of {verb}s than was configured."
-        yield Verdict(Outcome.WARNING, problem, configured, asked)
+        yield Ruling(Outcome.WARNING, problem, configured, asked)
     for rank in run.statistics.values():
         for rate, seconds in rank.speeds[operation] if rank.has("speeds") else ():
             derived = run.checkpoint_gib / seconds if seconds else math.inf
@@ -227,7 +227,7 @@ def _checkpoint_disagreements(run: CheckpointRun, operation: Operation) -> Verdi
     speeds = run.rank_speeds(0, operation)
     if len(speeds) != configured:
         problem = f"Rank 0's statistics list another number of {verb}s than was configured."
-        yield Verdict(Outcome.WARNING, problem, configured, len(speeds))
+        yield Ruling(Outcome.WARNING, problem, configured, len(speeds))
     if speeds:
         rates, durations = zip(*speeds, strict=True)
         yield from _disagreement(f"summary's {verb} rate", fmean(rates), stated.gib_per_second)
@@ -254,7 +254,7 @@ def _training_disagreements(run: TrainingRun) -> Verdicts:
         limit = summary.accelerators * run.setting("reader.batch_size", count) / step_seconds
         if samples > limit * _STEP_TOLERANCE:
             problem = "The summary has more samples a second than its accelerators can compute."
-            yield Verdict(Outcome.WARNING, problem, f"at most {limit:.1f}", samples)
+            yield Ruling(Outcome.WARNING, problem, f"at most {limit:.1f}", samples)
 
 
 @add_audit("The training summary agrees with its epochs.", Scope.TRAINING_RUN)
@@ -331,7 +331,7 @@ def _vector_disagreements(run: VectorRun) -> Verdicts:
         summary, "p95_latency_ms", "p99_latency_ms", "p999_latency_ms", "max_latency_ms"
     )
     if (recall := known(lambda: run.recall)) and recall > 1:
-        yield Verdict(Outcome.WARNING, "The recall is above 100%.", "0 to 1", recall, summary.path)
+        yield Ruling(Outcome.WARNING, "The recall is above 100%.", "0 to 1", recall, summary.path)
     queries = summary.queries_per_second * summary.seconds
     yield from _disagreement("query count", queries, summary.queries, summary.path)
 

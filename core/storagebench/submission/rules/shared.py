@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Iterable
 
 from storagebench.checks import Outcome
-from storagebench.mlperf.rulebook import Verdict, Verdicts, known, require
-from storagebench.submission.fields import Record, State
+from storagebench.mlperf.rulebook import Ruling, Verdicts, known, require
+from storagebench.submission.fields import FieldSet, State
 from storagebench.submission.folders import Folder
 from storagebench.submission.runs import Run, time_in_name
 from storagebench.units import MIB
@@ -29,12 +29,12 @@ def unexpected_entries(folder: Folder, allowed: Collection[str]) -> Verdicts:
     for name in (*folder.folder_names, *folder.listing.unusable):
         if name not in allowed and not name.startswith("."):
             problem = "The layout has no place for this entry."
-            yield Verdict(Outcome.FAIL, problem, sorted(allowed), name, folder.path_of(name))
+            yield Ruling(Outcome.FAIL, problem, sorted(allowed), name, folder.path_of(name))
     for name in sorted(folder.files):
         if not name.startswith(".") and not _NOTES.fullmatch(name):
             problem = "The layout has no place for this file."
             path = folder.path_of(name)
-            yield Verdict(
+            yield Ruling(
                 Outcome.WARNING, problem, "only notes and tables", name, path, "Remove it."
             )
 
@@ -43,7 +43,7 @@ def missing_folders(parent: Folder, names: Iterable[str]) -> Verdicts:
     for name in names:
         if name not in parent.folder_names:
             problem = f"The {name} folder is missing."
-            yield Verdict(
+            yield Ruling(
                 Outcome.FAIL, problem, f"{name}/", parent.folder_names, parent.path_of(name)
             )
 
@@ -53,23 +53,23 @@ def misnamed_runs(parent: Folder) -> Verdicts:
     for name in (*names, *parent.listing.unusable):
         problem = "This is not a run folder with a timestamp for its name."
         remedy = "Keep the names that the tool gave its run folders, and remove anything else."
-        yield Verdict(Outcome.FAIL, problem, "YYYYMMDD_HHMMSS", name, parent.path_of(name), remedy)
+        yield Ruling(Outcome.FAIL, problem, "YYYYMMDD_HHMMSS", name, parent.path_of(name), remedy)
 
 
-def file_errors(record: Record, outcome: Outcome = Outcome.FAIL) -> Verdicts:
+def file_errors(record: FieldSet, outcome: Outcome = Outcome.FAIL) -> Verdicts:
     """Reports an unreadable file or its bad fields. A missing file is not reported."""
     if record.state in (State.DAMAGED, State.PRUNED):
         expected = "the file as the tool wrote it"
-        yield Verdict(outcome, record.problem, expected, record.detail, record.path, RESTORE)
+        yield Ruling(outcome, record.problem, expected, record.detail, record.path, RESTORE)
     for key, expected, found in record.bad_fields:
         problem = f"{record.label} has a wrong or missing {key}."
-        yield Verdict(outcome, problem, expected, found, record.path, RESTORE)
+        yield Ruling(outcome, problem, expected, found, record.path, RESTORE)
 
 
-def required_file_errors(record: Record, outcome: Outcome = Outcome.FAIL) -> Verdicts:
+def required_file_errors(record: FieldSet, outcome: Outcome = Outcome.FAIL) -> Verdicts:
     """As `file_errors`, but a missing file fails."""
     if record.state is State.MISSING:
-        yield Verdict(
+        yield Ruling(
             Outcome.FAIL, record.problem, "the file", record.detail or "nothing", record.path
         )
     yield from file_errors(record, outcome)
@@ -88,7 +88,7 @@ def separate_filesystems(run: Run, data_argument: str) -> Verdicts:
     elif devices := _devices_in_log(run, data_argument):
         yield require(devices[0] != devices[1], problem, "two file systems", devices)
     elif run.separation.state is State.MISSING:
-        yield Verdict(
+        yield Ruling(
             missing_evidence_severity(run.has_provenance),
             "Nothing shows that data and results are on different file systems.",
             "fs_separation.json, or df output in the stdout log",

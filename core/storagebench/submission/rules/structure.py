@@ -4,7 +4,7 @@ import re
 
 from storagebench.checks import Outcome
 from storagebench.mlperf.editions import CATEGORIES, Division, Edition
-from storagebench.mlperf.rulebook import Rulebook, Scope, Verdict, Verdicts, or_pass, require
+from storagebench.mlperf.rulebook import Rulebook, Ruling, Scope, Verdicts, or_pass, require
 from storagebench.submission import tree
 from storagebench.submission.code_images import images_in
 from storagebench.submission.rules.shared import misnamed_runs, missing_folders, unexpected_entries
@@ -95,7 +95,7 @@ def submitter_folder(division: tree.DivisionFolder) -> Verdicts:
     if len(names) == 1 and names != [top]:
         problem = "The top folder is not named after the submitter."
         remedy = "Give it the submitter's name before you upload it."
-        problems.append(Verdict(Outcome.WARNING, problem, names[0], top, remedy=remedy))
+        problems.append(Ruling(Outcome.WARNING, problem, names[0], top, remedy=remedy))
     yield from or_pass(problems)
 
 
@@ -144,13 +144,13 @@ def categories(system: tree.System) -> Verdicts:
     at least one of them, and none empty."""
     problems = list(unexpected_entries(system.folder, CATEGORIES[system.edition]))
     if not system.folder.folder_names:
-        problems.append(Verdict(Outcome.FAIL, "The system has no results.", "a workload", "none"))
+        problems.append(Ruling(Outcome.FAIL, "The system has no results.", "a workload", "none"))
     for category in system.folder.folders:
         if category.name in CATEGORIES[system.edition]:
             problems.extend(unexpected_entries(category, category.folder_names))
             if not system.workloads_in(category):
                 problem = "A category holds no workload."
-                problems.append(Verdict(Outcome.FAIL, problem, "a model", "none", category.path))
+                problems.append(Ruling(Outcome.FAIL, problem, "a model", "none", category.path))
     yield from or_pass(problems)
 
 

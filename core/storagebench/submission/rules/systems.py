@@ -5,8 +5,8 @@ from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import (
     NEEDS_PERSON,
     Rulebook,
+    Ruling,
     Scope,
-    Verdict,
     Verdicts,
     each_known,
     or_pass,
@@ -35,13 +35,11 @@ def description_pair(files: tree.SystemFiles) -> Verdicts:
         )
     )
     if name not in files.folder.files:
-        problems.append(
-            Verdict(Outcome.FAIL, "The system's PDF is missing.", name, "nothing", path)
-        )
+        problems.append(Ruling(Outcome.FAIL, "The system's PDF is missing.", name, "nothing", path))
     elif b"%PDF" not in files.folder.head_and_tail(name, 1024)[0]:
         problem = "The system's PDF is not a PDF file."
         problems.append(
-            Verdict(Outcome.WARNING, problem, "%PDF", "other bytes", path, "Export it again.")
+            Ruling(Outcome.WARNING, problem, "%PDF", "other bytes", path, "Export it again.")
         )
     yield from or_pass(problems)
 
@@ -61,7 +59,7 @@ def only_descriptions(submitter: tree.Submitter) -> Verdicts:
     problem = "This is not a system description."
     if folder.exists:
         yield from or_pass(
-            Verdict(Outcome.FAIL, problem, ".yaml, .pdf or .md", name, folder.path_of(name))
+            Ruling(Outcome.FAIL, problem, ".yaml, .pdf or .md", name, folder.path_of(name))
             for name in others
         )
 
@@ -79,7 +77,7 @@ def description_schema(files: tree.SystemFiles) -> Verdicts:
     product nodes and switches; in a cloud none is stated. Storage that is not local needs
     networking on every node. The remap time is 0 exactly when both simultaneous flags are true."""
     yield from or_pass(
-        Verdict(Outcome.FAIL, f"The system description is wrong at {key[:120]}.", expected, found)
+        Ruling(Outcome.FAIL, f"The system description is wrong at {key[:120]}.", expected, found)
         for key, expected, found in files.description.schema.violations[:50]
     )
 
@@ -105,14 +103,14 @@ def systems_are_described(submitter: tree.Submitter) -> Verdicts:
     problems = list(unexpected_entries(results, results.folder_names))
     if not submitter.systems:
         problems.append(
-            Verdict(Outcome.FAIL, "There are no results.", "a system", "none", results.path)
+            Ruling(Outcome.FAIL, "There are no results.", "a system", "none", results.path)
         )
     for system in submitter.systems:
         pair = [f"{system.folder.name}.yaml", f"{system.folder.name}.pdf"]
         if not described.issuperset(pair):
             found = [name for name in pair if name in described] or "neither"
             problem = "The system lacks its description files."
-            problems.append(Verdict(Outcome.FAIL, problem, pair, found, system.path))
+            problems.append(Ruling(Outcome.FAIL, problem, pair, found, system.path))
     yield from or_pass(problems)
 
 
@@ -133,9 +131,9 @@ def same_system(system: tree.System) -> Verdicts:
     memories = sorted(filter(None, each_known(lambda s: s.total_memory_gib / s.hosts, summaries)))
     problem = "The runs of this system had different clients."
     if len(processors) > 1:
-        yield Verdict(Outcome.WARNING, problem, "one processor model", processors)
+        yield Ruling(Outcome.WARNING, problem, "one processor model", processors)
     elif memories and memories[-1] > memories[0] * _MAX_MEMORY_RATIO:
         found = f"{memories[0]:.0f} to {memories[-1]:.0f} GiB"
-        yield Verdict(Outcome.WARNING, problem, "one memory size", found)
+        yield Ruling(Outcome.WARNING, problem, "one memory size", found)
     else:
-        yield Verdict(Outcome.UNCHECKED, f"{NEEDS_PERSON} The storage was not changed.")
+        yield Ruling(Outcome.UNCHECKED, f"{NEEDS_PERSON} The storage was not changed.")

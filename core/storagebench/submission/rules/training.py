@@ -9,8 +9,8 @@ from storagebench.mlperf.editions import ACCELERATORS_IN_ROUND, Division, Editio
 from storagebench.mlperf.rulebook import (
     MissingInput,
     Rulebook,
+    Ruling,
     Scope,
-    Verdict,
     Verdicts,
     check_each,
     known,
@@ -69,13 +69,13 @@ def dataset_size(run: TrainingRun) -> Verdicts:
         is_memory = minimum.by_memory > minimum.by_steps
         bound = "five times the hosts' memory" if is_memory else "500 steps an epoch"
         problem = f"The dataset has too few files for {bound}."
-        yield Verdict(Outcome.FAIL, problem, minimum.files(run.edition), files)
+        yield Ruling(Outcome.FAIL, problem, minimum.files(run.edition), files)
     elif sample_bytes is None:
         problem = (
             "The steps bound holds, but the memory bound is unchecked: no sample size is stated."
         )
         remedy = "Confirm that the dataset is five times the hosts' summed memory."
-        yield Verdict(Outcome.WARNING, problem, least, files, run.config.path, remedy)
+        yield Ruling(Outcome.WARNING, problem, least, files, run.config.path, remedy)
     else:
         # This raises MissingInput if the hosts' memory is unknown, leaving the rule unchecked.
         yield require(run.summary.total_memory_gib, "", least, files)
@@ -134,11 +134,11 @@ def file_counts_agree(workload: tree.Training) -> Verdicts:
     if not sizings or len(sizings) < len(folders):
         found = max(Counter(folders).values(), default=0)
         problem = "There is not exactly one datasize run for the data folder."
-        yield Verdict(lenient, problem, 1, found, remedy=remedy)
+        yield Ruling(lenient, problem, 1, found, remedy=remedy)
     for sizing in sizings.values():
         if absent := [key for key in _DATASIZE_KEYS if not _records(sizing, key)]:
             problem = "The datasize run does not record all that it should."
-            yield Verdict(lenient, problem, absent, "nothing", sizing.path, remedy)
+            yield Ruling(lenient, problem, absent, "nothing", sizing.path, remedy)
 
     yield from check_each(lambda run: _compare_with_dataset(run, workload), workload.runs)
 
@@ -151,21 +151,21 @@ def _compare_with_dataset(run: TrainingRun, workload: tree.Training) -> Verdicts
     sizing = _datasize_for(run, workload)
     if sizing and run.files < sizing.files:
         problem = "The run reads fewer files than datasize asked for."
-        yield Verdict(Outcome.FAIL, problem, sizing.files, run.files, run.path)
+        yield Ruling(Outcome.FAIL, problem, sizing.files, run.files, run.path)
         return
     datagen = _latest_datagen(workload)
     if run.files > datagen.files:
         problem = "The run reads more files than datagen made."
-        yield Verdict(Outcome.FAIL, problem, datagen.files, run.files, run.path)
+        yield Ruling(Outcome.FAIL, problem, datagen.files, run.files, run.path)
     elif run.subfolders != datagen.subfolders:
         problem = "The run's num_subfolders_train is not the dataset's."
         remedy = "Run with the dataset.num_subfolders_train that datagen had."
-        yield Verdict(Outcome.FAIL, problem, datagen.subfolders, run.subfolders, run.path, remedy)
+        yield Ruling(Outcome.FAIL, problem, datagen.subfolders, run.subfolders, run.path, remedy)
     elif run.dataset_bytes > datagen.dataset_bytes:
         problem = "The run reads more bytes than datagen wrote."
-        yield Verdict(Outcome.FAIL, problem, datagen.dataset_bytes, run.dataset_bytes, run.path)
+        yield Ruling(Outcome.FAIL, problem, datagen.dataset_bytes, run.dataset_bytes, run.path)
     elif sizing:
-        yield Verdict(Outcome.PASS, "", f"{sizing.files} to {datagen.files}", run.files, run.path)
+        yield Ruling(Outcome.PASS, "", f"{sizing.files} to {datagen.files}", run.files, run.path)
 
 
 @RULES.add(
@@ -184,19 +184,19 @@ def au_floor(run: TrainingRun) -> Verdicts:
     lowest = min(means + ([] if stated is None else [stated]), default=floor)
     verdict = known(lambda: summary.au_verdict) or "success"
     if lowest < floor:
-        yield Verdict(
+        yield Ruling(
             Outcome.FAIL, "Mean accelerator utilisation is below the floor.", floor, lowest
         )
     elif verdict.lower() != "success":
-        yield Verdict(Outcome.FAIL, "DLIO's own verdict on AU is not success.", "success", verdict)
+        yield Ruling(Outcome.FAIL, "DLIO's own verdict on AU is not success.", "success", verdict)
     else:
         mean = fmean(summary.au_by_epoch)
         if stated is None or abs(stated - mean) <= _AU_TOLERANCE_PERCENT:
-            yield Verdict(Outcome.PASS, "", floor, mean)
+            yield Ruling(Outcome.PASS, "", floor, mean)
     if means and stated is not None and abs(stated - means[0]) > _AU_TOLERANCE_PERCENT:
         problem = "The summary's mean AU disagrees with its own per-epoch figures."
         remedy = "Restore summary.json as DLIO wrote it."
-        yield Verdict(Outcome.WARNING, problem, means[0], stated, summary.path, remedy)
+        yield Ruling(Outcome.WARNING, problem, means[0], stated, summary.path, remedy)
 
 
 @RULES.add(
@@ -328,12 +328,12 @@ def _forbidden_overrides(run: TrainingRun) -> Verdicts:
     for key, value in run.overrides.items():
         if not may_change(key, run.edition, run.division):
             problem = f"{division} does not allow a change of {key[:120]}."
-            yield Verdict(Outcome.FAIL, problem, "the template's value", value)
+            yield Ruling(Outcome.FAIL, problem, "the template's value", value)
     settings = run.settings | run.overrides
     if same_setting(True, settings.get("reader.odirect")) and run.place.model != "unet3d":
-        yield Verdict(Outcome.FAIL, "reader.odirect is for unet3d only.", False, True)
+        yield Ruling(Outcome.FAIL, "reader.odirect is for unet3d only.", False, True)
     if str(prefetch := settings.get("reader.prefetch_size", 0)) not in ("0", "1", "2"):
-        yield Verdict(Outcome.FAIL, "reader.prefetch_size is out of range.", [0, 1, 2], prefetch)
+        yield Ruling(Outcome.FAIL, "reader.prefetch_size is out of range.", [0, 1, 2], prefetch)
 
 
 def _template_edits(run: TrainingRun) -> Verdicts:
@@ -350,17 +350,17 @@ def _template_edits(run: TrainingRun) -> Verdicts:
             outcome = Outcome.FAIL if is_confirmed else Outcome.WARNING
             problem = f"{key} is not the template's, though no override shows it."
             remedy = "Run with the workload's template as it was released."
-            yield Verdict(outcome, problem, expected, found, run.config.path, remedy)
+            yield Ruling(outcome, problem, expected, found, run.config.path, remedy)
         elif is_confirmed:
             problem = f"config.yaml has no usable {key}."
-            yield Verdict(Outcome.UNCHECKED, problem, expected, "nothing", run.config.path)
+            yield Ruling(Outcome.UNCHECKED, problem, expected, "nothing", run.config.path)
     in_round = ACCELERATORS_IN_ROUND[run.edition]
     if run.accelerator not in in_round:
         problem = "The accelerator is not in this round."
-        yield Verdict(Outcome.WARNING, problem, in_round, accelerator, remedy="Run one that is.")
+        yield Ruling(Outcome.WARNING, problem, in_round, accelerator, remedy="Run one that is.")
     elif step is None:
         problem = "This accelerator's batch size and step time are not published."
-        yield Verdict(Outcome.UNCHECKED, problem, remedy="Compare config.yaml with the template.")
+        yield Ruling(Outcome.UNCHECKED, problem, remedy="Compare config.yaml with the template.")
 
 
 @RULES.add(

@@ -8,8 +8,8 @@ from storagebench.mlperf.editions import Division, Edition
 from storagebench.mlperf.rulebook import (
     MissingInput,
     Rulebook,
+    Ruling,
     Scope,
-    Verdict,
     Verdicts,
     check_each,
     known,
@@ -17,7 +17,7 @@ from storagebench.mlperf.rulebook import (
     require,
 )
 from storagebench.submission import tree
-from storagebench.submission.fields import Record, State
+from storagebench.submission.fields import FieldSet, State
 from storagebench.submission.records import VectorSummary
 from storagebench.submission.rules.shared import (
     RESTORE,
@@ -55,15 +55,15 @@ _METRICS = {
 }
 
 
-def _missing_keys(record: Record, fields: dict[str, str]) -> list[str]:
+def _missing_keys(record: FieldSet, fields: dict[str, str]) -> list[str]:
     if record.state is not State.READ:
         raise MissingInput(record.problem, record.path)
     return [key for key, name in fields.items() if not record.has(name)]
 
 
-def _no_threshold(what: str, found: object) -> Verdict:
+def _no_threshold(what: str, found: object) -> Ruling:
     remedy = "Ask the review chairs for this round's threshold."
-    return Verdict(
+    return Ruling(
         Outcome.UNCHECKED, f"The rules do not give the {what}.", None, found, remedy=remedy
     )
 
@@ -84,7 +84,7 @@ def scale(run: VectorRun) -> Verdicts:
         remedy = "Include the datagen run and the metadata files."
         raise MissingInput("No file states the dataset's scale.", remedy=remedy)
     if absent:
-        yield Verdict(Outcome.FAIL, "The summary does not state the scale.", absent, "nothing")
+        yield Ruling(Outcome.FAIL, "The summary does not state the scale.", absent, "nothing")
     else:
         yield _no_threshold("dataset scales", f"{summary.vectors} x {summary.dimension}")
 
@@ -133,7 +133,7 @@ def index_was_built(workload: tree.VectorDatabase) -> Verdicts:
     """Datagen must name the index type that it built, and each run must use it."""
     loaded = _datagen_summary(workload)
     if _missing_keys(loaded, {"index_type": "index_type"}):
-        yield Verdict(Outcome.FAIL, "Datagen names no index.", "index_type", "nothing", loaded.path)
+        yield Ruling(Outcome.FAIL, "Datagen names no index.", "index_type", "nothing", loaded.path)
         return
 
     def check(run: VectorRun) -> Verdicts:
@@ -160,7 +160,7 @@ def has_summary(run: VectorRun) -> Verdicts:
         problem = "summary.json is missing, so the figures come from the benchmark's statistics."
         remedy = "Run with a current mlpstorage, which writes summary.json and requires it."
         outcome, path = missing_evidence_severity(run.has_provenance), run.summary_file.path
-        yield Verdict(outcome, problem, "summary.json", run.statistics.path, path, remedy)
+        yield Ruling(outcome, problem, "summary.json", run.statistics.path, path, remedy)
         yield from file_errors(run.statistics)
     else:
         problems = (
@@ -185,7 +185,7 @@ def recall(run: VectorRun) -> Verdicts:
     if found:
         yield _no_threshold("recall target", found)
     elif found == 0 or _missing_keys(run.summary, {"recall": "recall"}):
-        yield Verdict(Outcome.FAIL, "The run reports no recall.", "a recall above 0", found)
+        yield Ruling(Outcome.FAIL, "The run reports no recall.", "a recall above 0", found)
 
 
 @add(
@@ -228,7 +228,7 @@ def ground_truth(run: VectorRun) -> Verdicts:
     truth = run.ground_truth
     if truth.state is not State.READ:
         remedy = "Include the file, if your version of the tool wrote it."
-        yield Verdict(Outcome.WARNING, truth.problem, "the file", truth.detail, truth.path, remedy)
+        yield Ruling(Outcome.WARNING, truth.problem, "the file", truth.detail, truth.path, remedy)
     else:
         coverage = truth.coverage if truth.is_built else 0
         yield require(
@@ -305,7 +305,7 @@ def closed_index(run: VectorRun) -> Verdicts:
     """CLOSED runs use DISKANN, HNSW or AISAQ, and lie in the folder of that name."""
     index, folder = run.summary.index_type, run.place.model.partition("/")[2]
     if folder and folder != index:
-        yield Verdict(Outcome.FAIL, "The run is in another index's folder.", folder, index)
+        yield Ruling(Outcome.FAIL, "The run is in another index's folder.", folder, index)
     else:
         yield require(
             index in _CLOSED_INDEXES, "CLOSED does not allow this index.", _CLOSED_INDEXES, index
@@ -343,7 +343,7 @@ def vector_open(run: VectorRun) -> Verdicts:
             engine in _OPEN_ENGINES, "OPEN does not allow this engine.", _OPEN_ENGINES, engine
         )
     elif (index := run.summary.index_type) not in _OPEN_INDEXES:
-        yield Verdict(Outcome.FAIL, "OPEN does not allow this index.", _OPEN_INDEXES, index)
+        yield Ruling(Outcome.FAIL, "OPEN does not allow this index.", _OPEN_INDEXES, index)
     else:
         allowed = _CLOSED_SETTINGS | {"database.host", "database.port"}
         others = sorted(run.metadata.overrides.keys() - allowed)

@@ -13,7 +13,7 @@ from storagebench.checks import Finding, Outcome
 from storagebench.cluster.placement import place_ranks
 from storagebench.harness.plan import Plan
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
-from storagebench.mlperf.checkpoint_rules import RULES, Change, Counts
+from storagebench.mlperf.checkpoint_rules import RULES, Counts, SettingChange
 from storagebench.mlperf.dlio import SECONDS_BETWEEN_CHECKPOINTS
 from storagebench.mlperf.editions import LATEST_EDITION, Division, Edition
 from storagebench.mlperf.rulebook import MissingInput, format_value, known
@@ -68,13 +68,15 @@ class PlannedCommand:
         return psutil.virtual_memory().total / GIB
 
     @property
-    def changes(self) -> Iterator[Change]:
+    def changes(self) -> Iterator[SettingChange]:
         """Settings that differ from the template. They only warn: mlpstorage is not given them."""
         if size := self.spec.checkpoint_size:
-            yield Change("--checkpoint-size", "the full size", format_bytes(size), Outcome.WARNING)
+            yield SettingChange(
+                "--checkpoint-size", "the full size", format_bytes(size), Outcome.WARNING
+            )
         if (pause := self.spec.time_between_checkpoints) != SECONDS_BETWEEN_CHECKPOINTS:
             flag = "--time-between-checkpoints"
-            yield Change(flag, SECONDS_BETWEEN_CHECKPOINTS, pause, Outcome.WARNING)
+            yield SettingChange(flag, SECONDS_BETWEEN_CHECKPOINTS, pause, Outcome.WARNING)
 
     def mlpstorage_command(self, counts: Counts) -> list[str]:
         """The official command in shell-quoted phrases, with capitals for the user to fill in."""

@@ -30,7 +30,7 @@ class Done(NamedTuple):
     at: float
     number: int
     is_deferred: bool
-    ticket: InFlightRequest
+    active: InFlightRequest
 
 
 class Executor(Protocol):
@@ -45,7 +45,7 @@ class Executor(Protocol):
     def is_held_up(self) -> bool:
         """Whether real I/O is in flight, and none has ended since this was last asked."""
 
-    def submit(self, ticket: InFlightRequest) -> None: ...
+    def submit(self, active: InFlightRequest) -> None: ...
 
     def wait(self, until: float) -> Iterable[Done]:
         """Return at `until`, or earlier with whatever got done."""

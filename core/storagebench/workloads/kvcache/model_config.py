@@ -8,7 +8,7 @@ from pathlib import Path
 from storagebench.errors import BadSetting, Refused, suggest
 from storagebench.mlperf.kv_models import KV_MODELS, CacheGroup, KvModel
 from storagebench.models.config import NotUnderstood
-from storagebench.models.layers import Kind, Layer
+from storagebench.models.layers import Layer, LayerKind
 from storagebench.models.model import Model, read_model
 
 BY_HAND = (
@@ -56,7 +56,7 @@ def _kv_model(model: Model) -> ConfiguredModel:
     if not caching:
         raise NotUnderstood("num_kv_shared_layers leaves no layer with a KV cache.")
     groups = Counter(group for layer in caching for group in _cache_groups(layer))
-    window_layers = sum(layer.kind is Kind.WINDOW for layer in caching)
+    window_layers = sum(layer.kind is LayerKind.WINDOW for layer in caching)
     is_latent = not caching[0].value_dim
     return ConfiguredModel.parse(
         {
@@ -76,7 +76,7 @@ def _kv_model(model: Model) -> ConfiguredModel:
             "total_parameters": model.total_parameters,
             "active_parameters": model.active_parameters,
             "doubts": model.doubts,
-            "recurrent_layers": sum(layer.kind is Kind.RECURRENT for layer in model.layers),
+            "recurrent_layers": sum(layer.kind is LayerKind.RECURRENT for layer in model.layers),
         }
     )
 
@@ -84,7 +84,7 @@ def _kv_model(model: Model) -> ConfiguredModel:
 def _cache_groups(layer: Layer) -> Iterator[CacheGroup]:
     """What one layer keeps."""
     entry = {"layers": 1, "kv_heads": layer.kv_heads, "elements": layer.key_dim + layer.value_dim}
-    yield CacheGroup.parse(entry | {"windowed": layer.kind is Kind.WINDOW})
+    yield CacheGroup.parse(entry | {"windowed": layer.kind is LayerKind.WINDOW})
     spacing = {"tokens_per_entry": layer.compress_ratio or 1}
     if layer.compress_ratio:
         yield CacheGroup.parse(entry | spacing)

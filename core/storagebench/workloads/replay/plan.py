@@ -137,7 +137,7 @@ def plan_replay(spec: ReplaySpec, site: Site) -> ReplayPlan:
             "bytes_made_beforehand": sum(made),
             "least_capacity_bytes": lifetimes.least_bytes,
         },
-        findings=tuple(_doubts(spec, rows, objects, ranks)),
+        findings=tuple(_check_slice(spec, rows, objects, ranks)),
         schedules=schedules,
     )
 
@@ -149,7 +149,7 @@ def _pace(speedup: float, moved_bytes: int, paced_seconds: float | None) -> str:
     return f"{pace} ({format_rate(moved_bytes / paced_seconds)})" if paced_seconds else pace
 
 
-def _doubts(spec: ReplaySpec, rows: TraceSlice, objects: int, ranks: int) -> Iterator[Finding]:
+def _check_slice(spec: ReplaySpec, rows: TraceSlice, objects: int, ranks: int) -> Iterator[Finding]:
     if objects < ranks:
         yield IDLE_RANKS.flag(
             f"The slice has {count_of(objects, 'key')} for {ranks} ranks: some are idle."

@@ -10,7 +10,7 @@ from storagebench.engine.seam import TICK_SECONDS
 from storagebench.measure.meters import Meters
 from storagebench.units import NS_PER_SECOND
 from storagebench.workloads.kvcache.policy import PREFILL, STORAGE, Action, Operation
-from storagebench.workloads.kvcache.tiers.scheduler import Batch, Scheduler
+from storagebench.workloads.kvcache.tiers.scheduler import OpBatch, Scheduler
 from storagebench.workloads.replay.schedule import DELETE, Schedule
 
 LAG = "replay.lag"
@@ -69,7 +69,7 @@ class Player:
         schedule, step = self._schedule, self._submitted
         action, key = _ACTIONS[schedule.actions[step]], f"object_{schedule.keys[step]}"
         operation = Operation(action, STORAGE, key, schedule.size_bytes[step], 1, PREFILL)
-        self._scheduler.submit(Batch(step, step), (operation,))
+        self._scheduler.submit(OpBatch(step, step), (operation,))
         self._in_flight.add(step)
         self._by_age.append(step)
         self._submitted += 1

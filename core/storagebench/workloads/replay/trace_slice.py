@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from storagebench.errors import BadSetting, Refused
 from storagebench.formats.cells import plain_word
 from storagebench.formats.clock import Basis, Clock, TimeUnit
-from storagebench.formats.delimited import Table, find_table
+from storagebench.formats.delimited import TableHeader, find_table
 from storagebench.formats.streams import bad_line, checked_key
 from storagebench.units import TIB, format_bytes, format_seconds
 from storagebench.workloads.kvcache.traffic.scan import MAX_DISORDER_SECONDS
@@ -135,7 +135,7 @@ def _read_slice(path: Path, bounds: Bounds, _stamp: object) -> TraceSlice:
 
 
 def _storage_rows(
-    table: Table, clock: Clock, bounds: Bounds
+    table: TableHeader, clock: Clock, bounds: Bounds
 ) -> Iterator[tuple[int, float, bool, int, str]]:
     """Read the storage rows near the slice, at least one, without reading the whole trace."""
     path = table.path
@@ -164,7 +164,7 @@ def _storage_rows(
         raise _nothing_to_play(table, clock, origin)
 
 
-def _nothing_to_play(table: Table, clock: Clock, origin: float) -> Refused:
+def _nothing_to_play(table: TableHeader, clock: Clock, origin: float) -> Refused:
     path = table.path
     times = (time - origin for _, (time, _, _, is_storage, _) in _rows(table, clock) if is_storage)
     first = next(times, None)
@@ -181,7 +181,9 @@ def _nothing_to_play(table: Table, clock: Clock, origin: float) -> Refused:
     )
 
 
-def _rows(table: Table, clock: Clock, from_time: float = -math.inf) -> Iterator[tuple[int, _Row]]:
+def _rows(
+    table: TableHeader, clock: Clock, from_time: float = -math.inf
+) -> Iterator[tuple[int, _Row]]:
     cells = table.cell_reader()
     # The shards of an entry repeat its time and size, and reading those is most of the work.
     read_time = lru_cache(maxsize=16)(clock.seconds)

@@ -173,7 +173,7 @@ def _refuse_double_cover(plan: ReadPlan, sources: Boxes, targets: Boxes) -> None
         region = pieces.take(pair[:1]).clip(pieces.take(pair[1:]))
         first, second = plan.saved_index[pair]
         raise BadChunks(
-            f"Region {_spell(region, plan)} of wanted chunk {plan.wanted_index[pair[0]]} is "
+            f"Region {_slices(region, plan)} of wanted chunk {plan.wanted_index[pair[0]]} is "
             f"covered more than once, by saved chunks {first} and {second}.",
             "Keep one copy of each replicated chunk.",
         )
@@ -189,7 +189,7 @@ def _refuse_gaps(plan: ReadPlan, targets: Boxes) -> None:
         pieces = _pieces(plan, targets).take(np.flatnonzero(plan.wanted_index == short))
         gap = _find_gap(targets.take(short[None]), pieces)
         raise BadChunks(
-            f"Region {_spell(gap, plan)} of wanted chunk {short} is not covered "
+            f"Region {_slices(gap, plan)} of wanted chunk {short} is not covered "
             "by any saved chunk.",
             "Check that no saved chunk is missing and that the tensor's shape is the same.",
         )
@@ -223,7 +223,7 @@ def _find_gap(region: Boxes, pieces: Boxes) -> Boxes:
     return region
 
 
-def _spell(region: Boxes, plan: ReadPlan) -> str:
+def _slices(region: Boxes, plan: ReadPlan) -> str:
     """Format a region as a numpy index: [0:4, 8:16], or [()] for a scalar."""
     dimensions = plan.length.shape[1]
     bounds = zip(region.start[0, :dimensions], region.end[0, :dimensions], strict=True)

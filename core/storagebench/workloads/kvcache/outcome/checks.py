@@ -222,10 +222,10 @@ def _limits_of_the_verdict(
             f"{format_share(details.verdict.window_seconds / (spec.window_seconds or 1))} of its "
             "length, to fit half of the free space."
         )
-    is_judged = details.health.status if details.health else details.verdict
+    has_verdict = details.health.status if details.health else details.verdict
     if details.verdict and details.verdict.kept_up is None:
-        is_judged = None
-    if not is_judged:
+        has_verdict = None
+    if not has_verdict:
         cause = "no I/O was done" if spec.io_trace_log else "too little I/O reached any storage"
         message = f"No verdict on storage: {cause}."
         yield STORAGE_HEALTH.unchecked(message)

@@ -43,7 +43,7 @@ from storagebench.workloads.kvcache.serving.arrivals import (
     RecordedArrivals,
 )
 from storagebench.workloads.kvcache.serving.server import Server
-from storagebench.workloads.kvcache.serving.tally import Tally
+from storagebench.workloads.kvcache.serving.tally import RequestStats
 from storagebench.workloads.kvcache.tiers.executor import RealExecutor
 from storagebench.workloads.kvcache.tiers.memory import HostMemory, Memory, MemoryTier
 from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
@@ -270,7 +270,7 @@ class Node:
     ) -> None:
         context, plan = self._context, self._plan
         slas = [self._cache.config.qos_profiles.of(qos).sla for qos in Qos]
-        tally = Tally(context.meters, plan.modelled, slas, self._occupancy)
+        tally = RequestStats(context.meters, plan.modelled, slas, self._occupancy)
         server = Server(executor, arrivals, serve, limits, tally)
         control = self._load_control(arrivals, limits)
 

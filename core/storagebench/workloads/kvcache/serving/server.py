@@ -19,11 +19,11 @@ _MAX_REQUESTS_PER_TICK = 256
 
 
 class Observer(Protocol):
-    def loaded(self, ticket: InFlightRequest, now: float) -> None: ...
+    def loaded(self, active: InFlightRequest, now: float) -> None: ...
 
-    def stored(self, ticket: InFlightRequest) -> None: ...
+    def stored(self, active: InFlightRequest) -> None: ...
 
-    def answered(self, ticket: InFlightRequest, now: float, generation_seconds: float) -> None: ...
+    def answered(self, active: InFlightRequest, now: float, generation_seconds: float) -> None: ...
 
 
 class Server:
@@ -90,23 +90,23 @@ class Server:
     def _settle(self, finished: Iterable[Done]) -> float:
         """Account for finished I/O and finished answers, and return the time."""
         generating, pace = self._generating, self._limits.seconds_per_token
-        for at, number, is_deferred, ticket in finished:
+        for at, number, is_deferred, active in finished:
             if is_deferred:
-                self._observer.stored(ticket)
-                self._release(ticket)
+                self._observer.stored(active)
+                self._release(active)
             else:
-                self._observer.loaded(ticket, at)
-                answered_at = at + ticket.request.output_tokens * pace
-                heapq.heappush(generating, (answered_at, number, ticket))
+                self._observer.loaded(active, at)
+                answered_at = at + active.request.output_tokens * pace
+                heapq.heappush(generating, (answered_at, number, active))
         now = self._executor.now()
         while generating and generating[0][0] <= now:
-            at, number, ticket = heapq.heappop(generating)
+            at, number, active = heapq.heappop(generating)
             del self._unanswered[number]
-            self._observer.answered(ticket, at, ticket.request.output_tokens * pace)
-            self._release(ticket)
+            self._observer.answered(active, at, active.request.output_tokens * pace)
+            self._release(active)
         return now
 
-    def _release(self, ticket: InFlightRequest) -> None:
-        ticket.holds -= 1
-        if not ticket.holds:
+    def _release(self, active: InFlightRequest) -> None:
+        active.holds -= 1
+        if not active.holds:
             self._active -= 1

@@ -21,7 +21,7 @@ _QOS_ON_TIME_NAMES = [f"{name}.on_time" for name in _QOS_NAMES]
 _HIT_NAMES = [f"{tier.label}.hits" for tier in TierLevel]
 
 
-class Tally:
+class RequestStats:
     """Counts requests, each once its I/O is done rather than when the policy decides it.
 
     Hits and misses are prompt tokens, so reading an entry again while decoding earns nothing.
@@ -52,27 +52,27 @@ class Tally:
         self._offered = [0] * len(Qos)
         self._not_yet_due: list[deque[tuple[float, int]]] = [deque() for _ in Qos]
 
-    def loaded(self, ticket: InFlightRequest, now: float) -> None:
-        batch, service = self._batch, ticket.service
+    def loaded(self, active: InFlightRequest, now: float) -> None:
+        batch, service = self._batch, active.service
         self._count(service.awaited)
-        batch.histogram("load").record(int((now - ticket.admitted_at) * NS_PER_SECOND))
+        batch.histogram("load").record(int((now - active.admitted_at) * NS_PER_SECOND))
         self._longest_wait = max(
-            self._longest_wait, ticket.admitted_at - ticket.request.arrival_seconds
+            self._longest_wait, active.admitted_at - active.request.arrival_seconds
         )
         self._prompts.append((service.prompt_tokens, *service.reused_tokens))
         counts = self._policy_counts
         for name, count in service.counts.items():
             counts[name] = counts.get(name, 0) + count
 
-    def stored(self, ticket: InFlightRequest) -> None:
-        self._count(ticket.service.deferred)
+    def stored(self, active: InFlightRequest) -> None:
+        self._count(active.service.deferred)
 
-    def answered(self, ticket: InFlightRequest, now: float, generation_seconds: float) -> None:
-        batch, request = self._batch, ticket.request
+    def answered(self, active: InFlightRequest, now: float, generation_seconds: float) -> None:
+        batch, request = self._batch, active.request
         seconds = now - request.arrival_seconds
         latency_ns = int(seconds * NS_PER_SECOND)
         batch.histogram(_QOS_NAMES[request.qos]).record(latency_ns)
-        batch.histogram("request_io").record(int(ticket.io_seconds * NS_PER_SECOND))
+        batch.histogram("request_io").record(int(active.io_seconds * NS_PER_SECOND))
         batch.histogram("generation").record(int(generation_seconds * NS_PER_SECOND))
         self.output_tokens += request.output_tokens
         if seconds <= self._sla_seconds[request.qos]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from storagebench.units import NS_PER_SECOND
 from storagebench.workloads.kvcache.execution import Done, InFlightRequest
-from storagebench.workloads.kvcache.tiers.scheduler import Batch, Scheduler
+from storagebench.workloads.kvcache.tiers.scheduler import OpBatch, Scheduler
 
 # Priorities: loads before writes behind, then by QoS class, then the oldest request first.
 _DEFERRED_PRIORITY = 1 << 60
@@ -27,11 +27,13 @@ class RealExecutor:
     def now(self) -> float:
         return time.monotonic() - self._began
 
-    def submit(self, ticket: InFlightRequest) -> None:
-        priority = ticket.request.qos * _QOS_PRIORITY + ticket.number
-        awaited, deferred = ticket.service[:2]
-        afterwards = (Batch(ticket, priority + _DEFERRED_PRIORITY), deferred) if deferred else None
-        self._scheduler.submit(Batch(ticket, priority), awaited, afterwards)
+    def submit(self, active: InFlightRequest) -> None:
+        priority = active.request.qos * _QOS_PRIORITY + active.number
+        awaited, deferred = active.service[:2]
+        afterwards = (
+            (OpBatch(active, priority + _DEFERRED_PRIORITY), deferred) if deferred else None
+        )
+        self._scheduler.submit(OpBatch(active, priority), awaited, afterwards)
 
     def wait(self, until: float) -> Iterable[Done]:
         return self._report(self._scheduler.wait(min(until - self.now(), self.tick_seconds)))
@@ -43,11 +45,11 @@ class RealExecutor:
             finished += self._report(self._scheduler.drain(self.tick_seconds))
         return finished
 
-    def _report(self, batches: list[Batch]) -> list[Done]:
+    def _report(self, batches: list[OpBatch]) -> list[Done]:
         now, finished = self.now(), []
         for batch in batches:
-            ticket, is_deferred = batch.tag, batch.priority >= _DEFERRED_PRIORITY
+            active, is_deferred = batch.tag, batch.priority >= _DEFERRED_PRIORITY
             if not is_deferred:
-                ticket.io_seconds = batch.io_ns / NS_PER_SECOND
-            finished.append(Done(now, ticket.number, is_deferred, ticket))
+                active.io_seconds = batch.io_ns / NS_PER_SECOND
+            finished.append(Done(now, active.number, is_deferred, active))
         return finished

@@ -47,7 +47,7 @@ class Backend(Protocol):
         """Count a finished read or write, and give its latency in nanoseconds."""
 
 
-class Batch:
+class OpBatch:
     """Operations that are reported together, once all of them are done. Lowest priority first."""
 
     __slots__ = ("held_back", "io_ns", "left", "priority", "tag")
@@ -64,7 +64,7 @@ class Batch:
 class _Node:
     __slots__ = ("batch", "dependents", "operation", "ops_left", "waits")
 
-    def __init__(self, operation: Operation, batch: Batch) -> None:
+    def __init__(self, operation: Operation, batch: OpBatch) -> None:
         self.operation = operation
         self.batch = batch
         self.waits = 1  # for the start of its batch
@@ -126,7 +126,7 @@ class Scheduler:
         self._held_writes: list[tuple[int, int, IoEngine, Op]] = []
         self._numbers = itertools.count()
         self._has_moved = False
-        self._finished: list[Batch] = []
+        self._finished: list[OpBatch] = []
 
     def occupancy(self, tier: TierLevel) -> Occupancy:
         """The bytes really in each tier, which lag behind the policy's decisions."""
@@ -142,9 +142,9 @@ class Scheduler:
 
     def submit(
         self,
-        batch: Batch,
+        batch: OpBatch,
         operations: Sequence[Operation],
-        afterwards: tuple[Batch, Sequence[Operation]] | None = None,
+        afterwards: tuple[OpBatch, Sequence[Operation]] | None = None,
     ) -> None:
         """Queue a batch. `afterwards` is ordered now, but starts only once `batch` is done."""
         nodes = self._link(batch, operations)
@@ -152,7 +152,7 @@ class Scheduler:
             batch.held_back = self._link(*afterwards)
         self._advance(deque(nodes or self._end_batch(batch)))
 
-    def wait(self, timeout_seconds: float, completions: int = 1) -> list[Batch]:
+    def wait(self, timeout_seconds: float, completions: int = 1) -> list[OpBatch]:
         """Start what is ready, and give the batches that got done within the timeout.
 
         More `completions` save wake-ups while the engines' queues are long, at a cost in latency.
@@ -163,7 +163,7 @@ class Scheduler:
         finished, self._finished = self._finished, []
         return finished
 
-    def drain(self, timeout_seconds: float) -> list[Batch]:
+    def drain(self, timeout_seconds: float) -> list[OpBatch]:
         """Like `wait`, but starts nothing more: only what the engines have begun still ends."""
         for engine in self._engines:
             engine.halt()
@@ -199,7 +199,7 @@ class Scheduler:
         self._meters.merge(totals)
         self._advance(relieved)
 
-    def _link(self, batch: Batch, operations: Sequence[Operation]) -> list[_Node]:
+    def _link(self, batch: OpBatch, operations: Sequence[Operation]) -> list[_Node]:
         batch.left = len(operations)
         nodes: list[_Node] = []
         for operation in operations:
@@ -270,7 +270,7 @@ class Scheduler:
             relieved += self._end_batch(node.batch)
         return relieved
 
-    def _end_batch(self, batch: Batch) -> Sequence[_Node]:
+    def _end_batch(self, batch: OpBatch) -> Sequence[_Node]:
         self._finished.append(batch)
         held_back, batch.held_back = batch.held_back, ()
         return held_back

@@ -45,14 +45,14 @@ class SimulatedExecutor:
     def is_held_up(self) -> bool:
         return False
 
-    def submit(self, ticket: InFlightRequest) -> None:
-        awaited, deferred = ticket.service.awaited, ticket.service.deferred
-        loaded_at, ticket.io_seconds = self._issue(awaited)
-        heapq.heappush(self._finishing, Done(loaded_at, ticket.number, False, ticket))
+    def submit(self, active: InFlightRequest) -> None:
+        awaited, deferred = active.service.awaited, active.service.deferred
+        loaded_at, active.io_seconds = self._issue(awaited)
+        heapq.heappush(self._finishing, Done(loaded_at, active.number, False, active))
         if deferred:
             self._now = loaded_at
             stored_at, _ = self._issue(deferred)
-            heapq.heappush(self._finishing, Done(stored_at, ticket.number, True, ticket))
+            heapq.heappush(self._finishing, Done(stored_at, active.number, True, active))
 
     def wait(self, until: float) -> Iterable[Done]:
         finishing = self._finishing

@@ -23,7 +23,7 @@ from storagebench.harness import result
 from storagebench.workloads.kvcache.policy import Request
 from storagebench.workloads.kvcache.traffic import inference, records, sessions, sharegpt
 from storagebench.workloads.kvcache.traffic.inference import Turns
-from storagebench.workloads.kvcache.traffic.records import Record, Row
+from storagebench.workloads.kvcache.traffic.records import Row, TraceRecord
 from storagebench.workloads.kvcache.traffic.scan import BlockSize, Caveat, Scan, settle_block_size
 
 _DATA_FILE = re.compile(r"[^.].*\.(csv|tsv|jsonl?|ndjson)(\.(gz|zst|bz2|xz|zip))?", re.IGNORECASE)
@@ -180,7 +180,7 @@ class RequestTrace:
             # The next cycle starts one mean gap after this one's last request.
             start_seconds += seconds + seconds / max(1, served - served_before - 1)
 
-    def _timeline(self) -> Iterator[tuple[float, int, Record]]:
+    def _timeline(self) -> Iterator[tuple[float, int, TraceRecord]]:
         """Each record with its seconds from the start, which never go back, and its recording."""
         for file in self.files:
             latest = -math.inf

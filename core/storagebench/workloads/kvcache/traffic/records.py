@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from storagebench.formats.cells import CellReader, plain_word
 from storagebench.formats.clock import Clock, TimeUnit
-from storagebench.formats.delimited import Table
+from storagebench.formats.delimited import TableHeader
 from storagebench.formats.json_stream import read_objects
-from storagebench.formats.streams import BadValue, bad_line, checked_key
+from storagebench.formats.streams import BadRow, bad_line, checked_key
 
 MAX_TOKENS = 1 << 24
 ID_BITS = 64
@@ -28,7 +28,7 @@ _JSON_FIELDS = (
 _JSON_FIELDS_BY_WORD = {plain_word(name): name for name in _JSON_FIELDS}
 
 
-class Record(NamedTuple):
+class TraceRecord(NamedTuple):
     seconds: float
     prompt_tokens: int
     """0 for a request that failed, and so left no KV."""
@@ -41,7 +41,7 @@ class Record(NamedTuple):
     """Whether the row says that it holds the whole prompt, and not only the turn's new tokens."""
 
 
-Row = tuple[int, Record]
+Row = tuple[int, TraceRecord]
 """A record with its line."""
 
 
@@ -51,17 +51,17 @@ def stable_id(text: str) -> int:
     return int.from_bytes(digest) >> 1
 
 
-def table_records(table: Table, unit: TimeUnit | None) -> tuple[Iterator[Row], Clock]:
+def table_records(table: TableHeader, unit: TimeUnit | None) -> tuple[Iterator[Row], Clock]:
     cells = table.cell_reader()
     time_column, prompt_column, output_column = table.columns
     clock = Clock(cells, time_column, "s", unit)
     no_output_is_failure = table.layout == "burstgpt"
 
-    def parse(time: str, prompt: str, output: str) -> Record:
+    def parse(time: str, prompt: str, output: str) -> TraceRecord:
         prompt_tokens = _tokens(prompt, prompt_column, cells)
         output_tokens = _tokens(output, output_column, cells)
         has_failed = no_output_is_failure and not output_tokens
-        return Record(clock.seconds(time), 0 if has_failed else prompt_tokens, output_tokens)
+        return TraceRecord(clock.seconds(time), 0 if has_failed else prompt_tokens, output_tokens)
 
     return table.rows(parse), clock
 
@@ -93,10 +93,10 @@ def _field_names(keys: tuple[str, ...]) -> list[tuple[str, str]]:
 
 def _json_record(
     fields: dict[str, Any], is_bailian: bool, clock: Clock, cells: CellReader
-) -> Record:
+) -> TraceRecord:
     if ("chat_id" in fields) != is_bailian:
         cause = "the file mixes Bailian requests, which have a chat_id, with others"
-        raise BadValue(cause, "Split it by format.")
+        raise BadRow(cause, "Split it by format.")
     if "input_length" not in fields:
         raise ValueError("the request has no input_length")
     session = None if is_bailian else fields.get("session_id")
@@ -111,7 +111,7 @@ def _json_record(
     else:
         raise ValueError("the request has no timestamp, and no session_id")
     output, ids = fields.get("output_length"), fields.get("hash_ids")
-    return Record(
+    return TraceRecord(
         seconds,
         _tokens(fields["input_length"], "input_length", cells),
         None if output is None else _tokens(output, "output_length", cells),

@@ -10,7 +10,7 @@ from storagebench.errors import BadSetting, Refused
 from storagebench.formats.clock import Basis
 from storagebench.formats.streams import bad_line
 from storagebench.units import count_of
-from storagebench.workloads.kvcache.traffic.records import MAX_TOKENS, Record, Row
+from storagebench.workloads.kvcache.traffic.records import MAX_TOKENS, Row, TraceRecord
 
 # Logs from several servers are a little out of order; a file that is more so was sorted otherwise.
 MAX_DISORDER_SECONDS = 60
@@ -62,7 +62,7 @@ class Scan:
         span = self.last_seconds - self.first_seconds
         return self.most_behind_seconds > min(span / 20, MAX_DISORDER_SECONDS)
 
-    def _add_time(self, line: int, record: Record) -> None:
+    def _add_time(self, line: int, record: TraceRecord) -> None:
         seconds = record.seconds
         self.rows_without_time += record.delay_seconds is not None
         if self.has_whole_minutes_only and seconds % 60:
@@ -78,7 +78,7 @@ class Scan:
             cause = f"its time is {behind:,.0f} s before that of an earlier request"
             self.disorder = bad_line(self.path, line, cause, "Sort the file by time.")
 
-    def _add_request(self, line: int, record: Record) -> None:
+    def _add_request(self, line: int, record: TraceRecord) -> None:
         tokens = record.prompt_tokens
         self.rows += 1
         self.requests += tokens > 0
@@ -91,7 +91,7 @@ class Scan:
             self.shapes[shape] += 1
             self.shape_lines.setdefault(shape, line)
 
-    def _add_turn(self, record: Record) -> None:
+    def _add_turn(self, record: TraceRecord) -> None:
         start = record.block_ids[0] if record.block_ids else None
         if record.session not in self.sessions:
             self.sessions[record.session] = start

@@ -9,8 +9,8 @@ from storagebench.formats.streams import bad_line
 from storagebench.workloads.kvcache.traffic.records import (
     ID_BITS,
     MAX_TOKENS,
-    Record,
     Row,
+    TraceRecord,
     stable_id,
 )
 
@@ -58,7 +58,11 @@ def with_history(path: Path, rows: Iterable[Row], block_tokens: int) -> Iterator
 
 
 def _extended(
-    earlier_ids: list[int], earlier_tokens: int, turn: Record, block_tokens: int, unshared_id: int
+    earlier_ids: list[int],
+    earlier_tokens: int,
+    turn: TraceRecord,
+    block_tokens: int,
+    unshared_id: int,
 ) -> list[int]:
     """Append tokens to a prompt. Whole blocks keep their ids; a partial one gets a new id."""
     ids = earlier_ids[: earlier_tokens // block_tokens]
