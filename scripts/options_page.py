@@ -7,13 +7,13 @@ from pydantic.fields import FieldInfo
 
 from storagebench.harness.spec import RunSpec
 from storagebench.mlperf.datasize import DatasizeSettings
+from storagebench.runs.setup.options import RunOptions
 from storagebench.settings import Settings, is_switch
 from storagebench.workloads import WORKLOADS
 from storagebench.workloads.kvcache.settings import CacheSetup
 from storagebench.workloads.kvcache.sizing.spec import SizingSpec
 from storagebench.workloads.replay.spec import FioExportSpec
 from storagebench_tui.cli.flags import describe, value_name
-from storagebench_tui.cli.run_options import RunOptions
 
 PAGE = Path(__file__).parent.parent / "docs" / "options.md"
 HEAD = """\

@@ -10,13 +10,12 @@ from pydantic.fields import FieldInfo
 
 from storagebench.errors import BadSetting, Refused
 from storagebench.runs.setup.hardware import HARDWARE_SETTINGS, load_profile
+from storagebench.runs.setup.options import Flags, RunOptions, resolve_runs
 from storagebench.runs.setup.presets import TARGET, Preset, load_preset, settings_for
 from storagebench.runs.setup.request import RunRequest
 from storagebench.settings import SpaceSeparated, is_repeated, is_switch, marker_of
 from storagebench.version import APP_NAME
 from storagebench.workloads import WORKLOADS
-from storagebench_tui.cli.flags import Flags
-from storagebench_tui.cli.run_options import RunOptions, resolve_runs
 
 # The scope of the flags that belong to no one workload.
 ALL_RUNS = ""

@@ -11,7 +11,7 @@ from storagebench.errors import Refused, RunFailed, Stopped, StorageBenchError
 from storagebench.version import __version__
 
 if TYPE_CHECKING:
-    from storagebench.api import compare, plan, read_result, run, run_preset, validate
+    from storagebench.api import ask, compare, plan, read_result, run, run_preset, validate
 
 __all__ = [
     "Refused",
@@ -19,6 +19,7 @@ __all__ = [
     "Stopped",
     "StorageBenchError",
     "__version__",
+    "ask",
     "compare",
     "plan",
     "read_result",

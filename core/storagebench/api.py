@@ -3,11 +3,13 @@
 import os
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from storagebench.errors import BadSetting, suggest
 from storagebench.harness.plan import PlanDocument
 from storagebench.harness.result import Result
 from storagebench.mlperf.editions import Edition
+from storagebench.runs.commands import answers
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.running.batch import Batch
 from storagebench.runs.running.stopping import stop_on_signals
@@ -20,6 +22,7 @@ from storagebench.runs.stored.refusals import refusal_noted
 from storagebench.settings import flag_name
 from storagebench.submission.check import check_submission
 from storagebench.submission.report import Report
+from storagebench.workloads import find_command
 
 AnyPath = str | os.PathLike[str]
 
@@ -41,6 +44,15 @@ def run_preset(preset: AnyPath, *, hardware: str | None = None, **settings: obje
     """Run a preset, by name or file, up to its first run that does not complete."""
     with refusal_noted(settings.get("results_dir"), os.fspath(preset)):
         return _run_all(_requests(load_preset(os.fspath(preset)), hardware, settings))
+
+
+def ask(command: str, **settings: object) -> list[Any]:
+    """What a command that starts no run, such as `kvcache datasize`, prints with `--json`.
+
+    There is a document for each run of its preset and each point of its sweep, or else one.
+    """
+    flags = {flag_name(name): _plain(value) for name, value in settings.items()}
+    return [answer.document for _, answer in answers(find_command(command), flags)]
 
 
 def read_result(run_folder: AnyPath) -> Result:

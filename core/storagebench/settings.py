@@ -56,6 +56,21 @@ class Tuning:
 
 
 @dataclass(frozen=True)
+class Target:
+    """Marks the setting that says where a run's data goes, which `--target` stands for."""
+
+
+@dataclass(frozen=True)
+class FromHardware:
+    """Marks a setting that a hardware profile may give."""
+
+
+@dataclass(frozen=True)
+class ReadsRun:
+    """Marks a setting that names the run whose kept data is read; `runs clean` spares that data."""
+
+
+@dataclass(frozen=True)
 class InputFile:
     """Marks a setting that may name a file to read, or a folder or a glob of such files."""
 

@@ -4,9 +4,10 @@ import re
 
 from storagebench.runs.record.folder import RunFolder
 from storagebench.units import format_bytes, format_rate, format_seconds
+from storagebench.workloads import find_workload
 from storagebench_tui.watch import Watch
 from storagebench_tui.widgets.live_figures import traffic_lines
-from storagebench_tui.widgets.live_steps import runner_lines, step_lines, steps_note
+from storagebench_tui.widgets.live_steps import runner_lines, step_lines
 from storagebench_tui.widgets.live_tiers import waterfall_lines
 from tests.app import tiny
 from tests.product import run_workload
@@ -20,6 +21,11 @@ def last_frame(folder):
 def ran(workload, place, **settings):
     result = run_workload(workload, place, target=place / "data", **settings)
     return result, last_frame(RunFolder(place / result.id))
+
+
+def panes(result):
+    workload = find_workload(result.workload).workload
+    return workload.live(result, workload.details(result))
 
 
 def cells(lines):
@@ -57,7 +63,7 @@ def test_hosts_and_ranks_are_listed_slowest_first(tmp_path):
 
 def test_objects_show_their_request_rate(tmp_path):
     result, frame = ran("objects", tmp_path, num_objects=20, object_size="4KiB")
-    heads, write, _ = (text.plain for text in traffic_lines(frame, 76))
+    heads, write, _ = (text.plain for text in traffic_lines(frame, 76, panes(result).shows_ops))
     assert "ops/s" in heads
     assert f" {20 / result.phases[0].seconds:,.0f} " in write
 
@@ -65,5 +71,5 @@ def test_objects_show_their_request_rate(tmp_path):
 def test_a_replay_shows_how_far_it_is_behind(tmp_path):
     trace = tmp_path / "trace.csv"
     run_workload("kvcache", tmp_path, io_trace_log=trace, **tiny.KVCACHE)
-    _, frame = ran("kvcache-replay", tmp_path, trace=trace)
-    assert steps_note(frame).removeprefix("worst lag ")[0].isdigit()
+    result, _ = ran("kvcache-replay", tmp_path, trace=trace)
+    assert panes(result).note.removeprefix("worst lag ")[0].isdigit()

@@ -13,10 +13,10 @@ import pytest
 from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.setup import preset_files
+from storagebench.runs.setup.options import RunOptions
 from storagebench.workloads.checkpoint.spec import CheckpointSpec
 from storagebench_tui import watch
 from storagebench_tui.app import StorageBenchApp
-from storagebench_tui.cli.run_options import RunOptions
 from storagebench_tui.screens import run
 from storagebench_tui.widgets import form, plan_view
 from tests.app.driving import until_shown

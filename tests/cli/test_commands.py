@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import storagebench
+from storagebench.runs.setup.options import RunOptions
 from storagebench_tui.cli import main
 from storagebench_tui.cli.aliases import translate
-from storagebench_tui.cli.run_options import RunOptions
 from tests.product import Outcome, command
 
 TINY = "--checkpoint-size 1MiB -np 1 -ncw 1 --time-between-checkpoints 0"

@@ -1,11 +1,13 @@
 import io
+import re
 
 import pytest
 from rich.console import Console
 
 from storagebench.workloads.kvcache.sizing.estimate import size_cache
+from storagebench.workloads.kvcache.sizing.report import hit_curve, sizing_report
 from storagebench.workloads.kvcache.sizing.spec import SizingSpec
-from storagebench_tui.report.sizing import HitChart, sizing_report
+from storagebench_tui.report.blocks import draw, draw_all
 
 
 @pytest.fixture(scope="module")
@@ -23,18 +25,16 @@ def render(renderable, width, encoding="utf-8"):
 
 @pytest.mark.parametrize("width", [40, 80, 200])
 def test_the_chart_rises_fits_and_marks_every_tier(sizing, width):
-    lines = render(HitChart(sizing), width).splitlines()
+    lines = render(draw(hit_curve(sizing, "Hits")), width).splitlines()
     assert max(map(len, lines)) <= width
-    bars = [line[6:] for line in lines[:10]]
-    heights = [sum(cell != " " for cell in column) for column in zip(*bars, strict=True)]
-    assert heights == sorted(heights)
-    assert heights[0] < heights[-1] >= 9
-    marks = {name: max(line.find(name) for line in lines) for name in sizing.tiers}
-    assert 0 < marks["gpu"] <= marks["cpu"] < marks["storage"]
+    starts = [match.start() for line in lines if (match := re.search("[\u2801-\u28ff]", line))]
+    assert starts == sorted(starts, reverse=True)
+    assert len(starts) >= 9
+    assert all(any(name in line for line in lines) for name in ("GPU", "CPU", "Storage"))
 
 
 def test_the_report_labels_synthetic_users_and_needs_only_ascii(sizing):
-    text = render(sizing_report(sizing), 80, "ascii")
+    text = render(draw_all(sizing_report(sizing)), 80, "ascii")
     assert "LRU cache (synthetic users)" in text
     assert "drive writes per day on 97.7 TiB" in text
     assert "###" in text

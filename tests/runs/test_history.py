@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from storagebench.errors import Refused
+from storagebench.runs.setup.options import resolve_runs
 from storagebench.runs.stored.history import find_folders, list_folders, select
 from storagebench.runs.stored.listing import Listing, ListingCache
 from storagebench.runs.stored.rerun import rerun_flags
 from storagebench_tui.cli.main import run
-from storagebench_tui.cli.run_options import resolve_runs
 from tests.runs.stored import run_id, store_repeats, store_run, store_sweep
 
 

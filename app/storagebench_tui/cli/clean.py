@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from storagebench.errors import ExitCode
+from storagebench.runs.setup.options import Flags
 from storagebench.runs.setup.request import batch_id, existing_results_dir
 from storagebench.settings import FilePath, Repeated, Unit, flag_name
 from storagebench.storage.settings import ObjectStoreSettings, StoreSettings
-from storagebench_tui.cli.flags import Flags, settings_command
+from storagebench_tui.cli.flags import settings_command
 from storagebench_tui.cli.terminal import Terminal, print_report
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from cyclopts import Group, Parameter
 from pydantic.fields import FieldInfo
 
+from storagebench.runs.setup.options import Flags
 from storagebench.settings import (
     MayStartWithDash,
     Settings,
@@ -22,9 +23,6 @@ from storagebench.settings import (
 from storagebench.units import format_exact_size
 from storagebench_tui.cli.completers import value_completer
 from storagebench_tui.cli.terminal import Injected, Terminal
-
-# The flags that were given, by name without the dashes.
-Flags = dict[str, Any]
 
 
 def describe(field: FieldInfo) -> str:

@@ -5,8 +5,9 @@ from pydantic import Field
 
 from storagebench.cluster.settings import RankSettings
 from storagebench.errors import BadSetting, ExitCode
+from storagebench.runs.setup.options import Flags
 from storagebench.storage.location import Location, LocationText
-from storagebench_tui.cli.flags import Flags, settings_command
+from storagebench_tui.cli.flags import settings_command
 from storagebench_tui.cli.terminal import Terminal
 
 SUMMARY = "Describe hosts and flag their differences."

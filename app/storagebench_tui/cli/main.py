@@ -10,14 +10,12 @@ from cyclopts import App
 from storagebench.cluster import outer_launcher
 from storagebench.errors import ExitCode, StorageBenchError, shortages_explained
 from storagebench.version import APP_NAME, __version__
+from storagebench.workloads import WORKLOADS, command_groups
 from storagebench_tui.cli.aliases import attach_launcher_flags, translate
 from storagebench_tui.cli.dispatch import dispatch
 from storagebench_tui.cli.terminal import Terminal, open_closed_streams
 
 COMMANDS = {
-    "checkpointing": "Save and restore LLM checkpoints.",
-    "kvcache": "KV-cache tiering over GPU, CPU and storage: run, size and replay.",
-    "objects": "Put and get many objects.",
     "training": "The smallest dataset for an MLPerf training run.",
     "validate": "Check an MLPerf Storage submission.",
     "rules": "List the submission rules, or explain one.",
@@ -43,14 +41,15 @@ def build_app() -> App:
         help_format="plaintext",
         version=__version__,
     )
-    for order, (name, summary) in enumerate(COMMANDS.items()):
-        app.command(f"storagebench_tui.cli.{name}:app", name=name, help=summary, sort_key=order)
+    groups = command_groups()
+    for order, (name, summary) in enumerate((groups | COMMANDS).items()):
+        place = f"workloads:{name}" if name in groups else f"{name}:app"
+        app.command(f"storagebench_tui.cli.{place}", name=name, help=summary, sort_key=order)
     return app
 
 
 def build_completing_app() -> App:
     """With the flags that need no command, which `run` parses apart."""
-    from storagebench.workloads import WORKLOADS
     from storagebench_tui.cli.run_command import preset_command
 
     app = build_app()
@@ -87,7 +86,8 @@ def run(arguments: list[str]) -> int:
 def _refusal_noted(tokens: list[str]) -> AbstractContextManager[None]:
     """Where the words ask for a run, the regression gate must learn if it is refused."""
     is_preset = bool(tokens) and tokens[0].startswith("-")
-    is_run = {"run", "replay"} & set(tokens) and tokens[0] not in ("presets", "runs", "__complete")
+    run_words = {entry.command[1] for entry in WORKLOADS.values()}
+    is_run = run_words & set(tokens) and tokens[0] not in ("presets", "runs", "__complete")
     if not (is_preset or is_run) or {"--dry-run", "-h", "--help", "--version"} & set(tokens):
         return nullcontext()
     from storagebench.runs.stored.refusals import refusal_noted

@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from storagebench.errors import ExitCode, Refused
 from storagebench.formats.tables import printable
+from storagebench.runs.setup.options import Flags, RunOptions, resolve_runs
 from storagebench.runs.setup.preset_files import (
     Kind,
     TomlDocument,
@@ -19,9 +20,8 @@ from storagebench.runs.setup.presets import preset_text, save_user_file
 from storagebench.workloads import WORKLOADS
 from storagebench_tui.cli.completers import preset_or_profile_names
 from storagebench_tui.cli.dispatch import dispatch
-from storagebench_tui.cli.flags import Flags, settings_command
+from storagebench_tui.cli.flags import settings_command
 from storagebench_tui.cli.run_command import preset_named_in, preset_spec_types
-from storagebench_tui.cli.run_options import RunOptions, resolve_runs
 from storagebench_tui.cli.terminal import Injected, Terminal
 
 KINDS: tuple[Kind, ...] = ("preset", "hardware profile")

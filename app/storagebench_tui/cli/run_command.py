@@ -3,30 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from cyclopts import App
-
 from storagebench.errors import ExitCode
+from storagebench.runs.setup.options import Flags, RunOptions, resolve_runs
 from storagebench.runs.setup.presets import load_preset
 from storagebench.runs.setup.request import RunRequest
 from storagebench.runs.setup.series import describe_sweep, is_first_repeat
 from storagebench.settings import Settings
-from storagebench.version import APP_NAME
-from storagebench.workloads import WORKLOADS
-from storagebench_tui.cli.flags import Flags, settings_command
-from storagebench_tui.cli.run_options import RunOptions, resolve_runs
+from storagebench_tui.cli.flags import settings_command
 from storagebench_tui.cli.terminal import Terminal
-
-
-def add_workload_command(app: App, workload: str, summary: str, sort_key: int = 0) -> None:
-    entry = WORKLOADS[workload]
-    command = settings_command(
-        partial(_launch, workload),
-        [entry.spec_type, RunOptions],
-        summary,
-        positional=entry.positional,
-    )
-    usage = " ".join([APP_NAME, *entry.command, *map(str.upper, entry.positional), "[FLAGS]"])
-    app.command(command, name=entry.command[-1], usage=usage, sort_key=sort_key)
 
 
 def preset_named_in(tokens: Sequence[str]) -> str | None:
@@ -48,10 +32,10 @@ def preset_spec_types(tokens: Sequence[str]) -> list[type[Settings]]:
 
 
 def preset_command(spec_types: Sequence[type[Settings]]) -> Callable[..., int]:
-    return settings_command(partial(_launch, None), [RunOptions, *spec_types], "Run a preset.")
+    return settings_command(partial(launch, None), [RunOptions, *spec_types], "Run a preset.")
 
 
-def _launch(workload: str | None, flags: Flags, terminal: Terminal) -> int:
+def launch(workload: str | None, flags: Flags, terminal: Terminal) -> int:
     options, requests = resolve_runs(flags, workload)
     if options.dry_run:
         return _dry_run(requests, terminal)

@@ -4,7 +4,8 @@ from cyclopts import App
 
 from storagebench.errors import ExitCode
 from storagebench.mlperf.datasize import DatasizeSettings, size_dataset
-from storagebench_tui.cli.flags import Flags, settings_command
+from storagebench.runs.setup.options import Flags
+from storagebench_tui.cli.flags import settings_command
 from storagebench_tui.cli.terminal import Terminal
 
 

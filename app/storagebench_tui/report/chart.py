@@ -1,6 +1,7 @@
 """A chart with axes as a Rich renderable: braille lines, or stacked areas of blocks."""
 
 import math
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -82,7 +83,9 @@ class Chart:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         height = self.height or options.height or DEFAULT_HEIGHT
-        yield Fitted(lambda width, _: self.lines(width, height, without_colour(console)))
+        shown = _in_ascii if options.ascii_only else lambda text: text
+        mono = without_colour(console)
+        yield Fitted(lambda width, _: map(shown, self.lines(width, height, mono)))
 
     def legend(self, mono: bool) -> Text:
         signs = (_AREA_SHADES if self.kind == "area" else _LINE_MARKERS) if mono else "■"
@@ -221,6 +224,12 @@ class Chart:
                 if place := next(fits, None):
                     place[0][place[1] : place[1] + len(label)] = [(sign, "bold") for sign in label]
                     break
+
+
+def _in_ascii(text: Text) -> Text:
+    """For output whose encoding has no box or braille signs."""
+    text.plain = re.sub(r"[^ -~]", lambda sign: "|" if sign[0] in "┤│┊" else "#", text.plain)
+    return text
 
 
 def without_colour(console: Console) -> bool:

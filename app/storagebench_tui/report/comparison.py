@@ -10,9 +10,9 @@ from rich.text import Text
 
 from storagebench.checks import Finding, Outcome, failures
 from storagebench.runs.stored.compare import Cell, Comparison, Row, Section
-from storagebench.runs.stored.figures import Figure
 from storagebench.runs.stored.spread import Stats, difference
 from storagebench.units import count_of
+from storagebench.view import Metric
 from storagebench_tui.report.common import figures_table, heading, plain, spaced
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.glyphs import DIRECTION_COLOURS, bar
@@ -37,7 +37,7 @@ class Bar(NamedTuple):
 class Bars:
     """One figure, a bar for each column or run, measured from zero."""
 
-    figure: Figure
+    figure: Metric
     bars: Sequence[Bar]
     # Follows the figure's name: ", by io-threads".
     by: str = ""

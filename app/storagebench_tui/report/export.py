@@ -1,19 +1,21 @@
 """Stored runs as a file for someone else: JSON, CSV, XLSX, an HTML report, or DLIO's shape."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from storagebench.errors import Refused, suggest
 from storagebench.formats.outputs import guard_outputs, write_atomically
-from storagebench.formats.tables import render
+from storagebench.formats.tables import Table, render
+from storagebench.harness.command import Answer
 from storagebench.runs.setup.request import default_results_dir
 from storagebench.runs.stored.compare import Comparison, compare
 from storagebench.runs.stored.history import Selection, wrap_corrupt_run
 from storagebench.runs.stored.mlperf_export import mlperf_files
-from storagebench.runs.stored.result_tables import result_tables
-from storagebench_tui.report.html import html_page
+from storagebench.runs.stored.result_tables import leaves, result_tables
+from storagebench.view import Note
+from storagebench_tui.report.html import blocks_page, html_page
 from storagebench_tui.report.stored_run import is_series
 
 FILE_FORMATS = ("html", "xlsx", "csv", "json")
@@ -95,3 +97,40 @@ def _export_mlperf(selections: Sequence[Selection], output: Path) -> list[Path]:
     for path, text in files.items():
         write_atomically(path, text)
     return list(files)
+
+
+def answer_format(output: Path) -> str:
+    """The format of a command's --output."""
+    if (kind := output.suffix.lower().lstrip(".")) not in FILE_FORMATS:
+        remedy = f"End it in .{', .'.join(FILE_FORMATS)}."
+        raise Refused(f"The name {output} does not tell the format.", remedy)
+    return kind
+
+
+def export_answers(
+    title: str, answers: Sequence[tuple[Mapping[str, str], Answer]], output: Path
+) -> None:
+    """Write a command's answers, each given with its point of the sweep."""
+    content: str | bytes
+    if (kind := answer_format(output)) == "json":
+        content = "".join(f"{answer.document.model_dump_json()}\n" for _, answer in answers)
+    elif kind == "html":
+        sections = (
+            [
+                *(Note(f"With {flag}={value}", "heading") for flag, value in point.items()),
+                *one.blocks,
+            ]
+            for point, one in answers
+        )
+        content = blocks_page(title, sections)
+    else:
+        records = (
+            {**{f"sweep.{flag}": value for flag, value in point.items()}, **record}
+            for point, one in answers
+            for record in one.records or [dict(leaves(one.document.model_dump(mode="json")))]
+        )
+        content = render([Table.of_records(title, records)], f".{kind}")
+    try:
+        write_atomically(output, content)
+    except OSError as error:
+        raise Refused(f"Cannot write {output}: {error.strerror}.", "Choose another path.") from None

@@ -16,11 +16,11 @@ from storagebench.runs.setup.series import (
 from storagebench.runs.stored.leftovers import CleanupScan, Leftover
 from storagebench.runs.stored.listing import Listing
 from storagebench.units import count_of, format_bytes
+from storagebench.workloads import WORKLOADS
 from storagebench_tui.report.common import plain, spaced
 from storagebench_tui.report.glyphs import cut, line
 
 _LONGEST_SWEEP = 16
-_SHORT_WORKLOADS = {"checkpointing": "ckpt", "kvcache": "kv", "kvcache-replay": "replay"}
 
 
 def status_word(listing: Listing) -> Text:
@@ -37,7 +37,8 @@ def short_name(listing: Listing) -> str:
     """Its preset, or else its workload. A rerun's preset is only a file called spec."""
     if listing.preset not in (None, "spec"):
         return listing.preset or ""
-    return _SHORT_WORKLOADS.get(listing.workload or "", listing.workload or "unreadable")
+    entry = WORKLOADS.get(listing.workload or "")
+    return (entry and entry.short_name) or listing.workload or "unreadable"
 
 
 def short_place(listing: Listing) -> str:

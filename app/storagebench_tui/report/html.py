@@ -1,6 +1,6 @@
 """One self-contained HTML page, made of the same reports that the terminal shows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console, Group
 from rich.style import Style
@@ -13,6 +13,8 @@ from storagebench.runs.stored.compare import Comparison
 from storagebench.runs.stored.history import Selection, StoredRun
 from storagebench.units import count_of
 from storagebench.version import APP_NAME, __version__
+from storagebench.view import Block
+from storagebench_tui.report.blocks import draw_all
 from storagebench_tui.report.chart import Chart
 from storagebench_tui.report.comparison import Bars, comparison_report, spread_text
 from storagebench_tui.report.stored_run import stored_run_report
@@ -61,18 +63,27 @@ svg.bar { width: 320px; vertical-align: middle }
 
 def html_page(selections: Sequence[Selection], comparison: Comparison | None) -> str:
     runs = [run for selection in selections for run in selection.runs]
-    title = text(f"Storage benchmark: {', '.join(selection.name for selection in selections)}")
+    title = f"Storage benchmark: {', '.join(selection.name for selection in selections)}"
     body = [f"<section>{_html(comparison_report(comparison))}</section>"] if comparison else []
     if not comparison:
         body += [f'<p class="red">{text(f)}</p>' for one in selections for f in one.faults]
     body += [_run(run, folded=len(runs) > _MAX_OPEN_RUNS, named=len(runs) > 1) for run in runs]
     about = f"{count_of(len(runs), 'run')}, reported by {APP_NAME} {__version__}. {NOTICE}"
+    return _page(title, about, body)
+
+
+def blocks_page(title: str, sections: Iterable[Sequence[Block]]) -> str:
+    body = [f"<section>{_html(draw_all(blocks))}</section>" for blocks in sections]
+    return _page(title, f"Worked out by {APP_NAME} {__version__}.", body)
+
+
+def _page(title: str, about: str, body: Sequence[str]) -> str:
     return f"""<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{title}</title><style>{_STYLE}</style></head>
-<body><h1>{title}</h1><p class="dim">{text(about)}</p>
+<title>{text(title)}</title><style>{_STYLE}</style></head>
+<body><h1>{text(title)}</h1><p class="dim">{text(about)}</p>
 {"".join(body)}
 </body></html>
 """

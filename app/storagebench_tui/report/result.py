@@ -1,7 +1,6 @@
 """A result: the verdict in words, the figures, then the reasons to doubt them."""
 
 from collections.abc import Iterator
-from importlib import import_module
 from pathlib import Path
 
 from rich.console import Group, RenderableType
@@ -14,6 +13,8 @@ from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.stored.listing import unexpected_warnings
 from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
+from storagebench.workloads import find_workload
+from storagebench_tui.report.blocks import draw
 from storagebench_tui.report.common import (
     figures_table,
     heading,
@@ -26,14 +27,6 @@ from storagebench_tui.report.common import (
 from storagebench_tui.report.findings import findings_lines, findings_table
 from storagebench_tui.report.hosts import host_sections, ranks_on_hosts
 from storagebench_tui.report.traffic import endpoints_section, tiers_note, tiers_table
-
-# Each of these modules has `sections(result)`, the part of the report that is the workload's own.
-_WORKLOAD_REPORTS = {
-    "checkpointing": "checkpoint",
-    "kvcache": "kvcache",
-    "kvcache-replay": "replay",
-    "objects": "objects",
-}
 
 
 def verdict(result: Result) -> Text:
@@ -72,8 +65,9 @@ def figure_sections(result: Result) -> Iterator[RenderableType]:
     yield Group(tiers_table(result), plain(tiers_note(result), "dim"))
     if result.endpoints:
         yield endpoints_section(result)
-    module = import_module(f"storagebench_tui.report.{_WORKLOAD_REPORTS[result.workload]}")
-    yield from module.sections(result)
+    workload = find_workload(result.workload).workload
+    if (details := workload.details(result)) is not None:
+        yield from map(draw, workload.report(result, details))
     yield from host_sections(result)
 
 

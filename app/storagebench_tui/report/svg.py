@@ -7,7 +7,7 @@ from itertools import groupby
 
 from storagebench.formats.tables import printable
 from storagebench.runs.stored.spread import Stats
-from storagebench.units import format_rate
+from storagebench.units import format_bytes, format_clock, format_rate
 from storagebench_tui.report.chart import Chart, Series
 
 _WIDTH, _HEIGHT = 860, 230
@@ -55,7 +55,7 @@ def _scale(low: float, high: float, start: float, end: float, *, log: bool) -> S
 
 
 def chart_svg(chart: Chart) -> str:
-    """A linear x axis is the run's clock. Areas are overlaid, so that each reads off the axis."""
+    """Areas are overlaid, so that each reads off the axis."""
     points = [(x, y) for series in chart.series for x, y in series.points if y is not None]
     if not any(y > 0 for _, y in points):
         return f'<p class="dim">{text(chart.when_empty)}</p>'
@@ -63,7 +63,12 @@ def chart_svg(chart: Chart) -> str:
     binary = chart.format_y is format_rate
     y_ticks = _decades(ys) if chart.log_y else _even_ticks(max(ys), binary=binary)
     x_high = chart.x_range[1] if chart.x_range else max(xs)
-    x_ticks = _decades(xs) if chart.log_x else _clock_ticks(x_high)
+    if chart.log_x:
+        x_ticks = _decades([*xs, *chart.marks])
+    elif chart.format_x is format_clock:
+        x_ticks = _clock_ticks(x_high)
+    else:
+        x_ticks = _even_ticks(x_high or 1, binary=chart.format_x in (format_bytes, format_rate))
     at_x = _scale(x_ticks[0], max(x_ticks[-1], x_high), _LEFT, _WIDTH - _RIGHT, log=chart.log_x)
     at_y = _scale(y_ticks[0], y_ticks[-1], _HEIGHT - _BOTTOM, _TOP, log=chart.log_y)
     marks = [
@@ -77,6 +82,11 @@ def chart_svg(chart: Chart) -> str:
         f'<text x="{at_x(tick)}" y="{_HEIGHT - 6}" text-anchor="middle">'
         f"{text(chart.format_x(tick))}</text>"
         for tick in x_ticks
+    ]
+    marks += [
+        f'<path class="grid" d="M{at_x(x)} {_TOP}V{_HEIGHT - _BOTTOM}"/>'
+        f'<text x="{at_x(x) - 4}" y="{_TOP + 14 * row}" text-anchor="end">{text(label)}</text>'
+        for row, (x, label) in enumerate(chart.marks.items(), start=1)
     ]
     draw = _area if chart.kind == "area" else _lines
     for series in chart.series:

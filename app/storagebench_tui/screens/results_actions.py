@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from rich.console import Group
 
 from storagebench.errors import Refused
+from storagebench.runs.setup.options import resolve_runs
 from storagebench.runs.setup.request import default_results_dir
 from storagebench.runs.stored.history import list_folders
 from storagebench.runs.stored.leftovers import Cleaner, CleanupScan, Place, named_place, places_of
@@ -16,7 +17,6 @@ from storagebench.runs.stored.rerun import rerun_flags
 from storagebench.settings import absolute_path
 from storagebench.storage.settings import StoreSettings
 from storagebench.version import APP_NAME
-from storagebench_tui.cli.run_options import resolve_runs
 from storagebench_tui.report import export as exporting
 from storagebench_tui.report.common import plain
 from storagebench_tui.report.history import leftover_size, leftovers_report

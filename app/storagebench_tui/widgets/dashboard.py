@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -10,6 +11,8 @@ from textual.containers import Horizontal, Vertical
 from textual.widgets import Static
 
 from storagebench.units import count_of
+from storagebench.view import LivePanes
+from storagebench.workloads import find_workload
 from storagebench_tui.report.chart import Chart
 from storagebench_tui.report.glyphs import TIER_NAMES, Fitted, spread_out
 from storagebench_tui.report.run_charts import (
@@ -19,7 +22,8 @@ from storagebench_tui.report.run_charts import (
     thinned,
 )
 from storagebench_tui.watch import Frame
-from storagebench_tui.widgets import live_figures, live_steps, live_tiers
+from storagebench_tui.widgets import live_figures, live_steps
+from storagebench_tui.widgets.live_tiers import waterfall_lines
 
 _ROWS = (
     ("work", "workers"),
@@ -67,21 +71,23 @@ class Dashboard(Vertical):
 
     def show(self, frame: Frame, zoomed: str | None) -> None:
         before, self._frame, self._zoomed = self._frame, frame, zoomed
-        self._arrange(frame)
+        workload = find_workload(frame.result.workload).workload
+        top = workload.live(frame.result, workload.details(frame.result))
+        self._arrange(frame, top)
         # While a run goes on, charts are redrawn with every other sample.
         follows = before is not None and frame.is_live and 0 < frame.state.t - self._charted_t < 0.9
-        self._draw_figures(frame)
+        self._draw_figures(frame, top)
         if frame is before or not follows:
             self._charted_t = frame.state.t
             self._draw_charts(frame)
 
-    def _arrange(self, frame: Frame) -> None:
+    def _arrange(self, frame: Frame, top: LivePanes) -> None:
         wide, tall = self.app.size.width >= _TWO_COLUMNS_WIDTH, self.app.size.height >= TALL_ROWS
         shown = {"work", "traffic", "bandwidth"}
         shown |= {"workers", "client", "latency"} if wide else set()
         shown |= {"findings"} if tall else set()
         shown |= {"distribution"} if wide and tall else set()
-        shown |= set() if _is_cache(frame) else {"workers"}
+        shown |= set() if top.bars == "tiers" else {"workers"}
         if self._zoomed:
             shown = {"work", "workers"} if self._zoomed == "work" else {self._zoomed}
         self.set_class(bool(self._zoomed), "-zoomed")
@@ -92,9 +98,8 @@ class Dashboard(Vertical):
         self._strip.display = "findings" not in shown
         result = frame.result
         steps = sum(phase.steps for phase in result.plan.phases)
-        work_rows = (
-            6 if _is_cache(frame) else 1 + min(max(steps, result.plan.ranks), 6 if tall else 4)
-        )
+        work_rows = 1 + min(max(steps, result.plan.ranks), 6 if tall else 4)
+        work_rows = 6 if top.bars == "tiers" else max(work_rows, len(top.side_rows))
         traffic_rows = max(1 + len(live_figures.timed_rows(result)), 5 if wide else 1)
         for row, inner_rows in zip(self._rows, (work_rows, traffic_rows), strict=False):
             row.styles.height = "1fr" if self._zoomed else inner_rows + _BORDER_ROWS
@@ -109,23 +114,25 @@ class Dashboard(Vertical):
         if self._panes[name].display:
             self._panes[name].show(title, Fitted(lines), note)
 
-    def _draw_figures(self, frame: Frame) -> None:
+    def _draw_figures(self, frame: Frame, top: LivePanes) -> None:
         result, plan = frame.result, frame.result.plan
         note: str | Text
-        if _is_cache(frame):
-            note = live_tiers.waterfall_note(frame)
-            self._draw("work", "Tiers", lambda w, _: live_tiers.waterfall_lines(frame, w), note)
-            self._draw("workers", "Requests", lambda w, _: live_tiers.request_lines(frame, w))
+        if top.bars == "tiers":
+            self._draw("work", top.title, lambda w, _: waterfall_lines(frame, w), top.note)
         else:
-            title = "Checkpoints" if result.workload == "checkpointing" else "Phases"
+            self._draw("work", top.title, partial(live_steps.step_lines, frame), top.note)
+        if top.side_rows:
+            self._draw("workers", top.side_title, lambda w, _: live_figures.row_lines(top, w))
+        else:
             ranks = count_of(plan.ranks, "rank")
-            note = live_steps.steps_note(frame)
-            self._draw("work", title, lambda w, h: live_steps.step_lines(frame, w, h), note)
-            self._draw(
-                "workers", "Slowest first", lambda w, h: live_steps.runner_lines(frame, w, h), ranks
-            )
+            self._draw("workers", top.side_title, partial(live_steps.runner_lines, frame), ranks)
         note = live_figures.traffic_note(frame)
-        self._draw("traffic", "Traffic", lambda w, _: live_figures.traffic_lines(frame, w), note)
+        self._draw(
+            "traffic",
+            "Traffic",
+            lambda w, _: live_figures.traffic_lines(frame, w, top.shows_ops),
+            note,
+        )
         note = live_figures.client_note(result)
         self._draw("client", "Client", lambda w, _: live_figures.client_lines(frame, w), note)
         counts, findings = live_figures.outcome_counts(result), live_figures.finding_lines
@@ -158,7 +165,3 @@ class Dashboard(Vertical):
         if self._panes[name].display:
             legend = chart.legend(self.app.no_color)
             self._panes[name].show(title, replace(chart, with_legend=False), legend)
-
-
-def _is_cache(frame: Frame) -> bool:
-    return frame.result.workload == "kvcache"

@@ -15,6 +15,7 @@ from textual.widgets import Input, Static
 
 from storagebench.formats.tables import printable
 from storagebench.runs.setup.hardware import HARDWARE_SETTINGS
+from storagebench.runs.setup.options import RunOptions
 from storagebench.runs.setup.planning import PlannedRun
 from storagebench.runs.setup.preset_files import list_files
 from storagebench.runs.setup.presets import TARGET
@@ -22,7 +23,6 @@ from storagebench.settings import Primary, Unit, choices_of, is_repeated, is_swi
 from storagebench.units import format_exact_size
 from storagebench.workloads import WORKLOADS
 from storagebench.workloads.kvcache.spec import KvCacheSpec
-from storagebench_tui.cli.run_options import RunOptions
 from storagebench_tui.draft import ALL_RUNS, Draft, Key, spell
 from storagebench_tui.report.common import plain
 from storagebench_tui.report.glyphs import MUTED, TRACK, Fitted, line

@@ -19,6 +19,8 @@ from storagebench.units import (
     format_seconds,
     format_share,
 )
+from storagebench.view import LivePanes, Note
+from storagebench_tui.report.blocks import TONE_STYLES
 from storagebench_tui.report.findings import OUTCOME_STYLES, OUTCOME_WORDS, outcome_word
 from storagebench_tui.report.glyphs import (
     DIRECTION_COLOURS,
@@ -75,6 +77,17 @@ def headline_lines(frame: Frame, view: str, place: str, width: int) -> Iterator[
     yield line(left, bar(frame.progress, room, "blue"), right)
 
 
+def row_lines(panes: LivePanes, width: int) -> Iterator[Text]:
+    """A workload's own figures."""
+    for row in panes.side_rows:
+        if isinstance(row, Note):
+            yield line((printable(row.text), MUTED))
+            continue
+        figure = (f"{row.figure:>11}", TONE_STYLES[row.tone] or "bold")
+        note = f" {printable(row.note)}".rjust(min(width, 44) - 21)
+        yield line((cut(row.label, 10), MUTED), figure, (note, MUTED))
+
+
 def timed_rows(result: Result) -> list[TrafficRow]:
     return [row for row in traffic_rows(result) if not row.tier.modelled]
 
@@ -85,13 +98,13 @@ def _ops_per_second(traffic: Traffic) -> str:
     return f"{traffic.ops * traffic.bytes_per_second / traffic.bytes:,.0f}"
 
 
-def traffic_lines(frame: Frame, width: int) -> Iterator[Text]:
+def traffic_lines(frame: Frame, width: int, shows_ops: bool = False) -> Iterator[Text]:
     if not (rows := timed_rows(frame.result)):
         yield line(("This run does no I/O: its tiers are counted, not timed.", MUTED))
         return
     roomy, room = width >= 100, 9 if width >= 70 else 8
     running = frame.result.status == "running"
-    with_ops = roomy or frame.result.workload == "objects"
+    with_ops = roomy or shows_ops
     percents = (50, 95, 99, 99.9, 99.99) if roomy else (50, 99) if with_ops else (50, 99, 99.9)
     heads = (
         f"{'':13}{'now' if running else 'moved':>11}{'mean':>11}" + f"{'ops/s':>{room}}" * with_ops

@@ -9,7 +9,6 @@ from storagebench.harness.plan import PhasePlan
 from storagebench.harness.result import RankRow, Step
 from storagebench.runs.record.events import Runner
 from storagebench.units import format_bytes, format_rate, format_seconds
-from storagebench.workloads.replay.details import ReplayDetails
 from storagebench_tui.report.glyphs import DIRECTION_COLOURS, MUTED, bar, cut, line
 from storagebench_tui.watch import Frame
 
@@ -50,16 +49,6 @@ def step_lines(frame: Frame, width: int, height: int) -> Iterator[Text]:
             f"{format_seconds(step.seconds if step.complete else None):>11}",
             (f"{format_rate(step.bytes / step.seconds if step.seconds else None):>12}", "bold"),
         )
-
-
-def steps_note(frame: Frame) -> str:
-    if frame.result.workload != "kvcache-replay" or not frame.result.details:
-        return ""
-    details = ReplayDetails.model_validate(frame.result.details)
-    if details.lag_seconds is None:
-        return "flat out"
-    verdict = {True: " · kept up", False: " · fell behind", None: ""}[details.kept_up]
-    return f"worst lag {format_seconds(details.lag_seconds.max)}{verdict}"
 
 
 def _label(row: _Row) -> str:

@@ -1,24 +1,27 @@
 """A workload: spec to plan, plan to I/O, measurements to its own part of the result."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from pydantic import JsonValue
+from pydantic import BaseModel, JsonValue, ValidationError
 
 from storagebench.checks import Finding
 from storagebench.harness.heartbeat import Fact
 from storagebench.harness.plan import Plan
-from storagebench.harness.result import Result
+from storagebench.harness.result import RankRow, Result, Step
 from storagebench.harness.site import Site
 from storagebench.harness.spec import RunSpec
 from storagebench.measure.meters import Totals
+from storagebench.view import Block, Curve, LivePanes, Reading
 
 if TYPE_CHECKING:
     from storagebench.harness.context import RankContext
 
 SpecT = TypeVar("SpecT", bound=RunSpec)
 PlanT = TypeVar("PlanT", bound=Plan[Any])
+DetailsT = TypeVar("DetailsT", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,31 @@ class Conclusion:
     findings: tuple[Finding, ...] = ()
 
 
-class Workload(ABC, Generic[SpecT, PlanT]):
+class LoggedStep(NamedTuple):
+    """A timed step as the event log has it, with each rank's own time."""
+
+    phase: str
+    ended_at_seconds: float
+    step: Step
+    ranks: Sequence[RankRow]
+
+
+# Gives the text of each file of another tool's format, by name, or raises `Refused`.
+Exporter = Callable[[Result, Sequence[LoggedStep]], dict[str, str]]
+
+
+class Workload(ABC, Generic[SpecT, PlanT, DetailsT]):
+    # The model of `Result.details`.
+    details_type: type[DetailsT]
+    # The phases whose bandwidth is of writes; the others read.
+    write_phases: ClassVar[tuple[str, ...]] = ("write",)
+    # True if phases mix reads and writes, at a pace that the load may set rather than the storage.
+    is_paced: ClassVar[bool] = False
+    # By `runs export --format`.
+    exports: ClassVar[Mapping[str, Exporter]] = {}
+    # Given by a workload that has a `preview`.
+    preview_title: ClassVar[str | None] = None
+
     @abstractmethod
     def plan(self, spec: SpecT, site: Site) -> PlanT:
         """Writes nothing. Raises `Refused`, or `BadSetting`, for what cannot be planned."""
@@ -55,3 +82,28 @@ class Workload(ABC, Generic[SpecT, PlanT]):
     def write_outputs(self, spec: SpecT, result: Result) -> None:
         """Write the files that the spec asks for, once the run has ended in any way."""
         return
+
+    def details(self, result: Result) -> DetailsT | None:
+        """The result's own section; None where a damaged log left it empty."""
+        try:
+            return self.details_type.model_validate(result.details)
+        except ValidationError:
+            if result.details:
+                raise
+            return None
+
+    def metrics(self, result: Result, details: DetailsT) -> Iterable[Reading]:
+        """Its own metrics, besides the bandwidths and latencies that every run has."""
+        return ()
+
+    def report(self, result: Result, details: DetailsT) -> Iterable[Block]:
+        """Its own part of the report, in the terminal, the Results screen and HTML."""
+        return ()
+
+    def live(self, result: Result, details: DetailsT | None) -> LivePanes:
+        """The top of the Live screen. It is asked twice a second."""
+        return LivePanes()
+
+    def preview(self, spec: SpecT) -> Curve | None:
+        """A chart beside the Run screen's form. It is worked out in a process of its own."""
+        return None

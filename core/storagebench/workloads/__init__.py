@@ -1,12 +1,14 @@
-"""The workloads, by name. Each is imported only when it is used."""
+"""The registry of workloads. It is text only, so that each is imported only when it is used."""
 
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from storagebench.errors import Refused, suggest
 
 if TYPE_CHECKING:
+    from storagebench.harness.command import Command
     from storagebench.harness.seam import Workload
     from storagebench.harness.spec import RunSpec
 
@@ -14,48 +16,93 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class WorkloadEntry:
     name: str
-    # The command that runs it, and the settings that follow that command without a flag.
-    command: tuple[str, ...]
+    command: tuple[str, str]
+    help: str
+    # A package with spec.py, workload.py and, if it has further commands, commands.py.
     package: str
     spec_class: str
-    # The setting that `--target` stands for.
-    location_setting: str
+    # The settings that follow the command without a flag.
     positional: tuple[str, ...] = ()
+    # For narrow lists.
+    short_name: str | None = None
+    # The `Workload` in workload.py, for a package that has several.
+    instance: str = "WORKLOAD"
+
+    def _import(self, module: str, name: str) -> Any:
+        return getattr(import_module(f"{self.package}.{module}", __name__), name)
 
     @property
     def spec_type(self) -> "type[RunSpec]":
-        module = import_module(f"storagebench.workloads.{self.package}.spec")
-        spec_type: type[RunSpec] = getattr(module, self.spec_class)
+        spec_type: type[RunSpec] = self._import("spec", self.spec_class)
         return spec_type
 
     @property
-    def workload(self) -> "Workload[Any, Any]":
-        workload: Workload[Any, Any] = import_module(
-            f"storagebench.workloads.{self.package}.workload"
-        ).WORKLOAD
+    def workload(self) -> "Workload[Any, Any, Any]":
+        workload: Workload[Any, Any, Any] = self._import("workload", self.instance)
         return workload
+
+    @property
+    def commands(self) -> "tuple[Command, ...]":
+        has_any = find_spec(f"{self.package}.commands", __name__)
+        return tuple(self._import("commands", "COMMANDS")) if has_any else ()
+
+    @property
+    def location_setting(self) -> str:
+        """The setting that `--target` stands for."""
+        from storagebench.settings import Target
+
+        return next(iter(self.spec_type.marked(Target)))
 
 
 _ENTRIES = (
     WorkloadEntry(
         "checkpointing",
         ("checkpointing", "run"),
-        "checkpoint",
+        "Write checkpoints and read them back.",
+        ".checkpoint",
         "CheckpointSpec",
-        "checkpoint-folder",
+        short_name="ckpt",
     ),
-    WorkloadEntry("kvcache", ("kvcache", "run"), "kvcache", "KvCacheSpec", "cache-dir"),
+    WorkloadEntry(
+        "kvcache",
+        ("kvcache", "run"),
+        "Serve requests through the tiers, or trace that without I/O.",
+        ".kvcache",
+        "KvCacheSpec",
+        short_name="kv",
+    ),
     WorkloadEntry(
         "kvcache-replay",
         ("kvcache", "replay"),
-        "replay",
+        "Play an I/O trace's storage tier against a real target.",
+        ".replay",
         "ReplaySpec",
-        "cache-dir",
-        ("trace",),
+        positional=("trace",),
+        short_name="replay",
     ),
-    WorkloadEntry("objects", ("objects", "run"), "objects", "ObjectsSpec", "location"),
+    WorkloadEntry(
+        "objects",
+        ("objects", "run"),
+        "Put unique objects, then get them back.",
+        ".objects",
+        "ObjectsSpec",
+    ),
 )
 WORKLOADS = {entry.name: entry for entry in _ENTRIES}
+# The help of a command's first word. A group that is not listed has its first workload's.
+_GROUP_HELP = {
+    "checkpointing": "Save and restore LLM checkpoints.",
+    "kvcache": "KV-cache tiering over GPU, CPU and storage: run, size and replay.",
+    "objects": "Put and get many objects.",
+}
+
+
+def command_groups() -> dict[str, str]:
+    """The first words of the workloads' commands, with their help."""
+    groups: dict[str, str] = {}
+    for entry in WORKLOADS.values():
+        groups.setdefault(entry.command[0], _GROUP_HELP.get(entry.command[0], entry.help))
+    return groups
 
 
 def find_workload(name: str) -> WorkloadEntry:
@@ -63,3 +110,11 @@ def find_workload(name: str) -> WorkloadEntry:
         return WORKLOADS[name.lower()]
     except KeyError:
         raise Refused(f"There is no workload {name!r}.", suggest(name, WORKLOADS)) from None
+
+
+def find_command(name: str) -> "Command":
+    """A command that starts no run, by its words: `kvcache datasize`."""
+    known = {" ".join(one.words): one for entry in WORKLOADS.values() for one in entry.commands}
+    if name not in known:
+        raise Refused(f"There is no command {name!r}.", suggest(name, known))
+    return known[name]

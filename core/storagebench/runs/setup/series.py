@@ -44,7 +44,7 @@ class Series(Settings):
     ) -> list[RunRequest]:
         """The runs in order. Each repeat goes through all values, so that drift favours none."""
         flags = flags or {}
-        swept = _parse_sweep(self.sweep)
+        swept = parse_sweep(self.sweep)
         for flag in swept:
             _check_swept(flag, preset, {**flags, **({_HARDWARE: hardware} if hardware else {})})
         count = self.repeat * len(preset.runs) * math.prod(map(len, swept.values()))
@@ -95,7 +95,7 @@ def _labelled(request: RunRequest, labels: dict[str, str]) -> RunRequest:
     return replace(request, labels=request.labels | labels)
 
 
-def _parse_sweep(texts: Sequence[str]) -> dict[str, list[str]]:
+def parse_sweep(texts: Sequence[str]) -> dict[str, list[str]]:
     given: dict[str, list[str]] = {}
     for text in texts:
         flag, equals, value = text.partition("=")

@@ -15,11 +15,12 @@ from storagebench.errors import Refused
 from storagebench.harness.result import Record, Result
 from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL, describe_sweep, in_series
-from storagebench.runs.stored.figures import Figure, FigureUnit, figures_of
+from storagebench.runs.stored.figures import figures_of
 from storagebench.runs.stored.history import Selection
 from storagebench.runs.stored.listing import failed_rules, is_complete, unexpected_warnings
 from storagebench.runs.stored.spread import Stats, difference
 from storagebench.units import format_bytes
+from storagebench.view import Direction, Metric, MetricUnit
 
 COMPARISON_FORMAT = 1
 Judgement = Literal["better", "worse", "within noise", "too few repeats to tell", "one run each"]
@@ -54,13 +55,14 @@ class Cell(Record):
 class Row(Record):
     key: str
     label: str
-    unit: FigureUnit
+    unit: MetricUnit
     headline: bool
+    direction: Direction = Field(default="read", exclude=True)
     cells: list[Cell]
 
     @property
-    def figure(self) -> Figure:
-        return Figure(self.key, self.label, self.unit, self.headline)
+    def figure(self) -> Metric:
+        return Metric(self.key, self.label, self.unit, self.headline, self.direction)
 
 
 class Section(Record):
@@ -226,12 +228,12 @@ def _rows(groups: list[_Group]) -> Iterator[Row]:
         yield Row(**figure._asdict(), cells=cells)
 
 
-def _spread(figure: Figure, runs: list[dict[Figure, float]]) -> Stats | None:
+def _spread(figure: Metric, runs: list[dict[Metric, float]]) -> Stats | None:
     values = [run[figure] for run in runs if figure in run]
     return Stats.of(values) if values else None
 
 
-def _cell(figure: Figure, baseline: Stats | None, spread: Stats | None) -> Cell:
+def _cell(figure: Metric, baseline: Stats | None, spread: Stats | None) -> Cell:
     if baseline is None or spread is None:
         return Cell(spread=spread)
     above, below = (spread, baseline) if figure.higher_is_better else (baseline, spread)

@@ -9,8 +9,9 @@ from storagebench.errors import Refused
 from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.setup.series import describe_place
-from storagebench.runs.stored.figures import Figure, figures_of
+from storagebench.runs.stored.figures import figures_of
 from storagebench.runs.stored.history import read_result
+from storagebench.view import Metric
 
 DAMAGED = "damaged"
 
@@ -30,7 +31,7 @@ class Listing:
     failed_rules: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     # Empty for a partial run, whose figures must not stand in a column with whole ones.
-    headline: dict[Figure, float] = field(default_factory=dict)
+    headline: dict[Metric, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, folder: RunFolder) -> "Listing":

@@ -1,88 +1,25 @@
-"""A checkpoint run in the shape of DLIO's output, marked as ours, for tools that read that."""
+"""A run in the shape of MLPerf's own output, for the workloads that declare such an export."""
 
-import json
-from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime, timedelta
-from typing import Any
 
 from pydantic import ValidationError
 
 from storagebench.errors import Refused
-from storagebench.harness.result import Result
-from storagebench.mlperf import dlio
+from storagebench.harness.seam import LoggedStep
 from storagebench.runs.record.event_log import LINE_LIMIT_BYTES
 from storagebench.runs.record.events import StepEnded
 from storagebench.runs.record.folder import RunFolder
-from storagebench.units import GIB
-from storagebench.version import APP_NAME
-
-_OPERATIONS: dict[str, dlio.Operation] = {"write": "save", "read": "load"}
+from storagebench.workloads import find_workload
 
 
 def mlperf_files(folder: RunFolder) -> dict[str, str]:
-    """The text of `summary.json` and of each `<rank>_per_epoch_stats.json`, by file name."""
+    """The text of each file, by name."""
     result = folder.result()
-    steps = _whole_steps(folder, result)
-    size_gib = steps[0].step.bytes / GIB
-    began = datetime.fromisoformat(result.started_at).astimezone().replace(tzinfo=None)
-
-    def clock(seconds: float) -> str:
-        return (began + timedelta(seconds=seconds)).isoformat(timespec="microseconds")
-
-    seconds: dict[int, dict[dlio.Operation, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for step in steps:
-        for row in step.ranks:
-            seconds[row.rank][_OPERATIONS[step.phase]].append(row.seconds)
-    span = {"start": clock(0), "end": clock(result.elapsed_seconds)}
-    mark = {
-        dlio.IMITATION_KEY: {
-            "tool": APP_NAME,
-            "version": result.version,
-            "run": result.id,
-            "title": result.plan.title,
-            "notice": result.notice,
-        }
-    }
-    documents: dict[str, Any] = {
-        "summary.json": {
-            **mark,
-            **span,
-            "num_accelerators": result.plan.ranks,
-            "num_hosts": len(result.hosts),
-            "hostname": steps[0].ranks[0].host,
-            # As in DLIO these are rank 0's timings, where our own result has the slowest rank's.
-            "metric": dlio.checkpoint_metrics(size_gib, seconds[0]),
-            "host_cpu_count": [host.cpus for host in result.hosts],
-            "host_memory_GB": [host.memory_bytes / GIB for host in result.hosts],
-        }
-    }
-    for rank, own in seconds.items():
-        entries = dlio.checkpoint_statistics(size_gib, own)
-        for entry, step in zip(entries.values(), steps, strict=True):
-            start = step.t - step.step.seconds
-            entry |= {"start": clock(start), "end": clock(start + entry["duration"])}
-        documents[f"{rank}_per_epoch_stats.json"] = {"1": span | mark | entries}
-    return {name: json.dumps(document, indent=4) + "\n" for name, document in documents.items()}
-
-
-def _whole_steps(folder: RunFolder, result: Result) -> list[StepEnded]:
-    remedy = "Export it in another format."
-    phases = {phase.name for phase in result.phases}
-    is_sharded = result.spec.get("save-layout") or result.spec.get("restore-layout")
-    if result.workload != "checkpointing" or is_sharded or not phases <= _OPERATIONS.keys():
-        raise Refused(f"Run {result.id} is not a checkpoint run with MLPerf's files.", remedy)
-    if result.partial:
-        message = f"Run {result.id} is {result.status}, and DLIO's files cannot mark a partial run."
-        raise Refused(message, remedy)
-    steps = list(_step_events(folder))
-    is_complete = all(
-        len(step.ranks) == result.plan.ranks and all(row.seconds > 0 for row in step.ranks)
-        for step in steps
-    )
-    if not is_complete or len(steps) != sum(phase.steps for phase in result.plan.phases):
-        raise Refused(f"{folder.events_path} has lost the times of some checkpoints.", remedy)
-    return steps
+    if (exporter := find_workload(result.workload).workload.exports.get("mlperf")) is None:
+        message = f"Run {result.id} is of {result.workload}, which has no mlperf export."
+        raise Refused(message, "Export it in another format.")
+    steps = [LoggedStep(e.phase, e.t, e.step, e.ranks) for e in _step_events(folder)]
+    return exporter(result, steps)
 
 
 def _step_events(folder: RunFolder) -> Iterator[StepEnded]:

@@ -132,16 +132,18 @@ def _tiers(result: Result) -> Iterator[_Record]:
             }
 
 
-def _details(result: Result) -> Iterator[_Record]:
-    def leaves(path: str, value: object) -> Iterator[_Record]:
-        if not isinstance(value, dict | list):
-            yield {"name": path, "value": _cell(value)}
-            return
-        for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            if name != "buckets":
-                yield from leaves(f"{path}.{name}".lstrip("."), inner)
+def leaves(value: object, path: str = "") -> Iterator[tuple[str, Cell]]:
+    """The values of a JSON document by their dotted paths, without histograms' buckets."""
+    if not isinstance(value, dict | list):
+        yield path, _cell(value)
+        return
+    for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
+        if name != "buckets":
+            yield from leaves(inner, f"{path}.{name}".lstrip("."))
 
-    return leaves("", result.details)
+
+def _details(result: Result) -> Iterator[_Record]:
+    return ({"name": name, "value": value} for name, value in leaves(result.details))
 
 
 def _findings(result: Result) -> Iterator[_Record]:

@@ -15,12 +15,15 @@ from storagebench.mlperf.checkpoint_models import (
     OptimizerBytes,
 )
 from storagebench.settings import (
+    FromHardware,
     Gibibytes,
     InputFile,
     Primary,
+    ReadsRun,
     Seconds,
     Settings,
     Size,
+    Target,
     Tuning,
     absolute_path,
     flag_name,
@@ -96,7 +99,7 @@ class ModelSettings(Settings):
 
 
 class CheckpointSpec(ModelSettings, RunSpec):
-    checkpoint_folder: Annotated[LocationText | None, Primary(), Tuning()] = Field(
+    checkpoint_folder: Annotated[LocationText | None, Primary(), Tuning(), Target()] = Field(
         default=None,
         description="Where checkpoints go, in a new folder; your cache folder unless given.",
     )
@@ -124,7 +127,7 @@ class CheckpointSpec(ModelSettings, RunSpec):
     time_between_checkpoints: Seconds = Field(
         default=5, ge=0, le=86_400, description="Untimed pause between one step and the next."
     )
-    from_run: Annotated[str | None, Tuning()] = Field(
+    from_run: Annotated[str | None, Tuning(), ReadsRun()] = Field(
         default=None,
         description="Read the checkpoints that this run kept, rather than the newest.",
     )
@@ -152,7 +155,7 @@ class CheckpointSpec(ModelSettings, RunSpec):
         le=GIB,
         description="In a restore on a layout, fetch ranges this close together as one.",
     )
-    client_host_memory_in_gb: Annotated[Gibibytes | None, Tuning()] = Field(
+    client_host_memory_in_gb: Annotated[Gibibytes | None, Tuning(), FromHardware()] = Field(
         default=None,
         gt=0,
         description="Memory of each client host, to say whether a checkpoint fits in its cache.",

@@ -1,6 +1,7 @@
 """Saving checkpoints and restoring them, one timed step each."""
 
 from datetime import UTC, datetime
+from typing import ClassVar
 
 from storagebench.engine.seam import Completion, Kind, Op
 from storagebench.harness.context import RankContext
@@ -9,6 +10,7 @@ from storagebench.harness.result import Result
 from storagebench.harness.seam import Conclusion, Measured, Workload
 from storagebench.harness.site import Site
 from storagebench.measure.payload import Payload
+from storagebench.workloads.checkpoint import report as views
 from storagebench.workloads.checkpoint.compliance import check_compliance
 from storagebench.workloads.checkpoint.formats import (
     WRITE_PHASE,
@@ -18,13 +20,20 @@ from storagebench.workloads.checkpoint.formats import (
     checkpoint_folder,
 )
 from storagebench.workloads.checkpoint.manifest import Manifest
+from storagebench.workloads.checkpoint.mlperf_export import mlperf_files
 from storagebench.workloads.checkpoint.plan import CheckpointPlan, plan_checkpointing
 from storagebench.workloads.checkpoint.reshard.figures import conclude_resharding
 from storagebench.workloads.checkpoint.reshard.shards import Shards
 from storagebench.workloads.checkpoint.spec import CheckpointSpec
 
 
-class Checkpointing(Workload[CheckpointSpec, CheckpointPlan]):
+class Checkpointing(Workload[CheckpointSpec, CheckpointPlan, views.CheckpointDetails]):
+    details_type = views.CheckpointDetails
+    exports: ClassVar = {"mlperf": mlperf_files}
+    metrics = staticmethod(views.metrics)
+    report = staticmethod(views.report)
+    live = staticmethod(views.live)
+
     def plan(self, spec: CheckpointSpec, site: Site) -> CheckpointPlan:
         return check_compliance(plan_checkpointing(spec, site))
 

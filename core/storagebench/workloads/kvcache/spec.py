@@ -15,6 +15,7 @@ from storagebench.settings import (
     Primary,
     Seconds,
     Settings,
+    Target,
     Tuning,
     flag_name,
 )
@@ -134,7 +135,7 @@ class _InheritedSettings(Settings):
 class KvCacheSpec(CacheSetup, _WorkloadSettings, _OutputSettings, RunSpec, _InheritedSettings):
     section = "Cache"
 
-    cache_dir: Annotated[CacheDirs, Tuning()] = Field(
+    cache_dir: Annotated[CacheDirs, Tuning(), Target()] = Field(
         (),
         description="Where the storage tier goes; repeat it for several drives. "
         "Default: a folder on your own disk.",

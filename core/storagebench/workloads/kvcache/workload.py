@@ -10,6 +10,9 @@ from storagebench.formats.tables import to_xlsx
 from storagebench.harness.result import Result
 from storagebench.harness.seam import Conclusion, Measured, Workload
 from storagebench.harness.site import Site
+from storagebench.view import Curve
+from storagebench.workloads.kvcache import report as views
+from storagebench.workloads.kvcache.details import KvDetails
 from storagebench.workloads.kvcache.outcome.checks import judge
 from storagebench.workloads.kvcache.outcome.metrics import build_details
 from storagebench.workloads.kvcache.outcome.mlperf_summary import mlperf_document
@@ -21,7 +24,14 @@ if TYPE_CHECKING:
     from storagebench.harness.context import RankContext
 
 
-class KvCacheWorkload(Workload[KvCacheSpec, KvPlan]):
+class KvCacheWorkload(Workload[KvCacheSpec, KvPlan, KvDetails]):
+    details_type = KvDetails
+    is_paced = True
+    preview_title = "Prompt tokens reused, by cache size"
+    metrics = staticmethod(views.metrics)
+    report = staticmethod(views.report)
+    live = staticmethod(views.live)
+
     def plan(self, spec: KvCacheSpec, site: Site) -> KvPlan:
         return plan_run(spec, site)
 
@@ -34,6 +44,14 @@ class KvCacheWorkload(Workload[KvCacheSpec, KvPlan]):
     def conclude(self, spec: KvCacheSpec, result: Result, measured: Measured) -> Conclusion:
         details = build_details(spec, result, measured)
         return Conclusion(details.model_dump(mode="json"), tuple(judge(spec, result, details)))
+
+    def preview(self, spec: KvCacheSpec) -> Curve:
+        from storagebench.workloads.kvcache.sizing.estimate import size_cache
+        from storagebench.workloads.kvcache.sizing.report import hit_curve
+        from storagebench.workloads.kvcache.sizing.spec import SizingSpec
+
+        sizing = size_cache(SizingSpec.of_run(spec))
+        return hit_curve(sizing, sizing.traffic.source)
 
     def write_outputs(self, spec: KvCacheSpec, result: Result) -> None:
         # A run that never got to its window must not replace an earlier run's figures.

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from storagebench.errors import BadSetting
 from storagebench.harness.spec import RunSpec
-from storagebench.settings import Primary, Size, Tuning
+from storagebench.settings import Primary, Size, Target, Tuning
 from storagebench.storage.location import LocationText
 from storagebench.units import MIB
 
@@ -14,7 +14,7 @@ MAX_RANGES = 1 << 24
 
 
 class ObjectsSpec(RunSpec):
-    location: Annotated[LocationText | None, Primary(), Tuning()] = Field(
+    location: Annotated[LocationText | None, Primary(), Tuning(), Target()] = Field(
         default=None,
         description="Where the objects go, under a new prefix; your cache folder unless given.",
     )

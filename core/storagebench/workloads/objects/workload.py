@@ -13,6 +13,7 @@ from storagebench.harness.seam import Conclusion, Measured, Workload
 from storagebench.harness.site import Site
 from storagebench.measure.histogram import Histogram
 from storagebench.storage.s3.endpoints import FIRST_BYTE
+from storagebench.workloads.objects import report as views
 from storagebench.workloads.objects.plan import object_names, objects_of_rank, plan_objects
 from storagebench.workloads.objects.spec import ObjectsSpec
 
@@ -22,7 +23,12 @@ _MAX_SERIES_LENGTH = 64
 _SERIES_QUEUED = 64
 
 
-class Objects(Workload[ObjectsSpec, Plan[ObjectsSpec]]):
+class Objects(Workload[ObjectsSpec, Plan[ObjectsSpec], views.ObjectsDetails]):
+    details_type = views.ObjectsDetails
+    metrics = staticmethod(views.metrics)
+    report = staticmethod(views.report)
+    live = staticmethod(views.live)
+
     def plan(self, spec: ObjectsSpec, site: Site) -> Plan[ObjectsSpec]:
         return plan_objects(spec, site)
 

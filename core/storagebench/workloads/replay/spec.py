@@ -15,6 +15,7 @@ from storagebench.settings import (
     Seconds,
     Settings,
     Size,
+    Target,
     Tuning,
 )
 from storagebench.workloads.kvcache.spec import CacheDirs
@@ -49,7 +50,7 @@ class SliceSettings(Settings):
 
 
 class ReplaySpec(SliceSettings, RunSpec):
-    cache_dir: Annotated[CacheDirs, Tuning()] = Field(
+    cache_dir: Annotated[CacheDirs, Tuning(), Target()] = Field(
         default=(),
         description="Where objects go; repeat it for several drives. A folder in your cache "
         "directory unless given.",

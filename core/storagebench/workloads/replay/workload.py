@@ -10,6 +10,7 @@ from storagebench.units import format_seconds
 from storagebench.workloads.kvcache.outcome.metrics import drive_figures, storage_side
 from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
 from storagebench.workloads.kvcache.tiers.storage import StorageTier
+from storagebench.workloads.replay import report as views
 from storagebench.workloads.replay.checks import REPLAY_LAG
 from storagebench.workloads.replay.details import ReplayDetails
 from storagebench.workloads.replay.plan import PHASE, ReplayPlan, plan_replay
@@ -22,7 +23,13 @@ LAG_LIMIT_SECONDS = 1.0
 OVERRUN_SHARE = 0.05
 
 
-class ReplayWorkload(Workload[ReplaySpec, ReplayPlan]):
+class ReplayWorkload(Workload[ReplaySpec, ReplayPlan, ReplayDetails]):
+    details_type = ReplayDetails
+    is_paced = True
+    metrics = staticmethod(views.metrics)
+    report = staticmethod(views.report)
+    live = staticmethod(views.live)
+
     def plan(self, spec: ReplaySpec, site: Site) -> ReplayPlan:
         return plan_replay(spec, site)
 

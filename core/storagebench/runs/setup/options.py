@@ -1,7 +1,7 @@
 """The flags that choose and arrange runs, as opposed to the settings of one run."""
 
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -13,7 +13,9 @@ from storagebench.runs.setup.series import Series
 from storagebench.settings import Repeated, Unit, flag_name
 from storagebench.storage.location import Location, LocationText
 from storagebench.workloads import WORKLOADS
-from storagebench_tui.cli.flags import Flags
+
+# The flags that were given, by name without the dashes.
+Flags = dict[str, Any]
 
 
 class RunOptions(Series):

@@ -1,0 +1,130 @@
+"""What a workload shows, as plain data. The app draws it for the terminal, a screen or HTML."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+from storagebench.checks import Finding
+from storagebench.units import format_bytes, format_rate, format_seconds, format_share
+
+Tone = Literal["plain", "heading", "dim", "good", "bad"]
+Direction = Literal["read", "write"]
+MetricUnit = Literal[
+    "bytes_per_second", "seconds", "per_second", "share", "percent", "count", "ratio", "slowdown"
+]
+_FORMATS: dict[MetricUnit, Callable[[float], str]] = {
+    "bytes_per_second": format_rate,
+    "seconds": format_seconds,
+    "per_second": lambda rate: f"{rate:,.{0 if rate >= 100 else 1}f}/s",
+    "share": format_share,
+    "percent": "{:.1f}%".format,
+    "count": "{:,.0f}".format,
+    "ratio": "{:.2f}x".format,
+    "slowdown": "{:.2f}x".format,
+}
+
+
+class Metric(NamedTuple):
+    """A figure by which runs are listed, compared, gated and exported."""
+
+    # Released: scripts name it in `--figure` and read it as a column.
+    key: str
+    label: str
+    unit: MetricUnit
+    # Whether a list shows it, a sweep charts it and the gate judges it.
+    headline: bool = False
+    direction: Direction = "read"
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.unit not in ("seconds", "slowdown")
+
+    def format(self, value: float | None) -> str:
+        return "-" if value is None else _FORMATS[self.unit](value)
+
+
+# A metric and its value; None is "not measured".
+Reading = tuple[Metric, float | None]
+
+
+class Note(NamedTuple):
+    """A sentence or a heading."""
+
+    text: str
+    tone: Tone = "plain"
+
+
+class Pairs(NamedTuple):
+    """A label and a value on each line."""
+
+    rows: Sequence[tuple[str, object]]
+
+
+class Table(NamedTuple):
+    """Formatted cells. The first `labels` columns hold words, and the rest figures."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1
+
+
+class Findings(NamedTuple):
+    findings: Sequence[Finding]
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A line chart. Each series' points ascend in x."""
+
+    title: str
+    series: Mapping[str, Sequence[tuple[float, float]]]
+    format_x: Callable[[float], str] = format_bytes
+    format_y: Callable[[float], str] = format_share
+    log_x: bool = False
+    # Upright lines, by x, with their labels.
+    marks: Mapping[float, str] = field(default_factory=dict)
+    when_empty: str = "Nothing to chart."
+
+
+class Section(NamedTuple):
+    """Blocks with no blank line between them. A `detail` is left out of a short report."""
+
+    blocks: "Sequence[Block]"
+    detail: bool = False
+
+
+Block = Note | Pairs | Table | Findings | Curve | Section
+
+
+class _Latency(Protocol):
+    @property
+    def percentiles(self) -> Mapping[float, float | None]: ...
+
+
+PERCENTILE_COLUMNS = ("p50", "p95", "p99")
+
+
+def percentile_cells(latency: _Latency) -> Iterable[str]:
+    """A latency's cells under `PERCENTILE_COLUMNS`."""
+    return (format_seconds(latency.percentiles[percent]) for percent in (50, 95, 99))
+
+
+class LiveRow(NamedTuple):
+    label: str
+    figure: str
+    note: str = ""
+    tone: Tone = "plain"
+
+
+class LivePanes(NamedTuple):
+    """The top of the Live screen: the work on the left, and who does it on the right."""
+
+    title: str = "Phases"
+    note: str = ""
+    # On the left: a bar for each step, or for how full each tier is.
+    bars: Literal["steps", "tiers"] = "steps"
+    # On the right: the slowest ranks, unless there are rows.
+    side_title: str = "Slowest first"
+    side_rows: Sequence[LiveRow | Note] = ()
+    # Whether operations a second are shown even on a narrow screen.
+    shows_ops: bool = False

@@ -1,0 +1,26 @@
+"""The checkpointing commands that start no run."""
+
+from storagebench.harness.command import PRESET_OPTIONS, Answer, Command, Question
+from storagebench.workloads.checkpoint.spec import CheckpointSpec
+
+
+def _datasize(question: Question) -> Answer:
+    from storagebench.workloads.checkpoint.report import datasize_report
+
+    # Sizes are asked for in order to find a target, so one that is too small refuses nothing.
+    assert question.plan
+    return Answer(question.plan, [datasize_report(question.plan)])
+
+
+COMMANDS = (
+    Command(
+        ("checkpointing", "datasize"),
+        "Show the bytes, files, space and memory of a run.",
+        CheckpointSpec,
+        _datasize,
+        options=(*PRESET_OPTIONS, "sweep", "target", "target-kind"),
+        workload="checkpointing",
+        run_flags=CheckpointSpec.fields(),
+        needs_plan=True,
+    ),
+)

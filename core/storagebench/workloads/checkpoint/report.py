@@ -1,0 +1,127 @@
+"""What is particular to checkpointing, in a result and in `datasize`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from storagebench.harness.plan import PlanDocument
+from storagebench.harness.result import Record, Result
+from storagebench.units import GIB, format_bytes, format_rate, format_seconds
+from storagebench.view import (
+    Block,
+    Findings,
+    LivePanes,
+    Metric,
+    Note,
+    Pairs,
+    Reading,
+    Section,
+    Table,
+)
+from storagebench.workloads.checkpoint.reshard.figures import (
+    SECTION,
+    ReshardingMeasured,
+    ReshardingPlanned,
+    RestoreFigures,
+    RestoreMeasured,
+)
+
+Figures = TypeVar("Figures", bound=RestoreFigures)
+
+_PLANNED_ROWS: dict[str, Callable[[RestoreFigures], str]] = {
+    "Ranks": lambda f: f"{f.ranks:,}",
+    "Needed": lambda f: format_bytes(f.needed_bytes),
+    "Fetched": lambda f: (
+        f"{format_bytes(f.fetched_bytes)} ({f.fetched_bytes / f.needed_bytes:.2f}x)"
+    ),
+    "Ranges": lambda f: f"{f.ranges:,}",
+    "Requests": lambda f: f"{f.requests:,}",
+    "  smallest": lambda f: format_bytes(f.request_bytes.min),
+    "  median": lambda f: format_bytes(f.request_bytes.p50),
+    "  largest": lambda f: format_bytes(f.request_bytes.max),
+}
+_MEASURED_ROWS: dict[str, Callable[[RestoreMeasured], str]] = {
+    **_PLANNED_ROWS,
+    "  p50 latency": lambda f: format_seconds(f.request_p50_seconds),
+    "  p99 latency": lambda f: format_seconds(f.request_p99_seconds),
+    "Reading the index": lambda f: format_seconds(f.index_seconds),
+    "Planning": lambda f: format_seconds(f.planning_seconds),
+    "I/O": lambda f: format_seconds(f.io_seconds),
+    "Needed bytes, overall": lambda f: format_rate(f.needed_bytes_per_second),
+}
+
+
+class CheckpointDetails(Record):
+    reshard: ReshardingMeasured | None = None
+
+
+def metrics(result: Result, details: CheckpointDetails) -> Iterator[Reading]:
+    if details.reshard and (restore := details.reshard.restore):
+        yield Metric("restore_seconds", "restore time", "seconds", headline=True), restore.seconds
+        yield Metric("reshard_slowdown", "reshard slowdown", "slowdown"), details.reshard.slowdown
+
+
+def report(result: Result, details: CheckpointDetails) -> Iterator[Block]:
+    rows = [
+        (
+            f"{len(steps)} x {phase.name}",
+            format_seconds(sum(step.seconds for step in steps) / len(steps)),
+            format_seconds(max(step.seconds for step in steps)),
+            format_seconds(sum(step.first_done_seconds or 0 for step in steps) / len(steps)),
+            format_rate(phase.mlperf_mean_bytes_per_second),
+        )
+        for phase in result.phases
+        if (steps := [step for step in phase.steps if step.complete])
+    ]
+    if rows:
+        columns = ("Checkpoints", "Mean time", "Slowest", "First rank done", "MLPerf mean of rates")
+        yield Table(columns, rows)
+    if details.reshard and details.reshard.restore:
+        yield Section(list(_resharding(details.reshard)))
+    if source := result.spec.get("from-run"):
+        yield Note(f"Read the checkpoints that run {source} kept.")
+
+
+def live(result: Result, details: CheckpointDetails | None) -> LivePanes:
+    return LivePanes("Checkpoints")
+
+
+def _resharding(measured: ReshardingMeasured) -> Iterator[Block]:
+    yield _restores_table(_MEASURED_ROWS, [measured.restore, measured.same_layout])
+    if measured.slowdown and measured.io_slowdown:
+        factors = f"{measured.slowdown:.2f}x ({measured.io_slowdown:.2f}x in I/O alone)"
+        yield Note(f"Slowdown against the same layout: {factors}.", "heading")
+    gap = format_bytes(measured.merge_gap_bytes)
+    yield Note(f"Saved on {measured.save_layout}; gaps up to {gap} are read through.", "dim")
+
+
+def _restores_table(
+    rows: dict[str, Callable[[Figures], str]], restores: Sequence[Figures | None]
+) -> Table:
+    shown = [restore for restore in restores if restore]
+    columns = ("One restore on", *(restore.layout for restore in shown))
+    return Table(columns, [(label, *map(cell, shown)) for label, cell in rows.items()])
+
+
+def _exactly(size_bytes: int) -> str:
+    return f"{format_bytes(size_bytes)} ({size_bytes:,} bytes)"
+
+
+def datasize_report(plan: PlanDocument) -> Section:
+    figures = plan.model_extra or {}
+    checkpoint_bytes, model_bytes = figures["checkpoint_bytes"], figures["model_bytes"]
+    rows = [
+        ("One checkpoint", f"{_exactly(checkpoint_bytes)} in {figures['files']:,} files"),
+        ("  weights", _exactly(model_bytes)),
+        ("  optimizer", _exactly(checkpoint_bytes - model_bytes)),
+        ("  busiest rank", _exactly(figures["largest_rank_bytes"])),
+        ("checkpoint_size_GB", checkpoint_bytes / GIB),
+        ("Space needed", _exactly(plan.space_needed_bytes)),
+        ("Memory needed", f"{format_bytes(plan.memory_needed_bytes)} on a host"),
+    ]
+    blocks: list[Block] = [Note(plan.title, "heading"), Pairs(rows)]
+    if (
+        SECTION in figures
+        and (planned := ReshardingPlanned.model_validate(figures[SECTION])).restore
+    ):
+        blocks.append(_restores_table(_PLANNED_ROWS, [planned.restore, planned.same_layout]))
+    return Section([*blocks, Findings(plan.findings)])

@@ -1,0 +1,235 @@
+"""What is particular to a KV-cache run: reuse, requests, object sizes, drives and the verdict."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from storagebench.harness.result import Latency, Result
+from storagebench.units import format_bytes, format_rate, format_seconds, format_share
+from storagebench.view import (
+    PERCENTILE_COLUMNS,
+    Block,
+    LivePanes,
+    LiveRow,
+    Metric,
+    Note,
+    Pairs,
+    Reading,
+    Section,
+    Table,
+    Tone,
+    percentile_cells,
+)
+from storagebench.workloads.kvcache.details import (
+    Drive,
+    Health,
+    KvDetails,
+    StorageSide,
+    TraceFile,
+    Verdict,
+)
+from storagebench.workloads.kvcache.outcome.checks import describe_criterion
+
+_MAX_SCALING_STEPS = 12
+KEPT_UP_WORDS: dict[bool | None, str] = {True: "kept up", False: "fell behind"}
+_KEPT_UP_TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "heading"}
+
+
+def metrics(result: Result, details: KvDetails) -> Iterator[Reading]:
+    # On a virtual clock, times and rates are modelled.
+    if details.clock == "virtual":
+        return
+    if details.verdict:
+        yield Metric("headroom", "headroom", "ratio", headline=True), details.verdict.headroom
+    yield Metric("requests_per_second", "requests", "per_second"), details.requests_per_second
+    yield Metric("tokens_per_second", "output tokens", "per_second"), details.tokens_per_second
+    yield Metric("load_p99_seconds", "load time p99", "seconds"), details.load_seconds.p99
+
+
+def report(result: Result, details: KvDetails) -> Iterator[Block]:
+    yield _reuse_table(result, details)
+    yield Pairs(list(_traffic(result, details)))
+    yield _requests_table(details, result)
+    yield from storage_tables(
+        details.storage, details.drives, details.seconds, with_headroom=bool(details.verdict)
+    )
+    if details.trace:
+        yield Pairs(list(_trace(details.trace, result)))
+    if details.verdict:
+        yield _verdict(details.verdict, details)
+    if details.health and details.health.status:
+        yield _health(details.health)
+
+
+def live(result: Result, details: KvDetails | None) -> LivePanes:
+    modelled = any(tier.modelled for tier in result.tiers.values())
+    note = "* modelled, not timed · " * modelled + "hits: prompt tokens reused"
+    return LivePanes("Tiers", note, "tiers", "Requests", list(_live_rows(result, details)))
+
+
+def _live_rows(result: Result, details: KvDetails | None) -> Iterator[LiveRow | Note]:
+    if result.requests is None or details is None:
+        yield Note("None has arrived.")
+        return
+    requests, tokens_per_second = result.requests, details.tokens_per_second or 0
+    yield LiveRow(
+        "Answered", f"{requests.completed:,}", f"{details.requests_per_second or 0:,.1f}/s"
+    )
+    oldest = f"oldest {format_seconds(requests.oldest_unfinished_seconds)}"
+    yield LiveRow("Unfinished", f"{requests.unfinished:,}", oldest if requests.unfinished else "")
+    yield LiveRow("Tokens out", f"{details.output_tokens:,}", f"{tokens_per_second:,.0f}/s")
+    for label, times in (("Load", details.load_seconds), ("Total", requests.latency_seconds)):
+        yield LiveRow(f"{label} p50", format_seconds(times.p50), f"p99 {format_seconds(times.p99)}")
+    if verdict := details.verdict:
+        headroom = "" if verdict.headroom is None else f"headroom {verdict.headroom:.2f}x"
+        word = KEPT_UP_WORDS.get(verdict.kept_up, "-")
+        yield LiveRow("Storage", word, headroom, _KEPT_UP_TONES[verdict.kept_up])
+    else:
+        yield LiveRow("Reused", format_share(details.reused_share), "of prompt tokens")
+
+
+def _reuse_table(result: Result, details: KvDetails) -> Table:
+    rows = [
+        (
+            name + "*" * tier.modelled,
+            format_share(tier.hit_share),
+            format_bytes(details.flows[name].demoted_in_bytes),
+            f"{details.flows[name].entries:,}",
+            format_bytes(tier.used_bytes),
+            format_bytes(tier.capacity_bytes),
+        )
+        for name, tier in result.tiers.items()
+    ]
+    return Table(("Tier", "Prompt reused", "Demoted into", "Entries", "Used", "Capacity"), rows)
+
+
+def _number(value: float | None, decimals: int = 0) -> str:
+    return "-" if value is None else f"{value:,.{decimals}f}"
+
+
+def _traffic(result: Result, details: KvDetails) -> Iterator[tuple[str, object]]:
+    if details.clock == "virtual":
+        yield "Virtual clock", f"{format_seconds(details.seconds)}; all times here are modelled"
+    if requests := result.requests:
+        text = f"{requests.completed:,} of {requests.offered:,} answered"
+        text += f", {_number(details.requests_per_second, 1)} a second"
+        if requests.unfinished:
+            text += f"; the oldest waits {format_seconds(requests.oldest_unfinished_seconds)}"
+        yield "Requests", text
+    tokens = f"{_number(details.tokens_per_second)} a second"
+    if details.storage_tokens_per_second is not None:
+        tokens += f"; {_number(details.storage_tokens_per_second)} a second of I/O (storage tok/s)"
+    yield "Output tokens", tokens
+    reuse = f"{format_share(details.reused_share)} of {details.prompt_tokens:,} reused"
+    if details.mlperf_hit_rate is not None:
+        reuse += f"; with decode re-reads, {format_share(details.mlperf_hit_rate)} hits"
+    yield "Prompt tokens", reuse
+    if (storage := details.flows.get("storage")) and storage.evictions:
+        evicted = f"{format_bytes(storage.evicted_bytes)} left the storage tier to make room"
+        yield "Evictions", f"{storage.evictions:,}; {evicted}"
+    if steps := [event for event in details.autoscaling if event.rank == 0]:
+        users = [str(steps[0].from_users), *(str(event.to_users) for event in steps)]
+        if len(users) > _MAX_SCALING_STEPS:
+            users[1 : 2 - _MAX_SCALING_STEPS] = ["..."]
+        yield "Users" + " (rank 0)" * (result.plan.ranks > 1), " > ".join(users)
+
+
+def latency_row(label: str, latency: Latency) -> list[str]:
+    return [label, f"{latency.count:,}", *percentile_cells(latency)]
+
+
+def _requests_table(details: KvDetails, result: Result) -> Table:
+    rows = [latency_row("load time", details.load_seconds)]
+    if result.requests:
+        rows.append(latency_row("end to end", result.requests.latency_seconds))
+    rows += [
+        [
+            f"  {name}",
+            f"{row.completed:,}",
+            *percentile_cells(row.latency_seconds),
+            format_seconds(row.target_seconds),
+            format_share(row.compliance),
+            {True: "met", False: "missed", None: "-"}[row.met],
+        ]
+        for name, row in details.qos.items()
+        if row.offered
+    ]
+    return Table(("Per request", "Count", *PERCENTILE_COLUMNS, "Target", "On time", "SLA"), rows)
+
+
+def storage_tables(
+    storage: Mapping[str, StorageSide],
+    drives: Sequence[Drive],
+    seconds: float,
+    *,
+    with_headroom: bool = False,
+) -> Iterator[Table]:
+    """Latency by object size and, where there are several drives, each one's figures."""
+    rows = []
+    for direction in ("write", "read"):
+        if (side := storage.get(direction)) and side.by_size:
+            rows.append([f"{direction}, {format_bytes(side.mean_object_bytes)} on average"])
+            for size in side.by_size:
+                label = f"  up to {format_bytes(size.up_to_bytes)}"
+                rows.append(latency_row(label, size.latency_seconds))
+            rows.append(latency_row("  device time", side.device_seconds))
+            rows.append(latency_row("  host time", side.host_seconds))
+    if rows:
+        yield Table(("Storage objects", "Count", *PERCENTILE_COLUMNS), rows)
+    if len(drives) > 1:
+        columns = ("Drive", "Write", "p99", "Read", "p99", "Headroom" if with_headroom else "Busy")
+        yield Table(columns, [_drive_row(drive, seconds, with_headroom) for drive in drives])
+
+
+def _headroom(headroom: float | None) -> str:
+    return "-" if headroom is None else f"{headroom:.2f}x"
+
+
+def _drive_row(drive: Drive, seconds: float, with_headroom: bool) -> Sequence[str]:
+    busy_share = min(1, drive.busy_seconds / seconds) if seconds else None
+    return (
+        drive.location,
+        format_rate(drive.write.bytes_per_second),
+        format_seconds(drive.write.latency_seconds.p99),
+        format_rate(drive.read.bytes_per_second),
+        format_seconds(drive.read.latency_seconds.p99),
+        _headroom(drive.headroom) if with_headroom else format_share(busy_share),
+    )
+
+
+def _trace(trace: TraceFile, result: Result) -> Iterator[tuple[str, object]]:
+    yield "Trace", trace.path
+    size = f"{trace.rows:,} rows, {format_bytes(trace.file_bytes)}"
+    if trace.file_bytes not in (0, trace.text_bytes):
+        size += f" (zstd {trace.text_bytes / trace.file_bytes:.1f}x)"
+    yield "Size", size
+    if (shards := (result.plan.model_extra or {})["shards"]) > 1:
+        yield "Shards", f"a row for each: {shards} times the bytes of MLPerf's tool, which logs one"
+
+
+def _verdict(verdict: Verdict, details: KvDetails) -> Section:
+    words = {
+        True: "Verdict: the storage kept up",
+        False: "Verdict: the storage did not keep up",
+        None: "No verdict on the storage",
+    }
+    load = details.load_seconds
+    needs = (verdict.needed_read_bytes_per_second, verdict.needed_write_bytes_per_second)
+    rows = [
+        ("Window", f"{format_seconds(verdict.window_seconds)} of traffic"),
+        ("It needs", f"{format_rate(needs[0])} of reads and {format_rate(needs[1])} of writes"),
+        (
+            "Done",
+            f"{format_share(verdict.done_share)} of that in {format_seconds(details.seconds)}",
+        ),
+        ("Headroom", f"{_headroom(verdict.headroom)} (rate while busy, over the rate needed)"),
+        ("Load time", f"p99 {format_seconds(load.p99)}, slowest {format_seconds(load.max)}"),
+    ]
+    return Section([Note(words[verdict.kept_up], _KEPT_UP_TONES[verdict.kept_up]), Pairs(rows)])
+
+
+def _health(health: Health) -> Section:
+    rows = [
+        ({True: "PASS", False: "FAIL", None: "-"}[criterion.passed], describe_criterion(criterion))
+        for criterion in health.criteria
+    ]
+    title = f"Storage health, by MLPerf's {health.profile} profile: {health.status}"
+    return Section([Note(title, "heading"), Pairs(rows)])
