@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from storagebench.workloads.kvcache.policy import GPU, READ, WRITE, Policy, Request, TierLevel
-from storagebench.workloads.kvcache.sizing.curve import Reuse
+from storagebench.workloads.kvcache.scenario import Scenario
+from storagebench.workloads.kvcache.sizing.curve import NEVER, Reuse
 
 Amounts = NDArray[np.float64]
 
@@ -23,6 +24,24 @@ class Demand:
     # The part of those bytes that the request waits for.
     awaited_read_bytes: Amounts
     awaited_write_bytes: Amounts
+
+
+def block_bytes_by_tier(cache: Scenario) -> list[int]:
+    shard_bytes = max(1, round(cache.shard_bytes_per_token * cache.blocking.block_tokens))
+    return [shard_bytes * count for count in (cache.gpu_shards, cache.shards, cache.shards)]
+
+
+def tier_demands(
+    cache: Scenario, capacities: tuple[int, int, int], reuse: Reuse, requests: Iterable[Request]
+) -> list[Demand]:
+    """Read off the stack distances where they are exact; otherwise play the policy."""
+    writes_through = cache.pattern == "paged" and cache.setup.write_policy == "write-through"
+    # Where every layer has a window, old blocks are not promoted, so the tiers differ.
+    if writes_through and cache.layout.full_bytes_per_token:
+        sizes = block_bytes_by_tier(cache)
+        blocks = [min(NEVER - 1, capacities[tier] // sizes[tier]) for tier in TierLevel]
+        return demand_of_write_through(reuse, blocks, sizes)
+    return demand_of_policy(requests, cache.policy(capacities))
 
 
 def demand_of_policy(requests: Iterable[Request], policy: Policy) -> list[Demand]:

@@ -23,9 +23,9 @@ from storagebench.workloads.kvcache.sizing.curve import NEVER, HitCurve, Reuse
 from storagebench.workloads.kvcache.sizing.demand import (
     Amounts,
     Demand,
-    demand_of_policy,
-    demand_of_write_through,
+    block_bytes_by_tier,
     peak_per_second,
+    tier_demands,
 )
 from storagebench.workloads.kvcache.sizing.result import (
     CurvePoint,
@@ -58,11 +58,8 @@ class _Estimate:
         self._cache = cache
         self._capacities = cache.capacities()
         self._is_paged = cache.pattern == "paged"
-        self._writes_through = self._is_paged and spec.write_policy == "write-through"
         self._block_tokens = cache.blocking.block_tokens
-        shard_bytes = max(1, round(cache.shard_bytes_per_token * self._block_tokens))
-        shards = (cache.gpu_shards, cache.shards, cache.shards)
-        self._block_bytes = [shard_bytes * count for count in shards]
+        self._block_bytes = block_bytes_by_tier(cache)
         if not cache.has_arrival_times:
             spec.refuse_changed("duration", "peak_window", reason="on requests without times")
             if not spec.cycles:
@@ -80,7 +77,8 @@ class _Estimate:
     def sizing(self) -> Sizing:
         spec, cache, reuse = self._spec, self._cache, self._reuse
         model, layout = cache.model, cache.layout
-        gpu, cpu, storage = map(self._tier, TierLevel, self._demands())
+        demands = tier_demands(cache, self._capacities, reuse, self._requests())
+        gpu, cpu, storage = map(self._tier, TierLevel, demands)
         write_rate = storage.write.mean_bytes_per_second
         per_day = None if write_rate is None else write_rate * SECONDS_PER_DAY
         capacity = storage.capacity_bytes
@@ -153,13 +151,6 @@ class _Estimate:
 
     def _capacity_blocks(self, tier: TierLevel) -> int:
         return self._capacities[tier] // self._block_bytes[tier]
-
-    def _demands(self) -> list[Demand]:
-        # Where every layer has a window, old blocks are not promoted, so the tiers differ.
-        if self._writes_through and self._cache.layout.full_bytes_per_token:
-            blocks = [min(NEVER - 1, self._capacity_blocks(tier)) for tier in TierLevel]
-            return demand_of_write_through(self._reuse, blocks, self._block_bytes)
-        return demand_of_policy(self._requests(), self._cache.policy(self._capacities))
 
     def _tokens(self, tier: TierLevel) -> int:
         if self._is_paged:
