@@ -126,6 +126,8 @@ class ThreadEngine(IoEngine):
             calls, self._calls = self._calls, Totals()
             if self._data_ns:
                 calls.counters[DATA_CALLS_NS], self._data_ns = self._data_ns, 0
+                # A long operation's busy time is counted as it goes; a hung one counts nothing.
+                self._shift_open(0)
         return calls
 
     def _free(self) -> None:

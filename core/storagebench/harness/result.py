@@ -19,6 +19,18 @@ NOTICE = "An MLPerf-shaped run, not an official MLPerf Storage result."
 PERCENTS = (50, 95, 99, 99.9, 99.99)
 
 Status = Literal["running", "completed", "failed", "stopped", "lost"]
+Cause = Literal[
+    "flush",
+    "metadata",
+    "device",
+    "network",
+    "client",
+    "concurrency",
+    "straggler",
+    "other-load",
+    "paced",
+    "unclear",
+]
 
 
 class Record(BaseModel):
@@ -40,9 +52,9 @@ class Latency(Record):
     buckets: list[tuple[float, int]]
 
     @classmethod
-    def of(cls, histogram: Histogram) -> Self:
+    def of(cls, histogram: Histogram, *, with_buckets: bool = True) -> Self:
         count = histogram.count
-        buckets = sorted(histogram.counts.items())
+        buckets = sorted(histogram.counts.items()) if with_buckets else []
         return cls.model_validate(
             {
                 "count": count,
@@ -113,7 +125,77 @@ class RankRow(Record):
     readers: list[ReaderRow]
 
 
-class Phase(Record):
+class DeviceLoad(Record):
+    """A block device's load from all programs. `wait_seconds` is the mean time of a request."""
+
+    name: str
+    utilisation: float
+    queue_depth: float
+    wait_seconds: float | None
+
+
+class LinkLoad(Record):
+    """`utilisation` is the busier direction's share of the link's speed."""
+
+    name: str
+    in_bytes_per_second: float
+    out_bytes_per_second: float
+    bits_per_second: int | None
+    utilisation: float | None
+
+
+class NfsLoad(Record):
+    calls: int
+    retries: int
+    round_trip_seconds: float | None
+
+
+class HostLoad(Record):
+    """What a host's kernel counted. Without `host`: the mean of several, in an unfinished step."""
+
+    host: str | None
+    cpu_share: float | None
+    # The share of time in which some task was stalled, for cpu, io and memory.
+    pressure: dict[str, float | None]
+    devices: list[DeviceLoad]
+    links: list[LinkLoad]
+    tcp_segments: int | None
+    tcp_retransmits: int | None
+    nfs: NfsLoad | None
+
+
+class Diagnosis(Record):
+    """What limited a phase. `message` gives the cause with its figures, and then `next_step`."""
+
+    cause: Cause
+    message: str
+    evidence: dict[str, JsonValue]
+    next_step: str
+
+
+class Slowdown(Record):
+    """A lasting drop in speed, `at_seconds` and `at_bytes` into a phase."""
+
+    at_seconds: float
+    at_bytes: int
+    before_bytes_per_second: float
+    after_bytes_per_second: float
+
+
+class CallTimes(Record):
+    """Where a phase's time went. Unknown without I/O, and in runs of earlier versions."""
+
+    # Summed over all threads: open, data, flush and other.
+    call_seconds_by_kind: dict[str, float] | None = None
+    # The same for an object store: first_byte, transfer and complete.
+    request_seconds_by_stage: dict[str, float | None] | None = None
+    # Of one call, for each of those kinds and stages.
+    call_latency_seconds: dict[str, Latency] = {}
+    # Adds up to the phase's seconds: the four kinds, client and idle.
+    elapsed_seconds_by_kind: dict[str, float] | None = None
+
+
+class Phase(CallTimes):
     """A measured phase. `bytes` is the storage tier's; `data_wait_seconds` is a mean over ranks."""
 
     name: str
@@ -135,6 +217,9 @@ class Phase(Record):
     device_bytes: dict[str, int] | None
     steps: list[Step]
     ranks: list[RankRow]
+    hosts: list[HostLoad] = []
+    diagnosis: Diagnosis | None = None
+    slowdown: Slowdown | None = None
 
 
 class Requests(Record):
@@ -177,6 +262,8 @@ class Result(Record):
     peak_rank_memory_bytes: int | None
     # CPU time of a dashboard that started the run, or None without one.
     dashboard_cpu_seconds: float | None
+    # That of the longest phase, or of the latest while the run goes on.
+    diagnosis: Diagnosis | None = None
     phases: list[Phase]
     tiers: dict[TierName, Tier]
     endpoints: list[EndpointRow] = []

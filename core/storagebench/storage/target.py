@@ -14,6 +14,7 @@ from storagebench.storage.kinds import KIND_OF_SCHEME
 from storagebench.storage.location import Location
 
 _MEMORY_FILE_SYSTEMS = ("tmpfs", "ramfs", "devtmpfs")
+NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "lustre", "ceph", "gpfs", "beegfs", "wekafs")
 # These cache file data outside the page cache, where mincore cannot see it.
 OWN_CACHE_FILE_SYSTEMS = ("zfs", "fuse.zfs", "gpfs", "beegfs")
 
@@ -34,6 +35,11 @@ class Target(BaseModel, frozen=True):
     def keeps_data(self) -> bool:
         kind = KIND_OF_SCHEME.get(self.location.partition("://")[0])
         return kind is None or kind.keeps_data
+
+    @property
+    def is_remote(self) -> bool:
+        kind = KIND_OF_SCHEME.get(self.location.partition("://")[0])
+        return kind is not None and kind.is_remote
 
     @property
     def in_memory(self) -> bool:

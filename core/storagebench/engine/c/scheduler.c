@@ -453,6 +453,8 @@ EXPORTED int64_t sb_take(struct engine *e, struct completion *completions,
 EXPORTED void sb_drain(struct engine *e, int64_t *counters, struct histogram *histograms) {
     size_t size = (size_t)(READERS + 3 * e->config.workers) * 8;
     pthread_mutex_lock(&e->lock);
+    /* A long operation's busy time is counted as it goes, but a hung one must count nothing. */
+    if (e->counters[CALL_NS]) shift_open(e, 0);
     memcpy(counters, e->counters, size);
     memset(e->counters, 0, size);
     memcpy(histograms, e->histograms, sizeof e->histograms);

@@ -8,7 +8,7 @@ from functools import reduce
 from storagebench.checks import Finding
 from storagebench.cluster.inventory import machines
 from storagebench.engine.library import BUILD_REMEDY
-from storagebench.harness.result import Phase, Result
+from storagebench.harness.result import Phase, RankRow, Result
 from storagebench.measure.histogram import samples_needed
 from storagebench.measure.meters import DIRECTIONS, INTERPRETER_CPU_NS, Totals
 from storagebench.runs import checks
@@ -142,20 +142,34 @@ def _device_counters(phase: Phase, state: RunState) -> Iterator[Finding]:
         )
 
 
-def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Finding]:
-    if phase.seconds < _NOISE_SECONDS:
-        return
+def client_cpu_shares(phase: Phase, result: Result, totals: Totals) -> dict[str, float]:
+    """The share in use of each of the ranks' CPU limits, by description; their cores first."""
     cores = sum(host.cpu_capacity for host in machines(result.hosts)) or 1
     whose = "its cores"
     requests = totals["storage.read.requests"] + totals["storage.write.requests"]
-    is_small, ranks = phase.bytes < requests * SMALL_REQUEST_BYTES, len(phase.ranks)
+    is_small, ranks = (
+        phase.bytes < requests * SMALL_REQUEST_BYTES,
+        len(phase.ranks) or result.plan.ranks,
+    )
     is_native = (result.store or {}).get("io_engine") == "native"
-    if is_small and is_native and 0 < ranks * result.plan.io.threads < cores:
+    if is_small and is_native and ranks * result.plan.io.threads < cores:
         cores, whose = ranks * result.plan.io.threads, "one core for each call in flight"
-    elif is_small and not is_native and 0 < ranks < cores:
+    elif is_small and not is_native and ranks < cores:
         cores, whose = ranks, "one core a rank, all that small requests can use"
-    wait_share = phase.data_wait_seconds / phase.seconds
     cpu_share = min(phase.cpu_seconds / phase.seconds / cores, 1)
+    shares = {f"the client used {format_share(cpu_share)} of {whose}": cpu_share}
+    if is_small and is_native:
+        python_share = min(totals[INTERPRETER_CPU_NS] / NS_PER_SECOND / phase.seconds / ranks, 1)
+        shares[f"Python used {format_share(python_share)} of its one core a rank"] = python_share
+    return shares
+
+
+def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Finding]:
+    if phase.seconds < _NOISE_SECONDS:
+        return
+    wait_share = phase.data_wait_seconds / phase.seconds
+    cpu_shares = client_cpu_shares(phase, result, totals)
+    cpu_share = next(iter(cpu_shares.values()))
     # Other programs can starve ranks that themselves use little.
     host_ms = totals["host.cpu_total_ms"]
     host_share = totals["host.cpu_busy_ms"] / host_ms if host_ms else None
@@ -163,12 +177,8 @@ def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Find
         f"storage waited for data {format_share(wait_share)} of the time": (
             wait_share <= DATA_WAIT_SHARE_LIMIT
         ),
-        f"the client used {format_share(cpu_share)} of {whose}": cpu_share <= CPU_SHARE_LIMIT,
+        **{used: share <= CPU_SHARE_LIMIT for used, share in cpu_shares.items()},
     }
-    if is_small and is_native and ranks:
-        python_share = min(totals[INTERPRETER_CPU_NS] / NS_PER_SECOND / phase.seconds / ranks, 1)
-        cause = f"Python used {format_share(python_share)} of its one core a rank"
-        is_fine[cause] = python_share <= CPU_SHARE_LIMIT
     if host_share:
         is_fine[f"the hosts were {format_share(host_share)} busy"] = host_share <= CPU_SHARE_LIMIT
     if bound_ms := totals["core.cpu_total_ms"]:
@@ -180,11 +190,11 @@ def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Find
         f"{phase.name}: {'; '.join(sorted(is_fine, key=is_fine.__getitem__))}.",
         expected={"data_wait_share": DATA_WAIT_SHARE_LIMIT, "cpu_share": CPU_SHARE_LIMIT},
         found={"data_wait_share": wait_share, "cpu_share": cpu_share, "host_share": host_share},
-        remedy=checks.CLIENT_BOUND.remedy + _faster_engine(result),
+        remedy=checks.CLIENT_BOUND.remedy + faster_engine(result),
     )
 
 
-def _faster_engine(result: Result) -> str:
+def faster_engine(result: Result) -> str:
     """How to get the native engine, for a run on files that went without it."""
     store = result.store or {}
     if (store.get("kind"), store.get("io_engine")) != ("file", "threads"):
@@ -225,18 +235,25 @@ def _unsteady(phase: Phase, state: RunState, paced_seconds: float | None) -> Ite
     )
 
 
-def _stragglers(phase: Phase, paced_seconds: float | None) -> Iterator[Finding]:
+def last_rank(phase: Phase, paced_seconds: float | None) -> tuple[RankRow, float] | None:
+    """The rank that took longest, and how many times as long as the others for its bytes."""
     ranks = [row for row in phase.ranks if row.bytes and row.seconds]
     if len(ranks) < 2 or phase.seconds < _NOISE_SECONDS:
-        return
+        return None
     last = max(ranks, key=lambda row: row.seconds)
     others = [row for row in ranks if row is not last]
     # A rank that is last only because it has more to move, or is due later, is no straggler.
-    lateness = min(
+    return last, min(
         last.seconds / statistics.median(row.seconds for row in others),
         statistics.median(row.bytes / row.seconds for row in others) * last.seconds / last.bytes,
         last.seconds / paced_seconds if paced_seconds else math.inf,
     )
+
+
+def _stragglers(phase: Phase, paced_seconds: float | None) -> Iterator[Finding]:
+    if not (found := last_rank(phase, paced_seconds)):
+        return
+    last, lateness = found
     yield checks.STRAGGLERS.require(
         lateness <= STRAGGLER_RATIO,
         f"{phase.name}: the last rank, {last.rank} on {last.host}, "

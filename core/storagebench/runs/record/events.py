@@ -93,6 +93,8 @@ class StepEnded(Record):
     phase: str
     step: Step
     ranks: list[RankRow]
+    # What each machine's kernel counted during the step.
+    hosts: dict[str, dict[str, int]] = Field(default_factory=dict)
 
 
 class Found(Record):

@@ -26,7 +26,10 @@ from storagebench.harness.seam import Conclusion, Measured
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import DIRECTIONS, Direction, Totals
 from storagebench.runs.record.audit import audit, own_caches
+from storagebench.runs.record.call_times import call_times
+from storagebench.runs.record.diagnosis import diagnose
 from storagebench.runs.record.endpoints import endpoint_rows, untimed_retries
+from storagebench.runs.record.host_load import host_loads
 from storagebench.runs.record.state import RunState
 from storagebench.storage.s3.endpoints import COPY_NS
 from storagebench.units import NS_PER_SECOND
@@ -82,6 +85,7 @@ def build_result(state: RunState, *, live: bool = True) -> Result:
         expected_warnings=started.expected_warnings,
     )
     conclusion = _conclude(result, Measured(timed, state.totals, state.sample.gauges, state.facts))
+    result = diagnose(result, state, None)
     # What planning could not check from here, the ranks have checked on their hosts.
     settled = {(finding.rule, Outcome.UNCHECKED) for finding in state.findings}
     findings = (
@@ -149,6 +153,8 @@ def _phase(state: RunState, plan: PhasePlan) -> Phase | None:
         device_bytes=_by_direction(totals, "device"),
         steps=steps,
         ranks=ranks,
+        hosts=host_loads(state, plan.name),
+        **dict(call_times(state.started.plan, totals, len(steps), seconds)),
     )
 
 

@@ -8,6 +8,7 @@ from storagebench.measure.meters import Totals, add_counters
 MAX_POINTS = 240
 # Bytes are counted when their call ends, so a shorter interval can show a rate never reached.
 SHORTEST_POINT_SECONDS = 0.9 * HEARTBEAT_SECONDS
+_UNCHARTED = ("reader.", "load.")
 _CHARTED_LATENCIES = ("storage.", "cpu.", "gpu.", "requests")
 
 
@@ -25,7 +26,7 @@ class Point:
 
     @classmethod
     def of(cls, t: float, seconds: float, stage: str, totals: Totals) -> "Point":
-        counters = {n: v for n, v in totals.counters.items() if v and not n.startswith("reader.")}
+        counters = {n: v for n, v in totals.counters.items() if v and not n.startswith(_UNCHARTED)}
         point = cls(t, seconds, stage, counters, {}, {}, {})
         for name, histogram in totals.histograms.items():
             if name.startswith(_CHARTED_LATENCIES):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from storagebench.harness.heartbeat import HEARTBEAT_SECONDS, RankReport, Stage
 from storagebench.harness.result import RankRow, ReaderRow, Step
+from storagebench.measure.load import HOST_COUNTERS
 from storagebench.measure.meters import Totals, add_counters
 from storagebench.runs.record.events import Runner, Sample, StepEnded
 from storagebench.runs.running.packing import PackedReport, Unpacker
@@ -29,18 +30,23 @@ class _OpenStep:
         self.ranks: dict[int, _RankInStep] = {}
         self.idle_ranks: set[int] = set()
         self.closed_ranks = 0
+        self.hosts: dict[str, dict[str, int]] = {}
         # A rank that leaves the barrier late is timed from when the first on its host left.
         self._started_ns_by_host: dict[str, int] = {}
 
     def add(self, heartbeat: RankReport, host: str) -> None:
         self.closed_ranks += heartbeat.last
+        counters = heartbeat.totals.counters
+        if "load.clock_us" in counters:
+            own = {name: n for name, n in counters.items() if name.startswith(HOST_COUNTERS)}
+            add_counters(self.hosts.setdefault(host, {}), own)
         if heartbeat.idle:
             self.idle_ranks.add(heartbeat.rank)
             return
         rank = self.ranks.get(heartbeat.rank) or self.ranks.setdefault(
             heartbeat.rank, _RankInStep(host)
         )
-        add_counters(rank.totals.counters, heartbeat.totals.counters)
+        add_counters(rank.totals.counters, counters)
         if heartbeat.started_ns is not None:
             rank.clock_ns, rank.done = heartbeat.clock_ns, heartbeat.done
             if heartbeat.started_ns < self._started_ns_by_host.get(host, heartbeat.started_ns + 1):
@@ -202,4 +208,4 @@ class Merger:
             first_done_seconds=min(done_seconds, default=None),
             complete=len(done_seconds) + len(step.idle_ranks) == self._size,
         )
-        return StepEnded(t=t, phase=stage.name, step=ended, ranks=rows)
+        return StepEnded(t=t, phase=stage.name, step=ended, ranks=rows, hosts=step.hosts)

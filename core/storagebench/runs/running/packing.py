@@ -11,6 +11,7 @@ import numpy as np
 
 from storagebench.harness.heartbeat import RankReport, Stage
 from storagebench.measure.histogram import Histogram
+from storagebench.measure.load import HOST_COUNTERS
 from storagebench.measure.meters import Totals
 
 _NAME_BITS, _SLOT_BITS, _VALUE_BITS = 12, 12, 40
@@ -50,7 +51,7 @@ class Packer:
     def __call__(self, heartbeat: RankReport) -> PackedReport:
         known, words, unpacked = len(self._numbers), array("Q"), Totals()
         for name, amount in heartbeat.totals.counters.items():
-            by_rank = name in _RANK_COUNTERS or name.startswith("reader.")
+            by_rank = name in _RANK_COUNTERS or name.startswith(("reader.", *HOST_COUNTERS))
             if by_rank or not self._add(words, name, {_COUNTER: amount}):
                 unpacked.counters[name] = amount
         for name, histogram in heartbeat.totals.histograms.items():

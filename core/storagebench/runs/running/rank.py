@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from storagebench.cluster.binding import Cores, bind_to_core, place_among_peers
 from storagebench.cluster.group import STOP_GRACE_SECONDS, Group
-from storagebench.cluster.inventory import allowed_cpu_numbers
+from storagebench.cluster.inventory import Host, allowed_cpu_numbers
 from storagebench.cluster.membership import RankInfo
 from storagebench.engine.library import has_native_engine, not_built
 from storagebench.engine.opening import open_engines
@@ -68,7 +68,7 @@ def _run_rank(assignment: Assignment, group: Group) -> None:
     host = describe_this_host(group.host, locations) if group.first_on_host else None
     group.send(RankInfo(group.rank, group.host, host, allowed_cpu_numbers()))
     meters = Meters()
-    reporter = Reporter(group, meters, _load_probe(assignment.plan, group), Packer())
+    reporter = Reporter(group, meters, _load_probe(assignment.plan, group, host), Packer())
     context = RankContext(
         run_id=assignment.run_id,
         data_prefix=data_prefix(assignment.run_id),
@@ -110,12 +110,17 @@ def _attempt(
     return False
 
 
-def _load_probe(plan: Plan[Any], group: Group) -> LoadProbe:
-    if not group.first_on_machine:
+def _load_probe(plan: Plan[Any], group: Group, host: Host | None) -> LoadProbe:
+    if host is None or not group.first_on_machine:
         return LoadProbe(whole_host=False)
     devices = [inspect_target(location).block_device for location in plan.locations]
     known = [device for device in devices if device]
-    return LoadProbe(whole_host=True, devices=known if known == devices else ())
+    return LoadProbe(
+        whole_host=True,
+        devices=known if known == devices else (),
+        links=[link.name for link in host.links],
+        nfs_mounts=[m.mount_point or "" for m in host.mounts if m.file_system in ("nfs", "nfs4")],
+    )
 
 
 def _work(assignment: Assignment, context: RankContext) -> None:
