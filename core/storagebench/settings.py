@@ -164,6 +164,15 @@ def is_repeated(field: FieldInfo) -> bool:
     return any(get_origin(part) is tuple for part in _annotation_parts(field.annotation))
 
 
+def describe_invalid(name: str, fault: ErrorDetails) -> tuple[str, str]:
+    """Pydantic's error about a value, as a problem without its full stop and a remedy."""
+    if fault["type"] == "value_error":
+        reason = fault["msg"].removeprefix("Value error, ")
+        return f"{name}: {reason}" if name else reason, ""
+    reason = fault["msg"].replace("Input should", "It should").partition(", unable")[0]
+    return f"{name} cannot be {str(fault['input'])[:80]!r}", f"{reason}."
+
+
 class Settings(BaseModel):
     """Frozen, validated settings. A check across settings raises `BadSetting` itself."""
 
@@ -246,8 +255,7 @@ class Settings(BaseModel):
             return BadSetting(setting, f"There is no setting {name}.", suggest(name, cls.fields()))
         if fault["type"] == "missing":
             return BadSetting(setting, f"{name} is required.", "Give it a value.")
-        if fault["type"] == "value_error":
-            reason = fault["msg"].removeprefix("Value error, ")
-            return BadSetting(setting, f"{name}: {reason}." if name else f"{reason}.")
+        problem, remedy = describe_invalid(name, fault)
+        return BadSetting(setting, f"{problem}.", remedy)
         reason = fault["msg"].replace("Input should", "It should").partition(", unable")[0]
         return BadSetting(setting, f"{name} cannot be {str(fault['input'])[:80]!r}.", f"{reason}.")

@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 from storagebench.errors import BadSetting, suggest
 from storagebench.formats.documents import load_yaml
 from storagebench.mlperf.kv_models import KV_MODELS, KvModel
+from storagebench.settings import describe_invalid
 from storagebench.workloads.kvcache.mlperf_tool.config import DEFAULTS, WorkloadConfig
 
 # Keys with nothing to steer here. MLPerf's stock file must load, so its values are let through.
@@ -89,12 +90,9 @@ def _fault(source: str, problem: str, remedy: str) -> BadSetting:
 
 def _explain(fault: ErrorDetails, source: str) -> BadSetting:
     key = ".".join(part for part in fault["loc"] if isinstance(part, str))
-    if fault["type"] == "value_error":
-        return _fault(source, f"{key}: {fault['msg'].removeprefix('Value error, ')}", "")
     if fault["type"] in ("missing", "too_long", "tuple_type"):
         return _fault(source, f"{key} is not a range", "Write it like [512, 4096].")
-    reason = fault["msg"].replace("Input should", "It should")
-    return _fault(source, f"{key} cannot be {str(fault['input'])[:80]!r}", f"{reason}.")
+    return _fault(source, *describe_invalid(key, fault))
 
 
 def _mapping(content: object, source: str, what: str) -> dict[str, Any]:
