@@ -8,11 +8,10 @@ from storagebench.harness.site import Site
 from storagebench.measure.meters import Meters
 from storagebench.units import GIB, KIB
 from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
-from storagebench.workloads.replay.player import LAG, Player
 from storagebench.workloads.replay.schedule import Lifetimes
 from storagebench.workloads.replay.spec import ReplaySpec
 from storagebench.workloads.replay.trace_slice import Bounds, read_slice
-from storagebench.workloads.replay.workload import WORKLOAD
+from storagebench.workloads.replay.workload import LAG, WORKLOAD, Player
 from tests.kvcache.strict_tier import StrictTier
 from tests.product import command, finish, outcomes, run_workload, start, wait_for_state
 from tests.s3_proxy import take
