@@ -134,7 +134,7 @@ def _cpu_counters() -> Counters:
 
 
 def _core_counters(core: int) -> Counters:
-    """Not through psutil, whose list has no numbers and skips cores that are offline."""
+    """Read the CPU time of single cores. psutil's list is unnumbered and skips offline ones."""
     for name, *ticks in map(str.split, (PROCFS / "stat").read_text().splitlines()):
         if name == f"cpu{core}":
             # From user time to stolen time; the fourth and fifth are idle.

@@ -224,7 +224,7 @@ class FramedContent(ObjectContent):
 
 
 def _mix(numbers: Keys) -> Keys:
-    """Each step is a bijection on 64 bits, so no two rows of an object share a key."""
+    """Hash 64-bit words. It is a bijection, so no two rows of an object share a key."""
     keys = numbers * 0x9E3779B97F4A7C15 & _WORD_MASK
     return (keys ^ keys >> 32) * 0xBF58476D1CE4E5B9 & _WORD_MASK  # type: ignore[return-value]
 

@@ -94,7 +94,7 @@ class _Facts:
 
     @property
     def in_flight(self) -> float:
-        """The mean number of calls under way, over all ranks."""
+        """The mean number of calls in flight, over all ranks."""
         return sum((self.phase.call_seconds_by_kind or {}).values()) / self.phase.seconds
 
     @property

@@ -66,7 +66,7 @@ class Row(Record):
 
 
 class Section(Record):
-    """Like with like: one workload. The first column is the baseline."""
+    """The comparison of one workload's runs. The first column is the baseline."""
 
     title: str
     workload: str
@@ -100,7 +100,7 @@ class _Group:
 
 
 def compare(selections: Sequence[Selection]) -> Comparison:
-    """The first selection is the baseline. One alone gives its medians, by swept value."""
+    """Compare runs with the first selection. A single one gives its medians by swept value."""
     sides = [_groups(side, selection) for side, selection in enumerate(selections)]
     by_role: dict[tuple[str, int], list[_Group]] = {}
     for group in (group for groups in sides for group in groups):
@@ -145,7 +145,7 @@ def _groups(side: int, selection: Selection) -> list[_Group]:
 
 
 def _tables(groups: list[_Group]) -> list[list[_Group]]:
-    """Sweeps of the same values are compared value by value; anything else stands side by side."""
+    """Group runs into tables: one for each value of matching sweeps, else one for all."""
     sides = Counter(group.side for group in groups)
     by_point: dict[str, list[_Group]] = {}
     for group in groups:
@@ -197,7 +197,7 @@ def _section(groups: list[_Group], lettered: bool) -> Section:
 
 
 def _doubts(groups: list[_Group], columns: list[Column]) -> Iterator[str]:
-    """Each is said once, with the columns that it is true of unless that is all of them."""
+    """The runs' warnings, each stated once with the columns that it applies to."""
     kinds = {
         "Failed checks:": [{rule for r in g.whole for rule in failed_rules(r)} for g in groups],
         "Doubts:": [{rule for r in g.whole for rule in unexpected_warnings(r)} for g in groups],

@@ -78,7 +78,7 @@ class Listing:
 
 
 class ListingCache:
-    """Reads a folder again only if it may have changed."""
+    """Caches run listings, and rereads a folder only if it may have changed."""
 
     def __init__(self) -> None:
         self._known: dict[RunFolder, tuple[object, Listing]] = {}

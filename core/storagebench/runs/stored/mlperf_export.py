@@ -23,7 +23,7 @@ def mlperf_files(folder: RunFolder) -> dict[str, str]:
 
 
 def _step_events(folder: RunFolder) -> Iterator[StepEnded]:
-    """The result sums each rank's steps; only the log has them one by one."""
+    """Read each rank's steps from the event log, as the result holds only their sums."""
     try:
         with folder.events_path.open("rb") as log:
             while line := log.readline(LINE_LIMIT_BYTES):

@@ -69,7 +69,7 @@ class PlannedCommand:
 
     @property
     def changes(self) -> Iterator[SettingChange]:
-        """Settings that differ from the template. They only warn: mlpstorage is not given them."""
+        """Settings that differ from the template. They only warn, as mlpstorage lacks them."""
         if size := self.spec.checkpoint_size:
             yield SettingChange(
                 "--checkpoint-size", "the full size", format_bytes(size), Outcome.WARNING

@@ -47,7 +47,7 @@ class SavedTensor(NamedTuple):
 
 
 class ShardIndex(BaseModel, frozen=True):
-    """Each rank has one file. It holds the rank's chunks, row-major, back to back in this order."""
+    """Where each tensor chunk is. A rank's file holds its chunks row-major, in this order."""
 
     format: Literal[1] = 1
     model: OwnModel | CheckpointModel  # With the layout that saved it.
@@ -71,7 +71,7 @@ class ShardIndex(BaseModel, frozen=True):
 
     @classmethod
     def read(cls, store: Store, folder: str, model: CheckpointModel) -> Self:
-        """`model` is the one that must have saved it, with its layout."""
+        """Parse a stored index, and check that this model and layout saved it."""
         reason, remedy = "It is missing", "Check that the target is still mounted, or save again."
         try:
             if (content := store.read_note(folder + INDEX_NAME)) is not None:
@@ -100,7 +100,7 @@ class ShardIndex(BaseModel, frozen=True):
         return self._place(np.zeros(self.model.closed_ranks, np.int64))
 
     def file_sizes(self) -> list[int]:
-        """By rank."""
+        """The size of each rank's file."""
         sizes = np.zeros(self.model.closed_ranks, np.int64)
         for _ in self._place(sizes):
             pass
@@ -115,7 +115,7 @@ class ShardIndex(BaseModel, frozen=True):
 
     @model_validator(mode="after")
     def _check_consistency(self, info: ValidationInfo) -> Self:
-        """An index that passes can be planned for on any layout."""
+        """Check the index, so that a restore can be planned from it on any layout."""
         if info.context not in (None, self.model):
             raise ValueError("It is of another model or layout than the manifest says")
         if any(len(set(stored.ranks)) < len(stored.ranks) for stored in self.shardings):

@@ -26,7 +26,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Layout":
-        """A degree that is left out is 1, except that dp is then ep. Raises ValueError."""
+        """Parse a layout such as tp=2,pp=4. A missing degree is 1. Raises ValueError."""
         degrees: dict[str, int] = {}
         tight = "=".join(side.strip() for side in text.lower().split("="))
         for part in re.sub("[,;]", " ", tight).split() or [""]:

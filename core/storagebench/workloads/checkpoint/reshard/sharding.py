@@ -11,7 +11,7 @@ from storagebench.workloads.checkpoint.reshard.tensors import Tensor
 
 
 class Sharding(NamedTuple):
-    """The same for a tensor in every layer, so ranks count from the pipeline stage's first."""
+    """How a tensor is split in any layer. Ranks count from the pipeline stage's first."""
 
     chunks: Ints  # (chunks, 2, dimensions): offsets, then sizes.
     ranks: Ints
@@ -24,7 +24,7 @@ def first_ranks(model: CheckpointModel) -> list[int]:
 
 
 def shard(tensor: Tensor, model: CheckpointModel, *, with_replicas: bool) -> Sharding:
-    """A save leaves the replicas out, as one copy is enough; a restore must fill them all."""
+    """Split a tensor over ranks. A save skips replicas; a restore fills them all."""
     flat = tensor.parallelism == "flat"
     model_ranks = model.replica_ranks if flat else model.tensor_parallel
     model_rank, replica = np.indices((model_ranks, model.data_parallel)).reshape(2, -1)

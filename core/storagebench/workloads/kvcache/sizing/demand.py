@@ -16,7 +16,7 @@ Amounts = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Demand:
-    """One tier's. The amounts are by request."""
+    """What the traffic asks of one tier, for each request."""
 
     reused_tokens: Amounts
     read_bytes: Amounts
@@ -67,7 +67,7 @@ def demand_of_policy(requests: Iterable[Request], policy: Policy) -> list[Demand
 def demand_of_write_through(
     reuse: Reuse, capacity_blocks: Sequence[int], block_bytes: Sequence[int]
 ) -> list[Demand]:
-    """What the paged policy would do, read off the distances: each tier is an LRU cache of all."""
+    """The paged policy's demand, computed from stack distances since each tier is one LRU."""
     holders = np.full(len(reuse.distance), len(TierLevel))
     for tier in reversed(TierLevel):
         holders[reuse.distance <= capacity_blocks[tier]] = tier

@@ -43,7 +43,7 @@ SECONDS_PER_DAY = 86_400
 
 
 def size_cache(spec: SizingSpec, flags: Container[str] = ()) -> Sizing:
-    """`flags` names the settings that were typed, as opposed to those that came with a run."""
+    """Size a cache for its traffic. `flags` are the settings that the user typed."""
     cache = Scenario.of(spec)
     if cache.trace and cache.trace.has_times:
         idle = [name for name in ("num_users", "seed") if flag_name(name) in flags]
