@@ -28,7 +28,7 @@ def log(tmp_path):
             writer.append(merger.sample(t))
             if tick % 100 == 0:
                 finding = Finding(rule=f"at-{t}", outcome="warning", message="")
-                writer.append(events.Found(t=t, finding=finding))
+                writer.append(events.FindingEvent(t=t, finding=finding))
     assert not has_writer(path)
     return path
 

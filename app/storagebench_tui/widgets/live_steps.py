@@ -7,7 +7,7 @@ from rich.text import Text
 
 from storagebench.harness.plan import PhasePlan
 from storagebench.harness.result import RankRow, Step
-from storagebench.runs.record.events import Runner
+from storagebench.runs.record.events import RankProgress
 from storagebench.units import format_bytes, format_rate, format_seconds
 from storagebench_tui.report.glyphs import DIRECTION_COLOURS, MUTED, bar, cut, line
 from storagebench_tui.watch import Frame
@@ -65,12 +65,12 @@ def _share_done(frame: Frame, phase: PhasePlan, step: Step) -> float:
     return frame.state.sample.gauges.get("progress", 0)
 
 
-def _by_host(rows: list[RankRow], done: bool) -> list[Runner]:
+def _by_host(rows: list[RankRow], done: bool) -> list[RankProgress]:
     hosts: dict[str, list[RankRow]] = {}
     for row in rows:
         hosts.setdefault(row.host, []).append(row)
     return [
-        Runner(
+        RankProgress(
             rank=None,
             host=host,
             bytes=sum(row.bytes for row in own),
@@ -81,14 +81,14 @@ def _by_host(rows: list[RankRow], done: bool) -> list[Runner]:
     ]
 
 
-def _standings(frame: Frame, most: int) -> tuple[list[Runner], list[Runner]]:
+def _standings(frame: Frame, most: int) -> tuple[list[RankProgress], list[RankProgress]]:
     """Hosts and ranks in the present step; between steps, in the one before."""
     sample, steps = frame.state.sample, frame.state.steps
     if sample.slowest_ranks or not steps:
         return sample.slowest_hosts, sample.slowest_ranks
     rows, done = sorted(steps[-1].ranks, key=lambda row: -row.seconds), steps[-1].step.complete
     ranks = [
-        Runner(rank=row.rank, host=row.host, bytes=row.bytes, seconds=row.seconds, done=done)
+        RankProgress(rank=row.rank, host=row.host, bytes=row.bytes, seconds=row.seconds, done=done)
         for row in rows[:most]
     ]
     return _by_host(rows, done), ranks
@@ -116,6 +116,6 @@ def runner_lines(frame: Frame, width: int, height: int) -> Iterator[Text]:
             )
 
 
-def _name(runner: Runner, with_host: bool) -> str:
+def _name(runner: RankProgress, with_host: bool) -> str:
     host = runner.host if runner.host[:1].isdigit() else runner.host.partition(".")[0]
     return host if runner.rank is None else f"rank {runner.rank}" + f" {host}" * with_host

@@ -54,7 +54,7 @@ class HostsJoined(Record):
     hosts: list[Host]
 
 
-class Runner(Record):
+class RankProgress(Record):
     """The progress of a rank in the current step, or of a whole host if `rank` is None."""
 
     rank: int | None
@@ -77,8 +77,8 @@ class Sample(Record):
     step_seconds: float | None = None
     totals: dict[str, _Totals] = Field(default_factory=dict)
     gauges: dict[str, float] = Field(default_factory=dict)
-    slowest_ranks: list[Runner] = Field(default_factory=list)
-    slowest_hosts: list[Runner] = Field(default_factory=list)
+    slowest_ranks: list[RankProgress] = Field(default_factory=list)
+    slowest_hosts: list[RankProgress] = Field(default_factory=list)
     setup_seconds: float = 0
     untimed_seconds: dict[str, float] = Field(default_factory=dict)
 
@@ -97,13 +97,13 @@ class StepEnded(Record):
     hosts: dict[str, dict[str, int]] = Field(default_factory=dict)
 
 
-class Found(Record):
+class FindingEvent(Record):
     type: Literal["finding"] = "finding"
     t: float
     finding: Finding
 
 
-class Noted(Record):
+class FactEvent(Record):
     type: Literal["fact"] = "fact"
     t: float
     rank: int
@@ -133,5 +133,5 @@ class Ended(Record):
     dashboard_cpu_seconds: float | None
 
 
-Event = Started | HostsJoined | Sample | StepEnded | Found | Noted | Snapshot | Ended
+Event = Started | HostsJoined | Sample | StepEnded | FindingEvent | FactEvent | Snapshot | Ended
 EVENT_ADAPTER: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])

@@ -44,9 +44,9 @@ class RunState:
                 self.hosts = event.hosts
             case events.StepEnded():
                 self.steps.append(event)
-            case events.Found():
+            case events.FindingEvent():
                 self.findings.append(event.finding)
-            case events.Noted():
+            case events.FactEvent():
                 self.facts.append(Fact(event.rank, event.name, event.value))
             case events.Snapshot():
                 self.totals, self.sample = event.totals, event.last_sample

@@ -62,7 +62,7 @@ def execute(
             kept = assignment.keeps_data(completed=error is None)
             lost = supervisor.lost_ranks
             if error and (leftovers := clean_up(assignment, stop, kept=kept, lost_ranks=lost)):
-                log.append(events.Found(t=supervisor.t, finding=leftovers))
+                log.append(events.FindingEvent(t=supervisor.t, finding=leftovers))
             for path in new_folders:
                 with suppress(OSError):
                     path.rmdir()

@@ -10,7 +10,7 @@ from storagebench.harness.heartbeat import HEARTBEAT_SECONDS, RankReport, Stage
 from storagebench.harness.result import RankRow, ReaderRow, Step
 from storagebench.measure.load import HOST_COUNTERS
 from storagebench.measure.meters import Totals, add_counters
-from storagebench.runs.record.events import Runner, Sample, StepEnded
+from storagebench.runs.record.events import RankProgress, Sample, StepEnded
 from storagebench.runs.running.packing import PackedReport, Unpacker
 from storagebench.units import NS_PER_SECOND
 
@@ -56,14 +56,14 @@ class _OpenStep:
         started_ns = self._started_ns_by_host.get(rank.host, rank.clock_ns)
         return max(rank.clock_ns - started_ns, 0) / NS_PER_SECOND
 
-    def slowest_ranks(self) -> list[Runner]:
+    def slowest_ranks(self) -> list[RankProgress]:
         standings = (
             _Standing(rank.done, rank.totals.storage_bytes, self.seconds(rank), number, rank.host)
             for number, rank in self.ranks.items()
         )
         return _slowest(standings)
 
-    def slowest_hosts(self) -> list[Runner]:
+    def slowest_hosts(self) -> list[RankProgress]:
         by_host: dict[str, list[_RankInStep]] = {}
         for rank in self.ranks.values():
             by_host.setdefault(rank.host, []).append(rank)
@@ -87,14 +87,14 @@ class _Standing(NamedTuple):
     host: str
 
 
-def _slowest(standings: Iterable[_Standing]) -> list[Runner]:
+def _slowest(standings: Iterable[_Standing]) -> list[RankProgress]:
     """The slowest first: unfinished ones by fewest bytes, then finished ones by longest time."""
     slowest = heapq.nsmallest(
         SLOWEST_SHOWN,
         standings,
         key=lambda one: (one.done, -one.seconds if one.done else one.bytes),
     )
-    return [Runner(**standing._asdict()) for standing in slowest]
+    return [RankProgress(**standing._asdict()) for standing in slowest]
 
 
 def _rank_row(number: int, rank: _RankInStep, seconds: float) -> RankRow:

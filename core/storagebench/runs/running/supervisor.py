@@ -89,9 +89,9 @@ class Supervisor:
             case Finished():
                 self._finish(message)
             case Fact(rank, name, value):
-                self._log.append(events.Noted(t=self.t, rank=rank, name=name, value=value))
+                self._log.append(events.FactEvent(t=self.t, rank=rank, name=name, value=value))
             case Finding() if message not in self._log.state.findings:
-                self._log.append(events.Found(t=self.t, finding=message))
+                self._log.append(events.FindingEvent(t=self.t, finding=message))
             case StorageBenchError():
                 self._fail(message, job)
 
@@ -108,7 +108,7 @@ class Supervisor:
         if plan.launch_command and SCHEDULERS_CHOICE not in plan.ranks_by_host:
             findings.append(check_placement(plan.ranks_by_host, [r.host_name for r in ranks]))
         for finding in findings:
-            self._log.append(events.Found(t=self.t, finding=finding))
+            self._log.append(events.FindingEvent(t=self.t, finding=finding))
 
     def _finish(self, finished: Finished) -> None:
         self._watchdog.finished(finished.rank)

@@ -183,7 +183,7 @@ def _section(groups: list[_Group], lettered: bool) -> Section:
         for g in groups
     ]
     changes = _changes([(group.whole or group.results)[0] for group in groups])
-    notes = list(_doubts(groups, columns))
+    notes = list(_warning_lines(groups, columns))
     if any(change.name == "version" for change in changes):
         notes.insert(0, "The tool's version differs, which can move figures on the same storage.")
     return Section(
@@ -196,7 +196,7 @@ def _section(groups: list[_Group], lettered: bool) -> Section:
     )
 
 
-def _doubts(groups: list[_Group], columns: list[Column]) -> Iterator[str]:
+def _warning_lines(groups: list[_Group], columns: list[Column]) -> Iterator[str]:
     """The runs' warnings, each stated once with the columns that it applies to."""
     kinds = {
         "Failed checks:": [{rule for r in g.whole for rule in failed_rules(r)} for g in groups],
@@ -268,12 +268,12 @@ def run_config(result: Result) -> dict[str, str]:
         "cores": sorted({host.allowed_cpus for host in hosts}),
         "memory": sorted({format_bytes(host.memory_bytes) for host in hosts}),
     }
-    return {name: text for name, value in facts.items() if (text := _spell(value))}
+    return {name: text for name, value in facts.items() if (text := _format_value(value))}
 
 
-def _spell(value: object) -> str:
+def _format_value(value: object) -> str:
     if isinstance(value, list):
-        return ", ".join(map(_spell, value))
+        return ", ".join(map(_format_value, value))
     return "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 

@@ -76,7 +76,7 @@ def left_out_of(run: KvCacheSpec) -> Iterator[Finding]:
         )
 
 
-def doubts(sizing: Sizing, cache: Scenario, flags: Container[str]) -> Iterator[Finding]:
+def check_sizing(sizing: Sizing, cache: Scenario, flags: Container[str]) -> Iterator[Finding]:
     yield from _about_traffic(sizing, cache)
     yield from check_scenario(cache)
     yield from _about_storage(sizing)

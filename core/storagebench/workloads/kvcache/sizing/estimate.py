@@ -18,7 +18,7 @@ from storagebench.workloads.kvcache.policy import (
     TierLevel,
 )
 from storagebench.workloads.kvcache.scenario import Scenario
-from storagebench.workloads.kvcache.sizing.checks import doubts
+from storagebench.workloads.kvcache.sizing.checks import check_sizing
 from storagebench.workloads.kvcache.sizing.curve import NEVER, HitCurve, Reuse
 from storagebench.workloads.kvcache.sizing.demand import (
     Amounts,
@@ -49,7 +49,7 @@ def size_cache(spec: SizingSpec, flags: Container[str] = ()) -> Sizing:
         idle = [name for name in ("num_users", "seed") if flag_name(name) in flags]
         spec.refuse_changed(*idle, reason="on the size of a trace with times")
     sizing = _Estimate(spec, cache).sizing()
-    return sizing.model_copy(update={"findings": list(doubts(sizing, cache, flags))})
+    return sizing.model_copy(update={"findings": list(check_sizing(sizing, cache, flags))})
 
 
 class _Estimate:
