@@ -16,7 +16,14 @@ from pathlib import Path
 
 import psutil
 
-from storagebench.measure.meters import INTERPRETER_CPU_NS
+from storagebench.measure.meters import (
+    CORE_BUSY_MS,
+    CORE_TOTAL_MS,
+    HOST_BUSY_MS,
+    HOST_TOTAL_MS,
+    INTERPRETER_CPU_NS,
+    RANK_MEMORY,
+)
 
 SYSFS = Path("/sys")
 PROCFS = Path("/proc")
@@ -84,7 +91,7 @@ class LoadProbe:
         return {name: max(now - last[name], 0) for name, now in self._last.items() if name in last}
 
     def gauges(self) -> dict[str, float]:
-        gauges: dict[str, float] = {"max.rank_memory_bytes": self._process.memory_info().rss}
+        gauges: dict[str, float] = {RANK_MEMORY: self._process.memory_info().rss}
         if self._whole_host:
             gauges["max.host_memory_share"] = psutil.virtual_memory().percent / 100
         return gauges
@@ -130,7 +137,7 @@ def _cpu_counters() -> Counters:
     # Guest time is counted in user time as well.
     total = sum(seconds for name, seconds in times.items() if not name.startswith("guest"))
     busy = total - times["idle"] - times.get("iowait", 0)
-    return {"host.cpu_busy_ms": round(busy * 1000), "host.cpu_total_ms": round(total * 1000)}
+    return {HOST_BUSY_MS: round(busy * 1000), HOST_TOTAL_MS: round(total * 1000)}
 
 
 def _core_counters(core: int) -> Counters:
@@ -140,7 +147,7 @@ def _core_counters(core: int) -> Counters:
             # From user time to stolen time; the fourth and fifth are idle.
             times_ms = [int(n) * 1000 // os.sysconf("SC_CLK_TCK") for n in ticks[:8]]
             busy_ms = sum(times_ms) - sum(times_ms[3:5])
-            return {"core.cpu_busy_ms": busy_ms, "core.cpu_total_ms": sum(times_ms)}
+            return {CORE_BUSY_MS: busy_ms, CORE_TOTAL_MS: sum(times_ms)}
     return {}
 
 

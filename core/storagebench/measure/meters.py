@@ -32,6 +32,18 @@ DIRECTIONS: tuple[Direction, ...] = ("read", "write")
 INTERPRETER_CPU_NS = "interpreter_cpu_ns"
 DATA_CALLS_NS = "calls.data_ns"
 OPEN_CALLS, FLUSH_CALLS, OTHER_CALLS = "calls.open", "calls.flush", "calls.other"
+# Names that one module writes and another reads. A misspelt string would silently read as 0.
+READ_BYTES, WRITE_BYTES = "storage.read.bytes", "storage.write.bytes"
+READ_REQUESTS, WRITE_REQUESTS = "storage.read.requests", "storage.write.requests"
+RETRIES, ERRORS = "storage.retries", "storage.errors"
+HIDDEN_REQUESTS, HIDDEN_RETRIES = "hidden.requests", "hidden.retries"
+CALL_NS, DATA_WAIT_NS = "call_ns", "data_wait_ns"
+VERIFIED_BYTES, MISMATCHES = "verified_bytes", "mismatches"
+CACHED_BYTES, PROBED_BYTES = "cache.cached_bytes", "cache.probed_bytes"
+HOST_BUSY_MS, HOST_TOTAL_MS = "host.cpu_busy_ms", "host.cpu_total_ms"
+CORE_BUSY_MS, CORE_TOTAL_MS = "core.cpu_busy_ms", "core.cpu_total_ms"
+OFFERED, COMPLETED = "requests.offered", "requests.completed"
+OLDEST_UNFINISHED, RANK_MEMORY = "max.oldest_unfinished_seconds", "max.rank_memory_bytes"
 
 _REQUEST_NAMES = {
     direction: tuple(f"storage.{direction}.{name}" for name in ("bytes", "requests", "request"))
@@ -117,7 +129,7 @@ class Meters:
             counters = meter.totals.counters
             counters[bytes_name] = counters.get(bytes_name, 0) + payload_bytes
             counters[requests_name] = counters.get(requests_name, 0) + 1
-            counters["call_ns"] = counters.get("call_ns", 0) + duration_ns
+            counters[CALL_NS] = counters.get(CALL_NS, 0) + duration_ns
             meter.totals.histogram(latency_name).record(duration_ns)
 
     def merge(self, totals: Totals) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from storagebench.errors import RunFailed
-from storagebench.measure.meters import Meters
+from storagebench.measure.meters import MISMATCHES, VERIFIED_BYTES, Meters
 
 if TYPE_CHECKING:
     from storagebench.measure.payload import Content
@@ -27,11 +27,11 @@ class Verifier:
         wrong_offset = content.first_mismatch(data, offset, sampled=self.mode == "sampled")
         if wrong_offset is not None:
             raise self.mismatch(key, content, wrong_offset)
-        self.meters.add("verified_bytes", content.checked_bytes(data, offset))
+        self.meters.add(VERIFIED_BYTES, content.checked_bytes(data, offset))
 
     def mismatch(self, key: str, content: "Content", offset: int) -> RunFailed:
         """Count a wrong byte, and give the error that names it."""
-        self.meters.add("mismatches")
+        self.meters.add(MISMATCHES)
         return RunFailed(
             f"Wrong data read back from {self.name_of(key)} at {content.describe(offset)}.",
             f"{self.likely_cause}; do not trust this run's figures.",

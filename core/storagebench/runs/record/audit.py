@@ -10,7 +10,20 @@ from storagebench.cluster.inventory import machines
 from storagebench.engine.library import BUILD_REMEDY
 from storagebench.harness.result import Phase, RankRow, Result
 from storagebench.measure.histogram import samples_needed
-from storagebench.measure.meters import DIRECTIONS, INTERPRETER_CPU_NS, Totals
+from storagebench.measure.meters import (
+    CORE_BUSY_MS,
+    CORE_TOTAL_MS,
+    DIRECTIONS,
+    HOST_BUSY_MS,
+    HOST_TOTAL_MS,
+    INTERPRETER_CPU_NS,
+    MISMATCHES,
+    READ_BYTES,
+    READ_REQUESTS,
+    WRITE_BYTES,
+    WRITE_REQUESTS,
+    Totals,
+)
 from storagebench.runs import checks
 from storagebench.runs.record.state import RunState
 from storagebench.runs.record.timeline import Point
@@ -67,7 +80,7 @@ def audit(result: Result, state: RunState) -> Iterator[Finding]:
 
 def _verification(result: Result, state: RunState) -> Iterator[Finding]:
     verified_bytes = sum(phase.verified_bytes for phase in result.phases)
-    if any(totals["mismatches"] for totals in state.totals.values()):
+    if any(totals[MISMATCHES] for totals in state.totals.values()):
         message = "Data read back differs from what was written."
         yield checks.VERIFICATION.flag(message, remedy=None)
     elif verified_bytes:
@@ -86,7 +99,7 @@ def own_caches(state: RunState) -> list[str]:
 
 
 def _caches(result: Result, state: RunState) -> Iterator[Finding]:
-    reading = [phase for phase in result.phases if state.totals[phase.name]["storage.read.bytes"]]
+    reading = [phase for phase in result.phases if state.totals[phase.name][READ_BYTES]]
     unseen = " and ".join(own_caches(state))
     for phase in reading:
         if unseen and (phase.cached_share or 0) <= CACHED_SHARE_LIMIT:
@@ -146,7 +159,7 @@ def client_cpu_shares(phase: Phase, result: Result, totals: Totals) -> dict[str,
     """The share in use of each of the ranks' CPU limits, by description; their cores first."""
     cores = sum(host.cpu_capacity for host in machines(result.hosts)) or 1
     whose = "its cores"
-    requests = totals["storage.read.requests"] + totals["storage.write.requests"]
+    requests = totals[READ_REQUESTS] + totals[WRITE_REQUESTS]
     is_small, ranks = (
         phase.bytes < requests * SMALL_REQUEST_BYTES,
         len(phase.ranks) or result.plan.ranks,
@@ -171,8 +184,8 @@ def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Find
     cpu_shares = client_cpu_shares(phase, result, totals)
     cpu_share = next(iter(cpu_shares.values()))
     # Other programs can starve ranks that themselves use little.
-    host_ms = totals["host.cpu_total_ms"]
-    host_share = totals["host.cpu_busy_ms"] / host_ms if host_ms else None
+    host_ms = totals[HOST_TOTAL_MS]
+    host_share = totals[HOST_BUSY_MS] / host_ms if host_ms else None
     is_fine = {
         f"storage waited for data {format_share(wait_share)} of the time": (
             wait_share <= DATA_WAIT_SHARE_LIMIT
@@ -181,8 +194,8 @@ def _client_bound(phase: Phase, result: Result, totals: Totals) -> Iterator[Find
     }
     if host_share:
         is_fine[f"the hosts were {format_share(host_share)} busy"] = host_share <= CPU_SHARE_LIMIT
-    if bound_ms := totals["core.cpu_total_ms"]:
-        bound_share = totals["core.cpu_busy_ms"] / bound_ms
+    if bound_ms := totals[CORE_TOTAL_MS]:
+        bound_share = totals[CORE_BUSY_MS] / bound_ms
         cause = f"the cores that ranks are bound to were {format_share(bound_share)} busy"
         is_fine[cause] = bound_share <= CPU_SHARE_LIMIT
     yield checks.CLIENT_BOUND.require(
@@ -225,7 +238,7 @@ def _unsteady(phase: Phase, state: RunState, paced_seconds: float | None) -> Ite
         return
     middle = len(points) // 2
     early, late = (
-        half.rate("storage.read.bytes") + half.rate("storage.write.bytes")
+        half.rate(READ_BYTES) + half.rate(WRITE_BYTES)
         for half in (reduce(Point.joined, points[:middle]), reduce(Point.joined, points[middle:]))
     )
     drift = abs(late - early) / (max(early, late) or 1)

@@ -5,9 +5,11 @@ from storagebench.harness.result import CallTimes, Latency
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import (
     DATA_CALLS_NS,
+    DATA_WAIT_NS,
     FLUSH_CALLS,
     OPEN_CALLS,
     OTHER_CALLS,
+    READ_BYTES,
     Totals,
 )
 from storagebench.storage.s3.endpoints import FIRST_BYTE, READ_TRANSFER
@@ -44,7 +46,7 @@ def call_times(plan: PlanDocument, totals: Totals, steps: int, seconds: float) -
     by_stage: dict[str, float | None] | None = None
     if any(target.is_remote for target in plan.targets):
         first_byte = merged(totals, FIRST_BYTE)
-        is_seen = bool(first_byte.counts) or not totals["storage.read.bytes"]
+        is_seen = bool(first_byte.counts) or not totals[READ_BYTES]
         waited = first_byte.sum_ns / NS_PER_SECOND
         by_stage = {
             "first_byte": waited if first_byte.counts else None,
@@ -80,7 +82,7 @@ def _elapsed(
     slots = plan.ranks * plan.io.threads * len(plan.targets)
     # An operation's busy time is counted when it ends, so a live run has more in its calls.
     busy = min(max(busy_seconds(plan, totals.counters), called / slots), seconds)
-    client = min(totals["data_wait_ns"] / NS_PER_SECOND / plan.ranks, busy)
+    client = min(totals[DATA_WAIT_NS] / NS_PER_SECOND / plan.ranks, busy)
     left = busy - client
     # A rank with two large files has many data calls at once, but at most two flushes. So the
     # share of call time alone would understate how long it waited for those.

@@ -13,7 +13,7 @@ from pydantic import JsonValue
 from storagebench.harness.result import Cause, DeviceLoad, Diagnosis, HostLoad, Phase, Result
 from storagebench.measure.histogram import bucket_bounds_ns
 from storagebench.measure.load import CPU_WAIT_NS
-from storagebench.measure.meters import Totals
+from storagebench.measure.meters import HIDDEN_REQUESTS, Totals
 from storagebench.runs.record.audit import (
     CPU_SHARE_LIMIT,
     STRAGGLER_RATIO,
@@ -126,7 +126,7 @@ class _Facts:
     @property
     def flush_moves_data(self) -> bool:
         """The page cache, and S3 libraries that queue parts, send the data only when flushed."""
-        return (self.is_buffered and self.device_is_busy) or bool(self.totals["hidden.requests"])
+        return (self.is_buffered and self.device_is_busy) or bool(self.totals[HIDDEN_REQUESTS])
 
     @property
     def data_share(self) -> float:

@@ -2,7 +2,7 @@
 
 from storagebench.harness.result import EndpointRow, Latency, Phase, Traffic
 from storagebench.measure.histogram import Histogram
-from storagebench.measure.meters import Direction, Totals
+from storagebench.measure.meters import RETRIES, Direction, Totals
 from storagebench.storage.s3.endpoints import ENDPOINT_MARK
 
 
@@ -21,7 +21,7 @@ def untimed_retries(
     """Requests that were repeated outside the timed steps, for each stage that had any."""
     timed = {phase.name for phase in phases}
     counts = {"preflight": preflight_retries} if isinstance(preflight_retries, int) else {}
-    counts |= {name: by_stage[name]["storage.retries"] for name in by_stage if name not in timed}
+    counts |= {name: by_stage[name][RETRIES] for name in by_stage if name not in timed}
     return {name: count for name, count in counts.items() if count}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from storagebench.cluster.inventory import Host
 from storagebench.harness.result import DeviceLoad, HostLoad, LinkLoad, NfsLoad
 from storagebench.measure.load import PRESSURES, Counters
-from storagebench.measure.meters import add_counters
+from storagebench.measure.meters import HOST_BUSY_MS, HOST_TOTAL_MS, add_counters
 from storagebench.runs.record.state import RunState
 
 
@@ -31,7 +31,7 @@ def _host_load(name: str | None, hosts: Sequence[Host], counters: Counters) -> H
         speeds[link.name] = max(link.bits_per_second or 0, speeds.get(link.name, 0))
     return HostLoad(
         host=name,
-        cpu_share=_share(counters.get("host.cpu_busy_ms"), counters.get("host.cpu_total_ms")),
+        cpu_share=_share(counters.get(HOST_BUSY_MS), counters.get(HOST_TOTAL_MS)),
         pressure={
             resource: _share(counters.get(f"load.pressure.{resource}_us"), seconds * 1e6)
             for resource in PRESSURES

@@ -24,7 +24,20 @@ from storagebench.harness.result import (
 )
 from storagebench.harness.seam import Conclusion, Measured
 from storagebench.measure.histogram import Histogram
-from storagebench.measure.meters import DIRECTIONS, Direction, Totals
+from storagebench.measure.meters import (
+    CACHED_BYTES,
+    CALL_NS,
+    COMPLETED,
+    DATA_WAIT_NS,
+    DIRECTIONS,
+    OFFERED,
+    OLDEST_UNFINISHED,
+    PROBED_BYTES,
+    RANK_MEMORY,
+    VERIFIED_BYTES,
+    Direction,
+    Totals,
+)
 from storagebench.runs.record.audit import audit, own_caches
 from storagebench.runs.record.call_times import call_times
 from storagebench.runs.record.diagnosis import diagnose
@@ -49,7 +62,7 @@ def build_result(state: RunState, *, live: bool = True) -> Result:
     timed = Totals()
     for phase in phases:
         timed.merge(state.totals[phase.name])
-    peak_memory_bytes = state.peak_gauges.get("max.rank_memory_bytes")
+    peak_memory_bytes = state.peak_gauges.get(RANK_MEMORY)
     store = _store(state)
     # It travels with the store's description, but is no part of how I/O was done.
     preflight_retries = store.pop("preflight_retries", None) if store else None
@@ -142,13 +155,13 @@ def _phase(state: RunState, plan: PhasePlan) -> Phase | None:
         bytes_per_second=_ratio(moved_bytes, seconds) if does_io else None,
         mlperf_mean_bytes_per_second=statistics.fmean(rates) if rates and does_io else None,
         cpu_seconds=totals["cpu_ns"] / NS_PER_SECOND,
-        call_seconds=totals["call_ns"] / NS_PER_SECOND,
-        data_wait_seconds=totals["data_wait_ns"]
+        call_seconds=totals[CALL_NS] / NS_PER_SECOND,
+        data_wait_seconds=totals[DATA_WAIT_NS]
         / NS_PER_SECOND
         / (len(ranks) or state.started.plan.ranks),
         copy_seconds=totals[COPY_NS] / NS_PER_SECOND,
         cached_share=_cached_share(state, totals),
-        verified_bytes=totals["verified_bytes"],
+        verified_bytes=totals[VERIFIED_BYTES],
         kernel_bytes=_by_direction(totals, "kernel"),
         device_bytes=_by_direction(totals, "device"),
         steps=steps,
@@ -160,9 +173,9 @@ def _phase(state: RunState, plan: PhasePlan) -> Phase | None:
 
 def _cached_share(state: RunState, totals: Totals) -> float | None:
     """The fraction of read bytes that were in the page cache; None if that is unknown."""
-    if not totals["cache.cached_bytes"] and own_caches(state):
+    if not totals[CACHED_BYTES] and own_caches(state):
         return None
-    return _ratio(totals["cache.cached_bytes"], totals["cache.probed_bytes"])
+    return _ratio(totals[CACHED_BYTES], totals[PROBED_BYTES])
 
 
 def _by_direction(totals: Totals, counter: str) -> dict[str, int] | None:
@@ -236,13 +249,13 @@ def _tier(state: RunState, plan: TierPlan, phases: list[Phase], timed: Totals) -
 
 
 def _requests(state: RunState, timed: Totals) -> Requests | None:
-    if "requests.offered" not in timed.counters:
+    if OFFERED not in timed.counters:
         return None
-    unfinished = timed["requests.offered"] - timed["requests.completed"]
-    oldest_seconds = state.sample.gauges.get("max.oldest_unfinished_seconds")
+    unfinished = timed[OFFERED] - timed[COMPLETED]
+    oldest_seconds = state.sample.gauges.get(OLDEST_UNFINISHED)
     return Requests(
-        offered=timed["requests.offered"],
-        completed=timed["requests.completed"],
+        offered=timed[OFFERED],
+        completed=timed[COMPLETED],
         unfinished=unfinished,
         oldest_unfinished_seconds=oldest_seconds if unfinished else None,
         latency_seconds=Latency.of(timed.histograms.get("requests", Histogram())),

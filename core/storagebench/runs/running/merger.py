@@ -9,7 +9,16 @@ from typing import NamedTuple
 from storagebench.harness.heartbeat import HEARTBEAT_SECONDS, RankReport, Stage
 from storagebench.harness.result import RankRow, ReaderRow, Step
 from storagebench.measure.load import HOST_COUNTERS
-from storagebench.measure.meters import Totals, add_counters
+from storagebench.measure.meters import (
+    ERRORS,
+    HIDDEN_REQUESTS,
+    HIDDEN_RETRIES,
+    READ_REQUESTS,
+    RETRIES,
+    WRITE_REQUESTS,
+    Totals,
+    add_counters,
+)
 from storagebench.runs.record.events import RankProgress, Sample, StepEnded
 from storagebench.runs.running.packing import PackedReport, Unpacker
 from storagebench.units import NS_PER_SECOND
@@ -99,16 +108,16 @@ def _slowest(standings: Iterable[_Standing]) -> list[RankProgress]:
 
 def _rank_row(number: int, rank: _RankInStep, seconds: float) -> RankRow:
     totals = rank.totals
-    requests = totals["storage.read.requests"] + totals["storage.write.requests"]
+    requests = totals[READ_REQUESTS] + totals[WRITE_REQUESTS]
     readers = {int(name.split(".")[1]) for name in totals.counters if name.startswith("reader.")}
     return RankRow(
         rank=number,
         host=rank.host,
         bytes=totals.storage_bytes,
         seconds=seconds,
-        requests=None if totals["hidden.requests"] else requests,
-        retries=None if totals["hidden.retries"] else totals["storage.retries"],
-        errors=totals["storage.errors"],
+        requests=None if totals[HIDDEN_REQUESTS] else requests,
+        retries=None if totals[HIDDEN_RETRIES] else totals[RETRIES],
+        errors=totals[ERRORS],
         readers=[
             ReaderRow(
                 reader=reader,

@@ -12,7 +12,7 @@ import numpy as np
 from storagebench.harness.heartbeat import RankReport, Stage
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.load import HOST_COUNTERS
-from storagebench.measure.meters import Totals
+from storagebench.measure.meters import ERRORS, HIDDEN_REQUESTS, HIDDEN_RETRIES, RETRIES, Totals
 
 _NAME_BITS, _SLOT_BITS, _VALUE_BITS = 12, 12, 40
 _SLOTS = 1 << _SLOT_BITS
@@ -24,7 +24,7 @@ _REPORTS_IN_CACHE = 24
 # The merger follows these rank by rank, so they stay in the report.
 _RANK_COUNTERS = frozenset(
     {f"storage.{way}.{what}" for way in ("read", "write") for what in ("bytes", "requests")}
-    | {"storage.retries", "storage.errors", "hidden.requests", "hidden.retries"}
+    | {RETRIES, ERRORS, HIDDEN_REQUESTS, HIDDEN_RETRIES}
 )
 
 

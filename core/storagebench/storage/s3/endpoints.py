@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from storagebench.errors import BadSetting, RunFailed
-from storagebench.measure.meters import DIRECTIONS, Direction, Meters
+from storagebench.measure.meters import (
+    DIRECTIONS,
+    HIDDEN_REQUESTS,
+    HIDDEN_RETRIES,
+    RETRIES,
+    WRITE_BYTES,
+    Direction,
+    Meters,
+)
 from storagebench.storage.location import Location
 
 if TYPE_CHECKING:
@@ -131,14 +139,14 @@ class EndpointStats:
 
     def streamed(self, payload_bytes: int) -> None:
         """Count bytes sent during an upload that is timed as one call."""
-        self.meters.add("storage.write.bytes", payload_bytes)
+        self.meters.add(WRITE_BYTES, payload_bytes)
         self.meters.add(self._names["write"][0], payload_bytes)
 
     def sent(self) -> None:
         self.meters.add("requests" + self._suffix)
 
     def retried(self) -> None:
-        self.meters.add("storage.retries")
+        self.meters.add(RETRIES)
         self.meters.add("retries" + self._suffix)
 
     def failed(self) -> None:
@@ -147,7 +155,7 @@ class EndpointStats:
 
     def hidden(self) -> None:
         """Mark the request and retry counts as unknown, for a library that does not report them."""
-        for name in ("hidden.requests", "hidden.retries", "hidden" + self._suffix):
+        for name in (HIDDEN_REQUESTS, HIDDEN_RETRIES, "hidden" + self._suffix):
             self.meters.add(name)
 
 

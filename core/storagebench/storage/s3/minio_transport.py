@@ -7,6 +7,7 @@ from functools import partial
 from time import perf_counter_ns
 
 from storagebench.errors import StorageBenchError
+from storagebench.measure.meters import CALL_NS
 from storagebench.storage.s3.connection import Answer, Connection
 from storagebench.storage.s3.endpoints import FIRST_BYTE, READ_TRANSFER
 from storagebench.storage.s3.faults import CHECK_SERVER, BadAnswer, Fault
@@ -88,5 +89,5 @@ class _MultipartUpload:
     def _call(self, action: str, request: Callable[[], Answer]) -> Answer:
         started_ns = perf_counter_ns()
         answer = self._via.call(f"{action} the upload of", self._key, request)
-        self._via.tally.meters.add("call_ns", perf_counter_ns() - started_ns)
+        self._via.tally.meters.add(CALL_NS, perf_counter_ns() - started_ns)
         return answer

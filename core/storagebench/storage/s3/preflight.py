@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from storagebench.bounded import Progress, run_bounded
 from storagebench.errors import Refused, RunFailed, StorageBenchError
+from storagebench.measure.meters import RETRIES
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access, find_access
 from storagebench.storage.s3.bucket import Bucket
@@ -39,7 +40,7 @@ def try_locations(
     except StorageBenchError as error:
         code = error.code if isinstance(error, RequestFailed) else None
         raise Refused(error.message, _REMEDIES.get(code or "", error.remedy)) from None
-    return replace(access, preflight_retries=context.meters.drain()["storage.retries"])
+    return replace(access, preflight_retries=context.meters.drain()[RETRIES])
 
 
 def _try_s3(

@@ -12,7 +12,7 @@ from storagebench.harness.context import RankContext
 from storagebench.harness.result import Latency, Result
 from storagebench.harness.seam import Conclusion, Measured, Workload
 from storagebench.harness.site import Site
-from storagebench.measure.meters import DIRECTIONS, Meters
+from storagebench.measure.meters import COMPLETED, DIRECTIONS, OFFERED, OLDEST_UNFINISHED, Meters
 from storagebench.units import NS_PER_SECOND, format_seconds
 from storagebench.workloads.kvcache.outcome.metrics import drive_figures, storage_side
 from storagebench.workloads.kvcache.policy import PREFILL, STORAGE, Action, Operation
@@ -89,13 +89,13 @@ class Player:
     def _count(self, latency_seconds: float, io_seconds: float) -> None:
         if self._submitted > self._offered:
             self._offer(self._submitted)
-        self._meters.add("requests.completed")
+        self._meters.add(COMPLETED)
         self._meters.observe("requests", int(latency_seconds * NS_PER_SECOND))
         self._meters.observe(LAG, max(0, int((latency_seconds - io_seconds) * NS_PER_SECOND)))
 
     def _offer(self, due_steps: int) -> None:
         newly_due = self._schedule.actions[self._offered : due_steps]
-        self._meters.add("requests.offered", len(newly_due) - newly_due.count(DELETE))
+        self._meters.add(OFFERED, len(newly_due) - newly_due.count(DELETE))
         self._offered = due_steps
 
     def _publish(self, now: float) -> None:
@@ -108,7 +108,7 @@ class Player:
         if due_steps > self._offered:
             self._offer(due_steps)
         waited_seconds = now - self._due(self._by_age[0]) if self._by_age else 0
-        self._meters.set_gauge("max.oldest_unfinished_seconds", waited_seconds)
+        self._meters.set_gauge(OLDEST_UNFINISHED, waited_seconds)
 
 
 # Bursts queue on any drive, but a second's wait is as long as computing a large prompt again.

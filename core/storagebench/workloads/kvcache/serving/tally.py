@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from storagebench.measure.meters import Meters, Totals
+from storagebench.measure.meters import COMPLETED, OFFERED, OLDEST_UNFINISHED, Meters, Totals
 from storagebench.units import NS_PER_SECOND
 from storagebench.workloads.kvcache.execution import InFlightRequest
 from storagebench.workloads.kvcache.policy import (
@@ -95,7 +95,7 @@ class RequestStats:
         # Tells a run without evictions from a log written before they were counted.
         self._meters.set_gauge("max.counts_evictions", 1)
         self._meters.set_gauge("max.queue_seconds", self._longest_wait)
-        self._meters.set_gauge("max.oldest_unfinished_seconds", max(0.0, now - oldest_arrival))
+        self._meters.set_gauge(OLDEST_UNFINISHED, max(0.0, now - oldest_arrival))
 
     def _count(self, operations: Sequence[Operation]) -> None:
         moved = self._moved
@@ -130,7 +130,7 @@ class RequestStats:
         for name in _QOS_NAMES:
             if histogram := batch.histograms.get(name):
                 batch.histogram("requests").merge(histogram)
-                batch.add("requests.completed", histogram.count)
+                batch.add(COMPLETED, histogram.count)
         batch.add("output_tokens", self.output_tokens - self._published_tokens)
         self._published_tokens = self.output_tokens
         if self._prompts:
@@ -146,7 +146,7 @@ class RequestStats:
             if arrived := offered[qos] - self._offered[qos]:
                 self._offered[qos] = offered[qos]
                 self._not_yet_due[qos].append((now + self._sla_seconds[qos], arrived))
-                batch.add("requests.offered", arrived)
+                batch.add(OFFERED, arrived)
                 batch.add(f"{name}.offered", arrived)
             waiting = self._not_yet_due[qos]
             while waiting and waiting[0][0] <= now:
