@@ -3,6 +3,7 @@
 import ctypes
 import os
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -37,11 +38,12 @@ class Rig:
         largest_bytes=1 << 30,
         verify="full",
         stall_seconds=60,
+        shape_changes=(),
         **values,
     ):
         settings, location = StoreSettings.model_validate(values), Location.parse(str(place))
         self.meters, self.findings = Meters(), []
-        shape = plan_io(settings, location, largest_bytes)
+        shape = replace(plan_io(settings, location, largest_bytes), **dict(shape_changes))
         context = StoreContext(
             shape, self.meters, report=self.findings.append, stall_seconds=stall_seconds
         )

@@ -32,13 +32,15 @@ from storagebench.storage.posix.store import FileStore
 from storagebench.storage.store import ALIGNMENT_BYTES
 
 # These mirror the constants and structures at the top of c/engine.h.
-_ABI_VERSION = 4
-_KINDS = {"read": 0, "write": 1, "delete": 2, "evict": 3}
+_ABI_VERSION = 5
+_KINDS = {"read": 0, "write": 1, "delete": 2, "evict": 3, "flush": 4}
 _VERIFY = ("off", "sampled", "full")
 _ADVICE = ("none", "sequential", "dontneed")
-_ASK_FILL, _ASK_VERIFY, _ASK_FOLDER, _ASK_FALL_BACK = range(4)
-_ACTIONS = dict(enumerate(("create", "open", "write", "read", "flush", "delete"), 1))
-_NO_PROGRESS, _ENDS_EARLY, _WRONG_SIZE, _WRONG_DATA, _IN_CALLBACK = range(7, 12)
+_ASK_FILL, _ASK_VERIFY, _ASK_FOLDER, _ASK_FALL_BACK, _ASK_FLUSH = range(5)
+_ACTIONS = dict(
+    enumerate(("create", "open", "write", "read", "flush", "delete", "rename", "inspect"), 1)
+)
+_NO_PROGRESS, _ENDS_EARLY, _WRONG_SIZE, _WRONG_DATA, _IN_CALLBACK = range(9, 14)
 _WAYS = ("storage.read", "storage.write")
 _COUNTERS = (
     *(f"{way}.{name}" for name in ("bytes", "requests", "ops") for way in _WAYS),
@@ -47,7 +49,7 @@ _COUNTERS = (
 _HISTOGRAMS = (*(f"{way}.request" for way in _WAYS), *_WAYS, OPEN_CALLS, FLUSH_CALLS, OTHER_CALLS)
 _BUCKETS = 64 * 58
 _Callback = ctypes.CFUNCTYPE(c_int, c_int, c_int64, c_int, c_int64, c_int64, c_int64)
-_CONFIG = struct.Struct("10qPP")
+_CONFIG = struct.Struct("13qPP")
 _REQUEST = struct.Struct("7qPQqPqPPd")
 _COMPLETION = struct.Struct("5qd")
 
@@ -118,6 +120,9 @@ class NativeEngine(IoEngine):
             self._bell_write,
             page_cache.CLEAN_PROBES_TO_TRUST,
             page_cache.PROBE_ONE_IN,
+            store.shape.flushes,
+            store.shape.renames,
+            setup.checks_presence,
             ctypes.addressof(self._addresses),
             c_void_p.from_buffer(self._callback).value,
         )
@@ -215,6 +220,9 @@ class NativeEngine(IoEngine):
             if ask == _ASK_FALL_BACK:
                 path = self._store.path(op.key)
                 return int(not self._store.mode.fall_back(path, may_be_order=bool(length)))
+            if ask == _ASK_FLUSH:
+                self._store.flush()
+                return 0
             if ask == _ASK_FOLDER:
                 self._store.make_folder_of(op.key)
                 return 0

@@ -27,6 +27,7 @@ def open_engines(
                 stall_seconds=context.stall_seconds,
                 drive=drive,
                 drives=len(stores),
+                checks_presence=shape.checks_presence,
             )
             mode = verify if store.location.kind.keeps_data else "off"
             verifier = Verifier(mode, context.meters, store.location.describe)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from storagebench.measure.payload import Content, ObjectContent
 
-Kind = Literal["read", "write", "delete", "evict"]
+Kind = Literal["read", "write", "delete", "evict", "flush"]
 # The longest that `run_all` waits between two calls of its `on_batch`.
 TICK_SECONDS = 0.1
 LOOKAHEAD_OPS = 512
@@ -49,7 +49,11 @@ class Ranges(NamedTuple):
 
 
 class Op(NamedTuple):
-    """One operation on one object. A write ends when it is durable, and a read is cold."""
+    """One operation on one object. A write ends when it is durable, and a read is cold.
+
+    Where the store's shape leaves writes unflushed, a `flush`, which needs no key, makes those
+    that have ended durable. Until then, reads of them may come from the page cache.
+    """
 
     kind: Kind
     key: str
@@ -109,6 +113,8 @@ class EngineSetup(NamedTuple):
     # This engine's place among the rank's targets, and their number.
     drive: int = 0
     drives: int = 1
+    # Whether each read and write begins by asking the store if the object exists.
+    checks_presence: bool = False
 
     @property
     def busy_meter(self) -> str:

@@ -139,7 +139,7 @@ class ThreadEngine(IoEngine):
             job, is_owner = found
             try:
                 if job.op.kind not in DIRECTIONS:
-                    self._delete_or_evict(job)
+                    self._call_without_data(job)
                 else:
                     while self._move_chunk(job, worker) and is_owner:
                         pass
@@ -147,13 +147,16 @@ class ThreadEngine(IoEngine):
                 self._fail(job, error)
             self._leave(job, worker)
 
-    def _delete_or_evict(self, job: _Job) -> None:
+    def _call_without_data(self, job: _Job) -> None:
         called_ns = perf_counter_ns()
         if job.op.kind == "delete":
             self._store.delete(job.op.key)
+        elif job.op.kind == "flush":
+            self._store.flush()
         else:
             job.cached_share = self._store.evict(job.op.key)
-        self._meters.observe(OTHER_CALLS, perf_counter_ns() - called_ns)
+        calls = FLUSH_CALLS if job.op.kind == "flush" else OTHER_CALLS
+        self._meters.observe(calls, perf_counter_ns() - called_ns)
 
     def _find_job(self, worker: int) -> tuple[_Job, bool] | None:
         """Wait for a job, and say whether this worker opened it. None ends the worker."""
@@ -197,7 +200,7 @@ class ThreadEngine(IoEngine):
             assert op.content
             op.content.fill(buffer[:length], offset)
         elif number == 0 and not op.is_evicted:
-            self._delete_or_evict(job)
+            self._call_without_data(job)
         self._await_turn(job, number, making_from_ns)
         data = self._call_store(job, number, buffer, offset, length, worker)
         if data is not None and op.content:
@@ -269,6 +272,8 @@ class ThreadEngine(IoEngine):
 
     def _open_object(self, job: _Job) -> None:
         op, job.started_ns = job.op, perf_counter_ns()
+        if self.setup.checks_presence:
+            self._store.size(op.key)
         opener = self._store.open_writer if op.kind == "write" else self._store.open_reader
         job.handle = opener(op.key, op.size_bytes)
         open_ns = perf_counter_ns() - job.started_ns

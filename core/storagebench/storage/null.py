@@ -1,6 +1,6 @@
 """A Store that discards writes and fills no reads: what is left is the client's own ceiling."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pydantic import JsonValue
 
@@ -66,7 +66,10 @@ class NullStore:
     def delete(self, key: str) -> None:
         pass
 
-    def prune(self, prefix: str) -> None:
+    def flush(self) -> None:
+        pass
+
+    def prune(self, prefix: str, on_progress: Callable[[], None] = lambda: None) -> None:
         pass
 
     def write_note(self, key: str, content: bytes) -> None:

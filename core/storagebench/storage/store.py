@@ -22,6 +22,8 @@ OBJECTS_PER_FOLDER = 1000
 DEFAULT_CHUNK_BYTES = 4 * MIB
 # Up to this, a request on the threads engine costs mostly the interpreter's time.
 SMALL_REQUEST_BYTES = MIB
+# Ends a file's name until it is renamed. Clean-up claims a dot, eight letters and `.tmp`.
+TEMPORARY_ENDING = ".incoming.tmp"
 
 
 def align_up(size_bytes: int) -> int:
@@ -44,6 +46,11 @@ class IoShape:
     forced_copies: int = 0
     # Direct calls so small that the threads engine is fastest on one core.
     suits_one_core: bool = False
+    # Files only: whether each write is flushed, and whether it is made under a temporary name.
+    flushes: bool = True
+    renames: bool = False
+    # Whether the store is asked if an object exists before each read and write.
+    checks_presence: bool = False
 
     @property
     def memory_bytes(self) -> int:
@@ -72,7 +79,7 @@ class Writer(Protocol):
         """
 
     def commit(self) -> None:
-        """Return once the whole object is durable."""
+        """Return once the whole object is there, and durable if the shape `flushes`."""
 
     def abort(self) -> None:
         """Leave no object behind. No write is under way. Never raises."""
@@ -102,12 +109,15 @@ class ObjectIo(Protocol):
     def delete(self, key: str) -> None:
         """A missing object is no error."""
 
+    def size(self, key: str) -> int | None:
+        """None if there is no such object."""
+
+    def flush(self) -> None:
+        """Return once every write that has ended is durable."""
+
 
 class Store(ObjectIo, Protocol):
     location: Location
-
-    def size(self, key: str) -> int | None:
-        """None if there is no such object."""
 
     def list_keys(self, prefix: str) -> Iterator[str]:
         """Every key under a prefix that ends in `/`, at any depth."""
@@ -115,7 +125,7 @@ class Store(ObjectIo, Protocol):
     def list_folders(self) -> Iterator[str]:
         """The first parts of keys, without the `/`."""
 
-    def prune(self, prefix: str) -> None:
+    def prune(self, prefix: str, on_progress: Callable[[], None] = ...) -> None:
         """Remove what holds no object under a prefix of ours: empty folders, open uploads."""
 
     def write_note(self, key: str, content: bytes) -> None:

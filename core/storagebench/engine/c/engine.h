@@ -1,7 +1,8 @@
 /* The `native` engine: worker threads that take file operations from open to close.
  *
  * Python lends it threads and buffers, and keeps the policy: the callback decides on a refusal of
- * direct I/O, makes folders, and fills or verifies content other than the plain payload.
+ * direct I/O, makes folders, flushes the file system, and fills or verifies content other than
+ * the plain payload.
  * One mutex guards all shared state, and is never held during a file call or a callback.
  */
 #pragma once
@@ -16,6 +17,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -29,16 +31,16 @@
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 /* What follows, down to `struct failure`, is mirrored in native.py. */
-enum { ABI_VERSION = 4 };
+enum { ABI_VERSION = 5 };
 
 enum { ROW_WORDS = 32768, BLOCK_BYTES = 4096, BLOCK_WORDS = 512, BUCKETS = 64 * 58 };
 /* `ObjectContent.following` adds this to the key for each object of a series. */
 #define SERIES_KEY_STEP (UINT64_C(1) << 32)
-enum { READ, WRITE, DELETE, EVICT };
+enum { READ, WRITE, DELETE, EVICT, FLUSH };
 enum { SHARED = 1, EVICTED = 2, QUIET = 4, NO_CONTENT = 8 };
 enum { VERIFY_OFF, VERIFY_SAMPLED, VERIFY_FULL };
 enum { ADVISE_NONE, ADVISE_SEQUENTIAL, ADVISE_DONTNEED };
-enum { ASK_FILL, ASK_VERIFY, ASK_FOLDER, ASK_FALL_BACK };
+enum { ASK_FILL, ASK_VERIFY, ASK_FOLDER, ASK_FALL_BACK, ASK_FLUSH };
 enum {
     OK,
     AT_CREATE,
@@ -47,6 +49,8 @@ enum {
     AT_READ,
     AT_FLUSH,
     AT_DELETE,
+    AT_RENAME,
+    AT_INSPECT,
     NO_PROGRESS,
     ENDS_EARLY,
     WRONG_SIZE,
@@ -75,6 +79,7 @@ typedef int (*callback)(int ask, int64_t id, int worker, int64_t offset, int64_t
 struct config {
     int64_t depth, workers, chunk_bytes, alignment, verify, direct, advice, bell;
     int64_t clean_probes_to_trust, probe_one_in;
+    int64_t flushes, renames, checks_presence;
     char **buffers;
     callback ask;
 };
@@ -113,11 +118,14 @@ struct failure {
     int64_t id, step, error_number, detail, member;
 };
 
+#define TEMPORARY_ENDING ".incoming.tmp" /* as in storage/store.py */
+
 struct folder {
     struct folder *next;
     pthread_mutex_t flushing;
     _Atomic int64_t flush_began_ns;
     atomic_bool is_made;
+    int64_t jobs; /* submitted and not yet taken back */
     char path[];
 };
 
@@ -132,6 +140,7 @@ struct job {
     int descriptor;
     bool has_failed, is_listed;
     atomic_bool is_direct, size_is_checked, is_reserved;
+    const char *present_path; /* `path`, or a write's temporary name, which is stored after it */
     int64_t member; /* of its series */
     const char *path;
     char paths[];
@@ -190,4 +199,4 @@ struct failure write_chunk(struct engine *e, struct job *job, char *buffer, int6
 struct failure read_chunk(struct engine *e, struct job *job, char **data, int64_t offset,
                           int64_t length);
 struct failure close_file(struct engine *e, struct job *job, bool commits);
-struct failure delete_file(const char *path);
+struct failure call_without_data(struct engine *e, struct job *job);

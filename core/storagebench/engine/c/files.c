@@ -9,21 +9,30 @@ EXPORTED ssize_t (*sb_pwritev)(int, const struct iovec *, int, off_t) = pwritev;
 EXPORTED ssize_t (*sb_preadv)(int, const struct iovec *, int, off_t) = preadv;
 EXPORTED int (*sb_fsync)(int) = fsync;
 
-/* Only the submitting thread uses the table of folders. */
+/* Only the submitting thread uses the table of folders. A search frees the unused folders that it
+ * passes, so the table holds about one for each slot and each job. */
 struct folder *folder_of(struct engine *e, const char *path) {
     size_t length = (size_t)(strrchr(path, '/') - path) + 1;
     uint64_t hash = 0;
     for (size_t i = 0; i < length; i++)
         hash = hash * 31 + (uint8_t)path[i];
-    struct folder **slot = &e->folders[hash % HASH_SLOTS], *folder = *slot;
-    while (folder && (strncmp(folder->path, path, length) || folder->path[length]))
-        folder = folder->next;
+    struct folder **slot = &e->folders[hash % HASH_SLOTS], **link = slot, *folder;
+    while ((folder = *link) && (strncmp(folder->path, path, length) || folder->path[length])) {
+        if (folder->jobs) {
+            link = &folder->next;
+        } else {
+            *link = folder->next;
+            pthread_mutex_destroy(&folder->flushing);
+            free(folder);
+        }
+    }
     if (!folder && (folder = calloc(1, sizeof *folder + length + 1))) {
         memcpy(folder->path, path, length);
         pthread_mutex_init(&folder->flushing, NULL);
         folder->next = *slot;
         *slot = folder;
     }
+    if (folder) folder->jobs++;
     return folder;
 }
 
@@ -83,13 +92,16 @@ static int fall_back(struct engine *e, struct job *job, bool may_be_order) {
 struct failure open_file(struct engine *e, struct job *job) {
     bool is_write = job->op.kind == WRITE, is_direct = e->is_direct;
     bool is_accepted = is_direct && e->direct_is_accepted;
+    struct stat status;
+    if (e->config.checks_presence && stat(job->path, &status) && errno != ENOENT && errno != ESTALE)
+        return failed(AT_INSPECT, 0);
     if (is_write && !job->folder->is_made) {
         if (e->config.ask(ASK_FOLDER, job->op.id, 0, 0, 0, 0)) return failed(IN_CALLBACK, 0);
         job->folder->is_made = true;
     }
     int flags = O_CLOEXEC | (is_write ? O_WRONLY | O_CREAT | O_TRUNC : O_RDONLY);
     do
-        job->descriptor = sb_open(job->path, flags | (is_accepted ? O_DIRECT : 0), 0666);
+        job->descriptor = sb_open(job->present_path, flags | (is_accepted ? O_DIRECT : 0), 0666);
     while (job->descriptor < 0 && errno == EINTR);
     if (job->descriptor < 0) return failed(is_write ? AT_CREATE : AT_OPEN, 0);
     job->created_ns = is_write ? now_ns() : 0;
@@ -222,21 +234,35 @@ static struct failure commit(struct engine *e, struct job *job) {
         (fstat(job->descriptor, &status) ||
          (status.st_size > job->op.size && ftruncate(job->descriptor, job->op.size))))
         return failed(AT_FLUSH, 0);
-    if (flush(job->descriptor)) return failed(AT_FLUSH, 0);
-    drop_pages(e, job, 0, 0);
+    if (e->config.flushes) {
+        if (flush(job->descriptor)) return failed(AT_FLUSH, 0);
+        drop_pages(e, job, 0, 0);
+    }
     int descriptor = job->descriptor;
     job->descriptor = -1;
-    return close(descriptor) ? failed(AT_FLUSH, 0) : flush_folder(job->folder, job->created_ns);
+    if (close(descriptor)) return failed(AT_FLUSH, 0);
+    if (e->config.renames) {
+        if (rename(job->present_path, job->path)) return failed(AT_RENAME, 0);
+        job->present_path = job->path;
+        job->created_ns = now_ns();
+    }
+    return e->config.flushes ? flush_folder(job->folder, job->created_ns) : SUCCESS;
 }
 
 struct failure close_file(struct engine *e, struct job *job, bool commits) {
     struct failure failure = commits ? commit(e, job) : SUCCESS;
     if (job->descriptor >= 0) close(job->descriptor);
-    if (job->created_ns && (failure.step || !commits)) unlink(job->path);
+    if (job->created_ns && (failure.step || !commits)) unlink(job->present_path);
     return failure;
 }
 
-struct failure delete_file(const char *path) {
+static struct failure delete_file(const char *path) {
     /* On NFS, another host that removed it first leaves a stale handle. */
     return unlink(path) && errno != ENOENT && errno != ESTALE ? failed(AT_DELETE, 0) : SUCCESS;
+}
+
+struct failure call_without_data(struct engine *e, struct job *job) {
+    if (job->op.kind == EVICT) return evict(e, job);
+    if (job->op.kind == DELETE) return delete_file(job->path);
+    return e->config.ask(ASK_FLUSH, job->op.id, 0, 0, 0, 0) ? failed(IN_CALLBACK, 0) : SUCCESS;
 }

@@ -280,6 +280,7 @@ static void reset(struct job *job, const struct request *op, const char *path, i
         .descriptor = -1,
         .member = member,
         .path = path,
+        .present_path = path,
     };
 }
 
@@ -330,10 +331,10 @@ EXPORTED void sb_work(struct engine *e, int worker) {
         }
         if (is_owner) shift_open(e, 1);
         job->workers++;
-        if (job->op.kind == DELETE || job->op.kind == EVICT) {
+        if (job->op.kind != READ && job->op.kind != WRITE) {
             struct failure failure;
-            TIMED(OTHER_CALLS,
-                  failure = job->op.kind == EVICT ? evict(e, job) : delete_file(job->path));
+            TIMED(job->op.kind == FLUSH ? FLUSH_CALLS : OTHER_CALLS,
+                  failure = call_without_data(e, job));
             fails(e, job, failure);
         } else {
             while (move_chunk(e, job, worker) && is_owner) {
@@ -365,13 +366,21 @@ static struct job *new_job(struct engine *e, const struct request *op, const cha
     for (int64_t member = 0; member <= op->more_paths; member++)
         *paths += strlen(*paths) + 1;
     size_t size = (size_t)(*paths - first);
-    struct job *job = calloc(1, sizeof *job + size);
+    bool renames = op->kind == WRITE && e->config.renames;
+    size_t temporary_size = renames ? size + strlen(TEMPORARY_ENDING) : 0;
+    struct job *job = calloc(1, sizeof *job + size + temporary_size);
     if (!job) return NULL;
     reset(job, op, job->paths, 0);
     memcpy(job->paths, first, size);
+    if (renames) job->present_path = strcat(strcpy(job->paths + size, first), TEMPORARY_ENDING);
     if (op->kind != WRITE || (job->folder = folder_of(e, job->path))) return job;
     free(job);
     return NULL;
+}
+
+static void free_job(struct job *job) {
+    if (job->folder) job->folder->jobs--;
+    free(job);
 }
 
 /* `paths` holds one for each object, each ended by NUL. Out of memory, it queues none: -1. */
@@ -396,7 +405,7 @@ EXPORTED int sb_submit(struct engine *e, const struct request *ops, const char *
     while ((job = jobs)) {
         jobs = job->next;
         if (!fits) {
-            free(job);
+            free_job(job);
             continue;
         }
         e->pending++;
@@ -444,7 +453,7 @@ EXPORTED int64_t sb_take(struct engine *e, struct completion *completions,
     while ((job = jobs)) {
         jobs = job->next;
         *completions++ = job->done;
-        free(job);
+        free_job(job);
     }
     return count;
 }

@@ -63,7 +63,7 @@ def _clean_from_this_host(
         for location in locations:
             if kept:
                 with closing(open_for_clean_up(location, spec)) as store:
-                    store.prune(marker.prefix)
+                    store.prune(marker.prefix, removed_one)
             else:
                 remove_left_data(location, spec, marker, removed_one)
 

@@ -38,7 +38,7 @@ class Marker(BaseModel, frozen=True):
         return data_prefix(self.id)
 
     def owns(self, key: str) -> bool:
-        """Whether the run wrote this key, or this `.tmp` file of an interrupted metadata write."""
+        """Whether the run wrote this key, or this `.tmp` file of an interrupted write."""
         names = rf"(?:{self.key_pattern}|{re.escape(MARKER_NAME)})(?:\.\w{{8}}\.tmp)?"
         return key.startswith(self.prefix) and bool(re.fullmatch(names, key[len(self.prefix) :]))
 
@@ -79,5 +79,8 @@ def remove_run_data(
             on_progress()
 
     run_all(engine, deletes(), on_batch)
+    if store.location.kind.is_local_path:
+        # Removing a million folders takes minutes; if that is cut short, the marker still stands.
+        store.prune(marker.prefix, on_progress)
     store.delete(marker_key)
     store.prune(marker.prefix)

@@ -39,7 +39,7 @@ _REMEDIES = {
     errno.ENOTDIR: "Choose a folder, not a file.",
     errno.EMFILE: "Raise the limit on open files (ulimit -n).",
 }
-_libc = ctypes.CDLL(None)
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def wrong_size(path: str, found_bytes: int, size_bytes: int) -> RunFailed:
@@ -61,6 +61,8 @@ def failure(action: str, path: str, error: OSError, size_bytes: int | None = Non
     remedy = _REMEDIES.get(error.errno or 0, "Check the device and the kernel's log.")
     if action in ("write", "flush") and error.errno in (*UNSUPPORTED, errno.EPERM):
         remedy = _BUCKET_MOUNT
+    if action == "rename" and error.errno in (*UNSUPPORTED, errno.EPERM):
+        remedy = "A mounted bucket may not rename files; use --publish in-place."
     cause = f"{error.strerror or error}"
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         cause += _room_left(path, size_bytes)
@@ -157,7 +159,7 @@ class OpenFile:
             self._may_be_unordered = bool(has_failed)
 
     def write(self, buffer: memoryview, offset: int, length: int) -> None:
-        """Write `length` bytes. Direct I/O pads the last block; `make_durable` trims it."""
+        """Write `length` bytes. Direct I/O pads the last block; `trim` cuts it."""
         done = 0
         while done < length:
             direct = self.direct
@@ -197,10 +199,12 @@ class OpenFile:
         self._drop_pages(0, 0)
         return True
 
-    def make_durable(self) -> None:
+    def trim(self) -> None:
         size_bytes = self.size_bytes
         if size_bytes % ALIGNMENT_BYTES and os.fstat(self.descriptor).st_size > size_bytes:
             os.ftruncate(self.descriptor, size_bytes)
+
+    def make_durable(self) -> None:
         flush(self.descriptor)
         self._drop_pages(0, 0)
 
@@ -260,6 +264,21 @@ def flush(descriptor: int) -> None:
             if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):
                 raise
     os.fsync(descriptor)
+
+
+def flush_file_system(path: str) -> None:
+    """Flush everything on the file system that holds `path`, other programs' writes included."""
+    if sys.platform == "linux":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            if _libc.syncfs(descriptor):
+                error_number = ctypes.get_errno()
+                raise OSError(error_number, os.strerror(error_number))
+        finally:
+            os.close(descriptor)
+    else:
+        os.sync()
+        flush_folder(path)
 
 
 def flush_folder(path: str) -> None:

@@ -6,7 +6,7 @@ import secrets
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter_ns
@@ -25,6 +25,7 @@ from storagebench.storage.posix.files import (
     explained,
     failure,
     flush,
+    flush_file_system,
     flush_folder,
     wrong_size,
 )
@@ -32,10 +33,14 @@ from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import (
     NOTE_LIMIT_BYTES,
     SMALL_REQUEST_BYTES,
+    TEMPORARY_ENDING,
     IoShape,
     StoreContext,
     aligned_chunk_bytes,
 )
+
+# Past this many, what is known about folders is forgotten, which only costs repeated calls.
+MAX_KNOWN_FOLDERS = 16_384
 
 
 def plan_file_io(
@@ -70,6 +75,7 @@ class FileStore:
         self.location = location
         asked = "direct" if location.scheme == "direct" else settings.io_mode
         self.mode = IoMode(asked, settings.fadvise or "dontneed", context.report)
+        self.shape = context.shape
         self._context = context
         self._made_folders = {location.path}
         self._evictor = Evictor()
@@ -77,7 +83,8 @@ class FileStore:
         self._root = os.path.join(location.path, "")
 
     def open_writer(self, key: str, size_bytes: int) -> "FileWriter":
-        path, shape = self.path(key), self._context.shape
+        shape = self.shape
+        path = self.path(key + TEMPORARY_ENDING if shape.renames else key)
         self.make_folder_of(key)
         try:
             file = OpenFile(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, size_bytes, self.mode)
@@ -85,7 +92,7 @@ class FileStore:
             raise failure("create", path, error) from error
         if size_bytes > shape.chunk_bytes and shape.threads > 1:
             file.expect_parallel_writes()
-        return FileWriter(file, self._folder_flushes, self._context.meters)
+        return FileWriter(file, shape, self._folder_flushes, self._context.meters)
 
     def open_reader(self, key: str, size_bytes: int) -> "FileReader":
         path = self.path(key)
@@ -125,11 +132,16 @@ class FileStore:
         with explained("delete", path), self._may_be_gone():
             os.unlink(path)
 
-    def prune(self, prefix: str) -> None:
+    def flush(self) -> None:
+        with explained("flush", self.location.path):
+            flush_file_system(self.location.path)
+
+    def prune(self, prefix: str, on_progress: Callable[[], None] = lambda: None) -> None:
         self._made_folders = {self.location.path}
         for folder, _, _ in os.walk(self.path(prefix), topdown=False):
             with suppress(OSError):
                 os.rmdir(folder)
+            on_progress()
 
     def write_note(self, key: str, content: bytes) -> None:
         path = self.path(key)
@@ -178,13 +190,15 @@ class FileStore:
 
     def make_folder_of(self, key: str) -> None:
         path = self._root + key
+        if len(self._made_folders) > MAX_KNOWN_FOLDERS:
+            self._made_folders = {self.location.path}
         try:
             self._make_folder(os.path.dirname(path))
         except OSError as error:
             raise failure("create", path, error) from error
 
     def _make_folder(self, folder: str) -> None:
-        """Make a folder durably. Ranks race to create it, so each flushes its parent.
+        """Make a folder, as durably as a write. Ranks race for it, so each flushes its parent.
 
         The location itself is never made here: if it has vanished, the run must fail.
         """
@@ -193,7 +207,8 @@ class FileStore:
             self._make_folder(parent)
             with suppress(FileExistsError):
                 os.mkdir(folder)
-            flush_folder(parent)
+            if self.shape.flushes:
+                flush_folder(parent)
             self._made_folders.add(folder)
 
     @contextmanager
@@ -230,6 +245,9 @@ class FolderFlushes:
     def cover(self, folder: str, created_ns: int) -> None:
         if self._latest_began_ns.get(folder, 0) > created_ns:
             return
+        if len(self._locks) > MAX_KNOWN_FOLDERS:
+            self._latest_began_ns.clear()
+            self._locks.clear()
         # Files that became durable together wait for one flush, instead of each starting its own.
         with self._locks[folder]:
             if self._latest_began_ns.get(folder, 0) <= created_ns:
@@ -239,8 +257,12 @@ class FolderFlushes:
 
 
 class FileWriter:
-    def __init__(self, file: OpenFile, folder_flushes: FolderFlushes, meters: Meters) -> None:
+    def __init__(
+        self, file: OpenFile, shape: IoShape, folder_flushes: FolderFlushes, meters: Meters
+    ) -> None:
         self._file = file
+        self._path = file.path
+        self._shape = shape
         self._folder_flushes = folder_flushes
         self._created_ns = perf_counter_ns()
         self._meters = meters
@@ -256,9 +278,14 @@ class FileWriter:
     def commit(self) -> None:
         started_ns = perf_counter_ns()
         try:
-            self._file.make_durable()
+            self._file.trim()
+            if self._shape.flushes:
+                self._file.make_durable()
             self._file.close()
-            self._folder_flushes.cover(os.path.dirname(self._file.path), self._created_ns)
+            if self._shape.renames:
+                self._rename()
+            if self._shape.flushes:
+                self._folder_flushes.cover(os.path.dirname(self._path), self._created_ns)
         except OSError as error:
             raise failure("flush", self._file.path, error, self._file.size_bytes) from error
         self._meters.add("call_ns", perf_counter_ns() - started_ns)
@@ -267,7 +294,13 @@ class FileWriter:
         with suppress(OSError):
             self._file.close()
         with suppress(OSError):
-            os.unlink(self._file.path)
+            os.unlink(self._path)
+
+    def _rename(self) -> None:
+        final_path = self._path.removesuffix(TEMPORARY_ENDING)
+        with explained("rename", final_path):
+            os.rename(self._path, final_path)
+        self._path, self._created_ns = final_path, perf_counter_ns()
 
 
 class FileReader:

@@ -89,7 +89,10 @@ class ObjectStore:
     def delete(self, key: str) -> None:
         self._catalog.delete(key)
 
-    def prune(self, prefix: str) -> None:
+    def flush(self) -> None:
+        """An upload is durable once it has ended."""
+
+    def prune(self, prefix: str, on_progress: Callable[[], None] = lambda: None) -> None:
         self._catalog.prune(prefix)
 
     def write_note(self, key: str, content: bytes) -> None:
