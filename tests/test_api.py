@@ -1,13 +1,13 @@
 import pytest
 
 import storagebench
-import storagebench.workloads.checkpoint
+import storagebench.checkpoint
 
 
 def test_the_released_names_are_all_there():
     released = {
         storagebench: "Refused RunFailed Stopped StorageBenchError __version__ "
-        "compare plan read_result run run_preset validate",
+        "ask compare plan read_result run run_preset validate",
         storagebench.checkpoint: "BadChunks ReadPlan plan_reads",
     }
     for module, names in released.items():

@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from storagebench.errors import BadSetting, Refused
 from storagebench.runs.setup.hardware import HARDWARE_SETTINGS, load_profile
 from storagebench.runs.setup.options import Flags, RunOptions, resolve_runs
-from storagebench.runs.setup.presets import TARGET, Preset, load_preset, settings_for
+from storagebench.runs.setup.presets import TARGET, Preset, load_preset
 from storagebench.runs.setup.request import RunRequest
 from storagebench.settings import SpaceSeparated, is_repeated, is_switch, marker_of
 from storagebench.version import APP_NAME
@@ -87,12 +87,8 @@ class Draft:
         for run in self.preset.runs:
             if key.scope == run.entry.name or key == Key(ALL_RUNS, TARGET):
                 flag = key.flag if key.scope else run.entry.location_setting
-                layers = (profile, self.preset.shared, run.values)
                 with suppress(Refused):
-                    values = {
-                        k: v for one in layers for k, v in settings_for(run.entry, one).items()
-                    }
-                    texts.add(spell(values.get(flag)))
+                    texts.add(spell(self.preset.saved_values(run, profile).get(flag)))
         return texts
 
     def requests(self) -> list[RunRequest]:

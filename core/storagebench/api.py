@@ -17,7 +17,7 @@ from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset, load_preset
 from storagebench.runs.setup.request import RunRequest, existing_results_dir
 from storagebench.runs.stored.gate import Gate, JudgedComparison
-from storagebench.runs.stored.history import select, wrap_corrupt_run
+from storagebench.runs.stored.history import select, wrap_report_fault
 from storagebench.runs.stored.refusals import refusal_noted
 from storagebench.settings import flag_name
 from storagebench.submission.check import check_submission
@@ -72,7 +72,7 @@ def compare(
     folder = existing_results_dir(None if results_dir is None else os.fspath(results_dir))
     names = [os.fspath(run) for run in runs]
     selections = [select(name, [folder]) for name in names]
-    with wrap_corrupt_run(" or ".join(names)):
+    with wrap_report_fault(" or ".join(names)):
         return Gate(fail_below, figures, allow_changes, max_age).check(selections)
 
 

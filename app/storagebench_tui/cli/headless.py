@@ -20,7 +20,7 @@ from storagebench.runs.stored.history import (
     StoredRun,
     following_folder,
     read_result,
-    wrap_corrupt_run,
+    wrap_report_fault,
 )
 from storagebench.units import format_seconds
 from storagebench_tui.cli.progress import ProgressDisplay
@@ -80,7 +80,7 @@ def show_finished(folders: Sequence[RunFolder], terminal: Terminal) -> int:
 
 
 def show_result(result: Result, folder: RunFolder, terminal: Terminal) -> None:
-    with wrap_corrupt_run(folder.path):
+    with wrap_report_fault(folder.path):
         terminal.show(result, "" if terminal.json else _report(result, folder))
     # Whoever reads only stderr must still learn why the run ended.
     if result.error and (terminal.json or not terminal.out.is_terminal):

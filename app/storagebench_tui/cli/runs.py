@@ -91,7 +91,7 @@ def show(run: Name = "latest", /, *, results_dir: ResultsDir = None, terminal: I
     run
         A run, a series, or a JSON file of results.
     """
-    from storagebench.runs.stored.history import wrap_corrupt_run
+    from storagebench.runs.stored.history import wrap_report_fault
     from storagebench_tui.report.stored_run import selection_report
 
     (selection,) = _select([run], results_dir)
@@ -100,7 +100,7 @@ def show(run: Name = "latest", /, *, results_dir: ResultsDir = None, terminal: I
             terminal.show(result, "")
         _tell(selection.faults, terminal)
         return ExitCode.DONE
-    with wrap_corrupt_run(selection.name):
+    with wrap_report_fault(selection.name):
         print_report(terminal.out, selection_report(selection))
     return ExitCode.DONE
 
@@ -200,11 +200,11 @@ def compare(
         Fail a run that ended longer ago than this, such as 12h.
     """
     from storagebench.runs.stored.gate import Gate
-    from storagebench.runs.stored.history import wrap_corrupt_run
+    from storagebench.runs.stored.history import wrap_report_fault
     from storagebench_tui.report.comparison import comparison_report
 
     selections = _select(runs, results_dir)
-    with wrap_corrupt_run(" or ".join(runs)):
+    with wrap_report_fault(" or ".join(runs)):
         judged = Gate(fail_below, figure or (), allow_changes, max_age).check(selections)
         terminal.show(judged, comparison_report(judged, judged.findings))
     return ExitCode.FINDING_FAILED if judged.passed is False else ExitCode.DONE

@@ -33,7 +33,7 @@ def __getattr__(group: str) -> App:
     app = App(name=group, help=groups[group])
     added: set[str] = set()
     for entry in (entry for entry in WORKLOADS.values() if entry.command[0] == group):
-        types = [entry.spec_type, RunOptions]
+        types: list[type[Settings]] = [entry.spec_type, RunOptions]
         run = settings_command(
             partial(launch, entry.name), types, entry.help, positional=entry.positional
         )

@@ -11,7 +11,7 @@ from storagebench.formats.tables import Table, render
 from storagebench.harness.command import Answer
 from storagebench.runs.setup.request import default_results_dir
 from storagebench.runs.stored.compare import Comparison, compare
-from storagebench.runs.stored.history import Selection, wrap_corrupt_run
+from storagebench.runs.stored.history import Selection, wrap_report_fault
 from storagebench.runs.stored.mlperf_export import mlperf_files
 from storagebench.runs.stored.result_tables import leaves, result_tables
 from storagebench.view import Note
@@ -46,7 +46,7 @@ def export_content(selections: Sequence[Selection], kind: str) -> bytes:
     results = [result for selection in selections for result in selection.results]
     if kind == "json":
         return "".join(f"{result.model_dump_json()}\n" for result in results).encode()
-    with wrap_corrupt_run(", ".join(selection.name for selection in selections)):
+    with wrap_report_fault(", ".join(selection.name for selection in selections)):
         comparison = _comparison(selections)
         if kind == "html":
             return html_page(selections, comparison).encode()
@@ -89,7 +89,7 @@ def _export_mlperf(selections: Sequence[Selection], output: Path) -> list[Path]:
         raise Refused("The mlperf format holds one run, read from its folder.", f"Name one: {ids}")
     if not runs[0].folder.events_path.is_file():
         raise Refused(f"{runs[0].folder.events_path} is missing.", "Export it in another format.")
-    with wrap_corrupt_run(runs[0].folder.path):
+    with wrap_report_fault(runs[0].folder.path):
         files = {output / name: text for name, text in mlperf_files(runs[0].folder).items()}
     if taken := [path for path in files if os.path.lexists(path)]:
         raise Refused(f"{taken[0]} exists.", "Choose a new or empty folder.")

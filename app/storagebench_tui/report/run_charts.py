@@ -1,20 +1,20 @@
 """The charts of a run: bandwidth and latency over time, and how latency is distributed."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from functools import reduce
 
-from rich.text import Text
-
 from storagebench.harness.plan import LatencyOf
-from storagebench.harness.result import Latency, Tier
+from storagebench.harness.result import Tier
 from storagebench.runs.record.timeline import Point
 from storagebench.units import format_clock, format_rate, format_seconds
 from storagebench_tui.report.chart import Chart, Series
-from storagebench_tui.report.glyphs import DIRECTION_COLOURS, EIGHTHS, MUTED, TRACK, line
+from storagebench_tui.report.glyphs import DIRECTION_COLOURS
 
 # A young run's chart grows into this span rather than stretching its first samples.
 SHORTEST_SPAN_SECONDS = 10
+_BINS_PER_DECADE = 8
 
 
 def _span(points: Sequence[Point]) -> tuple[float, float]:
@@ -70,41 +70,26 @@ def latency_chart(points: Sequence[Point], latency_of: LatencyOf, tier: str = "s
     )
 
 
-def distribution_lines(tier: Tier, width: int, height: int) -> Iterator[Text]:
-    """A histogram for each direction, on one logarithmic axis."""
+def distribution_chart(tier: Tier) -> Chart:
+    """How many calls took how long, on a logarithmic axis of whole decades."""
     sides = {"write": tier.write.latency_seconds, "read": tier.read.latency_seconds}
-    sides = {way: latency for way, latency in sides.items() if latency.buckets}
-    if not sides:
-        yield from Chart([], when_empty="Nothing has been timed.").lines(width, height)
-        return
-    bounds = [max(bound, 1e-9) for one in sides.values() for bound, _ in one.buckets]
-    low = math.floor(math.log10(min(bounds)))
-    decades = max(math.ceil(math.log10(max(bounds))) - low, 1)
-    margin, rows = len("write "), max((height - 1) // len(sides), 1)
-    columns = max(width - margin, 1)
+    counts = {way: Counter[int]() for way in sides}
     for way, latency in sides.items():
-        counts = _binned(latency, low, decades, columns)
-        # Any sample shows, however rare: the tail is what the reader looks for.
-        heights = [math.ceil(count / max(counts) * (rows * 8 - 1)) for count in counts]
-        colour = DIRECTION_COLOURS[way]
-        for level in reversed(range(rows)):
-            text = line(("" if level else way).ljust(margin))
-            for eighths in heights:
-                sign = EIGHTHS[min(max(eighths - level * 8, 0), 8)]
-                text.append(*((sign, colour) if eighths or level else ("_", TRACK)))
-            yield text
-    axis = ""
-    for decade in range(decades + 1):
-        label = _round_seconds(10.0 ** (low + decade))
-        start = min(max(decade * columns // decades - len(label) // 2, 0), columns - len(label))
-        if not axis or start > len(axis) + 1:
-            axis = axis.ljust(start) + label
-    yield line(" " * margin, (axis, MUTED))
-
-
-def _binned(latency: Latency, low: int, decades: int, columns: int) -> list[int]:
-    counts = [0] * columns
-    for bound, count in latency.buckets:
-        column = int((math.log10(max(bound, 1e-9)) - low) / decades * columns)
-        counts[min(column, columns - 1)] += count
-    return counts
+        for bound, count in latency.buckets:
+            counts[way][math.ceil(math.log10(max(bound, 1e-9)) * _BINS_PER_DECADE)] += count
+    used = [number for of_side in counts.values() for number in of_side] or [0]
+    low, high = (min(used) - 1) // _BINS_PER_DECADE, math.ceil(max(used) / _BINS_PER_DECADE)
+    bins = range(low * _BINS_PER_DECADE + 1, high * _BINS_PER_DECADE + 1)
+    series = [
+        Series(way, [(10 ** (n / _BINS_PER_DECADE), counts[way][n]) for n in bins], colour)
+        for way, colour in DIRECTION_COLOURS.items()
+    ]
+    return Chart(
+        series,
+        "{:,.0f}".format,
+        _round_seconds,
+        kind="area",
+        log_x=True,
+        x_range=(10.0**low, 10.0**high),
+        when_empty="Nothing has been timed.",
+    )

@@ -14,7 +14,12 @@ from storagebench.runs.record.timeline import Point
 from storagebench.runs.setup.series import describe_place, in_series
 from storagebench.runs.stored.compare import compare, run_config
 from storagebench.runs.stored.figures import figures_of
-from storagebench.runs.stored.history import Selection, StoredRun, wrap_corrupt_run
+from storagebench.runs.stored.history import (
+    Selection,
+    StoredRun,
+    wrap_corrupt_run,
+    wrap_report_fault,
+)
 from storagebench.runs.stored.listing import is_complete
 from storagebench.units import count_of, format_bytes, format_seconds, format_share
 from storagebench.workloads import find_workload
@@ -49,7 +54,7 @@ def selection_report(selection: Selection) -> Group:
 
 def stored_run_report(run: StoredRun) -> Group:
     result = run.result
-    with wrap_corrupt_run(run.folder.path if run.folder else result.id):
+    with wrap_report_fault(run.folder.path if run.folder else result.id):
         sections = list(figure_sections(result))
         return spaced(
             [

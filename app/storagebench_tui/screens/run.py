@@ -16,9 +16,9 @@ from storagebench.errors import BadSetting, Refused
 from storagebench.runs.running.batch import refuse_if_blocked
 from storagebench.runs.setup.preset_files import list_files, user_folder
 from storagebench.runs.setup.presets import preset_text
+from storagebench.runs.setup.request import RunRequest
 from storagebench.settings import Unit, is_repeated, marker_of
 from storagebench.workloads import WORKLOADS
-from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench_tui.draft import Draft, FieldFault, Key
 from storagebench_tui.report.common import plain
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain
@@ -31,7 +31,7 @@ from storagebench_tui.widgets.preset_list import (
     description_of,
     names_by_origin,
 )
-from storagebench_tui.widgets.sizing_view import SizingView, cache_among
+from storagebench_tui.widgets.preview import PreviewPane, preview_title
 
 TYPING_PAUSE_SECONDS = 0.25
 # Starts the list's key of a workload without a preset; no file's name can.
@@ -73,7 +73,7 @@ class RunScreen(MainScreen):
         self._list = PresetList()
         self._form = Form()
         self._plan = PlanView()
-        self._sizing = SizingView()
+        self._preview = PreviewPane()
         self._about = Static(id="about")
         self._chosen = FIRST_PRESET
         self._planned_for: str | None = None
@@ -92,13 +92,13 @@ class RunScreen(MainScreen):
                     yield self._about
                 with Vertical(id="outlook"):
                     yield self._plan
-                    yield self._sizing
+                    yield self._preview
 
     async def on_screen_resume(self) -> None:
         await self._choose(self._chosen)
 
     def on_screen_suspend(self) -> None:
-        self.workers.cancel_node(self._sizing)
+        self.workers.cancel_node(self._preview)
 
     def load(self, preset: str) -> None:
         self._edits.pop(preset, None)
@@ -171,7 +171,9 @@ class RunScreen(MainScreen):
             await self._form.load(Draft(draft.preset, draft.source, edits))
             self._plan_soon(0.05)
         self._form.display = not self._unreadable
-        self._sizing.display = not self._unreadable and "kvcache" in self._form.draft.workloads
+        workloads = [] if self._unreadable else self._form.draft.workloads
+        title = next(filter(None, map(preview_title, workloads)), None)
+        self._preview.display, self._preview.border_title = bool(title), title
         self._describe()
 
     async def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
@@ -231,16 +233,16 @@ class RunScreen(MainScreen):
             self.call_later(self._form.show_fault, None, "")
             self._form.show_defaults(outlook.plans)
             self._plan.show_outlook(outlook)
-            self._draw_curve(cache_among(outlook.requests))
+            self._draw_curve(next((r for r in outlook.requests if preview_title(r.workload)), None))
         self.refresh_bindings()
 
-    def _draw_curve(self, cache: KvCacheSpec | None) -> None:
-        if cache is None:
-            self._sizing.stop("The curve is drawn once there is a plan.")
+    def _draw_curve(self, request: RunRequest | None) -> None:
+        if request is None:
+            self._preview.stop("The curve is drawn once there is a plan.")
         elif self.shell.is_running_batch or self.app.current_mode != "run":
-            self._sizing.stop("Not worked out during a run, which needs the processor.")
+            self._preview.stop("Not worked out during a run, which needs the processor.")
         else:
-            self._sizing.draw(cache)
+            self._preview.draw(request)
 
     def _draft(self) -> Draft:
         if self._unreadable:

@@ -17,7 +17,7 @@ from storagebench_tui.report.chart import Chart
 from storagebench_tui.report.glyphs import TIER_NAMES, Fitted, spread_out
 from storagebench_tui.report.run_charts import (
     bandwidth_chart,
-    distribution_lines,
+    distribution_chart,
     latency_chart,
     thinned,
 )
@@ -157,9 +157,7 @@ class Dashboard(Vertical):
         latency = latency_chart(thinned(points, room), result.plan.latency_of, tier or "")
         self._chart("latency", f"{name} latency", latency)
         timed = result.tiers[tier] if tier else next(iter(result.tiers.values()))
-        self._draw(
-            "distribution", "Latency distribution", lambda w, h: distribution_lines(timed, w, h)
-        )
+        self._chart("distribution", "Latency distribution", distribution_chart(timed))
 
     def _chart(self, name: str, title: str, chart: Chart) -> None:
         if self._panes[name].display:

@@ -22,7 +22,6 @@ from storagebench.runs.setup.presets import TARGET
 from storagebench.settings import Primary, Unit, choices_of, is_repeated, is_switch, marker_of
 from storagebench.units import format_exact_size
 from storagebench.workloads import WORKLOADS
-from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench_tui.draft import ALL_RUNS, Draft, Key, spell
 from storagebench_tui.report.common import plain
 from storagebench_tui.report.glyphs import MUTED, TRACK, Fitted, line
@@ -72,7 +71,7 @@ def planned_defaults(plans: Sequence[PlannedRun]) -> dict[Key, str]:
     for planned in plans:
         plan, given = planned.plan, planned.request.spec.to_values()
         chosen = plan.spec.to_values() | {"num-processes": plan.ranks}
-        if isinstance(plan.spec, KvCacheSpec) and (seconds := plan.phases[0].planned_seconds):
+        if "duration" in plan.spec.fields() and (seconds := plan.phases[0].planned_seconds):
             chosen["duration"] = f"{seconds:g}"
         if plan.locations:
             chosen |= {"io-threads": plan.io.threads, "num-buffers": plan.io.buffers}

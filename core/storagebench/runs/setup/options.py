@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from storagebench.errors import BadSetting, suggest
-from storagebench.runs.setup.hardware import HARDWARE_SETTINGS, load_profile
-from storagebench.runs.setup.presets import TARGET, Preset, load_preset, settings_for
+from storagebench.errors import BadSetting
+from storagebench.runs.setup.hardware import HARDWARE_SETTINGS
+from storagebench.runs.setup.presets import TARGET, Preset, load_preset
 from storagebench.runs.setup.request import RunRequest
 from storagebench.runs.setup.series import Series
 from storagebench.settings import Repeated, Unit, flag_name
@@ -55,7 +55,9 @@ def resolve_runs(flags: Flags, workload: str | None) -> tuple[RunOptions, list[R
     if preset is None:
         raise BadSetting("preset", "Name a command or a --preset.", "--help lists them.")
     for name in options.unset:
-        preset = _without(preset, flag_name(name.strip().lstrip("-").lower()), flags)
+        if (flag := flag_name(name.strip().lstrip("-").lower())) in flags:
+            raise BadSetting(flag, f"--{flag} is both given and unset.", "Leave one out.")
+        preset = preset.without(flag, options.hardware)
     if options.hardware and not set(HARDWARE_SETTINGS) & set(preset.setting_names()):
         options.refuse_changed("hardware", reason="on this workload")
     requests = options.requests(preset, settings, options.hardware)
@@ -64,36 +66,6 @@ def resolve_runs(flags: Flags, workload: str | None) -> tuple[RunOptions, list[R
             _check_target_kind(request, options.target_kind)
     labels = {"system": options.system_name} if options.system_name else {}
     return options, [replace(request, labels=labels | request.labels) for request in requests]
-
-
-def _without(preset: Preset, flag: str, flags: Flags) -> Preset:
-    if flag in flags:
-        raise BadSetting(flag, f"--{flag} is both given and unset.", "Leave one out.")
-    if flag == "hardware" and preset.hardware:
-        return replace(preset, hardware=None)
-    hardware = flags.get("hardware", preset.hardware)
-    profile = load_profile(hardware).values if hardware else {}
-    given: set[str] = set()
-    runs = []
-    for run in preset.runs:
-        entry = run.entry
-        own = entry.location_setting if flag == TARGET else flag
-        values = settings_for(entry, profile) | settings_for(entry, preset.shared)
-        values |= settings_for(entry, run.values)
-        given.update(values, [TARGET] * (entry.location_setting in values))
-        if own in values:
-            field = entry.spec_type.fields()[own]
-            if field.is_required():
-                raise BadSetting(flag, f"--{flag} has no default.", "Give it a value.")
-            # The run's own layer lies above the shared settings and the profile.
-            aliases = (own, TARGET) if own == entry.location_setting else (own,)
-            kept = {key: value for key, value in run.values.items() if key not in aliases}
-            run = replace(run, values=kept | {own: field.default})
-        runs.append(run)
-    if flag not in given:
-        remedy = suggest(flag, sorted(given)) if given else "Leave out --unset."
-        raise BadSetting("unset", f"There is no value of {flag} to unset.", remedy)
-    return replace(preset, runs=tuple(runs))
 
 
 def _check_target_kind(request: RunRequest, kind: str) -> None:

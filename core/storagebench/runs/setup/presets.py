@@ -95,6 +95,36 @@ class Preset:
         names = (name for run in self.runs for name in run.entry.spec_type.fields())
         return list(dict.fromkeys([TARGET, *names]))
 
+    def saved_values(self, run: PresetRun, profile: Mapping[str, Any]) -> dict[str, Any]:
+        """What a run inherits from a hardware profile and from this preset."""
+        inherited = settings_for(run.entry, profile) | settings_for(run.entry, self.shared)
+        return inherited | _with_target(run.entry, run.values)
+
+    def without(self, flag: str, hardware: str | None = None) -> "Preset":
+        """This preset with a setting back at its default, as `--unset` asks."""
+        if flag == "hardware" and self.hardware:
+            return replace(self, hardware=None)
+        profile_name = hardware or self.hardware
+        profile = load_profile(profile_name).values if profile_name else {}
+        given: set[str] = set()
+        runs = []
+        for run in self.runs:
+            location, fields = run.entry.location_setting, run.entry.spec_type.fields()
+            own = location if flag == TARGET else flag
+            values = settings_for(run.entry, self.saved_values(run, profile))
+            given.update(values, [TARGET] * (location in values))
+            if own in values:
+                if fields[own].is_required():
+                    raise BadSetting(flag, f"--{flag} has no default.", "Give it a value.")
+                # The run's own layer lies above the shared settings and the profile.
+                kept = _with_target(run.entry, run.values)
+                run = replace(run, values=kept | {own: fields[own].default})
+            runs.append(run)
+        if flag not in given:
+            remedy = suggest(flag, sorted(given)) if given else "Leave out --unset."
+            raise BadSetting("unset", f"There is no value of {flag} to unset.", remedy)
+        return replace(self, runs=tuple(runs))
+
     def _sources(
         self, run: PresetRun, flags: Mapping[str, object], profile: TomlDocument | None
     ) -> dict[Path, str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from storagebench.errors import Refused
+from storagebench.errors import Refused, RunFailed
 from storagebench.formats.text import read_text
 from storagebench.harness.result import RESULT_FORMAT, Result
 from storagebench.runs.record.folder import RESULT_LIMIT_BYTES, RunFolder
@@ -20,6 +20,7 @@ from storagebench.workloads import find_workload
 # The newest run or series, and the one before it.
 RECENT_NAMES = ("latest", "previous")
 POLL_SECONDS = 0.1
+_DATA_ERRORS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError)
 _STAMP_FORMAT = "%Y%m%d-%H%M%S"
 _LIST_THEM = "storagebench-tui runs list shows the ids; add --results-dir if the run had one."
 
@@ -55,24 +56,45 @@ class Selection:
 
 @contextmanager
 def wrap_corrupt_run(place: object) -> Iterator[None]:
-    """Stored files can be well-formed yet senseless, which shows only when they are used."""
+    """For loading only: stored files can be well-formed yet senseless."""
     try:
         yield
     except BrokenPipeError:
         raise
     except OSError as error:
         raise Refused(f"Cannot read {place}: {error.strerror}.") from None
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
-        cause = str(error).partition("\n")[0][:120]
-        message = f"{place} is damaged ({type(error).__name__}: {cause})."
+    except _DATA_ERRORS as error:
+        message = f"{place} is damaged ({_cause(error)})."
         raise Refused(message, "Repeat the run, or restore its folder.") from None
+
+
+@contextmanager
+def wrap_report_fault(place: object) -> Iterator[None]:
+    """For using a result that loaded: a fault here is ours, and the run need not be repeated."""
+    try:
+        yield
+    except _DATA_ERRORS as error:
+        remedy = "Unless its files were edited, please report this fault. runs show --json works."
+        raise RunFailed(f"Cannot report on {place} ({_cause(error)}).", remedy) from None
+
+
+def _cause(error: Exception) -> str:
+    first_line = str(error).partition("\n")[0]
+    return f"{type(error).__name__}: {first_line[:120]}"
+
+
+def _validated(result: Result, place: Path) -> Result:
+    """Refuses an unknown workload, and details that do not fit their workload's model."""
+    workload = find_workload(result.workload).workload
+    with wrap_corrupt_run(place):
+        workload.details(result)
+    return result
 
 
 def read_result(folder: RunFolder) -> Result:
     with wrap_corrupt_run(folder.path):
         result = folder.result()
-    find_workload(result.workload)
-    return result
+    return _validated(result, folder.path)
 
 
 def is_run_folder(path: Path) -> bool:
@@ -204,7 +226,7 @@ def _read_file(path: Path) -> list[Result]:
     for result in results:
         if result.format > RESULT_FORMAT:
             raise Refused(f"A newer release wrote {path}.", "Upgrade to open it.")
-        find_workload(result.workload)
+        _validated(result, path)
     return results
 
 

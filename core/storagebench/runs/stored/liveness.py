@@ -16,6 +16,8 @@ from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.running.run_data import Marker
 from storagebench.runs.setup.request import batch_id
 from storagebench.runs.stored.history import going_folders, list_folders, read_result
+from storagebench.settings import ReadsRun
+from storagebench.workloads import find_workload
 
 # A running supervisor writes twice a second; the rest allows for clocks and cached attributes.
 _RECENT_SECONDS = 120
@@ -39,8 +41,7 @@ class Liveness:
         if any(folder.is_live() for folder in folders):
             return "The run is live."
         for folder, result in (going for home in homes for going in self._going_in(home)):
-            source = str(result.spec.get("from-run", "")) if result else ""
-            if source.removeprefix(DATA_FOLDER_START) == marker.id:
+            if result and marker.id in _runs_read_by(result):
                 return f"Run {folder.id} is reading it."
             if batch_id(folder.id) == (batch_id(marker.id) or marker.id):
                 return "Its series is still running."
@@ -62,6 +63,11 @@ class Liveness:
             f"It was started on {host}, and nothing here shows that it has ended. "
             f"Clean up there or, if you know that it has, add --ended {marker.id}"
         )
+
+
+def _runs_read_by(result: Result) -> list[str]:
+    flags = find_workload(result.workload).spec_type.marked(ReadsRun)
+    return [str(result.spec.get(flag, "")).removeprefix(DATA_FOLDER_START) for flag in flags]
 
 
 def _result(folder: RunFolder) -> Result | None:

@@ -1,28 +1,29 @@
-"""Sizing a cache in a process of its own. It can take a core for many seconds, and unlike a
+"""A workload's preview, in a process of its own. It can take a core for many seconds, and unlike a
 thread it can be ended the moment a run needs that core.
 """
 
 import asyncio
-import json
+import pickle
 import sys
 
 from storagebench.errors import Refused, StorageBenchError
-from storagebench.workloads.kvcache.sizing.result import Sizing
-from storagebench.workloads.kvcache.sizing.spec import SizingSpec
+from storagebench.runs.setup.request import RunRequest
+from storagebench.view import Curve
+from storagebench.workloads import find_workload
 
 LIMIT_SECONDS = 300
 
 
-async def size_in_subprocess(spec: SizingSpec) -> Sizing:
+async def preview_in_subprocess(request: RunRequest) -> Curve | None:
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, stderr=pipe
     )
     try:
         async with asyncio.timeout(LIMIT_SECONDS):
-            answer, complaint = await process.communicate(json.dumps(spec.to_values()).encode())
+            answer, complaint = await process.communicate(pickle.dumps(request))
     except TimeoutError:
-        raise Refused("The curve takes long to work out.", "Use kvcache datasize.") from None
+        raise Refused("The curve takes too long to work out here.", "Use datasize.") from None
     finally:
         if process.returncode is None:
             process.kill()
@@ -30,18 +31,18 @@ async def size_in_subprocess(spec: SizingSpec) -> Sizing:
     if process.returncode:
         lines = complaint.decode(errors="replace").strip().splitlines()
         raise Refused(lines[-1] if lines else "The curve could not be worked out.")
-    return Sizing.model_validate_json(answer)
+    curve: Curve | None = pickle.loads(answer)
+    return curve
 
 
 def main() -> int:
-    from storagebench.workloads.kvcache.sizing.estimate import size_cache
-
+    request: RunRequest = pickle.load(sys.stdin.buffer)
     try:
-        sizing = size_cache(SizingSpec.parse({"pattern": None} | json.load(sys.stdin)))
+        curve = find_workload(request.workload).workload.preview(request.spec)
     except StorageBenchError as error:
         sys.stderr.write(" ".join(str(error).split()))
         return error.exit_code
-    sys.stdout.write(sizing.model_dump_json())
+    pickle.dump(curve, sys.stdout.buffer)
     return 0
 
 
