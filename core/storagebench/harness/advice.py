@@ -1,6 +1,6 @@
 """What the advise commands share: where each figure came from, and speeds from a stored run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
@@ -8,9 +8,12 @@ from pydantic import BeforeValidator, Field, JsonValue
 
 from storagebench.checks import Finding, Outcome, failures
 from storagebench.errors import BadSetting
+from storagebench.harness.checks import MEASURED_EXTENT, MEASURED_PACED
+from storagebench.harness.command import Question
 from storagebench.harness.result import Latency, Record, Result
-from storagebench.settings import Settings, Size, Unit, flag_name
+from storagebench.settings import FilePath, InputFile, Settings, Size, Unit, flag_name
 from storagebench.units import count_of, format_bytes, format_seconds
+from storagebench.view import Block, Findings, Note, Section, Table
 
 Direction = Literal["read", "write"]
 GPU_HOUR_COST = 2.5
@@ -27,21 +30,33 @@ def _without_per_second(value: object) -> object:
 Speed = Annotated[Size, BeforeValidator(_without_per_second), Field(ge=1, le=1 << 60)]
 
 
-@dataclass(frozen=True)
-class NamesRun:
-    """Marks a setting that names a stored run. The command is handed that run's `Result`."""
-
-
 class AdviceSettings(Settings):
     section = "Advice"
 
-    measured: Annotated[str | None, Unit("RUN"), NamesRun()] = Field(
+    measured: Annotated[str | None, Unit("RUN"), InputFile(("result.json",))] = Field(
         default=None,
         description="Take the storage's speeds from this stored run: its id, its folder or latest.",
+    )
+    results_dir: FilePath | None = Field(
+        default=None, description="Where that run's folder is; your data folder unless given."
     )
     gpu_hour_cost: float = Field(
         default=GPU_HOUR_COST, ge=0, le=1e9, description="What one GPU costs an hour, in dollars."
     )
+
+    def measured_result(self, question: Question) -> Result | None:
+        """The run that `--measured` names. Of repeats, it is the one with the median time."""
+        if self.measured is None:
+            self.refuse_changed("results_dir", reason="without --measured")
+            return None
+        results = question.stored_results(self.measured, self.results_dir)
+        if any(result.spec != results[0].spec for result in results):
+            ids = ", ".join(result.id for result in results[:3])
+            message = f"{self.measured} stands for {len(results)} runs with different settings."
+            raise BadSetting("measured", message, f"Name one of them, such as {ids}.")
+        completed = [result for result in results if result.status == "completed"] or results
+        completed.sort(key=lambda result: sum(phase.seconds for phase in result.phases))
+        return completed[len(completed) // 2]
 
 
 class Assumption(Record):
@@ -82,6 +97,33 @@ class Advice(Record):
     findings: list[Finding]
 
 
+def advice_report(advice: Advice, figures: Sequence[Block]) -> list[Block]:
+    """The answer, the figures behind it, its caveats, and where each input came from."""
+    inputs = [
+        (one.name, one.shown, f"{': '.join(filter(None, (one.origin, one.source)))} ({one.flag})")
+        for one in advice.assumptions
+    ]
+    caveats = [Section([Note("Caveats", "heading"), Findings(advice.findings)])]
+    return [
+        Note(advice.answer, "heading"),
+        *figures,
+        *(caveats if advice.findings else []),
+        Table(("Input", "Value", "Measured, given or assumed"), inputs, labels=3),
+    ]
+
+
+def format_span(seconds: float) -> str:
+    """A duration in the unit that people would say it in: 43.1 min, 3.1 h."""
+    for unit, unit_seconds in ("days", 86_400), ("h", 3600), ("min", 60):
+        if seconds >= 2 * unit_seconds:
+            return f"{seconds / unit_seconds:,.1f}".removesuffix(".0") + f" {unit}"
+    return format_seconds(seconds)
+
+
+def format_money(dollars: float) -> str:
+    return f"${dollars:,.{0 if dollars >= 100 else 2}f}"
+
+
 @dataclass(frozen=True)
 class MeasuredRun:
     """A stored run's speeds, as totals over all its hosts and targets."""
@@ -91,13 +133,13 @@ class MeasuredRun:
     def __post_init__(self) -> None:
         result = self.result
         if result.status != "completed":
-            raise self._unusable(f"did not complete: it is {result.status}")
+            raise self.unusable(f"did not complete: it is {result.status}")
         storage = result.tiers.get("storage")
         keeps_data = any(target.keeps_data for target in result.plan.targets)
         if storage is None or storage.modelled or not keeps_data:
-            raise self._unusable("measured no storage")
+            raise self.unusable("measured no storage")
         if any(finding.rule == "verification" for finding in failures(result.findings)):
-            raise self._unusable("read back wrong data")
+            raise self.unusable("read back wrong data")
 
     @property
     def hosts(self) -> int:
@@ -129,20 +171,15 @@ class MeasuredRun:
                 yield finding.model_copy(update={"outcome": Outcome.WARNING, "message": message})
         moved_bytes = sum(phase.bytes for phase in result.phases)
         seconds = sum(phase.seconds for phase in result.phases)
-        yield Finding(
-            rule="measured-extent",
-            outcome=Outcome.UNCHECKED,
-            message=f"The measured run moved {format_bytes(moved_bytes)} in "
-            f"{format_seconds(seconds)}. The advice assumes that its speeds hold for any amount.",
+        yield MEASURED_EXTENT.flag(
+            f"The measured run moved {format_bytes(moved_bytes)} in {format_seconds(seconds)}. "
+            "The advice assumes that its speeds hold for any amount.",
             found=moved_bytes,
         )
         if self.is_paced:
-            yield Finding(
-                rule="measured-paced",
-                outcome=Outcome.WARNING,
-                message="The measured run was paced, so its speeds are those of the storage while "
-                "it was busy. Under a heavier load it may be faster.",
-                remedy="An objects or checkpointing run measures full speed.",
+            yield MEASURED_PACED.flag(
+                "The measured run was paced, so its speeds are those of the storage while it was "
+                "busy. Under a heavier load it may be faster."
             )
 
     def _rate_while_busy(self, direction: Direction) -> float | None:
@@ -155,8 +192,8 @@ class MeasuredRun:
                 total += side.bytes / (drive.busy_seconds * share)
         return total or None
 
-    def _unusable(self, reason: str) -> BadSetting:
-        message = f"Run {self.result.id} {reason}, so it has no speeds to advise on."
+    def unusable(self, reason: str) -> BadSetting:
+        message = f"Run {self.result.id} {reason}, so --measured cannot use it."
         return BadSetting("measured", message, "Name another run, or give the speeds.")
 
 

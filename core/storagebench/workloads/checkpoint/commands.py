@@ -1,6 +1,7 @@
 """The checkpointing commands that start no run."""
 
 from storagebench.harness.command import PRESET_OPTIONS, Answer, Command, Question
+from storagebench.workloads.checkpoint.advice.spec import CheckpointAdviceSpec
 from storagebench.workloads.checkpoint.spec import CheckpointSpec
 
 
@@ -10,6 +11,15 @@ def _datasize(question: Question) -> Answer:
     # Sizes are asked for in order to find a target, so one that is too small refuses nothing.
     assert question.plan
     return Answer(question.plan, [datasize_report(question.plan)])
+
+
+def _advise(question: Question) -> Answer:
+    from storagebench.workloads.checkpoint.advice.advise import advise
+    from storagebench.workloads.checkpoint.advice.report import records, report
+
+    spec = CheckpointAdviceSpec.parse(question.values)
+    advice = advise(spec, spec.measured_result(question))
+    return Answer(advice, report(advice), records(advice))
 
 
 COMMANDS = (
@@ -22,5 +32,12 @@ COMMANDS = (
         workload="checkpointing",
         run_flags=CheckpointSpec.fields(),
         needs_plan=True,
+    ),
+    Command(
+        ("checkpointing", "advise"),
+        "Work out what checkpoints cost a training job, and the storage speed that it needs.",
+        CheckpointAdviceSpec,
+        _advise,
+        options=("sweep", "output"),
     ),
 )

@@ -1,0 +1,1 @@
+"""`checkpointing advise`: what checkpoints cost a training job."""
