@@ -27,7 +27,7 @@ from tests.s3_proxy import refuse, take
 from tests.simulated_hosts import HOSTS, FarHosts, needs_mpi
 
 # Their findings are about a size or a comparison, and are tested with those commands.
-NOT_OF_RUNS = ("KV cache sizing", "Comparing runs")
+NOT_OF_RUNS = ("Advice", "KV cache sizing", "Comparing runs")
 
 CHECKPOINT = {"checkpoint_size": "2MiB", "num_checkpoints_write": 1, "time_between_checkpoints": 0}
 KV = {"model": "tiny-1b", "context_scale": 0.004, "gpu_mem_gb": 0, "generation_mode": "none"}
