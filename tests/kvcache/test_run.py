@@ -16,6 +16,7 @@ from storagebench.workloads.kvcache.details import KvDetails
 from storagebench.workloads.kvcache.outcome.checks import judge
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench_tui.report.result import result_report
+from tests.pairs import covers, pair
 from tests.product import finish, outcomes, run_workload, start, wait_for
 from tests.simulated_hosts import needs_mpi, two_hosts
 
@@ -239,6 +240,24 @@ def test_a_warm_window_gives_a_verdict_and_figures_for_each_drive(tmp_path):
     assert sum(on_disk) == verdict.created_bytes + storage.write.bytes < storage.used_bytes / 4
     assert min(on_disk) > 0.4 * sum(on_disk)
     assert "Headroom" in shown(result_report(result))
+
+
+@covers("recompute drive-wear")
+def test_a_verdict_says_whether_loading_beats_recomputing_and_how_long_the_drive_lasts(tmp_path):
+    good = run(tmp_path, **WARMED, prefill_tokens_per_second=1, drive_capacity="1PB")
+    bad = run(tmp_path, **WARMED, gpu_tflops=1e6, drive_capacity="1GB", drive_dwpd=3)
+    pair("recompute", bad, good)
+    pair("drive-wear", bad, good)
+    assert details(good).verdict.break_even_bytes_per_second == pytest.approx(
+        good.plan.bytes_per_token
+    )
+    verdict = details(bad).verdict
+    writes_per_day = verdict.needed_write_bytes_per_second * 86_400 / 1e9
+    assert verdict.drive_writes_per_day == pytest.approx(writes_per_day)
+    assert verdict.drive_life_years == pytest.approx(5 * 3 / writes_per_day)
+    assert "slower than recomputing" in shown(result_report(bad))
+    with pytest.raises(BadSetting, match="--drive-dwpd has no effect"):
+        run(tmp_path, drive_dwpd=3)
 
 
 def test_no_drive_keeps_up_with_a_flood_and_that_fails_the_run(tmp_path):

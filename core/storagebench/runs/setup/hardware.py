@@ -18,6 +18,7 @@ HARDWARE_SETTINGS = (
     "tensor-parallel",
     "cpu-mem-gb",
     "client-host-memory-in-gb",
+    "gpu-tflops",
     "gpu-speed",
     "cpu-speed",
     "storage-read-speed",

@@ -91,6 +91,13 @@ class Verdict(Record):
     kept_up: bool | None
     # Objects in flight on the busiest drive while it had work.
     mean_depth: float | None = None
+    # The rate at which hits were loaded, and at which idle GPUs would have recomputed them.
+    load_bytes_per_second: float | None = None
+    break_even_bytes_per_second: float | None = None
+    faster_than_recomputing: bool | None = None
+    # For each drive. None for an object store, or without a capacity.
+    drive_writes_per_day: float | None = None
+    drive_life_years: float | None = None
 
 
 class ScalingEvent(Record):

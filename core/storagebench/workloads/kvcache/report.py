@@ -26,9 +26,15 @@ from storagebench.workloads.kvcache.details import (
     TraceFile,
     Verdict,
 )
-from storagebench.workloads.kvcache.outcome.checks import describe_criterion
+from storagebench.workloads.kvcache.outcome.checks import (
+    describe_criterion,
+    describe_recomputing,
+    describe_wear,
+)
 
 _MAX_SCALING_STEPS = 12
+_NO_BREAK_EVEN = "not compared with recomputing, which needs reads and a prefill rate"
+_NO_WEAR = "unknown: it needs writes to a local drive, and --drive-capacity"
 KEPT_UP_WORDS: dict[bool | None, str] = {True: "kept up", False: "fell behind"}
 _KEPT_UP_TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "heading"}
 
@@ -223,6 +229,11 @@ def _verdict(verdict: Verdict, details: KvDetails) -> Section:
         ("Headroom", f"{_headroom(verdict.headroom)} (rate while busy, over the rate needed)"),
         ("Load time", f"p99 {format_seconds(load.p99)}, slowest {format_seconds(load.max)}"),
     ]
+    if verdict.kept_up is not None:
+        rows += [
+            ("Speed", describe_recomputing(verdict) or _NO_BREAK_EVEN),
+            ("Wear", describe_wear(verdict) or _NO_WEAR),
+        ]
     return Section([Note(words[verdict.kept_up], _KEPT_UP_TONES[verdict.kept_up]), Pairs(rows)])
 
 

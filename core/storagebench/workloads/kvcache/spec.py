@@ -21,6 +21,7 @@ from storagebench.settings import (
 )
 from storagebench.storage.location import LocationText
 from storagebench.storage.settings import StoreSettings
+from storagebench.workloads.kvcache.prefill import WorthSettings
 from storagebench.workloads.kvcache.settings import CacheSetup, TierSpeeds
 
 DEFAULT_BURST_TRACE = "BurstGPT/data/BurstGPT_1.csv"
@@ -132,7 +133,9 @@ class _InheritedSettings(Settings):
     )
 
 
-class KvCacheSpec(CacheSetup, _WorkloadSettings, _OutputSettings, RunSpec, _InheritedSettings):
+class KvCacheSpec(
+    CacheSetup, _WorkloadSettings, WorthSettings, _OutputSettings, RunSpec, _InheritedSettings
+):
     section = "Cache"
 
     cache_dir: Annotated[CacheDirs, Tuning(), Target()] = Field(
@@ -169,6 +172,11 @@ class KvCacheSpec(CacheSetup, _WorkloadSettings, _OutputSettings, RunSpec, _Inhe
             # Every hardware profile has speeds, so only typed ones are refused.
             speeds = [name for name in TierSpeeds.model_fields if flag_name(name) in flags]
             spec.refuse_changed(*speeds, reason="without the virtual clock of --io-trace-log")
+        if not spec.warm_up:
+            typed = [name for name in WorthSettings.model_fields if flag_name(name) in flags]
+            spec.refuse_changed(*typed, reason="without the drive verdict of --warm-up")
+        elif spec.prefill_tokens_per_second and "gpu-tflops" in flags:
+            spec.refuse_changed("gpu_tflops", reason="with --prefill-tokens-per-second")
         return spec
 
     @property

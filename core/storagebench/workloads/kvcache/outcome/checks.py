@@ -16,6 +16,7 @@ from storagebench.workloads.kvcache.checks import STORAGE_NOT_REACHED, TOPIC
 from storagebench.workloads.kvcache.details import Criterion, Health, KvDetails, Verdict
 from storagebench.workloads.kvcache.execution import MAX_ACTIVE_REQUESTS
 from storagebench.workloads.kvcache.outcome.metrics import has_threads_to_spare
+from storagebench.workloads.kvcache.prefill import RATED_YEARS, describe_life
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 LAG_SHARE = 0.05
@@ -30,6 +31,20 @@ DRIVE_VERDICT = Check(
     "after `--warm-up`, the drive did not keep up",
     "Add drives with more --cache-dir flags, or store less: --kv-dtype fp8 halves it.",
     "fails",
+)
+RECOMPUTE = Check(
+    TOPIC,
+    "recompute",
+    "Loading against recomputing",
+    "a verdict's drive loaded hits more slowly than idle GPUs would recompute them",
+    "It still saves GPU time. For a faster first token, add drives; kvcache advise compares them.",
+)
+DRIVE_WEAR = Check(
+    TOPIC,
+    "drive-wear",
+    "Drive life",
+    "a verdict's writes would use up the drive's endurance within five years",
+    "Try --write-policy selective, more drives, or a drive with a higher --drive-dwpd.",
 )
 STORAGE_HEALTH = Check(
     TOPIC,
@@ -86,6 +101,18 @@ WINDOW_SHORTENED = Check(
 def judge(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
     if details.verdict and details.verdict.kept_up is not None:
         yield _drive_verdict(details.verdict, details, result)
+        if sentence := describe_recomputing(details.verdict):
+            yield RECOMPUTE.require(
+                bool(details.verdict.faster_than_recomputing),
+                sentence,
+                expected=details.verdict.break_even_bytes_per_second,
+                found=details.verdict.load_bytes_per_second,
+            )
+        if sentence := describe_wear(details.verdict):
+            years = details.verdict.drive_life_years or 0
+            yield DRIVE_WEAR.require(
+                years >= RATED_YEARS, sentence, expected=RATED_YEARS, found=years
+            )
         yield from _never_idle(details.verdict, result.plan.io.threads)
     if details.health and details.health.status:
         yield _health(details.health, details)
@@ -121,6 +148,28 @@ def _drive_verdict(verdict: Verdict, details: KvDetails, result: Result) -> Find
         expected=1,
         found=verdict.headroom,
         remedy=_to_keep_up(result),
+    )
+
+
+def describe_recomputing(verdict: Verdict) -> str | None:
+    if verdict.faster_than_recomputing is None:
+        return None
+    return (
+        f"Loading is {'faster' if verdict.faster_than_recomputing else 'slower'} than "
+        f"recomputing: hits came at {format_rate(verdict.load_bytes_per_second)}, and idle GPUs "
+        f"would compute them at an estimated {format_rate(verdict.break_even_bytes_per_second)}."
+    )
+
+
+def describe_wear(verdict: Verdict) -> str | None:
+    years, writes_per_day = verdict.drive_life_years, verdict.drive_writes_per_day
+    if not (years and writes_per_day):
+        return None
+    rating = years * writes_per_day / RATED_YEARS
+    shown = f"{writes_per_day:,.0f}" if writes_per_day >= 100 else f"{writes_per_day:.2g}"
+    return (
+        f"A drive would {'last' if years >= RATED_YEARS else 'wear out in'} "
+        f"{describe_life(years)}: {shown} drive writes a day, if rated for {rating:g}."
     )
 
 

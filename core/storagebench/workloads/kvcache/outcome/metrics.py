@@ -6,6 +6,7 @@ from storagebench.harness.result import Latency, Result
 from storagebench.harness.seam import Measured
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import DIRECTIONS, Totals
+from storagebench.storage.location import Location
 from storagebench.units import GIB, NS_PER_SECOND
 from storagebench.workloads.kvcache.details import (
     Criterion,
@@ -20,6 +21,12 @@ from storagebench.workloads.kvcache.details import (
     TierFlow,
     TraceFile,
     Verdict,
+)
+from storagebench.workloads.kvcache.prefill import (
+    DEFAULT_DWPD,
+    SECONDS_PER_DAY,
+    Prefill,
+    drive_life_years,
 )
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench.workloads.kvcache.warm_window import CREATING
@@ -80,7 +87,7 @@ def build_details(spec: KvCacheSpec, result: Result, measured: Measured) -> KvDe
         drives=drives,
         qos={name: _qos(timed, name, sla) for name, sla in figures["sla_seconds"].items()},
         health=_health(spec, result, timed, hit_rate) if has_health else None,
-        verdict=_verdict(window, result, measured, drives) if window else None,
+        verdict=_verdict(spec, window, result, measured, drives) if window else None,
         autoscaling=[ScalingEvent(**event) for event in _facts(measured, "scaling", rank=True)],
         trace=next((TraceFile(**trace) for trace in _facts(measured, "trace")), None),
     )
@@ -178,7 +185,11 @@ def drive_figures(
 
 
 def _verdict(
-    window: dict[str, Any], result: Result, measured: Measured, drives: list[Drive]
+    spec: KvCacheSpec,
+    window: dict[str, Any],
+    result: Result,
+    measured: Measured,
+    drives: list[Drive],
 ) -> Verdict:
     done_share = _done_share(window, measured.timed)
     headroom = min((drive.headroom for drive in drives if drive.headroom), default=None)
@@ -192,6 +203,11 @@ def _verdict(
             busiest.busy_seconds - window["seconds"] <= _late_end_seconds(latencies, window)
         )
         kept_up = done_share >= 1 and ((headroom or 0) >= 1 or only_answered_late)
+    load_rate = break_even = writes_per_day = None
+    if kept_up is not None:
+        load_rate = _load_rate(measured.timed, busiest)
+        break_even = _break_even(result, measured.timed)
+        writes_per_day = _drive_writes_per_day(spec, result, window)
     return Verdict(
         window_seconds=window["seconds"],
         is_cut_short=window["is_cut_short"],
@@ -202,7 +218,46 @@ def _verdict(
         headroom=headroom,
         kept_up=kept_up,
         mean_depth=mean_depth,
+        load_bytes_per_second=load_rate,
+        break_even_bytes_per_second=break_even,
+        faster_than_recomputing=load_rate > break_even if load_rate and break_even else None,
+        drive_writes_per_day=writes_per_day,
+        drive_life_years=drive_life_years(writes_per_day or 0, spec.drive_dwpd or DEFAULT_DWPD),
     )
+
+
+def _load_rate(timed: Totals, busiest: Drive) -> float | None:
+    """The higher of two cautious rates: reads over load time, and all bytes over busy time.
+
+    The first counts a wait twice where loads overlap; the second includes slower writes.
+    """
+    if not (read_bytes := timed["storage.read.bytes"]):
+        return None
+    load_seconds = timed.histograms.get("load", Histogram()).sum_ns / NS_PER_SECOND
+    rates = (ratio(read_bytes, load_seconds), ratio(timed.storage_bytes, busiest.busy_seconds))
+    return max(rate or 0 for rate in rates) or None
+
+
+def _break_even(result: Result, timed: Totals) -> float | None:
+    """The bytes of KV that the node's GPUs compute a second, on a prompt of the mean length."""
+    figures = result.plan.model_extra or {}
+    prompt_tokens = timed["misses"] + sum(timed[f"{tier}.hits"] for tier in result.tiers)
+    mean_tokens = ratio(prompt_tokens, timed.histograms.get("load", Histogram()).count)
+    if not (figures.get("prefill") and mean_tokens):
+        return None
+    seconds = Prefill.model_validate(figures["prefill"]).seconds(mean_tokens)
+    return float(mean_tokens * figures["bytes_per_token_per_rank"] * figures["shards"] / seconds)
+
+
+def _drive_writes_per_day(
+    spec: KvCacheSpec, result: Result, window: dict[str, Any]
+) -> float | None:
+    if any(Location.parse(target.location).kind.is_remote for target in result.plan.targets):
+        return None
+    capacity_bytes = result.tiers["storage"].capacity_bytes or 0
+    if spec.drive_capacity:
+        capacity_bytes = spec.drive_capacity * len(result.plan.targets)
+    return ratio(window["write_bytes"] / window["seconds"] * SECONDS_PER_DAY, capacity_bytes)
 
 
 def _late_end_seconds(latencies: tuple[Latency, Latency], window: dict[str, Any]) -> float:

@@ -22,6 +22,7 @@ from storagebench.workloads.kvcache.planning.checks import check_plan
 from storagebench.workloads.kvcache.planning.forecast import Forecast, forecast, window_space_bytes
 from storagebench.workloads.kvcache.planning.summary import hardware_line, summary_lines
 from storagebench.workloads.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES, Qos
+from storagebench.workloads.kvcache.prefill import node_prefill
 from storagebench.workloads.kvcache.scenario import Scenario
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
@@ -79,6 +80,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
         # Copies to and from a real memory tier can use other cores.
         io = replace(io, suits_one_core=False)
     space_bytes = _space_bytes(spec, cache, capacities[STORAGE], expected, free_bytes)
+    prefill = node_prefill(spec, cache.model, spec.num_gpus) if spec.warm_up else None
     return KvPlan(
         spec=spec,
         cache=cache,
@@ -110,6 +112,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
             "bytes_per_token_per_rank": cache.shard_bytes_per_token,
             "shards": cache.shards,
             "trace": cache.trace.reading.model_dump() if cache.trace else None,
+            **({"prefill": prefill.model_dump()} if prefill else {}),
             "sla_seconds": {qos.label: cache.config.qos_profiles.of(qos).sla for qos in Qos},
         },
         findings=tuple(check_plan(spec, cache, capacities, expected, targets, space_bytes)),
