@@ -11,7 +11,7 @@ from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.record.state import RunState
 from storagebench.runs.record.summary import build_result
 from storagebench.runs.running.detached import DetachedBatch
-from storagebench.runs.stored.history import going_folders, list_folders
+from storagebench.runs.stored.history import list_folders, running_folders
 
 # Up to this far ahead, reading on is quicker than seeking.
 _NEAR_SECONDS = 120
@@ -34,7 +34,7 @@ class Frame:
 
 def live_runs(results_dirs: Sequence[Path]) -> list[tuple[RunFolder, str]]:
     """The latest run of each batch that is going on, with its title."""
-    states = ((one, one.reader().advance(0)) for one in going_folders(list_folders(results_dirs)))
+    states = ((one, one.reader().advance(0)) for one in running_folders(list_folders(results_dirs)))
     return [(folder, state.started.plan.title) for folder, state in states if state]
 
 
@@ -58,7 +58,7 @@ class Watch:
         # Asked first: a run that ends in between must not look lost.
         awaited = self.launched is not None and self.launched.exit_code() is None
         is_live = folder.is_live()
-        goes_on = awaited or is_live or folder.batch_goes_on()
+        goes_on = awaited or is_live or folder.batch_is_running()
         if self._head.state and not folder.events_path.exists():
             raise folder.deleted()
         is_near = self._head.state and time.monotonic() - self._read_at < _NEAR_SECONDS

@@ -13,7 +13,7 @@ from rich.console import Console
 
 from storagebench.errors import BadSetting
 from storagebench.workloads.kvcache.details import KvDetails
-from storagebench.workloads.kvcache.outcome.checks import judge
+from storagebench.workloads.kvcache.outcome.checks import check_result
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench_tui.report.result import result_report
 from tests.pairs import covers, pair
@@ -269,7 +269,9 @@ def test_no_drive_keeps_up_with_a_flood_and_that_fails_the_run(tmp_path):
     (phase,), spec = result.phases, KvCacheSpec.parse(result.spec)
     for core_share, blamed in ((0.2, "Add drives"), (1, "The limit may be this client")):
         used = phase.model_copy(update={"cpu_seconds": core_share * phase.seconds})
-        verdict = next(judge(spec, result.model_copy(update={"phases": [used]}), details(result)))
+        verdict = next(
+            check_result(spec, result.model_copy(update={"phases": [used]}), details(result))
+        )
         assert verdict.remedy.startswith(blamed)
 
 

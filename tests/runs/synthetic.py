@@ -12,7 +12,7 @@ from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset
 from storagebench.workloads.kvcache.details import KvDetails
 from storagebench.workloads.kvcache.outcome import metrics as figures
-from storagebench.workloads.kvcache.outcome.checks import judge
+from storagebench.workloads.kvcache.outcome.checks import check_result
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 STEP_BYTES = 1 << 30
@@ -90,5 +90,5 @@ def with_window(result, busy_seconds, write_seconds):
     drives = figures.drive_figures(result, timed, busy_seconds, window)
     verdict = figures._verdict(window, result, Measured(timed, {}, {}, []), drives)
     details = KvDetails.model_validate(result.details).model_copy(update={"verdict": verdict})
-    findings = judge(KvCacheSpec.parse(result.spec), result, details)
+    findings = check_result(KvCacheSpec.parse(result.spec), result, details)
     return result.model_copy(update={"findings": list(findings)})

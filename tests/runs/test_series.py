@@ -98,7 +98,7 @@ def test_a_stop_ends_the_pause_between_runs(tmp_path):
     stop = StopSwitch()
     results = batch.run(stop)
     assert next(results).labels == {"repeat": "1/2"}
-    assert batch.folders[0].batch_goes_on()
+    assert batch.folders[0].batch_is_running()
     threading.Timer(0.2, stop.press).start()
     with pytest.raises(Stopped):
         next(results)

@@ -57,7 +57,7 @@ def follow(folders: Sequence[RunFolder], terminal: Terminal) -> int:
     waiting = list(folders)
     while waiting:
         folder = waiting.pop(0)
-        was_going = folder.is_live() or folder.batch_goes_on()
+        was_going = folder.is_live() or folder.batch_is_running()
         if folder.is_live():
             with ProgressDisplay(folder, terminal.err):
                 while folder.is_live():

@@ -22,7 +22,7 @@ def open_app(terminal: Terminal) -> int:
 
 def watch_run(folder: RunFolder, terminal: Terminal) -> int:
     """Follows a live run, and replays a finished one."""
-    is_over = not (folder.is_live() or folder.batch_goes_on())
+    is_over = not (folder.is_live() or folder.batch_is_running())
     return _show(StorageBenchApp(Watch([folder]), replay=is_over), terminal)
 
 

@@ -113,10 +113,10 @@ def _tell(lines: Sequence[str], terminal: Terminal) -> None:
 
 
 def _only_going(name: str | None, results_dir: str | None) -> "RunFolder":
-    from storagebench.runs.stored.history import find_folders, going_folders, list_folders
+    from storagebench.runs.stored.history import find_folders, list_folders, running_folders
 
     dirs = [existing_results_dir(results_dir)]
-    going = going_folders(list_folders(dirs) if name is None else find_folders(name, dirs))
+    going = running_folders(list_folders(dirs) if name is None else find_folders(name, dirs))
     if not going:
         message = f"Run {name} is not running." if name else f"No run is running in {dirs[0]}."
         raise Refused(message, "storagebench-tui runs list shows what there is.")
@@ -135,7 +135,7 @@ def watch(run: Name | None = None, /, *, results_dir: ResultsDir = None, termina
     run
         The one that is running, unless given.
     """
-    from storagebench.runs.stored.history import find_folders, going_folders, read_result
+    from storagebench.runs.stored.history import find_folders, read_result, running_folders
     from storagebench_tui.cli.headless import follow
 
     if run is None:
@@ -146,7 +146,7 @@ def watch(run: Name | None = None, /, *, results_dir: ResultsDir = None, termina
         return follow(folders, terminal)
     from storagebench_tui.cli.interactive import watch_run
 
-    folder = (going_folders(folders) or folders)[0]
+    folder = (running_folders(folders) or folders)[0]
     read_result(folder)
     return watch_run(folder, terminal)
 

@@ -15,7 +15,7 @@ from textual.widgets import Input, Static
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.setup.request import default_results_dir
 from storagebench.runs.stored.compare import compare
-from storagebench.runs.stored.history import going_folders, list_folders
+from storagebench.runs.stored.history import list_folders, running_folders
 from storagebench.runs.stored.listing import Listing, ListingCache
 from storagebench.units import count_of
 from storagebench.version import APP_NAME
@@ -298,7 +298,7 @@ class ResultsScreen(MainScreen):
 
     def action_replay(self) -> None:
         if entry := self._history.current:
-            folder = (going_folders(entry.folders) or entry.folders)[0]
+            folder = (running_folders(entry.folders) or entry.folders)[0]
             if folder.reader().advance(0) is None and not folder.is_live():
                 raise folder.unreadable()
             command = shlex.join([APP_NAME, "runs", "watch", self.name_of(entry)])
@@ -306,6 +306,6 @@ class ResultsScreen(MainScreen):
             self.shell.watch_run(folder, replay=not folder.is_live())
 
     def action_stop(self) -> None:
-        if (entry := self._history.current) and (going := going_folders(entry.folders)):
+        if (entry := self._history.current) and (going := running_folders(entry.folders)):
             self.show_twin(["runs", "stop", self.name_of(entry)])
             self.shell.confirm_stop(going[0])

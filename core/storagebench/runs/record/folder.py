@@ -49,7 +49,7 @@ class RunFolder:
         """The file that a batch keeps locked from its first run to its last."""
         return self.path.parent / f".{batch_id(self.id) or self.id}.lock"
 
-    def batch_goes_on(self) -> bool:
+    def batch_is_running(self) -> bool:
         return has_writer(self.batch_lock_path)
 
     def is_live(self) -> bool:
@@ -86,7 +86,7 @@ class RunFolder:
     def request_stop(self) -> None:
         """Ask the run's supervisor to stop, as Ctrl-C would."""
         state = self.reader().advance(0)
-        if state is None or not (self.is_live() or self.batch_goes_on()):
+        if state is None or not (self.is_live() or self.batch_is_running()):
             raise Refused(f"Run {self.id} is not running.")
         host, pid = state.started.supervisor_host, state.started.supervisor_pid
         if host != socket.gethostname():

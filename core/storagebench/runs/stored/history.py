@@ -230,9 +230,9 @@ def _read_file(path: Path) -> list[Result]:
     return results
 
 
-def going_folders(folders: Iterable[RunFolder]) -> list[RunFolder]:
+def running_folders(folders: Iterable[RunFolder]) -> list[RunFolder]:
     """For each batch that has not ended, its running run, or between runs the last one."""
-    going = (folder for folder in folders if folder.is_live() or folder.batch_goes_on())
+    going = (folder for folder in folders if folder.is_live() or folder.batch_is_running())
     return [members[-1] for members in by_batch(going).values()]
 
 
@@ -243,7 +243,7 @@ def following_folder(folder: RunFolder) -> RunFolder | None:
         return None
     following = RunFolder(folder.path.with_name(Path(state.started.next_folder).name))
     while True:
-        goes_on = folder.batch_goes_on()
+        goes_on = folder.batch_is_running()
         if following.reader().advance(0):
             return following
         if not goes_on:
@@ -256,7 +256,7 @@ def wait_for_batch(folder: RunFolder, seconds: float) -> RunFolder | None:
     until = time.monotonic() + seconds
     while time.monotonic() < until:
         members = by_batch(list_folders([folder.path.parent])).get(batch_id(folder.id) or "")
-        if not going_folders(members or [folder]):
+        if not running_folders(members or [folder]):
             return (members or [folder])[-1]
         time.sleep(POLL_SECONDS)
     return None

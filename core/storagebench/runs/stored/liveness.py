@@ -15,7 +15,7 @@ from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.running.run_data import Marker
 from storagebench.runs.setup.request import batch_id
-from storagebench.runs.stored.history import going_folders, list_folders, read_result
+from storagebench.runs.stored.history import list_folders, read_result, running_folders
 from storagebench.settings import ReadsRun
 from storagebench.workloads import find_workload
 
@@ -78,7 +78,9 @@ def _result(folder: RunFolder) -> Result | None:
 
 def _going_in(results_dir: Path) -> list[tuple[RunFolder, Result | None]]:
     with suppress(Refused):
-        return [(folder, _result(folder)) for folder in going_folders(list_folders([results_dir]))]
+        return [
+            (folder, _result(folder)) for folder in running_folders(list_folders([results_dir]))
+        ]
     return []
 
 

@@ -13,7 +13,7 @@ from storagebench.harness.site import Site
 from storagebench.view import Curve
 from storagebench.workloads.kvcache import report as views
 from storagebench.workloads.kvcache.details import KvDetails
-from storagebench.workloads.kvcache.outcome.checks import judge
+from storagebench.workloads.kvcache.outcome.checks import check_result
 from storagebench.workloads.kvcache.outcome.metrics import build_details
 from storagebench.workloads.kvcache.outcome.mlperf_summary import mlperf_document
 from storagebench.workloads.kvcache.outcome.mlperf_workbook import mlperf_sheets
@@ -43,7 +43,9 @@ class KvCacheWorkload(Workload[KvCacheSpec, KvPlan, KvDetails]):
 
     def conclude(self, spec: KvCacheSpec, result: Result, measured: Measured) -> Conclusion:
         details = build_details(spec, result, measured)
-        return Conclusion(details.model_dump(mode="json"), tuple(judge(spec, result, details)))
+        return Conclusion(
+            details.model_dump(mode="json"), tuple(check_result(spec, result, details))
+        )
 
     def preview(self, spec: KvCacheSpec) -> Curve:
         from storagebench.workloads.kvcache.sizing.estimate import size_cache

@@ -98,7 +98,7 @@ WINDOW_SHORTENED = Check(
 )
 
 
-def judge(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
+def check_result(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
     if details.verdict and details.verdict.kept_up is not None:
         yield _drive_verdict(details.verdict, details, result)
         if sentence := describe_recomputing(details.verdict):
