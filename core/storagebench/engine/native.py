@@ -18,11 +18,13 @@ from storagebench.errors import RunFailed
 from storagebench.measure import page_cache
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import (
+    CACHED_BYTES,
     DATA_CALLS_NS,
     FLUSH_CALLS,
     INTERPRETER_CPU_NS,
     OPEN_CALLS,
     OTHER_CALLS,
+    PROBED_BYTES,
     Totals,
 )
 from storagebench.measure.payload import FramedContent, ObjectContent
@@ -44,7 +46,7 @@ _NO_PROGRESS, _ENDS_EARLY, _WRONG_SIZE, _WRONG_DATA, _IN_CALLBACK = range(9, 14)
 _WAYS = ("storage.read", "storage.write")
 _COUNTERS = (
     *(f"{way}.{name}" for name in ("bytes", "requests", "ops") for way in _WAYS),
-    *("call_ns", "verified_bytes", "cache.probed_bytes", "cache.cached_bytes", "data_wait_ns"),
+    *("call_ns", "verified_bytes", PROBED_BYTES, CACHED_BYTES, "data_wait_ns"),
 )
 _HISTOGRAMS = (*(f"{way}.request" for way in _WAYS), *_WAYS, OPEN_CALLS, FLUSH_CALLS, OTHER_CALLS)
 _BUCKETS = 64 * 58

@@ -16,7 +16,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 from storagebench.errors import RunFailed
-from storagebench.measure.meters import Meters
+from storagebench.measure.meters import ERRORS, Meters
 
 if TYPE_CHECKING:
     import numpy as np
@@ -188,7 +188,7 @@ class IoEngine(ABC):
         if error:
             self.cancel()
             if isinstance(error, RunFailed):
-                self.setup.meters.add("storage.errors")
+                self.setup.meters.add(ERRORS)
             raise error
         return completions
 

@@ -10,11 +10,14 @@ from typing import Any
 
 from storagebench.engine.seam import Completion, EngineSetup, IoEngine, Op
 from storagebench.measure.meters import (
+    CACHED_BYTES,
     DATA_CALLS_NS,
+    DATA_WAIT_NS,
     DIRECTIONS,
     FLUSH_CALLS,
     OPEN_CALLS,
     OTHER_CALLS,
+    PROBED_BYTES,
     Totals,
 )
 from storagebench.measure.verifier import Verifier
@@ -263,8 +266,8 @@ class ThreadEngine(IoEngine):
                 self._calls_ended += 1
                 self._wake_for_turn()
         if data is not None and job.cached_share is not None:
-            self._meters.add("cache.probed_bytes", length)
-            self._meters.add("cache.cached_bytes", round(length * job.cached_share))
+            self._meters.add(PROBED_BYTES, length)
+            self._meters.add(CACHED_BYTES, round(length * job.cached_share))
         if data is not None and op.shared and self._depth > 1:
             for name, amount in (("bytes", length), ("requests", 1), ("call_ns", call_ns)):
                 self._meters.add(f"reader.{worker}.{name}", amount)
@@ -383,7 +386,7 @@ class ThreadEngine(IoEngine):
         now_ns = perf_counter_ns()
         if self._making and self._in_flight < self._depth:
             idle_ns = (now_ns - self._shifted_ns) * (self._depth - self._in_flight)
-            self._meters.add("data_wait_ns", idle_ns // (self._depth * self.setup.drives))
+            self._meters.add(DATA_WAIT_NS, idle_ns // (self._depth * self.setup.drives))
         self._shifted_ns = now_ns
         self._making += making
         self._in_flight += in_flight

@@ -15,7 +15,7 @@ from pydantic import JsonValue
 
 from storagebench.errors import BadSetting, RunFailed
 from storagebench.formats.text import read_bytes
-from storagebench.measure.meters import Meters
+from storagebench.measure.meters import CALL_NS, Meters
 from storagebench.measure.page_cache import Evictor
 from storagebench.storage.location import Location
 from storagebench.storage.posix.files import (
@@ -288,7 +288,7 @@ class FileWriter:
                 self._folder_flushes.cover(os.path.dirname(self._path), self._created_ns)
         except OSError as error:
             raise failure("flush", self._file.path, error, self._file.size_bytes) from error
-        self._meters.add("call_ns", perf_counter_ns() - started_ns)
+        self._meters.add(CALL_NS, perf_counter_ns() - started_ns)
 
     def abort(self) -> None:
         with suppress(OSError):

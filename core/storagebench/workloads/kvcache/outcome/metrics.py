@@ -5,7 +5,7 @@ from typing import Any
 from storagebench.harness.result import Latency, Result
 from storagebench.harness.seam import Measured
 from storagebench.measure.histogram import Histogram
-from storagebench.measure.meters import DIRECTIONS, Totals
+from storagebench.measure.meters import COMPLETED, DIRECTIONS, READ_BYTES, Totals
 from storagebench.storage.location import Location
 from storagebench.units import GIB, NS_PER_SECOND
 from storagebench.workloads.kvcache.details import (
@@ -70,7 +70,7 @@ def build_details(spec: KvCacheSpec, result: Result, measured: Measured) -> KvDe
     return KvDetails(
         clock="virtual" if is_virtual else "real",
         seconds=seconds,
-        requests_per_second=ratio(timed["requests.completed"], seconds),
+        requests_per_second=ratio(timed[COMPLETED], seconds),
         output_tokens=timed["output_tokens"],
         tokens_per_second=ratio(timed["output_tokens"], seconds),
         storage_tokens_per_second=None if is_virtual else ratio(timed["output_tokens"], io_seconds),
@@ -231,7 +231,7 @@ def _load_rate(timed: Totals, busiest: Drive) -> float | None:
 
     The first counts a wait twice where loads overlap; the second includes slower writes.
     """
-    if not (read_bytes := timed["storage.read.bytes"]):
+    if not (read_bytes := timed[READ_BYTES]):
         return None
     load_seconds = timed.histograms.get("load", Histogram()).sum_ns / NS_PER_SECOND
     rates = (ratio(read_bytes, load_seconds), ratio(timed.storage_bytes, busiest.busy_seconds))
