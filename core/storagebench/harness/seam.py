@@ -69,14 +69,14 @@ class Workload(ABC, Generic[SpecT, PlanT, DetailsT]):
 
     @abstractmethod
     def plan(self, spec: SpecT, site: Site) -> PlanT:
-        """Writes nothing. Raises `Refused`, or `BadSetting`, for what cannot be planned."""
+        """Plan a run without writing anything. Raises `Refused` or `BadSetting` if it cannot."""
 
     @abstractmethod
     def run(self, plan: PlanT, context: "RankContext") -> None:
         """One rank's part. Its data is removed for it afterwards, however it ends."""
 
     def conclude(self, spec: SpecT, result: Result, measured: Measured) -> Conclusion:
-        """Pure and quick: it is also called for live views and for partial runs."""
+        """Summarize a run. Must be pure and quick: live views and partial runs call it too."""
         return Conclusion()
 
     def write_outputs(self, spec: SpecT, result: Result) -> None:

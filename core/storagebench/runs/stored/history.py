@@ -106,7 +106,7 @@ def is_run_folder(path: Path) -> bool:
 
 
 def list_folders(results_dirs: Iterable[Path]) -> list[RunFolder]:
-    """Oldest first. A name of ours says enough, so such a folder is not looked into."""
+    """List run folders, oldest first. One whose name is a run id is not opened."""
     folders = []
     for results_dir in dict.fromkeys(results_dirs):
         try:
@@ -132,7 +132,7 @@ def list_folders(results_dirs: Iterable[Path]) -> list[RunFolder]:
 
 
 def _start_stamp(members: list[RunFolder]) -> str:
-    """The time in the id, which survives copying; the file's time settles the rest."""
+    """A sort key for a run's start: the time in its id, then the file's time."""
     if batch := batch_id(members[0].id):
         return batch.rpartition("-")[0]
     return time.strftime(_STAMP_FORMAT, time.localtime(_made_at(members)))
@@ -153,7 +153,7 @@ def by_batch(folders: Iterable[RunFolder]) -> dict[str, list[RunFolder]]:
 
 
 def find_folders(name: str, results_dirs: Sequence[Path]) -> list[RunFolder]:
-    """By a run's or a series' id or path, a part of the id that no other has, or `latest`."""
+    """Find runs by a run's or series' id or path, a unique part of an id, or `latest`."""
     if not name.strip():
         raise Refused("The name of the run is empty.", _LIST_THEM)
     path = Path(os.path.abspath(os.path.expanduser(name)))
@@ -185,7 +185,7 @@ def find_folders(name: str, results_dirs: Sequence[Path]) -> list[RunFolder]:
 
 
 def select(name: str, results_dirs: Sequence[Path]) -> Selection:
-    """As `find_folders`, or a file that `--json` or a JSON export wrote."""
+    """Select runs as `find_folders` does, or from a JSON result file."""
     path = Path(os.path.expanduser(name))
     if path.suffix.lower() in (".json", ".jsonl") or os.path.isfile(path):
         runs = tuple(StoredRun(result, None) for result in _read_file(path))
