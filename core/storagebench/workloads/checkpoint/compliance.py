@@ -9,18 +9,17 @@ from typing import TypeVar
 
 import psutil
 
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Outcome
 from storagebench.cluster.placement import place_ranks
 from storagebench.harness.plan import Plan
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.mlperf.checkpoint_rules import RULES, Counts, SettingChange
 from storagebench.mlperf.dlio import SECONDS_BETWEEN_CHECKPOINTS
 from storagebench.mlperf.editions import LATEST_EDITION, Division, Edition
-from storagebench.mlperf.rulebook import MissingInput, format_value, known
+from storagebench.mlperf.rehearsal import rehearsal_lines, with_rule_number
+from storagebench.mlperf.rulebook import MissingInput, known
 from storagebench.units import GIB, format_bytes
 from storagebench.workloads.checkpoint.spec import CheckpointSpec
-
-_COMMAND_COLUMNS = 74
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan[CheckpointSpec])
 
@@ -103,34 +102,12 @@ class PlannedCommand:
         return [shlex.join(phrase) for phrase in phrases]
 
 
-def _continued_lines(phrases: list[str]) -> list[str]:
-    """Wraps a command with backslashes, so that it can be copied from a narrow terminal."""
-    lines = phrases[:1]
-    for phrase in phrases[1:]:
-        if len(lines[-1]) + len(phrase) < _COMMAND_COLUMNS:
-            lines[-1] += f" {phrase}"
-        else:
-            lines[-1] += " \\"
-            lines.append(f"  {phrase}")
-    return lines
-
-
-def _with_rule_number(finding: Finding) -> Finding:
-    """Puts the rule's number and values in the message, as a plan shows only that."""
-    message = f"Rule {finding.rule}: {finding.message}"
-    if finding.outcome is not Outcome.PASS and finding.expected is not None:
-        message += (
-            f" Expected {format_value(finding.expected)}; found {format_value(finding.found)}."
-        )
-    return finding.model_copy(update={"message": message})
-
-
 def check_compliance(plan: AnyPlan) -> AnyPlan:
     """Adds the rules' findings and the mlpstorage command to a plan that names a division."""
     if not (plan.spec.closed or plan.spec.open):
         return plan
     planned = PlannedCommand(plan)
-    findings = [_with_rule_number(finding) for rule in RULES for finding in rule.apply(planned)]
+    findings = [with_rule_number(finding) for rule in RULES for finding in rule.apply(planned)]
     writes, reads = planned.counts
     commands = [planned.mlpstorage_command(planned.counts)]
     if writes and any(f.rule == "4.3.1" and f.outcome is Outcome.WARNING for f in findings):
@@ -139,13 +116,9 @@ def check_compliance(plan: AnyPlan) -> AnyPlan:
             ["CLEAR_CACHES_ON_EVERY_HOST", "&&"],
             planned.mlpstorage_command(Counts(0, reads)),
         ]
-    notice = (
-        f"This is a rehearsal of an MLPerf Storage {planned.edition} {planned.division.upper()} "
-        "run. An official result needs MLCommons' own tool:"
-    )
     return replace(
         plan,
-        summary=(*plan.summary, notice, *chain.from_iterable(map(_continued_lines, commands))),
+        summary=(*plan.summary, *rehearsal_lines(planned.edition, planned.division, commands)),
         figures=plan.figures | {"mlpstorage_command": " ".join(chain(*commands))},
         findings=(*plan.findings, *findings),
     )

@@ -1,0 +1,43 @@
+"""How a plan shows a rehearsal of MLPerf's rules, for `--closed` and `--open`."""
+
+from collections.abc import Iterable
+from itertools import chain
+
+from storagebench.checks import Finding, Outcome
+from storagebench.mlperf.editions import Division, Edition
+from storagebench.mlperf.rulebook import format_value
+
+_COMMAND_COLUMNS = 74
+
+
+def rehearsal_lines(
+    edition: Edition, division: Division, commands: Iterable[list[str]]
+) -> list[str]:
+    """The plan's notice, and the official commands, each given as shell-quoted phrases."""
+    notice = (
+        f"This is a rehearsal of an MLPerf Storage {edition} {division.upper()} run. "
+        "An official result needs MLCommons' own tool:"
+    )
+    return [notice, *chain.from_iterable(map(_continued_lines, commands))]
+
+
+def _continued_lines(phrases: list[str]) -> list[str]:
+    """Wraps a command with backslashes, so that it can be copied from a narrow terminal."""
+    lines = phrases[:1]
+    for phrase in phrases[1:]:
+        if len(lines[-1]) + len(phrase) < _COMMAND_COLUMNS:
+            lines[-1] += f" {phrase}"
+        else:
+            lines[-1] += " \\"
+            lines.append(f"  {phrase}")
+    return lines
+
+
+def with_rule_number(finding: Finding) -> Finding:
+    """Puts the rule's number and values in the message, as a plan shows only that."""
+    message = f"Rule {finding.rule}: {finding.message}"
+    if finding.outcome is not Outcome.PASS and finding.expected is not None:
+        message += (
+            f" Expected {format_value(finding.expected)}; found {format_value(finding.found)}."
+        )
+    return finding.model_copy(update={"message": message})
