@@ -6,7 +6,7 @@ import asyncio
 import pickle
 import sys
 
-from storagebench.errors import Refused, StorageBenchError
+from storagebench.errors import Refused, StorageBenchError, child_error, tell_parent
 from storagebench.runs.setup.request import RunRequest
 from storagebench.view import Curve
 from storagebench.workloads import find_workload
@@ -29,8 +29,7 @@ async def preview_in_subprocess(request: RunRequest) -> Curve | None:
             process.kill()
             await process.wait()
     if process.returncode:
-        lines = complaint.decode(errors="replace").strip().splitlines()
-        raise Refused(lines[-1] if lines else "The curve could not be worked out.")
+        raise Refused(child_error(complaint) or "The curve could not be worked out.")
     curve: Curve | None = pickle.loads(answer)
     return curve
 
@@ -40,8 +39,7 @@ def main() -> int:
     try:
         curve = find_workload(request.workload).workload.preview(request.spec)
     except StorageBenchError as error:
-        sys.stderr.write(" ".join(str(error).split()))
-        return error.exit_code
+        return tell_parent(error)
     pickle.dump(curve, sys.stdout.buffer)
     return 0
 

@@ -2,6 +2,7 @@
 
 import difflib
 import resource
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -110,3 +111,14 @@ def missing_extra(purpose: str, extra: str) -> Refused:
         f"{purpose} needs the '{extra}' extra, which is not installed.",
         f"In the project's folder, with this environment active, run: pip install '.[{extra}]'",
     )
+
+
+def tell_parent(error: StorageBenchError) -> int:
+    """In a child process, write the error as one line of stderr and return its exit code."""
+    sys.stderr.write(f"{' '.join(str(error).split())}\n")
+    return error.exit_code
+
+
+def child_error(stderr: bytes) -> str | None:
+    """The message that `tell_parent` wrote, or the last line of a crash."""
+    return stderr.decode(errors="replace").strip().rpartition("\n")[2] or None

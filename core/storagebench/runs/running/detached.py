@@ -8,7 +8,13 @@ import sys
 import tempfile
 from contextlib import suppress
 
-from storagebench.errors import ExitCode, StorageBenchError, shortages_explained
+from storagebench.errors import (
+    ExitCode,
+    StorageBenchError,
+    child_error,
+    shortages_explained,
+    tell_parent,
+)
 from storagebench.runs.running.batch import Batch
 from storagebench.runs.running.stopping import stop_on_signals
 
@@ -41,8 +47,7 @@ class DetachedBatch:
     def refusal(self) -> str | None:
         """The message of an error that no run folder holds."""
         self._stderr.seek(0)
-        lines = self._stderr.read().decode(errors="replace").strip().splitlines()
-        return lines[-1] if lines and self.exit_code() else None
+        return child_error(self._stderr.read()) if self.exit_code() else None
 
     def stop(self) -> None:
         with suppress(OSError):
@@ -56,8 +61,7 @@ def main() -> int:
             with shortages_explained("The run's supervisor"):
                 return int(max(result.exit_code for result in batch.run(stop, dashboard_pid)))
         except StorageBenchError as error:
-            sys.stderr.write(f"{' '.join(str(error).split())}\n")
-            return error.exit_code
+            return tell_parent(error)
 
 
 if __name__ == "__main__":
