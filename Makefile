@@ -61,7 +61,7 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/.product
 	@touch $@
 
 $(VENV)/.torch: constraints.txt | $(VENV)/.dev
-	$(INSTALL) torch
+	$(INSTALL) torch 's3torchconnector[dcp]'
 	@touch $@
 
 $(VENV)/.bench: constraints.txt | $(VENV)/.torch

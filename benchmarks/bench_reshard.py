@@ -15,11 +15,12 @@ from benchmarks.chunk_layouts import (
     transposed,
 )
 from benchmarks.harness import Figure, alternate, cpu_seconds, medians, ratio_figure
+from storagebench.checkpoint import create_read_items_for_chunk_list
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.units import KIB, MIB, format_seconds
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import Layout
-from storagebench.workloads.checkpoint.reshard.plan import survey
+from storagebench.workloads.checkpoint.reshard.plan import restore_stats
 from storagebench.workloads.checkpoint.reshard.planner import plan_reads
 from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
 
@@ -31,6 +32,18 @@ AGAINST_TORCH = [
     ("8x8 > 32x32", SQUARE, (8, 8), (32, 32), 30),
     ("100x100 > 125x125", SQUARE, (100, 100), (125, 125), 150),
     ("1,024 > 2,048 column strips", TALL, (1, 1024), (1, 2048), 500),
+]
+# (name, shape, saved parts, wanted parts, how many of the wanted chunks, the least speed-up)
+END_TO_END = [
+    ("8x8 > 32x32", SQUARE, (8, 8), (32, 32), 1024, 2.5),
+    ("1,024 > 2,048 column strips", TALL, (1, 1024), (1, 2048), 2048, 100),
+    ("1,024 > 2,048 row strips", TALL, (1024, 1), (2048, 1), 2048, None),
+    ("one chunk of 8x8 > 32x32", SQUARE, (8, 8), (32, 32), 1, 0.9),
+    ("one chunk of 1,024 > 2,048 column strips", TALL, (1, 1024), (1, 2048), 1, 0.9),
+    ("one chunk of 1,024 > 2,048 row strips", TALL, (1024, 1), (2048, 1), 1, 0.9),
+    ("one chunk of 8 > 16 column strips", TALL, (1, 8), (1, 16), 1, 0.9),
+    ("one chunk of 64 > 8 row strips", TALL, (64, 1), (8, 1), 1, 0.9),
+    ("a tensor saved whole", TALL, (1, 1), (1, 1), 1, 0.9),
 ]
 
 
@@ -76,10 +89,27 @@ def _timer(work: Callable[[], object], calls: int = 1) -> Callable[[], float]:
 def _plan_llama3_405b() -> None:
     model = CHECKPOINT_MODELS["llama3-405b"]
     index = ShardIndex.build(model, Dimensions.of(model).tensors())
-    survey(index, Layout(tp=16, pp=32, dp=2), 64 * KIB, 32 * MIB)
+    restore_stats(index, Layout(tp=16, pp=32, dp=2), 64 * KIB, 32 * MIB)
+
+
+def end_to_end() -> Iterator[Figure]:
+    """Our drop-in function against PyTorch's, from torch's objects to torch's objects."""
+    for name, shape, saved_parts, wanted_parts, count, at_least in END_TO_END:
+        saved, wanted = grid(shape, saved_parts), grid(shape, wanted_parts)[:count]
+        ours = torch_planner(saved, wanted, create_read_items_for_chunk_list)
+        theirs = torch_planner(saved, wanted)
+        if ours() != theirs():
+            raise AssertionError(f"{name}: the two planners disagree")
+        calls = 100 if count == 1 else 1
+        pairs = alternate(_timer(ours, calls), _timer(theirs, calls))
+        our_time, their_time = map(format_seconds, medians(pairs))
+        method = f"{len(ours()):,} ReadItems in {our_time}; torch {version('torch')}: {their_time}"
+        rates = [(1 / our_seconds, 1 / their_seconds) for our_seconds, their_seconds in pairs]
+        yield ratio_figure(f"Planner for PyTorch, {name}", rates, method, at_least=at_least)
 
 
 def measure() -> Iterator[Figure]:
+    yield from end_to_end()
     torch = f"torch {version('torch')}"
     for name, shape, saved_parts, wanted_parts, at_least in AGAINST_TORCH:
         saved, wanted = grid(shape, saved_parts), grid(shape, wanted_parts)

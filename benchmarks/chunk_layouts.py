@@ -60,14 +60,17 @@ def random_splits(shape: Sequence[int], count: int, seed: int) -> np.ndarray:
     return chunks
 
 
-def torch_planner(saved: np.ndarray, wanted: np.ndarray) -> Callable[[], list]:
-    """PyTorch's planner, with its input objects already built."""
+def torch_planner(
+    saved: np.ndarray, wanted: np.ndarray, planner: Callable[..., list] | None = None
+) -> Callable[[], list]:
+    """PyTorch's planner, or another with its signature, with its input objects already built."""
     import torch
     from torch.distributed.checkpoint import metadata, planner_helpers
 
     def objects(chunks: np.ndarray) -> list:
         return [metadata.ChunkStorageMetadata(*map(torch.Size, chunk)) for chunk in chunks.tolist()]
 
-    shape = torch.Size(saved.sum(axis=1).max(axis=0).tolist())
+    shape = torch.Size(saved.sum(axis=1).max(axis=0, initial=0).tolist())
     tensor = metadata.TensorStorageMetadata(metadata.TensorProperties(), shape, objects(saved))
-    return partial(planner_helpers.create_read_items_for_chunk_list, "t", tensor, objects(wanted))
+    planner = planner or planner_helpers.create_read_items_for_chunk_list
+    return partial(planner, "t", tensor, objects(wanted))

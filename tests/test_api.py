@@ -8,7 +8,7 @@ def test_the_released_names_are_all_there():
     released = {
         storagebench: "Refused RunFailed Stopped StorageBenchError __version__ "
         "ask compare plan read_result run run_preset validate",
-        storagebench.checkpoint: "BadChunks ReadPlan plan_reads",
+        storagebench.checkpoint: "BadChunks ReadPlan create_read_items_for_chunk_list plan_reads",
     }
     for module, names in released.items():
         assert sorted(module.__all__) == names.split()
