@@ -14,7 +14,13 @@ from storagebench.cluster.wire import Tag
 from storagebench.errors import StorageBenchError
 
 # Remote ranks inherit no environment, so these variables are sent. S3 keys are part of the work.
-_FORWARDED_NAMES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "AWS_EC2_METADATA_DISABLED")
+_FORWARDED_NAMES = (
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "AWS_EC2_METADATA_DISABLED",
+    "GLOO_SOCKET_IFNAME",
+)
 
 
 class MpiJob:

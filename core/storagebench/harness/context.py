@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -14,6 +15,7 @@ from storagebench.cluster.group import Group, Value
 from storagebench.cluster.inventory import allowed_cpus
 from storagebench.engine.seam import LOOKAHEAD_OPS, Completion, IoEngine, Op, run_all
 from storagebench.errors import Stopped
+from storagebench.harness.external import CountRequest, ExternalIo
 from storagebench.harness.heartbeat import BETWEEN_STEPS, Fact, Reporter, Stage
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
@@ -34,6 +36,10 @@ class RankContext:
     # One of each for each of the plan's locations.
     stores: tuple[Store, ...] = ()
     engines: tuple[IoEngine, ...] = ()
+    # What reaches an object store, for a library that does its own I/O. It holds keys.
+    access: Any = field(default=None, repr=False)
+    # How such a library does its I/O. In the result, this overrides the store's description.
+    external_store: dict[str, JsonValue] = field(default_factory=dict)
     # As the rank began, before it may have bound itself to one.
     cpus: int = field(default_factory=allowed_cpus)
     _steps_begun: Counter[str] = field(default_factory=Counter)
@@ -76,6 +82,12 @@ class RankContext:
                 on_batch(batch)
 
         run_all(self.engines[0], ops, on_tick, lookahead)
+
+    @contextmanager
+    def external_io(self, count_request: CountRequest) -> Iterator[ExternalIo]:
+        """Time and count the I/O of one call to a library, within a step."""
+        with self._waiting():
+            yield ExternalIo(self.meters, self.reporter, self.check_stop, count_request)
 
     def untimed(self, name: str) -> None:
         """Name the untimed work that follows. What it counts stays out of phases and tiers."""

@@ -71,6 +71,8 @@ class Plan(Generic[SpecT_co]):
     space_needed_bytes: int = 0
     # What one rank holds besides the interpreter and its buffer pool.
     rank_memory_bytes: int = 0
+    # How to need less, where the usual settings would not help.
+    memory_remedy: str | None = None
     # The workload's own figures, which join the plan's JSON.
     figures: dict[str, JsonValue] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()

@@ -76,6 +76,7 @@ def _run_rank(assignment: Assignment, group: Group) -> None:
         meters=meters,
         payload=Payload(assignment.nonce, assignment.plan.spec.seed),
         reporter=reporter,
+        access=assignment.access,
     )
     completed = _attempt(_work, assignment, context)
     context.untimed(CLEAN_UP)
@@ -181,7 +182,8 @@ def _record_store(context: RankContext) -> None:
     if context.engines and context.group.rank == 0:
         binding = {} if context.reporter.probe.core is None else {"cpu_binding": "core"}
         engine = {"io_engine": context.engines[0].name}
-        context.record(STORE_FACT, {**context.stores[0].describe(), **engine, **binding})
+        described = {**context.stores[0].describe(), **engine, **binding}
+        context.record(STORE_FACT, described | context.external_store)
 
 
 def _open_io(assignment: Assignment, context: RankContext, *, native: bool) -> None:

@@ -132,7 +132,7 @@ def check_host(plan: Plan[Any], site: Site, ranks: int) -> Iterator[Finding]:
     )
     needed_bytes = _rank_bytes(plan) * ranks + in_memory_bytes * ranks // plan.ranks
     scope = count_of(ranks, "rank") + " and data in tmpfs" * bool(in_memory_bytes)
-    yield _check_memory(needed_bytes, site.available_memory_bytes(), scope)
+    yield _check_memory(needed_bytes, site.available_memory_bytes(), scope, plan.memory_remedy)
 
 
 def _rank_bytes(plan: Plan[Any]) -> int:
@@ -204,12 +204,16 @@ def check_space(needed_bytes: int, targets: list[Target]) -> Iterator[Finding]:
             yield SPACE.require(share_bytes <= target.free_bytes, message, **facts)
 
 
-def _check_memory(needed_bytes: int, available_bytes: int | None, scope: str) -> Finding:
+def _check_memory(
+    needed_bytes: int, available_bytes: int | None, scope: str, remedy: str | None
+) -> Finding:
     needs = f"Needs {format_bytes(needed_bytes)} of memory for {scope}"
     facts = {"expected": needed_bytes, "found": available_bytes}
     if available_bytes is None:
         return MEMORY.unchecked(f"{needs} on a host; not checked from here.", **facts)
     message = f"{needs}; {format_bytes(available_bytes)} is available on the host."
+    if remedy and needed_bytes > available_bytes:
+        return MEMORY.flag(message, remedy=remedy, **facts)
     return MEMORY.require(needed_bytes <= available_bytes, message, **facts)
 
 

@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from storagebench.checks import Finding
 from storagebench.cluster.host_list import MAX_RANKS
-from storagebench.engine.seam import Ranges
+from storagebench.engine.seam import Completion, Op, Ranges
 from storagebench.errors import BadSetting
 from storagebench.harness.context import RankContext
 from storagebench.measure.payload import Content, Payload
@@ -57,6 +57,21 @@ class CheckpointFormat(Protocol):
         """Small files that each checkpoint has besides its data, by name."""
 
     def reads(self, phase: str, folder: str, number: int) -> list[FileIo]: ...
+
+
+class Checkpointer(Protocol):
+    """Saves or restores one checkpoint, in one timed step. Every process makes each call."""
+
+    def save(self, folder: str, number: int) -> None: ...
+
+    def restore(self, phase: str, folder: str, number: int) -> None: ...
+
+
+def evict(keys: set[str], context: RankContext) -> dict[str, float | None]:
+    """Evict the files, and give the share of each that stayed cached."""
+    evicted: list[Completion] = []
+    context.run_all((Op("evict", key) for key in keys), evicted.extend)
+    return {done.op.key: done.cached_share for done in evicted}
 
 
 FilesByRank = tuple[tuple[RankFile, ...], ...]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError, model_validator
 
@@ -44,6 +44,7 @@ class Manifest(BaseModel, frozen=True):
     # MLPerf's files, or else the layout of named tensors, which each checkpoint's index lists.
     files: FilesByRank = Field(max_length=MAX_RANKS)
     save_layout: LayoutText | None = None
+    framework: Literal["native", "pytorch"] = "native"
 
     @model_validator(mode="after")
     def _check_content(self) -> Self:
@@ -114,8 +115,15 @@ def find_manifest(location: Location, spec: CheckpointSpec) -> tuple[Manifest, l
     faults = [why for why in parsed if isinstance(why, str)]
     manifests = [manifest for manifest in parsed if isinstance(manifest, Manifest)]
     manifests.sort(key=lambda manifest: manifest.written_at, reverse=True)
-    if fitting := [manifest for manifest in manifests if manifest.fits(spec)]:
-        return fitting[0], faults
+    fitting = [manifest for manifest in manifests if manifest.fits(spec)]
+    # The framework is never taken from a manifest, since PyTorch unpickles what it finds.
+    if readable := [manifest for manifest in fitting if manifest.framework == spec.framework]:
+        return readable[0], faults
+    if fitting:
+        raise NothingToRead(
+            f"Run {fitting[0].describe()} saved in another framework's format.",
+            f"Read it with --framework {fitting[0].framework}.",
+        )
     if manifests and spec.sharded and not any(manifest.save_layout for manifest in manifests):
         raise NothingToRead(
             f"Run {manifests[0].describe()} kept MLPerf's files, which have no index of tensors "

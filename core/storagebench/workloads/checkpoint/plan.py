@@ -23,12 +23,17 @@ from storagebench.workloads.checkpoint.formats import (
 )
 from storagebench.workloads.checkpoint.manifest import MANIFEST_NAME, Manifest, find_manifest
 from storagebench.workloads.checkpoint.own_model import OwnModel, model_findings
+from storagebench.workloads.checkpoint.pytorch.plan import (
+    MEMORY_REMEDY,
+    TORCH_FILE_PATTERN,
+    outline_for_torch,
+    settle_for_torch,
+)
 from storagebench.workloads.checkpoint.reshard.index import INDEX_NAME, SHARD_FILE_PATTERN
 from storagebench.workloads.checkpoint.reshard.plan import Resharding, outline_shards
 from storagebench.workloads.checkpoint.spec import DEFAULT_MODEL, CheckpointSpec
 
-_FILE_PATTERN = rf"{FILE_PATTERN}|{SHARD_FILE_PATTERN}|{re.escape(INDEX_NAME)}"
-_KEY_PATTERN = rf"global_epoch1_step\d+/(?:{_FILE_PATTERN})|{re.escape(MANIFEST_NAME)}"
+_FILE_PATTERNS = {"native": f"{FILE_PATTERN}|{SHARD_FILE_PATTERN}", "pytorch": TORCH_FILE_PATTERN}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +56,8 @@ def plan_checkpointing(spec: CheckpointSpec, site: Site) -> CheckpointPlan:
         resharding = Resharding.of(spec, source.read_index(location, spec) if source else None)
         files: FilesByRank = ()
         outline = outline_shards(spec, location, resharding)
+        if spec.framework == "pytorch":
+            outline = outline_for_torch(spec, location, resharding, outline)
     else:
         spec.refuse_changed("merge_gap", reason="on checkpoints that were saved without a layout")
         ranks = len(source.files) if source else default_ranks(spec, model.closed_ranks)
@@ -77,11 +84,12 @@ def plan_checkpointing(spec: CheckpointSpec, site: Site) -> CheckpointPlan:
             if count
         ),
         latency_of="request",
-        key_pattern=_KEY_PATTERN if spec.writes else None,
+        key_pattern=_key_pattern(spec) if spec.writes else None,
         keeps_data=reads == 0,
         needs_shared_target=spec.shift_restore or spec.sharded,
         space_needed_bytes=spec.writes * stored_bytes if location.kind.keeps_data else 0,
         rank_memory_bytes=outline.rank_memory_bytes,
+        memory_remedy=MEMORY_REMEDY if spec.framework == "pytorch" else None,
         figures={
             "model": model.name,
             "parameters": model.parameters,
@@ -97,6 +105,11 @@ def plan_checkpointing(spec: CheckpointSpec, site: Site) -> CheckpointPlan:
         resharding=resharding,
         source=source,
     )
+
+
+def _key_pattern(spec: CheckpointSpec) -> str:
+    files = f"{_FILE_PATTERNS[spec.framework]}|{re.escape(INDEX_NAME)}"
+    return rf"global_epoch1_step\d+/(?:{files})|{re.escape(MANIFEST_NAME)}"
 
 
 def _settle(spec: CheckpointSpec, location: Location, source: Manifest | None) -> CheckpointSpec:
@@ -117,6 +130,8 @@ def _settle(spec: CheckpointSpec, location: Location, source: Manifest | None) -
             "save_layout": source.save_layout,
             "from_run": source.run_id,
         }
+    if spec.framework == "pytorch":
+        settled |= settle_for_torch(spec, location)
     # Parsed again, since the kept run may rule out a setting.
     return CheckpointSpec.parse(dict(spec) | settled)
 

@@ -33,6 +33,7 @@ _PLANNED_ROWS: dict[str, Callable[[RestoreFigures], str]] = {
     "Fetched": lambda f: (
         f"{format_bytes(f.fetched_bytes)} ({f.fetched_bytes / f.needed_bytes:.2f}x)"
     ),
+    "  in whole chunks": lambda f: format_bytes(f.whole_chunk_bytes),
     "Ranges": lambda f: f"{f.ranges:,}",
     "Requests": lambda f: f"{f.requests:,}",
     "  smallest": lambda f: format_bytes(f.request_bytes.min),
@@ -52,12 +53,18 @@ _MEASURED_ROWS: dict[str, Callable[[RestoreMeasured], str]] = {
 
 class CheckpointDetails(Record):
     reshard: ReshardingMeasured | None = None
+    # These three only with PyTorch.
+    stall_seconds: float | None = None
+    durable_seconds: float | None = None
+    format_bytes: dict[str, int] | None = None
 
 
 def metrics(result: Result, details: CheckpointDetails) -> Iterator[Reading]:
     if details.reshard and (restore := details.reshard.restore):
         yield Metric("restore_seconds", "restore time", "seconds", headline=True), restore.seconds
         yield Metric("reshard_slowdown", "reshard slowdown", "slowdown"), details.reshard.slowdown
+    if details.stall_seconds and result.spec.get("async-save"):
+        yield Metric("stall_seconds", "save stall", "seconds", headline=True), details.stall_seconds
 
 
 def report(result: Result, details: CheckpointDetails) -> Iterator[Block]:
@@ -75,8 +82,14 @@ def report(result: Result, details: CheckpointDetails) -> Iterator[Block]:
     if rows:
         columns = ("Checkpoints", "Mean time", "Slowest", "First rank done", "MLPerf mean of rates")
         yield Table(columns, rows)
+    if details.stall_seconds and result.spec.get("async-save"):
+        stall, durable = map(format_seconds, (details.stall_seconds, details.durable_seconds))
+        yield Note(
+            f"A save stalls training for {stall}, and is durable after {durable}.", "heading"
+        )
     if details.reshard and details.reshard.restore:
-        yield Section(list(_resharding(details.reshard)))
+        by_torch = result.spec.get("framework") == "pytorch"
+        yield Section(list(_resharding(details.reshard, by_torch=by_torch)))
     if source := result.spec.get("from-run"):
         yield Note(f"Read the checkpoints that run {source} kept.")
 
@@ -85,13 +98,14 @@ def live(result: Result, details: CheckpointDetails | None) -> LivePanes:
     return LivePanes("Checkpoints")
 
 
-def _resharding(measured: ReshardingMeasured) -> Iterator[Block]:
+def _resharding(measured: ReshardingMeasured, *, by_torch: bool) -> Iterator[Block]:
     yield _restores_table(_MEASURED_ROWS, [measured.restore, measured.same_layout])
     if measured.slowdown and measured.io_slowdown:
         factors = f"{measured.slowdown:.2f}x ({measured.io_slowdown:.2f}x in I/O alone)"
         yield Note(f"Slowdown against the same layout: {factors}.", "heading")
     gap = format_bytes(measured.merge_gap_bytes)
-    yield Note(f"Saved on {measured.save_layout}; gaps up to {gap} are read through.", "dim")
+    reading = "PyTorch reads whole chunks" if by_torch else f"gaps up to {gap} are read through"
+    yield Note(f"Saved on {measured.save_layout}; {reading}.", "dim")
 
 
 def _restores_table(

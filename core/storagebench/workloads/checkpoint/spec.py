@@ -134,6 +134,15 @@ class CheckpointSpec(ModelSettings, RunSpec):
     shift_restore: bool = Field(
         default=False, description="Each rank reads the files that another host wrote."
     )
+    framework: Literal["native", "pytorch"] = Field(
+        default="native",
+        description="What saves and restores: our own I/O, which shows what the storage can do, "
+        "or the real torch.distributed.checkpoint, on named tensors in memory.",
+    )
+    async_save: bool = Field(
+        default=False,
+        description="Save with PyTorch's async_save, and report how long training would stall.",
+    )
     zero_stage: Annotated[Literal["1", "3"], BeforeValidator(str)] | None = Field(
         default=None,
         description="3 cuts the weights over the data-parallel ranks, and 1 only the optimizer's "
@@ -175,7 +184,7 @@ class CheckpointSpec(ModelSettings, RunSpec):
         """One preset serves a run that only writes and the later one that only reads."""
         set_aside: list[str] = []
         if flags.get("from-run"):
-            set_aside.append("num-checkpoints-write")
+            set_aside += ["num-checkpoints-write", "async-save"]
         if str({**saved, **flags}.get("num-checkpoints-read")).strip() == "0":
             set_aside += map(flag_name, _OF_READS)
         spec = cls.parse({**{key: saved[key] for key in saved if key not in set_aside}, **flags})
@@ -192,6 +201,13 @@ class CheckpointSpec(ModelSettings, RunSpec):
             raise BadSetting("num-checkpoints-read", message, "Raise one of the two.")
         if self.writes:
             self.refuse_changed("from_run", reason="in a run that writes its own checkpoints")
+        else:
+            self.refuse_changed("async_save", reason="without writes")
+        if self.framework == "pytorch":
+            self.refuse_changed("merge_gap", reason="with PyTorch, which reads whole chunks")
+            self.refuse_changed("closed", "open", reason="with --framework pytorch")
+        else:
+            self.refuse_changed("async_save", reason="without --framework pytorch")
         if self.sharded:
             self.refuse_changed("shift_restore", reason="where each rank reads many ranks' files")
             self.refuse_changed(
@@ -214,7 +230,7 @@ class CheckpointSpec(ModelSettings, RunSpec):
     @property
     def sharded(self) -> bool:
         """Whether checkpoints are named tensors with an index, rather than MLPerf's files."""
-        return bool(self.save_layout or self.restore_layout)
+        return bool(self.save_layout or self.restore_layout) or self.framework == "pytorch"
 
     @property
     def layouts(self) -> tuple[Layout, Layout]:

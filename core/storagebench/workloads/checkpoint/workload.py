@@ -1,9 +1,10 @@
 """Saving checkpoints and restoring them, one timed step each."""
 
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from typing import ClassVar
 
-from storagebench.engine.seam import Completion, Kind, Op
+from storagebench.engine.seam import Kind, Op
 from storagebench.harness.context import RankContext
 from storagebench.harness.plan import data_prefix
 from storagebench.harness.result import Result
@@ -14,14 +15,17 @@ from storagebench.workloads.checkpoint import report as views
 from storagebench.workloads.checkpoint.compliance import check_compliance
 from storagebench.workloads.checkpoint.formats import (
     WRITE_PHASE,
+    Checkpointer,
     CheckpointFormat,
     FileIo,
     WholeFiles,
     checkpoint_folder,
+    evict,
 )
 from storagebench.workloads.checkpoint.manifest import Manifest
 from storagebench.workloads.checkpoint.mlperf_export import mlperf_files
 from storagebench.workloads.checkpoint.plan import CheckpointPlan, plan_checkpointing
+from storagebench.workloads.checkpoint.pytorch.plan import conclude_torch, require_torch
 from storagebench.workloads.checkpoint.reshard.figures import conclude_resharding
 from storagebench.workloads.checkpoint.reshard.shards import Shards
 from storagebench.workloads.checkpoint.spec import CheckpointSpec
@@ -38,20 +42,60 @@ class Checkpointing(Workload[CheckpointSpec, CheckpointPlan, views.CheckpointDet
         return check_compliance(plan_checkpointing(spec, site))
 
     def run(self, plan: CheckpointPlan, context: RankContext) -> None:
-        payload = Payload(plan.source.nonce, plan.spec.seed) if plan.source else context.payload
-        share: CheckpointFormat = (
-            Shards(plan.resharding, context, payload)
-            if plan.resharding
-            else WholeFiles(plan.files, context, payload, shift_restore=plan.spec.shift_restore)
-        )
-        manifest = plan.source or _save_all(plan, context, share)
-        _restore_all(plan, context, share, manifest)
+        with _open_checkpointer(plan, context) as checkpointer:
+            manifest = plan.source or _save_all(plan, context, checkpointer)
+            _restore_all(plan, context, checkpointer, manifest)
 
     def conclude(self, spec: CheckpointSpec, result: Result, measured: Measured) -> Conclusion:
-        return conclude_resharding(result, measured) if spec.sharded else Conclusion()
+        conclusion = conclude_resharding(result, measured) if spec.sharded else Conclusion()
+        if spec.framework == "pytorch":
+            conclusion.details.update(conclude_torch(spec, result, measured))
+        return conclusion
 
 
 WORKLOAD = Checkpointing()
+
+
+def _open_checkpointer(
+    plan: CheckpointPlan, context: RankContext
+) -> AbstractContextManager[Checkpointer]:
+    payload = Payload(plan.source.nonce, plan.spec.seed) if plan.source else context.payload
+    if plan.spec.framework == "pytorch":
+        require_torch(plan.locations[0], host=context.group.host)
+        from storagebench.workloads.checkpoint.pytorch.checkpointer import torch_checkpointer
+
+        return torch_checkpointer(plan, context, payload)
+    share: CheckpointFormat = (
+        Shards(plan.resharding, context, payload)
+        if plan.resharding
+        else WholeFiles(plan.files, context, payload, shift_restore=plan.spec.shift_restore)
+    )
+    return nullcontext(_NativeCheckpointer(share, context))
+
+
+class _NativeCheckpointer:
+    """Moves a format's files through our own engine."""
+
+    def __init__(self, share: CheckpointFormat, context: RankContext) -> None:
+        self._share = share
+        self._context = context
+
+    def save(self, folder: str, number: int) -> None:
+        context, files, notes = self._context, self._share.writes(number), self._share.notes()
+        with context.step(WRITE_PHASE, idle=not files):
+            context.run_all(_in_turn("write", folder, file) for file in files)
+            for name, content in notes.items():
+                context.stores[0].write_note(folder + name, content)
+
+    def restore(self, phase: str, folder: str, number: int) -> None:
+        context, files = self._context, self._share.reads(phase, folder, number)
+        context.untimed("eviction")
+        cached_shares = evict({folder + file.name for file in files}, context)
+        with context.step(phase, idle=not files):
+            reads = (_in_turn("read", folder, file) for file in files)
+            context.run_all(
+                op._replace(is_evicted=True, cached_share=cached_shares[op.key]) for op in reads
+            )
 
 
 def _pause(plan: CheckpointPlan, context: RankContext) -> None:
@@ -59,17 +103,11 @@ def _pause(plan: CheckpointPlan, context: RankContext) -> None:
     context.pause(plan.spec.time_between_checkpoints)
 
 
-def _save_all(plan: CheckpointPlan, context: RankContext, share: CheckpointFormat) -> Manifest:
-    store = context.stores[0]
+def _save_all(plan: CheckpointPlan, context: RankContext, checkpointer: Checkpointer) -> Manifest:
     for number in range(1, plan.spec.writes + 1):
-        folder = context.data_prefix + checkpoint_folder(number)
-        files, notes = share.writes(number), share.notes()
         if number > 1:
             _pause(plan, context)
-        with context.step(WRITE_PHASE, idle=not files):
-            context.run_all(_in_turn("write", folder, file) for file in files)
-            for name, content in notes.items():
-                store.write_note(folder + name, content)
+        checkpointer.save(context.data_prefix + checkpoint_folder(number), number)
     manifest = Manifest(
         run_id=context.run_id,
         written_at=datetime.now(UTC),
@@ -79,15 +117,16 @@ def _save_all(plan: CheckpointPlan, context: RankContext, share: CheckpointForma
         scaled_bytes=plan.spec.checkpoint_size,
         files=plan.files,
         save_layout=plan.spec.save_layout,
+        framework=plan.spec.framework,
     )
     # Only data that stays gets one, so that no other run picks what is about to be removed.
     if context.group.first_on_host and (plan.keeps_data or plan.spec.keep_data):
-        manifest.write(store)
+        manifest.write(context.stores[0])
     return manifest
 
 
 def _restore_all(
-    plan: CheckpointPlan, context: RankContext, share: CheckpointFormat, manifest: Manifest
+    plan: CheckpointPlan, context: RankContext, checkpointer: Checkpointer, manifest: Manifest
 ) -> None:
     phases = [phase for phase in plan.phases if phase.name != WRITE_PHASE]
     steps = [(phase.name, step) for phase in phases for step in range(phase.steps)]
@@ -96,24 +135,10 @@ def _restore_all(
         folder = data_prefix(manifest.run_id) + checkpoint_folder(number)
         if done or plan.spec.writes:
             _pause(plan, context)
-        files = share.reads(phase, folder, number)
-        context.untimed("eviction")
-        cached_shares = _evict({folder + file.name for file in files}, context)
-        with context.step(phase, idle=not files):
-            reads = (_in_turn("read", folder, file) for file in files)
-            context.run_all(
-                op._replace(is_evicted=True, cached_share=cached_shares[op.key]) for op in reads
-            )
+        checkpointer.restore(phase, folder, number)
 
 
 def _in_turn(kind: Kind, folder: str, file: FileIo) -> Op:
     """A rank moves one file at a time, with its whole queue depth."""
     name, size_bytes, content, ranges = file
     return Op(kind, folder + name, size_bytes, content, lane=0, shared=True, ranges=ranges)
-
-
-def _evict(keys: set[str], context: RankContext) -> dict[str, float | None]:
-    """Evict the files, and give the share of each that stayed cached."""
-    evicted: list[Completion] = []
-    context.run_all((Op("evict", key) for key in keys), evicted.extend)
-    return {done.op.key: done.cached_share for done in evicted}

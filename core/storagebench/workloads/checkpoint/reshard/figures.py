@@ -51,6 +51,8 @@ class RestoreFigures(BaseModel, frozen=True):
     ranks: int
     needed_bytes: int
     fetched_bytes: int
+    # What a reader fetches that takes the whole saved chunk for each piece, as PyTorch does.
+    whole_chunk_bytes: int | None = None
     pieces: int
     ranges: int
     requests: int
@@ -100,11 +102,12 @@ def conclude_resharding(result: Result, measured: Measured) -> Conclusion:
     """Summarize the cost of resharding, from the phases that finished."""
     figures = result.plan.model_extra or {}
     planned = ReshardingPlanned.model_validate(figures[SECTION])
+    in_step = result.spec.get("framework") == "pytorch"
     restores: dict[str, RestoreMeasured] = {}
     findings: list[Finding] = []
     for phase in result.phases:
         if phase.complete and (expected := planned.by_phase().get(phase.name)):
-            restores[phase.name] = _restore(phase, expected, measured)
+            restores[phase.name] = _restore(phase, expected, measured, in_step=in_step)
             findings += _coverage(phase, expected, result)
             if expected.fetched_bytes > figures["checkpoint_bytes"]:
                 findings += _shared_cache(phase, result)
@@ -121,7 +124,10 @@ def conclude_resharding(result: Result, measured: Measured) -> Conclusion:
     return Conclusion({SECTION: section.model_dump(mode="json")}, tuple(findings))
 
 
-def _restore(phase: Phase, planned: RestoreFigures, measured: Measured) -> RestoreMeasured:
+def _restore(
+    phase: Phase, planned: RestoreFigures, measured: Measured, *, in_step: bool
+) -> RestoreMeasured:
+    """`in_step` says that reading the index and planning were part of the timed step."""
     count = len(phase.steps)
     totals, planning = (
         measured.by_stage[phase.name],
@@ -129,7 +135,8 @@ def _restore(phase: Phase, planned: RestoreFigures, measured: Measured) -> Resto
     )
     index_seconds = planning[f"{phase.name}.index_ns"] / NS_PER_SECOND / count
     planning_seconds = planning[f"{phase.name}.planning_ns"] / NS_PER_SECOND / count
-    seconds = index_seconds + planning_seconds + phase.seconds / count
+    io_seconds = phase.seconds / count - in_step * (index_seconds + planning_seconds)
+    seconds = index_seconds + planning_seconds + io_seconds
     latency = totals.histogram("storage.read.request")
     counted = {
         "fetched_bytes": phase.bytes // count,
@@ -139,7 +146,7 @@ def _restore(phase: Phase, planned: RestoreFigures, measured: Measured) -> Resto
         **(dict(planned) | counted),
         index_seconds=index_seconds,
         planning_seconds=planning_seconds,
-        io_seconds=phase.seconds / count,
+        io_seconds=io_seconds,
         seconds=seconds,
         needed_bytes_per_second=planned.needed_bytes / seconds,
         request_p50_seconds=latency.percentile_seconds(50),

@@ -1,5 +1,6 @@
 """Pieces of tensors as bytes in the shard files: what a rank saves, and what it must restore."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -90,6 +91,34 @@ def held_bytes(index: ShardIndex, layout: Layout) -> list[int]:
         elements = wanted.chunks[:, 1].prod(axis=1)
         totals[wanted.ranks + first_rank] += elements * entry.tensor.element_bytes
     return [int(total) for total in totals]
+
+
+def held_chunks(index: ShardIndex, layout: Layout, ranks: range) -> Iterator[Ints]:
+    """For each tensor, the chunks that these ranks of `layout` hold."""
+    for wanted, first_rank in _held(index, layout):
+        holders = wanted.ranks + first_rank
+        yield wanted.chunks[(holders >= ranks.start) & (holders < ranks.stop)]
+
+
+def whole_chunk_sizes(index: ShardIndex, layout: Layout) -> Counter[int]:
+    """The reads by size, if every piece is fetched with its whole saved chunk, as PyTorch does."""
+    tensors: Counter[tuple[int, int]] = Counter()
+    wanted_chunks: dict[int, Ints] = {}
+    for entry, (wanted, _) in zip(index.tensors, _held(index, layout), strict=True):
+        tensors[entry.sharding, entry.tensor.element_bytes] += 1
+        wanted_chunks[entry.sharding] = wanted.chunks
+    sizes: Counter[int] = Counter()
+    for (sharding, element_bytes), count in tensors.items():
+        saved = index.arrays[sharding].chunks
+        elements = saved[:, 1].prod(axis=1)[plan_reads(saved, wanted_chunks[sharding]).saved_index]
+        for size, reads in zip(*np.unique(elements, return_counts=True), strict=True):
+            sizes[int(size) * element_bytes] += int(reads) * count
+    return sizes
+
+
+def ranks_of_process(layout: Layout, process: int, processes: int) -> range:
+    """Spread evenly: several ranks for each process, or a rank for some of them."""
+    return range(*(-(-at * layout.ranks // processes) for at in (process, process + 1)))
 
 
 def _held(index: ShardIndex, layout: Layout) -> Iterator[tuple[Sharding, int]]:

@@ -24,7 +24,11 @@ from storagebench.workloads.checkpoint.reshard.figures import (
 )
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import MAX_RANKS, Layout
-from storagebench.workloads.checkpoint.reshard.pieces import held_bytes, wanted_pieces
+from storagebench.workloads.checkpoint.reshard.pieces import (
+    held_bytes,
+    wanted_pieces,
+    whole_chunk_sizes,
+)
 from storagebench.workloads.checkpoint.reshard.requests import Requests
 from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
 from storagebench.workloads.checkpoint.spec import LARGEST_CHECKPOINT_BYTES, CheckpointSpec
@@ -33,8 +37,14 @@ _RANKS_AT_A_TIME = 64
 
 
 def restore_stats(
-    index: ShardIndex, layout: Layout, merge_gap_bytes: int, largest_bytes: int
+    index: ShardIndex,
+    layout: Layout,
+    merge_gap_bytes: int,
+    largest_bytes: int,
+    *,
+    whole_chunks: bool = False,
 ) -> RestoreFigures:
+    """With `whole_chunks`, the requests are PyTorch's: a saved chunk for each piece."""
     sizes: Counter[int] = Counter()
     piece_count = range_count = 0
     for first in range(0, layout.ranks, _RANKS_AT_A_TIME):
@@ -42,11 +52,14 @@ def restore_stats(
         sizes += Requests(pieces, merge_gap_bytes, largest_bytes).sizes()
         piece_count += len(pieces.rank)
         range_count += pieces.range_count
+    chunk_sizes = whole_chunk_sizes(index, layout)
+    sizes = chunk_sizes if whole_chunks else sizes
     return RestoreFigures(
         layout=str(layout),
         ranks=layout.ranks,
         needed_bytes=sum(held_bytes(index, layout)),
         fetched_bytes=sum(size * count for size, count in sizes.items()),
+        whole_chunk_bytes=sum(size * count for size, count in chunk_sizes.items()),
         pieces=piece_count,
         ranges=range_count,
         requests=sizes.total(),
@@ -64,6 +77,8 @@ class Resharding:
     # By phase.
     restores: dict[str, Layout]
     merge_gap_bytes: int
+    # Whether each piece is fetched with its whole saved chunk.
+    whole_chunks: bool = False
 
     @classmethod
     def of(cls, spec: CheckpointSpec, kept: ShardIndex | None) -> "Resharding":
@@ -77,7 +92,10 @@ class Resharding:
         index = kept or ShardIndex.build(
             saved.apply_to(spec.architecture), _dimensions(spec).tensors()
         )
-        return cls(index, restores if spec.num_checkpoints_read else {}, spec.merge_gap)
+        restores = restores if spec.num_checkpoints_read else {}
+        if spec.framework == "pytorch":
+            return cls(index, restores, merge_gap_bytes=0, whole_chunks=True)
+        return cls(index, restores, spec.merge_gap)
 
 
 def outline_shards(
@@ -120,7 +138,9 @@ def _survey(resharding: Resharding, largest_request_bytes: int) -> ReshardingPla
     index, gap_bytes = resharding.index, resharding.merge_gap_bytes
     started = time.perf_counter()
     restores = {
-        phase: restore_stats(index, layout, gap_bytes, largest_request_bytes)
+        phase: restore_stats(
+            index, layout, gap_bytes, largest_request_bytes, whole_chunks=resharding.whole_chunks
+        )
         for phase, layout in resharding.restores.items()
     }
     return ReshardingPlanned(
@@ -166,6 +186,9 @@ def _summary(spec: CheckpointSpec, planned: ReshardingPlanned) -> Iterator[str]:
             f"{format_bytes(sizes.min)} to {format_bytes(sizes.max)} "
             f"(median {format_bytes(sizes.p50)})."
         )
+        if spec.framework == "native" and (figures.whole_chunk_bytes or 0) > figures.needed_bytes:
+            whole = format_bytes(figures.whole_chunk_bytes)
+            yield f"Reading whole chunks, as PyTorch does, would fetch {whole}."
 
 
 def _dimensions(spec: CheckpointSpec) -> Dimensions:

@@ -10,7 +10,11 @@ from storagebench.workloads.checkpoint.reshard.blocks import BlockFinder
 from storagebench.workloads.checkpoint.reshard.figures import PLANNING_STAGE
 from storagebench.workloads.checkpoint.reshard.index import INDEX_NAME, ShardIndex, shard_file_name
 from storagebench.workloads.checkpoint.reshard.layout import Layout
-from storagebench.workloads.checkpoint.reshard.pieces import saved_pieces, wanted_pieces
+from storagebench.workloads.checkpoint.reshard.pieces import (
+    ranks_of_process,
+    saved_pieces,
+    wanted_pieces,
+)
 from storagebench.workloads.checkpoint.reshard.plan import Resharding
 from storagebench.workloads.checkpoint.reshard.requests import Requests
 from storagebench.workloads.checkpoint.reshard.values import ShardFile, TensorValues
@@ -74,8 +78,7 @@ class Shards:
     def _own_ranks(self, layout: Layout) -> Iterator[int]:
         """The layout's ranks that this process plays, distributed evenly over the processes."""
         group = self._context.group
-        first, end = (-(-at * layout.ranks // group.size) for at in (group.rank, group.rank + 1))
-        for rank in range(first, end):
+        for rank in ranks_of_process(layout, group.rank, group.size):
             self._context.check_stop()
             self._context.mark_progress()
             yield rank

@@ -1,0 +1,1 @@
+"""Checkpoints through the real torch.distributed.checkpoint. Only ranks import torch."""
