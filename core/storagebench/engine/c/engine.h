@@ -7,7 +7,6 @@
  */
 #pragma once
 #define _GNU_SOURCE
-#define _FILE_OFFSET_BITS 64
 #if !defined(__linux__) || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__ || __SIZEOF_POINTER__ != 8
 #error "The native engine needs 64-bit, little-endian Linux."
 #endif

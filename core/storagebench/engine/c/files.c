@@ -5,8 +5,8 @@ static int open_with_mode(const char *path, int flags, int mode) { return open(p
 
 /* Tests replace these to inject faults. */
 EXPORTED int (*sb_open)(const char *, int, int) = open_with_mode;
-EXPORTED ssize_t (*sb_pwritev)(int, const struct iovec *, int, off_t) = pwritev;
-EXPORTED ssize_t (*sb_preadv)(int, const struct iovec *, int, off_t) = preadv;
+EXPORTED ssize_t (*sb_pwritev)(int, const struct iovec *, int, off_t) = pwritev64;
+EXPORTED ssize_t (*sb_preadv)(int, const struct iovec *, int, off_t) = preadv64;
 EXPORTED int (*sb_fsync)(int) = fsync;
 
 /* Only the submitting thread uses the table of folders. A search frees the unused folders that it
