@@ -83,6 +83,10 @@ class Curve:
     log_x: bool = False
     # Upright lines, by x, with their labels.
     marks: Mapping[float, str] = field(default_factory=dict)
+    # Level lines, by y, with their labels. Only a page has room to draw them.
+    levels: Mapping[float, str] = field(default_factory=dict)
+    # Where the y axis begins. No point may lie below it.
+    y_low: float = 0
     when_empty: str = "Nothing to chart."
 
 

@@ -3,15 +3,20 @@
 import csv
 import json
 import random
+import re
 
+import hypothesis
 import pytest
+from hypothesis import strategies as st
 
 import storagebench
 from storagebench.errors import BadSetting
 from storagebench.harness.advice import MeasuredRun
 from storagebench.workloads.checkpoint.advice.advise import advise
 from storagebench.workloads.checkpoint.advice.goodput import Job
+from storagebench.workloads.checkpoint.advice.report import report
 from storagebench.workloads.checkpoint.advice.spec import CheckpointAdviceSpec
+from storagebench_tui.report.html import blocks_page
 from tests.models import configs
 from tests.pairs import pair
 from tests.product import command, run_workload
@@ -199,4 +204,33 @@ def test_a_sweep_gives_rows_and_a_page(tmp_path):
     rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
     assert [row["saves"] for row in rows] == ["sync", "async"] * 2
     assert float(rows[0]["goodput"]) < float(rows[2]["goodput"])
-    assert (tmp_path / "a.html").read_text().count("<polyline") == 4
+    page = (tmp_path / "a.html").read_text()
+    assert (page.count("<details>"), page.count("<polyline"), page.count("target, 95%")) == (
+        2,
+        4,
+        2,
+    )
+
+
+@hypothesis.settings(max_examples=60, derandomize=True, deadline=None)
+@hypothesis.given(
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "num-gpus": st.integers(1, 10**7),
+            "write-speed": st.integers(0, 60).map(lambda power: 1 << power),
+            "read-speed": st.integers(0, 60).map(lambda power: 1 << power),
+            "mtbf": st.floats(1, 1e10),
+            "restart-time": st.floats(0, 1e10),
+            "async-stall": st.floats(0.001, 1e10),
+            "target-goodput": st.floats(0, 1, exclude_min=True, exclude_max=True),
+        },
+    )
+)
+def test_any_accepted_settings_give_a_sound_advice_and_page(values):
+    advice = advise(CheckpointAdviceSpec.parse(values))
+    for mode in advice.sync, advice.async_:
+        assert 0 <= mode.goodput <= 1
+        assert mode.storage_cost_per_day >= 0
+    page = blocks_page("Advice", [("", report(advice))])
+    assert not re.search(r"\b(nan|inf)\b", page + advice.model_dump_json())

@@ -77,6 +77,6 @@ def _answer(command: Command, flags: Flags, terminal: Terminal) -> int:
         terminal.show(answer.document, draw_all(answer.blocks))
         given.append((point, answer))
     if output:
-        export.export_answers(" ".join(command.words), given, output)
+        export.export_answers(command.title or " ".join(command.words), given, output)
         terminal.err.print(plain(f"Wrote {output}"), soft_wrap=True)
     return ExitCode.DONE

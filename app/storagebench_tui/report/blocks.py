@@ -58,6 +58,8 @@ def curve_chart(curve: Curve) -> Chart:
         curve.format_x,
         log_x=curve.log_x,
         marks=curve.marks,
+        levels=curve.levels,
+        y_low=curve.y_low,
         x_range=(min(xs), max(xs)) if xs else None,
         with_legend=len(curve.series) > 1,
         when_empty=curve.when_empty,

@@ -76,6 +76,10 @@ class Chart:
     height: int | None = None
     # Upright lines, by x, with their labels.
     marks: Mapping[float, str] = field(default_factory=dict)
+    # Level lines, by y, with their labels, for the SVG.
+    levels: Mapping[float, str] = field(default_factory=dict)
+    # Where a line chart's linear y axis begins.
+    y_low: float = 0
     x_range: tuple[float, float] | None = None
     # False where the caller shows `legend` itself.
     with_legend: bool = True
@@ -133,7 +137,7 @@ class Chart:
 
     def _y_axis(self, values: list[float]) -> _Axis:
         if not self.log_y:
-            return _Axis(0, max(values), False)
+            return _Axis(self.y_low, max(values), False)
         low = math.floor(math.log10(min(value for value in values if value > 0)))
         return _Axis(10.0**low, 10.0 ** max(math.ceil(math.log10(max(values))), low + 1), True)
 
@@ -145,7 +149,7 @@ class Chart:
             )
             values = [axis.value(gap / gaps) for gap in range(gaps + 1)]
         else:
-            values = [0, *([axis.high / 2] if rows > 4 and rows % 2 else []), axis.high]
+            values = [axis.low, *([axis.value(0.5)] if rows > 4 and rows % 2 else []), axis.high]
         return {rows - 1 - axis.cell(v, rows): self.format_y(v) if v else "0" for v in values}
 
     def _x_labels(self, axis: _Axis, columns: int) -> str:

@@ -14,7 +14,6 @@ from storagebench.runs.stored.compare import Comparison, compare
 from storagebench.runs.stored.history import Selection, wrap_report_fault
 from storagebench.runs.stored.mlperf_export import mlperf_files
 from storagebench.runs.stored.result_tables import leaves, result_tables
-from storagebench.view import Note
 from storagebench_tui.report.html import blocks_page, html_page
 from storagebench_tui.report.stored_run import is_series
 
@@ -115,14 +114,9 @@ def export_answers(
     if (kind := answer_format(output)) == "json":
         content = "".join(f"{answer.document.model_dump_json()}\n" for _, answer in answers)
     elif kind == "html":
-        sections = (
-            [
-                *(Note(f"With {flag}={value}", "heading") for flag, value in point.items()),
-                *one.blocks,
-            ]
-            for point, one in answers
-        )
-        content = blocks_page(title, sections)
+        places = (", ".join(f"{flag}={value}" for flag, value in p.items()) for p, _ in answers)
+        reports = [(place, one.blocks) for place, (_, one) in zip(places, answers, strict=True)]
+        content = blocks_page(title, reports)
     else:
         records = (
             {**{f"sweep.{flag}": value for flag, value in point.items()}, **record}

@@ -1,6 +1,7 @@
 """One self-contained HTML page, made of the same reports that the terminal shows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console, Group
 from rich.style import Style
@@ -13,7 +14,7 @@ from storagebench.runs.stored.compare import Comparison
 from storagebench.runs.stored.history import Selection, StoredRun
 from storagebench.units import count_of
 from storagebench.version import APP_NAME, __version__
-from storagebench.view import Block
+from storagebench.view import Block, Note
 from storagebench_tui.report.blocks import draw_all
 from storagebench_tui.report.chart import Chart
 from storagebench_tui.report.comparison import Bars, comparison_report, spread_text
@@ -22,10 +23,13 @@ from storagebench_tui.report.svg import bar_svg, chart_svg, text
 
 # With more runs than this, each is folded away under its name.
 _MAX_OPEN_RUNS = 2
+# A browser would break a line after a flag's dashes.
+_FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]{1,40}")
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1c2330; --dim: #5d6778; --rule: #dde1e8; --paper: #fff;
   --red: #c0272d; --green: #1a7a3c; --yellow: #9a6200; --cyan: #0c7f9c; --magenta: #a13fb5 }
-@media (prefers-color-scheme: dark) { :root { --ink: #e3e7ee; --dim: #9aa4b5; --rule: #333b49;
+@media screen and (prefers-color-scheme: dark) { :root {
+  --ink: #e3e7ee; --dim: #9aa4b5; --rule: #333b49;
   --paper: #161a21; --red: #ff7b7b; --green: #62d088; --yellow: #e9b44c; --cyan: #4cc3e0;
   --magenta: #d58be6 } }
 body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(--paper);
@@ -33,8 +37,9 @@ body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(
 h1 { font-size: 1.5em; margin: 0 }
 h3 { font-size: 1em; margin: 1em 0 .2em }
 section, details { border-top: 1px solid var(--rule); margin-top: 1.2em; padding-top: .6em }
-section > h3:first-child, details > h3:first-of-type { font-size: 1.2em; margin-top: .4em }
+section > h3:first-child, summary + h3 { font-size: 1.2em; margin-top: .4em }
 summary { cursor: pointer }
+details[open] > summary { margin-bottom: .6em }
 p { margin: .15em 0; overflow-wrap: anywhere }
 .gap { height: .8em }
 .scroll { overflow-x: auto }
@@ -45,6 +50,7 @@ td:last-child { overflow-wrap: anywhere }
 th { border-bottom: 1px solid var(--rule) }
 .right { text-align: right }
 .right, .whole { white-space: pre }
+.fixed { min-width: 6.5em }
 .bold { font-weight: 600 }
 .dim { color: var(--dim) } .red { color: var(--red) } .green { color: var(--green) }
 .yellow { color: var(--yellow) } .cyan { color: var(--cyan) } .magenta { color: var(--magenta) }
@@ -55,9 +61,23 @@ svg circle, svg rect { fill: currentColor }
 svg rect { opacity: .7 }
 svg.bar { width: 320px; vertical-align: middle }
 .grid { stroke: var(--rule) }
+.mark { stroke: var(--dim); stroke-dasharray: 4 3 }
 .range { stroke: currentColor }
 .line { fill: none; stroke: currentColor; stroke-width: 1.6 }
 .area { fill: currentColor; fill-opacity: .22; stroke: currentColor; stroke-width: 1.3 }
+@page { margin: 12mm }
+@media print {
+  body { font-size: 8pt; line-height: 1.25; max-width: none; margin: 0; padding: 0 }
+  .scroll { overflow: visible }
+  .gap { height: .5em }
+  tr { break-inside: avoid }
+  th, td { padding-block: .08em }
+  section { margin-top: .5em; padding-top: 0 }
+  h3 { margin-top: .4em; break-after: avoid }
+  figure svg { max-height: 46mm }
+  /* Without colour, the second series differs by its dashes. */
+  .magenta .line { stroke-dasharray: 7 3 }
+}
 """
 
 
@@ -72,8 +92,19 @@ def html_page(selections: Sequence[Selection], comparison: Comparison | None) ->
     return _page(title, about, body)
 
 
-def blocks_page(title: str, sections: Iterable[Sequence[Block]]) -> str:
-    body = [f"<section>{_html(draw_all(blocks))}</section>" for blocks in sections]
+def blocks_page(title: str, reports: Sequence[tuple[str, Sequence[Block]]]) -> str:
+    """Each report comes with its place in a sweep. Several are folded under their first lines."""
+    body = []
+    for place, blocks in reports:
+        content = _html(draw_all(blocks))
+        if len(reports) == 1:
+            body.append(f"<section>{content}</section>")
+            continue
+        lead = f"<p>{text(blocks[0].text)}</p>" if blocks and isinstance(blocks[0], Note) else ""
+        is_open = "" if lead else " open"
+        summary = f'<summary><span class="bold">{text(place)}</span>{lead}</summary>'
+        details = _html(draw_all(blocks[1:])) if lead else content
+        body.append(f"<details{is_open}>{summary}{details}</details>")
     return _page(title, f"Worked out by {APP_NAME} {__version__}.", body)
 
 
@@ -136,7 +167,7 @@ def _inline(cell: object) -> str:
     pieces = []
     for segment in cell.render(console):
         classes = " ".join(_classes(base + segment.style))
-        words = text(segment.text)
+        words = _FLAG.sub(r'<span class="whole">\g<0></span>', text(segment.text))
         pieces.append(f'<span class="{classes}">{words}</span>' if classes and words else words)
     return "".join(pieces)
 
@@ -144,6 +175,7 @@ def _inline(cell: object) -> str:
 def _table(table: Table) -> str:
     classes = [
         " ".join([column.justify, *["whole"] * column.no_wrap, *_classes(column.style)])
+        + " fixed" * bool(column.width)
         for column in table.columns
     ]
 

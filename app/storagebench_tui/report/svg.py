@@ -11,7 +11,7 @@ from storagebench.units import format_bytes, format_clock, format_rate
 from storagebench_tui.report.chart import Chart, Series
 
 _WIDTH, _HEIGHT = 860, 230
-_LEFT, _RIGHT, _TOP, _BOTTOM = 84, 28, 10, 26
+_LEFT, _RIGHT, _TOP, _BOTTOM = 84, 36, 10, 26
 _BAR_WIDTH = 320
 _CLOCK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 43200)
 _MAX_TICKS = 7
@@ -23,12 +23,21 @@ def text(words: object) -> str:
     return escape(printable(str(words)))
 
 
-def _even_ticks(high: float, *, binary: bool) -> list[float]:
-    """From zero to the first round value at or above `high`."""
+def _even_ticks(high: float, *, binary: bool, low: float = 0) -> list[float]:
+    """Round values, from the last at or below `low` to the first at or above `high`."""
     unit = 1024.0 ** math.floor(math.log(max(high, 1), 1024)) if binary else 1
-    decade = 10.0 ** math.floor(math.log10(high / unit / 4))
-    step = unit * next(decade * m for m in (1, 2, 5, 10) if high / unit / (decade * m) <= 5)
-    return [step * number for number in range(math.ceil(high / step - 1e-9) + 1)]
+    span = (high - low or high) / unit
+    decade = 10.0 ** math.floor(math.log10(span / 4))
+    step = unit * next(decade * m for m in (1, 2, 5, 10) if span / (decade * m) <= 5)
+    first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+    return [step * number for number in range(first, last + 1)]
+
+
+def _doublings(low: float, high: float) -> list[float]:
+    """Powers of two within the range, which are round in binary units."""
+    first, last = math.ceil(math.log2(low)), math.floor(math.log2(high))
+    stride = max(1, math.ceil((last - first + 1) / _MAX_TICKS))
+    return [2.0**power for power in range(first, last + 1, stride)]
 
 
 def _decades(values: Sequence[float]) -> list[float]:
@@ -61,15 +70,20 @@ def chart_svg(chart: Chart) -> str:
         return f'<p class="dim">{text(chart.when_empty)}</p>'
     xs, ys = [x for x, _ in points], [y for _, y in points]
     binary = chart.format_y is format_rate
-    y_ticks = _decades(ys) if chart.log_y else _even_ticks(max(ys), binary=binary)
-    x_high = chart.x_range[1] if chart.x_range else max(xs)
+    y_high = max([*ys, *chart.levels])
+    y_ticks = _decades(ys) if chart.log_y else _even_ticks(y_high, binary=binary, low=chart.y_low)
+    x_low, x_high = 0.0, chart.x_range[1] if chart.x_range else max(xs)
+    x_is_binary = chart.format_x in (format_bytes, format_rate)
     if chart.log_x:
-        x_ticks = _decades([*xs, *chart.marks])
+        x_low = min(x for x in (*xs, *chart.marks) if x > 0)
+        is_wide = x_is_binary and x_high >= 4 * x_low
+        x_ticks = _doublings(x_low, x_high) if is_wide else _decades([*xs, *chart.marks])
     elif chart.format_x is format_clock:
         x_ticks = _clock_ticks(x_high)
     else:
-        x_ticks = _even_ticks(x_high or 1, binary=chart.format_x in (format_bytes, format_rate))
-    at_x = _scale(x_ticks[0], max(x_ticks[-1], x_high), _LEFT, _WIDTH - _RIGHT, log=chart.log_x)
+        x_ticks = _even_ticks(x_high or 1, binary=x_is_binary)
+    x_low, x_high = min(x_ticks[0], x_low), max(x_ticks[-1], x_high)
+    at_x = _scale(x_low, x_high, _LEFT, _WIDTH - _RIGHT, log=chart.log_x)
     at_y = _scale(y_ticks[0], y_ticks[-1], _HEIGHT - _BOTTOM, _TOP, log=chart.log_y)
     marks = [
         f'<path class="grid" d="M{_LEFT} {at_y(tick)}H{_WIDTH - _RIGHT}"/>'
@@ -83,10 +97,18 @@ def chart_svg(chart: Chart) -> str:
         f"{text(chart.format_x(tick))}</text>"
         for tick in x_ticks
     ]
+    for row, (x, label) in enumerate(chart.marks.items()):
+        # Each label is on the side of its line that has more room.
+        side, anchor = (5, "start") if at_x(x) < _WIDTH / 2 else (-5, "end")
+        marks.append(
+            f'<path class="mark" d="M{at_x(x)} {_TOP}V{_HEIGHT - _BOTTOM}"/>'
+            f'<text x="{at_x(x) + side}" y="{_HEIGHT - _BOTTOM - 6 - 14 * row}" '
+            f'text-anchor="{anchor}">{text(label)}</text>'
+        )
     marks += [
-        f'<path class="grid" d="M{at_x(x)} {_TOP}V{_HEIGHT - _BOTTOM}"/>'
-        f'<text x="{at_x(x) - 4}" y="{_TOP + 14 * row}" text-anchor="end">{text(label)}</text>'
-        for row, (x, label) in enumerate(chart.marks.items(), start=1)
+        f'<path class="mark" d="M{_LEFT} {at_y(y)}H{_WIDTH - _RIGHT}"/>'
+        f'<text x="{_WIDTH - _RIGHT}" y="{at_y(y) + 14}" text-anchor="end">{text(label)}</text>'
+        for y, label in chart.levels.items()
     ]
     draw = _area if chart.kind == "area" else _lines
     for series in chart.series:

@@ -13,7 +13,7 @@ from storagebench.harness.command import Question
 from storagebench.harness.result import Latency, Record, Result
 from storagebench.settings import FilePath, InputFile, Settings, Size, Unit, flag_name
 from storagebench.units import count_of, format_bytes, format_seconds
-from storagebench.view import Block, Findings, Note, Section, Table
+from storagebench.view import Block, Findings, Note, Pairs, Section
 
 Direction = Literal["read", "write"]
 GPU_HOUR_COST = 2.5
@@ -99,23 +99,23 @@ class Advice(Record):
 
 def advice_report(advice: Advice, figures: Sequence[Block]) -> list[Block]:
     """The answer, the figures behind it, its caveats, and where each input came from."""
-    inputs = [
-        (one.name, one.shown, f"{': '.join(filter(None, (one.origin, one.source)))} ({one.flag})")
-        for one in advice.assumptions
-    ]
+    inputs = []
+    for one in advice.assumptions:
+        origin = f"{one.origin}: {one.source}" if one.source else one.origin
+        inputs.append((one.name, f"{one.shown}, {origin} ({one.flag})"))
     caveats = [Section([Note("Caveats", "heading"), Findings(advice.findings)])]
     return [
         Note(advice.answer, "heading"),
         *figures,
         *(caveats if advice.findings else []),
-        Table(("Input", "Value", "Measured, given or assumed"), inputs, labels=3),
+        Section([Note("What it rests on", "heading"), Pairs(inputs)]),
     ]
 
 
 def format_span(seconds: float) -> str:
     """A duration in the unit that people would say it in: 43.1 min, 3.1 h."""
     for unit, unit_seconds in ("days", 86_400), ("h", 3600), ("min", 60):
-        if seconds >= 2 * unit_seconds:
+        if seconds >= 1.5 * unit_seconds:
             return f"{seconds / unit_seconds:,.1f}".removesuffix(".0") + f" {unit}"
     return format_seconds(seconds)
 

@@ -56,3 +56,5 @@ class Command:
     workload: str | None = None
     run_flags: Collection[str] = ()
     needs_plan: bool = False
+    # The heading of its HTML page; its words unless given.
+    title: str = ""

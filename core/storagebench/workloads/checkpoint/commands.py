@@ -39,5 +39,6 @@ COMMANDS = (
         CheckpointAdviceSpec,
         _advise,
         options=("sweep", "output"),
+        title="What checkpoints cost the training job",
     ),
 )

@@ -28,7 +28,7 @@ _DAY_SECONDS = 86_400
 _GPUS_PER_NODE = 8
 _WRITE_BYTES_PER_SECOND = 10 * GIB
 _FAILURES_PER_NODE_DAY = 6.5e-3
-_MTBF_SOURCE = "6.5 failures in 1,000 node-days (arXiv 2410.21680); some jobs fail 4x as often"
+_MTBF_SOURCE = "6.5 failures in 1,000 node-days (arXiv 2410.21680); can be 4x worse"
 _COPY_BYTES_PER_SECOND = 10 * GIB
 _LEAST_ASYNC_STALL_SECONDS = 0.78
 _ASYNC_STALL_SOURCE = "each GPU copies 10 GiB/s, and no less than PyTorch's published 0.78 s"
@@ -237,7 +237,7 @@ def _assumptions(
     spec: CheckpointAdviceSpec, model: CheckpointModel, job: Job
 ) -> Iterator[Assumption]:
     of = partial(Assumption.of, spec)
-    size = f"{model.name}, {model.parameters / 1e9:.4g}B parameters"
+    size = f"{model.name} with {model.parameters / 1e9:.4g} billion parameters"
     yield of("model", "Model", model.name, size, "MLPerf's smallest")
     optimizer = model.optimizer_bytes
     field, shown = "optimizer_bytes_per_parameter", f"{optimizer} bytes a parameter"
@@ -309,5 +309,5 @@ def _extrapolations(run: MeasuredRun, size_bytes: int, nodes: int) -> Iterator[F
             "and drives in each node add up.",
             expected=nodes,
             found=run.hosts,
-            remedy="Measure from as many hosts, or give the total with --write-speed.",
+            remedy="Measure from as many hosts, or give the speeds.",
         )

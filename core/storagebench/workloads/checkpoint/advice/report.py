@@ -1,5 +1,6 @@
 """A checkpointing advice as people read it, and as rows of a spreadsheet."""
 
+import math
 from collections.abc import Callable
 
 from storagebench.formats.tables import Cell
@@ -34,12 +35,15 @@ def report(advice: CheckpointAdvice) -> list[Block]:
         f"{format_span(advice.save_seconds)} to write and {format_span(advice.restore_seconds)} to "
         f"restore. Those kept need {format_bytes(advice.capacity_bytes)}."
     )
+    lowest = min(advice.target_goodput, *(mode.goodput_curve[0][1] for mode in modes.values()))
     chart = Curve(
         "Goodput by write speed",
         {name: mode.goodput_curve for name, mode in modes.items()},
         format_x=format_rate,
         log_x=True,
         marks={advice.write_bytes_per_second: "this storage"},
+        levels={advice.target_goodput: f"target, {target}"},
+        y_low=math.floor(20 * lowest) / 20,
     )
     return advice_report(advice, [table, sizes, chart])
 
