@@ -75,8 +75,8 @@ def slow_rank(folder):
 def starved_rank(assignment, group):
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with running(sys.executable, "-c", _SPIN):
-        # Beside the other program, this leaves the rank about a tenth of the core.
-        os.nice(10)
+        # Beside the other program, this leaves the rank a few percent of the core.
+        os.nice(15)
         run_rank(assignment, group)
 
 

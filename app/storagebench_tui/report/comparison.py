@@ -127,6 +127,9 @@ def _section_parts(section: Section) -> Iterator[RenderableType]:
             for name, column, cell, remark in columns
         ]
         yield Group(Bars(row.figure, bars, by), *_outcome(section, row))
+    if section.time_differences:
+        sentences = (plain(found.message) for found in section.time_differences)
+        yield Group(heading("Where the difference in time went"), *sentences)
     if others := [row for row in section.rows if not row.headline]:
         yield from _other_figures(section, others)
 

@@ -24,6 +24,7 @@ from storagebench_tui.report.common import (
     spaced,
     whole_line,
 )
+from storagebench_tui.report.diagnosis import cause_lines, evidence_blocks
 from storagebench_tui.report.findings import findings_lines, findings_table
 from storagebench_tui.report.hosts import host_sections, ranks_on_hosts
 from storagebench_tui.report.traffic import endpoints_section, tiers_note, tiers_table
@@ -40,6 +41,10 @@ def verdict(result: Result) -> Text:
         return plain(f"Completed, with warnings: {', '.join(unexpected)}.", "yellow")
     doubts = any(finding.outcome is Outcome.WARNING for finding in result.findings)
     return plain("Completed, with the expected warnings." if doubts else "Completed.", "green")
+
+
+def causes(result: Result) -> list[Text]:
+    return [heading(f"{label}: ") + plain(text, "not bold") for label, text in cause_lines(result)]
 
 
 def phases_table(result: Result) -> Table:
@@ -69,6 +74,7 @@ def figure_sections(result: Result) -> Iterator[RenderableType]:
     if (details := workload.details(result)) is not None:
         yield from map(draw, workload.report(result, details))
     yield from host_sections(result)
+    yield from map(draw, evidence_blocks(result))
 
 
 def _file_systems(result: Result, location: str) -> str:
@@ -110,7 +116,7 @@ def result_report(result: Result, folder: Path | None = None, *, whole_paths: bo
     if whole_paths and names_a_path(said.plain):
         said = whole_line("").append_text(said)
     sections = [
-        Group(heading(f"{result.workload}: {result.plan.title}"), said),
+        Group(heading(f"{result.workload}: {result.plan.title}"), said, *causes(result)),
         *figure_sections(result),
         (findings_lines if whole_paths else findings_table)(
             result.findings, result.expected_warnings, fold_passes=True

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from storagebench.checks import Outcome
+from storagebench.checks import Outcome, failures
 from storagebench.cluster.inventory import machines
 from storagebench.formats.tables import printable
 from storagebench.harness.result import Result, Traffic
@@ -210,6 +210,8 @@ def finding_lines(result: Result) -> Iterator[Text]:
     """What matters most comes first: faults, surprises, then what is being verified."""
     if result.error:
         yield line(outcome_word(Outcome.FAIL), " ", printable(result.error))
+    if result.diagnosis and result.diagnosis.cause != "unclear" and not failures(result.findings):
+        yield line(("Limit", "bold"), " ", printable(result.diagnosis.message))
     expected: dict[str, None] = {}
     rest = []
     for finding in result.findings:

@@ -347,7 +347,7 @@ def _full_link(facts: _Facts) -> Diagnosis | None:
     return facts.say(
         "network",
         f"The network was the limit: {link.name}{_on(facts, host)} ran at "
-        f"{format_share(link.utilisation)} of its {link.bits_per_second / 1e9:g} Gbit/s.",
+        f"{format_share(link.utilisation)} of its {link.bits_per_second / 1e9:.3g} Gbit/s.",
         "Use a faster link or more hosts.",
         host=host.host,
         link=link.model_dump(),

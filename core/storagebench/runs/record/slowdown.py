@@ -30,7 +30,9 @@ def find_drop(intervals: list[Interval]) -> Slowdown | None:
     rates, count = [one.bytes_per_second for one in intervals], len(intervals)
     if count < 2 * _FEWEST_INTERVALS:
         return None
-    sums = [0.0, *accumulate(rates)]
+    # A running median keeps one wild interval from deciding the split.
+    smooth = (statistics.median_low(rates[max(at - 1, 0) : at + 2]) for at in range(count))
+    sums = [0.0, *accumulate(smooth)]
     split = max(
         range(1, count),
         key=lambda at: sums[at] ** 2 / at + (sums[-1] - sums[at]) ** 2 / (count - at),
@@ -54,11 +56,12 @@ def _busy_intervals(state: RunState, phase: Phase) -> list[Interval]:
     """Those in which all ranks had work, so that a pause or a finished rank is no drop."""
     intervals, seconds, moved_bytes = [], 0.0, 0
     plan = state.started.plan
-    for point in state.timeline.points:
-        if point.stage != phase.name or not point.seconds:
-            continue
+    points = [point for point in state.timeline.points if point.stage == phase.name]
+    for at, point in enumerate(points):
         own_bytes = sum(point.counters.get(f"storage.{way}.bytes", 0) for way in ("read", "write"))
-        if busy_seconds(plan, point.counters) >= _FULLY_BUSY_SHARE * point.seconds:
+        is_busy = busy_seconds(plan, point.counters) >= _FULLY_BUSY_SHARE * point.seconds > 0
+        # The first and last point may hold bytes of the stages beside the phase.
+        if is_busy and 0 < at < len(points) - 1:
             intervals.append(Interval(seconds, moved_bytes, own_bytes / point.seconds))
         seconds, moved_bytes = seconds + point.seconds, moved_bytes + own_bytes
     return intervals

@@ -19,6 +19,7 @@ from storagebench.runs.stored.figures import figures_of
 from storagebench.runs.stored.history import Selection
 from storagebench.runs.stored.listing import failed_rules, is_complete, unexpected_warnings
 from storagebench.runs.stored.spread import Stats, difference
+from storagebench.runs.stored.time_difference import TimeDifference, time_differences
 from storagebench.units import format_bytes
 from storagebench.view import Direction, Metric, MetricUnit
 
@@ -74,6 +75,7 @@ class Section(Record):
     changes: list[Change]
     rows: list[Row]
     notes: list[str]
+    time_differences: list[TimeDifference] = Field(default_factory=list)
 
 
 class Comparison(Record):
@@ -193,6 +195,11 @@ def _section(groups: list[_Group], lettered: bool) -> Section:
         changes=changes,
         rows=list(_rows(groups)),
         notes=notes,
+        time_differences=[
+            found
+            for column in columns[1:]
+            for found in time_differences(columns[0].results, column.name, column.results)
+        ],
     )
 
 
