@@ -28,7 +28,7 @@ from storagebench_tui.report.common import heading, pairs_table, plain, spaced
 from storagebench_tui.report.comparison import comparison_report
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.glyphs import DIRECTION_COLOURS
-from storagebench_tui.report.result import figure_sections, verdict
+from storagebench_tui.report.result import causes, figure_sections, verdict
 from storagebench_tui.report.run_charts import bandwidth_chart, latency_chart
 
 _CHART_HEIGHT = 9
@@ -79,6 +79,7 @@ def opening(result: Result) -> Iterator[RenderableType]:
     ]
     if sentence := ", ".join(words):
         yield plain(f"{sentence[0].upper()}{sentence[1:]}.")
+    yield from causes(result)
 
 
 def _points(folder: RunFolder) -> list[Point]:

@@ -40,6 +40,8 @@ class Measured:
 class Conclusion:
     details: dict[str, JsonValue] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
+    # Whether the storage met a load that sets its own pace; None if unknown, or not paced.
+    kept_up: bool | None = None
 
 
 class LoggedStep(NamedTuple):

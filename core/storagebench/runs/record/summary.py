@@ -98,7 +98,7 @@ def build_result(state: RunState, *, live: bool = True) -> Result:
         expected_warnings=started.expected_warnings,
     )
     conclusion = _conclude(result, Measured(timed, state.totals, state.sample.gauges, state.facts))
-    result = diagnose(result, state, None)
+    result = diagnose(result, state, conclusion.kept_up)
     # What planning could not check from here, the ranks have checked on their hosts.
     settled = {(finding.rule, Outcome.UNCHECKED) for finding in state.findings}
     findings = (

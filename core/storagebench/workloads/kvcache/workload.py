@@ -43,9 +43,9 @@ class KvCacheWorkload(Workload[KvCacheSpec, KvPlan, KvDetails]):
 
     def conclude(self, spec: KvCacheSpec, result: Result, measured: Measured) -> Conclusion:
         details = build_details(spec, result, measured)
-        return Conclusion(
-            details.model_dump(mode="json"), tuple(check_result(spec, result, details))
-        )
+        findings = tuple(check_result(spec, result, details))
+        kept_up = details.verdict.kept_up if details.verdict else None
+        return Conclusion(details.model_dump(mode="json"), findings, kept_up)
 
     def preview(self, spec: KvCacheSpec) -> Curve:
         from storagebench.workloads.kvcache.sizing.estimate import size_cache

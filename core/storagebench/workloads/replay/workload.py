@@ -167,7 +167,8 @@ class ReplayWorkload(Workload[ReplaySpec, ReplayPlan, ReplayDetails]):
             storage={way: storage_side(measured.timed, way) for way in DIRECTIONS},
             drives=drive_figures(result, measured.timed, seconds),
         )
-        return Conclusion(details.model_dump(mode="json"), (finding,) if finding else ())
+        findings = (finding,) if finding else ()
+        return Conclusion(details.model_dump(mode="json"), findings, details.kept_up)
 
 
 def _behind(lag_seconds: float, seconds: float, scheduled_seconds: float) -> Finding | None:
