@@ -121,7 +121,7 @@ def test_every_setting_is_marked_given_or_assumed():
 
 def test_a_config_is_advised_on_with_its_doubts(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(configs.DEEPSEEK_V3 | {"model_type": "new"}))
-    advice = ask(model=tmp_path, optimizer_bytes_per_parameter=8)
+    advice = ask(model=tmp_path, optimizer_bytes=8)
     assert advice.checkpoint_bytes == pytest.approx(671e9 * 10, rel=0.01)
     assert "parameters-uncertain" in {finding.rule for finding in advice.findings}
 

@@ -64,13 +64,13 @@ def test_the_tensors_hold_what_the_reader_counted_and_scale(tmp_path, name):
 @pytest.mark.parametrize("size", [0, 3, 8, 16])
 @pytest.mark.parametrize("layout", [None, "tp=2,ep=2"])
 def test_the_optimizers_size_is_settable(tmp_path, size, layout):
-    planned = plan(tmp_path, TINY, optimizer_bytes_per_parameter=size, save_layout=layout)
+    planned = plan(tmp_path, TINY, optimizer_bytes=size, save_layout=layout)
     assert planned.checkpoint_bytes == (2 + size) * planned.parameters
     assert planned.model_bytes == 2 * planned.parameters
 
 
 def test_mlperfs_models_take_another_optimizer_but_are_then_not_official():
-    settings = {"checkpoint_folder": "null://", "optimizer_bytes_per_parameter": 6, "closed": True}
+    settings = {"checkpoint_folder": "null://", "optimizer_bytes": 6, "closed": True}
     planned = storagebench.plan("checkpointing", **settings)
     assert planned.checkpoint_bytes == 16_060_522_496 + 96_365_101_056 // 2
     assert "llama3-8b, redefined" in planned.mlpstorage_command
@@ -111,14 +111,14 @@ def test_the_readers_doubts_are_shown(tmp_path):
 def test_kept_experts_restore_on_another_layout_without_their_config(tmp_path):
     data, model = tmp_path / "data", saved(tmp_path, TINY)
     shared = {"checkpoint_folder": data, "num_processes": 1, "time_between_checkpoints": 0}
-    writing = {"save_layout": "tp=2,ep=4", "zero_stage": 1, "optimizer_bytes_per_parameter": 0}
+    writing = {"save_layout": "tp=2,ep=4", "zero_stage": 1, "optimizer_bytes": 0}
     writing |= {"model": model, "num_checkpoints_write": 1, "num_checkpoints_read": 0}
     assert run_workload("checkpointing", tmp_path, **shared | writing).exit_code == 0
 
     reading = shared | {"num_checkpoints_write": 0, "restore_layout": "pp=2,dp=4,ep=2"}
     assert storagebench.plan("checkpointing", model=model, **reading).model == "mine"
     with pytest.raises(NothingToRead):
-        storagebench.plan("checkpointing", optimizer_bytes_per_parameter=12, **reading)
+        storagebench.plan("checkpointing", optimizer_bytes=12, **reading)
     Path(model).unlink()
     result = run_workload("checkpointing", tmp_path, verify="full", **reading)
     assert outcomes(result, "verification") == outcomes(result, "restore-coverage") == {"pass"}

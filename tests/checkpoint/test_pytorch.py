@@ -95,7 +95,7 @@ def test_an_async_save_and_a_resharded_load_are_cold_counted_verified_and_remove
 def test_experts_are_resharded_by_ranks_that_take_turns_on_two_hosts(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(EXPERTS))
     layouts = {"save_layout": "dp=4,ep=2", "restore_layout": "tp=3", "zero_stage": 1}
-    model = {"model": tmp_path / "config.json", "optimizer_bytes_per_parameter": 7}
+    model = {"model": tmp_path / "config.json", "optimizer_bytes": 7}
     result = run(tmp_path, verify="full", **model, **layouts, **two_hosts())
     assert_sound(result)
     assert result.details["stall_seconds"] == result.phases[0].seconds

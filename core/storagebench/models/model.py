@@ -1,10 +1,13 @@
 """A language model as its Hugging Face config describes it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from storagebench.errors import BadSetting, Refused
 from storagebench.models.config import Config, NotUnderstood, read_json
 from storagebench.models.layers import Layer, read_layers, window_tokens
 from storagebench.models.parameters import Part, Role, count_parts
@@ -56,10 +59,27 @@ class Model:
         return sum(part.parameters for part in self.parts if part.role is role)
 
 
-def config_path(name: str) -> Path:
-    """The config that a path names: the file itself, or the one in a model's folder."""
+def is_model_path(name: str) -> bool:
+    """Whether a `--model` that is not a known name is a config's path, or its folder's."""
+    # An absolute path may be a stored run's, whose file is gone by now.
+    is_path = name.lower().endswith(".json") or os.path.isabs(name)
+    return is_path or os.path.exists(os.path.expanduser(name))
+
+
+@contextmanager
+def named_config(name: str, by_hand: str) -> Iterator[Path]:
+    """Give the config that `--model` names, and turn a refusal of it into that setting's fault.
+
+    `by_hand` says how to do without a config that is sound but not understood.
+    """
     path = Path(os.path.expanduser(name))
-    return path / "config.json" if os.path.isdir(path) else path
+    path = path / "config.json" if os.path.isdir(path) else path
+    try:
+        yield path
+    except Refused as error:
+        where = "" if str(path) in error.message else f"{path}: "
+        remedy = f"{error.remedy} {by_hand if isinstance(error, NotUnderstood) else ''}"
+        raise BadSetting("model", where + error.message, remedy.strip()) from None
 
 
 def read_model(path: Path) -> Model:

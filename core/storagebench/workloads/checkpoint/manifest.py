@@ -135,7 +135,7 @@ def find_manifest(location: Location, spec: CheckpointSpec) -> tuple[Manifest, l
             f"No kept run in {location} has the model, ranks and size asked for; "
             f"the newest is {manifests[0].describe()}.",
             "Leave out --model, --num-processes, --checkpoint-size, --save-layout, --zero-stage "
-            "and --optimizer-bytes-per-parameter to read it as it is.",
+            "and --optimizer-bytes to read it as it is.",
         )
     whose = f" of run {spec.from_run}" if spec.from_run else ""
     raise NothingToRead(

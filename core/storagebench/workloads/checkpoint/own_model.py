@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
@@ -10,7 +9,6 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from storagebench.checks import Finding
-from storagebench.errors import BadSetting, Refused
 from storagebench.mlperf.checkpoint_models import (
     WEIGHT_BYTES,
     CheckpointModel,
@@ -20,7 +18,7 @@ from storagebench.mlperf.checkpoint_models import (
 )
 from storagebench.models.checks import PARAMETERS_UNCERTAIN
 from storagebench.models.config import NotUnderstood
-from storagebench.models.model import Model, config_path, read_model
+from storagebench.models.model import Model, named_config, read_model
 from storagebench.models.parameters import Role
 
 # One node's GPUs, as for MLPerf's smallest model.
@@ -92,15 +90,9 @@ def model_findings(model: CheckpointModel) -> Iterator[Finding]:
 
 def read_own_model(name: str) -> OwnModel:
     """Read the config that `--model` names, or the one in that folder."""
-    path, changed_ns = config_path(name), 0
-    with suppress(OSError):  # The reader explains a file that cannot be read.
-        changed_ns = os.stat(path).st_ctime_ns
-    try:
-        return _read(path, changed_ns)
-    except Refused as error:
-        where = "" if str(path) in error.message else f"{path}: "
-        remedy = f"{error.remedy} {_BY_HAND if isinstance(error, NotUnderstood) else ''}"
-        raise BadSetting("model", where + error.message, remedy.strip()) from None
+    with named_config(name, _BY_HAND) as path:
+        # The reader explains a file that is missing.
+        return _read(path, os.stat(path).st_ctime_ns if os.path.exists(path) else 0)
 
 
 @lru_cache(maxsize=8)

@@ -1,6 +1,5 @@
 """The settings of a checkpointing run."""
 
-import os
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
@@ -14,6 +13,7 @@ from storagebench.mlperf.checkpoint_models import (
     CheckpointModel,
     OptimizerBytes,
 )
+from storagebench.models.model import is_model_path
 from storagebench.settings import (
     FromHardware,
     Gibibytes,
@@ -52,10 +52,10 @@ class ModelSettings(Settings):
         description=f"{', '.join(CHECKPOINT_MODELS)}, or a Hugging Face config.json; "
         f"{DEFAULT_MODEL} unless given. A preset may define its own.",
     )
-    optimizer_bytes_per_parameter: OptimizerBytes | None = Field(
+    optimizer_bytes: OptimizerBytes | None = Field(
         default=None,
-        description=f"The optimizer's state, beside 2 bytes of weights; {OPTIMIZER_BYTES} unless "
-        "given, for Adam in fp32. 8 has 16-bit moments, and 0 saves only the weights.",
+        description=f"Optimizer state per parameter, beside 2 bytes of weights; {OPTIMIZER_BYTES} "
+        "unless given, for Adam in fp32. 8 has 16-bit moments, and 0 saves only the weights.",
     )
 
     @field_validator("model", mode="before")
@@ -72,12 +72,7 @@ class ModelSettings(Settings):
         text = str(value)
         if (name := text.strip().lower()) in CHECKPOINT_MODELS:
             return name
-        # An absolute path is a stored run's, whose file may be gone by now.
-        if (
-            name.endswith(".json")
-            or os.path.isabs(text)
-            or os.path.exists(os.path.expanduser(text))
-        ):
+        if is_model_path(text):
             return absolute_path(text)
         also = "A Hugging Face config.json, or its folder, works too."
         message = f"There is no checkpoint model {text[:80]!r}."
@@ -86,7 +81,7 @@ class ModelSettings(Settings):
     @property
     def model_changes(self) -> dict[str, object]:
         """The fields of the model that other settings replace, with None where they do not."""
-        return {"optimizer_bytes": self.optimizer_bytes_per_parameter}
+        return {"optimizer_bytes": self.optimizer_bytes}
 
     @property
     def architecture(self) -> CheckpointModel:

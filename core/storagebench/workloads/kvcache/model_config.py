@@ -1,15 +1,13 @@
 """Finds the model that `--model` names: a known one, or a Hugging Face `config.json`."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
-from storagebench.errors import BadSetting, Refused, suggest
+from storagebench.errors import BadSetting, suggest
 from storagebench.mlperf.kv_models import KV_MODELS, CacheGroup, KvModel
 from storagebench.models.config import NotUnderstood
 from storagebench.models.layers import Layer, LayerKind
-from storagebench.models.model import Model, read_model
+from storagebench.models.model import Model, is_model_path, named_config, read_model
 
 BY_HAND = (
     "To give the size by hand, put model_configs: {mine: {num_layers: N, hidden_dim: N, "
@@ -33,22 +31,13 @@ def resolve_model(name: str, custom: Mapping[str, KvModel] | None = None) -> KvM
     if not names_model_file(name):
         remedy = f"{suggest(name, models)} A Hugging Face config.json, or its folder, works too."
         raise BadSetting("model", f"There is no model {name[:80]!r}.", remedy)
-    path = Path(os.path.expanduser(name))
-    path = path / "config.json" if path.is_dir() else path
-    try:
+    with named_config(name, BY_HAND) as path:
         return _kv_model(read_model(path))
-    except Refused as error:
-        where = "" if str(path) in error.message else f"{path}: "
-        way_out = BY_HAND if isinstance(error, NotUnderstood) else ""
-        remedy = f"{error.remedy} {way_out}".strip()
-        raise BadSetting("model", where + error.message, remedy) from None
 
 
 def names_model_file(name: str) -> bool:
     """Whether `--model` is a path, which a saved run must hold as an absolute one."""
-    if name.strip().lower() in KV_MODELS:
-        return False
-    return name.lower().endswith(".json") or os.path.exists(os.path.expanduser(name))
+    return name.strip().lower() not in KV_MODELS and is_model_path(name)
 
 
 def _kv_model(model: Model) -> ConfiguredModel:

@@ -240,7 +240,7 @@ def _assumptions(
     size = f"{model.name} with {model.parameters / 1e9:.4g} billion parameters"
     yield of("model", "Model", model.name, size, "MLPerf's smallest")
     optimizer = model.optimizer_bytes
-    field, shown = "optimizer_bytes_per_parameter", f"{optimizer} bytes a parameter"
+    field, shown = "optimizer_bytes", f"{optimizer} bytes a parameter"
     yield of(field, "Optimizer", optimizer, shown, "Adam in fp32, beside 16-bit weights")
     yield of("num_gpus", "GPUs", spec.num_gpus, f"{spec.num_gpus:,}", "an example")
     for field, name, speed, source in (
