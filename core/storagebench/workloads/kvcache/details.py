@@ -100,6 +100,35 @@ class Verdict(Record):
     drive_life_years: float | None = None
 
 
+class ServingEngine(Record):
+    """The profile as it ran. `changed` names the parts that are not the engine's own."""
+
+    name: str
+    version: str
+    backend: str
+    block_tokens: int
+    rank_files: str
+    io_mode: str
+    flush: str
+    publish: str
+    folder_layout: str
+    presence_check: str
+    reads_per_request: int
+    changed: list[str]
+
+
+class DroppedStores(Record):
+    """Entries that found the staging memory full. The run wrote them all the same."""
+
+    staging_bytes: int
+    stores: int
+    dropped: int
+    dropped_bytes: int
+    # For a drive that did not keep up: when staging would be full, and the share lost from then on.
+    seconds_until_full: float | None
+    lasting_share: float | None
+
+
 class ScalingEvent(Record):
     rank: int
     seconds: float
@@ -146,3 +175,7 @@ class KvDetails(Record):
     verdict: Verdict | None
     autoscaling: list[ScalingEvent]
     trace: TraceFile | None
+    serving_engine: ServingEngine | None = None
+    # None where each write was flushed. It is a part of `seconds`.
+    final_flush_seconds: float | None = None
+    dropped_stores: DroppedStores | None = None

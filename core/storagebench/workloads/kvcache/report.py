@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from storagebench.harness.result import Latency, Result
+from storagebench.settings import flag_name
 from storagebench.units import format_bytes, format_rate, format_seconds, format_share
 from storagebench.view import (
     PERCENTILE_COLUMNS,
@@ -114,6 +115,13 @@ def _number(value: float | None, decimals: int = 0) -> str:
 def _traffic(result: Result, details: KvDetails) -> Iterator[tuple[str, object]]:
     if details.clock == "virtual":
         yield "Virtual clock", f"{format_seconds(details.seconds)}; all times here are modelled"
+    if engine := details.serving_engine:
+        changed = f", with other {', '.join(map(flag_name, engine.changed))}" * bool(engine.changed)
+        yield "Serving engine", f"{engine.name} {engine.version} ({engine.backend}){changed}"
+    if details.final_flush_seconds is not None:
+        yield "Final flush", f"{format_seconds(details.final_flush_seconds)}, counted in all rates"
+    if (stores := details.dropped_stores) and stores.stores:
+        yield "Dropped stores", f"an engine would drop {stores.dropped:,} of {stores.stores:,}"
     if requests := result.requests:
         text = f"{requests.completed:,} of {requests.offered:,} answered"
         text += f", {_number(details.requests_per_second, 1)} a second"

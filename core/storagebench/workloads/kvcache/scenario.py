@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 from storagebench.errors import BadSetting
@@ -12,7 +13,8 @@ from storagebench.workloads.kvcache.mlperf_tool.config_file import load_config
 from storagebench.workloads.kvcache.model_config import resolve_model
 from storagebench.workloads.kvcache.paged import PagedPolicy
 from storagebench.workloads.kvcache.policy import STORAGE, UNBOUNDED_BYTES, Policy, Request
-from storagebench.workloads.kvcache.settings import CacheSetup
+from storagebench.workloads.kvcache.serving_engines import IoProfile, io_profile
+from storagebench.workloads.kvcache.settings import PAGED_SETTINGS, CacheSetup
 from storagebench.workloads.kvcache.traffic.blocks import DEFAULT_BLOCK_TOKENS, Blocking
 from storagebench.workloads.kvcache.traffic.reader import RequestTrace, Stated, open_request_trace
 from storagebench.workloads.kvcache.users.pool import Behaviour, Users
@@ -41,7 +43,8 @@ class Scenario:
             conversations = setup.max_conversations or DEFAULT_CONVERSATIONS
             stated = Stated(setup.trace_block_tokens, setup.trace_time_unit, setup.trace_turns)
             trace = open_request_trace(setup.trace_path, conversations, stated)
-        pattern = setup.pattern or ("paged" if trace and trace.block_tokens else "mlperf")
+        is_in_blocks = setup.serving_engine or (trace and trace.block_tokens)
+        pattern = setup.pattern or ("paged" if is_in_blocks else "mlperf")
         cache = cls(setup, config, model, trace, pattern)
         cache._refuse_idle_settings()
         return cache
@@ -53,7 +56,15 @@ class Scenario:
     @property
     def blocking(self) -> Blocking:
         recorded = self.trace.block_tokens if self.trace else None
-        return Blocking(self.setup.block_tokens or recorded or DEFAULT_BLOCK_TOKENS, recorded)
+        return Blocking(self._profile.block_tokens or recorded or DEFAULT_BLOCK_TOKENS, recorded)
+
+    @property
+    def shards_per_file(self) -> int:
+        return self.shards if self._profile.rank_files == "shared" else 1
+
+    @cached_property
+    def _profile(self) -> IoProfile:
+        return io_profile(self.setup.serving_engine, self.setup)
 
     @property
     def share_divisor(self) -> int:
@@ -108,6 +119,7 @@ class Scenario:
                 self.blocking,
                 all_ranks=self.setup.tp_ranks == "all",
                 write_policy=self.setup.write_policy,
+                one_file=self.shards_per_file > 1,
             )
         high, low = self.watermarks
         rules = WaterfallRules(
@@ -160,6 +172,13 @@ class Scenario:
         setup, trace = self.setup, self.trace
         if self.pattern == "paged":
             setup.refuse_changed("high_watermark", "low_watermark", reason="on the paged pattern")
+            is_one_of_several = setup.tp_ranks == "one" and self.layout.offloaded_shards > 1
+            if is_one_of_several and self._profile.rank_files == "shared":
+                raise BadSetting(
+                    "tp-ranks",
+                    "--tp-ranks one cannot model a file that holds every rank's shard.",
+                    "Leave it out, or add --rank-files separate.",
+                )
             if setup.write_policy == "selective" and not any(self.capacities()[:STORAGE]):
                 raise BadSetting(
                     "write-policy",
@@ -171,7 +190,7 @@ class Scenario:
                 reason = "on a trace whose block ids say what is shared"
                 setup.refuse_changed("disable_multi_turn", "disable_prefix_caching", reason=reason)
         else:
-            setup.refuse_changed("block_tokens", "write_policy", reason="without --pattern paged")
+            setup.refuse_changed(*PAGED_SETTINGS, reason="without --pattern paged")
             high, low = self.watermarks
             if low > high:
                 message = f"The low watermark, {low}, is above the high one, {high}."

@@ -22,8 +22,10 @@ from storagebench.settings import (
 from storagebench.units import GIB
 from storagebench.workloads.kvcache.model_config import names_model_file
 from storagebench.workloads.kvcache.paged import WritePolicy
+from storagebench.workloads.kvcache.serving_engines import EngineName, RankFiles
 
 DEFAULT_DURATION_SECONDS = 60.0
+PAGED_SETTINGS = ("serving_engine", "block_tokens", "rank_files", "write_policy")
 Speed = Annotated[Size, Field(ge=1)]
 
 
@@ -72,6 +74,11 @@ class CacheSettings(Settings):
         "where no data is written.",
     )
 
+    serving_engine: EngineName | None = Field(
+        None,
+        description="Store blocks as this engine's file back end does. It implies the paged "
+        "pattern, and the flag of each part overrides it.",
+    )
     pattern: Literal["mlperf", "paged"] | None = Field(
         None,
         description="mlperf: an object per turn, read again while decoding. paged: shared token "
@@ -93,7 +100,13 @@ class CacheSettings(Settings):
         None,
         ge=1,
         le=1 << 20,
-        description="paged pattern: tokens in a block. Default: the trace's own, or 256.",
+        description="paged pattern: tokens in a block. Default: the serving engine's, the "
+        "trace's own, or 256.",
+    )
+    rank_files: RankFiles | None = Field(
+        None,
+        description="paged pattern: a file for each rank's shard of a block, or one for all. "
+        "Default: the serving engine's, or separate.",
     )
     write_policy: WritePolicy = Field(
         "write-through",

@@ -15,6 +15,7 @@ from storagebench.settings import (
     Primary,
     Seconds,
     Settings,
+    Size,
     Target,
     Tuning,
     flag_name,
@@ -22,7 +23,14 @@ from storagebench.settings import (
 from storagebench.storage.location import LocationText
 from storagebench.storage.settings import StoreSettings
 from storagebench.workloads.kvcache.prefill import WorthSettings
-from storagebench.workloads.kvcache.settings import CacheSetup, TierSpeeds
+from storagebench.workloads.kvcache.serving_engines import (
+    PARTS,
+    Flush,
+    FolderLayout,
+    PresenceCheck,
+    Publish,
+)
+from storagebench.workloads.kvcache.settings import PAGED_SETTINGS, CacheSetup, TierSpeeds
 
 DEFAULT_BURST_TRACE = "BurstGPT/data/BurstGPT_1.csv"
 # Enough for a p99 at a request a second.
@@ -39,13 +47,9 @@ _NOT_OFFERED = {
         "Run the traffic itself with --request-trace, or size it with kvcache datasize.",
     ),
 }
-_OF_REAL_IO = (
-    *StoreSettings.model_fields,
-    *("cache_dir", "keep_data", "verify", "gpu_device", "performance_profile"),
-)
 _OF_ONE_PATTERN = {
     "mlperf": ("high_watermark", "low_watermark"),
-    "paged": ("block_tokens", "write_policy"),
+    "paged": PAGED_SETTINGS,
 }
 
 
@@ -98,6 +102,51 @@ class _WorkloadSettings(Settings):
     )
 
 
+class _EngineSettings(Settings):
+    section = "Serving engine"
+
+    flush: Flush | None = Field(
+        None,
+        description="Flush each file as it is written, or the file system at the end, timed. "
+        "Default: the serving engine's, or each.",
+    )
+    publish: Publish | None = Field(
+        None,
+        description="Write a file under its own name, or under a temporary one and rename it. "
+        "Default: the serving engine's, or in-place.",
+    )
+    folder_layout: FolderLayout | None = Field(
+        None,
+        description="Folders of 1,000 files, one folder, or two hashed levels of up to a million. "
+        "Default: the serving engine's, or numbered.",
+    )
+    presence_check: PresenceCheck | None = Field(
+        None,
+        description="Know what is stored from memory, or ask the storage before each read and "
+        "write. Default: the serving engine's, or index.",
+    )
+    reads_per_request: int | None = Field(
+        None,
+        ge=0,
+        le=1024,
+        description="Entries that one request reads from storage at once; 0 is no limit. "
+        "Default: the serving engine's, or 0.",
+    )
+    staging_size: Size | None = Field(
+        None,
+        ge=1,
+        description="Memory for entries that wait to be stored; those beyond it are counted as "
+        "dropped. Default: the CPU tier's size, with a serving engine.",
+    )
+
+
+_OF_REAL_IO = (
+    *StoreSettings.model_fields,
+    *_EngineSettings.model_fields,
+    *("cache_dir", "keep_data", "verify", "gpu_device", "performance_profile", "closed", "open"),
+)
+
+
 class _OutputSettings(Settings):
     section = "Output"
 
@@ -117,6 +166,12 @@ class _OutputSettings(Settings):
 class _InheritedSettings(Settings):
     section = "MLPerf compatibility"
 
+    closed: Annotated[bool, Tuning()] = Field(
+        False, description="Apply MLPerf's CLOSED rules to the plan."
+    )
+    open: Annotated[bool, Tuning()] = Field(
+        False, description="Apply MLPerf's OPEN rules to the plan."
+    )
     use_burst_trace: bool = Field(
         False, description="Replay --burst-trace-path, without end unless --replay-cycles is given."
     )
@@ -134,7 +189,13 @@ class _InheritedSettings(Settings):
 
 
 class KvCacheSpec(
-    CacheSetup, _WorkloadSettings, WorthSettings, _OutputSettings, RunSpec, _InheritedSettings
+    CacheSetup,
+    _WorkloadSettings,
+    WorthSettings,
+    _EngineSettings,
+    _OutputSettings,
+    RunSpec,
+    _InheritedSettings,
 ):
     section = "Cache"
 
@@ -163,6 +224,13 @@ class KvCacheSpec(
             set_aside += _OF_REAL_IO
         if flags.get("request-trace"):
             set_aside.append("context_scale")
+        if engine := str(saved.get("serving-engine") or "").lower():
+            # A stored run has every part of its engine filled in.
+            is_replaced = str(flags.get("serving-engine") or engine).lower() != engine
+            if is_replaced or str(flags.get("pattern")).lower() == "mlperf":
+                set_aside += (*PARTS, "fadvise")
+            elif flags.get("io-mode"):
+                set_aside.append("fadvise")
         for pattern, names in _OF_ONE_PATTERN.items():
             if str(flags.get("pattern") or pattern).lower() != pattern:
                 set_aside += names
@@ -205,6 +273,7 @@ class KvCacheSpec(
             if getattr(self, name) != type(self).model_fields[name].default:
                 flag = flag_name(name)
                 raise BadSetting(flag, f"--{flag} is not offered: {reason}.", remedy)
+        self._refuse_together("closed", "open")
         self._refuse_together("prefill_only", "decode_only")
         self._refuse_together("request_trace", "dataset_path", "use_burst_trace")
         self._refuse_parts_of_what_is_off()

@@ -13,7 +13,13 @@ from storagebench.units import (
     format_share,
 )
 from storagebench.workloads.kvcache.checks import STORAGE_NOT_REACHED, TOPIC
-from storagebench.workloads.kvcache.details import Criterion, Health, KvDetails, Verdict
+from storagebench.workloads.kvcache.details import (
+    Criterion,
+    DroppedStores,
+    Health,
+    KvDetails,
+    Verdict,
+)
 from storagebench.workloads.kvcache.execution import MAX_ACTIVE_REQUESTS
 from storagebench.workloads.kvcache.outcome.metrics import has_threads_to_spare
 from storagebench.workloads.kvcache.prefill import RATED_YEARS, describe_life
@@ -96,6 +102,21 @@ WINDOW_SHORTENED = Check(
     "a verdict's window was cut to fit the free space",
     "Give a --cache-dir with more room.",
 )
+DROPPED_STORES = Check(
+    TOPIC,
+    "dropped-stores",
+    "Stores that an engine would drop",
+    "entries waiting for storage overflowed the staging memory, or would in a longer run",
+    "Each dropped store is a later miss. Add drives, or store less with --write-policy selective.",
+)
+UNFLUSHED_WRITES = Check(
+    TOPIC,
+    "unflushed-writes",
+    "Write latency",
+    "writes were flushed only at the end, so their latency is not the time until durable",
+    "For that time, add --flush each.",
+    "unchecked",
+)
 
 
 def check_result(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
@@ -122,6 +143,13 @@ def check_result(spec: KvCacheSpec, result: Result, details: KvDetails) -> Itera
             f"Entries larger than a rank's storage tier of {format_bytes(capacity_bytes)} "
             f"were not cached: {too_large:,}.",
             found=too_large,
+        )
+    if details.dropped_stores and details.dropped_stores.stores:
+        yield _dropped_stores(details.dropped_stores)
+    if details.final_flush_seconds is not None:
+        yield UNFLUSHED_WRITES.unchecked(
+            "Write latency leaves out flushing, which was done apart from the writes. Rates "
+            f"include the final flush, which took {format_seconds(details.final_flush_seconds)}."
         )
     yield from _backlog(spec, result, details)
     if result.status == "completed":
@@ -171,6 +199,20 @@ def describe_wear(verdict: Verdict) -> str | None:
         f"A drive would {'last' if years >= RATED_YEARS else 'wear out in'} "
         f"{describe_life(years)}: {shown} drive writes a day, if rated for {rating:g}."
     )
+
+
+def _dropped_stores(stores: DroppedStores) -> Finding:
+    message = (
+        f"With {format_bytes(stores.staging_bytes)} of staging memory, an engine would have "
+        f"dropped {stores.dropped:,} of {count_of(stores.stores, 'store')} in this run."
+    )
+    if stores.lasting_share:
+        message += (
+            f" At this pace that memory fills in {format_seconds(stores.seconds_until_full)}, "
+            f"and about {format_share(stores.lasting_share)} of stores are dropped from then on."
+        )
+    is_met = not (stores.dropped or stores.lasting_share)
+    return DROPPED_STORES.require(is_met, message, expected=0, found=stores.dropped)
 
 
 def _never_idle(verdict: Verdict, threads: int) -> Iterator[Finding]:

@@ -12,6 +12,7 @@ from storagebench.workloads.kvcache.details import (
     Criterion,
     Drive,
     DriveSide,
+    DroppedStores,
     Health,
     KvDetails,
     QosRow,
@@ -66,6 +67,8 @@ def build_details(spec: KvCacheSpec, result: Result, measured: Measured) -> KvDe
     io_seconds = timed.histograms.get("request_io", Histogram()).sum_ns / NS_PER_SECOND
     window = next(iter(_facts(measured, "window")), None) if not is_virtual else None
     drives = drive_figures(result, timed, seconds, window)
+    verdict = _verdict(spec, window, result, measured, drives) if window else None
+    staging_bytes = figures.get("staging_bytes")
     has_health = not (is_virtual or spec.warm_up)
     return KvDetails(
         clock="virtual" if is_virtual else "real",
@@ -87,7 +90,10 @@ def build_details(spec: KvCacheSpec, result: Result, measured: Measured) -> KvDe
         drives=drives,
         qos={name: _qos(timed, name, sla) for name, sla in figures["sla_seconds"].items()},
         health=_health(spec, result, timed, hit_rate) if has_health else None,
-        verdict=_verdict(spec, window, result, measured, drives) if window else None,
+        verdict=verdict,
+        serving_engine=figures.get("serving_engine"),
+        final_flush_seconds=measured.gauges.get("max.final_flush_seconds"),
+        dropped_stores=_dropped_stores(staging_bytes, timed, verdict) if staging_bytes else None,
         autoscaling=[ScalingEvent(**event) for event in _facts(measured, "scaling", rank=True)],
         trace=next((TraceFile(**trace) for trace in _facts(measured, "trace")), None),
     )
@@ -260,6 +266,24 @@ def _drive_writes_per_day(
     return ratio(window["write_bytes"] / window["seconds"] * SECONDS_PER_DAY, capacity_bytes)
 
 
+def _dropped_stores(staging_bytes: int, timed: Totals, verdict: Verdict | None) -> DroppedStores:
+    """Reads go first, so all that a slow drive cannot move is taken from the writes."""
+    seconds_until_full = lasting_share = None
+    if verdict and verdict.kept_up is False and (writes := verdict.needed_write_bytes_per_second):
+        needed = verdict.needed_read_bytes_per_second + writes
+        shortfall = min(writes, needed * (1 - (verdict.headroom or 0)))
+        if shortfall > 0:
+            seconds_until_full, lasting_share = staging_bytes / shortfall, shortfall / writes
+    return DroppedStores(
+        staging_bytes=staging_bytes,
+        stores=timed["staging.stores"],
+        dropped=timed["staging.dropped"],
+        dropped_bytes=timed["staging.dropped_bytes"],
+        seconds_until_full=seconds_until_full,
+        lasting_share=lasting_share,
+    )
+
+
 def _late_end_seconds(latencies: tuple[Latency, Latency], window: dict[str, Any]) -> float:
     """How long after the window high-latency storage may finish: a read and a write.
 
@@ -287,6 +311,9 @@ def _health(spec: KvCacheSpec, result: Result, timed: Totals, hit_rate: float | 
             _p95("Storage write device p95", timed, WRITE_P95_LIMIT_MS, "storage.write.device"),
             _p95("Storage read device p95", timed, READ_P95_LIMIT_MS, "storage.read.device"),
         ]
+        if not result.plan.io.flushes:
+            # MLPerf's limit is on the time until a write is durable.
+            del of_storage[0]
         others = [_p95("CPU tier p95", timed, CPU_P95_LIMIT_MS, "cpu.read", "cpu.write")]
         others = others if "cpu" in result.tiers else []
         if hit_rate is not None:

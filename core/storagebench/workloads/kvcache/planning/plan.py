@@ -3,9 +3,10 @@
 import importlib.util
 import math
 import os
+import sys
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting, missing_extra
@@ -19,11 +20,13 @@ from storagebench.storage.store import IoShape
 from storagebench.storage.target import Target
 from storagebench.units import MIB
 from storagebench.workloads.kvcache.planning.checks import check_plan
+from storagebench.workloads.kvcache.planning.compliance import check_compliance
 from storagebench.workloads.kvcache.planning.forecast import Forecast, forecast, window_space_bytes
 from storagebench.workloads.kvcache.planning.summary import hardware_line, summary_lines
 from storagebench.workloads.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES, Qos
 from storagebench.workloads.kvcache.prefill import node_prefill
 from storagebench.workloads.kvcache.scenario import Scenario
+from storagebench.workloads.kvcache.serving_engines import IoProfile, describe_engine, io_profile
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 PHASE = "serve"
@@ -33,8 +36,10 @@ WINDOW_SHARE_OF_FREE_SPACE = 0.5
 DEFAULT_IO_THREADS = 16
 # LMCache has 4 disk workers in each of a node's 8 ranks; vLLM has 16 to read and 16 to write.
 PAGED_IO_THREADS = 32
+# Engines move a file in one call; beyond this, the buffers would take gigabytes.
+_LARGEST_CALL_BYTES = 32 * MIB
 TIER_NAMES: tuple[TierName, ...] = ("gpu", "cpu", "storage")
-_KEY_PATTERN = r"rank_\d+/\d+/[\w-]+\.tp\d+"
+_KEY_PATTERN = r"rank_\d+/(?:\d+/|[0-9a-f]{3}/[0-9a-f]{2}/)?[\w-]+\.tp\d+"
 _OTHER_COMPRESSIONS = (".gz", ".bz2", ".xz", ".zip", ".zstd")
 _BYTES_PER_USER = 1500
 _BYTES_PER_BLOCK = 250
@@ -48,6 +53,9 @@ class KvPlan(Plan[KvCacheSpec]):
     modelled: tuple[bool, bool, bool]
     # One rank's.
     capacities: tuple[int, int, int]
+    profile: IoProfile
+    # None if dropped stores are not counted.
+    staging_bytes: int | None
 
 
 def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
@@ -56,6 +64,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
     _refuse_what_cannot_run(spec, cache, ranks, site)
     locations = () if spec.io_trace_log else locations_of(spec.cache_dir, site)
     spec = spec.model_copy(update={"cache_dir": tuple(map(str, locations))})
+    spec, profile = _with_profile(spec, locations)
     targets = [site.target(location) for location in locations]
     free_bytes = usable_bytes(targets)
     # With a warm-up the tier's size is only modelled, so the drive at hand does not bound it.
@@ -73,22 +82,24 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
     is_virtual = spec.io_trace_log is not None
     modelled = (spec.gpu_device is None, is_virtual or bool(spec.warm_up), is_virtual)
     expected = forecast(spec, cache)
-    largest_bytes = math.ceil(expected.longest_entry_tokens * cache.shard_bytes_per_token)
-    threads = PAGED_IO_THREADS if cache.pattern == "paged" else DEFAULT_IO_THREADS
-    io = io_shape(spec, locations, largest_bytes, threads)
+    io = _storage_io(spec, cache, profile, locations, expected)
+    engine = spec.serving_engine
+    staging_bytes = spec.staging_size or (capacities[CPU] if engine and locations else 0) or None
     if any(capacities[tier] and not modelled[tier] for tier in (GPU, CPU)):
         # Copies to and from a real memory tier can use other cores.
         io = replace(io, suits_one_core=False)
     space_bytes = _space_bytes(spec, cache, capacities[STORAGE], expected, free_bytes)
     prefill = node_prefill(spec, cache.model, spec.num_gpus) if spec.warm_up else None
-    return KvPlan(
+    plan = KvPlan(
+        profile=profile,
+        staging_bytes=staging_bytes,
         spec=spec,
         cache=cache,
         forecast=expected,
         modelled=modelled,
         capacities=capacities,
         title=f"{cache.model.name} | {hardware_line(spec)}",
-        summary=summary_lines(spec, cache, capacities, ranks, expected),
+        summary=summary_lines(spec, cache, profile, capacities, ranks, expected),
         ranks=ranks,
         locations=locations,
         io=io,
@@ -111,11 +122,57 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
             "bytes_per_token": cache.model.bytes_per_token,
             "bytes_per_token_per_rank": cache.shard_bytes_per_token,
             "shards": cache.shards,
+            "serving_engine": describe_engine(engine, profile) if engine else None,
+            "staging_bytes": staging_bytes,
             "trace": cache.trace.reading.model_dump() if cache.trace else None,
             **({"prefill": prefill.model_dump()} if prefill else {}),
             "sla_seconds": {qos.label: cache.config.qos_profiles.of(qos).sla for qos in Qos},
         },
         findings=tuple(check_plan(spec, cache, capacities, expected, targets, space_bytes)),
+    )
+    return check_compliance(plan, site)
+
+
+def _with_profile(
+    spec: KvCacheSpec, locations: Sequence[Location]
+) -> tuple[KvCacheSpec, IoProfile]:
+    """Settle each part of the I/O profile, and write a serving engine's into the settings."""
+    on_files = all(location.kind.is_local_path for location in locations)
+    profile = io_profile(spec.serving_engine, spec, on_files=on_files)
+    for name, value in (("flush", "end"), ("publish", "rename")):
+        if getattr(profile, name) == value and not on_files:
+            message = f"--{name} {value} is for files, not for {locations[0].scheme}://."
+            raise BadSetting(name, message, "Leave it out: an upload is whole and durable at once.")
+    if not (spec.serving_engine and locations):
+        return spec, profile
+    if all(location.scheme == "direct" for location in locations) and spec.io_mode == "auto":
+        profile = replace(profile, io_mode="direct")
+    values = asdict(profile)
+    if profile.io_mode == "buffered" and sys.platform == "linux":
+        # Engines give no hint, and `dontneed` would start the write-back of every file.
+        values["fadvise"] = spec.fadvise or "none"
+    return spec.model_copy(update=values), profile
+
+
+def _storage_io(
+    spec: KvCacheSpec,
+    cache: Scenario,
+    profile: IoProfile,
+    locations: Sequence[Location],
+    expected: Forecast,
+) -> IoShape:
+    shard_bytes = math.ceil(expected.longest_entry_tokens * cache.shard_bytes_per_token)
+    file_bytes = shard_bytes * cache.shards_per_file
+    if not locations:
+        return IoShape()
+    if spec.serving_engine and not spec.chunk_size and not locations[0].kind.is_remote:
+        spec = spec.model_copy(update={"chunk_size": min(file_bytes, _LARGEST_CALL_BYTES)})
+    threads = PAGED_IO_THREADS if cache.pattern == "paged" else DEFAULT_IO_THREADS
+    return replace(
+        io_shape(spec, locations, file_bytes, threads),
+        flushes=profile.flush == "each",
+        renames=profile.publish == "rename",
+        checks_presence=profile.presence_check == "stat",
     )
 
 

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterator, Sequence
 
+from storagebench.settings import flag_name
 from storagebench.units import count_of, format_bytes, format_seconds
 from storagebench.workloads.kvcache.planning.forecast import Forecast
 from storagebench.workloads.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES
 from storagebench.workloads.kvcache.scenario import Scenario
+from storagebench.workloads.kvcache.serving_engines import SERVING_ENGINES, IoProfile, changed_parts
 from storagebench.workloads.kvcache.settings import CacheSetup
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
@@ -19,12 +21,18 @@ def hardware_line(setup: CacheSetup) -> str:
 
 
 def summary_lines(
-    spec: KvCacheSpec, cache: Scenario, capacities: Sequence[int], ranks: int, expected: Forecast
+    spec: KvCacheSpec,
+    cache: Scenario,
+    profile: IoProfile,
+    capacities: Sequence[int],
+    ranks: int,
+    expected: Forecast,
 ) -> tuple[str, ...]:
     return (
         _traffic(spec, cache, ranks, expected),
         *([f"Trace: {cache.trace.reading.description}."] if cache.trace else []),
         _pattern(spec, cache),
+        *_engine(spec, profile),
         _tiers(spec, capacities, ranks),
         *_modes(spec, cache),
     )
@@ -47,6 +55,8 @@ def _traffic(spec: KvCacheSpec, cache: Scenario, ranks: int, expected: Forecast)
 
 def _pattern(spec: KvCacheSpec, cache: Scenario) -> str:
     shards = f", in {cache.shards} shards" if cache.shards > 1 else ""
+    if cache.shards_per_file > 1:
+        shards += " that share a file"
     token_bytes = cache.shard_bytes_per_token * cache.shards
     if cache.pattern == "paged":
         tokens = cache.blocking.block_tokens
@@ -54,6 +64,27 @@ def _pattern(spec: KvCacheSpec, cache: Scenario) -> str:
         return f"Paged pattern, {spec.write_policy}: blocks of {tokens} tokens, {size}{shards}."
     reads = "never decoded" if spec.prefill_only else "read again while decoding (a stress pattern)"
     return f"MLPerf pattern: an entry a turn, {format_bytes(token_bytes)} a token{shards}, {reads}."
+
+
+def _engine(spec: KvCacheSpec, profile: IoProfile) -> Iterator[str]:
+    if spec.serving_engine:
+        engine = SERVING_ENGINES[spec.serving_engine]
+        changed = changed_parts(spec.serving_engine, profile)
+        flags = ", ".join(f"--{flag_name(part)} {getattr(profile, part)}" for part in changed)
+        but = f", but with {flags}" if flags else ""
+        yield f"As {engine.title} {engine.version} does ({engine.backend}){but}."
+    if spec.io_trace_log:
+        return
+    habits = {
+        "flushed only at the end, which is timed": profile.flush == "end",
+        "written under a temporary name and renamed": profile.publish == "rename",
+        "kept in one folder": profile.folder_layout == "flat",
+        "kept in hashed folders": profile.folder_layout == "hashed",
+        "looked up before each read and write": profile.presence_check == "stat",
+        f"read {profile.reads_per_request} at a time by each request": profile.reads_per_request,
+    }
+    if any(habits.values()):
+        yield f"Entries are {'; '.join(habit for habit, applies in habits.items() if applies)}."
 
 
 def _tiers(spec: KvCacheSpec, capacities: Sequence[int], ranks: int) -> str:

@@ -47,8 +47,9 @@ from storagebench.workloads.kvcache.serving.tally import RequestStats
 from storagebench.workloads.kvcache.tiers.executor import RealExecutor
 from storagebench.workloads.kvcache.tiers.memory import HostMemory, Memory, MemoryTier
 from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
-from storagebench.workloads.kvcache.tiers.storage import StorageTier
+from storagebench.workloads.kvcache.tiers.storage import Staging, StorageTier
 from storagebench.workloads.kvcache.tiers.virtual import SimulatedExecutor
+from storagebench.workloads.kvcache.tiers.write_back import WriteBack
 from storagebench.workloads.kvcache.users.autoscaler import Autoscaler, LoadControl
 from storagebench.workloads.kvcache.users.pool import Users
 from storagebench.workloads.kvcache.users.rag import Library
@@ -78,6 +79,7 @@ class Node:
         self._policy = cache.policy(self._capacities, decodes=not spec.prefill_only)
         self._occupancy: Callable[[TierLevel], Occupancy] = self._policy.occupancy
         self._storage: StorageTier | None = None
+        self._write_back = None if plan.io.flushes else WriteBack(context.stores, context.engines)
         self._limits = Limits(
             active_requests=min(spec.num_users, MAX_ACTIVE_REQUESTS),
             seconds=spec.window_seconds or math.inf,
@@ -114,9 +116,18 @@ class Node:
 
     @contextmanager
     def _executor(self) -> Iterator[Executor]:
-        context = self._context
+        context, profile, staging_bytes = (
+            self._context,
+            self._plan.profile,
+            self._plan.staging_bytes,
+        )
         self._storage = StorageTier(
-            context.engines, context.data_prefix, context.group.rank, context.payload
+            context.engines,
+            context.data_prefix,
+            context.group.rank,
+            context.payload,
+            profile.folder_layout,
+            Staging(staging_bytes, context.meters) if staging_bytes else None,
         )
         with ExitStack() as stack:
             gpu, cpu = (
@@ -124,7 +135,9 @@ class Node:
                 for memory in map(self._memory_tier, (GPU, CPU))
             )
             backends, most_writes = (gpu, cpu, self._storage), self._spec.max_concurrent_allocs
-            scheduler = Scheduler(backends, self._capacities, context.meters, most_writes)
+            scheduler = Scheduler(
+                backends, self._capacities, context.meters, most_writes, profile.reads_per_request
+            )
             if not self._spec.warm_up:
                 self._occupancy = scheduler.occupancy
             yield RealExecutor(scheduler, context.check_stop)
@@ -162,8 +175,7 @@ class Node:
             arrivals = RecordedArrivals(lambda: cache.requests(seed))
         else:
             arrivals = OnDemandArrivals(cache.requests(seed))
-        with self._context.step(PHASE):
-            self._serve(executor, arrivals, self._policy.serve, self._limits, is_timed=True)
+        self._serve_timed(executor, arrivals, self._policy.serve, self._limits)
 
     def _precondition(self, executor: Executor) -> None:
         spec, cache = self._spec, self._cache
@@ -244,8 +256,21 @@ class Node:
             seconds=window.seconds * _CATCH_UP_FACTOR + _CATCH_UP_SECONDS,
         )
         arrivals = RecordedArrivals(lambda: iter(window.requests))
-        with self._context.step(PHASE):
-            self._serve(executor, arrivals, lambda _: next(services), limits, is_timed=True)
+        self._serve_timed(executor, arrivals, lambda _: next(services), limits)
+
+    def _serve_timed(
+        self, executor: Executor, arrivals: Arrivals, serve: Serve, limits: Limits
+    ) -> None:
+        context, write_back = self._context, self._write_back
+        if write_back:
+            # What was written beforehand must not be charged to the window, nor be read warm.
+            context.untimed("flushing")
+            write_back.finish(context.check_stop)
+        with context.step(PHASE):
+            self._serve(executor, arrivals, serve, limits, is_timed=True)
+            if write_back:
+                seconds = write_back.finish(context.check_stop)
+                context.meters.set_gauge("max.final_flush_seconds", seconds)
 
     def _write_untimed(
         self,
@@ -283,6 +308,8 @@ class Node:
                 tally.publish(now, offered, server.oldest_unanswered())
             if control and (decision := control.tick(now, tally.output_tokens)):
                 context.record("scaling", decision)
+            if is_timed and self._write_back and self._spec.warm_up:
+                self._write_back.keep_up()
             if is_timed:
                 progress = min(1.0, max(now / limits.seconds, server.finished / limits.requests))
                 context.meters.set_gauge("progress", progress / plan.ranks)

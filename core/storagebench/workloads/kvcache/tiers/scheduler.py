@@ -15,6 +15,7 @@ from storagebench.measure.payload import Content
 from storagebench.workloads.kvcache.policy import (
     DELETE,
     READ,
+    STORAGE,
     WRITE,
     Action,
     Occupancy,
@@ -105,7 +106,11 @@ class _CapacityGate:
 
 
 class Scheduler:
-    """Runs operations in dependency order. Those of a tier without a backend take no time."""
+    """Runs operations in dependency order. Those of a tier without a backend take no time.
+
+    `max_writes` caps the objects being written, and `reads_per_batch` the entries that one batch
+    reads from storage at once; 0 is no limit.
+    """
 
     def __init__(
         self,
@@ -113,7 +118,9 @@ class Scheduler:
         capacity_bytes: Sequence[int],
         meters: Meters,
         max_writes: int = 0,
+        reads_per_batch: int = 0,
     ) -> None:
+        self._reads_per_batch = reads_per_batch
         self._backends = backends
         self._meters = meters
         self._gates = [_CapacityGate(capacity) for capacity in capacity_bytes]
@@ -189,6 +196,10 @@ class Scheduler:
         self._has_moved = True
         totals, relieved = Totals(), deque[_Node]()
         for done in reaped:
+            if done.op.kind == "flush":
+                # Submitted by `WriteBack`, whose tag is a function to call.
+                done.op.tag()
+                continue
             node, backend, drive = done.op.tag
             if done.op.kind != "delete":
                 node.batch.io_ns += backend.count(done, drive, totals)
@@ -209,6 +220,10 @@ class Scheduler:
             if self._backends[operation.tier]:
                 self._keep_order(node)
             nodes.append(node)
+        if self._reads_per_batch:
+            reads = [node for node in nodes if node.operation[:2] == (READ, STORAGE)]
+            for earlier, later in zip(reads, reads[self._reads_per_batch :], strict=False):
+                later.wait_for(earlier)
         return nodes
 
     def _keep_order(self, node: _Node) -> None:

@@ -1,0 +1,209 @@
+"""Applies MLPerf's KV-cache rules to a plan, for `--closed` and `--open`."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from storagebench.checks import Outcome
+from storagebench.cluster.placement import place_ranks
+from storagebench.harness.plan import Plan
+from storagebench.harness.site import Site
+from storagebench.harness.spec import RunSpec
+from storagebench.mlperf.editions import (
+    KV_OPTION_DELAY_SECONDS,
+    KV_OPTIONS,
+    KV_SEED,
+    KV_TRIALS,
+    Division,
+    Edition,
+)
+from storagebench.mlperf.rehearsal import rehearsal_lines, with_rule_number
+from storagebench.mlperf.rulebook import (
+    MissingInput,
+    Rulebook,
+    Ruling,
+    Scope,
+    Verdicts,
+    format_value,
+    or_pass,
+    require,
+)
+from storagebench.settings import OutputFile, Tuning
+from storagebench.storage.location import Location
+from storagebench.workloads.kvcache.planning.checks import STORAGE_OUT_OF_REACH
+from storagebench.workloads.kvcache.spec import KvCacheSpec
+
+_OPTION_FLAGS = tuple(KV_OPTIONS["1"].flags())
+# What an OPEN command may set, in the order in which it is printed.
+_OPEN_FLAGS = (
+    *(flag for flag in _OPTION_FLAGS if flag != "max-concurrent-allocs"),
+    *("seed", "config", "enable-rag", "rag-num-docs", "use-burst-trace", "burst-trace-path"),
+)
+# The values that these have when they are left out.
+_IMPLIED = {
+    "pattern": "mlperf",
+    "flush": "each",
+    "publish": "in-place",
+    "presence-check": "index",
+}
+_USE_PRESET = "Use --preset mlperf-kv-1, -2 or -3 as it is, or rehearse with --open."
+
+AnyPlan = TypeVar("AnyPlan", bound=Plan[KvCacheSpec])
+RULES = Rulebook()
+add = partial(RULES.add, scope=Scope.KV_RUN)
+
+
+class PlannedRun:
+    """One trial of one option, which is what a run of ours rehearses."""
+
+    path = None
+    edition = Edition.V3
+
+    def __init__(self, plan: Plan[KvCacheSpec], site: Site) -> None:
+        self.plan = plan
+        self.spec = spec = plan.spec
+        self.site = site
+        self.division = Division.CLOSED if spec.closed else Division.OPEN
+        self.values = spec.to_values() | {"duration": spec.window_seconds}
+
+    def differences(self, option: str) -> list[Ruling]:
+        return [
+            Ruling(Outcome.FAIL, f"Option {option}, the nearest, fixes --{flag}.", value, found)
+            for flag, value in KV_OPTIONS[option].flags().items()
+            if (found := self.values[flag]) != value
+        ]
+
+    def changed_flags(self, besides: Iterable[str] = ()) -> list[str]:
+        """The settings off their default that change the work, not just how or where it is done."""
+        spec = self.spec
+        free = {*RunSpec.fields(), *spec.marked(Tuning), *spec.marked(OutputFile), *besides}
+        changed = spec.to_values(changed_only=True).items()
+        return [f"--{f}" for f, value in changed if f not in free and value != _IMPLIED.get(f)]
+
+    def mlpstorage_command(self) -> list[str]:
+        """The official command in shell-quoted phrases, with capitals for the user to fill in."""
+        plan, changed = self.plan, self.spec.to_values(changed_only=True)
+        ranks_by_host = place_ranks(self.spec, plan.ranks).ranks_by_host
+        phrases = [
+            ["mlpstorage", self.division, "kvcache", "run", "--hosts"],
+            *([f"{host}:{ranks}"] for host, ranks in ranks_by_host.items()),
+            ["--num-processes", str(plan.ranks)],
+        ]
+        for flag in _OPEN_FLAGS if self.division is Division.OPEN else ():
+            if (flag in _OPTION_FLAGS or flag in changed) and self.values[flag] is not None:
+                value = self.values[flag]
+                phrases.append([f"--{flag}", *([] if value is True else [format_value(value)])])
+        location = plan.locations[0]
+        phrases += [
+            ["--cache-dir", location.path if location.kind.is_local_path else "CACHE_DIR"],
+            ["--results-dir", "RESULTS_DIR"],
+            ["--systemname", "SYSTEM_NAME"],
+        ]
+        return [shlex.join(phrase) for phrase in phrases]
+
+
+@add(
+    "6.3.1.1", "The run is one of the three options.", remedy=_USE_PRESET, division=Division.CLOSED
+)
+def _fixed_option(run: PlannedRun) -> Verdicts:
+    yield from or_pass(min(map(run.differences, KV_OPTIONS), key=len))
+
+
+@add(
+    "6.3.2.1",
+    "The seed and configuration are MLPerf's.",
+    remedy=_USE_PRESET,
+    division=Division.CLOSED,
+)
+def _fixed_sequence(run: PlannedRun) -> Verdicts:
+    yield require(run.spec.seed == KV_SEED, "CLOSED fixes the seed.", KV_SEED, run.spec.seed)
+    if run.spec.config:
+        yield Ruling(Outcome.FAIL, "CLOSED takes no --config.")
+    yield Ruling(
+        Outcome.UNCHECKED,
+        f"This is one trial of one option. A submission has {KV_TRIALS} trials of each, and "
+        f"{KV_OPTION_DELAY_SECONDS} s between options.",
+        remedy=f"Rehearse each option with --repeat {KV_TRIALS}.",
+    )
+
+
+@add("6.3.2.2", "Autoscaling is off.", remedy=_USE_PRESET, division=Division.CLOSED)
+def _no_autoscaling(run: PlannedRun) -> Verdicts:
+    yield require(not run.spec.enable_autoscaling, "CLOSED takes no --enable-autoscaling.")
+
+
+@add("6.3.4.4", "The traffic reaches storage.", remedy="Shrink the GPU and CPU tiers.")
+def _storage_is_used(run: PlannedRun) -> Verdicts:
+    is_missed = any(finding.rule == STORAGE_OUT_OF_REACH.id for finding in run.plan.findings)
+    problem = "An option must put entries on storage, and this one probably will not."
+    yield require(not is_missed, problem, otherwise=Outcome.WARNING)
+
+
+@add(
+    "6.4.1",
+    "Cache and results are on different file systems.",
+    remedy="Give a --results-dir on another file system than --cache-dir.",
+)
+def _separate_file_systems(run: PlannedRun) -> Verdicts:
+    if not run.spec.results_dir:
+        raise MissingInput("No results folder was named.", remedy="Give --results-dir.")
+    places = (Location.parse(run.spec.results_dir), *run.plan.locations)
+    results, *caches = (run.site.target(place).file_system_id for place in places)
+    if results is None or None in caches:
+        remedy = "Check on the hosts that cache and results do not share one."
+        raise MissingInput("The file systems are not known here.", remedy=remedy)
+    problem = "The cache and the results share a file system."
+    yield require(results not in caches, problem, otherwise=Outcome.WARNING)
+
+
+@add("6.4.2", "Each entry is flushed.", remedy="Leave out --serving-engine and --flush end.")
+def _io_model(run: PlannedRun) -> Verdicts:
+    yield require(run.plan.io.flushes, "MLPerf flushes each entry as it is written.")
+
+
+@add("6.5.1", "The storage is one mounted folder.", remedy="Give one mount as --cache-dir.")
+def _mounted(run: PlannedRun) -> Verdicts:
+    kind = run.plan.locations[0].kind
+    if not kind.keeps_data:
+        raise MissingInput("null:// stores nothing.", remedy="Rehearse on the storage itself.")
+    if len(run.plan.locations) > 1:
+        yield Ruling(Outcome.WARNING, "mlpstorage takes one --cache-dir.")
+    else:
+        yield require(kind.is_local_path, "MLPerf reaches object storage only through a mount.")
+
+
+@add(
+    "6.6.1", "Only what CLOSED leaves free is chosen.", remedy=_USE_PRESET, division=Division.CLOSED
+)
+def _closed_freedom(run: PlannedRun) -> Verdicts:
+    extras = run.changed_flags(besides=(*_OPTION_FLAGS, "config", "enable-autoscaling"))
+    yield require(not extras, "The run has flags that CLOSED does not allow.", "none", extras)
+
+
+@add(
+    "6.6.2",
+    "Only what OPEN leaves free is changed.",
+    remedy="Leave them out, or ask the reviewers; the printed command lacks them.",
+    division=Division.OPEN,
+)
+def _open_freedom(run: PlannedRun) -> Verdicts:
+    extras = run.changed_flags(besides=_OPEN_FLAGS)
+    problem = "The run has flags that OPEN does not list."
+    yield require(not extras, problem, "none", extras, otherwise=Outcome.WARNING)
+
+
+def check_compliance(plan: AnyPlan, site: Site) -> AnyPlan:
+    """Adds the rules' findings and the mlpstorage command to a plan that names a division."""
+    if not (plan.spec.closed or plan.spec.open):
+        return plan
+    run = PlannedRun(plan, site)
+    command = run.mlpstorage_command()
+    findings = (with_rule_number(finding) for rule in RULES for finding in rule.apply(run))
+    return replace(
+        plan,
+        summary=(*plan.summary, *rehearsal_lines(run.edition, run.division, [command])),
+        figures=plan.figures | {"mlpstorage_command": " ".join(command)},
+        findings=(*plan.findings, *findings),
+    )
