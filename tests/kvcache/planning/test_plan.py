@@ -11,6 +11,7 @@ from tests.product import outcomes
 KV_PRESETS = (
     *("mlperf-kv-1", "mlperf-kv-2", "mlperf-kv-3", "kv-prefill-only", "kv-decode-only"),
     *("kv-chat-8xh200", "kv-long-context", "lmcache-8xh200", "vllm-8xh200"),
+    "sglang-8xh200",
 )
 
 
