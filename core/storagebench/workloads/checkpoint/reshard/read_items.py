@@ -13,7 +13,7 @@ from storagebench.workloads.checkpoint.reshard.boxes import Ints
 from storagebench.workloads.checkpoint.reshard.planner import BadChunks, plan_reads
 
 # Up to this many local chunks, a scan of the saved ones beats the fixed cost of arrays.
-_FEW_LOCAL_CHUNKS = 8
+_FEW_LOCAL_CHUNKS = 4
 # The same holds up to this many pairs of a local and a saved chunk.
 _FEW_PAIRS = 2048
 
@@ -120,7 +120,19 @@ def _by_arrays(fqn: str, saved_chunks: list[Any], local_chunks: list[Any]) -> li
     targets = _indexes(fqn, local_chunks, plan.wanted_index[order])
     sources = _indexes(fqn, saved_chunks, plan.saved_index[order])
     columns = zip(targets, within_local, sources, within_saved, lengths, strict=True)
-    return [torch.ReadItem(torch.TENSOR, *fields) for fields in columns]
+    # The constructors of these frozen classes would take half of the time, so fill in the fields.
+    items = list(map(object.__new__, [torch.ReadItem] * len(order)))
+    for item, values in zip(items, columns, strict=True):
+        fields = item.__dict__
+        fields["type"] = torch.TENSOR
+        (
+            fields["dest_index"],
+            fields["dest_offsets"],
+            fields["storage_index"],
+            fields["storage_offsets"],
+            fields["lengths"],
+        ) = values
+    return items
 
 
 def _as_array(chunks: Sequence[Any]) -> Ints:
@@ -129,6 +141,10 @@ def _as_array(chunks: Sequence[Any]) -> Ints:
 
 
 def _indexes(fqn: str, chunks: list[Any], picks: Ints) -> Iterator[Any]:
-    index_of, numbers = torch_parts().MetadataIndex, picks.tolist()
-    made = {number: index_of(fqn, chunks[number].offsets, number) for number in set(numbers)}
+    torch, numbers, made = torch_parts(), picks.tolist(), {}
+    for number in set(numbers):
+        made[number] = index = object.__new__(torch.MetadataIndex)
+        fields, offsets = index.__dict__, chunks[number].offsets
+        fields["fqn"], fields["index"] = fqn, number
+        fields["offset"] = offsets if type(offsets) is torch.Size else torch.Size(offsets)
     return map(made.__getitem__, numbers)
