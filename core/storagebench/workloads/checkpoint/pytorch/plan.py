@@ -13,7 +13,7 @@ from storagebench.measure.meters import Totals
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.storage.s3.shape import MAX_PARTS, crt_queue_bytes
-from storagebench.storage.store import ALIGNMENT_BYTES, IoShape
+from storagebench.storage.store import IoShape, align_up
 from storagebench.units import KIB, MIB, NS_PER_SECOND, format_bytes
 from storagebench.workloads.checkpoint.formats import WRITE_PHASE, CheckpointLayout
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
@@ -108,12 +108,12 @@ def outline_for_torch(
 
 
 def _plan_io(spec: CheckpointSpec, location: Location, largest_file_bytes: int) -> IoShape:
-    """`threads` are those of PyTorch's writer. On S3, `chunk_bytes` is the part size."""
+    """`threads` are those of PyTorch's writer. `chunk_bytes` is the largest call, or S3's part."""
     # This refuses the settings that the location ignores, and a part size that S3 would.
     plan_io(spec, location, largest_file_bytes, objects_at_once=1)
     threads = spec.io_threads or 1
     if not location.kind.is_remote:
-        return IoShape(threads, ALIGNMENT_BYTES)
+        return IoShape(threads, min(LARGEST_CALL_BYTES, align_up(largest_file_bytes)))
     # Twice the file leaves room for headers, and for the replicated chunks that PyTorch moves.
     fitting_bytes = -(-2 * largest_file_bytes // (MAX_PARTS * MIB)) * MIB
     part_bytes = max(spec.part_size or max(_S3_PART_BYTES, fitting_bytes), 5 * MIB)

@@ -175,9 +175,13 @@ def _shared_cache(phase: Phase, result: Result) -> Iterator[Finding]:
         return
     share = 1 - phase.kernel_bytes["read"] / phase.bytes
     if share > _SHARED_CACHE_LIMIT:
-        yield SHARED_CACHE.flag(
+        finding = SHARED_CACHE.flag(
             f"{phase.name}: ranks fetch the same bytes, and the page cache served at "
             f"least {format_share(share)} of their reads.",
             expected=0,
             found=share,
         )
+        if result.spec.get("framework") == "pytorch":
+            remedy = "PyTorch has no direct I/O. With one rank a host, the storage serves it all."
+            finding = finding.model_copy(update={"remedy": remedy})
+        yield finding
