@@ -96,6 +96,12 @@ def test_a_target_out_of_reach_is_explained(settings, words):
     assert words in advice.answer
 
 
+@pytest.mark.parametrize("speed", ["100Gb/s", "100 Gbit/s", "100gbps"])
+def test_a_speed_in_bits_is_refused(speed):
+    with pytest.raises(BadSetting, match="is in bits"):
+        ask(write_speed=speed)
+
+
 def test_the_json_has_sizes_times_and_costs():
     flags = "--model llama3-70b --num-gpus 1024 --write-speed 20GB/s --read-speed 40GB --keep 5"
     outcome = command("checkpointing", "advise", *flags.split(), "--gpu-hour-cost", "3", "--json")

@@ -1,5 +1,6 @@
 """What the advise commands share: where each figure came from, and speeds from a stored run."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
@@ -23,7 +24,12 @@ _NOT_ABOUT_SPEED = ("few-samples", "new-target", "manifest", "leftovers")
 
 
 def _without_per_second(value: object) -> object:
-    return value.strip().removesuffix("/s").removesuffix("/S") if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    # Sizes ignore letter case, which would read a link's 100Gb/s as eight times too fast.
+    if re.search(r"[KMGT]i?b/s|bit/s|bps", value):
+        raise ValueError(f"{value[:80]!r} is in bits; give bytes, such as 12.5GB/s for 100 Gb/s")
+    return re.sub(r"/[sS]\s*$", "", value)
 
 
 # Bytes a second, typed as 14GB/s or 2GiB.

@@ -105,6 +105,7 @@ def _read(path: Path, changed_ns: int) -> OwnModel:
     rows = {(p.role, p.layer): round(p.parameters / model.hidden_size) for p in model.parts}
     weights = [tuple(_weights(model, layer, rows)) for layer in range(len(model.layers))]
     kinds = list(dict.fromkeys(weights))
+    feed_forward = [w.width for kind in kinds for w in kind if w.name.endswith("down_proj")]
     # Whatever the layers do not hold besides their two norms counts as a part of the embedding.
     further_rows = rows[Role.ROUTER_AND_NORMS, None] - 2 * len(weights) - 1
     return OwnModel.parse(
@@ -112,7 +113,7 @@ def _read(path: Path, changed_ns: int) -> OwnModel:
             "name": model.name[:64],
             "num_layers": len(weights),
             "hidden_size": model.hidden_size,
-            "ffn_hidden_size": max((w.width for kind in kinds for w in kind), default=1),
+            "ffn_hidden_size": max(feed_forward, default=1),
             "num_attention_heads": model.attention_heads,
             "num_kv_heads": max(layer.kv_heads for layer in model.layers),
             "vocab_size": rows[Role.EMBEDDING, None] + further_rows,

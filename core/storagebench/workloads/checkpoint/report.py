@@ -124,6 +124,7 @@ def datasize_report(plan: PlanDocument) -> Section:
     figures = plan.model_extra or {}
     checkpoint_bytes, model_bytes = figures["checkpoint_bytes"], figures["model_bytes"]
     rows = [
+        ("Parameters", f"{figures['parameters']:,}"),
         ("One checkpoint", f"{_exactly(checkpoint_bytes)} in {figures['files']:,} files"),
         ("  weights", _exactly(model_bytes)),
         ("  optimizer", _exactly(checkpoint_bytes - model_bytes)),

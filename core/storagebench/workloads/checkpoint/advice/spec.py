@@ -1,5 +1,6 @@
 """The settings of `checkpointing advise`."""
 
+import re
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -12,9 +13,8 @@ _LONGEST_SECONDS = 1e10
 
 
 def _share_from_percent(value: object) -> object:
-    if isinstance(value, str) and value.strip().endswith("%"):
-        return float(value.strip()[:-1]) / 100
-    return value
+    percent = re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*%\s*", str(value)[:80])
+    return float(f"{percent[1]}e-2") if percent else value
 
 
 class CheckpointAdviceSpec(ModelSettings, AdviceSettings):
