@@ -1,6 +1,7 @@
 """The KV-cache commands that start no run."""
 
 from storagebench.harness.command import PRESET_OPTIONS, Answer, Command, Question
+from storagebench.workloads.kvcache.advice.spec import KvAdviceSpec
 from storagebench.workloads.kvcache.settings import CacheSettings, TrafficSettings
 from storagebench.workloads.kvcache.sizing.spec import SizingSpec
 from storagebench.workloads.kvcache.spec import KvCacheSpec
@@ -25,6 +26,22 @@ def _datasize(question: Question) -> Answer:
     return Answer(sizing, sizing_report(sizing))
 
 
+def _advise(question: Question) -> Answer:
+    from storagebench.workloads.kvcache.advice.advise import advise
+    from storagebench.workloads.kvcache.advice.report import records, report
+    from storagebench.workloads.kvcache.sizing.checks import left_out_of
+
+    run, flags = question.run, question.flags
+    assert isinstance(run, KvCacheSpec)
+    # A preset's traffic is taken as sizing takes it: its warm-up and its window together.
+    sized = SizingSpec.of_run(run)
+    traffic = {"duration": sized.duration, "request-trace": sized.request_trace}
+    spec = KvAdviceSpec.layered({**question.values, **traffic}, flags)
+    advice = advise(spec, spec.measured_result(question), flags)
+    advice.findings.extend(left_out_of(run))
+    return Answer(advice, report(advice), records(advice))
+
+
 COMMANDS = (
     Command(
         ("kvcache", "datasize"),
@@ -32,6 +49,15 @@ COMMANDS = (
         SizingSpec,
         _datasize,
         options=PRESET_OPTIONS,
+        workload="kvcache",
+        run_flags=RUN_FLAGS,
+    ),
+    Command(
+        ("kvcache", "advise"),
+        "Compare RAM and drives for KV offload, and say what to buy.",
+        KvAdviceSpec,
+        _advise,
+        options=(*PRESET_OPTIONS, "sweep", "output"),
         workload="kvcache",
         run_flags=RUN_FLAGS,
     ),

@@ -134,7 +134,7 @@ def drive_life_years(writes_per_day: float, rated_writes_per_day: float) -> floa
 def describe_life(years: float) -> str:
     """`12 days`, `8 months`, `3.1 years`."""
     if years >= 100:
-        return "over 100 years"
+        return "100+ years"
     if years >= 2:
         return f"{years:.1f} years" if years < 10 else f"{years:.0f} years"
     if years * 12 >= 2:

@@ -1,0 +1,1 @@
+"""`kvcache advise`: what to buy for KV-cache offload."""
