@@ -87,7 +87,9 @@ def speed(folder: Path) -> Iterator[Figure]:
     method = "the worst case: drives of 960 GB fill, so the policy is played for each count"
     yield Figure("Advice on an hour, small drives", seconds, " s", method, at_most=10)
     long_seconds, long_mib = cost(*small, "--replay-cycles", 3)
-    method = f"{long_seconds:.1f} against {seconds:.1f} s, {long_mib:.0f} against {peak_mib:.0f} MiB"
+    method = (
+        f"{long_seconds:.1f} against {seconds:.1f} s, {long_mib:.0f} against {peak_mib:.0f} MiB"
+    )
     yield Figure("Advice time at 3x the traffic", long_seconds / seconds, "x", method, at_most=4)
 
 

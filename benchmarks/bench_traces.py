@@ -26,7 +26,7 @@ def measure() -> Iterator[Figure]:
         yield _curve(folder)
 
 
-def _request_trace(folder: Path) -> tuple[Path, str]:
+def request_trace(folder: Path) -> tuple[Path, str]:
     if data := os.environ.get("STORAGEBENCH_TEST_DATA"):
         path = Path(data, "traces/mooncake_conversation_trace.jsonl")
         return path, "the one-hour Mooncake trace"
@@ -58,7 +58,7 @@ def _lru_hits(path: Path) -> int:
 
 
 def _curve(folder: Path) -> Figure:
-    path, source = _request_trace(folder)
+    path, source = request_trace(folder)
     spec = SizingSpec.parse({"request-trace": str(path), "capacity-blocks": LRU_BLOCKS})
     if size_cache(spec).curve[0].hit_blocks != _lru_hits(path):
         raise SystemExit("The curve and the plain LRU pass disagree.")

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal
 
 from storagebench.mlperf.kv_models import RankLayout
@@ -45,6 +46,19 @@ class _Pool:
         return Operation(action, self.tier, key, self.shard_bytes, self.shards, phase, follows)
 
 
+class _KeylessPool(_Pool):
+    """Gives one operation for each action, whatever the block: enough to count bytes, and fast."""
+
+    @cached_property
+    def _by_action(self) -> dict[Action, Operation]:
+        return {action: _Pool.operation(self, action, "", PREFILL) for action in Action}
+
+    def operation(
+        self, action: Action, key: str, phase: InferencePhase, follows: bool = False
+    ) -> Operation:
+        return self._by_action[action]
+
+
 class PagedPolicy:
     """LRU tiers that fill to the last block. Only a prompt's unbroken leading run is reused.
 
@@ -63,10 +77,12 @@ class PagedPolicy:
         all_ranks: bool = True,
         write_policy: WritePolicy = "write-through",
         one_file: bool = False,
+        counts_only: bool = False,
     ) -> None:
+        make = _KeylessPool if counts_only else _Pool
         shard_bytes = layout.sequence_bytes(blocking.block_tokens)
         self._pools_by_tier = [
-            _Pool(tier, capacities[tier], shard_bytes, _shards_in(tier, layout) if all_ranks else 1)
+            make(tier, capacities[tier], shard_bytes, _shards_in(tier, layout) if all_ranks else 1)
             for tier in TierLevel
         ]
         if one_file:

@@ -111,13 +111,17 @@ class Scenario:
             storage_bytes if setup.storage_capacity_gb else unset_storage_bytes,
         )
 
-    def policy(self, capacities: tuple[int, int, int], *, decodes: bool = True) -> Policy:
+    def policy(
+        self, capacities: tuple[int, int, int], *, decodes: bool = True, counts_only: bool = False
+    ) -> Policy:
+        """With `counts_only`, operations may lack their key, phase and order."""
         if self.pattern == "paged":
             return PagedPolicy(
                 capacities,
                 self.layout,
                 self.blocking,
                 all_ranks=self.setup.tp_ranks == "all",
+                counts_only=counts_only,
                 write_policy=self.setup.write_policy,
                 one_file=self.shards_per_file > 1,
             )

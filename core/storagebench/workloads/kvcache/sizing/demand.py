@@ -41,7 +41,7 @@ def tier_demands(
         sizes = block_bytes_by_tier(cache)
         blocks = [min(NEVER - 1, capacities[tier] // sizes[tier]) for tier in TierLevel]
         return demand_of_write_through(reuse, blocks, sizes)
-    return demand_of_policy(requests, cache.policy(capacities))
+    return demand_of_policy(requests, cache.policy(capacities, counts_only=True))
 
 
 def demand_of_policy(requests: Iterable[Request], policy: Policy) -> list[Demand]:
