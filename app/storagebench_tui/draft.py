@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from pydantic.fields import FieldInfo
 
 from storagebench.errors import BadSetting, Refused
-from storagebench.runs.setup.hardware import HARDWARE_SETTINGS, load_profile
+from storagebench.runs.setup.hardware import load_profile
 from storagebench.runs.setup.options import Flags, RunOptions, resolve_runs
 from storagebench.runs.setup.presets import TARGET, Preset, load_preset
 from storagebench.runs.setup.request import RunRequest
-from storagebench.settings import SpaceSeparated, is_repeated, is_switch, marker_of
+from storagebench.settings import FromHardware, SpaceSeparated, is_repeated, is_switch, marker_of
 from storagebench.version import APP_NAME
 from storagebench.workloads import WORKLOADS
 
@@ -83,7 +83,9 @@ class Draft:
         texts = set()
         with suppress(Refused):
             if hardware := self.edits.get(Key(ALL_RUNS, "hardware"), self.preset.hardware):
-                profile = load_profile(hardware).values if key.flag in HARDWARE_SETTINGS else {}
+                profile = (
+                    load_profile(hardware).values if marker_of(key.field, FromHardware) else {}
+                )
         for run in self.preset.runs:
             if key.scope == run.entry.name or key == Key(ALL_RUNS, TARGET):
                 flag = key.flag if key.scope else run.entry.location_setting

@@ -14,7 +14,6 @@ from textual.widget import Widget
 from textual.widgets import Input, Static
 
 from storagebench.formats.tables import printable
-from storagebench.runs.setup.hardware import HARDWARE_SETTINGS
 from storagebench.runs.setup.options import RunOptions
 from storagebench.runs.setup.planning import PlannedRun
 from storagebench.runs.setup.preset_files import list_files
@@ -42,8 +41,7 @@ class Group:
 
 
 def groups_of(draft: Draft) -> Iterator[Group]:
-    has_hardware = set(HARDWARE_SETTINGS) & set(draft.preset.setting_names())
-    first = (Key(ALL_RUNS, TARGET), *([HARDWARE] if has_hardware else []))
+    first = (Key(ALL_RUNS, TARGET), *([HARDWARE] if draft.preset.takes_hardware else []))
     yield Group(ALL_RUNS, None, first)
     hidden = (*_NOT_FIELDS, TARGET, HARDWARE.flag)
     rest = tuple(Key(ALL_RUNS, flag) for flag in RunOptions.fields() if flag not in hidden)

@@ -9,23 +9,18 @@ import tomli_w
 from storagebench.cluster.inventory import memory_limit_bytes
 from storagebench.errors import suggest
 from storagebench.runs.setup.preset_files import PresetFault, TomlDocument, find_file
+from storagebench.settings import FromHardware
 from storagebench.units import GIB, count_of
+from storagebench.workloads import WORKLOADS
 
-# A workload takes those that it has a setting for.
-HARDWARE_SETTINGS = (
-    "num-gpus",
-    "gpu-mem-gb",
-    "tensor-parallel",
-    "cpu-mem-gb",
-    "client-host-memory-in-gb",
-    "gpu-tflops",
-    "gpu-speed",
-    "cpu-speed",
-    "storage-read-speed",
-    "storage-write-speed",
-)
 # How many drives the profile's two storage speeds are the sum of. Only sizing uses it.
 DRIVES = "storage-drives"
+
+
+def hardware_settings() -> list[str]:
+    """What a profile may give. A workload takes those that it has a setting for."""
+    marked = (entry.spec_type.marked(FromHardware) for entry in WORKLOADS.values())
+    return list(dict.fromkeys(flag for flags in marked for flag in flags))
 
 
 def load_profile(name_or_path: str) -> TomlDocument:
@@ -34,9 +29,10 @@ def load_profile(name_or_path: str) -> TomlDocument:
 
 def check_profile(profile: TomlDocument) -> TomlDocument:
     profile.check_format("hardware profile")
+    known = (*hardware_settings(), DRIVES)
     for key in profile.values:
-        if key not in ("format", "description", DRIVES, *HARDWARE_SETTINGS):
-            remedy = suggest(key, (*HARDWARE_SETTINGS, DRIVES))
+        if key not in ("format", "description", *known):
+            remedy = suggest(key, known)
             raise profile.fault(key, f"A hardware profile has no setting {key}.", remedy)
     if type(drives := profile.values.get(DRIVES, 1)) is not int or not 1 <= drives <= 4096:
         raise profile.fault(DRIVES, f"{DRIVES} cannot be {drives!r}.", "Give a count, 1 to 4096.")

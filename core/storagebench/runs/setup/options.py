@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from storagebench.errors import BadSetting
-from storagebench.runs.setup.hardware import HARDWARE_SETTINGS
 from storagebench.runs.setup.presets import TARGET, Preset, load_preset
 from storagebench.runs.setup.request import RunRequest
 from storagebench.runs.setup.series import Series
@@ -58,7 +57,7 @@ def resolve_runs(flags: Flags, workload: str | None) -> tuple[RunOptions, list[R
         if (flag := flag_name(name.strip().lstrip("-").lower())) in flags:
             raise BadSetting(flag, f"--{flag} is both given and unset.", "Leave one out.")
         preset = preset.without(flag, options.hardware)
-    if options.hardware and not set(HARDWARE_SETTINGS) & set(preset.setting_names()):
+    if options.hardware and not preset.takes_hardware:
         options.refuse_changed("hardware", reason="on this workload")
     requests = options.requests(preset, settings, options.hardware)
     if options.target_kind:

@@ -23,7 +23,7 @@ from storagebench.runs.setup.preset_files import (
     user_folder,
 )
 from storagebench.runs.setup.request import RunRequest
-from storagebench.settings import Settings, Unit, marker_of
+from storagebench.settings import FromHardware, Settings, Unit, marker_of
 from storagebench.units import parse_size, shortest_size
 from storagebench.workloads import WORKLOADS, WorkloadEntry, find_workload
 
@@ -44,6 +44,10 @@ class PresetRun:
     values: dict[str, Any]
     # Which [[run]] table it is, for error messages.
     table: int | None = None
+
+    @property
+    def takes_hardware(self) -> bool:
+        return bool(self.entry.spec_type.marked(FromHardware))
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,10 @@ class Preset:
             )
             for run in self.runs
         ]
+
+    @property
+    def takes_hardware(self) -> bool:
+        return any(run.takes_hardware for run in self.runs)
 
     def setting_names(self) -> list[str]:
         names = (name for run in self.runs for name in run.entry.spec_type.fields())

@@ -9,7 +9,6 @@ from typing import Annotated
 from pydantic import Field
 
 from storagebench.errors import BadSetting, suggest
-from storagebench.runs.setup.hardware import HARDWARE_SETTINGS
 from storagebench.runs.setup.presets import Preset, settings_for
 from storagebench.runs.setup.request import RunRequest
 from storagebench.settings import Repeated, Seconds, Settings, Unit, flag_name
@@ -124,7 +123,7 @@ def _values(flag: str, typed: list[str]) -> list[str]:
 
 def _check_swept(flag: str, preset: Preset, flags: Mapping[str, object]) -> None:
     known = preset.setting_names()
-    if set(HARDWARE_SETTINGS) & set(known):
+    if preset.takes_hardware:
         known.append(_HARDWARE)
     if flag not in known:
         raise BadSetting("sweep", f"No run here has --{flag} to sweep.", suggest(flag, known))
@@ -176,5 +175,5 @@ def _requests_at(
 
 
 def _has_setting(preset: Preset, part: int, flag: str) -> bool:
-    names = HARDWARE_SETTINGS if flag == _HARDWARE else (flag,)
-    return bool(settings_for(preset.runs[part].entry, dict.fromkeys(names)))
+    run = preset.runs[part]
+    return run.takes_hardware if flag == _HARDWARE else bool(settings_for(run.entry, {flag: None}))

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from storagebench.harness.result import Record
 from storagebench.mlperf.kv_models import KvModel
-from storagebench.settings import Settings, Size, Tuning
+from storagebench.settings import FromHardware, Settings, Size, Tuning
 
 H100_TFLOPS = 989.0
 # Of peak FLOPS. NVIDIA's Llama 3.3 70B figure is 46%; SGLang's DeepSeek-V3 figure is 26%.
@@ -37,7 +37,7 @@ class WorthSettings(Settings):
         description="What one node prefills without cache hits. Default: derived from the "
         "model and --gpu-tflops.",
     )
-    gpu_tflops: Annotated[float | None, Tuning()] = Field(
+    gpu_tflops: Annotated[float | None, Tuning(), FromHardware()] = Field(
         None,
         ge=0.01,
         le=1e6,

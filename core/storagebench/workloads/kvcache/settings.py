@@ -9,6 +9,7 @@ from storagebench.formats.clock import TimeUnit
 from storagebench.mlperf.kv_models import KvDtype
 from storagebench.settings import (
     FilePath,
+    FromHardware,
     Gibibytes,
     InputFile,
     Primary,
@@ -53,17 +54,19 @@ class CacheSettings(Settings):
         None, description="An MLPerf config.yaml: user templates, QoS, RAG, custom models."
     )
 
-    num_gpus: int = Field(1, ge=1, le=4096, description="GPUs in the node.")
-    gpu_mem_gb: Annotated[Gibibytes, Primary()] = Field(
+    num_gpus: Annotated[int, FromHardware()] = Field(
+        1, ge=1, le=4096, description="GPUs in the node."
+    )
+    gpu_mem_gb: Annotated[Gibibytes, Primary(), FromHardware()] = Field(
         16, ge=0, le=65_536, description="Memory of each GPU; 0 leaves the GPU tier out."
     )
-    tensor_parallel: int = Field(
+    tensor_parallel: Annotated[int, FromHardware()] = Field(
         1, ge=1, le=4096, description="GPUs that share each entry, a shard each."
     )
     tp_ranks: Literal["all", "one"] = Field(
         "all", description="Move every shard, or one rank's with its share of each capacity."
     )
-    cpu_mem_gb: Annotated[Gibibytes, Primary()] = Field(
+    cpu_mem_gb: Annotated[Gibibytes, Primary(), FromHardware()] = Field(
         32, ge=0, le=131_072, description="Size of the CPU tier; 0 leaves it out."
     )
     storage_capacity_gb: Gibibytes = Field(
@@ -173,16 +176,16 @@ class TrafficSettings(Settings):
 class TierSpeeds(Settings):
     section = "Virtual clock"
 
-    gpu_speed: Annotated[Speed, Tuning()] = Field(
+    gpu_speed: Annotated[Speed, Tuning(), FromHardware()] = Field(
         2000 * GIB, description="What the node's GPU tier moves a second."
     )
-    cpu_speed: Annotated[Speed, Tuning()] = Field(
+    cpu_speed: Annotated[Speed, Tuning(), FromHardware()] = Field(
         25 * GIB, description="What the node's CPU tier moves a second."
     )
-    storage_read_speed: Annotated[Speed, Tuning()] = Field(
+    storage_read_speed: Annotated[Speed, Tuning(), FromHardware()] = Field(
         6 * GIB, description="What the storage tier reads a second."
     )
-    storage_write_speed: Annotated[Speed, Tuning()] = Field(
+    storage_write_speed: Annotated[Speed, Tuning(), FromHardware()] = Field(
         3 * GIB, description="What the storage tier writes a second."
     )
 
