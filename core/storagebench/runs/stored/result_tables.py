@@ -104,7 +104,8 @@ def _comparison(comparison: Comparison) -> Iterator[_Record]:
 
 def _phases(result: Result) -> Iterator[_Record]:
     for phase in result.phases:
-        yield phase.model_dump(exclude={"steps", "ranks", "kernel_bytes", "device_bytes"})
+        left_out = {"steps", "ranks", "kernel_bytes", "device_bytes"}
+        yield dict(leaves(phase.model_dump(exclude=left_out)))
 
 
 def _steps(result: Result) -> Iterator[_Record]:
