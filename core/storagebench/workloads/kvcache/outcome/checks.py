@@ -235,7 +235,7 @@ def _to_keep_up(result: Result) -> str:
             f"{objects / phase.seconds:,.0f} small objects a second. Before blaming the drive, "
             "trace the run with --io-trace-log and replay that with --num-processes 8."
         )
-    if result.spec.get("serving-engine") and result.store.get("io_mode") == "buffered":
+    if result.spec.get("serving-engine") and (result.store or {}).get("io_mode") == "buffered":
         return (
             "Buffered I/O copies every byte, so the limit may be this host's CPU. Compare with "
             f"--io-mode direct before blaming the drive. {DRIVE_VERDICT.remedy}"

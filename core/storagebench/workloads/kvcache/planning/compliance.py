@@ -108,7 +108,8 @@ class PlannedRun:
     "6.3.1.1", "The run is one of the three options.", remedy=_USE_PRESET, division=Division.CLOSED
 )
 def _fixed_option(run: PlannedRun) -> Verdicts:
-    yield from or_pass(min(map(run.differences, KV_OPTIONS), key=len))
+    nearest = min(KV_OPTIONS, key=lambda option: len(run.differences(option)))
+    yield from or_pass(run.differences(nearest))
 
 
 @add(

@@ -132,6 +132,13 @@ class MemoryStore:
         with self._lock:
             self._free_space.give_back(self._objects.pop(key).extents)
 
+    def size(self, key: str) -> int | None:
+        found = self._objects.get(key)
+        return None if found is None else sum(extent.length for extent in found.extents)
+
+    def flush(self) -> None:
+        pass
+
 
 class _MemoryObject:
     def __init__(self, devices: Sequence[Memory], extents: list[Extent]) -> None:
