@@ -86,7 +86,10 @@ def speed(folder: Path) -> Iterator[Figure]:
     seconds, peak_mib = cost(*small)
     method = "the worst case: drives of 960 GB fill, so the policy is played for each count"
     yield Figure("Advice on an hour, small drives", seconds, " s", method, at_most=10)
-    long_seconds, long_mib = cost(*small, "--replay-cycles", 3)
+    # One small drive fills at either length, so both play the policies equally often.
+    (seconds, peak_mib), (long_seconds, long_mib) = (
+        cost(*small, "--max-drives", 1, "--replay-cycles", cycles) for cycles in (1, 3)
+    )
     method = (
         f"{long_seconds:.1f} against {seconds:.1f} s, {long_mib:.0f} against {peak_mib:.0f} MiB"
     )

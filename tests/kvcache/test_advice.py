@@ -167,6 +167,15 @@ def test_buy_no_drive_is_an_answer_with_its_reason(trace, settings, reason):
     assert advice.option(advice.recommended).drives == 0
 
 
+def test_the_answer_says_when_the_traffic_cannot_support_it(tmp_path):
+    trace = tmp_path / "azure.csv"
+    rows = (f"2023-11-16 18:15:{second:02}.0,900,1\n" for second in range(0, 60, 5))
+    trace.write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n" + "".join(rows))
+    assert "does not say which prompts share a prefix" in advise(trace).answer
+    (synthetic,) = storagebench.ask("kvcache advise", **NODE, num_users=1, duration=5)
+    assert synthetic.answer.endswith("these users are synthetic.")
+
+
 @covers("several-nodes gpus-overloaded short-traffic drives-below-break-even")
 def test_traffic_is_spread_over_the_nodes_that_it_needs(trace):
     light, heavy = advise(trace, **GOOD_DRIVE), advise(trace, **GOOD_DRIVE, trace_speedup=10)

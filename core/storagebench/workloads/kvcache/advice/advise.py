@@ -72,7 +72,7 @@ def advise(spec: KvAdviceSpec, measured: Result | None, flags: Container[str]) -
     options = choice.with_obstacles(options, spec.min_drive_years)
     inputs.note_the_rest(sizing, cache, tokens_per_second, nodes)
     advice = KvAdvice(
-        answer=choice.answer(options, nodes),
+        answer=choice.answer(options, nodes, sizing.traffic),
         model=sizing.model,
         traffic=sizing.traffic,
         prefill_tokens_per_second=tokens_per_second,

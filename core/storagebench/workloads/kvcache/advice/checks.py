@@ -36,7 +36,7 @@ SLOWER_THAN_RECOMPUTING = Check(
     TOPIC,
     "drives-below-break-even",
     "Drives against recomputing",
-    "the drives recommended, or else the most considered, read more slowly than idle GPUs recompute",
+    "the drives recommended, or else the most considered, are slower than recomputing",
     "Buy more or faster drives if the time to first token matters at quiet times.",
 )
 SHORT_TRAFFIC = Check(

@@ -5,20 +5,21 @@ from collections.abc import Sequence
 from storagebench.units import count_of, format_seconds, format_share
 from storagebench.workloads.kvcache.advice.result import Option
 from storagebench.workloads.kvcache.prefill import describe_life
+from storagebench.workloads.kvcache.sizing.result import TrafficSizing
 
 MAX_DRIVE_LOAD = 0.9
 # Drives may delay the first token by this share, or by a time too short to notice.
 _TOLERATED_DELAY = 0.1
 _UNNOTICED_SECONDS = 0.01
-# Costs this close count as equal, and the option with less hardware wins.
+# Costs this close count as equal, and the option with fewer drives, then the faster one, wins.
 _COST_MARGIN = 0.02
 
 
 def best_without_drives(options: Sequence[Option]) -> Option:
     """RAM alone, unless it saves nothing or only slows the first token down."""
     no_offload, *others = (option for option in options if not option.drives)
-    usable = [option for option in others if not _delay(option, no_offload)]
-    return _cheapest([no_offload, *usable])
+    adding_hits = (ram for ram in others if ram.token_hit_ratio > no_offload.token_hit_ratio)
+    return next((option for option in adding_hits if not _delay(option, no_offload)), no_offload)
 
 
 def with_obstacles(options: Sequence[Option], min_drive_years: float) -> list[Option]:
@@ -35,7 +36,17 @@ def recommend(options: Sequence[Option]) -> Option:
     return _cheapest([best_without_drives(options), *usable])
 
 
-def answer(options: Sequence[Option], nodes: int) -> str:
+def answer(options: Sequence[Option], nodes: int, traffic: TrafficSizing) -> str:
+    if traffic.trace and traffic.trace.format != "sharegpt" and not traffic.trace.block_tokens:
+        return (
+            "Buy no drive on this evidence: the trace does not say which prompts share a prefix, "
+            "so it cannot show what a cache would save."
+        )
+    doubt = ", but these users are synthetic" if traffic.synthetic else ""
+    return f"{_purchase(options, nodes)}{doubt}."
+
+
+def _purchase(options: Sequence[Option], nodes: int) -> str:
     chosen, baseline = recommend(options), best_without_drives(options)
     without = "RAM alone" if baseline.cpu_bytes else "no offload"
     if not chosen.drives:
@@ -43,7 +54,7 @@ def answer(options: Sequence[Option], nodes: int) -> str:
         return (
             f"Buy no drive{where}: {without} reuses {format_share(chosen.token_hit_ratio)} of "
             f"prompt tokens with a median first token of "
-            f"{format_seconds(chosen.ttft_seconds.p50)}, and {_against_drives(options, baseline)}."
+            f"{format_seconds(chosen.ttft_seconds.p50)}, and {_against_drives(options, baseline)}"
         )
     where = f" for each of the {nodes:,} nodes that share this traffic" if nodes > 1 else ""
     life = chosen.drive_life_years
@@ -54,14 +65,14 @@ def answer(options: Sequence[Option], nodes: int) -> str:
         f"{format_seconds(chosen.ttft_seconds.p50)} instead of "
         f"{format_seconds(baseline.ttft_seconds.p50)}, and you save "
         f"${baseline.cost_per_month - chosen.cost_per_month:,.0f} a month"
-        + (f", with a drive life of {describe_life(life)}." if life else ".")
+        + (f", with a drive life of {describe_life(life)}" if life else "")
     )
 
 
 def _cheapest(options: Sequence[Option]) -> Option:
     limit = min(option.cost_per_month for option in options) * (1 + _COST_MARGIN)
     close = (option for option in options if option.cost_per_month <= limit)
-    return min(close, key=lambda option: (option.drives, option.cpu_bytes, option.cost_per_month))
+    return min(close, key=lambda option: (option.drives, option.ttft_seconds.p99))
 
 
 def _delay(option: Option, baseline: Option) -> str | None:

@@ -43,7 +43,7 @@ class NodeTraffic:
         cache = replace(self._cache, setup=setup)
         capacities = (cache.capacities()[0], cpu_bytes, storage_bytes)
         demands = tier_demands(cache, capacities, self._reuse, self._requests)
-        if 0 < demands[STORAGE].write_bytes.sum() <= storage_bytes:
+        if storage_bytes and demands[STORAGE].write_bytes.sum() <= storage_bytes:
             self._unfilled[cpu_bytes, write_policy] = storage_bytes, demands
         return demands
 

@@ -46,14 +46,17 @@ def report(advice: KvAdvice) -> list[Block]:
 def records(advice: KvAdvice) -> list[dict[str, Cell]]:
     """A row for each option."""
     shared = advice.model_dump(include={"nodes", "prefill_tokens_per_second", "answer"})
-    return [
-        {"name": option.name, "recommended": option.name == advice.recommended}
-        | option.model_dump(exclude={"ttft_seconds", "load_seconds"})
-        | {f"ttft_seconds.{name}": seconds for name, seconds in option.ttft_seconds}
-        | {f"load_seconds.{name}": seconds for name, seconds in option.load_seconds}
-        | shared
-        for option in advice.options
-    ]
+    rows: list[dict[str, Cell]] = []
+    for option in advice.options:
+        row: dict[str, Cell] = {
+            "name": option.name,
+            "recommended": option.name == advice.recommended,
+        }
+        cells = option.model_dump()
+        for times in ("ttft_seconds", "load_seconds"):
+            cells |= {f"{times}.{name}": seconds for name, seconds in cells.pop(times).items()}
+        rows.append({**row, **cells, **shared})
+    return rows
 
 
 def _by_policy(advice: KvAdvice) -> dict[str, list[Option]]:
