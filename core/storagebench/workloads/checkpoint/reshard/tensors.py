@@ -91,8 +91,8 @@ class Dimensions(NamedTuple):
         """
 
         def with_hidden(hidden: int) -> Dimensions:
-            widths = (max(1, width * hidden // self.hidden) for width in self[1:5])
-            return self._replace(**dict(zip(self._fields[1:5], widths, strict=True)))
+            ffn, kv_width, vocab = (max(1, width * hidden // self.hidden) for width in self[2:5])
+            return self._replace(hidden=hidden, ffn=ffn, kv_width=kv_width, vocab=vocab)
 
         fitting = bisect.bisect_right(
             range(1, 1 << 31), size_bytes, key=lambda n: with_hidden(n).checkpoint_bytes
