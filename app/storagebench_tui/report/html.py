@@ -65,16 +65,16 @@ svg.bar { width: 320px; vertical-align: middle }
 .range { stroke: currentColor }
 .line { fill: none; stroke: currentColor; stroke-width: 1.6 }
 .area { fill: currentColor; fill-opacity: .22; stroke: currentColor; stroke-width: 1.3 }
-@page { margin: 12mm }
+@page { margin: 10mm }
 @media print {
-  body { font-size: 8pt; line-height: 1.25; max-width: none; margin: 0; padding: 0 }
+  body { font-size: 8pt; line-height: 1.2; max-width: none; margin: 0; padding: 0 }
   .scroll { overflow: visible }
   .gap { height: .5em }
   tr { break-inside: avoid }
   th, td { padding-block: .08em }
   section { margin-top: .5em; padding-top: 0 }
   h3 { margin-top: .4em; break-after: avoid }
-  figure svg { max-height: 46mm }
+  figure svg { max-height: 42mm }
   /* Without colour, the second series differs by its dashes. */
   .magenta .line { stroke-dasharray: 7 3 }
 }

@@ -60,5 +60,6 @@ COMMANDS = (
         options=(*PRESET_OPTIONS, "sweep", "output"),
         workload="kvcache",
         run_flags=RUN_FLAGS,
+        title="What to buy for KV-cache offload",
     ),
 )

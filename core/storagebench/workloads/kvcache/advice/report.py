@@ -29,7 +29,11 @@ def report(advice: KvAdvice) -> list[Block]:
         f"{len(advice.options)} options.",
         "dim",
     )
-    obstacles = [Note(f"{o.name}: {o.obstacle}.") for o in shown if o.obstacle]
+    obstacles = [
+        Note(f"{'; '.join(o.name for o in shown if o.obstacle == obstacle)}: {obstacle}.")
+        for obstacle in dict.fromkeys(option.obstacle for option in shown)
+        if obstacle
+    ]
     break_even = Note(
         f"A node prefills {advice.prefill_tokens_per_second:,.0f} tokens a second, so loading "
         f"beats recomputing above {format_rate(advice.break_even_bytes_per_second)}."
