@@ -6,7 +6,6 @@ from pathlib import Path
 from pydantic.fields import FieldInfo
 
 from storagebench.harness.spec import RunSpec
-from storagebench.mlperf.datasize import DatasizeSettings
 from storagebench.runs.setup.options import RunOptions
 from storagebench.settings import Settings, is_switch
 from storagebench.workloads import WORKLOADS
@@ -63,7 +62,6 @@ def page() -> str:
             "kvcache datasize, besides the cache settings of a run", SizingSpec, omit=CacheSetup
         ),
         chapter("kvcache export-fio", FioExportSpec),
-        chapter("training datasize", DatasizeSettings),
     ]
     return HEAD + "".join(chapters)
 

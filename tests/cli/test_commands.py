@@ -118,7 +118,7 @@ def test_presets_are_saved_listed_and_shown(cli):
         ("--preset quickstrat", "Did you mean quickstart"),
         ("--preset ckpt-llama3-8b --num-users 3", "--num-users"),
         ("kvcache run --preset ckpt-llama3-8b", "has no kvcache run"),
-        ("closed training unet3d run", "mlpstorage"),
+        ("closed training unet3d run -cf x", "Use checkpointing run"),
         ("vectordb run", "mlpstorage"),
         ("reports reportgen", "validate PATH"),
         ("checkpointing run --stream-log-level --dry-run", "needs a value"),

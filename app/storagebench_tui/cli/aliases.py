@@ -14,7 +14,6 @@ ALIASES = {
     "--object": ["--target-kind", "object"],
     "--systemname": ["--system-name"],
     "--param": ["--params"],
-    "--num-accelerators": ["--max-accelerators"],
     "--num-processes-per-client": ["--npernode"],
     "-aip": ["--allow-invalid-params"],
     "-at": ["--accelerator-type"],
@@ -28,7 +27,7 @@ ALIASES = {
     "-g": ["--accelerator-type"],
     "-m": ["--model"],
     "-ma": ["--max-accelerators"],
-    "-na": ["--max-accelerators"],
+    "-na": ["--num-accelerators"],
     "-nc": ["--num-client-hosts"],
     "-ncr": ["--num-checkpoints-read"],
     "-ncw": ["--num-checkpoints-write"],
@@ -85,12 +84,16 @@ _REFUSED_FLAGS = {
         "Give --num-processes, or each host's share as --hosts HOST:SLOTS.",
     ),
     ("--checkpoint-subset",): ("--num-processes alone makes a run a subset", _LEAVE_OUT),
-    ("--accelerator-type", "--max-accelerators", "--num-client-hosts", "--data-dir"): (
+    ("--drop-caches-timeout-seconds",): ("files are evicted one by one, without sudo", _LEAVE_OUT),
+    (
+        *("--accelerator-type", "--max-accelerators", "--num-accelerators"),
+        *("--num-client-hosts", "--data-dir"),
+    ): (
         "only training uses it here",
         _LEAVE_OUT,
     ),
     ("--closed", "--open"): (
-        "only checkpointing has a rehearsal of MLPerf's rules",
+        "only checkpointing and training have a rehearsal of MLPerf's rules",
         "Leave out the division. The presets mlperf-kv-1 to mlperf-kv-3 are MLPerf's KV runs.",
     ),
     ("--csv", "--skip-output-file"): (
@@ -110,12 +113,18 @@ _FLAGS_OF_RUNS = (
     *("--allow-run-as-root", "--cache-dir", "--checkpoint-folder", "--target-kind"),
     *("--results-dir", "--system-name", "--repeat", "--dry-run", "--closed", "--open"),
 )
+_NOT_OF_EVERY_TRAINING_COMMAND = {
+    "--checkpoint-folder": ("training writes no checkpoints here", "Use checkpointing run."),
+    "--max-accelerators": ("only datasize takes it", "For a run, give --num-accelerators."),
+    **dict.fromkeys(
+        ("--accelerator-type", "--num-accelerators", "--num-client-hosts"),
+        ("a dataset is the same for every accelerator and host", _LEAVE_OUT),
+    ),
+}
 
 _USE_MLPSTORAGE = "Run it with mlpstorage, then check its results: storagebench-tui validate PATH"
 _SUBMISSIONS = "Submissions are put together by mlpstorage.", "Check one with validate PATH."
 _REFUSED_COMMANDS = {
-    ("training", "run"): ("Training runs are not made here.", _USE_MLPSTORAGE),
-    ("training", "datagen"): ("Training datasets are not made here.", _USE_MLPSTORAGE),
     ("vectordb",): ("Vector database runs are not made here.", _USE_MLPSTORAGE),
     ("reports",): ("mlpstorage's reports are not made here.", "Use validate PATH --output FILE."),
     ("history",): ("The history is a list of runs here.", "Use runs list."),
@@ -153,6 +162,9 @@ def refusal_of(flag: str, tokens: list[str]) -> Refused | None:
     if tokens[1:2] == ["datasize"] and flag in _FLAGS_OF_RUNS:
         reason = "datasize starts no run and records nothing"
         return Refused(f"{flag} has no effect: {reason}.", _LEAVE_OUT)
+    if tokens[:1] == ["training"] and flag in _NOT_OF_EVERY_TRAINING_COMMAND:
+        reason, remedy = _NOT_OF_EVERY_TRAINING_COMMAND[flag]
+        return Refused(f"{flag} has no effect: {reason}.", remedy)
     for flags, (reason, remedy) in _REFUSED_FLAGS.items():
         if flag in flags:
             return Refused(f"{flag} has no effect: {reason}.", remedy)
@@ -184,15 +196,18 @@ def _bare_words_as_flags(tokens: list[str]) -> list[str]:
             return ["--version"]
         case ["whatif", *rest]:
             return _bare_words_as_flags(rest)
-        case ["closed" | "open", "training", *_] | ["closed" | "open", "kvcache", "datasize", *_]:
+        case ["closed" | "open", "training" | "kvcache", *rest] if "datasize" in rest[:2]:
             # These sizes are the same in both divisions.
             return _bare_words_as_flags(tokens[1:])
         case ["closed" | "open" as division, group, command, *rest]:
             return [*_bare_words_as_flags([group, command, *rest]), f"--{division}"]
         case ["training", model, "datasize" | "datagen" | "run" | "configview" as command, *rest]:
-            return _bare_words_as_flags(["training", command, "--model", model, *rest])
+            line = _bare_words_as_flags(["training", command, *rest])
+            return [*line[:2], "--model", model, *line[2:]]
         case [group, "configview", *rest]:
             return _bare_words_as_flags([group, "run", *rest, "--dry-run"])
-        case [group, "run" | "datasize" as command, "file" | "object" as kind, *rest]:
+        case ["training", "datasize", *rest] if "--num-accelerators" in rest:
+            return [word.replace("--num-accelerators", "--max-accelerators") for word in tokens]
+        case [group, "run" | "datasize" | "datagen" as command, "file" | "object" as kind, *rest]:
             return [group, command, "--target-kind", kind, *rest]
     return tokens

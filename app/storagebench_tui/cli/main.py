@@ -16,7 +16,6 @@ from storagebench_tui.cli.dispatch import dispatch
 from storagebench_tui.cli.terminal import Terminal, open_closed_streams
 
 COMMANDS = {
-    "training": "The smallest dataset for an MLPerf training run.",
     "validate": "Check an MLPerf Storage submission.",
     "rules": "List the submission rules, or explain one.",
     "hosts": "Describe hosts and flag their differences.",

@@ -16,6 +16,8 @@ TierName = Literal["gpu", "cpu", "storage"]
 # What one sample of the storage tier's latency times: a call to the store, or a whole object.
 LatencyOf = Literal["request", "object"]
 DATA_FOLDER_START = "storagebench-"
+# The marker of a run that has a `Plan.data_folder`.
+FOLDER_MARKER_NAME = "storagebench-run.json"
 
 
 def data_prefix(run_id: str) -> str:
@@ -63,6 +65,9 @@ class Plan(Generic[SpecT_co]):
     # Matches every key that the run may write under its prefix; only those are ever deleted.
     # None for a run that writes nothing.
     key_pattern: str | None
+    # The prefix to write under, where the data must have a known name: "unet3d/", or "".
+    # The workload has made sure that nothing of anyone else's is there.
+    data_folder: str | None = None
     # Keep the data of a completed run even without --keep-data.
     keeps_data: bool = False
     # True if ranks read what other hosts wrote, so that all must see the same target.

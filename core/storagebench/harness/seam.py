@@ -51,6 +51,8 @@ class LoggedStep(NamedTuple):
     ended_at_seconds: float
     step: Step
     ranks: Sequence[RankRow]
+    # What the ranks recorded between its end and the next step's.
+    facts: list[Fact]
 
 
 # Gives the text of each file of another tool's format, by name, or raises `Refused`.

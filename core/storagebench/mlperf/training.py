@@ -20,6 +20,9 @@ class Step(NamedTuple):
     batch_size: int
     seconds: float
     confirmed: bool = True
+    read_threads: int = 4
+    # Where its template has another number of files than the model's.
+    default_files: int | None = None
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,22 @@ class TrainingModel:
     sample_bytes: float
     samples_per_file: int
     epochs: int
-    steps: Mapping[str, Step]
+    default_files: int
     sample_stdev_bytes: int | None = None
     is_draft: bool = False
+    shuffles_files: bool = True
+    # Each as NAME:TYPE, or NAME:TYPE:LENGTH for a list.
+    parquet_columns: tuple[str, ...] = ()
+    row_group_size: int = 1024
+
+    @property
+    def steps(self) -> Mapping[str, Step]:
+        """By accelerator."""
+        return _STEPS[self.name]
+
+    @property
+    def default_accelerator(self) -> str:
+        return "b200" if "b200" in self.steps else "h100"
 
     def template(self, accelerator: str) -> dict[str, object]:
         """The settings that define the workload, keyed as in DLIO's config."""
@@ -54,27 +70,47 @@ class TrainingModel:
 
 
 _STEPS = {
-    "unet3d": {"a100": Step(7, 0.636), "h100": Step(7, 0.323), "b200": Step(7, 0.162)},
-    "resnet50": {"a100": Step(400, 0.435), "h100": Step(400, 0.224)},
+    "unet3d": {
+        "a100": Step(7, 0.636),
+        "h100": Step(7, 0.323),
+        "b200": Step(7, 0.162, read_threads=32, default_files=7200),
+    },
+    "resnet50": {
+        "a100": Step(400, 0.435, read_threads=8),
+        "h100": Step(400, 0.224, read_threads=8),
+    },
     "cosmoflow": {"a100": Step(1, 0.00551), "h100": Step(1, 0.0035)},
     "retinanet": {
         "b200": Step(24, 0.04755, confirmed=False),
-        "mi355": Step(36, 0.071325, confirmed=False),
+        "mi355": Step(36, 0.071325, confirmed=False, read_threads=8),
     },
     "dlrm": {"b200": Step(12288, 0.000375), "mi355": Step(18432, 0.0005625)},
-    "flux": {"b200": Step(48, 1.35), "mi355": Step(72, 2.025)},
+    "flux": {"b200": Step(48, 1.35, read_threads=8), "mi355": Step(72, 2.025, read_threads=8)},
 }
-TRAINING_MODELS = {
-    model.name: model
-    for model in (
-        TrainingModel("unet3d", 90, "npz", 146600628, 1, 5, _STEPS["unet3d"], 68341808),
-        TrainingModel("resnet50", 90, "tfrecord", 114660.07, 1251, 5, _STEPS["resnet50"]),
-        TrainingModel("cosmoflow", 70, "tfrecord", 2828486, 1, 5, _STEPS["cosmoflow"], 71311),
-        TrainingModel("retinanet", 85, "jpeg", 322957, 1, 8, _STEPS["retinanet"]),
-        TrainingModel("dlrm", 70, "parquet", 761, 4718592, 1, _STEPS["dlrm"], is_draft=True),
-        TrainingModel("flux", 90, "parquet", 2164832, 288, 1, _STEPS["flux"], is_draft=True),
-    )
+# The draft gives these counts of each type; the order is ours.
+_DLRM_TYPES = ["int8"] * 45 + ["float16"] * 50 + ["float32"] * 56 + ["float64"] * 49
+_FLUX_LENGTHS = {
+    "t5_encodings": 524328,
+    "clip_encodings": 409,
+    "mean": 8232,
+    "logvar": 8232,
+    "timestamp": 7,
 }
+_MODELS = (
+    TrainingModel("unet3d", 90, "npz", 146600628, 1, 5, 168, 68341808),
+    TrainingModel("resnet50", 90, "tfrecord", 114660.07, 1251, 5, 1024, shuffles_files=False),
+    TrainingModel("cosmoflow", 70, "tfrecord", 2828486, 1, 5, 524288, 71311),
+    TrainingModel("retinanet", 85, "jpeg", 322957, 1, 8, 1170301),
+    TrainingModel(
+        "dlrm", 70, "parquet", 761, 4718592, 1, 1024, is_draft=True, row_group_size=8192,
+        parquet_columns=tuple(f"feature_{n:03}:{kind}" for n, kind in enumerate(_DLRM_TYPES)),
+    ),
+    TrainingModel(
+        "flux", 90, "parquet", 2164832, 288, 1, 4296, is_draft=True,
+        parquet_columns=tuple(f"{name}:float32:{n}" for name, n in _FLUX_LENGTHS.items()),
+    ),
+)  # fmt: skip
+TRAINING_MODELS = {model.name: model for model in _MODELS}
 
 _CLOSED_SETTINGS = frozenset(
     [

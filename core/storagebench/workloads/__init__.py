@@ -87,6 +87,23 @@ _ENTRIES = (
         ".objects",
         "ObjectsSpec",
     ),
+    WorkloadEntry(
+        "training",
+        ("training", "run"),
+        "Feed emulated accelerators from a dataset, and see how busy they stay.",
+        ".training",
+        "TrainingSpec",
+        short_name="train",
+    ),
+    WorkloadEntry(
+        "training-datagen",
+        ("training", "datagen"),
+        "Write a training dataset, or finish one.",
+        ".training",
+        "DatagenSpec",
+        short_name="datagen",
+        instance="DATAGEN",
+    ),
 )
 WORKLOADS = {entry.name: entry for entry in _ENTRIES}
 # The help of a command's first word. A group that is not listed has its first workload's.
@@ -94,6 +111,7 @@ _GROUP_HELP = {
     "checkpointing": "Save and restore LLM checkpoints.",
     "kvcache": "KV-cache tiering over GPU, CPU and storage: run, size and replay.",
     "objects": "Put and get many objects.",
+    "training": "Feed training: size a dataset, write it, and find how many accelerators it feeds.",
 }
 
 

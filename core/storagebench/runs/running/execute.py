@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 import psutil
@@ -20,7 +21,7 @@ from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.record.summary import build_result
 from storagebench.runs.running.cleanup import clean_up, data_places
 from storagebench.runs.running.rank import Assignment, run_rank
-from storagebench.runs.running.run_data import Marker
+from storagebench.runs.running.run_data import Marker, folder_marker, open_for_clean_up
 from storagebench.runs.running.stopping import StopSwitch
 from storagebench.runs.running.supervisor import Supervisor
 from storagebench.runs.setup.planning import PlannedRun
@@ -43,6 +44,7 @@ def execute(
     planned.refuse_if_blocked()
     plan = planned.plan
     access = preflight(plan.locations, plan.spec, writes=plan.key_pattern is not None)
+    _refuse_second_writer(planned)
     assignment = Assignment(
         folder.id,
         planned.request.workload,
@@ -90,6 +92,18 @@ def execute(
     return result
 
 
+def _refuse_second_writer(planned: PlannedRun) -> None:
+    """Two runs must not write to one named folder at once."""
+    plan = planned.plan
+    if plan.data_folder is None:
+        return
+    with closing(open_for_clean_up(plan.locations[0], plan.spec)) as store:
+        other = folder_marker(store, plan.data_folder)
+    if other and RunFolder(Path(other.run_folder)).is_live():
+        message = f"Run {other.id} is still writing to {store.location.describe(other.prefix)}."
+        raise Refused(message, f"Wait for it, or end it: storagebench-tui runs stop {other.id}")
+
+
 def _status(error: StorageBenchError | None) -> Literal["completed", "stopped", "failed"]:
     if error is None:
         return "completed"
@@ -122,6 +136,7 @@ def _marker(planned: PlannedRun, folder: RunFolder) -> Marker | None:
         supervisor_host=socket.gethostname(),
         run_folder=str(folder.path),
         key_pattern=planned.plan.key_pattern,
+        folder=planned.plan.data_folder,
         user=supervisor.username(),
         supervisor_pid=supervisor.pid,
         supervisor_started_at=supervisor.create_time(),

@@ -87,7 +87,7 @@ def mark_target(plan: Plan[Any], marker: Marker | None, context: RankContext) ->
     on_folders = any(store.location.kind.is_local_path for store in stores)
     if not (marker or (plan.needs_shared_target and on_folders)):
         return True
-    key = context.data_prefix + MARKER_NAME
+    key = marker.key if marker else context.data_prefix + MARKER_NAME
     try:
         written = context.broadcast(group.rank == 0 and _write_marker(stores, marker, key))
         hidden: list[Store] = []
@@ -135,7 +135,7 @@ def _hidden(stores: list[Store], key: str, context: RankContext, *, patient: boo
     while (stores := [s for s in stores if s.size(key) is None]) and time.monotonic() < deadline:
         context.pause(_LOOK_SECONDS)
         for store in stores:
-            _refresh_lookups(os.path.join(store.location.path, context.data_prefix))
+            _refresh_lookups(os.path.join(store.location.path, os.path.dirname(key)))
     return stores
 
 

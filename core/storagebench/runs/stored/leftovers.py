@@ -22,6 +22,7 @@ from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.running.run_data import (
     MARKER_NAME,
     Marker,
+    folder_marker,
     open_for_clean_up,
     remove_left_data,
 )
@@ -53,6 +54,9 @@ class Place:
     settings: StoreSettings
     run_ids: frozenset[str] | None = None
 
+    def has(self, run_id: str) -> bool:
+        return self.run_ids is None or run_id in self.run_ids
+
 
 @dataclass(frozen=True)
 class Leftover:
@@ -70,7 +74,8 @@ class Leftover:
 
     @property
     def path(self) -> str:
-        return self.place.location.describe(data_prefix(self.run_id)).rstrip("/")
+        prefix = self.marker.prefix if self.marker else data_prefix(self.run_id)
+        return self.place.location.describe(prefix).rstrip("/")
 
     def document(self) -> dict[str, object]:
         hidden = ("place", "marker")
@@ -175,14 +180,16 @@ class Cleaner:
 
 def _search(place: Place, liveness: Liveness, progress: Progress) -> list[Leftover]:
     with closing(open_for_clean_up(place.location, place.settings)) as store:
-        names = [name for name in store.list_folders() if name.startswith(DATA_FOLDER_START)]
-        run_ids = (name.removeprefix(DATA_FOLDER_START) for name in names)
-        return [
-            leftover
-            for run_id in run_ids
-            if place.run_ids is None or run_id in place.run_ids
-            for leftover in _inspect(place, store, run_id, liveness, progress)
-        ]
+        found: list[Leftover] = []
+        for folder in ("", *(f"{name}/" for name in store.list_folders())):
+            progress()
+            if folder.startswith(DATA_FOLDER_START):
+                run_id = folder.removeprefix(DATA_FOLDER_START).removesuffix("/")
+                if place.has(run_id):
+                    found += _inspect(place, store, run_id, liveness, progress)
+            elif (marker := folder_marker(store, folder)) and place.has(marker.id):
+                found.append(_measure(place, store, marker, liveness, progress))
+        return found
 
 
 def _inspect(
@@ -198,21 +205,30 @@ def _inspect(
     except (ValidationError, re.error, Refused):
         yield Leftover(place, run_id, None, f"Its {MARKER_NAME} cannot be read.")
         return
-    if marker.id != run_id or marker.format > Marker.model_fields["format"].default:
+    if (
+        marker.prefix != data_prefix(run_id)
+        or marker.format > Marker.model_fields["format"].default
+    ):
         yield Leftover(place, run_id, None, "It was renamed, or a newer release wrote it.")
         return
+    yield _measure(place, store, marker, liveness, progress)
+
+
+def _measure(
+    place: Place, store: Store, marker: Marker, liveness: Liveness, progress: Progress
+) -> Leftover:
     files = size_bytes = sized_files = other_files = 0
     sizing_until = time.monotonic() + _SIZING_SECONDS
     for key in store.list_keys(marker.prefix):
         progress()
         if not marker.owns(key):
             other_files += 1
-        elif key != marker.prefix + MARKER_NAME:
+        elif key != marker.key:
             files += 1
             if time.monotonic() < sizing_until:
                 sized_files += 1
                 size_bytes += store.size(key) or 0
     reason = liveness.reason_to_keep(marker)
-    yield Leftover(
-        place, run_id, marker, reason, files, size_bytes, sized_files == files, other_files
+    return Leftover(
+        place, marker.id, marker, reason, files, size_bytes, sized_files == files, other_files
     )

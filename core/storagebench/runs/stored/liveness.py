@@ -67,7 +67,9 @@ class Liveness:
 
 def _runs_read_by(result: Result) -> list[str]:
     flags = find_workload(result.workload).spec_type.marked(ReadsRun)
-    return [str(result.spec.get(flag, "")).removeprefix(DATA_FOLDER_START) for flag in flags]
+    named = [str(result.spec.get(flag, "")).removeprefix(DATA_FOLDER_START) for flag in flags]
+    # A plan states the run whose data it found by itself.
+    return [*named, str((result.plan.model_extra or {}).get("reads_run"))]
 
 
 def _result(folder: RunFolder) -> Result | None:

@@ -9,9 +9,15 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 from storagebench.checks import Finding, Outcome
 from storagebench.errors import BadSetting, suggest
 from storagebench.mlperf.editions import ACCELERATORS_IN_ROUND, TRAINING_MODELS_IN_ROUND, Edition
-from storagebench.mlperf.training import TRAINING_MODELS, DatasetMinimum
+from storagebench.mlperf.training import (
+    MEMORY_MULTIPLE,
+    MINIMUM_STEPS,
+    TRAINING_MODELS,
+    DatasetMinimum,
+)
 from storagebench.settings import FilePath, Gibibytes, Repeated, Settings, SpaceSeparated
-from storagebench.units import format_bytes
+from storagebench.units import count_of, format_bytes
+from storagebench.view import Block, Findings, Note, Pairs, Section
 
 Count = Annotated[int, Field(ge=1, le=1 << 24)]
 
@@ -147,3 +153,18 @@ def size_dataset(settings: DatasizeSettings) -> Datasize:
         ]
         + ([_check_space(settings.data_dir, dataset_bytes)] if settings.data_dir else []),
     )
+
+
+def datasize_report(size: Datasize) -> Section:
+    memory = f"{MEMORY_MULTIPLE} x {size.total_memory_gib:,.1f} GiB of host memory"
+    files = count_of(size.num_files_train, "file")
+    figures = (
+        ("Minimum", f"{files}, {format_bytes(size.dataset_bytes)}"),
+        ("By steps", f"{size.files_by_steps:,.2f} files, for {MINIMUM_STEPS} steps an epoch"),
+        ("By memory", f"{size.files_by_memory:,.2f} files, for {memory}"),
+        ("mlpstorage", f"--params dataset.num_files_train={size.num_files_train}"),
+    )
+    hardware = f"{size.accelerators:,} x {size.accelerator}, {count_of(size.hosts, 'host')}"
+    title = Note(f"{size.model} on {hardware} (MLPerf Storage {size.edition})", "heading")
+    findings: list[Block] = [Findings(size.findings)] if size.findings else []
+    return Section([title, Pairs(figures), *findings])

@@ -1,0 +1,1 @@
+"""Feeding training: generating a dataset, and reading it as emulated accelerators do."""

@@ -1,0 +1,85 @@
+"""The two training workloads: writing a dataset, and feeding accelerators from one."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from storagebench.harness.context import RankContext
+from storagebench.harness.result import Result
+from storagebench.harness.seam import Conclusion, Exporter, Measured, Workload
+from storagebench.harness.site import Site
+from storagebench.workloads.training import datagen
+from storagebench.workloads.training import report as views
+from storagebench.workloads.training.datagen import DatagenPlan
+from storagebench.workloads.training.details import (
+    DatagenDetails,
+    TrainingDetails,
+    training_details,
+    training_findings,
+)
+from storagebench.workloads.training.mlperf_export import mlperf_files
+from storagebench.workloads.training.plan import TrainingPlan, plan_training
+from storagebench.workloads.training.run import Training
+from storagebench.workloads.training.spec import DatagenSpec, TrainingSpec
+
+
+class TrainingWorkload(Workload[TrainingSpec, TrainingPlan, TrainingDetails]):
+    details_type = TrainingDetails
+    write_phases = (datagen.PHASE,)
+    exports: ClassVar[Mapping[str, Exporter]] = {"mlperf": mlperf_files}
+    metrics = staticmethod(views.metrics)
+    answer = staticmethod(views.answer)
+    report = staticmethod(views.report)
+    live = staticmethod(views.live)
+
+    def plan(self, spec: TrainingSpec, site: Site) -> TrainingPlan:
+        plan: TrainingPlan = _held_to_rules(plan_training(spec, site))
+        return plan
+
+    def run(self, plan: TrainingPlan, context: RankContext) -> None:
+        Training(plan, context).run()
+
+    def conclude(self, spec: TrainingSpec, result: Result, measured: Measured) -> Conclusion:
+        details = training_details(spec, result, measured)
+        findings = tuple(training_findings(spec, result, details))
+        return Conclusion(details.model_dump(mode="json"), findings)
+
+
+class DatagenWorkload(Workload[DatagenSpec, DatagenPlan, DatagenDetails]):
+    details_type = DatagenDetails
+    write_phases = (datagen.PHASE,)
+    metrics = staticmethod(views.datagen_metrics)
+    report = staticmethod(views.datagen_report)
+
+    def plan(self, spec: DatagenSpec, site: Site) -> DatagenPlan:
+        plan: DatagenPlan = _held_to_rules(datagen.plan_datagen(spec, site))
+        return plan
+
+    def run(self, plan: DatagenPlan, context: RankContext) -> None:
+        datagen.run_datagen(plan, context)
+
+    def conclude(self, spec: DatagenSpec, result: Result, measured: Measured) -> Conclusion:
+        figures: dict[str, Any] = result.plan.model_extra or {}
+        written = measured.timed["storage.write.ops"]
+        seconds = sum(phase.seconds for phase in result.phases)
+        details = DatagenDetails(
+            dataset=figures["dataset"],
+            files=figures["files"],
+            files_written=written,
+            files_per_second=written / seconds if written and seconds else None,
+        )
+        return Conclusion(details.model_dump(mode="json"))
+
+
+def _held_to_rules(plan: Any) -> Any:
+    if not (plan.spec.closed or plan.spec.open):
+        if isinstance(plan, DatagenPlan):
+            plan.spec.refuse_changed("edition", reason="without --closed or --open")
+        return plan
+    # The checker is slow to import, and ranks never need it.
+    from storagebench.workloads.training.compliance import check_compliance
+
+    return check_compliance(plan)
+
+
+WORKLOAD = TrainingWorkload()
+DATAGEN = DatagenWorkload()
