@@ -51,6 +51,15 @@ RUNS = {
         "brief": "--num-objects 8 --object-size 4KiB",
         "writing on S3": "--object-size 6MiB",
     },
+    "training": {
+        "command": "training run --generate --model retinanet --record-length-bytes 4096 "
+        "--read-threads 2 --batch-size 2 --computation-time 0.05 --num-files-train 16",
+        "writing": "--num-files-train 300000",
+        "reading": "--epochs 1000",
+        "brief": "--epochs 1",
+        "writing on S3": "--record-length-bytes 6000000 --prefetch-window 1",
+        "reading on S3": "--prefetch-window 1",
+    },
 }
 # (operation, bytes, keys, seconds from row to row)
 TRACES = {

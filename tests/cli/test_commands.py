@@ -167,7 +167,7 @@ THEIR_COMMON = (
 )
 THEIR_OWN = {
     "checkpointing run": f"{THEIR_COMMON} --checkpoint-subset -at=b200",
-    "kvcache run": "--kvcache-bin-path=x --npernode=2 --num-processes-per-client=2 --closed",
+    "kvcache run": "--kvcache-bin-path=x --npernode=2 --num-processes-per-client=2",
     "kvcache datasize": "--cache-dir=x -rd=x -sn=x --what-if --loops=2 --file",
     "training datasize": "-et=mpi --mpi-bin=x --oversubscribe -cf=x -sn=x --closed --mpi-params=-x",
     "validate": "--csv=x --submitters=x --skip-output-file --reference-checksum=x",

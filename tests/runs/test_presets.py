@@ -47,7 +47,9 @@ def bundled(kind):
 def test_every_bundled_preset_plans_and_its_saved_plan_is_the_same_run(name):
     preset = load_preset(name)
     assert preset.description
-    for request in preset.requests():
+    # These read a dataset that their first run has yet to write.
+    is_official = name.startswith("train-") and len(preset.runs) > 1
+    for request in preset.requests({"target": "null://"} if is_official else {}):
         planned = plan_run(request)
         assert planned.document.phases
         settled = type(request)(request.workload, planned.plan.spec)

@@ -24,7 +24,7 @@ def plan(**settings):
     "line",
     [
         "training datagen -m unet3d -np 8 -dd null:// --param dataset.num_files_train=56000",
-        "closed training retinanet datagen file -np 2 -dd null:// -sn x -p dataset.num_files_train=9",
+        "closed training retinanet datagen file -np 2 -dd null:// -p dataset.num_files_train=9",
         "training run --model unet3d -g h100 -na 2 -nc 1 -cm 64 -dd null:// --closed "
         "--params dataset.num_files_train=7000 reader.read_threads=8 --loops 5",
         "open training retinanet run file -at mi355 --num-accelerators 4 -cm 8 -dd null:// -sn x",

@@ -183,7 +183,7 @@ def test_a_stored_dataset_is_verified_and_cleaned(go, disk_path):
     shutil.copytree(STORED, disk_path, dirs_exist_ok=True)
     result = go(data_dir=disk_path, verify="full", **QUICK)
     assert (result.exit_code, outcomes(result, "verification")) == (0, {"pass"})
-    (left,) = command("runs", "clean", disk_path, "--dry-run", "--json").document["leftovers"]
+    (left,) = command("runs", "clean", disk_path, "--dry-run", "--json").document["data"]
     assert (left["files"], left["other_files"]) == (5, 0)
     manifest = disk_path / "unet3d/storagebench-dataset.json"
     for text, words in (('{"format": 2}', "newer release"), ("{", "is damaged")):

@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 import psutil
 
+from storagebench.checks import Finding
 from storagebench.cluster.placement import place_ranks
 from storagebench.errors import BadSetting
-from storagebench.mlperf.checkpoint_rules import Change
+from storagebench.mlperf.checkpoint_rules import SettingChange
 from storagebench.mlperf.editions import (
     ACCELERATORS_IN_ROUND,
     TRAINING_MODELS_IN_ROUND,
@@ -52,7 +53,7 @@ class PlannedRun:
         self.metadata = SimpleNamespace(argument=folders.get)
         official = Shape.of(DatagenSpec(), self.model, 1).model_dump()
         official |= self._official_run_settings()
-        ran = spec.model_dump(exclude_none=True) | {"seed": DLIO_SEED, "parquet_columns": None}
+        ran = dict(spec) | {"seed": DLIO_SEED, "parquet_columns": None}
         if isinstance(plan, DatagenPlan):
             ran |= plan.shape.model_dump()
         else:
@@ -109,9 +110,9 @@ class PlannedRun:
     def setting(self, key: str, convert: Callable[[Any], Any]) -> Any:
         return convert(self.settings[key])
 
-    def changes_to(self, template: dict[str, object]) -> list[Change]:
+    def changes_to(self, template: dict[str, object]) -> list[SettingChange]:
         return [
-            Change(key, value, self.settings.get(key))
+            SettingChange(key, value, self.settings.get(key))
             for key, value in template.items()
             if not same_setting(value, self.settings.get(key))
         ]
@@ -126,7 +127,9 @@ def check_compliance(plan: AnyPlan) -> AnyPlan:
     if isinstance(plan, TrainingPlan):
         plan.spec.refuse_changed("find_max_accelerators", reason="in a division: search first")
     numbers = _RUN_RULES if isinstance(plan, TrainingPlan) else _OVERRIDE_RULES
-    findings = [found for rule in RULES if rule.number in numbers for found in rule.apply(run)]
+    findings: list[Finding] = [
+        found for rule in RULES if rule.number in numbers for found in rule.apply(run)
+    ]
     notice = (
         f"This is a rehearsal of an MLPerf Storage {run.edition} {run.division.upper()} run. "
         "An official result needs MLCommons' own tool."

@@ -56,6 +56,8 @@ def _slowest_name(details: TrainingDetails) -> str:
 
 
 def report(result: Result, details: TrainingDetails) -> Iterator[Block]:
+    if sentence := answer(result, details):
+        yield Note(sentence, "heading")
     phase = next((phase for phase in result.phases if phase.name == PHASE), None)
     if phase and details.au_percent is not None:
         rows = [
