@@ -94,7 +94,7 @@ _REFUSED_FLAGS = {
     ),
     ("--closed", "--open"): (
         "only checkpointing and training have a rehearsal of MLPerf's rules",
-        "Leave out the division. The presets mlperf-kv-1 to mlperf-kv-3 are MLPerf's KV runs.",
+        "Leave out the division.",
     ),
     ("--csv", "--skip-output-file"): (
         "validate writes only the files that --output names",
