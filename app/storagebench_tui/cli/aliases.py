@@ -93,7 +93,7 @@ _REFUSED_FLAGS = {
         _LEAVE_OUT,
     ),
     ("--closed", "--open"): (
-        "only checkpointing and training have a rehearsal of MLPerf's rules",
+        "only checkpointing, training and KV-cache runs have a rehearsal of MLPerf's rules",
         "Leave out the division.",
     ),
     ("--csv", "--skip-output-file"): (
