@@ -83,20 +83,25 @@ def _writes(scratch: Path, model: str) -> Figure:
 def _reads(scratch: Path, model: str) -> Iterator[Figure]:
     paths, first_batch_seconds = sorted((scratch / model / "train").iterdir()), []
     # With so few large files, batches of seven would leave readers idle at the end.
-    batch = ("--batch-size", 1) if model == "unet3d" else ()
+    batch = 1 if model == "unet3d" else 24
 
     def ours() -> Speed:
         began = time.time()
         result = run_product(
             scratch,
-            *("training", "run", "-m", model, "--data-dir", scratch, "--epochs", 1, *batch),
-            *("--computation-time", 0, "--read-threads", READERS, "--prefetch-size", 0),
+            *("training", "run", "-m", model, "--data-dir", scratch, "--epochs", 1),
+            # Each reader has the files of one of fio's jobs, and like those never waits for another.
+            *("--batch-size", batch, "--file-shuffle", "off", "--prefetch-size", 32),
+            *("--computation-time", 0, "--read-threads", READERS),
         )
         speed, started = phase_speed(result, "train"), datetime.fromisoformat(result["started_at"])
         first_step_seconds = speed.seconds - result["details"]["epochs"][0]["seconds"]
         setup_seconds = started.timestamp() - began + result["setup_seconds"]
         first_batch_seconds.append(setup_seconds + first_step_seconds)
         return speed
+
+    def share(reader: int) -> list[Path]:
+        return [path for at, path in enumerate(paths) if at // batch % READERS == reader]
 
     # fio reads whole blocks only, so a small file is one read of its whole blocks.
     block = "4m" if model == "unet3d" else "312k"
@@ -105,14 +110,14 @@ def _reads(scratch: Path, model: str) -> Iterator[Figure]:
         f"[global]\nrw=read\nbs={block}\ninvalidate=0\nthread\ndirect=1\nopenfiles=1\n"
         "file_service_type=sequential\n"
         + "".join(
-            f"[reader{at}]\n" + "".join(f"filename={path}\n" for path in paths[at::READERS])
+            f"[reader{at}]\n" + "".join(f"filename={path}\n" for path in share(at))
             for at in range(READERS)
         )
     )
     speeds = alternate(ours, lambda: run_fio("--readonly", str(job)), PAIRS)
     rates = [(one.gib_per_second, other.gib_per_second) for one, other in speeds]
     method = "{:.2f} against {:.2f} GiB/s".format(*medians(rates))
-    method += f"; the same {len(paths)} files, {READERS} readers, no compute time"
+    method += f"; the same {len(paths)} files in the same order, {READERS} readers, no compute time"
     yield ratio_figure(f"{model} reads against fio", rates, method, at_least=0.95)
     if model == "unet3d":
         cpu = statistics.median(one.cpu_seconds_per_gib for one, _ in speeds)

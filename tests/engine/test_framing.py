@@ -1,6 +1,7 @@
 """Content inside a file format, reads without content, and quiet completions, on both engines."""
 
 import threading
+from array import array
 
 import pytest
 
@@ -59,3 +60,15 @@ def test_a_quiet_completion_ends_no_wait(new_rig):
         released.set()
         assert not is_ready
         assert [done.op.key for done in rig.engine.reap(10)] == ["quiet", "loud"]
+
+
+def test_a_series_takes_its_contents_in_any_order(new_rig):
+    rig, first = new_rig(), PAYLOAD.content(0, "series")
+    for number in range(4):
+        rig.write(str(number), 5000, content=first.following(number))
+    fields = {"content": first.following(2), "more_keys": ["0", "3", "1"], "shared": False}
+    rig.read("2", 5000, more_counts=array("q", [-2, 1, -1]), **fields)
+    assert rig.meters.drain()["verified_bytes"] == 20000
+    with pytest.raises(RunFailed, match="/1 at offset 0"):
+        rig.read("2", 5000, more_counts=array("q", [-2, 1, 0]), **fields)
+    rig.read("2", 5000, **fields | {"content": None})

@@ -34,7 +34,7 @@ from storagebench.storage.posix.store import FileStore
 from storagebench.storage.store import ALIGNMENT_BYTES
 
 # These mirror the constants and structures at the top of c/engine.h.
-_ABI_VERSION = 5
+_ABI_VERSION = 6
 _KINDS = {"read": 0, "write": 1, "delete": 2, "evict": 3, "flush": 4}
 _VERIFY = ("off", "sampled", "full")
 _ADVICE = ("none", "sequential", "dontneed")
@@ -52,7 +52,7 @@ _HISTOGRAMS = (*(f"{way}.request" for way in _WAYS), *_WAYS, OPEN_CALLS, FLUSH_C
 _BUCKETS = 64 * 58
 _Callback = ctypes.CFUNCTYPE(c_int, c_int, c_int64, c_int, c_int64, c_int64, c_int64)
 _CONFIG = struct.Struct("13qPP")
-_REQUEST = struct.Struct("7qPQqPqPPd")
+_REQUEST = struct.Struct("7qPPQqPqPPd")
 _COMPLETION = struct.Struct("5qd")
 
 
@@ -160,6 +160,7 @@ class NativeEngine(IoEngine):
             priority,
             -1 if lane is None else lane,
             len(op.more_keys),
+            op.more_counts.buffer_info()[0] if op.more_counts else 0,
             pool_address,
             object_key,
             sampled_word,

@@ -19,6 +19,8 @@ from storagebench.errors import RunFailed
 from storagebench.measure.meters import ERRORS, Meters
 
 if TYPE_CHECKING:
+    from array import array
+
     import numpy as np
     from numpy.typing import NDArray
 
@@ -78,12 +80,15 @@ class Op(NamedTuple):
     more_keys: Sequence[str] = ()
     # Its completion ends no wait in `reap`, and is handed over with a later one.
     is_quiet: bool = False
+    # For each of `more_keys`, how far its content follows the first's; 1, 2, 3... unless given.
+    more_counts: "array[int] | None" = None
 
     def member(self, number: int) -> "Op":
         """The read of one object of a series, counted from 0."""
         if not number:
             return self
-        content = cast("ObjectContent", self.content).following(number)
+        count = self.more_counts[number - 1] if self.more_counts else number
+        content = cast("ObjectContent", self.content).following(count) if self.content else None
         return self._replace(key=self.more_keys[number - 1], content=content)
 
 

@@ -310,7 +310,9 @@ static void complete(struct engine *e, struct job *job) {
         return;
     }
     struct request next = job->op;
-    next.key += SERIES_KEY_STEP;
+    const int64_t *counts = next.more_counts, member = job->member;
+    int64_t steps = counts ? counts[member] - (member ? counts[member - 1] : 0) : 1;
+    next.key += SERIES_KEY_STEP * (uint64_t)steps;
     reset(job, &next, job->path + strlen(job->path) + 1, job->member + 1);
     (e->is_halted ? end : push)(e, job);
 }

@@ -77,6 +77,10 @@ class Dataset(ABC):
     def prepare(self, numbers: Numbers, context: RankContext, spec: TrainingSpec) -> FileAt:
         """Learn what it takes to read these files. This is not timed."""
 
+    def series_keys(self, context: RankContext) -> Callable[[int], str] | None:
+        """A file's key by its number, if files are so alike that one operation can read many."""
+        return None
+
 
 @dataclass(frozen=True, kw_only=True)
 class OurDataset(Dataset):
@@ -100,7 +104,7 @@ class OurDataset(Dataset):
         )
 
     def prepare(self, numbers: Numbers, context: RankContext, spec: TrainingSpec) -> FileAt:
-        shape, prefix = self.shape, context.data_prefix if self.prefix is None else self.prefix
+        shape, prefix = self.shape, self._prefix(context)
         maker = formats.FileMaker(shape, Payload(self.nonce or context.payload.nonce, spec.seed))
         is_parquet = shape.file_format == "parquet"
         parquet = ParquetLayout.of(shape).read_plan(spec.read_columns) if is_parquet else None
@@ -116,6 +120,13 @@ class OurDataset(Dataset):
         # Builds the framing that files of one size share.
         file_at(0)
         return file_at
+
+    def series_keys(self, context: RankContext) -> Callable[[int], str] | None:
+        is_alike = self.file_format == "jpeg" and not self.shape.side_stdev
+        return self.shape.keys_under(self._prefix(context)) if is_alike else None
+
+    def _prefix(self, context: RankContext) -> str:
+        return context.data_prefix if self.prefix is None else self.prefix
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,6 +150,9 @@ class DlioDataset(Dataset):
             ]
             return lambda position: File(key_at(position), sizes[position], None, plans[position])
         return lambda at: File(key_at(at), sizes[at], _LengthCheck(self, sizes[at]))
+
+    def series_keys(self, context: RankContext) -> Callable[[int], str] | None:
+        return self.shape.keys_under(self.prefix) if self.file_bytes else None
 
     def _read_plan(
         self, key: str, size_bytes: int, context: RankContext, spec: TrainingSpec

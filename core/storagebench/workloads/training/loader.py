@@ -2,8 +2,9 @@
 
 import time
 from abc import ABC, abstractmethod
+from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from typing import Literal
@@ -12,6 +13,7 @@ import numpy as np
 
 from storagebench.engine.seam import Completion, IoEngine, Op, Ranges
 from storagebench.workloads.training.dataset import File, FileAt
+from storagebench.workloads.training.shape import Numbers
 
 # whole files:  a batch goes to one reader, which reads its files one after another (PyTorch).
 # interleaved:  each reader goes through one file, and a batch takes from all in turn (tf.data).
@@ -109,7 +111,16 @@ class _StreamingLoader(Loader):
         return self._arrived // self._batch_size
 
 
-def open_loader(loading: Loading, engine: IoEngine, file_at: FileAt, files: int) -> Loader:
+def open_loader(
+    loading: Loading,
+    engine: IoEngine,
+    file_at: FileAt,
+    numbers: Numbers,
+    series_keys: Callable[[int], str] | None,
+) -> Loader:
+    files = len(numbers)
+    if loading.pattern == "whole files" and series_keys:
+        return _OrderedLoader(engine, _series(loading, file_at, numbers, series_keys))
     if loading.pattern == "whole files":
         return _OrderedLoader(engine, _whole_files(loading, file_at, files))
     chunk_bytes = engine.setup.chunk_bytes
@@ -127,6 +138,18 @@ def _whole_files(loading: Loading, file_at: FileAt, files: int) -> Iterator[list
             Op("read", *file_at(at)[:3], batch, 0, lane, is_quiet=at < last)
             for at in range(batch * size, last + 1)
         ]
+
+
+def _series(
+    loading: Loading, file_at: FileAt, numbers: Numbers, key_of: Callable[[int], str]
+) -> Iterator[list[Op]]:
+    """The same reads with one operation a batch, which saves most of Python's time."""
+    size = loading.batch_size
+    for batch in range(len(numbers) // size):
+        first, *rest = numbers[batch * size : (batch + 1) * size].tolist()
+        keys, counts = list(map(key_of, rest)), array("q", [number - first for number in rest])
+        read = Op("read", *file_at(batch * size)[:3], tag=batch, lane=batch % loading.readers)
+        yield [read._replace(more_keys=keys, more_counts=counts)]
 
 
 def _side_by_side(loading: Loading, file_at: FileAt, files: int) -> Iterator[list[File]]:

@@ -150,7 +150,8 @@ class Training:
             plan.dataset.files, count, self._place, epoch, shuffle_seed, context.mark_progress
         )[: plan.loading.files_for(steps)]
         file_at = plan.dataset.prepare(numbers, context, self._spec)
-        return open_loader(plan.loading, context.engines[0], file_at, len(numbers))
+        series_keys = plan.dataset.series_keys(context)
+        return open_loader(plan.loading, context.engines[0], file_at, numbers, series_keys)
 
     def _share(self, times: EpochTimes, loader: Loader | None, cpu_share: float) -> list[_Outcome]:
         """Every working accelerator's outcome, in their order."""

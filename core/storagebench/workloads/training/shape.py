@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -101,6 +101,11 @@ class Shape(BaseModel, frozen=True):
     def name(self, number: int) -> str:
         """A file's key within the dataset's folder."""
         return self._name_template.format(number, number % (self.num_subfolders_train or 1))
+
+    def keys_under(self, prefix: str) -> Callable[[int], str]:
+        """The same with a prefix, for loops in which each call counts."""
+        fill, folders = self._name_template.format, self.num_subfolders_train or 1
+        return lambda number: prefix + fill(number, number % folders)
 
     @property
     def key_pattern(self) -> str:
