@@ -40,7 +40,9 @@ class TrainingWorkload(Workload[TrainingSpec, TrainingPlan, TrainingDetails]):
     def conclude(self, spec: TrainingSpec, result: Result, measured: Measured) -> Conclusion:
         details = training_details(spec, result, measured)
         findings = tuple(training_findings(spec, result, details))
-        return Conclusion(details.model_dump(mode="json"), findings)
+        au, floor = details.au_percent, details.au_floor_percent
+        kept_up = au >= floor if au is not None and floor else None
+        return Conclusion(details.model_dump(mode="json"), findings, kept_up)
 
 
 class DatagenWorkload(Workload[DatagenSpec, DatagenPlan, DatagenDetails]):
