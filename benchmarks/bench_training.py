@@ -90,7 +90,7 @@ def _reads(scratch: Path, model: str) -> Iterator[Figure]:
         result = run_product(
             scratch,
             *("training", "run", "-m", model, "--data-dir", scratch, "--epochs", 1),
-            # Each reader has the files of one of fio's jobs, and like those never waits for another.
+            # Each reader has the files of one fio job and, like it, never waits for another.
             *("--batch-size", batch, "--file-shuffle", "off", "--prefetch-size", 32),
             *("--computation-time", 0, "--read-threads", READERS),
         )
