@@ -237,7 +237,7 @@ FAULTS = [
     ctrl_c_in("making objects", "replay"),
     ctrl_c_in("replay", "replay", "writing"),
     ctrl_c_in("datagen", "training", "writing"),
-    ctrl_c_in("train", "training", "reading"),
+    ctrl_c_in("train", "training", "reading", "--computation-time 60"),
     ctrl_c_in("search", "training", "reading", "--find-max-accelerators --computation-time 60"),
     ctrl_c_in("clean-up", EVERY_WORKLOAD),
 ]

@@ -190,3 +190,15 @@ def test_a_stored_dataset_is_verified_and_cleaned(go, disk_path):
         manifest.write_text(text)
         with pytest.raises(Refused, match=words):
             storagebench.plan("training", data_dir=disk_path)
+
+
+def test_objects_of_dlio_or_of_ones_own_are_streamed(go, bucket):
+    for number in range(4):
+        bucket.put(f"data/retinanet/train/{number % 2}/img_{number}_of_4.jpeg", bytes(900))
+    before, settings = bucket.keys(), QUICK | {"model": "retinanet", "data_dir": bucket.location}
+    # Four readers have 64 objects each in flight, where on files they have one.
+    assert storagebench.plan("training", **settings).io.threads == 256
+    for own_data in (False, True):
+        result = go(own_data=own_data, prefetch_window=2, **settings)
+        assert (result.exit_code, result.phases[0].bytes) == (0, 2 * 3600)
+    assert bucket.keys() == before
