@@ -114,9 +114,8 @@ class MeteredStream:
 
     def _in_pieces(self, call: Callable[[Any], int], data: bytes | memoryview) -> int:
         view, done_bytes = memoryview(data), 0
-        moved_bytes: int
         while len(view) > LARGEST_CALL_BYTES:
-            moved_bytes = self._timed(call, view[:LARGEST_CALL_BYTES])
+            moved_bytes = int(self._timed(call, view[:LARGEST_CALL_BYTES]))
             self._moved_bytes += moved_bytes
             self._count(moved_bytes)
             done_bytes += moved_bytes
@@ -124,7 +123,7 @@ class MeteredStream:
                 return done_bytes
             self._timed(self._io.check_stop)
             view = view[LARGEST_CALL_BYTES:]
-        moved_bytes = self._timed(call, view)
+        moved_bytes = int(self._timed(call, view))
         self._moved_bytes += moved_bytes
         return done_bytes + moved_bytes
 
