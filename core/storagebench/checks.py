@@ -13,6 +13,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, JsonValue
 
+from storagebench.units import listed
+
 
 class Outcome(StrEnum):
     """Listed worst first."""
@@ -104,3 +106,15 @@ def check_title(rule: str) -> str:
     """The title for a finding's `rule`. A submission rule's number is returned as it is."""
     check = _REGISTRY.get(rule) or all_checks().get(rule)
     return check.title if check else rule
+
+
+def name_checks(rules: Iterable[str]) -> str:
+    """Checks by their titles, for the middle of a sentence: `slow ranks and length of the run`."""
+    return listed([_in_a_sentence(check_title(rule)) for rule in rules])
+
+
+def _in_a_sentence(title: str) -> str:
+    if title[:1].isdigit():
+        return f"rule {title}"
+    # A name such as MLPerf keeps its capitals.
+    return title[0].lower() + title[1:] if title.partition(" ")[0][1:].islower() else title

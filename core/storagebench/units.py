@@ -108,3 +108,8 @@ def format_share(share: float | None) -> str:
 def count_of(count: int, noun: str) -> str:
     """`1 rank`, `8 ranks`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: list[str]) -> str:
+    """`a, b and c`."""
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))

@@ -1,13 +1,13 @@
-"""What a workload shows, as plain data. The app draws it for the terminal, a screen or HTML."""
+"""What a report shows, as plain data. The app draws it for the terminal, a screen or HTML."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 from storagebench.checks import Finding
 from storagebench.units import format_bytes, format_rate, format_seconds, format_share
 
-Tone = Literal["plain", "heading", "dim", "good", "bad"]
+Tone = Literal["plain", "heading", "dim", "good", "warning", "bad"]
 Direction = Literal["read", "write"]
 MetricUnit = Literal[
     "bytes_per_second", "seconds", "per_second", "share", "percent", "count", "ratio", "slowdown"
@@ -54,30 +54,62 @@ class Note(NamedTuple):
     tone: Tone = "plain"
 
 
-class Pairs(NamedTuple):
-    """A label and a value on each line."""
+class Headline(NamedTuple):
+    """The answer, with which a report begins."""
 
-    rows: Sequence[tuple[str, object]]
+    text: str
+    tone: Tone = "heading"
+
+
+# Text in a table. A list is one text in several tones.
+Cell = str | Note | list[Note]
+
+
+class Pairs(NamedTuple):
+    """A label and a value on each line. A value that is no `Cell` is shown as `str` gives it."""
+
+    rows: Sequence[tuple[Cell, object]]
 
 
 class Table(NamedTuple):
     """Formatted cells. The first `labels` columns hold words, and the rest figures."""
 
     columns: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[Cell]]
     labels: int = 1
 
 
 class Findings(NamedTuple):
+    """Worst first, each with its remedy, unless it is a warning that the preset expects."""
+
     findings: Sequence[Finding]
+    expected_warnings: Collection[str] = ()
+
+
+class Bar(NamedTuple):
+    """Drawn at the median of its values, which `figure` and `spread` give as text."""
+
+    label: str
+    values: Sequence[float]
+    figure: str
+    spread: str = ""
+    remark: Cell = ""
+
+
+class Bars(NamedTuple):
+    """Bars that are measured from zero."""
+
+    title: str
+    bars: Sequence[Bar]
+    direction: Direction = "read"
 
 
 @dataclass(frozen=True)
 class Curve:
-    """A line chart. Each series' points ascend in x."""
+    """A chart. Each series' points ascend in x, and a y of None is a gap."""
 
     title: str
-    series: Mapping[str, Sequence[tuple[float, float]]]
+    series: Mapping[str, Sequence[tuple[float, float | None]]]
     format_x: Callable[[float], str] = format_bytes
     format_y: Callable[[float], str] = format_share
     log_x: bool = False
@@ -88,16 +120,33 @@ class Curve:
     # Where the y axis begins. No point may lie below it.
     y_low: float = 0
     when_empty: str = "Nothing to chart."
+    # In an area, a point covers the span up to its x.
+    kind: Literal["line", "area"] = "line"
+    log_y: bool = False
+    # Where the x axis begins and ends, if not at the first and last point.
+    x_range: tuple[float, float] | None = None
+    # Spans of x that are no part of the result. They are shaded.
+    untimed: Sequence[tuple[float, float]] = ()
 
 
 class Section(NamedTuple):
-    """Blocks with no blank line between them. A `detail` is left out of a short report."""
+    """Blocks with no blank line between them. A `detail` is folded, or needs --verbose."""
 
     blocks: "Sequence[Block]"
     detail: bool = False
+    title: str = ""
 
 
-Block = Note | Pairs | Table | Findings | Curve | Section
+Block = Headline | Note | Pairs | Table | Findings | Bars | Curve | Section
+
+
+def folded(title: str, *blocks: Block) -> Section:
+    """A part that a short report leaves out."""
+    return Section(blocks, detail=True, title=title)
+
+
+def is_detail(block: Block) -> bool:
+    return isinstance(block, Section) and block.detail
 
 
 class _Latency(Protocol):

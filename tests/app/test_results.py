@@ -51,7 +51,7 @@ def test_filter_open_and_compare(home):
         await pilot.press("escape", "slash", *"stopped", "enter", "enter")
         await until_shown(pilot, "STOPPED, figures are partial", f"runs show {run_id(2)}")
         await pilot.press("escape", "escape", *"kkkk", "space", "home", "c")
-        await until_shown(pilot, "1.50x better", "io-threads")
+        await until_shown(pilot, "B is better", "(1.50x)", "io-threads")
         await pilot.press("y")
         assert app.clipboard == f"storagebench-tui runs compare {run_id(3)} {run_id(5)}"
 
@@ -112,7 +112,13 @@ def test_another_results_folder_can_be_opened(home):
 
     async def journey(app, pilot):
         await pilot.press("3", "o", *"other", "enter")
-        await until_shown(pilot, "Write bandwidth 2.00 GiB/s")
+        await until_shown(pilot, "(2.00 GiB/s)")
+        await pilot.press("end")
+        await until_shown(pilot, "Press m for more")
+        await pilot.press("m")
+        await pilot.pause()
+        await pilot.press("end")
+        await until_shown(pilot, "Version")
         await pilot.press("y")
         assert app.clipboard.endswith(f"/other/{run_id(1)}")
 
@@ -121,9 +127,9 @@ def test_another_results_folder_can_be_opened(home):
 
 VIEWS = {
     "history": ([], "12 runs"),
-    "run": (["enter"], "Write bandwidth 3.00"),
-    "sweep": (["down", "enter"], "Best: io-threads=16"),
-    "comparison": ([*"j" * 8, "space", "home", "c"], "1.50x better"),
+    "run": (["enter"], "(3.00 GiB/s)"),
+    "sweep": (["down", "enter"], "io-threads=16 is best"),
+    "comparison": ([*"j" * 8, "space", "home", "c"], "B is better"),
 }
 
 

@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 import storagebench
+from storagebench import read_result
 from storagebench.runs.setup.options import RunOptions
 from storagebench_tui.cli import main
 from storagebench_tui.cli.aliases import translate
 from tests.product import Outcome, command
+from tests.report.test_answer import assert_fits_one_screen
 
 TINY = "--checkpoint-size 1MiB -np 1 -ncw 1 --time-between-checkpoints 0"
 
@@ -54,8 +56,10 @@ def test_quickstart_moves_data_on_every_tier_and_folds_its_expected_warnings(tmp
         "--preset", "quickstart", "--gpu-mem-gb", 0.03, "--cpu-mem-gb", 0.03, *shorter
     )
     assert outcome.code == 0
-    assert outcome.stdout.count("Expected here: ") == 2
+    assert outcome.stdout.count("The preset expects ") == 2
     assert "run longer" not in outcome.stdout
+    for folder in tmp_path.glob("*/result.json"):
+        assert_fits_one_screen(read_result(folder.parent))
     checkpointing, kvcache = (
         json.loads(p.read_text()) for p in sorted(tmp_path.glob("*/result.json"))
     )
@@ -150,7 +154,7 @@ def test_bad_input_is_one_message_and_exit_2(cli, line, words):
             "kvcache run --object s3 -d 5 --color=never",
             "kvcache run --target-kind object --duration 5",
         ),
-        ("validate --verbose --debug -- -m", "validate --verbose -- -m"),
+        ("validate --debug -- -m", "validate -- -m"),
     ],
 )
 def test_mlpstorage_spellings(theirs, ours):

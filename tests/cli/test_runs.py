@@ -61,17 +61,23 @@ def test_the_list_filters_and_limits(home, runs):
     assert (only["id"], only["headline"]["write_bytes_per_second"]) == (run_id(1, 2), 2 * GIB)
 
 
-def test_a_run_is_shown_verdict_first(home, runs):
+def test_a_run_is_shown_answer_first_and_in_full_only_with_verbose(home, runs):
     store_run(home, run_id(1), labels={"system": HOSTILE})
-    shown = runs("show")
-    marks = ["Completed", "Write bandwidth 2.00 GiB/s", "p99", "over time", "Settings", HOSTILE]
-    places = [shown.index(mark) for mark in marks]
+    summary, whole = runs("show"), runs("show", "--verbose")
+    assert summary.startswith("A checkpoint ") and "(2.00 GiB/s)" in summary.splitlines()[0]
+    assert whole.startswith(summary.rpartition("Add --verbose")[0])
+    details = ["over time", "p99", "Settings", HOSTILE]
+    assert not any(mark in summary for mark in details)
+    places = [whole.index(mark) for mark in ("Completed", *details)]
     assert places == sorted(places)
 
 
 def test_a_sweep_is_charted_with_its_best_value_and_its_knee(home, runs):
     name = store_sweep(home, 1, {1: [1, 1.001], 2: [2, 2.001], 4: [3.85, 3.851], 8: [4, 4.001]})
     shown = runs("show", name)
+    assert shown.startswith(
+        "Of the 4 compared, io-threads=8 is best in write bandwidth (4.00 GiB/s)"
+    )
     assert "Best: io-threads=8; io-threads=4 is already within 5%." in shown
     bars = [line.count("━") for line in shown.splitlines() if "━" in line][:4]
     assert bars == [10, 20, 39, 40]
@@ -200,7 +206,7 @@ def test_every_workload_is_shown_compared_and_exported(home, runs, tmp_path, wor
     Path("trace.csv").write_text(TRACE)
     settings, own_figure = WORKLOADS[workload]
     run_workload(workload, home, **settings, target=tmp_path / "data")
-    assert "Storage bandwidth over time" in runs("show")
+    assert "Storage bandwidth over time" in runs("show", "--verbose")
     document = json.loads(runs("compare", "latest", "latest", "--fail-below=1", "--json", code=1))
     keys = {row["key"] for row in document["sections"][0]["rows"]}
     assert {"write_bytes_per_second", own_figure} <= keys

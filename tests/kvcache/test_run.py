@@ -15,7 +15,8 @@ from storagebench.errors import BadSetting
 from storagebench.workloads.kvcache.details import KvDetails
 from storagebench.workloads.kvcache.outcome.checks import check_result
 from storagebench.workloads.kvcache.spec import KvCacheSpec
-from storagebench_tui.report.result import result_report
+from storagebench_tui.report.blocks import draw_all
+from storagebench_tui.report.result import result_blocks
 from tests.pairs import covers, pair
 from tests.product import finish, outcomes, run_workload, start, wait_for
 from tests.simulated_hosts import needs_mpi, two_hosts
@@ -144,7 +145,7 @@ def test_the_workbook_has_its_sheets_and_columns(kept):
 
 
 def test_the_report(kept):
-    text = shown(result_report(kept[1]))
+    text = shown(draw_all(result_blocks(kept[1])))
     for expected in ("2x 0.002 GiB GPU", "gpu read*", "Prompt reused", "device time", "PASS"):
         assert expected in text
 
@@ -239,7 +240,7 @@ def test_a_warm_window_gives_a_verdict_and_figures_for_each_drive(tmp_path):
     on_disk = [sum(p.stat().st_size for p in stored_files(tmp_path / name)) for name in "ab"]
     assert sum(on_disk) == verdict.created_bytes + storage.write.bytes < storage.used_bytes / 4
     assert min(on_disk) > 0.4 * sum(on_disk)
-    assert "Headroom" in shown(result_report(result))
+    assert "Headroom" in shown(draw_all(result_blocks(result)))
 
 
 @covers("recompute drive-wear")
@@ -255,7 +256,7 @@ def test_a_verdict_says_whether_loading_beats_recomputing_and_how_long_the_drive
     writes_per_day = verdict.needed_write_bytes_per_second * 86_400 / 1e9
     assert verdict.drive_writes_per_day == pytest.approx(writes_per_day)
     assert verdict.drive_life_years == pytest.approx(5 * 3 / writes_per_day)
-    assert "slower than recomputing" in shown(result_report(bad))
+    assert "slower than recomputing" in shown(draw_all(result_blocks(bad)))
     with pytest.raises(BadSetting, match="--drive-dwpd has no effect"):
         run(tmp_path, drive_dwpd=3)
 

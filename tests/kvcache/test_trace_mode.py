@@ -10,7 +10,8 @@ import pytest
 import zstandard
 
 from storagebench.workloads.kvcache.details import KvDetails
-from storagebench_tui.report.result import result_report
+from storagebench_tui.report.blocks import draw_all
+from storagebench_tui.report.result import result_blocks
 from tests.kvcache.test_run import shown
 from tests.product import finish, outcomes, run_workload, start, wait_for
 
@@ -96,7 +97,7 @@ def test_trap_11_there_is_no_verdict_and_no_bandwidth_without_io(traced):
     assert outcomes(result, "storage-health") == {"unchecked"}
     assert result.details["health"] is result.details["storage_tokens_per_second"] is None
     assert all(tier.read.bytes_per_second is None for tier in result.tiers.values())
-    assert "8 times the bytes of MLPerf's tool" in shown(result_report(result))
+    assert "8 times the bytes of MLPerf's tool" in shown(draw_all(result_blocks(result)))
 
 
 def test_trap_6_the_same_seed_gives_the_same_rows_compressed_or_not(traced, tmp_path):
@@ -153,7 +154,7 @@ def test_what_the_storage_tier_evicts_is_reported(tmp_path, pattern):
     written_bytes = sum(int(row[2]) for row in rows if row[1] == "Write")
     assert flow["evicted_bytes"] == written_bytes - result.tiers["storage"].used_bytes > 0
     assert flow["evictions"] == flow["prefill_writes"] - flow["entries"]
-    assert "left the storage tier" in shown(result_report(result, tmp_path))
+    assert "left the storage tier" in shown(draw_all(result_blocks(result, tmp_path)))
 
 
 def test_documents_are_ingested_and_evicted_before_timing(tmp_path):

@@ -6,10 +6,10 @@ from rich.console import Console
 from storagebench.checks import Finding
 from storagebench.runs.record.state import RunState
 from storagebench.runs.running.merger import Merger
-from storagebench_tui.report.findings import findings_table
+from storagebench_tui.report.blocks import draw_all
 from storagebench_tui.report.plan import plan_report
 from storagebench_tui.report.progress import progress_line
-from storagebench_tui.report.result import result_report
+from storagebench_tui.report.result import result_blocks, status
 from tests.runs.synthetic import STEP_BYTES, heartbeat, started_event
 from tests.stored.test_format1 import RUN
 
@@ -24,17 +24,18 @@ def test_no_path_is_broken_across_lines_and_all_else_fits(kind, times):
     plan = result.plan.model_copy(update={"targets": targets, "findings": findings})
     failed = {"plan": plan, "findings": findings, "partial": True, "error": f"Lost {PATH}."}
     result = result.model_copy(update=failed)
-    report = result_report(result, PATH) if kind == "result" else plan_report(plan)
+    report = draw_all(result_blocks(result, PATH), with_details=False, whole_paths=True)
+    report = report if kind == "result" else plan_report(plan)
     Console(file=(shown := io.StringIO()), width=80).print(report, crop=False)
     assert shown.getvalue().count(PATH) == times
     assert all(len(line) <= 80 for line in shown.getvalue().splitlines() if PATH not in line)
 
 
-def test_a_rule_that_warned_in_one_phase_is_not_named_as_passed():
+def test_a_rule_that_warned_in_one_phase_is_not_counted_as_passed():
     outcomes = (("unsteady", "pass"), ("unsteady", "warning"), ("space", "pass"))
     findings = [Finding(rule=rule, outcome=outcome, message="M.") for rule, outcome in outcomes]
-    Console(file=(shown := io.StringIO())).print(findings_table(findings, fold_passes=True))
-    assert shown.getvalue().split() == ["WARN", "M.", "PASS", "space"]
+    result = RUN.result().model_copy(update={"findings": findings, "expected_warnings": []})
+    assert status(result).text == "Completed, with 1 warning; 1 check passed."
 
 
 def test_the_progress_line_has_a_rate_only_while_a_step_is_timed():

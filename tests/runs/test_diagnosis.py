@@ -20,8 +20,9 @@ from storagebench.runs.stored.compare import compare
 from storagebench.runs.stored.history import Selection, StoredRun
 from storagebench.storage.target import Target
 from storagebench.units import GIB, KIB, MIB
-from storagebench_tui.report.comparison import comparison_report
-from storagebench_tui.report.result import result_report
+from storagebench_tui.report.blocks import draw_all
+from storagebench_tui.report.comparison import comparison_blocks
+from storagebench_tui.report.result import result_blocks
 from storagebench_tui.widgets.live_figures import finding_lines
 from tests.runs.synthetic import heartbeat, started_event
 
@@ -264,7 +265,9 @@ def half_seconds(*mib_and_busy):
 
 def test_a_drop_is_reported_with_both_rates():
     result = run(*half_seconds(*[(400, 0.5)] * 6, *[(100, 0.5)] * 6, (9000, 0.5)))
-    assert "from 800 MiB/s to 200 MiB/s after 2.34 GiB (3.00 s)" in text_of(result_report(result))
+    assert "from 800 MiB/s to 200 MiB/s after 2.34 GiB (3.00 s)" in text_of(
+        draw_all(result_blocks(result))
+    )
 
 
 def test_ranks_that_have_finished_are_no_drop():
@@ -312,7 +315,7 @@ def test_a_comparison_says_where_the_time_went():
     (found,) = comparison.sections[0].time_differences
     assert found.seconds == pytest.approx(sum(found.seconds_by_kind.values()))
     sentence = "In B, the write phase took 6.00 s more: 6.00 s more in flushing."
-    assert sentence in text_of(comparison_report(comparison))
+    assert sentence in text_of(draw_all(comparison_blocks(comparison)))
 
 
 def test_a_comparison_explains_neither_like_times_nor_older_runs():

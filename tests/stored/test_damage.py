@@ -19,7 +19,8 @@ from storagebench.runs.setup.presets import Preset, read_preset
 from storagebench.runs.stored.history import read_result, wrap_corrupt_run
 from storagebench.units import format_exact_size, parse_duration, parse_size
 from storagebench.workloads.checkpoint.reshard.layout import Layout
-from storagebench_tui.report.result import result_report
+from storagebench_tui.report.blocks import draw_all
+from storagebench_tui.report.result import result_blocks
 from tests.stored.test_format1 import RUN, STORED
 
 WILD = [0, 1, -1, 7, 4096, 1 << 40, 1 << 61, 1e300, 0.5, "", "..", "row", "tp=4096", [], [[]], {}]
@@ -71,7 +72,7 @@ def test_an_event_log(tmp_path, data):
     folder = RunFolder(tmp_path)
     folder.events_path.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
     with suppress(Refused), wrap_corrupt_run(tmp_path):
-        Console(file=(shown := io.StringIO())).print(result_report(read_result(folder)))
+        Console(file=(shown := io.StringIO())).print(draw_all(result_blocks(read_result(folder))))
         assert "not an official" in shown.getvalue()
 
 

@@ -44,7 +44,7 @@ def test_an_event_log_gives_the_figures_that_it_gave():
 
 
 def test_a_run_is_shown():
-    outcome = command("runs", "show", RUN.path)
+    outcome = command("runs", "show", RUN.path, "--verbose")
     assert (outcome.code, "764 B" in outcome.stdout) == (0, True)
 
 

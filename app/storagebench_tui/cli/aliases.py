@@ -43,7 +43,6 @@ ALIASES = {
 # These only steer mlpstorage's log, and run.log has one level. By flag: whether it takes a value.
 LOGGING_FLAGS = {
     "--debug": False,
-    "--verbose": False,
     "--quiet": False,
     "--stream-log-level": True,
     "--color": True,
@@ -178,7 +177,7 @@ def _flags_translated(tokens: list[str]) -> Iterator[str]:
         flag, equals, value = token.partition("=")
         if token == "--":
             yield from (token, *rest)
-        elif flag in LOGGING_FLAGS and (tokens[0], flag) != ("validate", "--verbose"):
+        elif flag in LOGGING_FLAGS:
             if LOGGING_FLAGS[flag] and not equals and next(rest, "-").startswith("-"):
                 raise Refused(f"{flag} needs a value.", "Give it one, or leave it out.")
         elif token == "--object=s3":

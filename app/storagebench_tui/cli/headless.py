@@ -23,11 +23,12 @@ from storagebench.runs.stored.history import (
     wrap_report_fault,
 )
 from storagebench.units import format_seconds
+from storagebench.view import Headline, Note, Section
 from storagebench_tui.cli.progress import ProgressDisplay
 from storagebench_tui.cli.terminal import Terminal, print_report
-from storagebench_tui.report.common import heading, plain
-from storagebench_tui.report.result import result_report
-from storagebench_tui.report.stored_run import is_series, opening, selection_report
+from storagebench_tui.report.common import plain
+from storagebench_tui.report.result import result_blocks, status
+from storagebench_tui.report.stored_run import is_series, selection_blocks
 
 
 def run_headless(requests: Sequence[RunRequest], terminal: Terminal) -> int:
@@ -81,17 +82,18 @@ def show_finished(folders: Sequence[RunFolder], terminal: Terminal) -> int:
 
 def show_result(result: Result, folder: RunFolder, terminal: Terminal) -> None:
     with wrap_report_fault(folder.path):
-        terminal.show(result, "" if terminal.json else _report(result, folder))
+        terminal.show(result, "" if terminal.json else _report(result, folder, terminal))
     # Whoever reads only stderr must still learn why the run ended.
     if result.error and (terminal.json or not terminal.out.is_terminal):
         terminal.err.print(plain(f"{result.error} Log: {folder.log_path}"), soft_wrap=True)
 
 
-def _report(result: Result, folder: RunFolder) -> RenderableType:
+def _report(result: Result, folder: RunFolder, terminal: Terminal) -> RenderableType:
     """In a series, a run that went well gets a few lines: the summary follows."""
-    if result.exit_code or not in_series(result.labels):
-        return result_report(result, folder.path)
-    return Group(heading(f"{result.id}: {describe_place(result.labels)}"), *opening(result))
+    if result.exit_code or terminal.verbose or not in_series(result.labels):
+        return Group(Text(), terminal.draw(result_blocks(result, folder.path)))
+    name = Note(f"{result.id}: {describe_place(result.labels)}", "dim")
+    return terminal.draw([Section([name, Headline(result.answer), status(result)])])
 
 
 def _announce(request: RunRequest, number: int, count: int, terminal: Terminal) -> None:
@@ -107,7 +109,7 @@ def _show_series(runs: list[StoredRun], terminal: Terminal) -> None:
     if is_series(selection := Selection(name, tuple(runs))):
         # Under --json, stdout holds results and nothing else.
         console = terminal.err if terminal.json else terminal.out
-        print_report(console, Group(Text(), selection_report(selection)))
+        print_report(console, Group(Text(), terminal.draw(selection_blocks(selection))))
 
 
 def _exit_code(runs: list[StoredRun]) -> int:

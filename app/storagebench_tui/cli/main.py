@@ -27,8 +27,11 @@ ABOUT = """How your storage behaves under LLM checkpointing and KV-cache tiering
 
 Without a command, the interactive app opens. To try it: storagebench-tui --preset quickstart"""
 EPILOGUE = """Before or after any command:
-  --no-ui   run headless: progress on stderr, the result on stdout
-  --json    headless, with the result as JSON"""
+  --no-ui    run headless: progress on stderr, the result on stdout
+  --json     headless, with the result as JSON
+  --verbose  print a report's details as well as its summary"""
+# In the order of `Terminal`'s fields.
+_OUTPUT_FLAGS = ("--json", "--no-ui", "--verbose")
 
 
 def build_app() -> App:
@@ -61,8 +64,8 @@ def run(arguments: list[str]) -> int:
     # What follows a bare -- is never a flag.
     end = words.index("--") if "--" in words else len(words)
     flags, operands = words[:end], words[end:]
-    terminal = Terminal(json="--json" in flags, no_ui="--no-ui" in flags)
-    tokens = [word for word in flags if word not in ("--json", "--no-ui")] + operands
+    terminal = Terminal(*(flag in flags for flag in _OUTPUT_FLAGS))
+    tokens = [word for word in flags if word not in _OUTPUT_FLAGS] + operands
     with _refusal_noted(tokens):
         tokens = translate(tokens)
     if not tokens and terminal.interactive:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 EPILOGUE = """Name a run by its id, the end of its id, its folder, latest or previous.
 An id without its last number names all the runs that one command started.
-Add --json for JSON, or --no-ui to stay out of the app."""
+Add --verbose for the details, --json for JSON, or --no-ui to stay out of the app."""
 STOP_WAIT_SECONDS = 120
 
 app = App(name="runs", help_epilogue=EPILOGUE)
@@ -84,7 +84,7 @@ def list_runs(
 
 @app.command(sort_key=1)
 def show(run: Name = "latest", /, *, results_dir: ResultsDir = None, terminal: Injected) -> int:
-    """Show a run in full, or the medians of a repeat or a sweep.
+    """Show what a run, a repeat or a sweep found.
 
     Parameters
     ----------
@@ -92,7 +92,7 @@ def show(run: Name = "latest", /, *, results_dir: ResultsDir = None, terminal: I
         A run, a series, or a JSON file of results.
     """
     from storagebench.runs.stored.history import wrap_report_fault
-    from storagebench_tui.report.stored_run import selection_report
+    from storagebench_tui.report.stored_run import selection_blocks
 
     (selection,) = _select([run], results_dir)
     if terminal.json:
@@ -101,7 +101,7 @@ def show(run: Name = "latest", /, *, results_dir: ResultsDir = None, terminal: I
         _tell(selection.faults, terminal)
         return ExitCode.DONE
     with wrap_report_fault(selection.name):
-        print_report(terminal.out, selection_report(selection))
+        print_report(terminal.out, terminal.draw(selection_blocks(selection, fold_charts=True)))
     return ExitCode.DONE
 
 
@@ -201,12 +201,12 @@ def compare(
     """
     from storagebench.runs.stored.gate import Gate
     from storagebench.runs.stored.history import wrap_report_fault
-    from storagebench_tui.report.comparison import comparison_report
+    from storagebench_tui.report.comparison import comparison_blocks
 
     selections = _select(runs, results_dir)
     with wrap_report_fault(" or ".join(runs)):
         judged = Gate(fail_below, figure or (), allow_changes, max_age).check(selections)
-        terminal.show(judged, comparison_report(judged, judged.findings))
+        terminal.show(judged, terminal.draw(comparison_blocks(judged, judged.findings)))
     return ExitCode.FINDING_FAILED if judged.passed is False else ExitCode.DONE
 
 

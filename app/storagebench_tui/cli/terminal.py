@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
     from rich.console import Console, RenderableType
 
+    from storagebench.view import Block
+
 # Output that goes to a file or a pipe is laid out for this many columns.
 PIPED_WIDTH = 100
 
@@ -23,6 +26,7 @@ PIPED_WIDTH = 100
 class Terminal:
     json: bool = False
     no_ui: bool = False
+    verbose: bool = False
 
     @property
     def interactive(self) -> bool:
@@ -48,6 +52,13 @@ class Terminal:
             self.write(json.dumps(document) + "\n")
         else:
             self.write(document.model_dump_json() + "\n")
+
+    def draw(self, blocks: "Iterable[Block]") -> "RenderableType":
+        """A report's summary, or with `--verbose` all of it."""
+        from storagebench_tui.report.blocks import draw_all
+
+        hint = "Add --verbose for the details, here or to runs show."
+        return draw_all(blocks, with_details=self.verbose, hint=hint, whole_paths=True)
 
     def write(self, text: str) -> None:
         """To stdout as it is, without wrapping."""

@@ -39,10 +39,11 @@ def validate(
     edition: str | None = None,
     output: Annotated[list[Path] | None, Parameter(negative=())] = None,
     example: Switch = False,
-    verbose: Switch = False,
     terminal: Injected,
 ) -> int:
     """Check an MLPerf Storage submission, and recompute its results.
+
+    --verbose lists every path of each cause, and explains each unchecked rule.
 
     Parameters
     ----------
@@ -54,8 +55,6 @@ def validate(
         Also write the report as .json, .csv, .xlsx, .md, or .xml for JUnit. May be repeated.
     example
         Check a small generated submission with three planted faults.
-    verbose
-        List every path of each cause, and explain each unchecked rule.
     """
     from storagebench.submission.check import check_submission
     from storagebench.submission.exports import refuse_bad_outputs, write_report
@@ -74,5 +73,6 @@ def validate(
         report = check_submission(path, chosen, progress=progress)
     for file in output or ():
         write_report(report, file)
-    terminal.show(report, "" if terminal.json else validation_report(report, verbose=verbose))
+    shown = "" if terminal.json else validation_report(report, verbose=terminal.verbose)
+    terminal.show(report, shown)
     return report.exit_code

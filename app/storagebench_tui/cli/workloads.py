@@ -60,7 +60,6 @@ def _add_command(app: App, command: Command, sort_key: int) -> None:
 
 def _answer(command: Command, flags: Flags, terminal: Terminal) -> int:
     from storagebench.runs.commands import answers
-    from storagebench_tui.report.blocks import draw_all
     from storagebench_tui.report.common import plain
 
     output = None
@@ -74,7 +73,7 @@ def _answer(command: Command, flags: Flags, terminal: Terminal) -> int:
         if point:
             place = " ".join(f"{flag}={value}" for flag, value in point.items())
             terminal.err.print(plain(f"With {place}:"))
-        terminal.show(answer.document, draw_all(answer.blocks))
+        terminal.show(answer.document, terminal.draw(answer.blocks))
         given.append((point, answer))
     if output:
         export.export_answers(command.title or " ".join(command.words), given, output)

@@ -1,66 +1,137 @@
-"""Draws the blocks of `storagebench.view`. The HTML report is made from the same drawing."""
+"""Draws the blocks of `storagebench.view` for the terminal and the app. `html` draws them too."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import cycle
+from statistics import median
 
-from rich.console import Group, RenderableType
-from rich.text import Text
+from rich import table as rich_table
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 
-from storagebench.formats.tables import printable
-from storagebench.view import Block, Curve, Findings, Note, Pairs, Section, Table
+from storagebench.view import (
+    Bars,
+    Block,
+    Curve,
+    Findings,
+    Headline,
+    Note,
+    Pairs,
+    Section,
+    Table,
+    is_detail,
+)
 from storagebench_tui.report.chart import DEFAULT_HEIGHT, Chart, Series
-from storagebench_tui.report.common import figures_table, heading, pairs_table, plain, spaced
-from storagebench_tui.report.findings import findings_lines
+from storagebench_tui.report.common import (
+    TONE_STYLES,
+    figures_table,
+    heading,
+    names_a_path,
+    pairs_table,
+    plain,
+    spaced,
+    styled,
+    whole_line,
+)
+from storagebench_tui.report.findings import findings_table
+from storagebench_tui.report.glyphs import DIRECTION_COLOURS, MUTED, bar
 
-TONE_STYLES = {
-    "plain": "",
-    "heading": "bold",
-    "dim": "dim",
-    "good": "bold green",
-    "bad": "bold red",
-}
 _SERIES_COLOURS = ("cyan", "magenta", "yellow", "green")
+# By the first word of a series' label.
+_NAMED_COLOURS = DIRECTION_COLOURS | {"slowest": "yellow", "untimed": MUTED}
+_RUN_CHART_HEIGHT = 9
+# A table with more columns has one space between them, to fit 80 characters.
+_MOST_SPACED_COLUMNS = 7
 
 
-def draw_all(blocks: Iterable[Block], *, with_details: bool = True) -> Group:
-    """The blocks with a blank line between each two."""
-    shown = (b for b in blocks if with_details or not (isinstance(b, Section) and b.detail))
-    return spaced(map(draw, shown))
+def draw_all(
+    blocks: Iterable[Block],
+    *,
+    with_details: bool = True,
+    hint: str = "",
+    whole_paths: bool = False,
+) -> Group:
+    """Draw the blocks with a blank line between each two.
+
+    `hint` says how to see the details, if some are left out. `whole_paths` leaves lines with a
+    path for the terminal to wrap; a screen would cut them off.
+    """
+    blocks = list(blocks)
+    shown = [block for block in blocks if with_details or not is_detail(block)]
+    drawn = spaced(draw(block, whole_paths=whole_paths) for block in shown)
+    return Group(drawn, plain(hint, "dim")) if hint and len(shown) < len(blocks) else drawn
 
 
-def draw(block: Block) -> RenderableType:
+def draw(block: Block, *, whole_paths: bool = False) -> RenderableType:
     match block:
-        case Note():
-            return plain(block.text, TONE_STYLES[block.tone])
+        case Headline() | Note():
+            style = "bold " * isinstance(block, Headline) + TONE_STYLES[block.tone]
+            is_whole = whole_paths and names_a_path(block.text)
+            return (whole_line if is_whole else plain)(block.text, style.strip())
         case Pairs():
-            return pairs_table(block.rows)
+            return pairs_table(block.rows, whole_paths=whole_paths)
         case Table():
             table = figures_table(*block.columns, labels=block.labels)
+            table.collapse_padding = len(block.columns) > _MOST_SPACED_COLUMNS
             for row in block.rows:
-                figures = (Text(printable(cell)) for cell in row[block.labels :])
-                table.add_row(*map(plain, row[: block.labels]), *figures)
+                table.add_row(*map(styled, row))
             return table
         case Findings():
-            return findings_lines(block.findings)
+            return findings_table(*block, whole_paths=whole_paths)
+        case Bars():
+            return Group(heading(block.title), _BarRows(block))
         case Curve():
-            return Group(heading(block.title), replace(curve_chart(block), height=DEFAULT_HEIGHT))
+            height = _RUN_CHART_HEIGHT if block.x_range else DEFAULT_HEIGHT
+            return Group(heading(block.title), replace(curve_chart(block), height=height))
         case Section():
-            return Group(*map(draw, block.blocks))
+            parts = (draw(part, whole_paths=whole_paths) for part in block.blocks)
+            return Group(*[heading(block.title)] * bool(block.title), *parts)
+
+
+@dataclass(frozen=True)
+class _BarRows:
+    """Bars as long as the width allows."""
+
+    block: Bars
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        bars = self.block.bars
+        medians = [median(one.values or [0]) for one in bars]
+        label_width = min(max(len(one.label) for one in bars), options.max_width // 3)
+        width = min(options.max_width - label_width - 41, 40)
+        table = rich_table.Table.grid(padding=(0, 1))
+        table.add_column(width=label_width, overflow="fold")
+        table.add_column(width=max(width, 0))
+        table.add_column(width=10, justify="right", no_wrap=True)
+        table.add_column(width=6, no_wrap=True)
+        for one, value in zip(bars, medians, strict=True):
+            table.add_row(
+                plain(one.label),
+                bar(value / (max(medians) or 1), width, DIRECTION_COLOURS[self.block.direction]),
+                one.figure,
+                plain(one.spread, "dim"),
+                styled(one.remark),
+            )
+        yield table
 
 
 def curve_chart(curve: Curve) -> Chart:
-    named = zip(curve.series.items(), cycle(_SERIES_COLOURS), strict=False)
+    series = [
+        Series(label, points, _NAMED_COLOURS.get(label.partition(" ")[0], colour))
+        for (label, points), colour in zip(curve.series.items(), cycle(_SERIES_COLOURS))
+    ]
     xs = [*(x for points in curve.series.values() for x, _ in points), *curve.marks]
     return Chart(
-        [Series(label, points, colour) for (label, points), colour in named],
+        series,
         curve.format_y,
         curve.format_x,
+        kind=curve.kind,
         log_x=curve.log_x,
+        log_y=curve.log_y,
         marks=curve.marks,
         levels=curve.levels,
         y_low=curve.y_low,
-        x_range=(min(xs), max(xs)) if xs else None,
-        with_legend=len(curve.series) > 1,
+        x_range=curve.x_range or ((min(xs), max(xs)) if xs else None),
+        untimed=curve.untimed,
+        with_legend=len(series) > 1,
         when_empty=curve.when_empty,
     )

@@ -23,11 +23,13 @@ _AREA_SHADES = "█▒░"
 # The bit of each dot in a braille cell, by column and then row.
 _DOTS = ((1, 2, 4, 64), (8, 16, 32, 128))
 _BRAILLE = 0x2800
+_ASCII = {"┤": "|", "│": "|", "┊": "|", "·": "."}
 
 Cell = tuple[str, str]
 Grid = list[list[Cell]]
 _BLANK: Cell = (" ", "")
 _MARK: Cell = ("┊", MUTED)
+_SHADE: Cell = ("·", TRACK)
 
 
 class Series(NamedTuple):
@@ -81,6 +83,8 @@ class Chart:
     # Where a line chart's linear y axis begins.
     y_low: float = 0
     x_range: tuple[float, float] | None = None
+    # Spans of x that are shaded, as no part of the result.
+    untimed: Sequence[tuple[float, float]] = ()
     # False where the caller shows `legend` itself.
     with_legend: bool = True
     when_empty: str = "Nothing to chart."
@@ -93,10 +97,13 @@ class Chart:
 
     def legend(self, mono: bool) -> Text:
         signs = (_AREA_SHADES if self.kind == "area" else _LINE_MARKERS) if mono else "■"
-        return Text("  ").join(
-            line((f"{signs[number % len(signs)]} ", series.colour), printable(series.label))
+        entries = {
+            series.label: (f"{signs[number % len(signs)]} ", series.colour)
             for number, series in enumerate(self.series)
-        )
+        }
+        if self.untimed:
+            entries.setdefault("untimed", (f"{_SHADE[0]} ", MUTED))
+        return Text("  ").join(line(sign, printable(label)) for label, sign in entries.items())
 
     def lines(self, width: int, height: int, mono: bool = False) -> Iterator[Text]:
         points = [(x, y) for one in self.series for x, y in one.points if y is not None]
@@ -118,6 +125,7 @@ class Chart:
             self._draw_lines(grid, x_axis, y_axis, mono)
         labels = self._y_labels(y_axis, rows)
         self._draw_marks(grid, x_axis)
+        self._shade(grid, x_axis)
         if has_legend:
             yield line(" " * (margin + 2), self.legend(mono))
         for row, cells in enumerate(grid):
@@ -210,6 +218,15 @@ class Chart:
         sign = _AREA_SHADES[shown % len(_AREA_SHADES)] if mono and shown else EIGHTHS[filled]
         return sign, self.series[shown].colour
 
+    def _shade(self, grid: Grid, axis: _Axis) -> None:
+        columns = len(grid[0])
+        for start, end in self.untimed:
+            first, last = (min(round(axis.share(x) * columns), columns) for x in (start, end))
+            for cells in grid:
+                for column in range(max(first, 0), last):
+                    if cells[column] is _BLANK:
+                        cells[column] = _SHADE
+
     def _draw_marks(self, grid: Grid, axis: _Axis) -> None:
         columns = len(grid[0])
         placed = [(axis.cell(x, columns), printable(label)) for x, label in self.marks.items()]
@@ -232,7 +249,7 @@ class Chart:
 
 def _in_ascii(text: Text) -> Text:
     """For output whose encoding has no box or braille signs."""
-    text.plain = re.sub(r"[^ -~]", lambda sign: "|" if sign[0] in "┤│┊" else "#", text.plain)
+    text.plain = re.sub(r"[^ -~]", lambda sign: _ASCII.get(sign[0], "#"), text.plain)
     return text
 
 
@@ -251,15 +268,17 @@ def _joined(dots: list[tuple[int, int] | None]) -> Iterator[tuple[int, int]]:
 
 
 def _column_means(points: Sequence[tuple[float, float | None]], edges: list[float]) -> list[float]:
-    """The mean height over each column, so that the area under the chart stays true."""
+    """The mean height over each column. Gaps are left out, so they do not lower a short step."""
     ends = [x for x, _ in points]
     means = []
     for left, right in pairwise(edges):
-        area, start = 0.0, left
+        area, covered, start = 0.0, 0.0, left
         for index in range(bisect_left(ends, left), len(ends)):
             end = min(ends[index], right)
-            area += (points[index][1] or 0) * (end - start)
+            if (height := points[index][1]) is not None:
+                area += height * (end - start)
+                covered += end - start
             if (start := end) >= right:
                 break
-        means.append(area / (start - left) if start > left else 0)
+        means.append(area / covered if covered else 0)
     return means

@@ -4,10 +4,20 @@ import re
 from collections.abc import Iterable
 
 from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from storagebench.formats.tables import printable
+from storagebench.view import Cell, Note
+
+TONE_STYLES = {
+    "plain": "",
+    "heading": "bold",
+    "dim": "dim",
+    "good": "green",
+    "warning": "yellow",
+    "bad": "bold red",
+}
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -16,6 +26,18 @@ def plain(text: object, style: str = "") -> Text:
 
 def heading(text: str) -> Text:
     return plain(text, "bold")
+
+
+def notes_of(cell: object) -> list[Note]:
+    """A cell, or any value, as its pieces of text."""
+    notes = cell if isinstance(cell, list) else [cell]
+    return [note if isinstance(note, Note) else Note(str(note)) for note in notes]
+
+
+def styled(cell: object, style: str = "") -> Text:
+    """`style` is that of the pieces without a tone."""
+    pieces = (plain(note.text, TONE_STYLES[note.tone] or style) for note in notes_of(cell))
+    return Text.assemble(*pieces, overflow="fold")
 
 
 def spaced(parts: Iterable[RenderableType]) -> Group:
@@ -33,13 +55,21 @@ def figures_table(*columns: str, labels: int = 1) -> Table:
     return table
 
 
-def pairs_table(pairs: Iterable[tuple[str, object]]) -> Table:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="dim", no_wrap=True)
-    table.add_column()
-    for label, value in pairs:
-        table.add_row(plain(label), plain(value))
-    return table
+def pairs_table(
+    pairs: Iterable[tuple[Cell, object]], *, gap: int = 2, whole_paths: bool = False
+) -> Group:
+    """With `whole_paths`, a value that names a path stays on one line, so that it can be copied."""
+    rows = [(styled(label, "dim"), styled(value)) for label, value in pairs]
+    width = max((label.cell_len for label, _ in rows), default=0) + gap
+    parts: list[RenderableType] = []
+    for label, value in rows:
+        label.pad_right(width - label.cell_len)
+        if whole_paths and names_a_path(value.plain):
+            parts.append(whole_line("").append_text(label).append_text(value))
+        else:
+            parts.append(row := Table.grid(Column(no_wrap=True, width=width), Column()))
+            row.add_row(label, value)
+    return Group(*parts)
 
 
 _PATH = re.compile(r"(?:^|[\s:])/\S*/")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from storagebench.cluster.inventory import Link, describe_speed
 from storagebench.harness.result import HostLoad, Phase, Result
 from storagebench.units import format_bytes, format_rate, format_seconds, format_share
-from storagebench.view import PERCENTILE_COLUMNS, Block, Pairs, Section, Table, percentile_cells
+from storagebench.view import PERCENTILE_COLUMNS, Block, Pairs, Table, folded, percentile_cells
 
 BUSIEST_HOSTS_SHOWN = 4
 
@@ -33,7 +33,7 @@ def cause_lines(result: Result) -> list[tuple[str, str]]:
 def evidence_blocks(result: Result) -> Iterator[Block]:
     if calls := [row for phase in result.phases for row in _call_rows(phase)]:
         columns = ("Phase", "Calls", "Count", "All threads", *PERCENTILE_COLUMNS)
-        yield Section([Table(columns, calls, labels=2)], detail=True)
+        yield folded("Time in storage calls", Table(columns, calls, labels=2))
     loads = [
         (phase.name + (f", {load.host or 'all hosts'}" if len(result.hosts) > 1 else ""), text)
         for phase in result.phases
@@ -41,7 +41,7 @@ def evidence_blocks(result: Result) -> Iterator[Block]:
         if phase.call_seconds_by_kind and (text := "; ".join(_load_figures(load)))
     ]
     if loads:
-        yield Section([Pairs([(f"Load in {label}", text) for label, text in loads])], detail=True)
+        yield folded("Load on the hosts", Pairs([(f"In {label}", text) for label, text in loads]))
 
 
 def _call_rows(phase: Phase) -> Iterator[tuple[str, ...]]:

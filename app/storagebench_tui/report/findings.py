@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from rich.console import Group, RenderableType
-from rich.table import Column, Table
+from rich.console import Group
 from rich.text import Text
 
-from storagebench.checks import Finding, Outcome, worst_first
-from storagebench_tui.report.common import names_a_path, plain, whole_line
+from storagebench.checks import Finding, Outcome, name_checks, worst_first
+from storagebench.units import count_of
+from storagebench.view import Cell, Note, Tone
+from storagebench_tui.report.common import TONE_STYLES, pairs_table
 
 OUTCOME_WORDS = {
     Outcome.FAIL: "FAIL",
@@ -15,69 +16,44 @@ OUTCOME_WORDS = {
     Outcome.UNCHECKED: "UNCHECKED",
     Outcome.PASS: "PASS",
 }
-OUTCOME_STYLES = {
-    Outcome.FAIL: "bold red",
-    Outcome.WARNING: "yellow",
+OUTCOME_TONES: dict[Outcome, Tone] = {
+    Outcome.FAIL: "bad",
+    Outcome.WARNING: "warning",
     Outcome.UNCHECKED: "dim",
-    Outcome.PASS: "green",
+    Outcome.PASS: "good",
 }
+OUTCOME_STYLES = {outcome: TONE_STYLES[tone] for outcome, tone in OUTCOME_TONES.items()}
 
 
 def outcome_word(outcome: Outcome) -> Text:
     return Text(OUTCOME_WORDS[outcome], OUTCOME_STYLES[outcome])
 
 
+def is_expected(finding: Finding, expected_warnings: Collection[str]) -> bool:
+    return finding.outcome is Outcome.WARNING and finding.rule in expected_warnings
+
+
+def expected_sentence(findings: Iterable[Finding], expected_warnings: Collection[str]) -> str:
+    """Name the warnings that the preset expects; empty if none was raised."""
+    rules = list(dict.fromkeys(f.rule for f in findings if is_expected(f, expected_warnings)))
+    count = count_of(len(rules), "warning")
+    return f"The preset expects {count}, about {name_checks(rules)}." if rules else ""
+
+
+def finding_rows(
+    findings: Iterable[Finding], expected_warnings: Collection[str] = ()
+) -> Iterator[tuple[Cell, Cell]]:
+    for finding in worst_first(findings):
+        is_foreseen = is_expected(finding, expected_warnings)
+        remedy = "The preset expects this." if is_foreseen else finding.remedy
+        word = Note(OUTCOME_WORDS[finding.outcome], OUTCOME_TONES[finding.outcome])
+        yield word, [Note(finding.message), Note(f" {remedy}" if remedy else "", "dim")]
+
+
 def findings_table(
     findings: Iterable[Finding],
     expected_warnings: Collection[str] = (),
     *,
-    fold_passes: bool = False,
-) -> Table:
-    """Expected warnings, and with `fold_passes` the passes, are named on one line each."""
-    table = Table.grid(Column(no_wrap=True), Column(), padding=(0, 1))
-    for word, text in _rows(findings, expected_warnings, fold_passes):
-        table.add_row(word, text)
-    return table
-
-
-def findings_lines(
-    findings: Iterable[Finding],
-    expected_warnings: Collection[str] = (),
-    *,
-    fold_passes: bool = False,
+    whole_paths: bool = False,
 ) -> Group:
-    """The same for a terminal or a pipe: a finding that names a path stays on one line."""
-    rows = list(_rows(findings, expected_warnings, fold_passes))
-    width = max((len(word) for word, _ in rows), default=0) + 1
-    parts: list[RenderableType] = []
-    for word, text in rows:
-        word.set_length(width)
-        if names_a_path(text.plain):
-            parts.append(whole_line("").append_text(word).append_text(text))
-        else:
-            parts.append(row := Table.grid(Column(no_wrap=True, width=width), Column()))
-            row.add_row(word, text)
-    return Group(*parts)
-
-
-def _rows(
-    findings: Iterable[Finding], expected_warnings: Collection[str], fold_passes: bool
-) -> Iterator[tuple[Text, Text]]:
-    ordered = worst_first(findings)
-    # A rule that held in one phase and not in another must not be named as passed.
-    doubted = {finding.rule for finding in ordered if finding.outcome is not Outcome.PASS}
-    for outcome in Outcome:
-        folded: dict[str, None] = {}
-        for finding in (finding for finding in ordered if finding.outcome is outcome):
-            expected = outcome is Outcome.WARNING and finding.rule in expected_warnings
-            if fold_passes and outcome is Outcome.PASS:
-                if finding.rule not in doubted:
-                    folded[finding.rule] = None
-            elif expected:
-                folded[finding.rule] = None
-            else:
-                remedy = plain(f" {finding.remedy}" if finding.remedy else "", "dim")
-                yield outcome_word(outcome), plain(finding.message) + remedy
-        if folded:
-            lead = "Expected here: " if outcome is Outcome.WARNING else ""
-            yield outcome_word(outcome), plain(lead + ", ".join(folded))
+    return pairs_table(finding_rows(findings, expected_warnings), gap=1, whole_paths=whole_paths)

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from storagebench.cluster.host_list import some_of
 from storagebench.cluster.inventory import Host, describe_speed, machines
 from storagebench.harness.result import Result
 from storagebench.units import count_of, format_bytes, format_rate, format_seconds
-from storagebench_tui.report.common import figures_table, heading, pairs_table, plain, whole_line
+from storagebench.view import Note, Section, Table, folded
+from storagebench_tui.report.common import heading, pairs_table, plain, whole_line
 from storagebench_tui.report.findings import findings_table
 
 if TYPE_CHECKING:
@@ -58,15 +58,13 @@ def hosts_total(hosts: Sequence[Host]) -> str:
     return f"{count_of(len(hosts), 'host')}{simulated}, with {memory} of memory and {cpus} in all"
 
 
-def host_sections(result: Result) -> Iterator[RenderableType]:
-    if len(result.hosts) > 1:
-        yield Group(_host_rows(result), plain(f"{hosts_total(result.hosts)}.", "dim"))
+def hosts_section(result: Result) -> Section:
+    columns = ("Phase", "Host, slowest first", "Ranks", "Moved", "Time", "Bandwidth")
+    table = Table(columns, list(_host_rows(result)), labels=2)
+    return folded("Hosts", table, Note(f"{hosts_total(result.hosts)}.", "dim"))
 
 
-def _host_rows(result: Result) -> Table:
-    table = figures_table(
-        "Phase", "Host, slowest first", "Ranks", "Moved", "Time", "Bandwidth", labels=2
-    )
+def _host_rows(result: Result) -> Iterator[tuple[str, ...]]:
     for phase in result.phases:
         by_host: dict[str, list[tuple[int, float]]] = {}
         for rank in phase.ranks:
@@ -78,8 +76,7 @@ def _host_rows(result: Result) -> Table:
         for seconds, host, count, moved in sorted(rows, reverse=True)[:SLOWEST_HOSTS_SHOWN]:
             rate = format_rate(moved / seconds if seconds else None)
             figures = (str(count), format_bytes(moved), format_seconds(seconds), rate)
-            table.add_row(plain(phase.name), plain(host), *figures)
-    return table
+            yield phase.name, host, *figures
 
 
 def _traits(host: Host) -> Iterator[tuple[str, str]]:

@@ -1,12 +1,7 @@
-"""One self-contained HTML page, made of the same reports that the terminal shows."""
+"""One self-contained HTML page, made of the same blocks that the terminal shows."""
 
 import re
-from collections.abc import Iterator, Sequence
-
-from rich.console import Console, Group
-from rich.style import Style
-from rich.table import Table
-from rich.text import Text
+from collections.abc import Iterable, Sequence
 
 from storagebench.harness.result import NOTICE
 from storagebench.runs.setup.series import describe_place
@@ -14,11 +9,24 @@ from storagebench.runs.stored.compare import Comparison
 from storagebench.runs.stored.history import Selection, StoredRun
 from storagebench.units import count_of
 from storagebench.version import APP_NAME, __version__
-from storagebench.view import Block, Note
-from storagebench_tui.report.blocks import draw_all
-from storagebench_tui.report.chart import Chart
-from storagebench_tui.report.comparison import Bars, comparison_report, spread_text
-from storagebench_tui.report.stored_run import stored_run_report
+from storagebench.view import (
+    Bars,
+    Block,
+    Cell,
+    Curve,
+    Findings,
+    Headline,
+    Note,
+    Pairs,
+    Section,
+    Table,
+)
+from storagebench_tui.report.blocks import curve_chart
+from storagebench_tui.report.common import notes_of
+from storagebench_tui.report.comparison import comparison_blocks
+from storagebench_tui.report.findings import finding_rows
+from storagebench_tui.report.glyphs import DIRECTION_COLOURS
+from storagebench_tui.report.stored_run import stored_run_blocks
 from storagebench_tui.report.svg import bar_svg, chart_svg, text
 
 # With more runs than this, each is folded away under its name.
@@ -34,32 +42,37 @@ _STYLE = """
   --magenta: #d58be6 } }
 body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(--paper);
   max-width: 880px; margin: 2em auto; padding: 0 1em }
-h1 { font-size: 1.5em; margin: 0 }
-h3 { font-size: 1em; margin: 1em 0 .2em }
+h1 { font-size: 1.1em; margin: 0 }
+h2 { font-size: 1.35em; line-height: 1.3; margin: .3em 0 }
+h3 { font-size: 1em; margin: 0 0 .2em }
 section, details { border-top: 1px solid var(--rule); margin-top: 1.2em; padding-top: .6em }
-section > h3:first-child, summary + h3 { font-size: 1.2em; margin-top: .4em }
+details.detail { margin-top: .5em; padding-top: .4em }
+section > .block:first-child > p.heading { font-size: 1.2em }
 summary { cursor: pointer }
 details[open] > summary { margin-bottom: .6em }
 p { margin: .15em 0; overflow-wrap: anywhere }
-.gap { height: .8em }
+.block { margin: .4em 0 1em }
 .scroll { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .15em 1.1em .15em 0; text-align: left; vertical-align: top }
 td { white-space: pre-wrap }
 td:last-child { overflow-wrap: anywhere }
-th { border-bottom: 1px solid var(--rule) }
+th { border-bottom: 1px solid var(--rule); vertical-align: bottom; overflow-wrap: anywhere }
 .right { text-align: right }
-.right, .whole { white-space: pre }
-.fixed { min-width: 6.5em }
-.bold { font-weight: 600 }
-.dim { color: var(--dim) } .red { color: var(--red) } .green { color: var(--green) }
-.yellow { color: var(--yellow) } .cyan { color: var(--cyan) } .magenta { color: var(--magenta) }
+td.right, .whole { white-space: pre }
+.label { white-space: pre; color: var(--dim) }
+.heading { color: var(--ink) }
+.heading, .bad { font-weight: 600 }
+.dim, .white { color: var(--dim) } .bad { color: var(--red) } .good, .green { color: var(--green) }
+.warning, .yellow { color: var(--yellow) }
+.cyan { color: var(--cyan) } .magenta { color: var(--magenta) }
 figure { margin: 0; break-inside: avoid }
 figcaption span { margin-right: 1em; font-size: .9em }
 svg text { font-size: 12px; fill: var(--dim) }
 svg circle, svg rect { fill: currentColor }
 svg rect { opacity: .7 }
 svg.bar { width: 320px; vertical-align: middle }
+.shade { fill: var(--dim); fill-opacity: .13 }
 .grid { stroke: var(--rule) }
 .mark { stroke: var(--dim); stroke-dasharray: 4 3 }
 .range { stroke: currentColor }
@@ -69,7 +82,7 @@ svg.bar { width: 320px; vertical-align: middle }
 @media print {
   body { font-size: 8pt; line-height: 1.2; max-width: none; margin: 0; padding: 0 }
   .scroll { overflow: visible }
-  .gap { height: .5em }
+  .block { margin: .2em 0 .5em }
   tr { break-inside: avoid }
   th, td { padding-block: .08em }
   section { margin-top: .5em; padding-top: 0 }
@@ -83,11 +96,15 @@ svg.bar { width: 320px; vertical-align: middle }
 
 def html_page(selections: Sequence[Selection], comparison: Comparison | None) -> str:
     runs = [run for selection in selections for run in selection.runs]
-    title = f"Storage benchmark: {', '.join(selection.name for selection in selections)}"
-    body = [f"<section>{_html(comparison_report(comparison))}</section>"] if comparison else []
-    if not comparison:
-        body += [f'<p class="red">{text(f)}</p>' for one in selections for f in one.faults]
-    body += [_run(run, folded=len(runs) > _MAX_OPEN_RUNS, named=len(runs) > 1) for run in runs]
+    workloads = ", ".join(dict.fromkeys(run.result.workload for run in runs))
+    systems = dict.fromkeys(filter(None, (run.result.labels.get("system") for run in runs)))
+    title = f"Storage benchmark: {workloads}" + (f" on {', '.join(systems)}" if systems else "")
+    if comparison:
+        body = [f"<section>{_blocks(comparison_blocks(comparison))}</section>"]
+    else:
+        body = [_html(Note(fault, "bad")) for one in selections for fault in one.faults]
+    is_folded = bool(comparison) or len(runs) > _MAX_OPEN_RUNS
+    body += [_run(run, is_folded=is_folded) for run in runs]
     about = f"{count_of(len(runs), 'run')}, reported by {APP_NAME} {__version__}. {NOTICE}"
     return _page(title, about, body)
 
@@ -96,15 +113,12 @@ def blocks_page(title: str, reports: Sequence[tuple[str, Sequence[Block]]]) -> s
     """Each report comes with its place in a sweep. Several are folded under their first lines."""
     body = []
     for place, blocks in reports:
-        content = _html(draw_all(blocks))
         if len(reports) == 1:
-            body.append(f"<section>{content}</section>")
-            continue
-        lead = f"<p>{text(blocks[0].text)}</p>" if blocks and isinstance(blocks[0], Note) else ""
-        is_open = "" if lead else " open"
-        summary = f'<summary><span class="bold">{text(place)}</span>{lead}</summary>'
-        details = _html(draw_all(blocks[1:])) if lead else content
-        body.append(f"<details{is_open}>{summary}{details}</details>")
+            body.append(f"<section>{_blocks(blocks)}</section>")
+        elif blocks and isinstance(blocks[0], Note | Headline):
+            body.append(_fold(place, blocks[0].text, blocks[1:]))
+        else:
+            body.append(f"<section><h3>{text(place)}</h3>{_blocks(blocks)}</section>")
     return _page(title, f"Worked out by {APP_NAME} {__version__}.", body)
 
 
@@ -120,80 +134,92 @@ def _page(title: str, about: str, body: Sequence[str]) -> str:
 """
 
 
-def _run(run: StoredRun, *, folded: bool, named: bool) -> str:
-    result = run.result
-    content = _html(stored_run_report(run))
-    if not named:
-        return f"<section>{content}</section>"
-    about = (result.id, result.workload, describe_place(result.labels), result.status)
-    summary = f"<summary>{text(' · '.join(filter(None, about)))}</summary>"
-    return f"<details{'' if folded else ' open'}>{summary}{content}</details>"
+def _run(run: StoredRun, *, is_folded: bool) -> str:
+    result, blocks = run.result, stored_run_blocks(run)
+    if not is_folded:
+        return f"<section>{_blocks(blocks)}</section>"
+    about = (result.id, result.workload, describe_place(result.labels))
+    return _fold(" · ".join(filter(None, about)), result.answer, blocks)
 
 
-def _html(part: object) -> str:
-    match part:
-        case Group():
-            return "\n".join(map(_html, part.renderables))
+def _fold(name: str, answer: str, blocks: Sequence[Block]) -> str:
+    summary = f'<summary><span class="heading">{text(name)}</span><p>{text(answer)}</p></summary>'
+    return f"<details>{summary}{_blocks(blocks)}</details>"
+
+
+def _blocks(blocks: Iterable[Block]) -> str:
+    return "\n".join(
+        _detail(block)
+        if isinstance(block, Section) and block.detail
+        else f'<div class="block">{_html(block)}</div>'
+        for block in blocks
+    )
+
+
+def _detail(section: Section) -> str:
+    """Without a title of its own, it is folded under its chart's."""
+    match section:
+        case Section([Curve() as curve], title=""):
+            title, content = curve.title, chart_svg(curve_chart(curve))
+        case _:
+            title, content = section.title or "More figures", "".join(map(_html, section.blocks))
+    return f'<details class="detail"><summary>{text(title)}</summary>{content}</details>'
+
+
+def _html(block: Block) -> str:
+    match block:
+        case Headline():
+            return f'<h2 class="{block.tone}">{_inline(block.text)}</h2>'
+        case Note():
+            return f'<p class="{block.tone}">{_inline(block.text)}</p>'
+        case Pairs():
+            return _pairs(block.rows)
         case Table():
-            return _table(part)
-        case Chart():
-            return chart_svg(part)
+            return _figures(block)
+        case Findings():
+            return _pairs(finding_rows(*block))
         case Bars():
-            return _bars(part)
-        case Text() if part.style == "bold":
-            return f"<h3>{_inline(part)}</h3>"
-        case Text() if not part.plain:
-            return '<div class="gap"></div>'
-        case Text() | str():
-            return f"<p>{_inline(part)}</p>"
-    console = Console(width=100, markup=False, color_system=None)
-    with console.capture() as capture:
-        console.print(part)
-    return f"<pre>{text(capture.get())}</pre>"
-
-
-def _classes(style: Style | str | None) -> Iterator[str]:
-    style = Style.parse(style) if isinstance(style, str) else style or Style()
-    yield from (name for name, is_on in (("bold", style.bold), ("dim", style.dim)) if is_on)
-    if style.color:
-        yield style.color.name
+            return f"<h3>{text(block.title)}</h3>{_bars(block)}"
+        case Curve():
+            return f"<h3>{text(block.title)}</h3>{chart_svg(curve_chart(block))}"
+        case Section():
+            title = f"<h3>{text(block.title)}</h3>" if block.title else ""
+            return title + "".join(map(_html, block.blocks))
 
 
 def _inline(cell: object) -> str:
-    if not isinstance(cell, Text):
-        return text(cell) if isinstance(cell, str) else _html(cell)
-    console = Console()
-    base = console.get_style(cell.style)
     pieces = []
-    for segment in cell.render(console):
-        classes = " ".join(_classes(base + segment.style))
-        words = _FLAG.sub(r'<span class="whole">\g<0></span>', text(segment.text))
-        pieces.append(f'<span class="{classes}">{words}</span>' if classes and words else words)
+    for words, tone in notes_of(cell):
+        escaped = _FLAG.sub(r'<span class="whole">\g<0></span>', text(words))
+        pieces.append(escaped if tone == "plain" else f'<span class="{tone}">{escaped}</span>')
     return "".join(pieces)
 
 
-def _table(table: Table) -> str:
-    classes = [
-        " ".join([column.justify, *["whole"] * column.no_wrap, *_classes(column.style)])
-        + " fixed" * bool(column.width)
-        for column in table.columns
-    ]
+def _table(rows: Iterable[str]) -> str:
+    body = "".join(f"<tr>{row}</tr>" for row in rows)
+    return f'<div class="scroll"><table>{body}</table></div>'
 
-    def row(tag: str, cells: Sequence[object]) -> str:
-        pairs = zip(classes, cells, strict=True)
-        return f"<tr>{''.join(f'<{tag} class={c!r}>{_inline(v)}</{tag}>' for c, v in pairs)}</tr>"
 
-    rows = [row("th", [column.header for column in table.columns])] if table.show_header else []
-    rows += [row("td", cells) for cells in zip(*(c.cells for c in table.columns), strict=True)]
-    return f'<div class="scroll"><table>{"".join(rows)}</table></div>'
+def _pairs(rows: Iterable[tuple[Cell, object]]) -> str:
+    return _table(f'<td class="label">{_inline(a)}</td><td>{_inline(b)}</td>' for a, b in rows)
+
+
+def _figures(table: Table) -> str:
+    def row(tag: str, cells: Sequence[Cell]) -> str:
+        return "".join(
+            f'<{tag} class="{"left" if at < table.labels else "right"}">{_inline(cell)}</{tag}>'
+            for at, cell in enumerate(cells)
+        )
+
+    return _table([row("th", table.columns), *(row("td", cells) for cells in table.rows)])
 
 
 def _bars(bars: Bars) -> str:
-    top = max((one.spread.max for one in bars.bars if one.spread), default=0)
-    rows = [
-        f"<tr><td>{text(one.label)}</td><td>{bar_svg(one.spread, top, bars.colour)}</td>"
-        f'<td class="right">{bars.figure.format(one.spread.median if one.spread else None)}</td>'
-        f'<td class="dim">{spread_text(one.spread)}</td><td>{_inline(one.remark)}</td></tr>'
+    top = max((value for one in bars.bars for value in one.values), default=0)
+    colour = DIRECTION_COLOURS[bars.direction]
+    return _table(
+        f"<td>{text(one.label)}</td><td>{bar_svg(one.values, top, colour)}</td>"
+        f'<td class="right">{text(one.figure)}</td><td class="dim">{text(one.spread)}</td>'
+        f"<td>{_inline(one.remark)}</td>"
         for one in bars.bars
-    ]
-    return f'{_html(bars.title)}<div class="scroll"><table>{"".join(rows)}</table></div>'
+    )

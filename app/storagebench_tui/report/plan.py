@@ -7,7 +7,7 @@ from rich.console import Group
 from storagebench.harness.plan import PlanDocument
 from storagebench.units import count_of, format_bytes
 from storagebench_tui.report.common import heading, names_a_path, plain, whole_line
-from storagebench_tui.report.findings import findings_lines
+from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.hosts import hosts_line, launch_lines
 
 
@@ -39,5 +39,5 @@ def plan_report(plan: PlanDocument, expected_warnings: Collection[str] = ()) -> 
         plan_outline(plan),
         *([plain(shape)] if plan.targets else []),
         *launch_lines(plan.launch_command),
-        findings_lines(plan.findings, expected_warnings),
+        findings_table(plan.findings, expected_warnings, whole_paths=True),
     )

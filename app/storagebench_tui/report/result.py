@@ -1,80 +1,138 @@
-"""A result: the verdict in words, the figures, then the reasons to doubt them."""
+"""A result: the answer, its cause, the figures that back it and the caveats, then the details."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-from rich.console import Group, RenderableType
-from rich.table import Table
-from rich.text import Text
 
 from storagebench.checks import Outcome, failures
 from storagebench.cluster.host_list import some_of
+from storagebench.errors import Refused
 from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
+from storagebench.runs.setup.series import describe_place
+from storagebench.runs.stored.compare import run_config
 from storagebench.runs.stored.listing import unexpected_warnings
 from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
-from storagebench.workloads import find_workload
-from storagebench_tui.report.blocks import draw
-from storagebench_tui.report.common import (
-    figures_table,
-    heading,
-    names_a_path,
-    pairs_table,
-    plain,
-    spaced,
-    whole_line,
+from storagebench.view import (
+    Block,
+    Cell,
+    Findings,
+    Headline,
+    Note,
+    Pairs,
+    Section,
+    Table,
+    folded,
+    is_detail,
 )
+from storagebench.workloads import find_workload
 from storagebench_tui.report.diagnosis import cause_lines, evidence_blocks
-from storagebench_tui.report.findings import findings_lines, findings_table
-from storagebench_tui.report.hosts import host_sections, ranks_on_hosts
-from storagebench_tui.report.traffic import endpoints_section, tiers_note, tiers_table
+from storagebench_tui.report.findings import expected_sentence, finding_rows, is_expected
+from storagebench_tui.report.hosts import hosts_section, ranks_on_hosts
+from storagebench_tui.report.traffic import endpoints_section, tiers_section
+
+_MAX_HOSTS = 8
+# With more than this, a summary only counts what could not be checked.
+_MAX_UNCHECKED = 2
 
 
-def verdict(result: Result) -> Text:
+def result_blocks(
+    result: Result, folder: Path | None = None, charts: Sequence[Block] = ()
+) -> list[Block]:
+    """The report of one run. Its `charts` follow the summary."""
+    workload = find_workload(result.workload).workload
+    details = workload.details(result) if result.phases else None
+    own = [] if details is None else list(workload.report(result, details))
+    figures = [block for block in own if not is_detail(block)]
+    shared = list(_shared_details(result))
+    if result.phases and result.plan.targets:
+        phases = _phases_table(result)
+        if result.partial or not figures:
+            figures.insert(0, phases)
+        else:
+            shared.insert(0, folded("Phases", phases))
+    places = Pairs(list(_places(result, folder)))
+    return [
+        _opening(result),
+        *figures,
+        Section([*_caveats(result), status(result), places, Note(result.notice, "dim")]),
+        *charts,
+        *filter(is_detail, own),
+        *shared,
+    ]
+
+
+def _opening(result: Result) -> Section:
+    """The answer, what was run, and the cause."""
+    causes = [("Cause", result.error)] if result.error else cause_lines(result)
+    is_bad = result.exit_code and result.status != "running"
+    return Section(
+        [
+            Headline(result.answer, "bad" if is_bad else "heading"),
+            Note(f"{result.workload}: {result.plan.title}", "dim"),
+            Pairs([(Note(label, "heading"), text) for label, text in causes]),
+        ]
+    )
+
+
+def status(result: Result) -> Note:
+    """How the run ended, and how its checks went."""
     if result.status == "running":
-        return plain("Running; the figures so far are partial.", "yellow")
+        return Note("Running; the figures so far are partial.", "warning")
     if result.partial:
-        return plain(f"{result.status.upper()}, figures are partial. {result.error}", "bold red")
+        return Note(f"{result.status.upper()}, figures are partial.", "bad")
+    # A check that held in one phase and not in another has not passed.
+    doubted = {f.rule for f in result.findings if f.outcome is not Outcome.PASS}
+    passes = f"{count_of(len({f.rule for f in result.findings} - doubted), 'check')} passed"
     if failed := failures(result.findings):
-        return plain(f"Completed, but {count_of(len(failed), 'check')} failed.", "bold red")
-    if unexpected := unexpected_warnings(result):
-        return plain(f"Completed, with warnings: {', '.join(unexpected)}.", "yellow")
-    doubts = any(finding.outcome is Outcome.WARNING for finding in result.findings)
-    return plain("Completed, with the expected warnings." if doubts else "Completed.", "green")
+        return Note(f"Completed, but {count_of(len(failed), 'check')} failed; {passes}.", "bad")
+    if warned := unexpected_warnings(result):
+        return Note(f"Completed, with {count_of(len(warned), 'warning')}; {passes}.", "warning")
+    return Note(f"Completed; {passes}.", "good")
 
 
-def causes(result: Result) -> list[Text]:
-    return [heading(f"{label}: ") + plain(text, "not bold") for label, text in cause_lines(result)]
+def _caveats(result: Result) -> Iterator[Block]:
+    expected = result.expected_warnings
+    doubts = [f for f in result.findings if f.outcome in (Outcome.FAIL, Outcome.WARNING)]
+    # Several targets can raise the same warning.
+    surprises = {f.message: f for f in doubts if not is_expected(f, expected)}
+    rows = list(finding_rows(surprises.values()))
+    notes = [f.message for f in result.findings if f.outcome is Outcome.UNCHECKED]
+    if len(notes) > _MAX_UNCHECKED:
+        notes = [f"{len(notes)} checks could not be made; the details list them."]
+    notes.insert(0, expected_sentence(doubts, expected))
+    rows += [("Caveat", note) for note in notes if note]
+    if rows:
+        yield Pairs(rows)
 
 
-def phases_table(result: Result) -> Table:
-    table = figures_table("Phase", "Storage I/O", "Time", "Bandwidth", "Data wait", "CPU", "Cached")
-    for phase in result.phases:
-        table.add_row(
-            plain(phase.name + ("" if phase.complete else " (partial)")),
+def _phases_table(result: Result) -> Table:
+    rows: list[tuple[Cell, ...]] = [
+        (
+            phase.name + ("" if phase.complete else " (partial)"),
             format_bytes(phase.bytes),
             format_seconds(phase.seconds),
-            heading(format_rate(phase.bytes_per_second)),
+            Note(format_rate(phase.bytes_per_second), "heading"),
             format_seconds(phase.data_wait_seconds),
             format_seconds(phase.cpu_seconds),
             format_share(phase.cached_share),
         )
-    return table
+        for phase in result.phases
+    ]
+    return Table(("Phase", "Storage I/O", "Time", "Bandwidth", "Data wait", "CPU", "Cached"), rows)
 
 
-def figure_sections(result: Result) -> Iterator[RenderableType]:
-    if not result.phases:
-        return
-    if result.plan.targets:
-        yield phases_table(result)
-    yield Group(tiers_table(result), plain(tiers_note(result), "dim"))
-    if result.endpoints:
-        yield endpoints_section(result)
-    workload = find_workload(result.workload).workload
-    if (details := workload.details(result)) is not None:
-        yield from map(draw, workload.report(result, details))
-    yield from host_sections(result)
-    yield from map(draw, evidence_blocks(result))
+def _shared_details(result: Result) -> Iterator[Block]:
+    if result.phases:
+        yield tiers_section(result)
+        if result.endpoints:
+            yield endpoints_section(result)
+        if len(result.hosts) > 1:
+            yield hosts_section(result)
+        yield from evidence_blocks(result)
+    if result.findings:
+        yield folded("All checks", Findings(result.findings, result.expected_warnings))
+    yield folded("Settings", Pairs(list(_settings(result))))
+    yield folded("Run and machine", Pairs(list(_run_and_machine(result))))
 
 
 def _file_systems(result: Result, location: str) -> str:
@@ -84,46 +142,49 @@ def _file_systems(result: Result, location: str) -> str:
     return some_of(list(dict.fromkeys(found)))
 
 
-def _run_config(result: Result, folder: Path | None) -> Iterator[tuple[str, object]]:
+def _places(result: Result, folder: Path | None) -> Iterator[tuple[str, object]]:
     mode = (result.store or {}).get("io_mode")
     for target in result.plan.targets:
         mounted = _file_systems(result, target.location) or target.file_system
         traits = ", ".join(filter(None, (mounted, f"{mode} I/O" if mode else None)))
         yield "Target", target.location + (f" ({traits})" if traits else "")
-    if result.hosts:
-        yield "Hosts", ranks_on_hosts({host.name: host.ranks for host in result.hosts})
     for place in result.kept_data:
         yield "Data kept", place
-    yield "Setup", f"{format_seconds(result.setup_seconds)}, untimed"
     yield "Run", folder or result.id
     if folder and result.status in ("failed", "lost"):
         yield "Log", RunFolder(Path(folder)).log_path
 
 
-def _whole_pairs(pairs: list[tuple[str, object]]) -> Group:
-    width = max(len(label) for label, _ in pairs) + 2
-    return Group(
-        *(
-            whole_line("").append(label.ljust(width), "dim").append_text(plain(value))
-            for label, value in pairs
-        )
-    )
+def _settings(result: Result) -> Iterator[tuple[str, object]]:
+    """Those that are not at their default, and how I/O was shaped."""
+    try:
+        spec = find_workload(result.workload).spec_type.parse(result.spec)
+        names = [*spec.to_values(changed_only=True)]
+    except Refused:
+        names = [*result.spec]
+    facts = run_config(result)
+    shape = ("io-threads", "chunk-size", "num-buffers")
+    for name in dict.fromkeys([*names, *shape, *(n for n in facts if n.startswith("store "))]):
+        if name in facts:
+            yield name, facts[name]
 
 
-def result_report(result: Result, folder: Path | None = None, *, whole_paths: bool = True) -> Group:
-    """On a screen, which cuts long lines off, turn `whole_paths` off."""
-    said, run_config = verdict(result), list(_run_config(result, folder))
-    if whole_paths and names_a_path(said.plain):
-        said = whole_line("").append_text(said)
-    sections = [
-        Group(heading(f"{result.workload}: {result.plan.title}"), said, *causes(result)),
-        *figure_sections(result),
-        (findings_lines if whole_paths else findings_table)(
-            result.findings, result.expected_warnings, fold_passes=True
-        ),
-        Group(
-            _whole_pairs(run_config) if whole_paths else pairs_table(run_config),
-            plain(result.notice, "dim"),
-        ),
-    ]
-    return Group(Text(), spaced(sections))
+def _run_and_machine(result: Result) -> Iterator[tuple[str, object]]:
+    started = result.started_at[:19].replace("T", " ")
+    yield "Started", f"{started}, took {format_seconds(result.elapsed_seconds)}"
+    yield "Setup", f"{format_seconds(result.setup_seconds)}, untimed"
+    known = {
+        "Series": describe_place(result.labels),
+        "System": result.labels.get("system"),
+        "Preset": result.preset,
+        "Hardware": result.hardware,
+        "Mounted from": ", ".join(t.source for t in result.plan.targets if t.source),
+        "Hosts": ranks_on_hosts({host.name: host.ranks for host in result.hosts}),
+    }
+    yield from ((label, value) for label, value in known.items() if value)
+    for host in result.hosts[:_MAX_HOSTS]:
+        size = f"{count_of(host.allowed_cpus, 'core')}, {format_bytes(host.memory_bytes)}"
+        yield "Host", f"{host.name}: {size}, {host.system} {host.kernel}"
+    if len(result.hosts) > _MAX_HOSTS:
+        yield "", f"and {len(result.hosts) - _MAX_HOSTS:,} more"
+    yield "Version", result.version

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 
-from storagebench.harness.plan import LatencyOf
 from storagebench.harness.result import Tier
-from storagebench.runs.record.timeline import Point
+from storagebench.runs.record.rates import stretches, untimed_spans
+from storagebench.runs.record.state import RunState
+from storagebench.runs.record.timeline import MAX_POINTS, Point
 from storagebench.units import format_clock, format_rate, format_seconds
+from storagebench.view import Curve
 from storagebench_tui.report.chart import Chart, Series
 from storagebench_tui.report.glyphs import DIRECTION_COLOURS
 
@@ -17,9 +19,8 @@ SHORTEST_SPAN_SECONDS = 10
 _BINS_PER_DECADE = 8
 
 
-def _span(points: Sequence[Point]) -> tuple[float, float]:
-    start = points[0].t - points[0].seconds if points else 0
-    return start, max(points[-1].t if points else 0, start + SHORTEST_SPAN_SECONDS)
+def _span(state: RunState) -> tuple[float, float]:
+    return 0, max(state.sample.reach_t, 0.1 if state.ended else SHORTEST_SPAN_SECONDS)
 
 
 def _round_seconds(seconds: float) -> str:
@@ -27,45 +28,54 @@ def _round_seconds(seconds: float) -> str:
     return f"{float(number):g} {unit}" if unit else number
 
 
-def thinned(points: Sequence[Point], most: int) -> list[Point]:
+def _thinned(points: Sequence[Point], most: int) -> list[Point]:
     """Neighbours joined, for a chart too narrow to show each."""
     group = math.ceil(len(points) / max(most, 1)) or 1
     return [reduce(Point.joined, points[at : at + group]) for at in range(0, len(points), group)]
 
 
-def bandwidth_chart(points: Sequence[Point], tier: str = "storage") -> Chart:
-    series = [
-        Series(way, [(point.t, point.rate(f"{tier}.{way}.bytes")) for point in points], colour)
-        for way, colour in DIRECTION_COLOURS.items()
-    ]
-    return Chart(
+def bandwidth_curve(state: RunState, tier: str = "storage") -> Curve:
+    """Traffic outside the timed steps, such as a warm-up's, is a series of its own."""
+    parts = list(stretches(state, tier))
+    series = {
+        way: [(part.end, part.rates[way] if part.is_timed else None) for part in parts]
+        for way in DIRECTION_COLOURS
+    }
+    if any(not part.is_timed and any(part.rates.values()) for part in parts):
+        series["untimed"] = [(p.end, 0 if p.is_timed else sum(p.rates.values())) for p in parts]
+    return Curve(
+        "Storage bandwidth over time",
         series,
-        format_rate,
         format_clock,
+        format_rate,
         kind="area",
-        x_range=_span(points),
+        x_range=_span(state),
+        untimed=untimed_spans(state),
         when_empty="No bytes have moved.",
     )
 
 
-def latency_chart(points: Sequence[Point], latency_of: LatencyOf, tier: str = "storage") -> Chart:
+def latency_curve(state: RunState, tier: str = "storage", most_points: int = MAX_POINTS) -> Curve:
     """Each interval's median and its slowest: few half-seconds hold enough samples for a p99."""
-    suffix = ".request" if latency_of == "request" and tier == "storage" else ""
-    names = {way: f"{tier}.{way}{suffix}" for way in DIRECTION_COLOURS}
+    points = _thinned(state.timeline.points, most_points)
+    is_by_request = state.started.plan.latency_of == "request" and tier == "storage"
+    names = {way: f"{tier}.{way}" + ".request" * is_by_request for way in DIRECTION_COLOURS}
     slowest = [
         (p.t, max((p.max_seconds.get(name, 0) for name in names.values()), default=0) or None)
         for p in points
     ]
-    medians = [
-        Series(f"{way} p50", [(p.t, p.p50_seconds.get(names[way])) for p in points], colour)
-        for way, colour in DIRECTION_COLOURS.items()
-    ]
-    return Chart(
-        [Series("slowest", slowest, "yellow"), *medians],
-        _round_seconds,
+    medians = {
+        f"{way} p50": [(p.t, p.p50_seconds.get(name)) for p in points]
+        for way, name in names.items()
+    }
+    return Curve(
+        "Storage latency over time",
+        {"slowest": slowest, **medians},
         format_clock,
+        _round_seconds,
         log_y=True,
-        x_range=_span(points),
+        x_range=_span(state),
+        untimed=untimed_spans(state),
         when_empty="Nothing has been timed.",
     )
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from html import escape
 from itertools import groupby
+from statistics import median
 
 from storagebench.formats.tables import printable
-from storagebench.runs.stored.spread import Stats
 from storagebench.units import format_bytes, format_clock, format_rate
 from storagebench_tui.report.chart import Chart, Series
 
@@ -86,6 +86,11 @@ def chart_svg(chart: Chart) -> str:
     at_x = _scale(x_low, x_high, _LEFT, _WIDTH - _RIGHT, log=chart.log_x)
     at_y = _scale(y_ticks[0], y_ticks[-1], _HEIGHT - _BOTTOM, _TOP, log=chart.log_y)
     marks = [
+        f'<path class="shade" d="M{at_x(start)} {_TOP}H{at_x(end)}V{_HEIGHT - _BOTTOM}'
+        f'H{at_x(start)}"/>'
+        for start, end in chart.untimed
+    ]
+    marks += [
         f'<path class="grid" d="M{_LEFT} {at_y(tick)}H{_WIDTH - _RIGHT}"/>'
         f'<text x="{_LEFT - 8}" y="{at_y(tick) + 4}" text-anchor="end">'
         f"{text(chart.format_y(tick) if tick else 0)}</text>"
@@ -117,6 +122,9 @@ def chart_svg(chart: Chart) -> str:
         f'<span><b class="{text(series.colour)}">■</b> {text(series.label)}</span>'
         for series in chart.series
     )
+    legend += '<span class="dim">Shaded: untimed, and no part of the result</span>' * bool(
+        chart.untimed
+    )
     label = text(", ".join(series.label for series in chart.series))
     return (
         f'<figure><figcaption>{legend}</figcaption><svg viewBox="0 0 {_WIDTH} {_HEIGHT}" '
@@ -138,13 +146,13 @@ def _lines(series: Series, at_x: Scale, at_y: Scale) -> Iterator[str]:
                 yield from (f'<circle cx="{x}" cy="{y}" r="2.5"/>' for x, y in places)
 
 
-def bar_svg(spread: Stats | None, top: float, colour: str) -> str:
+def bar_svg(values: Sequence[float], top: float, colour: str) -> str:
     """The median as a bar, and each run as a dot on a line over their range."""
     at = _scale(0, top, 0, _BAR_WIDTH - 4, log=False)
     marks = ""
-    if spread:
-        marks = f'<rect class="{colour}" y="1" width="{at(spread.median)}" height="16" rx="2"/>'
-    if spread and len(spread.values) > 1:
-        marks += f'<path class="range" d="M{at(spread.min)} 9H{at(spread.max)}"/>'
-        marks += "".join(f'<circle cx="{at(v)}" cy="9" r="2.5"/>' for v in spread.values)
+    if values:
+        marks = f'<rect class="{colour}" y="1" width="{at(median(values))}" height="16" rx="2"/>'
+    if len(values) > 1:
+        marks += f'<path class="range" d="M{at(min(values))} 9H{at(max(values))}"/>'
+        marks += "".join(f'<circle cx="{at(v)}" cy="9" r="2.5"/>' for v in values)
     return f'<svg class="bar" viewBox="0 0 {_BAR_WIDTH} 18" aria-hidden="true">{marks}</svg>'

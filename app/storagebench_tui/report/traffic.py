@@ -3,12 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rich.console import Group
-from rich.table import Table
-
 from storagebench.harness.result import PERCENTS, Result, Tier, Traffic
 from storagebench.units import format_bytes, format_rate, format_seconds
-from storagebench_tui.report.common import figures_table, plain
+from storagebench.view import Note, Section, Table, folded
 
 
 class TrafficRow(NamedTuple):
@@ -28,21 +25,21 @@ def traffic_rows(result: Result) -> Iterator[TrafficRow]:
         yield TrafficRow(name, "read", tier, tier.read)
 
 
-def tiers_table(result: Result) -> Table:
-    table = figures_table("Tier", "Moved", "Bandwidth", *(f"p{percent}" for percent in PERCENTS))
-    table.collapse_padding = True
-    for row in traffic_rows(result):
-        percentiles = row.traffic.latency_seconds.percentiles.values()
-        table.add_row(
-            plain(row.label),
+def tiers_section(result: Result) -> Section:
+    rows = [
+        (
+            row.label,
             format_bytes(row.traffic.bytes),
             format_rate(row.traffic.bytes_per_second),
-            *map(format_seconds, percentiles),
+            *map(format_seconds, row.traffic.latency_seconds.percentiles.values()),
         )
-    return table
+        for row in traffic_rows(result)
+    ]
+    columns = ("Tier", "Moved", "Bandwidth", *(f"p{percent}" for percent in PERCENTS))
+    return folded("Traffic and latency", Table(columns, rows), Note(_tiers_note(result), "dim"))
 
 
-def tiers_note(result: Result) -> str:
+def _tiers_note(result: Result) -> str:
     chunk = format_bytes(result.plan.io.chunk_bytes)
     of = f"call of up to {chunk}" if result.plan.latency_of == "request" else "object"
     modelled = any(tier.modelled for tier in result.tiers.values())
@@ -51,16 +48,18 @@ def tiers_note(result: Result) -> str:
     )
 
 
-def endpoints_section(result: Result) -> Group:
-    table = figures_table("Endpoint", "Write", "Read", "Requests", "Retries", "Errors")
-    for row in result.endpoints:
-        table.add_row(
-            plain(row.endpoint),
+def endpoints_section(result: Result) -> Section:
+    rows = [
+        (
+            row.endpoint,
             format_rate(row.write.bytes_per_second),
             format_rate(row.read.bytes_per_second),
             *("-" if n is None else f"{n:,}" for n in (row.requests, row.retries, row.errors)),
         )
-    return Group(table, plain(" ".join(_notes(result)), "dim"))
+        for row in result.endpoints
+    ]
+    table = Table(("Endpoint", "Write", "Read", "Requests", "Retries", "Errors"), rows)
+    return folded("Endpoints", table, Note(" ".join(_notes(result)), "dim"))
 
 
 def _notes(result: Result) -> Iterator[str]:

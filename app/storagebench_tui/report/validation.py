@@ -1,16 +1,15 @@
-"""A submission's check: failures first and grouped by cause, then the results, then the verdict."""
+"""A submission's check: the verdict, the failures grouped by cause, then the results."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
 from storagebench.checks import Finding, Outcome
 from storagebench.formats.tables import Cell
 from storagebench.mlperf.editions import KV_OPTIONS, Edition
-from storagebench.mlperf.rulebook import CHECKER_FAULT, NEEDS_PERSON, format_value
+from storagebench.mlperf.rulebook import CHECKER_FAULT, format_value
 from storagebench.submission.report import Cause, Report, group_by_cause
 from storagebench.submission.results import ResultRow
 from storagebench.units import count_of
@@ -79,23 +78,16 @@ def cause_detail(cause: Cause) -> Group:
 
 
 def _findings(findings: Sequence[Finding], verbose: bool) -> Iterator[RenderableType]:
-    causes = group_by_cause(finding for finding in findings if finding.outcome is not Outcome.PASS)
-    brief = Table.grid(padding=(0, 2))
-    brief.add_column(style="bold", max_width=28)
-    brief.add_column()
-    for cause in causes:
+    unchecked: dict[str, None] = {}
+    for cause in group_by_cause(f for f in findings if f.outcome is not Outcome.PASS):
         if verbose or cause.outcome is not Outcome.UNCHECKED or cause.message == CHECKER_FAULT:
             yield from _cause(cause, verbose)
         else:
-            places = {finding.path for finding in cause.findings}
-            count = f" ({len(places):,} places)" if len(places) > 1 else ""
-            message = cause.message.replace(NEEDS_PERSON, "Confirm:")
-            brief.add_row(plain(", ".join(cause.rules)), plain(message) + plain(count, "dim"))
-    if brief.row_count:
-        yield Text.assemble(
-            outcome_word(Outcome.UNCHECKED), " These need a person or lack an input:"
-        )
-        yield Padding.indent(brief, 4)
+            unchecked |= dict.fromkeys(cause.rules)
+    if unchecked:
+        count = count_of(len(unchecked), "rule")
+        words = f" A person or a missing input must settle {count}; --verbose explains each."
+        yield Text.assemble(outcome_word(Outcome.UNCHECKED), words)
         yield ""
 
 
@@ -176,22 +168,14 @@ def row_report(row: ResultRow) -> Group:
 def validation_report(report: Report, *, verbose: bool = False) -> Group:
     edition = f"MLPerf Storage {report.edition} ({report.edition_basis})"
     parts: list[RenderableType] = [
-        heading(f"{edition}: {count_of(report.runs, 'run folder')}"),
+        heading(report.answer),
+        Text.assemble(verdict_word(report), f"  {counts_line(report.counts)}"),
+        plain(f"{edition}: {count_of(report.runs, 'run folder')}", "dim"),
         plain(f"Paths are relative to {report.root}", "dim"),
         "",
         *_findings(report.findings, verbose),
     ]
     if report.rows:
-        parts += [
-            heading("Results, recomputed from the run files"),
-            *map(row_report, report.rows),
-            "",
-        ]
-    parts.append(Text.assemble(verdict_word(report), f"  {counts_line(report.counts)}"))
-    if report.checker_faults:
-        parts.append(plain("The checker itself failed on some rules, so this is no verdict."))
-    elif report.valid and report.counts[Outcome.UNCHECKED]:
-        parts.append(
-            plain("No rule failed. Unchecked rules have not passed: confirm them yourself.")
-        )
-    return Group(*parts)
+        title = heading("Results, recomputed from the run files")
+        parts += [title, *map(row_report, report.rows), ""]
+    return Group(*parts[:-1])

@@ -14,10 +14,11 @@ from storagebench.harness.heartbeat import HEARTBEAT_SECONDS
 from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import describe_place
 from storagebench.runs.stored.history import Selection, StoredRun, read_result
+from storagebench_tui.report.blocks import draw_all
 from storagebench_tui.report.findings import findings_table
 from storagebench_tui.report.glyphs import TRACK, Fitted
-from storagebench_tui.report.result import result_report
-from storagebench_tui.report.stored_run import is_series, selection_report
+from storagebench_tui.report.result import result_blocks
+from storagebench_tui.report.stored_run import is_series, selection_blocks
 from storagebench_tui.screens.base import MainScreen
 from storagebench_tui.watch import Frame, Watch
 from storagebench_tui.widgets.dashboard import Dashboard
@@ -62,7 +63,7 @@ class LiveScreen(MainScreen):
         _zoom_key("c", "client", "Client", "the client's CPU, memory, device and network"),
         _zoom_key("f", "findings", "Findings", "the findings, with their remedies"),
         Binding("v", "next_pane", "View", tooltip="Enlarge each pane in turn", id="live.view"),
-        Binding("r", "zoom('report')", "Report", tooltip="The results in full", id="live.report"),
+        Binding("r", "zoom('report')", "Report", tooltip="What the run found", id="live.report"),
         Binding("enter", "results", "Open in Results", show=False, id="live.results"),
         Binding("a", "attach", "Attach", tooltip="Watch a run that is going on", id="live.attach"),
         Binding("y", "command", "Copy command", show=False, id="live.command"),
@@ -305,9 +306,10 @@ def _reports(watch: Watch) -> RenderableType:
         raise watch.folders[0].deleted()
     runs = [StoredRun(read_result(folder), folder) for folder in folders]
     name = runs[0].result.id
+    summary = partial(draw_all, with_details=False, hint="Press enter, then m, for the details.")
     if is_series(selection := Selection(batch_id(name) or name, tuple(runs))):
-        return selection_report(selection)
+        return summary(selection_blocks(selection))
     parts: list[RenderableType] = []
     for run, folder in zip(runs, folders, strict=True):
-        parts += [Rule(style=TRACK), result_report(run.result, folder.path, whole_paths=False)]
+        parts += [Rule(style=TRACK), summary(result_blocks(run.result, folder.path))]
     return Group(*parts[1:])

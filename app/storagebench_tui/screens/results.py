@@ -19,9 +19,11 @@ from storagebench.runs.stored.history import list_folders, running_folders
 from storagebench.runs.stored.listing import Listing, ListingCache
 from storagebench.units import count_of
 from storagebench.version import APP_NAME
+from storagebench.view import Block, is_detail
+from storagebench_tui.report.blocks import draw_all
 from storagebench_tui.report.common import plain
-from storagebench_tui.report.comparison import comparison_report
-from storagebench_tui.report.stored_run import selection_report
+from storagebench_tui.report.comparison import comparison_blocks
+from storagebench_tui.report.stored_run import selection_blocks
 from storagebench_tui.screens import results_actions
 from storagebench_tui.screens.base import MainScreen, PaletteEntry
 from storagebench_tui.screens.results_list import Entry, HistoryList
@@ -32,6 +34,9 @@ _RUNS_IN_PALETTE = 60
 _REFRESH_SECONDS = 3
 _NO_RUNS = "No runs yet.\nPress 1, choose a preset, and start it with ctrl+r."
 _NO_MATCH = "No run fits the filter.\nPress esc to clear it."
+_MORE_HINT = "Press m for more: every figure, check and setting."
+# Narrower than this, the list goes above the report, so that both have room for their figures.
+_SIDE_BY_SIDE_COLUMNS = 150
 _NEEDS_A_RUN = ("mark", "compare", "export", "replay", "rerun", "open")
 
 
@@ -44,7 +49,7 @@ class ResultsScreen(MainScreen):
     DEFAULT_CSS = """
     ResultsScreen {
         #panes { height: 1fr; }
-        #history { width: 1fr; max-width: 76; padding: 0; }
+        #history { width: 1fr; min-width: 70; max-width: 76; padding: 0; }
         #history Input { background: $panel; }
         #detail { width: 2fr; min-width: 79; scrollbar-gutter: stable; }
         #twin {
@@ -55,8 +60,10 @@ class ResultsScreen(MainScreen):
             text-overflow: ellipsis;
         }
     }
-    ResultsScreen.-wide #panes.-tight #detail { min-width: 0; width: 5fr; }
-    ResultsScreen.-wide #panes.-tight #history { width: 2fr; }
+    ResultsScreen.-wide #panes.-tight { layout: vertical; }
+    ResultsScreen.-wide #panes.-tight #detail { width: 100%; height: 5fr; }
+    ResultsScreen.-wide #panes.-tight #history { width: 100%; max-width: 100%; height: 2fr; }
+    ResultsScreen.-narrow #history { min-width: 0; }
     ResultsScreen.-narrow #history, ResultsScreen.-empty #history { max-width: 100%; }
     ResultsScreen.-narrow #detail, ResultsScreen.-empty #detail { display: none; min-width: 0; }
     ResultsScreen.-narrow.-reading #detail { display: block; }
@@ -66,6 +73,7 @@ class ResultsScreen(MainScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "open", "Open", show=False, tooltip="Read the report", id="results.open"),
         Binding("escape", "back", "Back", tooltip="Or clear marks", id="results.back"),
+        Binding("m", "more", "More", tooltip="Show or fold the details", id="results.more"),
         Binding("x", "stop", "Stop", tooltip="This running run", id="results.stop"),
         Binding("space", "mark", "Mark", tooltip="To compare or export", id="results.mark"),
         Binding("c", "compare", "Compare", tooltip="With the first mark", id="results.compare"),
@@ -90,6 +98,8 @@ class ResultsScreen(MainScreen):
         self._twin: list[str] = ["runs", "list"]
         # True while the pane holds a comparison or a clean-up rather than the cursor's run.
         self._pinned = False
+        self._report: RenderableType | list[Block] = ""
+        self._with_details = False
 
     def compose_body(self) -> ComposeResult:
         with Horizontal(id="panes"):
@@ -107,7 +117,7 @@ class ResultsScreen(MainScreen):
         self.set_interval(_REFRESH_SECONDS, self._refresh_if_running)
 
     def on_resize(self) -> None:
-        self.query_one("#panes").set_class(self.size.width < 112, "-tight")
+        self.query_one("#panes").set_class(self.size.width < _SIDE_BY_SIDE_COLUMNS, "-tight")
 
     def on_screen_resume(self) -> None:
         self.reload()
@@ -182,7 +192,7 @@ class ResultsScreen(MainScreen):
     def _show_current(self) -> None:
         if entry := self._history.current:
             twin = ["runs", "show", self.name_of(entry)]
-            self.present(entry.id, lambda: selection_report(entry.select()), twin, pinned=False)
+            self.present(entry.id, lambda: selection_blocks(entry.select()), twin, pinned=False)
         else:
             words = ["runs", "list", *self._filter.value.split()]
             self.present("Report", lambda: plain("Choose a run.", "dim"), words, pinned=False)
@@ -190,24 +200,36 @@ class ResultsScreen(MainScreen):
     def present(
         self,
         title: str,
-        report: Callable[[], RenderableType],
+        report: Callable[[], RenderableType | list[Block]],
         twin: list[str],
         *,
         pinned: bool = True,
     ) -> None:
         """Fill the pane with what `report` makes, off the UI's thread."""
 
-        def show(content: RenderableType) -> None:
+        def show(content: RenderableType | list[Block]) -> None:
             if self._detail.border_title != plain(title).markup:
                 self._detail.scroll_home(animate=False)
             self._detail.border_title = plain(title)
-            self.query_one("#report", Static).update(content)
+            self._report = content
+            self._draw_report()
 
         self._pinned = pinned
         self.show_twin(twin)
         self.background("report", report, show, lambda message: show(plain(message, "red")))
         if pinned:
             self._read()
+
+    def _draw_report(self) -> None:
+        report = self._report
+        if isinstance(report, list):
+            report = draw_all(report, with_details=self._with_details, hint=_MORE_HINT)
+        self.query_one("#report", Static).update(report)
+        self.refresh_bindings()
+
+    def action_more(self) -> None:
+        self._with_details = not self._with_details
+        self._draw_report()
 
     def show_twin(self, words: list[str]) -> None:
         self._twin = words
@@ -229,6 +251,9 @@ class ResultsScreen(MainScreen):
         running = bool(entry and entry.is_running)
         if action == "back":
             return reading or bool(self._history.marked or self._filter.value)
+        if action == "more":
+            is_shown = reading or not self.has_class("-narrow")
+            return is_shown and isinstance(self._report, list) and any(map(is_detail, self._report))
         if action in ("stop", "rerun"):
             return bool(entry) and running == (action == "stop")
         if action in ("mark", "filter") and reading and self.has_class("-narrow"):
@@ -281,7 +306,7 @@ class ResultsScreen(MainScreen):
             return
         twin = ["runs", "compare", *map(self.name_of, entries)]
         selections = (entry.select() for entry in entries)
-        self.present("Comparison", lambda: comparison_report(compare(list(selections))), twin)
+        self.present("Comparison", lambda: comparison_blocks(compare(list(selections))), twin)
 
     def action_export(self) -> None:
         results_actions.export(self, self.chosen())

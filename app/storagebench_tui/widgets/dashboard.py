@@ -13,13 +13,13 @@ from textual.widgets import Static
 from storagebench.units import count_of
 from storagebench.view import LivePanes
 from storagebench.workloads import find_workload
+from storagebench_tui.report.blocks import curve_chart
 from storagebench_tui.report.chart import Chart
 from storagebench_tui.report.glyphs import TIER_NAMES, Fitted, spread_out
 from storagebench_tui.report.run_charts import (
-    bandwidth_chart,
+    bandwidth_curve,
     distribution_chart,
-    latency_chart,
-    thinned,
+    latency_curve,
 )
 from storagebench_tui.watch import Frame
 from storagebench_tui.widgets import live_figures, live_steps
@@ -148,13 +148,12 @@ class Dashboard(Vertical):
         # The lowest tier that is really timed; None for a run without I/O.
         tier = next((n for n, one in reversed(result.tiers.items()) if not one.modelled), None)
         name = TIER_NAMES[tier or "storage"]
-        points = state.timeline.points if tier else []
-        bandwidth = bandwidth_chart(points, tier or "")
-        if tier is None:
-            bandwidth = Chart([], when_empty="Modelled tiers claim no bandwidth.")
+        bandwidth = Chart([], when_empty="Modelled tiers claim no bandwidth.")
+        if tier:
+            bandwidth = curve_chart(bandwidth_curve(state, tier))
         self._chart("bandwidth", f"{name} bandwidth", bandwidth)
         room = self.app.size.width // (1 if self._zoomed else 6)
-        latency = latency_chart(thinned(points, room), result.plan.latency_of, tier or "")
+        latency = curve_chart(latency_curve(state, tier or "", room))
         self._chart("latency", f"{name} latency", latency)
         timed = result.tiers[tier] if tier else next(iter(result.tiers.values()))
         self._chart("distribution", "Latency distribution", distribution_chart(timed))

@@ -20,8 +20,14 @@ from storagebench.units import (
     format_share,
 )
 from storagebench.view import LivePanes, Note
-from storagebench_tui.report.blocks import TONE_STYLES
-from storagebench_tui.report.findings import OUTCOME_STYLES, OUTCOME_WORDS, outcome_word
+from storagebench_tui.report.common import TONE_STYLES
+from storagebench_tui.report.findings import (
+    OUTCOME_STYLES,
+    OUTCOME_WORDS,
+    expected_sentence,
+    is_expected,
+    outcome_word,
+)
 from storagebench_tui.report.glyphs import (
     DIRECTION_COLOURS,
     MUTED,
@@ -174,7 +180,7 @@ def client_lines(frame: Frame, width: int) -> Iterator[Text]:
     yield pair("Network", sent="host.network_out_bytes", recv="host.network_in_bytes")
     cores = "-" if ours is None else f"{ours / NS_PER_SECOND:.2f}"
     rank_bytes = format_bytes(gauges.get("max.rank_memory_bytes"))
-    yield columns("Ours", (cores, "cores"), (rank_bytes, "/rank"))
+    yield columns("This run", (cores, "cores"), (rank_bytes, "/rank"))
 
 
 def traffic_note(frame: Frame) -> Text:
@@ -212,18 +218,17 @@ def finding_lines(result: Result) -> Iterator[Text]:
         yield line(outcome_word(Outcome.FAIL), " ", printable(result.error))
     if result.diagnosis and result.diagnosis.cause != "unclear" and not failures(result.findings):
         yield line(("Limit", "bold"), " ", printable(result.diagnosis.message))
-    expected: dict[str, None] = {}
     rest = []
     for finding in result.findings:
         text = line(outcome_word(finding.outcome), " ", printable(finding.message))
-        if finding.outcome is Outcome.WARNING and finding.rule in result.expected_warnings:
-            expected[finding.rule] = None
-        elif finding.outcome in (Outcome.FAIL, Outcome.WARNING):
+        if is_expected(finding, result.expected_warnings):
+            continue
+        if finding.outcome in (Outcome.FAIL, Outcome.WARNING):
             yield text
         else:
             rest.append((finding.rule != "verification", finding.outcome is not Outcome.PASS, text))
     rest.sort(key=lambda entry: entry[:2])
     yield from (text for later, _, text in rest if not later)
-    if expected:
-        yield line(outcome_word(Outcome.WARNING), f" Expected here: {', '.join(expected)}")
+    if expected := expected_sentence(result.findings, result.expected_warnings):
+        yield line(outcome_word(Outcome.WARNING), " ", printable(expected))
     yield from (text for later, _, text in rest if later)

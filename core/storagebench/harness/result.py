@@ -236,6 +236,8 @@ class Result(Record):
     version: str
     workload: str
     status: Status
+    # What the run found, in one sentence. For a run of an earlier version, it is made on reading.
+    answer: str = ""
     # Why the run did not complete: the cause, then the remedy.
     error: str | None
     # True for any run but a completed one: its figures cover only a part of the plan.
@@ -273,7 +275,7 @@ class Result(Record):
     # The workload's own section.
     details: dict[str, JsonValue]
     findings: list[Finding]
-    # Rules whose warnings the preset expects; reports fold them into one line.
+    # Rules whose warnings the preset expects; a summary names them in one sentence.
     expected_warnings: list[str]
 
     @property

@@ -100,8 +100,12 @@ class Workload(ABC, Generic[SpecT, PlanT, DetailsT]):
         """Its own metrics, besides the bandwidths and latencies that every run has."""
         return ()
 
+    def answer(self, result: Result, details: DetailsT) -> str | None:
+        """What a completed run found, in one plain sentence. None gives its phases' rates."""
+        return None
+
     def report(self, result: Result, details: DetailsT) -> Iterable[Block]:
-        """Its own part of the report, in the terminal, the Results screen and HTML."""
+        """Its own part of the report: the few figures behind the answer, and `folded` details."""
         return ()
 
     def live(self, result: Result, details: DetailsT | None) -> LivePanes:

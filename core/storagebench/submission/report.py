@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
-from storagebench.checks import Finding, Outcome
+from storagebench.checks import Finding, Outcome, failures
 from storagebench.errors import ExitCode
 from storagebench.mlperf.editions import Edition
 from storagebench.submission.results import ResultRow
+from storagebench.units import count_of
 
 
 class Report(BaseModel, frozen=True):
@@ -44,6 +45,25 @@ class Report(BaseModel, frozen=True):
     @property
     def verdict(self) -> str:
         return "INCOMPLETE" if self.checker_faults else "VALID" if self.valid else "INVALID"
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def answer(self) -> str:
+        """The verdict in one plain sentence."""
+        if self.checker_faults:
+            return "There is no verdict, because the checker itself failed on some rules."
+        rules = {way: len({f.rule for f in self.findings if f.outcome is way}) for way in Outcome}
+        edition = f"MLPerf Storage {self.edition}"
+        if not self.valid:
+            causes = count_of(len(group_by_cause(failures(self.findings))), "cause")
+            failed = count_of(rules[Outcome.FAIL], "rule")
+            return f"This is not valid for {edition}: {failed} failed, from {causes}."
+        if unchecked := rules[Outcome.UNCHECKED]:
+            return (
+                f"No rule of {edition} failed, but {unchecked:,} could not be checked from the "
+                "files: confirm those yourself."
+            )
+        return f"This is valid for {edition}: every rule was checked, and none failed."
 
 
 class Cause(NamedTuple):

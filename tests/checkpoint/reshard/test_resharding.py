@@ -107,7 +107,7 @@ def test_a_read_only_command_restores_on_fewer_ranks(kept, tmp_path):
         *("--checkpoint-folder", tmp_path / "data", "--results-dir", tmp_path / "results"),
     )
     assert outcome.code == 0, outcome.stderr
-    for text in ("tiny saved on 4 ranks, restored on 3", "Slowdown against", "shared-processes"):
+    for text in ("tiny saved on 4 ranks, restored on 3", "Slowdown against", "ranks take turns"):
         assert text in outcome.stdout
     assert sorted(path.name for path in kept.iterdir()) == before
 

@@ -183,7 +183,7 @@ def test_retries_outside_timed_steps_are_reported(run, proxy, tmp_path):
     result = run("objects", endpoint=proxy.endpoint, num_objects=1, object_size=KIB)
     assert result.untimed_retries == {"preflight": 1, "setup": 1, "clean-up": 1}
     assert result.endpoints[0].retries == 0
-    shown = command("runs", "show", "--results-dir", tmp_path / "runs").stdout
+    shown = command("runs", "show", "--verbose", "--results-dir", tmp_path / "runs").stdout
     assert "1 in preflight, 1 in setup, 1 in clean-up" in " ".join(shown.split())
 
 

@@ -12,6 +12,7 @@ from storagebench.errors import Refused, RunFailed
 from storagebench.formats.outputs import write_atomically
 from storagebench.formats.text import read_text
 from storagebench.harness.result import RESULT_FORMAT, Result
+from storagebench.runs.record.answer import with_answer
 from storagebench.runs.record.event_log import EventReader, has_writer
 from storagebench.runs.record.summary import build_result
 from storagebench.runs.setup.request import batch_id
@@ -103,4 +104,4 @@ class RunFolder:
             return None
         if result.format > RESULT_FORMAT:
             raise Refused(f"A newer release wrote {self.result_path}.", "Upgrade to open it.")
-        return result
+        return with_answer(result)

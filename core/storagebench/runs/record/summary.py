@@ -38,6 +38,7 @@ from storagebench.measure.meters import (
     Direction,
     Totals,
 )
+from storagebench.runs.record.answer import with_answer
 from storagebench.runs.record.audit import audit, own_caches
 from storagebench.runs.record.call_times import call_times
 from storagebench.runs.record.diagnosis import diagnose
@@ -107,9 +108,8 @@ def build_result(state: RunState, *, live: bool = True) -> Result:
         *audit(result, state),
         *(f for f in started.plan.findings if (f.rule, f.outcome) not in settled),
     )
-    return result.model_copy(
-        update={"details": conclusion.details, "findings": worst_first(findings)}
-    )
+    concluded = {"details": conclusion.details, "findings": worst_first(findings)}
+    return with_answer(result.model_copy(update=concluded))
 
 
 def _conclude(result: Result, measured: Measured) -> Conclusion:

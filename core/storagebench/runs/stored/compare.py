@@ -9,12 +9,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, computed_field
 
+from storagebench.checks import name_checks
 from storagebench.errors import Refused
 from storagebench.harness.result import Record, Result
 from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL, describe_sweep, in_series
+from storagebench.runs.stored.comparison_answer import comparison_answer
 from storagebench.runs.stored.figures import figures_of
 from storagebench.runs.stored.history import Selection
 from storagebench.runs.stored.listing import failed_rules, is_complete, unexpected_warnings
@@ -83,6 +85,12 @@ class Comparison(Record):
     sections: list[Section]
     # Runs that are partial or unreadable, or have no counterpart: none of them passes a gate.
     gaps: list[str]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def answer(self) -> str:
+        """What the headline figures show, in one plain sentence."""
+        return comparison_answer(self.sections)
 
 
 @dataclass
@@ -206,8 +214,10 @@ def _section(groups: list[_Group], lettered: bool) -> Section:
 def _warning_lines(groups: list[_Group], columns: list[Column]) -> Iterator[str]:
     """The runs' warnings, each stated once with the columns that it applies to."""
     kinds = {
-        "Failed checks:": [{rule for r in g.whole for rule in failed_rules(r)} for g in groups],
-        "Doubts:": [{rule for r in g.whole for rule in unexpected_warnings(r)} for g in groups],
+        "Checks failed on": [{rule for r in g.whole for rule in failed_rules(r)} for g in groups],
+        "There are warnings about": [
+            {rule for r in g.whole for rule in unexpected_warnings(r)} for g in groups
+        ],
     }
     for words, doubts in kinds.items():
         by_names: dict[tuple[str, ...], list[str]] = {}
@@ -216,7 +226,7 @@ def _warning_lines(groups: list[_Group], columns: list[Column]) -> Iterator[str]
             by_names.setdefault(names, []).append(doubt)
         for names, shared in by_names.items():
             where = f" (in {', '.join(names)})" if len(names) < len(columns) else ""
-            yield f"{words} {', '.join(shared)}{where}."
+            yield f"{words} {name_checks(shared)}{where}."
 
 
 def _shortfall(group: _Group) -> Iterator[str]:

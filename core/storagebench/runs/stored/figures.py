@@ -46,9 +46,11 @@ def _bandwidths(result: Result, workload: Workload[Any, Any, Any]) -> Iterator[R
     if workload.is_paced:
         sides = _sides(result.tiers["storage"]) if "storage" in result.tiers else {}
         rates = [(way, way, side.bytes_per_second) for way, side in sides.items() if side.bytes]
+    # Under a paced load, a rate says what was asked for rather than what the storage can do.
+    noun = "traffic" if workload.is_paced else "bandwidth"
     for name, direction, rate in rates:
         key = _key(name, "bytes_per_second")
-        yield Metric(key, f"{name} bandwidth", "bytes_per_second", True, direction), rate
+        yield Metric(key, f"{name} {noun}", "bytes_per_second", True, direction), rate
 
 
 def _latencies(result: Result, is_paced: bool) -> Iterator[Reading]:

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from storagebench.errors import Refused, RunFailed
 from storagebench.formats.text import read_text
 from storagebench.harness.result import RESULT_FORMAT, Result
+from storagebench.runs.record.answer import with_answer
 from storagebench.runs.record.folder import RESULT_LIMIT_BYTES, RunFolder
 from storagebench.runs.setup.request import batch_id
 from storagebench.workloads import find_workload
@@ -227,7 +228,8 @@ def _read_file(path: Path) -> list[Result]:
         if result.format > RESULT_FORMAT:
             raise Refused(f"A newer release wrote {path}.", "Upgrade to open it.")
         _validated(result, path)
-    return results
+    with wrap_corrupt_run(path):
+        return [with_answer(result) for result in results]
 
 
 def running_folders(folders: Iterable[RunFolder]) -> list[RunFolder]:

@@ -43,6 +43,12 @@ class Stats(Record):
         return (self.max - self.min) / 2 / self.median if known else None
 
 
+def spread_text(spread: Stats | None) -> str:
+    """`±4.2%`; empty for one run."""
+    share = spread.relative if spread else None
+    return "" if share is None else f"±{share:.{1 if share < 0.0995 else 0}%}"
+
+
 def difference(first: Stats, second: Stats) -> Difference:
     """Classify the difference between two medians, given the scatter of their repeats."""
     confirmed = differs(first, second)

@@ -1,6 +1,7 @@
 """What is particular to checkpointing, in a result and in `datasize`."""
 
 from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
 from typing import TypeVar
 
 from storagebench.harness.plan import PlanDocument
@@ -16,6 +17,7 @@ from storagebench.view import (
     Reading,
     Section,
     Table,
+    folded,
 )
 from storagebench.workloads.checkpoint.reshard.figures import (
     SECTION,
@@ -67,31 +69,60 @@ def metrics(result: Result, details: CheckpointDetails) -> Iterator[Reading]:
         yield Metric("stall_seconds", "save stall", "seconds", headline=True), details.stall_seconds
 
 
-def report(result: Result, details: CheckpointDetails) -> Iterator[Block]:
-    rows = [
-        (
-            f"{len(steps)} x {phase.name}",
-            format_seconds(sum(step.seconds for step in steps) / len(steps)),
-            format_seconds(max(step.seconds for step in steps)),
-            format_seconds(sum(step.first_done_seconds or 0 for step in steps) / len(steps)),
-            format_rate(phase.mlperf_mean_bytes_per_second),
-        )
+def answer(result: Result, details: CheckpointDetails) -> str | None:
+    times = {
+        phase.name: f"{format_seconds(phase.seconds / len(phase.steps))} "
+        f"({format_rate(phase.bytes_per_second)})"
         for phase in result.phases
-        if (steps := [step for step in phase.steps if step.complete])
-    ]
+    }
+    deeds = []
+    if "write" in times:
+        deeds.append(f"saved in {times['write']}")
+        if details.stall_seconds and result.spec.get("async-save"):
+            deeds[0] += f", stalling training for {format_seconds(details.stall_seconds)},"
+    if details.reshard and (restore := details.reshard.restore):
+        words = f"restored on {restore.layout} in {format_seconds(restore.seconds)}"
+        if slowdown := details.reshard.slowdown:
+            words += f", {slowdown:.2f}x the time on the same layout"
+        deeds.append(words)
+    elif "read" in times:
+        deeds.append(f"restored in {times['read']}")
+    if not deeds:
+        return None
+    size_bytes = (result.plan.model_extra or {}).get("checkpoint_bytes")
+    size = f" of {format_bytes(size_bytes)}" if size_bytes else ""
+    return f"A checkpoint{size} is {' and '.join(deeds).rstrip(',')}."
+
+
+def report(result: Result, details: CheckpointDetails) -> Iterator[Block]:
+    rows, more_rows = [], []
+    for phase in result.phases:
+        if steps := [step for step in phase.steps if step.complete]:
+            name, seconds = f"{len(steps)} x {phase.name}", [step.seconds for step in steps]
+            rate = sum(step.bytes for step in steps) / sum(seconds) if any(seconds) else None
+            times = map(format_seconds, (fmean(seconds), max(seconds)))
+            rows.append((name, *times, format_rate(rate)))
+            first_done = format_seconds(fmean(step.first_done_seconds or 0 for step in steps))
+            more_rows.append((name, first_done, format_rate(phase.mlperf_mean_bytes_per_second)))
+    figures: list[Block] = []
     if rows:
-        columns = ("Checkpoints", "Mean time", "Slowest", "First rank done", "MLPerf mean of rates")
-        yield Table(columns, rows)
+        figures.append(Table(("Checkpoints", "Mean time", "Slowest", "Bandwidth"), rows))
     if details.stall_seconds and result.spec.get("async-save"):
         stall, durable = map(format_seconds, (details.stall_seconds, details.durable_seconds))
-        yield Note(
-            f"A save stalls training for {stall}, and is durable after {durable}.", "heading"
-        )
-    if details.reshard and details.reshard.restore:
-        by_torch = result.spec.get("framework") == "pytorch"
-        yield Section(list(_resharding(details.reshard, by_torch=by_torch)))
+        figures.append(Note(f"A save stalls training for {stall}, and is durable after {durable}."))
+    if (measured := details.reshard) and measured.slowdown and measured.io_slowdown:
+        factors = f"{measured.slowdown:.2f}x ({measured.io_slowdown:.2f}x in I/O alone)"
+        figures.append(Note(f"Slowdown against the same layout: {factors}."))
     if source := result.spec.get("from-run"):
-        yield Note(f"Read the checkpoints that run {source} kept.")
+        figures.append(Note(f"Read the checkpoints that run {source} kept."))
+    if figures:
+        yield Section(figures)
+    if measured and measured.restore:
+        by_torch = result.spec.get("framework") == "pytorch"
+        yield folded("Resharding", *_resharding(measured, by_torch=by_torch))
+    if rows:
+        columns = ("Checkpoints", "First rank done", "MLPerf mean of rates")
+        yield folded("As MLPerf counts", Table(columns, more_rows))
 
 
 def live(result: Result, details: CheckpointDetails | None) -> LivePanes:
@@ -100,9 +131,6 @@ def live(result: Result, details: CheckpointDetails | None) -> LivePanes:
 
 def _resharding(measured: ReshardingMeasured, *, by_torch: bool) -> Iterator[Block]:
     yield _restores_table(_MEASURED_ROWS, [measured.restore, measured.same_layout])
-    if measured.slowdown and measured.io_slowdown:
-        factors = f"{measured.slowdown:.2f}x ({measured.io_slowdown:.2f}x in I/O alone)"
-        yield Note(f"Slowdown against the same layout: {factors}.", "heading")
     gap = format_bytes(measured.merge_gap_bytes)
     reading = "PyTorch reads whole chunks" if by_torch else f"gaps up to {gap} are read through"
     yield Note(f"Saved on {measured.save_layout}; {reading}.", "dim")

@@ -35,6 +35,7 @@ class Checkpointing(Workload[CheckpointSpec, CheckpointPlan, views.CheckpointDet
     details_type = views.CheckpointDetails
     exports: ClassVar = {"mlperf": mlperf_files}
     metrics = staticmethod(views.metrics)
+    answer = staticmethod(views.answer)
     report = staticmethod(views.report)
     live = staticmethod(views.live)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from storagebench.harness.result import Latency, Result
 from storagebench.settings import flag_name
-from storagebench.units import format_bytes, format_rate, format_seconds, format_share
+from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
 from storagebench.view import (
     PERCENTILE_COLUMNS,
     Block,
@@ -17,6 +17,7 @@ from storagebench.view import (
     Section,
     Table,
     Tone,
+    folded,
     percentile_cells,
 )
 from storagebench.workloads.kvcache.details import (
@@ -32,10 +33,17 @@ from storagebench.workloads.kvcache.outcome.checks import (
     describe_recomputing,
     describe_wear,
 )
+from storagebench.workloads.kvcache.prefill import RATED_YEARS
+from storagebench.workloads.kvcache.serving_engines import SERVING_ENGINES
 
 _MAX_SCALING_STEPS = 12
 _NO_BREAK_EVEN = "not compared with recomputing, which needs reads and a prefill rate"
 _NO_WEAR = "unknown: it needs writes to a local drive, and --drive-capacity"
+_NO_PREFILL = (
+    "The time without prefill, which the SLA judges, is queueing, cache I/O and generating. "
+    "It is not the time to first token."
+)
+_RATES_OF_THE_LOAD = "These rates are what this load drew; the storage may be able to do more."
 KEPT_UP_WORDS: dict[bool | None, str] = {True: "kept up", False: "fell behind"}
 _KEPT_UP_TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "heading"}
 
@@ -51,17 +59,48 @@ def metrics(result: Result, details: KvDetails) -> Iterator[Reading]:
     yield Metric("load_p99_seconds", "load time p99", "seconds"), details.load_seconds.p99
 
 
+def describe_traffic(result: Result) -> str:
+    """`317 MiB/s of reads and 186 MiB/s of writes`, as the storage tier served them."""
+    storage = result.tiers["storage"]
+    sides = {"reads": storage.read, "writes": storage.write}
+    rates = (f"{format_rate(s.bytes_per_second)} of {n}" for n, s in sides.items() if s.bytes)
+    return " and ".join(rates) or "no I/O"
+
+
+def answer(result: Result, details: KvDetails) -> str | None:
+    if details.trace:
+        rows = count_of(details.trace.rows, "operation")
+        return f"The traffic came to a trace of {rows}; no storage was measured."
+    if not any(phase.bytes for phase in result.phases):
+        return "No data reached the storage tier, so this run says nothing about storage."
+    if (verdict := details.verdict) and verdict.kept_up is not None:
+        subject = "The drives" if len(details.drives) > 1 else "The drive"
+        ran = details.serving_engine.name if details.serving_engine else None
+        load = next((one.title for name, one in SERVING_ENGINES.items() if name == ran), "the load")
+        load += f" on {result.hardware}" if result.hardware else ""
+        outcome = "kept up" if verdict.kept_up else "did not keep up"
+        return f"{subject} {outcome} with {load}, with a headroom of {_headroom(verdict.headroom)}."
+    words = f"The storage served this load's {describe_traffic(result)}"
+    if (load_seconds := details.load_seconds.p99) is not None:
+        words += f", and 99% of requests had their cache within {format_seconds(load_seconds)}"
+    return f"{words}."
+
+
 def report(result: Result, details: KvDetails) -> Iterator[Block]:
-    yield _reuse_table(result, details)
-    yield Pairs(list(_traffic(result, details)))
-    yield _requests_table(details, result)
-    yield from storage_tables(
-        details.storage, details.drives, details.seconds, with_headroom=bool(details.verdict)
-    )
+    verdict = details.verdict
     if details.trace:
         yield Pairs(list(_trace(details.trace, result)))
-    if details.verdict:
-        yield _verdict(details.verdict, details)
+    elif verdict and verdict.kept_up is not None:
+        yield _verdict(verdict, details, result)
+    elif any(phase.bytes for phase in result.phases):
+        yield _storage_served(result)
+    yield folded("Reuse", _reuse_table(result, details), Pairs(list(_traffic(result, details))))
+    yield folded("Requests", _requests_table(details, result), Note(_NO_PREFILL, "dim"))
+    yield from storage_tables(
+        details.storage, details.drives, details.seconds, with_headroom=bool(verdict)
+    )
+    if verdict:
+        yield _window(verdict, details)
     if details.health and details.health.status:
         yield _health(details.health)
 
@@ -83,7 +122,7 @@ def _live_rows(result: Result, details: KvDetails | None) -> Iterator[LiveRow | 
     oldest = f"oldest {format_seconds(requests.oldest_unfinished_seconds)}"
     yield LiveRow("Unfinished", f"{requests.unfinished:,}", oldest if requests.unfinished else "")
     yield LiveRow("Tokens out", f"{details.output_tokens:,}", f"{tokens_per_second:,.0f}/s")
-    for label, times in (("Load", details.load_seconds), ("Total", requests.latency_seconds)):
+    for label, times in (("Load", details.load_seconds), ("Served", requests.latency_seconds)):
         yield LiveRow(f"{label} p50", format_seconds(times.p50), f"p99 {format_seconds(times.p99)}")
     if verdict := details.verdict:
         headroom = "" if verdict.headroom is None else f"headroom {verdict.headroom:.2f}x"
@@ -153,7 +192,7 @@ def latency_row(label: str, latency: Latency) -> list[str]:
 def _requests_table(details: KvDetails, result: Result) -> Table:
     rows = [latency_row("load time", details.load_seconds)]
     if result.requests:
-        rows.append(latency_row("end to end", result.requests.latency_seconds))
+        rows.append(latency_row("without prefill", result.requests.latency_seconds))
     rows += [
         [
             f"  {name}",
@@ -175,7 +214,7 @@ def storage_tables(
     seconds: float,
     *,
     with_headroom: bool = False,
-) -> Iterator[Table]:
+) -> Iterator[Section]:
     """Latency by object size and, where there are several drives, each one's figures."""
     rows = []
     for direction in ("write", "read"):
@@ -187,10 +226,12 @@ def storage_tables(
             rows.append(latency_row("  device time", side.device_seconds))
             rows.append(latency_row("  host time", side.host_seconds))
     if rows:
-        yield Table(("Storage objects", "Count", *PERCENTILE_COLUMNS), rows)
+        table = Table(("Storage objects", "Count", *PERCENTILE_COLUMNS), rows)
+        yield folded("Latency by object size", table)
     if len(drives) > 1:
         columns = ("Drive", "Write", "p99", "Read", "p99", "Headroom" if with_headroom else "Busy")
-        yield Table(columns, [_drive_row(drive, seconds, with_headroom) for drive in drives])
+        cells = [_drive_row(drive, seconds, with_headroom) for drive in drives]
+        yield folded("Drives", Table(columns, cells))
 
 
 def _headroom(headroom: float | None) -> str:
@@ -219,15 +260,46 @@ def _trace(trace: TraceFile, result: Result) -> Iterator[tuple[str, object]]:
         yield "Shards", f"a row for each: {shards} times the bytes of MLPerf's tool, which logs one"
 
 
-def _verdict(verdict: Verdict, details: KvDetails) -> Section:
-    words = {
-        True: "Verdict: the storage kept up",
-        False: "Verdict: the storage did not keep up",
-        None: "No verdict on the storage",
-    }
+def _storage_served(result: Result) -> Section:
+    storage = result.tiers["storage"]
+    rows = [
+        (name, format_rate(side.bytes_per_second), *percentile_cells(side.latency_seconds))
+        for name, side in (("read", storage.read), ("write", storage.write))
+        if side.bytes
+    ]
+    table = Table(("Storage", "Served", *PERCENTILE_COLUMNS), rows)
+    return Section([table, Note(_RATES_OF_THE_LOAD, "dim")])
+
+
+def _verdict(verdict: Verdict, details: KvDetails, result: Result) -> Section:
+    storage = result.tiers["storage"]
+    sides = (
+        ("read", verdict.needed_read_bytes_per_second, storage.read),
+        ("write", verdict.needed_write_bytes_per_second, storage.write),
+    )
+    rows = [
+        (
+            name,
+            format_rate(needed),
+            format_rate(needed * verdict.headroom if needed and verdict.headroom else None),
+            format_seconds(side.latency_seconds.p99),
+        )
+        for name, needed, side in sides
+    ]
     load = details.load_seconds
+    facts = [("Load time", f"p99 {format_seconds(load.p99)}, slowest {format_seconds(load.max)}")]
+    # Otherwise these two are among the warnings.
+    if verdict.faster_than_recomputing:
+        facts.append(("Speed", describe_recomputing(verdict) or ""))
+    if (verdict.drive_life_years or 0) >= RATED_YEARS:
+        facts.append(("Wear", describe_wear(verdict) or ""))
+    return Section([Table(("", "Needed", "While busy", "p99 an object"), rows), Pairs(facts)])
+
+
+def _window(verdict: Verdict, details: KvDetails) -> Section:
     needs = (verdict.needed_read_bytes_per_second, verdict.needed_write_bytes_per_second)
     rows = [
+        ("Verdict", KEPT_UP_WORDS.get(verdict.kept_up, "none")),
         ("Window", f"{format_seconds(verdict.window_seconds)} of traffic"),
         ("It needs", f"{format_rate(needs[0])} of reads and {format_rate(needs[1])} of writes"),
         (
@@ -235,14 +307,13 @@ def _verdict(verdict: Verdict, details: KvDetails) -> Section:
             f"{format_share(verdict.done_share)} of that in {format_seconds(details.seconds)}",
         ),
         ("Headroom", f"{_headroom(verdict.headroom)} (rate while busy, over the rate needed)"),
-        ("Load time", f"p99 {format_seconds(load.p99)}, slowest {format_seconds(load.max)}"),
     ]
     if verdict.kept_up is not None:
         rows += [
             ("Speed", describe_recomputing(verdict) or _NO_BREAK_EVEN),
             ("Wear", describe_wear(verdict) or _NO_WEAR),
         ]
-    return Section([Note(words[verdict.kept_up], _KEPT_UP_TONES[verdict.kept_up]), Pairs(rows)])
+    return folded("Behind the verdict", Pairs(rows))
 
 
 def _health(health: Health) -> Section:
@@ -251,4 +322,4 @@ def _health(health: Health) -> Section:
         for criterion in health.criteria
     ]
     title = f"Storage health, by MLPerf's {health.profile} profile: {health.status}"
-    return Section([Note(title, "heading"), Pairs(rows)])
+    return folded(title, Pairs(rows))

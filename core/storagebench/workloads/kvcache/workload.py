@@ -29,6 +29,7 @@ class KvCacheWorkload(Workload[KvCacheSpec, KvPlan, KvDetails]):
     is_paced = True
     preview_title = "Prompt tokens reused, by cache size"
     metrics = staticmethod(views.metrics)
+    answer = staticmethod(views.answer)
     report = staticmethod(views.report)
     live = staticmethod(views.live)
 

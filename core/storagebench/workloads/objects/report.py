@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from storagebench.harness.result import Latency, Record, Result
-from storagebench.units import format_seconds
+from storagebench.units import format_rate, format_seconds
 from storagebench.view import (
     PERCENTILE_COLUMNS,
     Block,
@@ -50,6 +50,21 @@ def metrics(result: Result, details: ObjectsDetails) -> Iterator[Reading]:
     yield Metric("first_byte_p99_seconds", "first byte p99", "seconds"), first_byte.p99
 
 
+def answer(result: Result, details: ObjectsDetails) -> str | None:
+    rates = {phase.name: phase.bytes_per_second for phase in result.phases}
+    deeds = [
+        f"{verb} {_per_second(phase)} objects a second ({format_rate(rates[name])})"
+        for name, verb, phase in (("write", "wrote", details.write), ("read", "read", details.read))
+        if phase and name in rates
+    ]
+    return f"The storage {' and '.join(deeds)}." if deeds else None
+
+
+def _per_second(phase: ObjectsPhase) -> str:
+    rate = phase.objects_per_second
+    return "-" if rate is None else f"{rate:,.{0 if rate >= 100 else 2}f}"
+
+
 def report(result: Result, details: ObjectsDetails) -> Iterator[Block]:
     def times(latency: Latency) -> list[str]:
         return [*percentile_cells(latency), format_seconds(latency.max)]
@@ -58,8 +73,7 @@ def report(result: Result, details: ObjectsDetails) -> Iterator[Block]:
     rows = []
     for label, phase in (("put", details.write), ("get", details.read)):
         if phase:
-            rate = phase.objects_per_second
-            speed = "-" if rate is None else f"{rate:,.{0 if rate >= 100 else 2}f}"
+            speed = _per_second(phase)
             rows.append([label, f"{phase.objects:,}", speed, *times(phase.latency_seconds)])
     if details.read:
         rows.append(["first byte", "", "", *times(details.first_byte_seconds)])

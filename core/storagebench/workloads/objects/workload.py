@@ -26,6 +26,7 @@ _SERIES_QUEUED = 64
 class Objects(Workload[ObjectsSpec, Plan[ObjectsSpec], views.ObjectsDetails]):
     details_type = views.ObjectsDetails
     metrics = staticmethod(views.metrics)
+    answer = staticmethod(views.answer)
     report = staticmethod(views.report)
     live = staticmethod(views.live)
 

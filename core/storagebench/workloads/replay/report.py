@@ -11,9 +11,15 @@ from storagebench.view import (
     Metric,
     Pairs,
     Reading,
+    Section,
     Table,
 )
-from storagebench.workloads.kvcache.report import KEPT_UP_WORDS, latency_row, storage_tables
+from storagebench.workloads.kvcache.report import (
+    KEPT_UP_WORDS,
+    describe_traffic,
+    latency_row,
+    storage_tables,
+)
 from storagebench.workloads.replay.details import ReplayDetails
 
 
@@ -22,12 +28,25 @@ def metrics(result: Result, details: ReplayDetails) -> Iterator[Reading]:
         yield Metric("lag_p99_seconds", "lag p99", "seconds"), details.lag_seconds.p99
 
 
+def answer(result: Result, details: ReplayDetails) -> str | None:
+    traffic = describe_traffic(result)
+    if details.lag_seconds is None:
+        return f"Replaying the trace flat out, the storage did {traffic}."
+    lag = f"I/O started up to {format_seconds(details.lag_seconds.max)} late"
+    if details.kept_up is None:
+        return f"There is no verdict on this replay, in which {lag}."
+    if details.kept_up:
+        return f"The storage kept up with the trace's {traffic}: {lag}."
+    return f"The storage fell behind the trace: it did {traffic}, and {lag}."
+
+
 def report(result: Result, details: ReplayDetails) -> Iterator[Block]:
-    yield Pairs(list(_slice(result, details)))
+    figures: list[Block] = [Pairs(list(_slice(result, details)))]
     if details.lag_seconds and result.requests:
         times = {"started (lag)": details.lag_seconds, "done": result.requests.latency_seconds}
         rows = [[*latency_row(name, one), format_seconds(one.max)] for name, one in times.items()]
-        yield Table(("After it was due", "Count", *PERCENTILE_COLUMNS, "Worst"), rows)
+        figures.insert(0, Table(("After it was due", "Count", *PERCENTILE_COLUMNS, "Worst"), rows))
+    yield Section(figures)
     seconds = sum(phase.seconds for phase in result.phases)
     yield from storage_tables(details.storage, details.drives, seconds)
 

@@ -120,6 +120,7 @@ class ReplayWorkload(Workload[ReplaySpec, ReplayPlan, ReplayDetails]):
     details_type = ReplayDetails
     is_paced = True
     metrics = staticmethod(views.metrics)
+    answer = staticmethod(views.answer)
     report = staticmethod(views.report)
     live = staticmethod(views.live)
 

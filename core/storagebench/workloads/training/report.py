@@ -12,9 +12,9 @@ from storagebench.view import (
     Note,
     Pairs,
     Reading,
-    Section,
     Table,
     Tone,
+    folded,
 )
 from storagebench.workloads.training.details import DatagenDetails, TrainingDetails, describe_limit
 from storagebench.workloads.training.plan import PHASE
@@ -98,7 +98,7 @@ def report(result: Result, details: TrainingDetails) -> Iterator[Block]:
         ]
         columns = ("Epoch", "AU", "Samples", "Time", "Data wait", "Rank wait")
         note = f"{count_of(details.steps_per_epoch, 'step')} an epoch; AU leaves out the first."
-        yield Section([Table(columns, epochs), Note(note, "dim")], detail=True)
+        yield folded("Epochs", Table(columns, epochs), Note(note, "dim"))
 
 
 def live(result: Result, details: TrainingDetails | None) -> LivePanes:
@@ -134,6 +134,14 @@ def live(result: Result, details: TrainingDetails | None) -> LivePanes:
 
 def datagen_metrics(result: Result, details: DatagenDetails) -> Iterator[Reading]:
     yield FILES, details.files_per_second
+
+
+def datagen_answer(result: Result, details: DatagenDetails) -> str:
+    files = f"The dataset's {count_of(details.files, 'file')}"
+    if not (details.files_written and result.phases):
+        return f"{files} had been written before, so nothing was measured."
+    rate = format_rate(result.phases[-1].bytes_per_second)
+    return f"{files} are ready: this run wrote {details.files_written:,} of them, at {rate}."
 
 
 def datagen_report(result: Result, details: DatagenDetails) -> Iterator[Block]:

@@ -49,6 +49,7 @@ class DatagenWorkload(Workload[DatagenSpec, DatagenPlan, DatagenDetails]):
     details_type = DatagenDetails
     write_phases = (datagen.PHASE,)
     metrics = staticmethod(views.datagen_metrics)
+    answer = staticmethod(views.datagen_answer)
     report = staticmethod(views.datagen_report)
 
     def plan(self, spec: DatagenSpec, site: Site) -> DatagenPlan:

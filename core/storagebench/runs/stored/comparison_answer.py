@@ -1,0 +1,90 @@
+"""What a comparison, a sweep or a repeat found, in one plain sentence."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from storagebench.runs.stored.spread import difference, spread_text
+from storagebench.units import count_of, listed
+
+if TYPE_CHECKING:
+    from storagebench.runs.stored.compare import Cell, Row, Section
+
+_ONE_RUN_EACH = "one run each cannot show the noise"
+
+
+def comparison_answer(sections: "Sequence[Section]") -> str:
+    clauses = [
+        f"for {section.title}, {clause}" if len(sections) > 1 else clause
+        for section in sections
+        if (clause := _clause(section))
+    ]
+    if not clauses:
+        return "There are no whole runs with a figure in common to compare."
+    judgements = {cell.judgement for s in sections for row in _judged(s) for cell in row.cells}
+    if "one run each" in judgements:
+        clauses.append(_ONE_RUN_EACH)
+    sentence = "; ".join(clauses)
+    return f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def _judged(section: "Section") -> "list[Row]":
+    """The headline rows that enough columns have."""
+    needed = min(len(section.columns), 2)
+    rows = (row for row in section.rows if row.headline)
+    return [row for row in rows if sum(bool(cell.spread) for cell in row.cells) >= needed]
+
+
+def _clause(section: "Section") -> str:
+    rows, names = _judged(section), [column.name for column in section.columns]
+    if not rows:
+        return ""
+    if len(names) == 1:
+        runs = count_of(len(section.columns[0].counted), "run")
+        return f"over {runs}, the medians are {listed([_median(row) for row in rows])}"
+    if len(names) == 2 and not all("=" in name for name in names):
+        return _against_baseline(rows, names)
+    return f"of the {len(names)} compared, {_best(rows, names)}"
+
+
+def _median(row: "Row") -> str:
+    spread = row.cells[0].spread
+    median = row.figure.format(spread.median if spread else None)
+    return f"{row.label} {median} {spread_text(spread)}".rstrip()
+
+
+def _against_baseline(rows: "list[Row]", names: list[str]) -> str:
+    labels: dict[str, list[str]] = {}
+    for row in rows:
+        if (cell := row.cells[1]).ratio is not None:
+            factor = "" if cell.judgement == "within noise" else f" ({cell.ratio:.2f}x)"
+            labels.setdefault(_standing(cell), []).append(row.label + factor)
+    parts = [f"{standing} in {listed(of_it)}" for standing, of_it in labels.items()]
+    return f"against {names[0]}, {names[1]} is {', and '.join(parts)}" if parts else ""
+
+
+def _standing(cell: "Cell") -> str:
+    if cell.judgement in ("better", "worse", "within noise"):
+        return cell.judgement
+    if round(cell.ratio or 1, 2) == 1:
+        return "level"
+    side = "ahead" if (cell.ratio or 1) > 1 else "behind"
+    return side if cell.judgement == "one run each" else f"perhaps {side}"
+
+
+def _best(rows: "list[Row]", names: list[str]) -> str:
+    labels: dict[str, list[str]] = {}
+    for row in rows:
+        spreads = {n: cell.spread for n, cell in zip(names, row.cells, strict=True) if cell.spread}
+        best = (max if row.figure.higher_is_better else min)(
+            spreads, key=lambda name: spreads[name].median
+        )
+        gaps = {difference(spreads[best], own) for name, own in spreads.items() if name != best}
+        if gaps == {"within noise"}:
+            lead = "all are within noise"
+        elif gaps <= {"differs", "one run each"}:
+            lead = f"{best} is best"
+        else:
+            lead = f"{best} is best, though not clearly,"
+        figure = row.figure.format(spreads[best].median)
+        labels.setdefault(lead, []).append(f"{row.label} ({figure})")
+    return ", and ".join(f"{lead} in {listed(of_it)}" for lead, of_it in labels.items())
