@@ -9,6 +9,7 @@ from storagebench.errors import BadSetting
 from storagebench.units import GIB, KIB
 from storagebench.workloads.replay.fio_export import export_fio
 from storagebench.workloads.replay.spec import FioExportSpec
+from storagebench_tui.cli.main import run
 
 ROWS = (
     (0, "Read", 68 * KIB, "old"),
@@ -65,3 +66,13 @@ def test_nothing_is_overwritten_and_no_path_is_misread(io_trace, tmp_path):
         export(io_trace(*ROWS), tmp_path / "kv.fio", cache_dir="a:b")
     assert (tmp_path / "mine-0.iolog").read_text() == "mine"
     assert not list(tmp_path.glob("*.fio"))
+
+
+def test_an_assumed_time_unit_is_shown_and_flagged(tmp_path, capsys):
+    trace = tmp_path / "counted.csv"
+    rows = "0,Write,4096,Tier-2,a,Evict\n500,Read,4096,Tier-2,a,Decode\n"
+    trace.write_text("Timestamp,Operation,Object_Size_Bytes,Tier,Key,Phase\n" + rows)
+    assert run(["kvcache", "export-fio", str(trace), "--output", str(tmp_path / "a.fio")]) == 0
+    assert "They were read as seconds" in " ".join(capsys.readouterr().out.split())
+    stated = export(trace, tmp_path / "b.fio", trace_time_unit="ms")
+    assert (stated.time_unit, stated.scheduled_seconds, stated.findings) == ("ms", 0.5, [])

@@ -4,17 +4,19 @@ import shlex
 
 from storagebench.harness.command import Answer, Command, Question
 from storagebench.units import count_of, format_bytes, format_seconds
-from storagebench.view import Note, Pairs, Section
+from storagebench.view import Findings, Note, Pairs, Section
 from storagebench.workloads.replay.spec import FioExportSpec
 
 
 def _export_fio(question: Question) -> Answer:
+    from storagebench.formats.clock import describe_times
     from storagebench.workloads.replay.fio_export import export_fio
 
     export = export_fio(FioExportSpec.parse(question.values))
     scheduled = export.scheduled_seconds
     rows = [
         ("Job", f"{export.job}, with {count_of(len(export.iologs), 'iolog')} beside it"),
+        ("Trace", describe_times(export.time_unit, export.time_unit_basis)),
         ("Writes", format_bytes(export.write_bytes)),
         ("Reads", format_bytes(export.read_bytes)),
         ("Beforehand", format_bytes(export.bytes_made_beforehand)),
@@ -22,7 +24,8 @@ def _export_fio(question: Question) -> Answer:
         ("Space", f"{format_bytes(export.space_needed_bytes)} in {export.cache_dir}"),
     ]
     how = Note(f"Run it with: fio {shlex.quote(export.job)}")
-    return Answer(export, [Section([Pairs(rows), how])])
+    warnings = [Findings(export.findings)] if export.findings else []
+    return Answer(export, [Section([Pairs(rows), how]), *warnings])
 
 
 COMMANDS = (

@@ -16,12 +16,14 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from storagebench.checks import Finding
 from storagebench.errors import BadSetting, Refused, RunFailed
+from storagebench.formats.clock import Basis, TimeUnit
 from storagebench.formats.outputs import guard_outputs
 from storagebench.storage.location import Location
 from storagebench.storage.store import ALIGNMENT_BYTES
 from storagebench.storage.target import inspect_target
-from storagebench.workloads.replay.plan import settle_capacity, slice_of
+from storagebench.workloads.replay.plan import check_reading, settle_capacity, slice_of
 from storagebench.workloads.replay.schedule import DELETE, WRITE, Lifetimes, Schedule
 from storagebench.workloads.replay.spec import FioExportSpec
 
@@ -44,6 +46,9 @@ class FioExport(BaseModel, frozen=True):
     read_bytes: int
     write_bytes: int
     scheduled_seconds: float | None
+    time_unit: TimeUnit | None = None
+    time_unit_basis: Basis | None = None
+    findings: list[Finding] = []
 
 
 class _Thread(NamedTuple):
@@ -82,6 +87,9 @@ def export_fio(spec: FioExportSpec) -> FioExport:
         read_bytes=rows.read_bytes,
         write_bytes=rows.write_bytes,
         scheduled_seconds=rows.span_seconds / spec.trace_speedup if spec.trace_speedup else None,
+        time_unit=rows.time_unit,
+        time_unit_basis=rows.time_unit_basis,
+        findings=list(check_reading(spec, rows)),
     )
 
 

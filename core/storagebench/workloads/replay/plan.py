@@ -154,6 +154,11 @@ def _check_slice(spec: ReplaySpec, rows: TraceSlice, objects: int, ranks: int) -
         yield IDLE_RANKS.flag(
             f"The slice has {count_of(objects, 'key')} for {ranks} ranks: some are idle."
         )
+    yield from check_reading(spec, rows)
+
+
+def check_reading(spec: SliceSettings, rows: TraceSlice) -> Iterator[Finding]:
+    """Warn of what had to be assumed to read the trace."""
     if rows.time_unit_basis == "format" and rows.span_seconds:
         yield TRACE_ASSUMED.flag(
             "The trace's times are not Unix times. They were read as seconds, which makes "
