@@ -69,6 +69,10 @@ class CellReader:
         """A plain number, or a date and time as seconds since 1970."""
         if ":" in text:
             return self._moment(text.strip(), column)
+        return self.number(text, column, "a number or a time")
+
+    def number(self, text: str, column: str, wanted: str = "a number") -> float:
+        """A finite number. `wanted` is what a refusal says that the cell should be."""
         if self._mark == ".":
             try:
                 if math.fabs(value := float(text)) < 1e19:
@@ -76,7 +80,7 @@ class CellReader:
             except ValueError:
                 pass
         values = {value for value in self._values(text) if abs(value) < 1e19}
-        return float(_only(values, text, column, "a number or a time"))
+        return float(_only(values, text, column, wanted))
 
     def _values(self, text: str) -> list[Decimal]:
         found = _readings(text)

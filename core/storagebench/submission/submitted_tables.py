@@ -108,7 +108,7 @@ class CsvResultTable(ResultTable):
         def value(column: str, cell: str) -> str | float:
             if plain_word(column) not in _NAME_KEYS:
                 with suppress(ValueError):
-                    return reader.seconds(cell, column)
+                    return reader.number(cell, column)
             return cell
 
         return [
