@@ -47,6 +47,11 @@ def test_rules_lists_and_explains(capsys):
 def test_rules_lists_and_explains_the_checks_of_a_run(capsys):
     assert run(["rules", "--json"]) == 0
     listed = {rule["rule"]: rule for rule in json.loads(capsys.readouterr().out)}
+    assert all(rule["editions"] for rule in listed.values())
+    assert run(["rules", "--checks", "--json"]) == 0
+    checks = {check["rule"]: check for check in json.loads(capsys.readouterr().out)}
+    assert checks.keys().isdisjoint(listed)
+    listed |= checks
     assert listed["drive-verdict"].keys() == listed["3.3.2"].keys() | {"topic"}
     assert listed["drive-verdict"]["worst"] == "fail"
     assert run(["rules"]) == 0

@@ -23,7 +23,7 @@ def rules_list(rules: Sequence[Rule], checks: Sequence[Check] = ()) -> Group:
         cells = (rule.number, _editions(rule), _SEVERITIES[rule.worst], rule.title)
         table.add_row(*map(plain, cells))
     note = "A rule marked person cannot be settled from files. To explain one: rules 3.3.2"
-    parts: list[RenderableType] = [table, "", plain(note, "dim")]
+    parts: list[RenderableType] = [table, "", plain(note, "dim")] if rules else []
     if checks:
         table = figures_table("Check", "Topic", "If not", "What is checked", labels=4)
         table.columns[0].no_wrap = True
