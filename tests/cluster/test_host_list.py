@@ -171,3 +171,12 @@ def test_pbs_task_counts(tmp_path, monkeypatch, text, slots):
     (tmp_path / "nodes").write_text(text)
     monkeypatch.setenv("PBS_NODEFILE", str(tmp_path / "nodes"))
     assert allocated_hosts() == slots
+
+
+def test_a_bad_byte_is_refused_in_a_name_and_ignored_in_a_comment(tmp_path):
+    path = tmp_path / "hosts.txt"
+    path.write_bytes("node1:4 # salle é\nnode2:4\n".encode("latin-1"))
+    assert read_hosts([str(path)]) == TWO
+    path.write_bytes("node1:4\nnodé2:4\n".encode("latin-1"))
+    with pytest.raises(BadSetting, match=r"line 2.*not valid UTF-8"):
+        read_hosts([str(path)])

@@ -26,8 +26,8 @@ from tests.runs.test_summary import busy_host, steps_of, two_ranks
 from tests.s3_proxy import refuse, take
 from tests.simulated_hosts import HOSTS, FarHosts, needs_mpi
 
-# Their findings are about a size or a comparison, and are tested with those commands.
-NOT_OF_RUNS = ("Advice", "KV cache sizing", "Comparing runs")
+# Their findings are tested with the advise commands.
+NOT_OF_RUNS = ("Advice",)
 
 CHECKPOINT = {"checkpoint_size": "2MiB", "num_checkpoints_write": 1, "time_between_checkpoints": 0}
 KV = {"model": "tiny-1b", "context_scale": 0.004, "gpu_mem_gb": 0, "generation_mode": "none"}

@@ -3,6 +3,7 @@
 import json
 import shutil
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,9 +12,11 @@ import storagebench
 from storagebench import Refused
 from storagebench.runs.setup.request import default_results_dir
 from storagebench.settings import Tuning
+from storagebench.storage.checks import TARGET_IN_MEMORY
 from storagebench.storage.settings import StoreSettings
 from storagebench.workloads import WORKLOADS
 from storagebench_tui.cli.main import run
+from tests.pairs import covers, pair
 from tests.product import run_workload
 from tests.runs.stored import run_id, store_repeats, store_run, store_sweep
 
@@ -173,3 +176,27 @@ def test_a_large_difference_that_two_repeats_cannot_confirm_is_not_called_noise(
     shown = " ".join(capsys.readouterr().out.split())
     assert "0.44x too few repeats to tell" in shown
     assert "within noise" not in shown
+
+
+def test_memory_on_another_host_is_no_storage(home):
+    path = store_run(home, run_id(6)).result_path
+    assert not failed()
+    finding = TARGET_IN_MEMORY.flag("On node2: The target is tmpfs.").model_dump(mode="json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"findings": [finding]}))
+    assert failed().keys() == {"unreal-target"}
+
+
+@covers("fail-below same-run different-work unreal-target old-run")
+def test_each_check_of_the_gate_is_raised_and_spared(home):
+    judge = partial(storagebench.compare, "base.json", "latest", fail_below=0.9)
+    itself = judge()
+    path = store_run(home, run_id(6)).result_path
+    fresh = judge()
+    pair("same-run", itself, fresh)
+    pair("fail-below", judge(fail_below=1.1), fresh)
+    store_run(home, run_id(7), started_at=hours_ago(30))
+    pair("old-run", judge(max_age="1h"), judge(max_age="2d"))
+    edit(path, spec={"checkpoint-size": "1GiB"}, plan={"targets": [{"location": "null://"}]})
+    changed = storagebench.compare("base.json", run_id(6), fail_below=0.9)
+    pair("different-work", changed, fresh)
+    pair("unreal-target", changed, fresh)

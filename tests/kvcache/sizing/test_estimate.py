@@ -1,12 +1,15 @@
 import json
+from functools import partial
 
 import pytest
 
+import storagebench
 from storagebench.errors import BadSetting
 from storagebench.units import GIB, MIB
 from storagebench.workloads.kvcache.sizing.estimate import size_cache
 from storagebench.workloads.kvcache.sizing.spec import SizingSpec
 from storagebench_tui.cli.main import run
+from tests.pairs import covers, pair
 from tests.product import command
 
 H200 = {"num-gpus": 8, "tensor-parallel": 8, "gpu-mem-gb": 141, "num-users": 2, "duration": 5}
@@ -192,3 +195,36 @@ def test_a_tier_that_can_add_no_reuse_is_flagged(tiers, too_small):
     findings = size(H200 | {"model": "llama3.1-70b-instruct"} | tiers).findings
     named = [f.message.split()[1] for f in findings if f.rule == "tier-too-small"]
     assert named == ([too_small] if too_small else [])
+
+
+@covers(
+    "not-sized synthetic-traffic no-arrival-times prompts-too-long storage-too-slow "
+    "speeds-of-several-drives curve-still-rising"
+)
+def test_each_check_of_sizing_is_raised_and_spared(small, tmp_path):
+    def ask(**settings):
+        return storagebench.ask("kvcache datasize", **settings)[0]
+
+    def trace_of(blocks, requests):
+        row = {"input_length": 512 * blocks, "output_length": 1, "hash_ids": list(range(blocks))}
+        path = tmp_path / f"{blocks}.jsonl"
+        path.write_text("\n".join(json.dumps(row | {"timestamp": n}) for n in range(requests)))
+        return path
+
+    traced = partial(ask, **{flag.replace("-", "_"): value for flag, value in small.items()})
+    plain = traced()
+    preset = tmp_path / "rag.toml"
+    preset.write_text('[[run]]\nworkload = "kvcache"\nenable-rag = true\nnum-users = 2\n')
+    synthetic = ask(preset=str(preset), duration=1)
+    pair("not-sized", synthetic, plain)
+    pair("synthetic-traffic", synthetic, plain)
+    pair("no-arrival-times", traced(trace_speedup=0), plain, levels=["unchecked"])
+    pair("prompts-too-long", traced(request_trace=trace_of(300, 2)), plain)
+    pair("storage-too-slow", traced(storage_write_speed="1MiB"), plain)
+    striped = partial(traced, hardware="8xh200-tp8", storage_capacity_gb=100)
+    pair("speeds-of-several-drives", striped(), striped(storage_drives=1))
+    once_only = [{"timestamp": 99 + n, "hash_ids": [9 + n]} for n in range(4)]
+    settled = trace_of(1, 20)
+    with settled.open("a") as file:
+        file.writelines("\n" + json.dumps(row | {"input_length": 512}) for row in once_only)
+    pair("curve-still-rising", plain, traced(request_trace=settled))
