@@ -29,6 +29,9 @@ def _without_per_second(value: object) -> object:
     # Sizes ignore letter case, which would read a link's 100Gb/s as eight times too fast.
     if re.search(r"[KMGT]i?b/s|bit/s|bps", value):
         raise ValueError(f"{value[:80]!r} is in bits; give bytes, such as 12.5GB/s for 100 Gb/s")
+    if re.fullmatch(r"\s*\d{1,5}(\.\d*)?\s*", value) and float(value):
+        number = value.strip()
+        raise ValueError(f"{number} would be bytes a second; add a unit, such as {number}GB/s")
     return re.sub(r"/[sS]\s*$", "", value)
 
 
