@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Literal
 
 from storagebench.mlperf.kv_models import RankLayout
@@ -28,7 +27,7 @@ WritePolicy = Literal["write-through", "write-back", "selective"]
 
 
 class _Pool:
-    """One tier's blocks, least recently used first."""
+    """One tier's blocks by id, least recently used first."""
 
     __slots__ = ("below", "blocks", "capacity_blocks", "shard_bytes", "shards", "tier")
 
@@ -37,26 +36,44 @@ class _Pool:
         self.shard_bytes = shard_bytes
         self.shards = shards
         self.capacity_blocks = capacity_bytes // (shard_bytes * shards)
-        self.blocks: OrderedDict[str, None] = OrderedDict()
+        self.blocks: OrderedDict[int, None] = OrderedDict()
         self.below: _Pool | None = None
 
     def operation(
-        self, action: Action, key: str, phase: InferencePhase, follows: bool = False
+        self, action: Action, key: int, phase: InferencePhase, follows: bool = False
     ) -> Operation:
-        return Operation(action, self.tier, key, self.shard_bytes, self.shards, phase, follows)
+        name = f"block_{key}"
+        return Operation(action, self.tier, name, self.shard_bytes, self.shards, phase, follows)
+
+    def eviction(self, key: int, demoted_to: "_Pool | None") -> Sequence[Operation]:
+        if demoted_to is None:
+            return (self.operation(DELETE, key, EVICT),)
+        return (
+            self.operation(READ, key, EVICT),
+            demoted_to.operation(WRITE, key, EVICT, follows=True),
+            self.operation(DELETE, key, EVICT, follows=True),
+        )
 
 
 class _KeylessPool(_Pool):
     """Gives one operation for each action, whatever the block: enough to count bytes, and fast."""
 
-    @cached_property
-    def _by_action(self) -> dict[Action, Operation]:
-        return {action: _Pool.operation(self, action, "", PREFILL) for action in Action}
+    __slots__ = ("_by_action",)
+
+    def __init__(self, tier: TierLevel, capacity_bytes: int, shard_bytes: int, shards: int) -> None:
+        super().__init__(tier, capacity_bytes, shard_bytes, shards)
+        self._by_action = {action: _Pool.operation(self, action, 0, PREFILL) for action in Action}
 
     def operation(
-        self, action: Action, key: str, phase: InferencePhase, follows: bool = False
+        self, action: Action, key: int, phase: InferencePhase, follows: bool = False
     ) -> Operation:
         return self._by_action[action]
+
+    def eviction(self, key: int, demoted_to: _Pool | None) -> Sequence[Operation]:
+        """Deletes move no bytes, so they are left out."""
+        if demoted_to is None:
+            return ()
+        return self._by_action[READ], demoted_to.operation(WRITE, key, EVICT)
 
 
 class PagedPolicy:
@@ -81,13 +98,14 @@ class PagedPolicy:
     ) -> None:
         make = _KeylessPool if counts_only else _Pool
         shard_bytes = layout.sequence_bytes(blocking.block_tokens)
-        self._pools_by_tier = [
-            make(tier, capacities[tier], shard_bytes, _shards_in(tier, layout) if all_ranks else 1)
-            for tier in TierLevel
-        ]
-        if one_file:
-            storage = self._pools_by_tier[STORAGE]
-            storage.shard_bytes, storage.shards = shard_bytes * storage.shards, 1
+
+        def pool_of(tier: TierLevel) -> _Pool:
+            shards = _shards_in(tier, layout) if all_ranks else 1
+            if one_file and tier is STORAGE:
+                return make(tier, capacities[tier], shard_bytes * shards, 1)
+            return make(tier, capacities[tier], shard_bytes, shards)
+
+        self._pools_by_tier = [pool_of(tier) for tier in TierLevel]
         self._pools = [pool for pool in self._pools_by_tier if pool.capacity_blocks]
         self._is_selective = write_policy == "selective"
         self._pools_for_new_blocks = self._pools[:1] if self._is_selective else self._pools
@@ -106,8 +124,7 @@ class PagedPolicy:
         return Occupancy(len(pool.blocks), len(pool.blocks) * pool.shard_bytes * pool.shards)
 
     def serve(self, request: Request) -> IoPlan:
-        ids, prompt_tokens = self._blocking.split(request)
-        keys = [f"block_{block_id}" for block_id in ids]
+        keys, prompt_tokens = self._blocking.split(request)
         awaited: list[Operation] = []
         deferred: list[Operation] = []
         hits = passed = self._pass_outside_window(keys)
@@ -126,13 +143,13 @@ class PagedPolicy:
             reused_tokens[hits[-1]] -= max(0, len(hits) * block_tokens - prompt_tokens)
         return IoPlan(awaited, deferred, prompt_tokens, reused_tokens)
 
-    def _holder(self, key: str) -> _Pool | None:
+    def _holder(self, key: int) -> _Pool | None:
         for pool in self._pools:
             if key in pool.blocks:
                 return pool
         return None
 
-    def _pass_outside_window(self, keys: list[str]) -> list[TierLevel]:
+    def _pass_outside_window(self, keys: Sequence[int]) -> list[TierLevel]:
         """Skip loading hits before the last attention window, if every layer has a window."""
         if self._window_blocks is None:
             return []
@@ -149,10 +166,10 @@ class PagedPolicy:
         return passed
 
     def _write_through(
-        self, keys: list[str], awaited: list[Operation], deferred: list[Operation]
+        self, keys: Sequence[int], awaited: list[Operation], deferred: list[Operation]
     ) -> list[TierLevel]:
         hits: list[TierLevel] = []
-        loaded: set[str] = set()
+        loaded: set[int] = set()
         for key in keys:
             if (source := self._holder(key)) is None:
                 break
@@ -178,7 +195,7 @@ class PagedPolicy:
         return hits
 
     def _write_back(
-        self, keys: list[str], awaited: list[Operation], deferred: list[Operation]
+        self, keys: Sequence[int], awaited: list[Operation], deferred: list[Operation]
     ) -> list[TierLevel]:
         top = self._pools[0]
         hits: list[TierLevel] = []
@@ -203,7 +220,7 @@ class PagedPolicy:
             self._keep(top, key, deferred)
         return hits
 
-    def _keep(self, pool: _Pool, key: str, operations: list[Operation]) -> None:
+    def _keep(self, pool: _Pool, key: int, operations: list[Operation]) -> None:
         if key in pool.blocks:
             pool.blocks.move_to_end(key)
         else:
@@ -214,17 +231,16 @@ class PagedPolicy:
     def _make_room(self, pool: _Pool, operations: list[Operation]) -> None:
         if len(pool.blocks) < pool.capacity_blocks:
             return
-        victim, _ = pool.blocks.popitem(last=False)
+        victim, _ = pool.blocks.popitem(False)
         below = pool.below
-        is_demoted = below is not None and victim not in below.blocks
-        if below and is_demoted:
+        if below is not None and victim not in below.blocks:
             self._make_room(below, operations)
             below.blocks[victim] = None
-            operations.append(pool.operation(READ, victim, EVICT))
-            operations.append(below.operation(WRITE, victim, EVICT, follows=True))
-        elif below:
+            operations += pool.eviction(victim, below)
+            return
+        if below is not None:
             below.blocks.move_to_end(victim)
-        operations.append(pool.operation(DELETE, victim, EVICT, follows=is_demoted))
+        operations += pool.eviction(victim, None)
 
 
 def _shards_in(tier: TierLevel, layout: RankLayout) -> int:

@@ -114,7 +114,7 @@ class Scenario:
     def policy(
         self, capacities: tuple[int, int, int], *, decodes: bool = True, counts_only: bool = False
     ) -> Policy:
-        """With `counts_only`, operations may lack their key, phase and order."""
+        """With `counts_only`, operations may lack their key, phase and order, and deletes."""
         if self.pattern == "paged":
             return PagedPolicy(
                 capacities,

@@ -51,11 +51,11 @@ def demand_of_policy(requests: Iterable[Request], policy: Policy) -> list[Demand
         read, written = [0] * len(TierLevel), [0] * len(TierLevel)
         amounts.extend(service.reused_tokens)
         for operations in (service.awaited, service.deferred):
-            for action, tier, _, shard_bytes, shards, _, _, times in operations:
-                if action is READ:
-                    read[tier] += shard_bytes * shards * times
-                elif action is WRITE:
-                    written[tier] += shard_bytes * shards
+            for each in operations:
+                if each.action is WRITE:
+                    written[each.tier] += each.shard_bytes * each.shards
+                elif each.action is READ:
+                    read[each.tier] += each.shard_bytes * each.shards * each.times
             amounts.extend(read + written)
     by_tier = np.asarray(amounts).reshape(-1, 5, len(TierLevel)).transpose(2, 1, 0)
     return [
