@@ -242,3 +242,31 @@ def test_a_sweep_over_profiles_writes_a_row_for_each_option(trace, tmp_path, cap
     assert len(rows) == 2 * 5
     h200, b200 = (float(row["prefill_tokens_per_second"]) for row in (rows[0], rows[-1]))
     assert b200 / h200 == pytest.approx(2250 / 989, rel=1e-3)
+
+
+def test_prefixes_that_no_gpu_holds_do_not_pile_up_on_one_node(tmp_path):
+    same_prompt = write_trace(tmp_path / "same.jsonl", [list(range(8))] * 200, gap_seconds=1)
+    advice = advise(same_prompt, **GOOD_DRIVE)
+    assert advice.nodes == 6
+    assert advice.option("no offload").prefill_load < 0.8
+    assert "gpus-overloaded" not in {finding.rule for finding in advice.findings}
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"drive_read_speed": "14"}, "add a unit, such as 14GB/s"),
+        ({"num_gpus": 6, "tensor_parallel": 4}, "6 GPUs do not divide"),
+    ],
+)
+def test_a_slip_that_would_skew_the_answer_is_refused(trace, settings, cause):
+    with pytest.raises(BadSetting, match=cause):
+        advise(trace, **settings)
+
+
+def test_without_stated_traffic_the_load_is_a_modest_example():
+    (advice,) = storagebench.ask("kvcache advise", max_drives=1, write_policy="write-through")
+    assert advice.traffic.seconds == 1800 and 1750 < advice.traffic.requests <= 1800
+    assert advice.nodes < 10
+    (load,) = (each for each in advice.assumptions if each.flag == "--request-rate")
+    assert load.origin == "assumed" and "example" in load.source

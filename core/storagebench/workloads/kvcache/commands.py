@@ -8,6 +8,8 @@ from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 # These describe a run, so profiles and presets apply to them as they do to one.
 RUN_FLAGS = {*CacheSettings.fields(), *TrafficSettings.fields(), "seed"}
+# Advice on no stated traffic. Unpaced, MLPerf's users would keep hundreds of nodes busy.
+EXAMPLE_LOAD = {"request-rate": 1, "duration": 1800}
 
 
 def _datasize(question: Question) -> Answer:
@@ -35,7 +37,9 @@ def _advise(question: Question) -> Answer:
     assert isinstance(run, KvCacheSpec)
     # A preset's traffic is taken as sizing takes it: its warm-up and its window together.
     sized = SizingSpec.of_run(run)
-    traffic = {"duration": sized.duration, "request-trace": sized.request_trace}
+    traffic: dict[str, object] = {"duration": sized.duration, "request-trace": sized.request_trace}
+    if not (question.preset or sized.request_trace or {"num-users", "request-rate"} & {*flags}):
+        traffic |= EXAMPLE_LOAD
     spec = KvAdviceSpec.layered({**question.values, **traffic}, flags)
     advice = advise(spec, spec.measured_result(question), flags)
     advice.findings.extend(left_out_of(run))

@@ -8,13 +8,24 @@ from pydantic import JsonValue
 
 from storagebench.checks import Finding, worst_first
 from storagebench.errors import BadSetting, Refused
-from storagebench.harness.advice import GPU_HOUR_COST_SOURCE, Assumption, Direction, MeasuredRun
+from storagebench.harness.advice import (
+    GPU_HOUR_COST_SOURCE,
+    Assumption,
+    Direction,
+    MeasuredRun,
+    format_span,
+)
 from storagebench.harness.result import Result
 from storagebench.settings import flag_name
 from storagebench.units import count_of, format_bytes, format_rate, format_share
 from storagebench.workloads.kvcache.advice import choice
 from storagebench.workloads.kvcache.advice.checks import DRIVES_EXTRAPOLATED, doubts
-from storagebench.workloads.kvcache.advice.nodes import MAX_PREFILL_LOAD, NodeTraffic, nodes_for
+from storagebench.workloads.kvcache.advice.nodes import (
+    MAX_PREFILL_LOAD,
+    NodeTraffic,
+    nodes_for,
+    shares_without_offload,
+)
 from storagebench.workloads.kvcache.advice.options import Drive, Fleet
 from storagebench.workloads.kvcache.advice.result import KvAdvice
 from storagebench.workloads.kvcache.advice.spec import MAX_NODES, KvAdviceSpec
@@ -32,6 +43,7 @@ from storagebench.workloads.kvcache.sizing.result import Sizing
 
 DRIVE_CAPACITY_BYTES = 15_360_000_000_000
 DRIVE_COST_PER_BYTE = 100 / 1e12
+_EXAMPLE = {"source": "an example, or the preset's"}
 # Sizing's findings about its own storage tier, which the options replace.
 _OF_ONE_STORAGE_TIER = ("storage-not-reached", "storage-too-slow", "speeds-of-several-drives")
 
@@ -67,7 +79,8 @@ def advise(spec: KvAdviceSpec, measured: Result | None, flags: Container[str]) -
         shares = whole.spread(nodes, prefill)
 
     policies = [spec.write_policy] if "write-policy" in flags else _write_policies(cache)
-    fleet = Fleet(spec, nodes, shares, seconds, prefill, drive)
+    bare_shares = shares_without_offload(whole, shares, nodes, prefill, seconds)
+    fleet = Fleet(spec, nodes, shares, bare_shares, seconds, prefill, drive)
     options = list(fleet.options(cache.capacities()[CPU], policies))
     options = choice.with_obstacles(options, spec.min_drive_years)
     inputs.note_the_rest(sizing, cache, tokens_per_second, nodes)
@@ -166,6 +179,12 @@ class _Inputs:
         note("prefill_tokens_per_second", "A node's prefill", tokens_per_second, rate, source)
         note("model", "Model", sizing.model, sizing.model)
         note("request_trace", "Traffic", traffic.source, traffic.source, "MLPerf's users")
+        if traffic.synthetic and traffic.seconds:
+            per_second = traffic.requests / traffic.seconds
+            load = f"{per_second:,.1f} a second for {format_span(traffic.seconds)}"
+            note("request_rate", "Requests", per_second, load, "the users' own pace")
+            if self.assumptions[-1].origin == "assumed" and spec.request_rate:
+                self.assumptions[-1] = self.assumptions[-1].model_copy(update=_EXAMPLE)
         source = f"keeps prefill under {MAX_PREFILL_LOAD:.0%} busy"
         note("num_nodes", "Nodes", nodes, f"{nodes:,}", source)
         gpus = f"{spec.num_gpus} of {spec.gpu_mem_gb:g} GiB, TP={spec.tensor_parallel}"

@@ -53,10 +53,13 @@ class NodeTraffic:
         left: Amounts = prefill.seconds(self.prompt_tokens * 1.0) - prefill.seconds(reused)
         return left
 
-    def spread(self, nodes: int, prefill: Prefill) -> list["NodeTraffic"]:
+    def seconds_without_offload(self, prefill: Prefill) -> float:
+        return float(self.prefill_seconds(self.demands(0, 0, "write-through"), prefill).sum())
+
+    def spread(self, nodes: int, prefill: Prefill, by_prefix: bool = True) -> list["NodeTraffic"]:
         if nodes == 1:
             return [self]
-        routed = _route(self._requests, nodes, self._cache.blocking, prefill)
+        routed = _route(self._requests, nodes, self._cache.blocking, prefill, by_prefix)
         return [NodeTraffic(self._cache, requests) for requests in routed]
 
 
@@ -66,8 +69,8 @@ def nodes_for(
     """The nodes that prefill needs without offload, and their shares unless they are too many."""
 
     def needed_by(shares: Sequence[NodeTraffic]) -> int:
-        work = (s.prefill_seconds(s.demands(0, 0, "write-through"), prefill) for s in shares)
-        return max(1, math.ceil(sum(map(np.sum, work)) / seconds / MAX_PREFILL_LOAD))
+        work_seconds = sum(share.seconds_without_offload(prefill) for share in shares)
+        return max(1, math.ceil(work_seconds / seconds / MAX_PREFILL_LOAD))
 
     nodes = needed_by([whole])
     if nodes > MAX_NODES:
@@ -81,13 +84,29 @@ def nodes_for(
     return nodes, shares
 
 
+def shares_without_offload(
+    whole: NodeTraffic, shares: list[NodeTraffic], nodes: int, prefill: Prefill, seconds: float
+) -> list[NodeTraffic]:
+    """`shares`, unless they overload a node and routing by load alone does better.
+
+    Following a prefix that the GPUs no longer hold only piles work on one node.
+    """
+
+    def load(routed: Sequence[NodeTraffic]) -> float:
+        return max(share.seconds_without_offload(prefill) for share in routed) / seconds
+
+    if load(shares) <= 1:
+        return shares
+    return min(shares, whole.spread(nodes, prefill, by_prefix=False), key=load)
+
+
 def _route(
-    requests: Sequence[Request], nodes: int, blocking: Blocking, prefill: Prefill
+    requests: Sequence[Request], nodes: int, blocking: Blocking, prefill: Prefill, by_prefix: bool
 ) -> list[list[Request]]:
     """Route as a cache-aware router does: to the node that last had the prefix, or the least busy.
 
-    The router assumes that a node still holds what it was sent, so every option gets the same
-    routing. Nodes that get no request are left out.
+    The router assumes that a node still holds what it was sent, so every kind of offload gets the
+    same routing. Nodes that get no request are left out.
     """
     shares: list[list[Request]] = [[] for _ in range(nodes)]
     free_at = np.zeros(nodes)
@@ -103,6 +122,7 @@ def _route(
             if free_at[home] <= max(now, free_at[node]) + _PATIENCE_SECONDS:
                 node, seconds = home, seconds - prefill.seconds(known_tokens)
         free_at[node] = max(now, free_at[node]) + seconds
-        node_of.update(dict.fromkeys(ids, node))
+        if by_prefix:
+            node_of.update(dict.fromkeys(ids, node))
         shares[node].append(request)
     return [share for share in shares if share]

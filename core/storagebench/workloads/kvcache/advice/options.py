@@ -41,6 +41,7 @@ class Fleet:
     spec: KvAdviceSpec
     nodes: int
     shares: Sequence[NodeTraffic]
+    shares_without_offload: Sequence[NodeTraffic]
     seconds: float
     prefill: Prefill
     drive: Drive
@@ -64,7 +65,7 @@ class Fleet:
         speeds = Speeds(spec.cpu_speed, read_speed, write_speed)
         capacity_bytes, replicas = drives * drive.capacity_bytes, spec.replicas
         waits, work_seconds, write_rates, drive_loads, reused_tokens = [], [], [], [], 0.0
-        for share in self.shares:
+        for share in self.shares if cpu_bytes or drives else self.shares_without_offload:
             demands = share.demands(cpu_bytes, capacity_bytes, policy or "write-through")
             seconds = share.prefill_seconds(demands, self.prefill)
             waits.append(play(share.arrival_seconds, demands, seconds, speeds, replicas))

@@ -77,4 +77,11 @@ class KvAdviceSpec(WorthSettings, AdviceSettings, SizingSpec):
         if spec.pattern != "paged":
             message = "Advice is for the paged pattern, which real engines use."
             raise BadSetting("pattern", message, "Leave --pattern out.")
+        if spec.num_gpus % spec.tensor_parallel:
+            raise BadSetting(
+                "num-gpus",
+                f"A node's {spec.num_gpus} GPUs do not divide into copies of the model with "
+                f"--tensor-parallel {spec.tensor_parallel}.",
+                f"Give the GPUs in use, such as --num-gpus {spec.replicas * spec.tensor_parallel}.",
+            )
         return spec
