@@ -240,6 +240,8 @@ def test_a_warm_window_gives_a_verdict_and_figures_for_each_drive(tmp_path):
     on_disk = [sum(p.stat().st_size for p in stored_files(tmp_path / name)) for name in "ab"]
     assert sum(on_disk) == verdict.created_bytes + storage.write.bytes < storage.used_bytes / 4
     assert min(on_disk) > 0.4 * sum(on_disk)
+    assert result.answer.startswith("The drives kept" if verdict.kept_up else "The drives did not")
+    assert f"headroom of {verdict.headroom:.2f}x" in result.answer
     assert "Headroom" in shown(draw_all(result_blocks(result)))
 
 
@@ -249,6 +251,7 @@ def test_a_verdict_says_whether_loading_beats_recomputing_and_how_long_the_drive
     bad = run(tmp_path, **WARMED, gpu_tflops=1e6, drive_capacity="1GB", drive_dwpd=3)
     pair("recompute", bad, good)
     pair("drive-wear", bad, good)
+    assert "would wear out in" in bad.answer and "wear" not in good.answer
     assert details(good).verdict.break_even_bytes_per_second == pytest.approx(
         good.plan.bytes_per_token
     )

@@ -9,17 +9,22 @@ from rich.console import Console
 
 from storagebench import read_result
 from storagebench.checks import all_checks
+from storagebench.harness.seam import Workload
 from storagebench.runs.checks import VERIFICATION
 from storagebench.runs.record.answer import with_answer
+from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.record.rates import stretches, untimed_spans
 from storagebench.runs.record.state import RunState
 from storagebench.runs.running.merger import Merger
 from storagebench.runs.stored.compare import compare
 from storagebench.runs.stored.history import select
+from storagebench.runs.stored.listing import Listing
 from storagebench.units import GIB
+from storagebench.workloads import WORKLOADS
 from storagebench_tui.cli.main import run
 from storagebench_tui.cli.terminal import Terminal
 from storagebench_tui.report.blocks import curve_chart
+from storagebench_tui.report.history import rates
 from storagebench_tui.report.html import html_page
 from storagebench_tui.report.result import result_blocks
 from storagebench_tui.report.run_charts import bandwidth_curve
@@ -82,6 +87,20 @@ def test_no_report_shows_a_findings_id(name):
     result = result.model_copy(update={"expected_warnings": sorted(ids)})
     words = set(re.findall(r"[\w-]+", " ".join(lines_of(result, verbose=True))))
     assert ids and not ids & words
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_every_workload_has_an_answer_of_its_own(name):
+    assert type(WORKLOADS[name].workload).answer is not Workload.answer
+
+
+def test_the_list_marks_a_paced_rate_as_the_least_that_the_storage_can_do(tmp_path):
+    shown = {}
+    for name in ("kvcache", "checkpoint"):
+        (folder := RunFolder(tmp_path / name)).path.mkdir()
+        folder.save_result(golden(name).results[0])
+        shown[name] = rates(Listing.of(folder))[0]
+    assert shown == {"kvcache": "303+ MiB/s", "checkpoint": "1011 MiB/s"}
 
 
 def test_a_run_folder_of_the_first_release_has_an_answer():

@@ -30,6 +30,8 @@ from storagebench_tui.report.common import plain
 from storagebench_tui.report.result import result_blocks, status
 from storagebench_tui.report.stored_run import is_series, selection_blocks
 
+_HINT = "For the details, use runs show with --verbose."
+
 
 def run_headless(requests: Sequence[RunRequest], terminal: Terminal) -> int:
     batch = Batch.of(requests)
@@ -91,7 +93,7 @@ def show_result(result: Result, folder: RunFolder, terminal: Terminal) -> None:
 def _report(result: Result, folder: RunFolder, terminal: Terminal) -> RenderableType:
     """In a series, a run that went well gets a few lines: the summary follows."""
     if result.exit_code or terminal.verbose or not in_series(result.labels):
-        return Group(Text(), terminal.draw(result_blocks(result, folder.path)))
+        return Group(Text(), terminal.draw(result_blocks(result, folder.path), _HINT))
     name = Note(f"{result.id}: {describe_place(result.labels)}", "dim")
     return terminal.draw([Section([name, Headline(result.answer), status(result)])])
 
@@ -109,7 +111,7 @@ def _show_series(runs: list[StoredRun], terminal: Terminal) -> None:
     if is_series(selection := Selection(name, tuple(runs))):
         # Under --json, stdout holds results and nothing else.
         console = terminal.err if terminal.json else terminal.out
-        print_report(console, Group(Text(), terminal.draw(selection_blocks(selection))))
+        print_report(console, Group(Text(), terminal.draw(selection_blocks(selection), _HINT)))
 
 
 def _exit_code(runs: list[StoredRun]) -> int:

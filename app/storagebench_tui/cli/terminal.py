@@ -53,11 +53,12 @@ class Terminal:
         else:
             self.write(document.model_dump_json() + "\n")
 
-    def draw(self, blocks: "Iterable[Block]") -> "RenderableType":
+    def draw(
+        self, blocks: "Iterable[Block]", hint: str = "Add --verbose for the details."
+    ) -> "RenderableType":
         """A report's summary, or with `--verbose` all of it."""
         from storagebench_tui.report.blocks import draw_all
 
-        hint = "Add --verbose for the details, here or to runs show."
         return draw_all(blocks, with_details=self.verbose, hint=hint, whole_paths=True)
 
     def write(self, text: str) -> None:

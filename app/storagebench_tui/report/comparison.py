@@ -7,7 +7,18 @@ from storagebench.checks import Finding, Outcome, failures
 from storagebench.runs.stored.compare import Cell, Comparison, Row, Section
 from storagebench.runs.stored.spread import Stats, difference, spread_text
 from storagebench.units import count_of
-from storagebench.view import Bar, Bars, Block, Findings, Headline, Note, Table, Tone, folded
+from storagebench.view import (
+    Bar,
+    Bars,
+    Block,
+    Findings,
+    Headline,
+    Note,
+    Table,
+    Tone,
+    folded,
+    is_detail,
+)
 
 # The first swept value that comes this close to the best is the knee.
 KNEE_SHARE = 0.95
@@ -36,7 +47,7 @@ def comparison_blocks(comparison: Comparison, gate: Sequence[Finding] = ()) -> l
         opening.append(_warnings(comparison.gaps))
     if any(section.rows for section in comparison.sections):
         blocks.append(Note(_KEY, "dim"))
-    return [view.Section(opening), *blocks]
+    return [view.Section(opening), *sorted(blocks, key=is_detail)]
 
 
 def _difference(cell: Cell) -> view.Cell:
@@ -77,7 +88,7 @@ def _section_blocks(section: Section) -> Iterator[Block]:
     if section.notes:
         yield _warnings(section.notes)
     if len(section.columns) > 1 and (others := [row for row in section.rows if not row.headline]):
-        yield folded("Other figures", *_other_figures(section, others))
+        yield folded(f"Other figures of {section.title}", *_other_figures(section, others))
 
 
 def _headline_figures(section: Section) -> Iterator[Block]:
@@ -194,4 +205,4 @@ def _repeats(section: Section) -> Iterator[Block]:
             bars = [_bar(row, f"run {run.rpartition('-')[2]}", Stats.of([v])) for run, v in runs]
             yield _bars(row, bars)
     if (others := table(headline=False)).rows:
-        yield folded("Other figures", others)
+        yield folded(f"Other figures of {section.title}", others)

@@ -61,13 +61,17 @@ def what_ran(listing: Listing) -> str:
 
 
 def rates(listing: Listing) -> tuple[str, str]:
-    """Write and read bandwidth; a partial run has neither."""
+    """Write and read bandwidth; a partial run has neither.
+
+    A paced run's rate is only the least that the storage can do, so it reads `186+ MiB/s`.
+    """
     if listing.status != "completed":
         return "", "partial" if listing.workload else ""
     by_side: dict[str, str] = {}
+    space = "+ " if WORKLOADS[listing.workload or ""].workload.is_paced else " "
     for figure, value in listing.headline.items():
         if figure.unit == "bytes_per_second":
-            by_side.setdefault(figure.direction, figure.format(value))
+            by_side.setdefault(figure.direction, figure.format(value).replace(" ", space))
     return by_side.get("write", "-"), by_side.get("read", "-")
 
 
@@ -75,11 +79,11 @@ def history_lines(listings: Sequence[Listing], width: int) -> Text:
     """A line for each. Laid out here, as a table takes seconds over a thousand rows."""
     id_width = max(len(printable(listing.folder.id)) for listing in listings)
     longest = max(len(what_ran(listing)) for listing in listings)
-    what_width = max(min(longest, width - id_width - 31), 4)
+    what_width = max(min(longest, width - id_width - 33), 4)
 
     def row(run: str, status: Text, what: str, write: str, read: str) -> Text:
         status.truncate(8, pad=True)
-        rest = f"{cut(what, what_width)} {write:>10} {read:>10}"
+        rest = f"{cut(what, what_width)} {write:>11} {read:>11}"
         return line(printable(run).ljust(id_width + 1), status, rest)
 
     head = row("Run", Text("Status"), "What", "Write", "Read")

@@ -172,7 +172,7 @@ class HistoryList(ScrollView, can_focus=True):
         if isinstance(row, str):
             text = line((cut(row, 12), f"bold {MUTED}"))
             if width >= _RATES_WIDTH:
-                text.append(f"{'write':>10} {'read':>10}".rjust(width - 12), MUTED)
+                text.append(f"{'write':>11} {'read':>11}".rjust(width - 12), MUTED)
         else:
             text = self._entry_line(row, index == self._cursor, width)
             if index == self._cursor:
@@ -188,7 +188,7 @@ class HistoryList(ScrollView, can_focus=True):
         status.truncate(8, pad=True)
         figures = ""
         if width >= _RATES_WIDTH and not is_series:
-            figures = " {:>10} {:>10}".format(*rates(first))
+            figures = " {:>11} {:>11}".format(*rates(first))
         lead = line(
             "▸" if at_cursor else " ",
             (mark, "bold yellow"),

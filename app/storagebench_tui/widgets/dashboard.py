@@ -160,5 +160,8 @@ class Dashboard(Vertical):
 
     def _chart(self, name: str, title: str, chart: Chart) -> None:
         if self._panes[name].display:
-            legend = chart.legend(self.app.no_color)
+            # The bandwidth chart's legend explains the shading for both.
+            legend = (chart if name == "bandwidth" else replace(chart, untimed=())).legend(
+                self.app.no_color
+            )
             self._panes[name].show(title, replace(chart, with_legend=False), legend)

@@ -33,7 +33,7 @@ from storagebench.workloads.kvcache.outcome.checks import (
     describe_recomputing,
     describe_wear,
 )
-from storagebench.workloads.kvcache.prefill import RATED_YEARS
+from storagebench.workloads.kvcache.prefill import RATED_YEARS, describe_life
 from storagebench.workloads.kvcache.serving_engines import SERVING_ENGINES
 
 _MAX_SCALING_STEPS = 12
@@ -79,7 +79,11 @@ def answer(result: Result, details: KvDetails) -> str | None:
         load = next((one.title for name, one in SERVING_ENGINES.items() if name == ran), "the load")
         load += f" on {result.hardware}" if result.hardware else ""
         outcome = "kept up" if verdict.kept_up else "did not keep up"
-        return f"{subject} {outcome} with {load}, with a headroom of {_headroom(verdict.headroom)}."
+        words = f"{subject} {outcome} with {load}, at a headroom of {_headroom(verdict.headroom)}"
+        if (years := verdict.drive_life_years) and years < RATED_YEARS:
+            link = "but" if verdict.kept_up else "and"
+            words += f", {link} would wear out in {describe_life(years)}"
+        return f"{words}."
     words = f"The storage served this load's {describe_traffic(result)}"
     if (load_seconds := details.load_seconds.p99) is not None:
         words += f", and 99% of requests had their cache within {format_seconds(load_seconds)}"
@@ -287,7 +291,8 @@ def _verdict(verdict: Verdict, details: KvDetails, result: Result) -> Section:
         for name, needed, side in sides
     ]
     load = details.load_seconds
-    facts = [("Load time", f"p99 {format_seconds(load.p99)}, slowest {format_seconds(load.max)}")]
+    p99 = "" if load.p99 is None else f"p99 {format_seconds(load.p99)}, "
+    facts = [("Load time", f"{p99}slowest {format_seconds(load.max)}")]
     # Otherwise these two are among the warnings.
     if verdict.faster_than_recomputing:
         facts.append(("Speed", describe_recomputing(verdict) or ""))

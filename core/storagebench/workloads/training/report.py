@@ -42,11 +42,11 @@ def answer(result: Result, details: TrainingDetails) -> str | None:
     if not result.spec.get("computation-time"):
         return f"With no compute time, {count} read {rate:,.1f} samples a second."
     verdict = "fed" if au >= details.au_floor_percent else "could not feed"
-    limit = f" {describe_limit(details)}" if details.limit else ""
+    limit = f"; {describe_limit(details).lower()}" if details.limit else "."
     most = "at most " * (details.limit == "storage" and verdict == "fed")
     return (
         f"This storage {verdict} {most}{count}: {au:.1f}% busy against a floor of "
-        f"{details.au_floor_percent:g}%, at {rate:,.1f} samples a second.{limit}"
+        f"{details.au_floor_percent:g}%, at {rate:,.1f} samples a second{limit}"
     )
 
 
@@ -56,8 +56,6 @@ def _slowest_name(details: TrainingDetails) -> str:
 
 
 def report(result: Result, details: TrainingDetails) -> Iterator[Block]:
-    if sentence := answer(result, details):
-        yield Note(sentence, "heading")
     phase = next((phase for phase in result.phases if phase.name == PHASE), None)
     if phase and details.au_percent is not None:
         rows = [

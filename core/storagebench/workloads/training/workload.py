@@ -27,6 +27,7 @@ class TrainingWorkload(Workload[TrainingSpec, TrainingPlan, TrainingDetails]):
     write_phases = (datagen.PHASE,)
     exports: ClassVar[Mapping[str, Exporter]] = {"mlperf": mlperf_files}
     metrics = staticmethod(views.metrics)
+    answer = staticmethod(views.answer)
     report = staticmethod(views.report)
     live = staticmethod(views.live)
 
