@@ -3,8 +3,6 @@
 import math
 import shlex
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import chain
 from typing import TypeVar
 
 import psutil
@@ -12,11 +10,11 @@ import psutil
 from storagebench.checks import Outcome
 from storagebench.cluster.placement import place_ranks
 from storagebench.harness.plan import Plan
+from storagebench.harness.rehearsal import with_rehearsal
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.mlperf.checkpoint_rules import RULES, Counts, SettingChange
 from storagebench.mlperf.dlio import SECONDS_BETWEEN_CHECKPOINTS
 from storagebench.mlperf.editions import LATEST_EDITION, Division, Edition
-from storagebench.mlperf.rehearsal import rehearsal_lines, with_rule_number
 from storagebench.mlperf.rulebook import MissingInput, known
 from storagebench.units import GIB, format_bytes
 from storagebench.workloads.checkpoint.spec import CheckpointSpec
@@ -107,7 +105,7 @@ def check_compliance(plan: AnyPlan) -> AnyPlan:
     if not (plan.spec.closed or plan.spec.open):
         return plan
     planned = PlannedCommand(plan)
-    findings = [with_rule_number(finding) for rule in RULES for finding in rule.apply(planned)]
+    findings = [finding for rule in RULES for finding in rule.apply(planned)]
     writes, reads = planned.counts
     commands = [planned.mlpstorage_command(planned.counts)]
     if writes and any(f.rule == "4.3.1" and f.outcome is Outcome.WARNING for f in findings):
@@ -116,9 +114,4 @@ def check_compliance(plan: AnyPlan) -> AnyPlan:
             ["CLEAR_CACHES_ON_EVERY_HOST", "&&"],
             planned.mlpstorage_command(Counts(0, reads)),
         ]
-    return replace(
-        plan,
-        summary=(*plan.summary, *rehearsal_lines(planned.edition, planned.division, commands)),
-        figures=plan.figures | {"mlpstorage_command": " ".join(chain(*commands))},
-        findings=(*plan.findings, *findings),
-    )
+    return with_rehearsal(plan, planned.edition, planned.division, findings, commands)

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import psutil
 
-from storagebench.checks import Finding
 from storagebench.cluster.placement import place_ranks
 from storagebench.errors import BadSetting
+from storagebench.harness.rehearsal import with_rehearsal
 from storagebench.mlperf.checkpoint_rules import SettingChange
 from storagebench.mlperf.editions import (
     ACCELERATORS_IN_ROUND,
@@ -17,7 +17,6 @@ from storagebench.mlperf.editions import (
     Division,
     Edition,
 )
-from storagebench.mlperf.rehearsal import with_rule_number
 from storagebench.mlperf.training import TRAINING_MODELS
 from storagebench.submission.fields import same_setting
 from storagebench.submission.rules.training import RULES
@@ -127,17 +126,6 @@ def check_compliance(plan: AnyPlan) -> AnyPlan:
     if isinstance(plan, TrainingPlan):
         plan.spec.refuse_changed("find_max_accelerators", reason="in a division: search first")
     numbers = _RUN_RULES if isinstance(plan, TrainingPlan) else _OVERRIDE_RULES
-    findings: list[Finding] = [
-        found for rule in RULES if rule.number in numbers for found in rule.apply(run)
-    ]
-    notice = (
-        f"This is a rehearsal of an MLPerf Storage {run.edition} {run.division.upper()} run. "
-        "An official result needs MLCommons' own tool."
-    )
+    findings = [found for rule in RULES if rule.number in numbers for found in rule.apply(run)]
     spec: Any = plan.spec.model_copy(update={"edition": run.edition.value})
-    return replace(
-        plan,
-        spec=spec,
-        summary=(*plan.summary, notice),
-        findings=(*plan.findings, *map(with_rule_number, findings)),
-    )
+    return with_rehearsal(replace(plan, spec=spec), run.edition, run.division, findings)

@@ -2,13 +2,13 @@
 
 import shlex
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from storagebench.checks import Outcome
 from storagebench.cluster.placement import place_ranks
 from storagebench.harness.plan import Plan
+from storagebench.harness.rehearsal import with_rehearsal
 from storagebench.harness.site import Site
 from storagebench.harness.spec import RunSpec
 from storagebench.mlperf.editions import (
@@ -19,7 +19,6 @@ from storagebench.mlperf.editions import (
     Division,
     Edition,
 )
-from storagebench.mlperf.rehearsal import rehearsal_lines, with_rule_number
 from storagebench.mlperf.rulebook import (
     MissingInput,
     Rulebook,
@@ -200,11 +199,5 @@ def check_compliance(plan: AnyPlan, site: Site) -> AnyPlan:
     if not (plan.spec.closed or plan.spec.open):
         return plan
     run = PlannedRun(plan, site)
-    command = run.mlpstorage_command()
-    findings = (with_rule_number(finding) for rule in RULES for finding in rule.apply(run))
-    return replace(
-        plan,
-        summary=(*plan.summary, *rehearsal_lines(run.edition, run.division, [command])),
-        figures=plan.figures | {"mlpstorage_command": " ".join(command)},
-        findings=(*plan.findings, *findings),
-    )
+    findings = (finding for rule in RULES for finding in rule.apply(run))
+    return with_rehearsal(plan, run.edition, run.division, findings, [run.mlpstorage_command()])

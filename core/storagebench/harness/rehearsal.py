@@ -1,24 +1,41 @@
 """How a plan shows a rehearsal of MLPerf's rules, for `--closed` and `--open`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import chain
+from typing import Any, TypeVar
 
 from storagebench.checks import Finding, Outcome
+from storagebench.harness.plan import Plan
 from storagebench.mlperf.editions import Division, Edition
 from storagebench.mlperf.rulebook import format_value
 
 _COMMAND_COLUMNS = 74
 
+AnyPlan = TypeVar("AnyPlan", bound=Plan[Any])
 
-def rehearsal_lines(
-    edition: Edition, division: Division, commands: Iterable[list[str]]
-) -> list[str]:
-    """The plan's notice, and the official commands, each given as shell-quoted phrases."""
+
+def with_rehearsal(
+    plan: AnyPlan,
+    edition: Edition,
+    division: Division,
+    findings: Iterable[Finding],
+    commands: Sequence[list[str]] = (),
+) -> AnyPlan:
+    """Add a notice, the rules' findings and the official commands, each as shell-quoted phrases."""
     notice = (
         f"This is a rehearsal of an MLPerf Storage {edition} {division.upper()} run. "
-        "An official result needs MLCommons' own tool:"
+        f"An official result needs MLCommons' own tool{':' if commands else '.'}"
     )
-    return [notice, *chain.from_iterable(map(_continued_lines, commands))]
+    figures = dict(plan.figures)
+    if commands:
+        figures["mlpstorage_command"] = " ".join(chain(*commands))
+    return replace(
+        plan,
+        summary=(*plan.summary, notice, *chain(*map(_continued_lines, commands))),
+        figures=figures,
+        findings=(*plan.findings, *map(_with_rule_number, findings)),
+    )
 
 
 def _continued_lines(phrases: list[str]) -> list[str]:
@@ -33,7 +50,7 @@ def _continued_lines(phrases: list[str]) -> list[str]:
     return lines
 
 
-def with_rule_number(finding: Finding) -> Finding:
+def _with_rule_number(finding: Finding) -> Finding:
     """Puts the rule's number and values in the message, as a plan shows only that."""
     message = f"Rule {finding.rule}: {finding.message}"
     if finding.outcome is not Outcome.PASS and finding.expected is not None:
