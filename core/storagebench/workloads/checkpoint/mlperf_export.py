@@ -1,17 +1,21 @@
 """A checkpoint run in the shape of DLIO's output, marked as ours, for tools that read that."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime, timedelta
 from typing import Any
 
 from storagebench.errors import Refused
+from storagebench.harness.dlio_export import (
+    OTHER_FORMAT,
+    as_json_files,
+    origin_mark,
+    partial_run_refusal,
+    time_span,
+)
 from storagebench.harness.result import Result
 from storagebench.harness.seam import LoggedStep
 from storagebench.mlperf import dlio
 from storagebench.units import GIB
-from storagebench.version import APP_NAME
 
 _OPERATIONS: dict[str, dlio.Operation] = {"write": "save", "read": "load"}
 
@@ -20,25 +24,11 @@ def mlperf_files(result: Result, steps: Sequence[LoggedStep]) -> dict[str, str]:
     """The text of `summary.json` and of each `<rank>_per_epoch_stats.json`, by file name."""
     _refuse_unfit(result, steps)
     size_gib = steps[0].step.bytes / GIB
-    began = datetime.fromisoformat(result.started_at).astimezone().replace(tzinfo=None)
-
-    def clock(seconds: float) -> str:
-        return (began + timedelta(seconds=seconds)).isoformat(timespec="microseconds")
-
     seconds: dict[int, dict[dlio.Operation, list[float]]] = defaultdict(lambda: defaultdict(list))
     for step in steps:
         for row in step.ranks:
             seconds[row.rank][_OPERATIONS[step.phase]].append(row.seconds)
-    span = {"start": clock(0), "end": clock(result.elapsed_seconds)}
-    mark = {
-        dlio.IMITATION_KEY: {
-            "tool": APP_NAME,
-            "version": result.version,
-            "run": result.id,
-            "title": result.plan.title,
-            "notice": result.notice,
-        }
-    }
+    mark, span = origin_mark(result), time_span(result, 0, result.elapsed_seconds)
     documents: dict[str, Any] = {
         "summary.json": {
             **mark,
@@ -56,25 +46,24 @@ def mlperf_files(result: Result, steps: Sequence[LoggedStep]) -> dict[str, str]:
         entries = dlio.checkpoint_statistics(size_gib, own)
         for entry, step in zip(entries.values(), steps, strict=True):
             start = step.ended_at_seconds - step.step.seconds
-            entry |= {"start": clock(start), "end": clock(start + entry["duration"])}
+            entry |= time_span(result, start, start + entry["duration"])
         documents[f"{rank}_per_epoch_stats.json"] = {"1": span | mark | entries}
-    return {name: json.dumps(document, indent=4) + "\n" for name, document in documents.items()}
+    return as_json_files(documents)
 
 
 def _refuse_unfit(result: Result, steps: Sequence[LoggedStep]) -> None:
-    remedy = "Export it in another format."
     phases = {phase.name for phase in result.phases}
     is_sharded = result.spec.get("save-layout") or result.spec.get("restore-layout")
     if is_sharded or not phases <= _OPERATIONS.keys():
-        raise Refused(f"Run {result.id} is not a checkpoint run with MLPerf's files.", remedy)
+        raise Refused(f"Run {result.id} is not a checkpoint run with MLPerf's files.", OTHER_FORMAT)
     if result.partial:
-        message = f"Run {result.id} is {result.status}, and DLIO's files cannot mark a partial run."
-        raise Refused(message, remedy)
+        raise partial_run_refusal(result)
     is_complete = all(
         len(step.ranks) == result.plan.ranks and all(row.seconds > 0 for row in step.ranks)
         for step in steps
     )
     if not is_complete or len(steps) != sum(phase.steps for phase in result.plan.phases):
         raise Refused(
-            f"The event log of run {result.id} has lost the times of some checkpoints.", remedy
+            f"The event log of run {result.id} has lost the times of some checkpoints.",
+            OTHER_FORMAT,
         )

@@ -1,17 +1,20 @@
 """A training run in the shape of DLIO's output, marked as ours, for tools that read that."""
 
-import json
 from collections.abc import Sequence
-from datetime import datetime, timedelta
 from statistics import fmean, pstdev
 from typing import Any
 
 from storagebench.errors import Refused
+from storagebench.harness.dlio_export import (
+    OTHER_FORMAT,
+    as_json_files,
+    origin_mark,
+    partial_run_refusal,
+    time_span,
+)
 from storagebench.harness.result import Result
 from storagebench.harness.seam import LoggedStep
-from storagebench.mlperf import dlio
 from storagebench.units import GIB, MIB
-from storagebench.version import APP_NAME
 from storagebench.workloads.training.accelerator import au_percent, samples_per_second
 from storagebench.workloads.training.details import WAITS_FACT, Epoch, TrainingDetails
 from storagebench.workloads.training.plan import PHASE
@@ -19,29 +22,19 @@ from storagebench.workloads.training.plan import PHASE
 
 def mlperf_files(result: Result, steps: Sequence[LoggedStep]) -> dict[str, str]:
     """The text of `summary.json` and of each rank's two files, by file name."""
-    remedy = "Export it in another format."
     if result.partial or not result.details:
-        message = f"Run {result.id} is {result.status}, and DLIO's files cannot mark a partial run."
-        raise Refused(message, remedy)
+        raise partial_run_refusal(result)
     details = TrainingDetails.model_validate(result.details)
     logged = [step for step in steps if step.phase == PHASE][-len(details.epochs) :]
     if not len(logged) == len(details.epochs) == result.spec["epochs"]:
-        raise Refused(f"The log of run {result.id} has lost the times of some epochs.", remedy)
-    began = datetime.fromisoformat(result.started_at).astimezone().replace(tzinfo=None)
-
-    def span(start_seconds: float, end_seconds: float) -> dict[str, str]:
-        start, end = (began + timedelta(seconds=at) for at in (start_seconds, end_seconds))
-        return {
-            "start": start.isoformat("T", "microseconds"),
-            "end": end.isoformat("T", "microseconds"),
-        }
-
-    about = {"tool": APP_NAME, "version": result.version, "run": result.id}
-    mark = {dlio.IMITATION_KEY: about | {"title": result.plan.title, "notice": result.notice}}
-    documents = {"summary.json": mark | span(0, result.elapsed_seconds) | _summary(result, details)}
+        raise Refused(
+            f"The log of run {result.id} has lost the times of some epochs.", OTHER_FORMAT
+        )
+    mark, span = origin_mark(result), time_span(result, 0, result.elapsed_seconds)
+    documents = {"summary.json": mark | span | _summary(result, details)}
     statistics: dict[str, Any] = dict(mark)
     for epoch, step in zip(details.epochs, logged, strict=True):
-        times = span(step.ended_at_seconds - step.step.seconds, step.ended_at_seconds)
+        times = time_span(result, step.ended_at_seconds - step.step.seconds, step.ended_at_seconds)
         times["duration"] = f"{step.step.seconds:.2f}"
         statistics[str(epoch.number)] = {**times, "block1": times}
     waits: list[Any] = [
@@ -54,7 +47,7 @@ def mlperf_files(result: Result, steps: Sequence[LoggedStep]) -> dict[str, str]:
             str(epoch.number): _output(result, epoch, rank, waits_of.get((rank, epoch.number), []))
             for epoch in details.epochs
         }
-    return {name: json.dumps(document, indent=4) + "\n" for name, document in documents.items()}
+    return as_json_files(documents)
 
 
 def _summary(result: Result, details: TrainingDetails) -> dict[str, Any]:
