@@ -5,26 +5,19 @@ rule asks for a wide margin, and the answer is `unclear` where two causes would 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 
-from pydantic import JsonValue
-
-from storagebench.harness.result import Cause, DeviceLoad, Diagnosis, HostLoad, Phase, Result
+from storagebench.harness.result import Diagnosis, HostLoad, Phase, Result
 from storagebench.measure.histogram import bucket_bounds_ns
-from storagebench.measure.load import CPU_WAIT_NS
-from storagebench.measure.meters import HIDDEN_REQUESTS, Totals
 from storagebench.runs.record.audit import (
     CPU_SHARE_LIMIT,
     STRAGGLER_RATIO,
-    client_cpu_shares,
     faster_engine,
     last_rank,
 )
 from storagebench.runs.record.call_times import data_calls
+from storagebench.runs.record.phase_facts import SATURATED_SHARE, PhaseFacts
 from storagebench.runs.record.slowdown import find_slowdown
 from storagebench.runs.record.state import RunState
-from storagebench.storage.target import NETWORK_FILE_SYSTEMS
 from storagebench.units import (
     KIB,
     MIB,
@@ -38,9 +31,6 @@ from storagebench.units import (
 SHORTEST_SECONDS = 0.25
 # Of the phase's time, for one part of it to be the cause.
 MAIN_SHARE = 0.5
-# From this share of time lost to the client, no other cause can be trusted.
-DOUBTFUL_CLIENT_SHARE = 0.25
-SATURATED_SHARE = 0.85
 # Ranks that share one device unfairly can finish twice as late as the others, with no fault.
 ONE_HOST_STRAGGLER_RATIO = 2.5
 OTHER_LOAD_SHARE = 0.3
@@ -52,105 +42,9 @@ DEEP_QUEUE = 32
 DEEP_QUEUE_BYTES = 8 * MIB
 LONG_WAIT_SECONDS = 0.005
 RESENT_SHARE = 0.02
-_FEWEST_SENT = 1000
+_MIN_SENT = 1000
 # A call this small spends its time on the round trip, not on its bytes.
 SMALL_CALL_BYTES = 256 * KIB
-
-
-@dataclass
-class _Facts:
-    """One phase's figures, as the rules need them."""
-
-    result: Result
-    phase: Phase
-    totals: Totals
-    # The workload's own verdict on a paced load, if it gives one.
-    kept_up: bool | None
-
-    def share(self, kind: str) -> float:
-        return (self.phase.elapsed_seconds_by_kind or {})[kind] / self.phase.seconds
-
-    def call_seconds(self, kind: str) -> float:
-        return (self.phase.call_seconds_by_kind or {})[kind]
-
-    def mean_seconds(self, kind: str) -> float:
-        return self.phase.call_latency_seconds[kind].mean or 0
-
-    def say(self, cause: Cause, why: str, next_step: str, **evidence: JsonValue) -> Diagnosis:
-        shares = {kind: self.share(kind) for kind in self.phase.elapsed_seconds_by_kind or ()}
-        common = {"phase": self.phase.name, "time_shares": shares, "in_flight": self.in_flight}
-        return Diagnosis.model_validate(
-            {
-                "cause": cause,
-                "message": f"{why} {next_step}",
-                "evidence": common | evidence,
-                "next_step": next_step,
-            }
-        )
-
-    @property
-    def planned_seconds(self) -> float | None:
-        return next(p.planned_seconds for p in self.result.plan.phases if p.name == self.phase.name)
-
-    @property
-    def in_flight(self) -> float:
-        """The mean number of calls in flight, over all ranks."""
-        return sum((self.phase.call_seconds_by_kind or {}).values()) / self.phase.seconds
-
-    @property
-    def call_bytes(self) -> float:
-        return self.phase.bytes / (self.phase.call_latency_seconds["data"].count or 1)
-
-    @property
-    def is_remote(self) -> bool:
-        return any(target.is_remote for target in self.result.plan.targets)
-
-    @property
-    def is_networked(self) -> bool:
-        kinds = {mount.file_system for host in self.result.hosts for mount in host.mounts}
-        return self.is_remote or bool(kinds.intersection(NETWORK_FILE_SYSTEMS))
-
-    @cached_property
-    def busiest_device(self) -> tuple[HostLoad, DeviceLoad] | None:
-        pairs = [(host, device) for host in self.phase.hosts for device in host.devices]
-        return max(pairs, key=lambda pair: pair[1].utilisation, default=None)
-
-    @property
-    def device_is_busy(self) -> bool:
-        return bool(self.busiest_device and self.busiest_device[1].utilisation >= SATURATED_SHARE)
-
-    @property
-    def is_buffered(self) -> bool:
-        return (self.result.store or {}).get("io_mode") == "buffered"
-
-    @property
-    def flush_moves_data(self) -> bool:
-        """The page cache, and S3 libraries that queue parts, send the data only when flushed."""
-        return (self.is_buffered and self.device_is_busy) or bool(self.totals[HIDDEN_REQUESTS])
-
-    @property
-    def data_share(self) -> float:
-        return self.share("data") + self.share("flush") * self.flush_moves_data
-
-    @cached_property
-    def cpu_wait_share(self) -> float:
-        """The time that the ranks' threads waited for a core, over the time that they had work."""
-        working = max(self.in_flight, self.result.plan.ranks) * self.phase.seconds
-        return min(self.totals[CPU_WAIT_NS] / NS_PER_SECOND / working, 1)
-
-    @cached_property
-    def cpu_use(self) -> tuple[str, float]:
-        """The scarcest of the client's CPU limits, in words, and the share of it in use."""
-        shares = client_cpu_shares(self.phase, self.result, self.totals)
-        return max(shares.items(), key=lambda pair: pair[1])
-
-    @property
-    def client_is_in_doubt(self) -> bool:
-        lost_share = max(self.share("client"), self.cpu_wait_share)
-        # Python's threads may wait for each other within a call once a rank fills most of a core.
-        has_threads = (self.result.store or {}).get("io_engine") != "native"
-        rank_cores = self.phase.cpu_seconds / self.phase.seconds / self.result.plan.ranks
-        return lost_share >= DOUBTFUL_CLIENT_SHARE or (has_threads and rank_cores >= 0.7)
 
 
 def diagnose(result: Result, state: RunState, kept_up: bool | None) -> Result:
@@ -166,25 +60,25 @@ def diagnose(result: Result, state: RunState, kept_up: bool | None) -> Result:
 def _diagnose_phase(result: Result, phase: Phase, state: RunState, kept_up: bool | None) -> Phase:
     if not phase.elapsed_seconds_by_kind or not phase.seconds:
         return phase
-    facts = _Facts(result, phase, state.totals[phase.name], kept_up)
+    facts = PhaseFacts(result, phase, state.totals[phase.name], kept_up)
     diagnosis = next(filter(None, (rule(facts) for rule in _RULES)), None) or _unclear(facts)
     slowdown = None if diagnosis.cause == "paced" else find_slowdown(state, phase)
     return phase.model_copy(update={"diagnosis": diagnosis, "slowdown": slowdown})
 
 
-def _too_short(facts: _Facts) -> Diagnosis | None:
+def _too_short(facts: PhaseFacts) -> Diagnosis | None:
     if facts.phase.seconds >= SHORTEST_SECONDS:
         return None
     why = f"{format_seconds(facts.phase.seconds)} is too short to show a limit."
-    return facts.say("unclear", why, "Run for longer.")
+    return facts.diagnosis("unclear", why, "Run for longer.")
 
 
-def _paced(facts: _Facts) -> Diagnosis | None:
+def _paced(facts: PhaseFacts) -> Diagnosis | None:
     is_paced = facts.planned_seconds or facts.result.requests
     has_room = facts.share("idle") >= MAIN_SHARE and facts.cpu_use[1] < MAIN_SHARE
     if facts.kept_up is False or not (facts.kept_up or (is_paced and has_room)):
         return None
-    return facts.say(
+    return facts.diagnosis(
         "paced",
         "The load set the pace: the storage did all that was asked, and was idle "
         f"{format_share(facts.share('idle'))} of the time.",
@@ -192,14 +86,14 @@ def _paced(facts: _Facts) -> Diagnosis | None:
     )
 
 
-def _straggler(facts: _Facts) -> Diagnosis | None:
+def _straggler(facts: PhaseFacts) -> Diagnosis | None:
     if not (found := last_rank(facts.phase, facts.planned_seconds)):
         return None
     last, lateness = found
     hosts = {row.host for row in facts.phase.ranks}
     if lateness < (STRAGGLER_RATIO if len(hosts) > 2 else ONE_HOST_STRAGGLER_RATIO):
         return None
-    return facts.say(
+    return facts.diagnosis(
         "straggler",
         f"One slow rank held up the rest: rank {last.rank} on {last.host} took {lateness:.1f}x "
         "as long as the others.",
@@ -210,7 +104,7 @@ def _straggler(facts: _Facts) -> Diagnosis | None:
     )
 
 
-def _client(facts: _Facts) -> Diagnosis | None:
+def _client(facts: PhaseFacts) -> Diagnosis | None:
     used, cpu_share = facts.cpu_use
     next_step = "Add ranks, cores or hosts." + faster_engine(facts.result)
     if cpu_share >= CPU_SHARE_LIMIT:
@@ -225,7 +119,7 @@ def _client(facts: _Facts) -> Diagnosis | None:
     # A device that is saturated all the same would gain nothing from a faster client.
     if _device(facts):
         return None
-    return facts.say(
+    return facts.diagnosis(
         "client",
         f"The client was the limit, not the storage: {why}.",
         next_step,
@@ -234,10 +128,10 @@ def _client(facts: _Facts) -> Diagnosis | None:
     )
 
 
-def _client_in_doubt(facts: _Facts) -> Diagnosis | None:
-    if not facts.client_is_in_doubt:
+def _client_partly_busy(facts: PhaseFacts) -> Diagnosis | None:
+    if not facts.client_is_partly_busy:
         return None
-    return facts.say(
+    return facts.diagnosis(
         "unclear",
         "The client was short of CPU for part of the time, which hides the storage's own limit.",
         "End other programs on the host, or add ranks, cores or hosts.",
@@ -246,7 +140,7 @@ def _client_in_doubt(facts: _Facts) -> Diagnosis | None:
     )
 
 
-def _flush(facts: _Facts) -> Diagnosis | None:
+def _flush(facts: PhaseFacts) -> Diagnosis | None:
     if facts.share("flush") < MAIN_SHARE or facts.flush_moves_data:
         return None
     what = "Flushing (fsync)"
@@ -256,7 +150,7 @@ def _flush(facts: _Facts) -> Diagnosis | None:
     elif facts.is_buffered:
         next_step = "Buffered writes are sent during the flush; try --io-mode direct."
     each = facts.mean_seconds("flush")
-    return facts.say(
+    return facts.diagnosis(
         "flush",
         f"{what} took {format_share(facts.share('flush'))} of the time, "
         f"{format_seconds(each)} each.",
@@ -265,7 +159,7 @@ def _flush(facts: _Facts) -> Diagnosis | None:
     )
 
 
-def _metadata(facts: _Facts) -> Diagnosis | None:
+def _metadata(facts: PhaseFacts) -> Diagnosis | None:
     share = facts.share("open") + facts.share("other")
     if share < MAIN_SHARE:
         return None
@@ -274,7 +168,7 @@ def _metadata(facts: _Facts) -> Diagnosis | None:
         "open": "starting an upload" if facts.is_remote else "opening a file",
         "other": "closing, evicting or deleting",
     }
-    return facts.say(
+    return facts.diagnosis(
         "metadata",
         f"Metadata calls took {format_share(share)} of the time; {calls[kind]} took "
         f"{format_seconds(facts.mean_seconds(kind))} on average.",
@@ -283,7 +177,7 @@ def _metadata(facts: _Facts) -> Diagnosis | None:
     )
 
 
-def _other_load(facts: _Facts) -> Diagnosis | None:
+def _other_load(facts: PhaseFacts) -> Diagnosis | None:
     phase = facts.phase
     if not (phase.device_bytes and facts.busiest_device and _device_took_the_time(facts)):
         return None
@@ -294,7 +188,7 @@ def _other_load(facts: _Facts) -> Diagnosis | None:
     unexplained_bytes = other_bytes - _METADATA_BYTES - objects * _METADATA_BYTES_PER_OBJECT
     if unexplained_bytes < OTHER_LOAD_SHARE * device_bytes:
         return None
-    return facts.say(
+    return facts.diagnosis(
         "other-load",
         f"Something else was using the device: {format_share(other_bytes / device_bytes)} of "
         f"its traffic, {format_rate(other_bytes / phase.seconds)}, was not this run's.",
@@ -304,7 +198,7 @@ def _other_load(facts: _Facts) -> Diagnosis | None:
     )
 
 
-def _device_took_the_time(facts: _Facts) -> bool:
+def _device_took_the_time(facts: PhaseFacts) -> bool:
     """Whether the device was busy, and our data calls waited in it rather than above it."""
     if not (facts.busiest_device and facts.device_is_busy) or facts.data_share < MAIN_SHARE:
         return False
@@ -313,7 +207,7 @@ def _device_took_the_time(facts: _Facts) -> bool:
     return facts.mean_seconds("data") <= 4 * wait_seconds * max(facts.call_bytes / MIB, 1)
 
 
-def _device(facts: _Facts) -> Diagnosis | None:
+def _device(facts: PhaseFacts) -> Diagnosis | None:
     if not (facts.busiest_device and _device_took_the_time(facts)):
         return None
     host, device = facts.busiest_device
@@ -322,7 +216,7 @@ def _device(facts: _Facts) -> Diagnosis | None:
     is_slow = device.queue_depth >= 2 and (device.wait_seconds or 0) >= LONG_WAIT_SECONDS
     if not (is_slow or device.queue_depth >= DEEP_QUEUE or queued_bytes >= DEEP_QUEUE_BYTES):
         return None
-    return facts.say(
+    return facts.diagnosis(
         "device",
         f"The device was the limit: {device.name}{_on(facts, host)} was "
         f"{format_share(device.utilisation)} busy, with {device.queue_depth:.0f} requests queued "
@@ -333,7 +227,7 @@ def _device(facts: _Facts) -> Diagnosis | None:
     )
 
 
-def _full_link(facts: _Facts) -> Diagnosis | None:
+def _full_link(facts: PhaseFacts) -> Diagnosis | None:
     links = [(host, link) for host in facts.phase.hosts for link in host.links]
     if not links or not facts.is_networked or facts.data_share < MAIN_SHARE:
         return None
@@ -344,7 +238,7 @@ def _full_link(facts: _Facts) -> Diagnosis | None:
     # A full link that carries little of ours may not even be on the path to the storage.
     if own_rate < MAIN_SHARE * link.bits_per_second / 8:
         return None
-    return facts.say(
+    return facts.diagnosis(
         "network",
         f"The network was the limit: {link.name}{_on(facts, host)} ran at "
         f"{format_share(link.utilisation)} of its {link.bits_per_second / 1e9:.3g} Gbit/s.",
@@ -354,7 +248,7 @@ def _full_link(facts: _Facts) -> Diagnosis | None:
     )
 
 
-def _lossy_network(facts: _Facts) -> Diagnosis | None:
+def _lossy_network(facts: PhaseFacts) -> Diagnosis | None:
     if not facts.is_networked or facts.data_share < MAIN_SHARE:
         return None
     for host in facts.phase.hosts:
@@ -362,8 +256,8 @@ def _lossy_network(facts: _Facts) -> Diagnosis | None:
         if host.nfs:
             counts["NFS calls"] = host.nfs.calls, host.nfs.retries
         for what, (sent, resent) in counts.items():
-            if sent >= _FEWEST_SENT and resent >= RESENT_SHARE * sent:
-                return facts.say(
+            if sent >= _MIN_SENT and resent >= RESENT_SHARE * sent:
+                return facts.diagnosis(
                     "network",
                     f"The network lost traffic: {format_share(resent / sent)} of {what}"
                     f"{_on(facts, host)} were sent again.",
@@ -375,7 +269,7 @@ def _lossy_network(facts: _Facts) -> Diagnosis | None:
     return None
 
 
-def _concurrency(facts: _Facts) -> Diagnosis | None:
+def _concurrency(facts: PhaseFacts) -> Diagnosis | None:
     """Every slot was in use, yet calls did not queue: the fastest took nearly the usual time."""
     plan, calls = facts.result.plan, data_calls(facts.totals)
     slots = plan.ranks * plan.io.threads * len(plan.targets)
@@ -403,7 +297,7 @@ def _concurrency(facts: _Facts) -> Diagnosis | None:
         )
     if not has_room:
         return None
-    return facts.say(
+    return facts.diagnosis(
         "concurrency",
         f"Too little was in flight: {slots} at a time, each of {format_bytes(facts.call_bytes)} "
         f"and taking {format_seconds(median)}, with no sign of queueing.",
@@ -413,7 +307,7 @@ def _concurrency(facts: _Facts) -> Diagnosis | None:
     )
 
 
-def _unclear(facts: _Facts) -> Diagnosis:
+def _unclear(facts: PhaseFacts) -> Diagnosis:
     why = "No one limit stands out."
     next_step = "Sweep --io-threads: if the rate stays the same, the storage is the limit."
     if facts.data_share >= MAIN_SHARE:
@@ -424,14 +318,14 @@ def _unclear(facts: _Facts) -> Diagnosis:
             next_step = "Sweep --io-threads, and check for an I/O limit on the run's cgroup."
         else:
             why += "nothing that this host can see was clearly at its limit."
-    return facts.say("unclear", why, next_step)
+    return facts.diagnosis("unclear", why, next_step)
 
 
-def _on(facts: _Facts, host: HostLoad) -> str:
+def _on(facts: PhaseFacts, host: HostLoad) -> str:
     return f" on {host.host}" if host.host and len(facts.result.hosts) > 1 else ""
 
 
-_RULES: tuple[Callable[[_Facts], Diagnosis | None], ...] = (
+_RULES: tuple[Callable[[PhaseFacts], Diagnosis | None], ...] = (
     _too_short,
     _paced,
     _straggler,
@@ -440,7 +334,7 @@ _RULES: tuple[Callable[[_Facts], Diagnosis | None], ...] = (
     _other_load,
     _device,
     _full_link,
-    _client_in_doubt,
+    _client_partly_busy,
     _flush,
     _metadata,
     _lossy_network,
