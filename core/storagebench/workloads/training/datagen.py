@@ -23,7 +23,7 @@ from storagebench.storage.location import Location
 from storagebench.storage.store import ALIGNMENT_BYTES, SMALL_REQUEST_BYTES, Store
 from storagebench.units import MIB, count_of, format_bytes
 from storagebench.workloads.training import formats
-from storagebench.workloads.training.dataset import dataset_prefix, inspect, refuse_other_shape
+from storagebench.workloads.training.discovery import dataset_prefix, inspect, refuse_other_shape
 from storagebench.workloads.training.shape import MANIFEST_NAME, Manifest, Numbers, Shape
 from storagebench.workloads.training.spec import DEFAULT_MODEL, DatagenSpec
 

@@ -1,50 +1,30 @@
 """The dataset that a run reads: ours, DLIO's or the user's own. Nothing here changes one."""
 
 import os
-import re
-import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import islice
-from typing import NamedTuple, TypeVar, get_args
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from storagebench.bounded import Progress, run_bounded
 from storagebench.engine.buffers import allocate_buffers
-from storagebench.errors import BadSetting, NothingToRead, Refused, RunFailed, StorageBenchError
+from storagebench.errors import RunFailed
 from storagebench.harness.context import RankContext
 from storagebench.measure.payload import Content, Payload
-from storagebench.mlperf.training import TRAINING_MODELS, TrainingModel
-from storagebench.settings import flag_name
-from storagebench.storage.backends import open_store
-from storagebench.storage.location import Location
 from storagebench.storage.store import Store
 from storagebench.workloads.training import formats
 from storagebench.workloads.training.parquet import ParquetLayout, ReadPlan, read_footer
 from storagebench.workloads.training.shape import (
-    TRAIN_FOLDER,
-    Manifest,
     Numbers,
     Shape,
-    given_shape,
 )
-from storagebench.workloads.training.spec import FILE_PREFIX, DatagenSpec, FileFormat, TrainingSpec
+from storagebench.workloads.training.spec import FileFormat, TrainingSpec
 
-MAX_OWN_FILES = 10_000_000
-# How many files planning looks at, the first and the last among them.
-_PROBED_FILES = 32
-_ANSWER_SECONDS = 60
-_DLIO_NAME = re.compile(
-    rf"{TRAIN_FOLDER}(\d+/)?({FILE_PREFIX})_\d+_of_([1-9]\d{{0,8}})\.({'|'.join(get_args(FileFormat))})"
-)
-_REPAIR = "Run the dataset's datagen command again."
-
-Value = TypeVar("Value")
+REPAIR = "Run the dataset's datagen command again."
 
 
 class File(NamedTuple):
@@ -159,10 +139,10 @@ class DlioDataset(Dataset):
     ) -> ReadPlan:
         context.check_stop()
         store = context.stores[0]
-        plan = _parquet_plan(store, key, size_bytes, spec.read_columns)
+        plan = parquet_plan(store, key, size_bytes, spec.read_columns)
         if (rows := sum(group.rows for group in plan.groups)) != self.samples_per_file:
             message = f"{store.location.describe(key)} has {rows:,} rows, unlike the first file."
-            raise RunFailed(message, _REPAIR)
+            raise RunFailed(message, REPAIR)
         return plan
 
 
@@ -178,7 +158,7 @@ class _LengthCheck:
         if self.dataset.file_format == "npz" and offset + len(data) == self.size_bytes:
             is_whole = (offset and zip_end < 0) or data[zip_end:][:4] == formats.ZIP_END
         elif self.dataset.file_format == "tfrecord" and offset == 0:
-            is_whole = _record_bytes(data) * self.dataset.samples_per_file == self.size_bytes
+            is_whole = tfrecord_bytes(data) * self.dataset.samples_per_file == self.size_bytes
         else:
             return None
         return None if is_whole else self.size_bytes
@@ -212,211 +192,29 @@ def _sizes(keys: Iterator[str], context: RankContext) -> NDArray[np.int64]:
     def size_of(key: str) -> int:
         context.check_stop()
         context.mark_progress()
-        return _size(context.stores[0], key)
+        return stored_size(context.stores[0], key)
 
     return np.fromiter(map(size_of, keys), np.int64)
 
 
-def _size(store: Store, key: str, expected_bytes: int | None = None) -> int:
+def stored_size(store: Store, key: str, expected_bytes: int | None = None) -> int:
     size_bytes, path = store.size(key), store.location.describe(key)
     if size_bytes is None:
-        raise RunFailed(f"{path} is missing.", f"Restore it. For generated data: {_REPAIR}")
+        raise RunFailed(f"{path} is missing.", f"Restore it. For generated data: {REPAIR}")
     if expected_bytes not in (None, size_bytes):
-        raise RunFailed(f"{path} holds {size_bytes:,} bytes, not {expected_bytes:,}.", _REPAIR)
+        raise RunFailed(f"{path} holds {size_bytes:,} bytes, not {expected_bytes:,}.", REPAIR)
     return size_bytes
 
 
-def _read_range(store: Store, key: str, size_bytes: int, offset: int, length: int) -> bytes:
+def read_range(store: Store, key: str, size_bytes: int, offset: int, length: int) -> bytes:
     with closing(store.open_reader(key, size_bytes)) as reader:
         return bytes(reader.read(offset, length, allocate_buffers(1, length)[0]))
 
 
-def _parquet_plan(store: Store, key: str, size_bytes: int, columns: Collection[str]) -> ReadPlan:
-    read = partial(_read_range, store, key, size_bytes)
+def parquet_plan(store: Store, key: str, size_bytes: int, columns: Collection[str]) -> ReadPlan:
+    read = partial(read_range, store, key, size_bytes)
     return read_footer(store.location.describe(key), size_bytes, read, columns)
 
 
-def _record_bytes(start_of_file: bytes | memoryview) -> int:
+def tfrecord_bytes(start_of_file: bytes | memoryview) -> int:
     return int.from_bytes(start_of_file[:8], "little") + formats.RECORD_FRAMING_BYTES
-
-
-# Finding a dataset while planning.
-
-
-def dataset_prefix(location: Location, model: TrainingModel) -> str:
-    """The model's folder, unless the location already ends in a model's name."""
-    return "" if location.path.rpartition("/")[2] in TRAINING_MODELS else f"{model.name}/"
-
-
-def inspect(
-    location: Location, spec: DatagenSpec, look: Callable[[Store, Progress], Value]
-) -> Value:
-    """Look at a store within a time bound. No I/O has been timed yet, so any fault is a refusal."""
-
-    def work(progress: Progress) -> Value:
-        with closing(open_store(location, spec)) as store:
-            return look(store, progress)
-
-    try:
-        return run_bounded(work, min(spec.stall_timeout, _ANSWER_SECONDS), location)
-    except Refused:
-        raise
-    except StorageBenchError as error:
-        raise Refused(error.message, error.remedy) from None
-
-
-def refuse_other_shape(asked: dict[str, object], found: Shape, path: str, remedy: str) -> None:
-    for name, value in asked.items():
-        if (has := getattr(found, name)) != value:
-            message = f"The dataset in {path} has {flag_name(name)} {has}, not {value}."
-            raise BadSetting(flag_name(name), message, remedy)
-
-
-def find_dataset(
-    spec: TrainingSpec, model: TrainingModel, store: Store, progress: Progress
-) -> Dataset:
-    """The generated dataset at a location. Its folder is never listed beyond the first names."""
-    for prefix in dict.fromkeys((dataset_prefix(store.location, model), "")):
-        if manifest := Manifest.read(store, prefix):
-            return _ours(spec, manifest, store, prefix, progress)
-        keys = islice(store.list_keys(prefix + TRAIN_FOLDER), _PROBED_FILES)
-        for key in keys:
-            if name := _DLIO_NAME.fullmatch(key.removeprefix(prefix)):
-                return _dlio(spec, model, name, store, prefix, progress)
-    raise NothingToRead(
-        f"There is no generated {model.name} dataset in {store.location}.",
-        "Make one with training datagen, add --generate, or read other files with --own-data.",
-    )
-
-
-def _probed(files: int) -> Numbers:
-    return np.unique(np.linspace(0, files - 1, _PROBED_FILES).astype(np.uint32))
-
-
-def _files_to_read(spec: TrainingSpec, files: int, path: str) -> int:
-    if (spec.num_files_train or 0) > files:
-        message = f"{path} has {files:,} files, not {spec.num_files_train:,}."
-        raise BadSetting("num-files-train", message, "Ask for fewer, or use a larger dataset.")
-    return spec.num_files_train or files
-
-
-def _refuse_unlike(spec: TrainingSpec, shape: Shape, path: str) -> None:
-    asked = {name: v for name, v in given_shape(spec).items() if name != "num_files_train"}
-    refuse_other_shape(asked, shape, path, "Leave the setting out.")
-
-
-def _ours(
-    spec: TrainingSpec, manifest: Manifest, store: Store, prefix: str, progress: Progress
-) -> Dataset:
-    shape, path = manifest.shape, store.location.describe(prefix)
-    if manifest.files_done < shape.num_files_train:
-        done = f"{manifest.files_done:,} of {shape.num_files_train:,} files"
-        raise NothingToRead(f"The dataset in {path} is unfinished, with {done}.", _REPAIR)
-    _refuse_unlike(spec, shape, path)
-    files = _files_to_read(spec, shape.num_files_train, path)
-    numbers = _probed(files)
-    for number, (rows, columns) in zip(
-        numbers.tolist(), shape.sides(numbers).tolist(), strict=True
-    ):
-        progress()
-        _size(store, prefix + shape.name(number), formats.file_bytes(shape, rows * columns))
-    dataset = OurDataset.of(shape, f"written by run {manifest.run_id}")
-    return replace(
-        dataset, files=files, prefix=prefix, nonce=manifest.nonce, run_id=manifest.run_id
-    )
-
-
-def _dlio(
-    spec: TrainingSpec,
-    model: TrainingModel,
-    name: re.Match[str],
-    store: Store,
-    prefix: str,
-    progress: Progress,
-) -> Dataset:
-    subfolder, file_prefix, generated, file_format = name.groups()
-    path, stdev_bytes = store.location.describe(prefix), spec.record_length_bytes_stdev
-    shape = Shape.model_validate(
-        {
-            "file_format": file_format,
-            "file_prefix": file_prefix,
-            "num_files_train": generated,
-            "num_subfolders_train": _count_subfolders(spec, store, prefix) if subfolder else 0,
-            "num_samples_per_file": spec.num_samples_per_file or 1,
-            "record_length_bytes": spec.record_length_bytes or model.sample_bytes,
-            "record_length_bytes_stdev": stdev_bytes or 0,
-        }
-    )
-    files = _files_to_read(spec, shape.num_files_train, path)
-    keys, sizes = [prefix + shape.name(number) for number in _probed(files).tolist()], []
-    for key in keys:
-        progress()
-        sizes.append(_size(store, key))
-    if stdev_bytes is None:
-        stdev_bytes = model.sample_stdev_bytes or 0
-    file_bytes = None if stdev_bytes or file_format == "parquet" else max(sizes)
-    for key in keys if file_bytes else ():
-        _size(store, key, file_bytes)
-    samples = per_read = shape.num_samples_per_file
-    if file_format == "parquet":
-        groups = _parquet_plan(store, keys[0], sizes[0], spec.read_columns).groups
-        samples, per_read = sum(g.rows for g in groups), max((g.rows for g in groups), default=0)
-    elif file_format == "tfrecord" and sizes[0] >= formats.RECORD_FRAMING_BYTES:
-        samples = per_read = sizes[0] // _record_bytes(_read_range(store, keys[0], sizes[0], 0, 8))
-    if not samples or not min(sizes):
-        shortest = store.location.describe(keys[sizes.index(min(sizes)) if samples else 0])
-        raise Refused(f"{shortest} holds no whole sample.", _REPAIR)
-    _refuse_unlike(spec, shape.model_copy(update={"num_samples_per_file": samples}), path)
-    sample_bytes = statistics.fmean(sizes) / samples
-    # DLIO records no nominal size. The model's holds if the files fit it.
-    if abs(sample_bytes - model.sample_bytes) <= 0.02 * model.sample_bytes + stdev_bytes / 2:
-        sample_bytes = model.sample_bytes
-    return DlioDataset(
-        file_format=shape.file_format,
-        files=files,
-        samples_per_file=samples,
-        sample_bytes=spec.record_length_bytes or sample_bytes,
-        samples_per_read=per_read,
-        origin="written by DLIO, so they cannot be verified",
-        shape=shape,
-        prefix=prefix,
-        file_bytes=file_bytes,
-    )
-
-
-def _count_subfolders(spec: TrainingSpec, store: Store, prefix: str) -> int:
-    train = replace(store.location, path=f"{store.location.path}/{prefix}train")
-    with closing(open_store(train, spec)) as inside:
-        return spec.num_subfolders_train or sum(map(str.isdigit, inside.list_folders()))
-
-
-def list_own_data(spec: TrainingSpec, store: Store, progress: Progress) -> Dataset:
-    """Every file under a location, at any depth, in the order of their names."""
-    location, keys = store.location, []
-    for key in store.list_keys(""):
-        progress()
-        # Not pipes, links to folders, or the empty objects that stand for folders.
-        if location.kind.is_local_path:
-            is_file = os.path.isfile(os.path.join(location.path, key))
-        else:
-            is_file = not key.endswith("/")
-        if is_file:
-            keys.append(os.fsencode(key))
-        if len(keys) > MAX_OWN_FILES:
-            raise Refused(f"{location} has over {MAX_OWN_FILES:,} files.", "Name a part of it.")
-    if not keys:
-        raise Refused(f"There is no file in {location}.", "Check --data-dir.")
-    keys = sorted(keys)[: _files_to_read(spec, len(keys), str(location))]
-    sizes = [_size(store, os.fsdecode(keys[number])) for number in _probed(len(keys))]
-    starts, samples = np.cumsum([0, *map(len, keys)]), spec.num_samples_per_file or 1
-    return OwnDataset(
-        file_format=None,
-        files=len(keys),
-        samples_per_file=samples,
-        sample_bytes=max(statistics.fmean(sizes) / samples, 1),
-        samples_per_read=samples,
-        origin="your own, which are only read",
-        memory_bytes=int(starts[-1]) + starts.nbytes,
-        keys=b"".join(keys),
-        starts=starts,
-    )

@@ -17,9 +17,8 @@ from storagebench.storage.location import Location
 from storagebench.storage.store import IoShape
 from storagebench.units import GIB, KIB, MIB, count_of, format_bytes, format_rate, format_seconds
 from storagebench.workloads.training import checks, datagen
-from storagebench.workloads.training.dataset import (
-    Dataset,
-    OurDataset,
+from storagebench.workloads.training.dataset import Dataset, OurDataset
+from storagebench.workloads.training.discovery import (
     find_dataset,
     inspect,
     list_own_data,
