@@ -15,9 +15,9 @@ from storagebench.errors import Refused, RunFailed
 from storagebench.storage.backends import open_store, preflight
 from storagebench.storage.location import Location
 from storagebench.storage.s3 import access as access_module
-from storagebench.storage.s3 import connection
-from storagebench.storage.s3 import keys as keys_module
+from storagebench.storage.s3 import connection, key_renewal
 from storagebench.storage.s3.access import find_access
+from storagebench.storage.s3.keys import Keys
 from storagebench.storage.settings import StoreSettings
 from tests.product import run_workload, wait_for
 from tests.s3_proxy import Answer, refuse
@@ -60,7 +60,7 @@ def printed(config, tmp_path):
 
 @pytest.fixture
 def eager(monkeypatch):
-    monkeypatch.setattr(keys_module, "RENEWAL_CHECK_SECONDS", 0.02)
+    monkeypatch.setattr(key_renewal, "RENEWAL_CHECK_SECONDS", 0.02)
     monkeypatch.setattr(connection, "FIRST_PAUSE_SECONDS", 0.0001)
 
 
@@ -106,7 +106,7 @@ def test_single_sign_on(bucket, config, proxy, tmp_path):
             find_access(StoreSettings())
         token = {"accessToken": "signed-in", "expiresAt": in_minutes(60)}
         (tmp_path / f"{hashlib.sha1(b'work').hexdigest()}.json").write_text(json.dumps(token))
-        assert find_access(StoreSettings()).keys == keys_module.Keys("a", "s", "t")
+        assert find_access(StoreSettings()).keys == Keys("a", "s", "t")
     assert proxy.requests[0].headers["x-amz-sso_bearer_token"] == "signed-in"
 
 

@@ -10,7 +10,7 @@ from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.endpoints import Remote
 from storagebench.storage.s3.faults import Fault
-from storagebench.storage.s3.keys import KeyHolder
+from storagebench.storage.s3.key_renewal import KeyHolder
 from storagebench.storage.s3.minio_client import CLIENT_ERRORS, MinioClient, diagnose
 from storagebench.storage.store import StoreContext
 

@@ -37,7 +37,7 @@ from storagebench.storage.s3.faults import (
     wrong_length,
     wrong_size,
 )
-from storagebench.storage.s3.keys import KeyHolder
+from storagebench.storage.s3.key_renewal import KeyHolder
 
 CLIENT_ERRORS = (
     BadAnswer,

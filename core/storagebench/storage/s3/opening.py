@@ -13,7 +13,7 @@ from storagebench.storage.s3.access import Access, find_access
 from storagebench.storage.s3.bucket import Bucket
 from storagebench.storage.s3.connection import Connection
 from storagebench.storage.s3.endpoints import NO_S3_EXPRESS, Remote, is_aws_s3
-from storagebench.storage.s3.keys import KeyHolder
+from storagebench.storage.s3.key_renewal import KeyHolder
 from storagebench.storage.s3.minio_transport import MinioTransport
 from storagebench.storage.s3.other_clouds import OtherCloud
 from storagebench.storage.s3.s3dlio_transport import S3dlioTransport
