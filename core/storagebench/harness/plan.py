@@ -56,7 +56,7 @@ class Plan(Generic[SpecT_co]):
     # What the run will do, a sentence a line.
     summary: tuple[str, ...]
     ranks: int
-    # Empty for a run without I/O. Each gets a Mover in every rank.
+    # Empty for a run without I/O. Each gets an I/O engine in every rank.
     locations: tuple[Location, ...]
     io: IoShape
     phases: tuple[PhasePlan, ...]
@@ -76,7 +76,7 @@ class Plan(Generic[SpecT_co]):
     space_needed_bytes: int = 0
     # What one rank holds besides the interpreter and its buffer pool.
     rank_memory_bytes: int = 0
-    # How to need less, where the usual settings would not help.
+    # How to need less memory, where the workload has settings of its own for that.
     memory_remedy: str | None = None
     # The workload's own figures, which join the plan's JSON.
     figures: dict[str, JsonValue] = field(default_factory=dict)

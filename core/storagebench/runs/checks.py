@@ -93,7 +93,7 @@ MEMORY = Check(
     "memory",
     "Memory on each host",
     "a host, or the container or job on it, has too little",
-    "Lower --num-processes, --num-buffers or, for the KV cache, --cpu-mem-gb.",
+    "Lower --num-processes or --num-buffers.",
     "refuses",
 )
 RESULTS_ACCESS = Check(

@@ -116,6 +116,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
         key_pattern=_KEY_PATTERN if locations else None,
         space_needed_bytes=space_bytes * ranks,
         rank_memory_bytes=_memory_bytes(spec, cache, capacities, modelled, expected),
+        memory_remedy="Lower --cpu-mem-gb, --num-processes or --num-buffers.",
         figures={
             "model": cache.model.name,
             "pattern": cache.pattern,
