@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 import storagebench
@@ -13,6 +16,11 @@ def test_the_released_names_are_all_there():
     for module, names in released.items():
         assert sorted(module.__all__) == names.split()
         assert all(getattr(module, name) for name in names.split())
+
+
+def test_the_checkpoint_module_needs_no_import_of_its_own():
+    program = "import storagebench; storagebench.checkpoint.plan_reads"
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
 def test_a_preset_runs_and_its_result_is_read_back(tmp_path):

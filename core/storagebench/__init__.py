@@ -33,4 +33,6 @@ def __getattr__(name: str) -> Any:
     # On demand, so that `--help` and each rank import only what they use.
     if name in __all__:
         return getattr(import_module("storagebench.api"), name)
+    if name == "checkpoint":
+        return import_module("storagebench.checkpoint")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
