@@ -5,13 +5,12 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
+from storagebench.harness.command import Command
 from storagebench.harness.spec import RunSpec
 from storagebench.runs.setup.options import RunOptions
 from storagebench.settings import Settings, is_switch
 from storagebench.workloads import WORKLOADS
 from storagebench.workloads.kvcache.settings import CacheSetup
-from storagebench.workloads.kvcache.sizing.spec import SizingSpec
-from storagebench.workloads.replay.spec import FioExportSpec
 from storagebench_tui.cli.flags import describe, value_name
 
 PAGE = Path(__file__).parent.parent / "docs" / "options.md"
@@ -52,17 +51,26 @@ def chapter(title: str, *settings_types: type[Settings], omit: type[Settings] = 
     return "\n".join(lines()) + "\n"
 
 
+def command_chapter(command: Command) -> str:
+    """Empty for a command that only takes the flags of a run."""
+    title, settings_type = " ".join(command.words), command.settings_type
+    if any(settings_type is entry.spec_type for entry in WORKLOADS.values()):
+        return ""
+    if issubclass(settings_type, CacheSetup):
+        title += ", besides the cache settings of a run"
+        return chapter(title, settings_type, omit=CacheSetup)
+    return chapter(title, settings_type)
+
+
 def page() -> str:
+    commands = {one.words: one for entry in WORKLOADS.values() for one in entry.commands}
     chapters = [
         chapter("Every run", RunOptions, RunSpec),
         *(
             chapter(" ".join(entry.command), entry.spec_type, omit=RunSpec)
             for entry in WORKLOADS.values()
         ),
-        chapter(
-            "kvcache datasize, besides the cache settings of a run", SizingSpec, omit=CacheSetup
-        ),
-        chapter("kvcache export-fio", FioExportSpec),
+        *map(command_chapter, commands.values()),
     ]
     return HEAD + "".join(chapters)
 
