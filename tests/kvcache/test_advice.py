@@ -270,3 +270,14 @@ def test_without_stated_traffic_the_load_is_a_modest_example():
     assert advice.nodes < 10
     (load,) = (each for each in advice.assumptions if each.flag == "--request-rate")
     assert load.origin == "assumed" and "example" in load.source
+
+
+def test_a_config_that_does_not_say_how_many_experts_are_active_names_the_key(trace, tmp_path):
+    shape = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 2, "vocab_size": 99}
+    experts = {"model_type": "kimi_k2", "n_routed_experts": 8, "intermediate_size": 128}
+    latent = dict.fromkeys(
+        ("kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"), 8
+    )
+    (tmp_path / "config.json").write_text(json.dumps(shape | experts | latent))
+    with pytest.raises(BadSetting, match="num_experts_per_tok"):
+        advise(trace, model=tmp_path / "config.json")

@@ -135,9 +135,12 @@ class _Inputs:
         spec = self._spec
         prefill = node_prefill(spec, cache.model, spec.replicas * spec.tensor_parallel)
         if prefill is None:
+            which, cause = "parameters", ""
+            if cache.model.total_parameters:
+                which, cause = "active parameters", " without num_experts_per_tok"
             raise BadSetting(
                 "prefill-tokens-per-second",
-                f"The parameters of {cache.model.name} are not known, so its prefill speed "
+                f"The {which} of {cache.model.name} are not known{cause}, so its prefill speed "
                 "cannot be derived.",
                 "Give --prefill-tokens-per-second, or the model's active_parameters in --config.",
             )
