@@ -1,7 +1,11 @@
+import re
+
 import pytest
 
 import storagebench
 from storagebench.errors import BadSetting
+from storagebench.harness.site import Site
+from storagebench.workloads import find_workload
 from tests.product import finish, start
 
 
@@ -30,3 +34,23 @@ def test_a_hung_mount_is_refused_instead_of_awaited(hung_mount, tmp_path):
     for outcome in [finish(run) for run in runs]:
         assert outcome.code == 2
         assert f"{hung_mount}/sub has not answered for 5 s" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("workload", "settings", "first_flag"),
+    [
+        ("checkpointing", {}, "num-processes"),
+        ("objects", {}, "num-processes"),
+        ("kvcache", {}, "cpu-mem-gb"),
+        ("training", {"model": "unet3d", "generate": True}, "num-accelerators"),
+    ],
+)
+def test_a_lack_of_memory_names_the_workloads_own_flags(
+    workload, settings, first_flag, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Site, "available_memory_bytes", lambda _: 1)
+    plan = storagebench.plan(workload, target=tmp_path, **settings)
+    (remedy,) = (finding.remedy for finding in plan.findings if finding.rule == "memory")
+    flags = re.findall(r"--([a-z-]+)", remedy)
+    assert flags[0] == first_flag
+    assert set(flags) <= find_workload(workload).spec_type.fields().keys()

@@ -98,6 +98,7 @@ def plan_training(spec: TrainingSpec, site: Site) -> TrainingPlan:
         space_needed_bytes=space_bytes if shape else 0,
         rank_memory_bytes=dataset.memory_bytes
         + _FILE_MEMORY_BYTES * dataset.files // (1 if spec.find_max_accelerators else ranks),
+        memory_remedy="Lower --num-accelerators, or spread them over more --hosts.",
         figures={
             "files": dataset.files,
             "file_format": dataset.file_format,
