@@ -124,7 +124,7 @@ def test_a_config_gives_the_sizes_in_the_table(load, name):
         assert found == expected
     assert model.rank_layout(8).offloaded_shards == known.rank_layout(8).offloaded_shards
     assert model.weights_size == pytest.approx(known.weights_size, rel=0.005)
-    assert not model.doubts
+    assert not model.warnings
 
 
 @pytest.mark.parametrize("name", SIZES)
@@ -133,7 +133,7 @@ def test_each_layer_is_sized_by_its_kind(load, name):
     model = load(config)
     layout = model.rank_layout(1)
     assert (layout.full_bytes_per_token, layout.window_bytes_per_token) == (growing, windowed)
-    assert (model.bytes_per_token, model.doubts) == (growing + windowed, ())
+    assert (model.bytes_per_token, model.warnings) == (growing + windowed, ())
 
 
 def test_ranks_split_each_kind_of_layer_in_whole_heads(load):
@@ -147,7 +147,7 @@ def test_ranks_split_each_kind_of_layer_in_whole_heads(load):
 def test_whole_numbers_may_have_a_point(load, name):
     config, growing, windowed = SIZES[name]
     model = load(json.loads(json.dumps(config), parse_int=float))
-    assert (model.bytes_per_token, model.doubts) == (growing + windowed, ())
+    assert (model.bytes_per_token, model.warnings) == (growing + windowed, ())
 
 
 def test_a_multimodal_config_in_utf16_with_a_window_pattern(load):
@@ -173,13 +173,13 @@ def test_a_multimodal_config_in_utf16_with_a_window_pattern(load):
 )
 def test_what_is_not_understood_is_named(load, change, named):
     model = load(LLAMA_8B | change)
-    assert named in " ".join(model.doubts)
+    assert named in " ".join(model.warnings)
     assert model.bytes_per_token == 131_072
 
 
 def test_an_unknown_kind_of_layer_is_named(load):
     model = load(LLAMA_8B | {"layer_types": ["full_attention", "novel"] * 16})
-    assert re.match("layer_types .* 'novel'", model.doubts[0])
+    assert re.match("layer_types .* 'novel'", model.warnings[0])
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def group(bits, kind="int", size=None, **more):
 def test_total_parameters(read, name, published_billions):
     model = read(getattr(configs, name))
     assert model.total_parameters == pytest.approx(published_billions * 1e9, rel=0.01)
-    assert (model.weights_bytes, model.doubts) == (2 * model.total_parameters, ())
+    assert (model.weights_bytes, model.warnings) == (2 * model.total_parameters, ())
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_a_count_that_the_config_does_not_give_is_unknown(read):
 def test_quantized_weights(read, scheme, attention_bits, dense_bits):
     model = read(quantized(LLAMA_8B, **scheme))
     linear_bytes = (LLAMA_ATTENTION * attention_bits + LLAMA_DENSE * dense_bits) / 8
-    assert (model.weights_bytes, model.doubts) == (LLAMA_PLAIN_BYTES + linear_bytes, ())
+    assert (model.weights_bytes, model.warnings) == (LLAMA_PLAIN_BYTES + linear_bytes, ())
 
 
 def test_int4_experts_beside_plain_attention(read):
@@ -104,4 +104,4 @@ def test_modelopt_keeps_its_scheme_in_a_file_of_its_own(read, tmp_path):
 def test_the_weights_index_wins_over_the_estimate(read, tmp_path):
     (tmp_path / "model.safetensors.index.json").write_text('{"metadata": {"total_size": 77}}')
     model = read(quantized(LLAMA_8B, quant_method="novel"))
-    assert (model.weights_bytes, model.doubts) == (77, ())
+    assert (model.weights_bytes, model.warnings) == (77, ())

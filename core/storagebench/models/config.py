@@ -59,17 +59,17 @@ class Config:
             for key, value in self.family.defaults.items()
             if inner or key not in SHAPE_KEYS
         }
-        self.doubts: list[str] = []
+        self.warnings: list[str] = []
         """What may make the model's sizes wrong, a sentence each."""
         if not stated_type:
-            self.doubt("It has no model_type, so defaults that it leaves out are not known.")
+            self.warn("It has no model_type, so defaults that it leaves out are not known.")
         elif self.model_type not in FAMILIES:
-            self.doubt(f"Its model_type, {shown(stated_type)}, is not a known family.")
-        self._doubt_unknown_keys()
+            self.warn(f"Its model_type, {shown(stated_type)}, is not a known family.")
+        self._warn_of_unknown_keys()
 
-    def doubt(self, sentence: str) -> None:
-        if sentence not in self.doubts:
-            self.doubts.append(sentence)
+    def warn(self, sentence: str) -> None:
+        if sentence not in self.warnings:
+            self.warnings.append(sentence)
 
     def spelling(self, key: str) -> str:
         """The name under which the file has a key, for look-ups and messages."""
@@ -106,17 +106,21 @@ class Config:
             raise NotUnderstood(mismatch)
         # Draft layers for speculative decoding may follow the model's own.
         if len(entries) > layers + max(1, self.number("num_nextn_predict_layers", 0)):
-            self.doubt(mismatch)
+            self.warn(mismatch)
         return list(entries[:layers])
 
-    def _doubt_unknown_keys(self) -> None:
-        keys = [key for key, value in self._fields.items() if value and self.family.doubts(key)]
+    def _warn_of_unknown_keys(self) -> None:
+        keys = [
+            key
+            for key, value in self._fields.items()
+            if value and self.family.is_unknown_size_key(key)
+        ]
         if not self.switch("use_sliding_window", default=True):
             keys = [key for key in keys if key != "sliding_window"]
         if keys:
             named = ", ".join(key[:40] for key in keys[:_MAX_KEYS_NAMED])
             more = " and more" if len(keys) > _MAX_KEYS_NAMED else ""
-            self.doubt(f"It has keys that are not known for its family: {named}{more}.")
+            self.warn(f"It has keys that are not known for its family: {named}{more}.")
 
 
 def mapping(key: str, value: object) -> dict[str, Any]:

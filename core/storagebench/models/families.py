@@ -46,7 +46,7 @@ _COMMON_KEYS = {
     *("num_key_value_heads", "head_dim", "layer_types", "max_window_layers"),
     *("torch_dtype", "quantization_config", "tie_word_embeddings"),
 }
-# A key outside a family's own is doubted if it matches the first of these and not the second.
+# A key outside a family's own gets a warning if it matches the first of these and not the second.
 _MAY_CHANGE_SIZE = re.compile(
     "attn|attention|kv|key|value|head|layer|block|window|sliding|swa|chunk|local|global|cache|mla"
     "|latent|rank|index|compress|spars|mamba|ssm|linear|conv|recurr|state|hybrid|pattern|share"
@@ -71,7 +71,7 @@ class Family:
     is_gated: bool = True
     """Whether a feed-forward block has three matrices rather than two."""
 
-    def doubts(self, key: str) -> bool:
+    def is_unknown_size_key(self, key: str) -> bool:
         """Whether a key may change the model's size in a way that is not understood."""
         name = next((name for name, others in SPELLINGS.items() if key in others), key)
         if name in _COMMON_KEYS or name in self.keys or name in self.defaults:

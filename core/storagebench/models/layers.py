@@ -121,7 +121,7 @@ def _kinds(config: Config, count: int) -> list[LayerKind]:
             names = (str(entry).lower().removesuffix(".0") for entry in entries)
             kinds = [meanings.get(name, LayerKind.UNKNOWN) for name in names]
             if LayerKind.UNKNOWN in kinds:
-                config.doubt(
+                config.warn(
                     f"{config.spelling(key)} has a kind of layer that is not known, "
                     f"{shown(entries[kinds.index(LayerKind.UNKNOWN)])}; no cache is counted for it."
                 )
@@ -165,7 +165,7 @@ def _windowed(config: Config, count: int) -> list[bool]:
     if every := config.number("sliding_window_pattern", config.number("no_rope_layer_interval", 0)):
         return [(i + 1) % every > 0 for i in range(count)]
     if "moe" in config.model_type and config.switch("use_sliding_window"):
-        config.doubt("use_sliding_window is on, but no layer_types says for which layers.")
+        config.warn("use_sliding_window is on, but no layer_types says for which layers.")
     first = config.number("max_window_layers", 0)
     return [i >= first for i in range(count)]
 
@@ -175,7 +175,7 @@ def _layer(config: Config, kind: LayerKind) -> Layer:
         return Layer(kind)
     is_local = kind is LayerKind.WINDOW
     if is_local and not window_tokens(config):
-        config.doubt("Some of its layers have a window, but no sliding_window gives the length.")
+        config.warn("Some of its layers have a window, but no sliding_window gives the length.")
         kind = LayerKind.FULL
     number = config.number
     if latent := number("kv_lora_rank", 0):
@@ -214,7 +214,7 @@ def _compressed(config: Config, ratio: int) -> Layer:
     if not window_tokens(config):
         raise NotUnderstood("It has compress_ratios but no sliding_window.")
     if ratio not in _COMPRESS_RATIOS.values():
-        config.doubt(f"compress_ratios has a ratio that is not known, {ratio}.")
+        config.warn(f"compress_ratios has a ratio that is not known, {ratio}.")
     index_dim = config.number("index_head_dim", 0) if ratio == _INDEXED_RATIO else 0
     key_dim = config.number("head_dim")
     return Layer(LayerKind.WINDOW, 1, key_dim, index_dim=index_dim, compress_ratio=ratio)
@@ -230,14 +230,14 @@ def _apply_overrides(config: Config, layers: list[Layer]) -> None:
         if not (group := attention.get("n_heads_in_group")):
             raise NotUnderstood(f"Entry {i} of block_configs has no attention.n_heads_in_group.")
         if attention.get("window_length"):
-            config.doubt("The window_length in its block_configs is not counted.")
+            config.warn("The window_length in its block_configs is not counted.")
         group = max(1, whole_number("n_heads_in_group", group))
         layers[i] = replace(layers[i], kv_heads=config.number("num_attention_heads") // group)
 
     for number, entry in mapping("per_layer_config", config.get("per_layer_config")).items():
         i, own = whole_number("A key of per_layer_config", number), mapping(number, entry)
         if i >= len(layers) or own.keys() - {"head_dim", "num_key_value_heads"}:
-            config.doubt("Its per_layer_config has entries that are not known.")
+            config.warn("Its per_layer_config has entries that are not known.")
             continue
         dim = whole_number("head_dim", own.get("head_dim", layers[i].key_dim))
         heads = own.get("num_key_value_heads", layers[i].kv_heads)
@@ -249,12 +249,12 @@ def _index_dims(config: Config, count: int) -> list[int]:
     """By layer; 0 for one that has no indexer, or reuses an earlier layer's choice of tokens."""
     if not (dim := config.number("index_head_dim", 0)):
         if "index_head_dim" in config.family.keys:
-            config.doubt("It has no index_head_dim, so its indexer's cache is not counted.")
+            config.warn("It has no index_head_dim, so its indexer's cache is not counted.")
         return [0] * count
     for key in ("indexer_types", "index_topk_pattern"):
         if entries := [str(entry).lower() for entry in config.per_layer(key, count)]:
             if unknown := set(entries) - {"full", "f", "shared", "s"}:
-                config.doubt(f"{key} has an entry that is not known, {shown(min(unknown))}.")
+                config.warn(f"{key} has an entry that is not known, {shown(min(unknown))}.")
             return [0 if entry in ("shared", "s") else dim for entry in entries]
     every = config.number("index_topk_freq", 1) or 1
     offset = config.number("index_skip_topk_offset", 2)

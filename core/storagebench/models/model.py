@@ -38,7 +38,7 @@ class Model:
     """The share of a layer's routed experts that one token uses."""
     weights_bytes: int | None
     """As the weights are served, quantised or in 16 bits."""
-    doubts: tuple[str, ...]
+    warnings: tuple[str, ...]
     """What was not understood, a sentence each. Whoever shows a size must show these too."""
 
     @property
@@ -89,7 +89,7 @@ def read_model(path: Path) -> Model:
         return _model(config)
     except NotUnderstood as error:
         # An unknown family or key is the likely cause, so the refusal names it too.
-        raise NotUnderstood(" ".join((error.message, *config.doubts)), error.remedy) from None
+        raise NotUnderstood(" ".join((error.message, *config.warnings)), error.remedy) from None
 
 
 def _model(config: Config) -> Model:
@@ -123,7 +123,7 @@ def _model(config: Config) -> Model:
         is_gated=config.family.is_gated,
         active_expert_share=chosen / experts if 0 < chosen <= experts else None,
         weights_bytes=weights_bytes,
-        doubts=tuple(config.doubts),
+        warnings=tuple(config.warnings),
     )
 
 

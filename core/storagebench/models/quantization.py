@@ -71,7 +71,7 @@ class Quantization:
                 name = f"{prefix}{value.get('num_bits')}".removesuffix(".0")
             if key in _KV_KEYS and name in ("fp8", "int8"):
                 return "fp8" if name == "fp8" else "int8"
-            self._config.doubt(
+            self._config.warn(
                 f"Its quantisation has a {key[:40]} that is not known, {shown(value)}; "
                 "the cache is counted at 16 bits unless a type is given."
             )
@@ -82,7 +82,7 @@ class Quantization:
         try:
             rules = list(self._rules())
         except _UnknownFormat as error:
-            self._config.doubt(f"Its quantisation is not known ({error}), nor its weights' size.")
+            self._config.warn(f"Its quantisation is not known ({error}), nor its weights' size.")
             return None
         total_bits = 0.0
         for part in parts:
@@ -148,7 +148,7 @@ class Quantization:
             if roles == _FEED_FORWARD and self._config.switch("enable_moe_block"):
                 roles = (Role.DENSE,)
             if roles and re.search(r"layers\.(?!\(?\[0-9\][+*])[(\[]+(\?:)?\[?\d", name):
-                self._config.doubt(
+                self._config.warn(
                     f"Its quantisation picks layers by a pattern that is not read, {shown(module)}."
                 )
                 continue

@@ -44,7 +44,7 @@ class OwnModel(CheckpointModel):
     head_rows: int = Field(ge=0, le=1 << 24)
     num_experts: int = Field(ge=0, le=1 << 24)
     expert_parallel: Degree = 1
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _check_layers(self) -> Self:
@@ -80,10 +80,10 @@ class OwnModel(CheckpointModel):
 
 def model_findings(model: CheckpointModel) -> Iterator[Finding]:
     """What the config's reader did not understand."""
-    if isinstance(model, OwnModel) and model.doubts:
+    if isinstance(model, OwnModel) and model.warnings:
         yield PARAMETERS_UNCERTAIN.flag(
             f"{model.name} may be sized wrongly, at {model.parameters:,} parameters. "
-            + " ".join(model.doubts),
+            + " ".join(model.warnings),
             found=model.parameters,
         )
 
@@ -101,7 +101,7 @@ def _read(path: Path, changed_ns: int) -> OwnModel:
     model = read_model(path)
     if not model.total_parameters:
         reason = f"Its parameters cannot be counted. {model.uncounted_reason}"
-        raise NotUnderstood(" ".join((reason, *model.doubts)))
+        raise NotUnderstood(" ".join((reason, *model.warnings)))
     rows = {(p.role, p.layer): round(p.parameters / model.hidden_size) for p in model.parts}
     weights = [tuple(_weights(model, layer, rows)) for layer in range(len(model.layers))]
     kinds = list(dict.fromkeys(weights))
@@ -122,7 +122,7 @@ def _read(path: Path, changed_ns: int) -> OwnModel:
             "layers": [kinds.index(own) for own in weights],
             "head_rows": rows.get((Role.HEAD, None), 0),
             "num_experts": model.experts if model.parameters_of(Role.EXPERTS) else 0,
-            "doubts": model.doubts,
+            "warnings": model.warnings,
         }
     )
 

@@ -101,10 +101,10 @@ def check_scenario(cache: Scenario) -> Iterator[Finding]:
 
 
 def _about_the_model(model: ConfiguredModel) -> Iterator[Finding]:
-    if model.doubts:
+    if model.warnings:
         yield MODEL_NOT_UNDERSTOOD.flag(
             f"{model.name} may be sized wrongly, at {model.bytes_per_token:,} bytes a token. "
-            + " ".join(model.doubts)
+            + " ".join(model.warnings)
         )
     if model.recurrent_layers:
         yield RECURRENT_STATE.flag(

@@ -20,7 +20,7 @@ BY_HAND = (
 class ConfiguredModel(KvModel):
     """A model that was read from a `config.json`, with what its size leaves out."""
 
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     recurrent_layers: int = 0
 
 
@@ -64,7 +64,7 @@ def _kv_model(model: Model) -> ConfiguredModel:
             "weights_size": model.weights_bytes,
             "total_parameters": model.total_parameters,
             "active_parameters": model.active_parameters,
-            "doubts": model.doubts,
+            "warnings": model.warnings,
             "recurrent_layers": sum(layer.kind is LayerKind.RECURRENT for layer in model.layers),
         }
     )

@@ -30,7 +30,7 @@ _WRITE_BYTES_PER_SECOND = 10 * GIB
 _FAILURES_PER_NODE_DAY = 6.5e-3
 _MTBF_SOURCE = "6.5 failures in 1,000 node-days (arXiv 2410.21680); can be 4x worse"
 _COPY_BYTES_PER_SECOND = 10 * GIB
-_LEAST_ASYNC_STALL_SECONDS = 0.78
+_MIN_ASYNC_STALL_SECONDS = 0.78
 _ASYNC_STALL_SOURCE = "each GPU copies 10 GiB/s, and no less than PyTorch's published 0.78 s"
 _GPU_MEMORY_BYTES = 192e9
 # A 400 Gb/s link.
@@ -92,7 +92,7 @@ def advise(spec: CheckpointAdviceSpec, measured: Result | None = None) -> Checkp
         restart_seconds=spec.restart_time,
     )
     copy_seconds = size_bytes / spec.num_gpus / _COPY_BYTES_PER_SECOND
-    stall_seconds = spec.async_stall or max(copy_seconds, _LEAST_ASYNC_STALL_SECONDS)
+    stall_seconds = spec.async_stall or max(copy_seconds, _MIN_ASYNC_STALL_SECONDS)
     jobs = sync, replace(sync, async_stall_seconds=stall_seconds)
     required = [job.write_speed_for(spec.target_goodput) for job in jobs]
     curve_speeds = _curve_speeds(sync.write_bytes_per_second, required)
