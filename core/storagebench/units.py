@@ -105,6 +105,11 @@ def format_share(share: float | None) -> str:
     return f"{share:.1%}" if 0 < share < 0.0995 or 0.99 < share < 1 else f"{share:.0%}"
 
 
+def ratio(amount: float, whole: float) -> float | None:
+    """The quotient, or None if there is nothing to divide by."""
+    return amount / whole if whole else None
+
+
 def count_of(count: int, noun: str) -> str:
     """`1 rank`, `8 ranks`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -4,6 +4,7 @@ from storagebench.harness.result import EndpointRow, Latency, Phase, Traffic
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import RETRIES, Direction, Totals
 from storagebench.storage.s3.endpoints import ENDPOINT_MARK
+from storagebench.units import ratio
 
 
 def endpoint_rows(
@@ -37,7 +38,7 @@ def _row(url: str, phases: list[Phase], by_stage: dict[str, Totals], timed: Tota
         return Traffic(
             bytes=moved_bytes,
             ops=latency.count,
-            bytes_per_second=moved_bytes / seconds if seconds else None,
+            bytes_per_second=ratio(moved_bytes, seconds),
             latency_seconds=latency,
         )
 

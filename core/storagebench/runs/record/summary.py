@@ -46,7 +46,7 @@ from storagebench.runs.record.endpoints import endpoint_rows, untimed_retries
 from storagebench.runs.record.host_load import host_loads
 from storagebench.runs.record.state import RunState
 from storagebench.storage.s3.endpoints import COPY_NS
-from storagebench.units import NS_PER_SECOND
+from storagebench.units import NS_PER_SECOND, ratio
 from storagebench.workloads import find_workload
 
 _LOST = (
@@ -127,10 +127,6 @@ def _store(state: RunState) -> dict[str, JsonValue] | None:
     return dict(described[-1]) if described and isinstance(described[-1], dict) else None
 
 
-def _ratio(amount: float, whole: float) -> float | None:
-    return amount / whole if whole else None
-
-
 def _phase(state: RunState, plan: PhasePlan) -> Phase | None:
     ended = state.phase_steps(plan.name)
     steps = [event.step for event in ended]
@@ -152,7 +148,7 @@ def _phase(state: RunState, plan: PhasePlan) -> Phase | None:
         bytes=moved_bytes,
         planned_bytes=plan.planned_bytes,
         seconds=seconds,
-        bytes_per_second=_ratio(moved_bytes, seconds) if does_io else None,
+        bytes_per_second=ratio(moved_bytes, seconds) if does_io else None,
         mlperf_mean_bytes_per_second=statistics.fmean(rates) if rates and does_io else None,
         cpu_seconds=totals["cpu_ns"] / NS_PER_SECOND,
         call_seconds=totals[CALL_NS] / NS_PER_SECOND,
@@ -175,7 +171,7 @@ def _cached_share(state: RunState, totals: Totals) -> float | None:
     """The fraction of read bytes that were in the page cache; None if that is unknown."""
     if not totals[CACHED_BYTES] and own_caches(state):
         return None
-    return _ratio(totals[CACHED_BYTES], totals[PROBED_BYTES])
+    return ratio(totals[CACHED_BYTES], totals[PROBED_BYTES])
 
 
 def _by_direction(totals: Totals, counter: str) -> dict[str, int] | None:
@@ -230,7 +226,7 @@ def _tier(state: RunState, plan: TierPlan, phases: list[Phase], timed: Totals) -
         return Traffic(
             bytes=timed[f"{stream}.bytes"],
             ops=timed[f"{stream}.requests" if per_request else f"{stream}.ops"],
-            bytes_per_second=None if plan.modelled else _ratio(timed[f"{stream}.bytes"], seconds),
+            bytes_per_second=None if plan.modelled else ratio(timed[f"{stream}.bytes"], seconds),
             latency_seconds=Latency.of(
                 histogram if histogram and not plan.modelled else Histogram()
             ),
@@ -240,7 +236,7 @@ def _tier(state: RunState, plan: TierPlan, phases: list[Phase], timed: Totals) -
     used_bytes = state.sample.gauges.get(f"{plan.name}.used_bytes")
     return Tier(
         modelled=plan.modelled,
-        hit_share=_ratio(timed[f"{plan.name}.hits"], lookups),
+        hit_share=ratio(timed[f"{plan.name}.hits"], lookups),
         capacity_bytes=plan.capacity_bytes,
         used_bytes=None if used_bytes is None else int(used_bytes),
         read=traffic("read"),

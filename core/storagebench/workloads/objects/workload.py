@@ -13,6 +13,7 @@ from storagebench.harness.seam import Conclusion, Measured, Workload
 from storagebench.harness.site import Site
 from storagebench.measure.histogram import Histogram
 from storagebench.storage.s3.endpoints import FIRST_BYTE
+from storagebench.units import ratio
 from storagebench.workloads.objects import report as views
 from storagebench.workloads.objects.plan import object_names, objects_of_rank, plan_objects
 from storagebench.workloads.objects.spec import ObjectsSpec
@@ -54,7 +55,7 @@ class Objects(Workload[ObjectsSpec, Plan[ObjectsSpec], views.ObjectsDetails]):
             objects = measured.timed[f"storage.{phase.name}.ops"]
             details[phase.name] = {
                 "objects": objects,
-                "objects_per_second": objects / phase.seconds if phase.seconds else None,
+                "objects_per_second": ratio(objects, phase.seconds),
                 "latency_seconds": _latency(histograms.get(f"storage.{phase.name}")),
             }
         exact = FIRST_BYTE in histograms
@@ -124,7 +125,7 @@ class _RankObjects:
         return (Op(kind, self._key(number)) for number in self._numbers)
 
     def _reads(self) -> Iterator[Op]:
-        cached_share = self._cached_objects / self._probed_objects if self._probed_objects else None
+        cached_share = ratio(self._cached_objects, self._probed_objects)
         number, count = 0, len(self._numbers)
         while number < count:
             # Objects of one piece go in series, which shorten so that all threads end together.

@@ -7,7 +7,7 @@ from storagebench.harness.seam import Measured
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import COMPLETED, DIRECTIONS, READ_BYTES, Totals
 from storagebench.storage.location import Location
-from storagebench.units import GIB, NS_PER_SECOND
+from storagebench.units import GIB, NS_PER_SECOND, ratio
 from storagebench.workloads.kvcache.details import (
     Criterion,
     Drive,
@@ -40,10 +40,6 @@ MIN_HIT_RATE = 0.3
 LATE_END_SECONDS = 1.0
 # Of the window: what any storage may run over, and what the most distant may.
 LATE_END_SHARES = (0.02, 0.25)
-
-
-def ratio(amount: float, whole: float) -> float | None:
-    return amount / whole if whole else None
 
 
 def build_details(spec: KvCacheSpec, result: Result, measured: Measured) -> KvDetails:

@@ -3,9 +3,8 @@
 from typing import Any
 
 from storagebench.harness.result import Latency, Result, Traffic
-from storagebench.units import GIB
+from storagebench.units import GIB, ratio
 from storagebench.workloads.kvcache.details import Health, KvDetails, QosRow
-from storagebench.workloads.kvcache.outcome.metrics import ratio
 from storagebench.workloads.kvcache.planning.plan import TIER_NAMES
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
