@@ -8,9 +8,9 @@ import pytest
 
 import storagebench
 from storagebench import read_result
+from storagebench.mlperf.command_line import translate
 from storagebench.runs.setup.options import RunOptions
 from storagebench_tui.cli import main
-from storagebench_tui.cli.aliases import translate
 from tests.product import Outcome, command
 from tests.report.test_answer import assert_fits_one_screen
 

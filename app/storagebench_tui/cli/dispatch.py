@@ -5,7 +5,7 @@ import shlex
 from cyclopts import App, CycloptsError, UnknownOptionError, UnusedCliTokensError
 
 from storagebench.errors import ExitCode, Refused
-from storagebench_tui.cli.aliases import refusal_of
+from storagebench.mlperf.command_line import refusal_of
 from storagebench_tui.cli.terminal import Terminal
 
 

@@ -9,9 +9,9 @@ from cyclopts import App
 
 from storagebench.cluster import outer_launcher
 from storagebench.errors import ExitCode, StorageBenchError, shortages_explained
+from storagebench.mlperf.command_line import attach_launcher_flags, translate
 from storagebench.version import APP_NAME, __version__
 from storagebench.workloads import WORKLOADS, command_groups
-from storagebench_tui.cli.aliases import attach_launcher_flags, translate
 from storagebench_tui.cli.dispatch import dispatch
 from storagebench_tui.cli.terminal import Terminal, open_closed_streams
 
