@@ -1,4 +1,5 @@
 """Stored results of every workload keep their JSON, their CSV row and their own report.
+`--help` keeps its text.
 
 After a change that is meant, run this with UPDATE_GOLDEN=1 and read the difference.
 """
@@ -11,7 +12,7 @@ import pytest
 
 from storagebench.errors import Refused, RunFailed
 from storagebench.runs.stored.history import select
-from storagebench.workloads import find_workload
+from storagebench.workloads import command_groups, find_workload
 from storagebench_tui.cli.main import run
 from storagebench_tui.cli.terminal import Terminal, print_report
 from storagebench_tui.report.blocks import draw_all
@@ -29,6 +30,12 @@ def holds(new, old):
     return new == old
 
 
+def assert_golden(shown, golden):
+    if os.environ.get("UPDATE_GOLDEN"):
+        golden.write_text(shown)
+    assert shown == golden.read_text()
+
+
 @each_result
 def test_the_json_keeps_every_field(path, capsys):
     run(["runs", "show", str(path), "--json"])
@@ -41,10 +48,15 @@ def test_the_csv_and_the_workloads_report(path, capsys):
     workload = find_workload(result.workload).workload
     run(["runs", "export", str(path), "--format", "csv"])
     print_report(Terminal().out, draw_all(workload.report(result, workload.details(result))))
-    shown, golden = capsys.readouterr().out, path.with_suffix(".txt")
-    if os.environ.get("UPDATE_GOLDEN"):
-        golden.write_text(shown)
-    assert shown == golden.read_text()
+    assert_golden(capsys.readouterr().out, path.with_suffix(".txt"))
+
+
+def test_the_help_of_each_command_group(capsys, monkeypatch):
+    """Single commands' flags are pinned by docs/options.md."""
+    monkeypatch.setenv("COLUMNS", "100")
+    for words in ([], *([group] for group in command_groups()), ["presets"], ["runs"]):
+        run([*words, "--help"])
+    assert_golden(capsys.readouterr().out, GOLDEN / "help.txt")
 
 
 def test_details_that_do_not_fit_are_damage(tmp_path):
