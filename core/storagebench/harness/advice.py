@@ -164,7 +164,7 @@ class MeasuredRun:
         return bool(self.result.details.get("drives"))
 
     def bytes_per_second(self, direction: Direction) -> float | None:
-        """None if the run moved nothing in that direction."""
+        """The storage's speed in one direction; None if the run moved nothing that way."""
         if self.is_paced:
             return self._rate_while_busy(direction)
         phases = {phase.name: phase.bytes_per_second for phase in self.result.phases}
@@ -174,8 +174,8 @@ class MeasuredRun:
         """The run's own warnings, and what its size and kind leave open."""
         result = self.result
         for finding in result.findings:
-            is_doubt = finding.outcome in (Outcome.FAIL, Outcome.WARNING)
-            if is_doubt and finding.rule not in _NOT_ABOUT_SPEED:
+            is_warning = finding.outcome in (Outcome.FAIL, Outcome.WARNING)
+            if is_warning and finding.rule not in _NOT_ABOUT_SPEED:
                 message = f"In the measured run: {finding.message}"
                 yield finding.model_copy(update={"outcome": Outcome.WARNING, "message": message})
         moved_bytes = sum(phase.bytes for phase in result.phases)
@@ -192,7 +192,7 @@ class MeasuredRun:
             )
 
     def _rate_while_busy(self, direction: Direction) -> float | None:
-        """Each drive's busy time is shared between reads and writes by the time of their calls."""
+        """The drives' speed while busy. Reads and writes share that time as their calls do."""
         total = 0.0
         for drive in _Drives.model_validate(self.result.details).drives:
             side = drive.read if direction == "read" else drive.write

@@ -32,7 +32,7 @@ def au_percent(compute_seconds: float, seconds: float) -> float:
 
 
 def samples_per_second(steps: int, batch_size: int, seconds: float, edition: str | None) -> float:
-    """v2.0's DLIO leaves out one step more than its time does."""
+    """Throughput as DLIO computes it. v2.0 counts one step fewer than it times."""
     return (steps - (2 if edition == "v2.0" else 1)) * batch_size / seconds
 
 

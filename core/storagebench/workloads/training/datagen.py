@@ -32,7 +32,7 @@ PHASE = "datagen"
 _SMALL_FILE_THREADS = 16
 _LOOKAHEAD_BYTES = 256 * MIB
 _FILE_MEMORY_BYTES = 12
-# The manifest is brought up to date at so many points, but not more often than this.
+# The manifest is updated at up to this many points, at least this many seconds apart.
 _MILESTONES = 100
 _MANIFEST_SECONDS = 0.5
 
@@ -62,7 +62,7 @@ def measure(shape: Shape, first_file: int = 0) -> tuple[int, int]:
 
 
 def space_needed(location: Location, files: int, total_bytes: int) -> int:
-    """A file system rounds each file up to whole blocks."""
+    """The space that these files need, allowing for a file system's rounding to whole blocks."""
     slack_bytes = files * ALIGNMENT_BYTES * location.kind.is_local_path
     return (total_bytes + slack_bytes) * location.kind.keeps_data
 
@@ -129,7 +129,7 @@ def run_datagen(plan: DatagenPlan, context: RankContext) -> None:
     done = int(numbers.searchsorted(manifest.files_done))
     context.untimed("checking files")
     damaged = np.fromiter(_damaged(shape, prefix, numbers[:done], context), np.uint32)
-    # A file that is being repaired looks whole before it is, so the manifest goes back first.
+    # A file that is being repaired looks whole before it is, so first rewind the manifest.
     first = -context.maximum(-int(damaged[0] if len(damaged) else manifest.files_done))
     progress = _Progress(manifest, prefix, first, context)
     progress.save(first)
@@ -153,7 +153,7 @@ def _damaged(shape: Shape, prefix: str, numbers: Numbers, context: RankContext) 
 
 
 class _Progress:
-    """The ranks meet at the same file numbers, while their engines go on writing."""
+    """Records progress in the manifest at barriers, while the engines go on writing."""
 
     def __init__(self, manifest: Manifest, prefix: str, first: int, context: RankContext) -> None:
         self._manifest, self._prefix, self._context = manifest, prefix, context
@@ -163,7 +163,7 @@ class _Progress:
         self._saved_at = 0.0
 
     def reach(self, number: int) -> None:
-        """All of this rank's files below this number are durable."""
+        """Note that all of this rank's files below this number are durable."""
         passed = 0
         while self._next <= min(number, self._files - 1):
             self._context.barrier()
@@ -209,7 +209,7 @@ def write_files(
             progress.reach(int(numbers[first_open]))
 
     ops = map(write, range(len(numbers)), numbers.data)
-    # The first builds the tables that all share.
+    # Making the first operation builds the tables that all files share, so do it untimed.
     first = [next(ops)] if len(numbers) else []
     lookahead = min(LOOKAHEAD_OPS, _LOOKAHEAD_BYTES // first[0].size_bytes) if first else 0
     with context.step(PHASE):

@@ -33,7 +33,7 @@ class Loading:
     batches_ahead: int
 
     def files_for(self, steps: int) -> int:
-        """The files that these steps may touch: readers open theirs side by side."""
+        """How many files these steps may touch, rounded up to one open file for each reader."""
         files = -(-steps * self.batch_size // self.samples_per_file)
         return files + -files % self.readers if self.samples_per_file > 1 else files
 
@@ -41,7 +41,7 @@ class Loading:
 class Loader(ABC):
     def __init__(self, engine: IoEngine) -> None:
         self.engine = engine
-        # Whole batches that have arrived, and when the latest was seen to, on the monotonic clock.
+        # Whole batches that have arrived, and the monotonic time when the latest was reaped.
         self.batches_ready = 0
         self.ready_at = 0.0
 
@@ -69,7 +69,7 @@ class _OrderedLoader(Loader):
         super().__init__(engine)
         self._batches = batches
         self._asked = 0
-        # By batch. A quiet read is followed in its lane by one that is counted.
+        # By batch. Quiet reads are not counted: a counted one follows each in the same lane.
         self._reads_left: Counter[int] = Counter()
 
     def ask_for(self, batches: int) -> None:
@@ -143,7 +143,7 @@ def _whole_files(loading: Loading, file_at: FileAt, files: int) -> Iterator[list
 def _series(
     loading: Loading, file_at: FileAt, numbers: Numbers, key_of: Callable[[int], str]
 ) -> Iterator[list[Op]]:
-    """The same reads with one operation a batch, which saves most of Python's time."""
+    """Batches like `_whole_files`, as one operation each, which saves most of Python's time."""
     size = loading.batch_size
     for batch in range(len(numbers) // size):
         first, *rest = numbers[batch * size : (batch + 1) * size].tolist()
@@ -161,7 +161,7 @@ def _side_by_side(loading: Loading, file_at: FileAt, files: int) -> Iterator[lis
 def _interleaved(
     loading: Loading, file_at: FileAt, files: int, chunk_bytes: int
 ) -> Iterator[list[Op]]:
-    """Each batch reads on in each open file, in whole chunks, as far as its records reach."""
+    """Batches that each read the next whole chunks of every open file, to cover their records."""
     records, batch, wanted = loading.samples_per_file, 0, loading.batch_size
     ops: list[Op] = []
     for group in _side_by_side(loading, file_at, files):
@@ -181,7 +181,7 @@ def _interleaved(
 
 
 def _read_on(file: File, start: int, end: int, batch: int, lane: int) -> Op:
-    """A file is evicted before its first part only, which leaves read-ahead to do its work."""
+    """The read of one part of a file. Only the first part evicts it, so that read-ahead works."""
     is_whole = end - start == file.size_bytes
     ranges = None if is_whole else Ranges(*np.array([[start], [end - start], [1], [0]], np.int64))
     return Op("read", *file[:3], tag=batch, lane=lane, ranges=ranges, is_evicted=start > 0)
@@ -194,7 +194,7 @@ def _objects(loading: Loading, file_at: FileAt, files: int, chunk_bytes: int) ->
 
 
 def _row_groups(loading: Loading, file_at: FileAt, files: int, chunk_bytes: int) -> Iterator[Op]:
-    """Every footer, which also evicts its file; then the readers' row groups in turn."""
+    """Reads of every footer, which also evict the files, then of the row groups in turn."""
 
     def groups_of(file: File) -> Iterator[Op]:
         assert file.parquet

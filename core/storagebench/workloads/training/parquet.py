@@ -239,7 +239,7 @@ def _footer_ranges(size_bytes: int, footer_bytes: int) -> Ranges:
 
 
 def _joined(spans: Iterable[tuple[int, int]]) -> Ranges:
-    """Offsets and lengths as ranges, with neighbours made one."""
+    """Merge adjacent offsets and lengths into ranges."""
     rows: list[list[int]] = []
     for offset, length in spans:
         if rows and rows[-1][0] + rows[-1][1] == offset:

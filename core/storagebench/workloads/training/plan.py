@@ -247,7 +247,7 @@ def _summary(
 
 
 def _check_dataset_size(spec: TrainingSpec, dataset: Dataset, hosts: int) -> Iterator[Finding]:
-    """In a division, MLPerf's own rule says this."""
+    """Check the dataset against the hosts' memory, unless a division's rule does so."""
     if spec.client_host_memory_in_gb and not (spec.closed or spec.open):
         memory_bytes = spec.client_host_memory_in_gb * hosts * GIB
         times = dataset.files * dataset.samples_per_file * dataset.sample_bytes / memory_bytes

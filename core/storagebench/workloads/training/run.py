@@ -30,9 +30,9 @@ from storagebench.workloads.training.loader import Loader, open_loader
 from storagebench.workloads.training.order import epoch_order
 from storagebench.workloads.training.plan import PHASE, TrainingPlan
 
-# Each step's wait is kept for the MLPerf export, up to so many in a run.
+# Each step's wait is kept for the MLPerf export, up to this many in a run.
 MAX_KEPT_STEPS = 200_000
-# A trial is so many times as long as what is read ahead in its uncounted first step.
+# A trial lasts at least this many read-ahead windows, since its first step fills one untimed.
 _TRIAL_WINDOWS = 25
 _BUSY_CPU_SHARE = 0.85
 
@@ -49,7 +49,7 @@ class _Outcome(NamedTuple):
 
 
 def most_that_pass(passes: Callable[[int], bool], limit: int) -> int:
-    """Double the count until it fails, then halve the gap. 0 if even one fails."""
+    """The largest count that passes, or 0. Doubles the count until it fails, then bisects."""
     passed, failed = 0, limit + 1
     while failed - passed > 1:
         count = min(2 * passed or 1, limit) if failed > limit else (passed + failed) // 2
@@ -79,7 +79,7 @@ class Training:
         self._place = self._place_across_hosts()
         context.untimed("search")
         count = max(most_that_pass(self._passes_trial, plan.ranks), 1)
-        # Trials are short, so the full run has the last word.
+        # Trials are short, so a full run confirms the count, and lowers it if it fails.
         while True:
             trial = self._record_trial(count, self._run_in_full(count), is_full_run=True)
             if trial.passed or count == 1:
@@ -87,7 +87,7 @@ class Training:
             count = max(min(count - 1, int(count * trial.au_percent / self._floor_percent)), 1)
 
     def _place_across_hosts(self) -> int:
-        """A rank's place when the hosts take turns, so that any count is spread evenly."""
+        """This rank's accelerator number, dealt round-robin over hosts to spread any count."""
         seen: Counter[str] = Counter()
         turns = []
         for rank, host in enumerate(self._context.gather(self._context.group.host)):
@@ -141,7 +141,7 @@ class Training:
         return outcomes
 
     def _loader(self, count: int, steps: int, epoch: int, seed: int) -> Loader | None:
-        """None on a rank that sits this count out."""
+        """Open this rank's loader for an epoch; None if it is not among the `count` in use."""
         if self._place >= count:
             return None
         plan, context = self._plan, self._context
@@ -154,7 +154,7 @@ class Training:
         return open_loader(plan.loading, context.engines[0], file_at, numbers, series_keys)
 
     def _share(self, times: EpochTimes, loader: Loader | None, cpu_share: float) -> list[_Outcome]:
-        """Every working accelerator's outcome, in their order."""
+        """Gather the outcomes of all accelerators in use, in accelerator order."""
         own = _Outcome(
             times.steps, times.seconds, times.data_wait_seconds, times.barrier_seconds, cpu_share
         )
@@ -206,7 +206,7 @@ class Training:
 
 
 class _CpuUse:
-    """How busy the client has been since this was made."""
+    """Measures the client's CPU use from the moment it is created."""
 
     def __init__(self, context: RankContext) -> None:
         # Python's threads share one core; the native engine's do not.

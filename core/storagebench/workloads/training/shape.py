@@ -103,7 +103,7 @@ class Shape(BaseModel, frozen=True):
         return self._name_template.format(number, number % (self.num_subfolders_train or 1))
 
     def keys_under(self, prefix: str) -> Callable[[int], str]:
-        """The same with a prefix, for loops in which each call counts."""
+        """A fast function from a file's number to its key under `prefix`."""
         fill, folders = self._name_template.format, self.num_subfolders_train or 1
         return lambda number: prefix + fill(number, number % folders)
 

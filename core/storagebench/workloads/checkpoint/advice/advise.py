@@ -71,7 +71,7 @@ class CheckpointAdvice(Advice):
 
 
 def format_goodput(share: float) -> str:
-    """With enough digits to tell the loss from none."""
+    """Format a goodput with enough digits to tell a small loss from none."""
     return f"{share:.{1 if share < 0.9985 else 2 if share < 0.99985 else 4}%}"
 
 
@@ -80,7 +80,7 @@ def format_target(share: float) -> str:
 
 
 def advise(spec: CheckpointAdviceSpec, measured: Result | None = None) -> CheckpointAdvice:
-    """`measured` is the run that `spec.measured` names."""
+    """Work out goodput and cost. `measured` is the run that `spec.measured` names."""
     model, run = spec.architecture, MeasuredRun(measured) if measured else None
     size_bytes, nodes = _checkpoint_bytes(model), math.ceil(spec.num_gpus / _GPUS_PER_NODE)
     speeds = _measured_speeds(spec, run) if run else {}
@@ -134,7 +134,7 @@ def advise(spec: CheckpointAdviceSpec, measured: Result | None = None) -> Checkp
 
 @lru_cache(maxsize=16)
 def _checkpoint_bytes(model: CheckpointModel) -> int:
-    """As `datasize` gives it for the model's own ranks. Cached, since it visits every rank."""
+    """One checkpoint's size, as `datasize` gives it. Cached, since it visits every rank."""
     return model.checkpoint_bytes(model.closed_ranks)
 
 
@@ -143,7 +143,7 @@ def _read_speed(job: Job) -> float:
 
 
 def _measured_speeds(spec: CheckpointAdviceSpec, run: MeasuredRun) -> dict[str, float]:
-    """By direction, for those that the run measured and the user did not give."""
+    """The speeds that the run measured and the user did not give, by direction."""
     speeds = {
         "write": None if spec.write_speed else run.bytes_per_second("write"),
         "read": None if spec.read_speed else run.bytes_per_second("read"),

@@ -19,7 +19,7 @@ from storagebench.harness.result import Result
 from storagebench.settings import flag_name
 from storagebench.units import count_of, format_bytes, format_rate, format_share
 from storagebench.workloads.kvcache.advice import choice
-from storagebench.workloads.kvcache.advice.checks import DRIVES_EXTRAPOLATED, doubts
+from storagebench.workloads.kvcache.advice.checks import DRIVES_EXTRAPOLATED, caveats
 from storagebench.workloads.kvcache.advice.nodes import (
     MAX_PREFILL_LOAD,
     NodeTraffic,
@@ -49,7 +49,10 @@ _OF_ONE_STORAGE_TIER = ("storage-not-reached", "storage-too-slow", "speeds-of-se
 
 
 def advise(spec: KvAdviceSpec, measured: Result | None, flags: Container[str]) -> KvAdvice:
-    """`flags` names the settings that were typed, as opposed to those of a profile or preset."""
+    """Compare the offload options and recommend one.
+
+    `flags` names the settings that were typed, as opposed to those of a profile or preset.
+    """
     cache = Scenario.of(spec)
     run = MeasuredRun(measured) if measured else None
     inputs = _Inputs(spec, flags)
@@ -98,7 +101,7 @@ def advise(spec: KvAdviceSpec, measured: Result | None, flags: Container[str]) -
         findings=[],
     )
     findings = [
-        *doubts(advice, drive.read_speed),
+        *caveats(advice, drive.read_speed),
         *(finding for finding in sizing.findings if finding.rule not in _OF_ONE_STORAGE_TIER),
         *(_about_the_run(run) if run else ()),
     ]
@@ -106,7 +109,7 @@ def advise(spec: KvAdviceSpec, measured: Result | None, flags: Container[str]) -
 
 
 def _write_policies(cache: Scenario) -> list[WritePolicy]:
-    """Without a tier above the drives, every policy is write-through."""
+    """The policies to compare. Without a tier above the drives, all act as write-through."""
     return list(get_args(WritePolicy)) if any(cache.capacities()[:STORAGE]) else ["write-through"]
 
 

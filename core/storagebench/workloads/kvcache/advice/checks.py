@@ -55,8 +55,8 @@ DRIVES_EXTRAPOLATED = Check(
 )
 
 
-def doubts(advice: KvAdvice, read_speed: float) -> Iterator[Finding]:
-    """`read_speed` is one drive's."""
+def caveats(advice: KvAdvice, read_speed: float) -> Iterator[Finding]:
+    """The caveats on an advice. `read_speed` is one drive's."""
     traffic, chosen = advice.traffic, advice.option(advice.recommended)
     if advice.nodes_needed > 1:
         yield SEVERAL_NODES.flag(

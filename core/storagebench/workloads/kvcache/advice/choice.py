@@ -42,8 +42,8 @@ def answer(options: Sequence[Option], nodes: int, traffic: TrafficSizing) -> str
             "Buy no drive on this evidence: the trace does not say which prompts share a prefix, "
             "so it cannot show what a cache would save."
         )
-    doubt = ", but these users are synthetic" if traffic.synthetic else ""
-    return f"{_purchase(options, nodes)}{doubt}."
+    caveat = ", but these users are synthetic" if traffic.synthetic else ""
+    return f"{_purchase(options, nodes)}{caveat}."
 
 
 def _purchase(options: Sequence[Option], nodes: int) -> str:

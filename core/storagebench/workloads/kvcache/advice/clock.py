@@ -61,7 +61,7 @@ def play(
 
 
 def _served_in_order(arrivals: Amounts, seconds: Amounts) -> Amounts:
-    """When one server that takes requests in order is done with each."""
+    """Each request's finishing time at a single first-in, first-out server."""
     worked = np.cumsum(seconds)
     ends: Amounts = worked + np.maximum.accumulate(arrivals - (worked - seconds))
     return ends
@@ -95,7 +95,7 @@ class _Node:
                 heapq.heappush(self._writes, (end, seconds))
 
     def load(self, start: float, seconds: float) -> float:
-        """When a load that needs the drives for `seconds` ends, beside the writes under way."""
+        """The end time of a load that needs the drives for `seconds`, sharing them with writes."""
         now, left = start, seconds
         while True:
             self._take_writes(now)

@@ -19,7 +19,7 @@ MAX_PREFILL_LOAD = 0.8
 # A request follows its prefix if that is this much of its prompt,
 _FOLLOWED_SHARE = 0.2
 # unless its node has this much more prefill waiting than the least busy one.
-_PATIENCE_SECONDS = 10
+_MAX_EXTRA_QUEUE_SECONDS = 10
 
 
 class NodeTraffic:
@@ -35,7 +35,7 @@ class NodeTraffic:
         self._unfilled: dict[tuple[int, str], tuple[int, list[Demand]]] = {}
 
     def demands(self, cpu_bytes: int, storage_bytes: int, write_policy: str) -> list[Demand]:
-        """A larger storage tier than one that never filled does the same, so it is not played."""
+        """Each tier's demand. One whose storage never filled is reused for larger storage."""
         known = self._unfilled.get((cpu_bytes, write_policy))
         if known and storage_bytes >= known[0]:
             return known[1]
@@ -66,7 +66,7 @@ class NodeTraffic:
 def nodes_for(
     whole: NodeTraffic, prefill: Prefill, seconds: float
 ) -> tuple[int, list[NodeTraffic]]:
-    """The nodes that prefill needs without offload, and their shares unless they are too many."""
+    """How many nodes prefill needs without offload, and each one's traffic up to MAX_NODES."""
 
     def needed_by(shares: Sequence[NodeTraffic]) -> int:
         work_seconds = sum(share.seconds_without_offload(prefill) for share in shares)
@@ -87,7 +87,7 @@ def nodes_for(
 def shares_without_offload(
     whole: NodeTraffic, shares: list[NodeTraffic], nodes: int, prefill: Prefill, seconds: float
 ) -> list[NodeTraffic]:
-    """`shares`, unless they overload a node and routing by load alone does better.
+    """Each node's traffic without offload: `shares`, or routing by load if they overload a node.
 
     Following a prefix that the GPUs no longer hold only piles work on one node.
     """
@@ -119,7 +119,7 @@ def _route(
         seconds = prefill.seconds(tokens)
         if known and known_tokens >= _FOLLOWED_SHARE * tokens:
             home = node_of[ids[known - 1]]
-            if free_at[home] <= max(now, free_at[node]) + _PATIENCE_SECONDS:
+            if free_at[home] <= max(now, free_at[node]) + _MAX_EXTRA_QUEUE_SECONDS:
                 node, seconds = home, seconds - prefill.seconds(known_tokens)
         free_at[node] = max(now, free_at[node]) + seconds
         if by_prefix:

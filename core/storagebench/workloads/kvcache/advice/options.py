@@ -22,7 +22,7 @@ from storagebench.workloads.kvcache.sizing.demand import Amounts
 HOURS_PER_MONTH = 730
 NO_OFFLOAD, RAM_ALONE = "no offload", "RAM alone"
 # Writes that begin later are averaged over this last share of the traffic.
-_LEAST_WRITING_SHARE = 0.1
+_MIN_WRITING_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Fleet:
     def _writing_seconds(self, arrivals: Amounts, write_bytes: Amounts) -> float:
         """The time since the first write: write-back only starts once the RAM has filled."""
         first = float(arrivals[np.argmax(write_bytes > 0)] - arrivals[0])
-        return max(self.seconds - first, _LEAST_WRITING_SHARE * self.seconds)
+        return max(self.seconds - first, _MIN_WRITING_SHARE * self.seconds)
 
 
 def _percentiles(by_node: Sequence[Amounts]) -> Percentiles:
