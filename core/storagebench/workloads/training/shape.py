@@ -195,7 +195,7 @@ class Manifest(BaseModel, frozen=True):
             manifest = cls.model_validate_json(note)
         except ValidationError:
             manifest = None
-        is_newer = (stated_format(note) or 0) > MANIFEST_FORMAT
+        is_newer = stated_format(note) > MANIFEST_FORMAT
         if is_newer or (manifest and manifest.payload_version != PAYLOAD_VERSION):
             raise Refused(f"A newer release wrote the dataset in {path}.", "Use that release.")
         if manifest is None:
