@@ -149,3 +149,10 @@ def test_every_file_setting_says_whether_it_is_read_or_written():
         unmarked = paths - spec.marked(InputFile).keys() - spec.marked(OutputFile).keys()
         # A folder, and a flag that is always refused.
         assert unmarked <= {"results-dir", "validation-trace"}
+
+
+@pytest.mark.parametrize("name", ["storagebench-dataset.json", "train/img_0_of_4.npz"])
+def test_a_generated_dataset_is_kept(name):
+    shutil.copytree(Path(__file__).parents[1] / "stored/dataset1", "data")
+    path = f"data/unet3d/{name}"
+    refused(f"runs export latest --format json -o {path}", "stored run", path)

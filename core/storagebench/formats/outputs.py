@@ -56,10 +56,13 @@ def _belongs_to_a_run(path: Path) -> bool:
     # An export of the user's may be called events.jsonl, so one file is not enough.
     if path.name in _RUN_FILES and events + result + spec > 1:
         return True
-    return os.path.exists(path) and any(
-        folder.name.startswith("storagebench-") and os.path.exists(folder / "run.json")
-        for folder in path.parents
-    )
+    return os.path.exists(path) and any(map(_holds_kept_data, path.parents))
+
+
+def _holds_kept_data(folder: Path) -> bool:
+    """Whether it has a run's marker: in a folder named for the run, or in a dataset's."""
+    is_runs_own = folder.name.startswith("storagebench-") and os.path.exists(folder / "run.json")
+    return is_runs_own or os.path.exists(folder / "storagebench-run.json")
 
 
 def _is_linked_to_a_run(path: Path, results_dirs: Iterable[Path]) -> bool:
