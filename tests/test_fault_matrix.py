@@ -157,8 +157,8 @@ def removed_run_folder(scene):
     scene.press_ctrl_c()
     outcome = finish(scene.process)
     assert (outcome.code, outcome.stdout, outcome.stderr.count("Error:")) == (3, "", 1)
-    assert f"Cannot save {scene.folder.result_path}" in outcome.stderr
-    assert outcome.stderr.endswith("Choose another --results-dir.\n")
+    assert f"{scene.folder.path} was deleted while in use" in outcome.stderr
+    assert outcome.stderr.endswith("Stop a run before you delete its folder.\n")
     scene.assert_no_process_is_left()
     scene.assert_only_theirs_is_left()
 

@@ -88,7 +88,8 @@ def with_window(result, busy_seconds, write_seconds):
     for seconds in write_seconds:
         timed.histogram("storage.write").record(int(seconds * 1e9))
     drives = figures.drive_figures(result, timed, busy_seconds, window)
-    verdict = figures._verdict(window, result, Measured(timed, {}, {}, []), drives)
+    spec = KvCacheSpec.parse(result.spec)
+    verdict = figures._verdict(spec, window, result, Measured(timed, {}, {}, []), drives)
     details = KvDetails.model_validate(result.details).model_copy(update={"verdict": verdict})
-    findings = check_result(KvCacheSpec.parse(result.spec), result, details)
+    findings = check_result(spec, result, details)
     return result.model_copy(update={"findings": list(findings)})

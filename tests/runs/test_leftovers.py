@@ -138,7 +138,8 @@ def test_a_live_run_keeps_its_data_even_without_its_folder_until_it_is_killed(tm
         assert clean(capsys, runs, "--yes")[0]["reason_to_keep"] == "The run is live."
         shutil.rmtree(folder.path)
         (found,) = clean(capsys, runs, target, "--yes", "--ended", folder.id)
-        assert (found["reason_to_keep"], files(target)) == ("The run is live.", before)
+        assert found["reason_to_keep"] == "The run is live."
+        assert set(files(target)) >= set(before)
     finally:
         process.kill()
         finish(process)

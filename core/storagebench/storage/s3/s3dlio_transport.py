@@ -131,12 +131,15 @@ class _S3dlioUpload:
         if not is_returned.wait(self._part_seconds):
             fault = Fault(f"s3dlio never finished part {number}", CHECK_SERVER)
             raise self._via.failure("write", self._key, fault)
-        self._calls.tally.streamed(length)
         with self._confirming:
-            self._unconfirmed_bytes[number] = length
+            # Confirm before counting: a part that was slow to come back may have timed out.
+            self._unconfirmed_bytes[number] = 0
             if time.monotonic() > self._confirm_at and not self._closed_ns:
                 self._confirm_parts()
                 self._confirm_at = time.monotonic() + self._confirm_seconds
+            if number in self._unconfirmed_bytes:
+                self._unconfirmed_bytes[number] = length
+        self._calls.tally.streamed(length)
 
     def commit(self) -> None:
         self._close()
