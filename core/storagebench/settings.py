@@ -116,7 +116,7 @@ def _seconds_from_text(value: object) -> object:
     return parse_duration(value) if isinstance(value, str) else value
 
 
-def _one_or_many(value: object) -> object:
+def one_or_many(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
@@ -129,7 +129,7 @@ Size = Annotated[
 Seconds = Annotated[float, BeforeValidator(_seconds_from_text), Unit("SECONDS")]
 Gibibytes = Annotated[float, Unit("GIB")]
 FilePath = Annotated[str, AfterValidator(absolute_path), Unit("PATH")]
-Repeated = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
+Repeated = Annotated[tuple[str, ...], BeforeValidator(one_or_many)]
 
 
 def flag_name(field_name: str) -> str:

@@ -8,6 +8,7 @@ KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
 TIB = 1 << 40
+SECONDS_PER_DAY = 86_400
 NS_PER_SECOND = 1_000_000_000
 
 _BINARY_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")

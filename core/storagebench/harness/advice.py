@@ -14,9 +14,8 @@ from storagebench.harness.command import Question
 from storagebench.harness.result import Latency, Record, Result
 from storagebench.settings import FilePath, InputFile, Settings, Size, Unit, flag_name
 from storagebench.units import count_of, format_bytes, format_seconds
-from storagebench.view import Block, Findings, Note, Pairs, Section
+from storagebench.view import Block, Direction, Findings, Note, Pairs, Section
 
-Direction = Literal["read", "write"]
 GPU_HOUR_COST = 2.5
 GPU_HOUR_COST_SOURCE = "a round figure for a rented H100"
 # Findings that say nothing about a run's speeds.

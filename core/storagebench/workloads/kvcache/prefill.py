@@ -19,7 +19,6 @@ _FP8_BYTES_PER_PARAMETER = (0.9, 1.25)
 
 DEFAULT_DWPD = 1.0
 RATED_YEARS = 5
-SECONDS_PER_DAY = 86_400
 
 # A count of tokens, or a numpy array of counts.
 Tokens = TypeVar("Tokens", bound=Any)

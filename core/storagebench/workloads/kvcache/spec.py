@@ -19,6 +19,7 @@ from storagebench.settings import (
     Target,
     Tuning,
     flag_name,
+    one_or_many,
 )
 from storagebench.storage.location import LocationText
 from storagebench.storage.settings import StoreSettings
@@ -53,12 +54,8 @@ _OF_ONE_PATTERN = {
 }
 
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
 CacheDirs = Annotated[
-    tuple[LocationText, ...], Field(max_length=256), BeforeValidator(_listed), Primary()
+    tuple[LocationText, ...], Field(max_length=256), BeforeValidator(one_or_many), Primary()
 ]
 
 

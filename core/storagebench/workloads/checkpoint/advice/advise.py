@@ -18,13 +18,12 @@ from storagebench.harness.advice import (
 )
 from storagebench.harness.result import Record, Result
 from storagebench.mlperf.checkpoint_models import CheckpointModel
-from storagebench.units import GIB, count_of, format_bytes, format_rate
+from storagebench.units import GIB, SECONDS_PER_DAY, count_of, format_bytes, format_rate
 from storagebench.workloads.checkpoint.advice import checks
 from storagebench.workloads.checkpoint.advice.goodput import FASTEST_BYTES_PER_SECOND, Job
 from storagebench.workloads.checkpoint.advice.spec import CheckpointAdviceSpec
 from storagebench.workloads.checkpoint.own_model import model_findings
 
-_DAY_SECONDS = 86_400
 _GPUS_PER_NODE = 8
 _WRITE_BYTES_PER_SECOND = 10 * GIB
 _FAILURES_PER_NODE_DAY = 6.5e-3
@@ -88,7 +87,7 @@ def advise(spec: CheckpointAdviceSpec, measured: Result | None = None) -> Checkp
         checkpoint_bytes=size_bytes,
         write_bytes_per_second=spec.write_speed or speeds.get("write") or _WRITE_BYTES_PER_SECOND,
         read_bytes_per_second=spec.read_speed or speeds.get("read"),
-        mtbf_seconds=spec.mtbf or _DAY_SECONDS / (nodes * _FAILURES_PER_NODE_DAY),
+        mtbf_seconds=spec.mtbf or SECONDS_PER_DAY / (nodes * _FAILURES_PER_NODE_DAY),
         restart_seconds=spec.restart_time,
     )
     copy_seconds = size_bytes / spec.num_gpus / _COPY_BYTES_PER_SECOND

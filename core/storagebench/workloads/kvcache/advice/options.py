@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from storagebench.units import count_of
+from storagebench.units import SECONDS_PER_DAY, count_of
 from storagebench.workloads.kvcache.advice.clock import Speeds, play
 from storagebench.workloads.kvcache.advice.nodes import NodeTraffic
 from storagebench.workloads.kvcache.advice.result import Option, Percentiles
@@ -13,7 +13,6 @@ from storagebench.workloads.kvcache.advice.spec import KvAdviceSpec
 from storagebench.workloads.kvcache.policy import STORAGE
 from storagebench.workloads.kvcache.prefill import (
     RATED_YEARS,
-    SECONDS_PER_DAY,
     Prefill,
     drive_life_years,
 )

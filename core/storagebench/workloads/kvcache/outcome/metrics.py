@@ -7,7 +7,7 @@ from storagebench.harness.seam import Measured
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import COMPLETED, DIRECTIONS, READ_BYTES, Totals
 from storagebench.storage.location import Location
-from storagebench.units import GIB, NS_PER_SECOND, ratio
+from storagebench.units import GIB, NS_PER_SECOND, SECONDS_PER_DAY, ratio
 from storagebench.workloads.kvcache.details import (
     Criterion,
     Drive,
@@ -25,7 +25,6 @@ from storagebench.workloads.kvcache.details import (
 )
 from storagebench.workloads.kvcache.prefill import (
     DEFAULT_DWPD,
-    SECONDS_PER_DAY,
     Prefill,
     drive_life_years,
 )

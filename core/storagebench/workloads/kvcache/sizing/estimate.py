@@ -9,6 +9,7 @@ import numpy as np
 
 from storagebench.errors import BadSetting
 from storagebench.settings import flag_name
+from storagebench.units import SECONDS_PER_DAY
 from storagebench.workloads.kvcache.policy import (
     CPU,
     GPU,
@@ -39,7 +40,6 @@ from storagebench.workloads.kvcache.sizing.spec import SizingSpec
 
 CURVE_POINTS = 96
 KNEE_SHARES = (0.5, 0.9, 0.99)
-SECONDS_PER_DAY = 86_400
 
 
 def size_cache(spec: SizingSpec, flags: Container[str] = ()) -> Sizing:
