@@ -14,7 +14,7 @@ from storagebench.workloads.kvcache.policy import (
     Request,
     TierLevel,
 )
-from storagebench.workloads.kvcache.traffic.blocks import Blocking
+from storagebench.workloads.kvcache.traffic.blocks import BlockSplitter
 
 
 def policy_of(blocks, model="llama3.1-70b-instruct", tensor_parallel=8, **options):
@@ -22,7 +22,9 @@ def policy_of(blocks, model="llama3.1-70b-instruct", tensor_parallel=8, **option
     block_bytes = layout.sequence_bytes(256) * (
         tensor_parallel if options.get("all_ranks", 1) else 1
     )
-    return PagedPolicy([count * block_bytes for count in blocks], layout, Blocking(256), **options)
+    return PagedPolicy(
+        [count * block_bytes for count in blocks], layout, BlockSplitter(256), **options
+    )
 
 
 def prompt(*ids, tokens=None):

@@ -12,11 +12,11 @@ from storagebench.workloads.kvcache.policy import Request
 from storagebench.workloads.kvcache.sizing import curve as curve_module
 from storagebench.workloads.kvcache.sizing.curve import HitCurve, Reuse
 from storagebench.workloads.kvcache.sizing.demand import demand_of_policy, demand_of_write_through
-from storagebench.workloads.kvcache.traffic.blocks import Blocking
+from storagebench.workloads.kvcache.traffic.blocks import BlockSplitter
 from storagebench.workloads.kvcache.traffic.reader import open_request_trace
 
 LAYOUT = KV_MODELS["tiny-1b"].rank_layout(1)
-BLOCKING = Blocking(512)
+BLOCKING = BlockSplitter(512)
 BLOCK_BYTES = LAYOUT.sequence_bytes(512)
 # By capacity in blocks: hit blocks and the token hit ratio of one LRU cache.
 MOONCAKE = {

@@ -28,7 +28,7 @@ from storagebench.workloads.kvcache.serving.server import Server
 from storagebench.workloads.kvcache.serving.tally import RequestStats
 from storagebench.workloads.kvcache.tiers.executor import RealExecutor
 from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
-from storagebench.workloads.kvcache.traffic.blocks import Blocking
+from storagebench.workloads.kvcache.traffic.blocks import BlockSplitter
 from storagebench.workloads.kvcache.waterfall import WaterfallPolicy, WaterfallRules
 from tests.kvcache.strict_tier import StrictTier
 
@@ -62,7 +62,7 @@ def policy_of(kind, capacities):
     if kind == "waterfall":
         return WaterfallPolicy(capacities, WaterfallRules(2, tensor_parallel=2, shards=2))
     layout = RankLayout(2, 2, 1, 0, 0, 0)
-    return PagedPolicy(capacities, layout, Blocking(16), write_policy=kind)
+    return PagedPolicy(capacities, layout, BlockSplitter(16), write_policy=kind)
 
 
 @pytest.mark.parametrize("kind", ["waterfall", "write-through", "write-back", "selective"])

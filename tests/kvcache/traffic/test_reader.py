@@ -6,7 +6,7 @@ import pytest
 
 from storagebench.errors import Refused
 from storagebench.workloads.kvcache.policy import Request, Segment
-from storagebench.workloads.kvcache.traffic.blocks import Blocking
+from storagebench.workloads.kvcache.traffic.blocks import BlockSplitter
 from storagebench.workloads.kvcache.traffic.reader import open_request_trace
 
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
@@ -169,7 +169,7 @@ def test_slight_disorder_keeps_the_file_order(trace):
 
 @pytest.mark.parametrize(("block_tokens", "blocks", "shared"), [(256, 7, 4), (1024, 1, 1)])
 def test_recutting_a_trace_keeps_the_shared_prefix(block_tokens, blocks, shared):
-    blocking = Blocking(block_tokens, trace_block_tokens=512)
+    blocking = BlockSplitter(block_tokens, trace_block_tokens=512)
     one, _ = blocking.split(Request(0, "a", 1900, 1, block_ids=[1, 2, 3, 4]))
     two, _ = blocking.split(Request(0, "b", 1900, 1, block_ids=[1, 2, 5, 6]))
     assert len(set(one)) == blocks
@@ -177,7 +177,7 @@ def test_recutting_a_trace_keeps_the_shared_prefix(block_tokens, blocks, shared)
 
 
 def test_blocks_of_a_conversation_depend_on_all_that_came_before():
-    split = Blocking(100).split
+    split = BlockSplitter(100).split
     first, _ = split(Request(0, "one", 250, 1))
     second, tokens = split(Request(0, "two", 160, 1, earlier_turns=(Segment("one", 250),)))
     prompted, _ = split(Request(0, "one", 250, 1, system_prompt=Segment("system", 5)))

@@ -21,7 +21,7 @@ from storagebench.workloads.kvcache.policy import (
     Request,
     TierLevel,
 )
-from storagebench.workloads.kvcache.traffic.blocks import Blocking
+from storagebench.workloads.kvcache.traffic.blocks import BlockSplitter
 
 WritePolicy = Literal["write-through", "write-back", "selective"]
 
@@ -89,7 +89,7 @@ class PagedPolicy:
         self,
         capacities: Sequence[int],
         layout: RankLayout,
-        blocking: Blocking,
+        blocking: BlockSplitter,
         *,
         all_ranks: bool = True,
         write_policy: WritePolicy = "write-through",

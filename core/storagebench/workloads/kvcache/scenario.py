@@ -15,7 +15,7 @@ from storagebench.workloads.kvcache.paged import PagedPolicy
 from storagebench.workloads.kvcache.policy import STORAGE, UNBOUNDED_BYTES, Policy, Request
 from storagebench.workloads.kvcache.serving_engines import IoProfile, io_profile
 from storagebench.workloads.kvcache.settings import PAGED_SETTINGS, CacheSetup
-from storagebench.workloads.kvcache.traffic.blocks import DEFAULT_BLOCK_TOKENS, Blocking
+from storagebench.workloads.kvcache.traffic.blocks import DEFAULT_BLOCK_TOKENS, BlockSplitter
 from storagebench.workloads.kvcache.traffic.reader import RequestTrace, Stated, open_request_trace
 from storagebench.workloads.kvcache.users.pool import Behaviour, Users
 from storagebench.workloads.kvcache.waterfall import WaterfallPolicy, WaterfallRules
@@ -54,9 +54,11 @@ class Scenario:
         return self.model.rank_layout(self.setup.tensor_parallel)
 
     @property
-    def blocking(self) -> Blocking:
+    def blocking(self) -> BlockSplitter:
         recorded = self.trace.block_tokens if self.trace else None
-        return Blocking(self._profile.block_tokens or recorded or DEFAULT_BLOCK_TOKENS, recorded)
+        return BlockSplitter(
+            self._profile.block_tokens or recorded or DEFAULT_BLOCK_TOKENS, recorded
+        )
 
     @property
     def shards_per_file(self) -> int:

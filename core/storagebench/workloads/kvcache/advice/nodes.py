@@ -12,7 +12,7 @@ from storagebench.workloads.kvcache.prefill import Prefill
 from storagebench.workloads.kvcache.scenario import Scenario
 from storagebench.workloads.kvcache.sizing.curve import Reuse
 from storagebench.workloads.kvcache.sizing.demand import Amounts, Demand, tier_demands
-from storagebench.workloads.kvcache.traffic.blocks import Blocking
+from storagebench.workloads.kvcache.traffic.blocks import BlockSplitter
 
 # Nodes are added until prefill takes no more of their time than this: beyond it, queues soar.
 MAX_PREFILL_LOAD = 0.8
@@ -101,7 +101,11 @@ def shares_without_offload(
 
 
 def _route(
-    requests: Sequence[Request], nodes: int, blocking: Blocking, prefill: Prefill, by_prefix: bool
+    requests: Sequence[Request],
+    nodes: int,
+    blocking: BlockSplitter,
+    prefill: Prefill,
+    by_prefix: bool,
 ) -> list[list[Request]]:
     """Route as a cache-aware router does: to the node that last had the prefix, or the least busy.
 

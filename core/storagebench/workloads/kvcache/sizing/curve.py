@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from storagebench.errors import Refused
 from storagebench.workloads.kvcache.policy import Request
-from storagebench.workloads.kvcache.traffic.blocks import Blocking
+from storagebench.workloads.kvcache.traffic.blocks import BlockSplitter
 
 Integers = NDArray[np.int64]
 # About 2 GiB of memory, and seventy times an hour of the Mooncake trace.
@@ -43,7 +43,7 @@ class Reuse:
     distinct_blocks: int
 
     @classmethod
-    def of(cls, requests: Iterable[Request], blocking: Blocking) -> Self:
+    def of(cls, requests: Iterable[Request], blocking: BlockSplitter) -> Self:
         arrivals, prompts, counts, previous = array("d"), array("q"), array("q"), array("q")
         last_use: dict[int, int] = {}
         for request in requests:

@@ -10,7 +10,7 @@ DEFAULT_BLOCK_TOKENS = 256
 
 
 @dataclass(frozen=True)
-class Blocking:
+class BlockSplitter:
     block_tokens: int = DEFAULT_BLOCK_TOKENS
     trace_block_tokens: int | None = None
     """What the ids on requests stand for, if that is not `block_tokens`."""
