@@ -11,13 +11,13 @@ from storagebench.errors import BadSetting, Refused
 from storagebench.harness.advice import (
     GPU_HOUR_COST_SOURCE,
     Assumption,
-    Direction,
     MeasuredRun,
     format_span,
 )
 from storagebench.harness.result import Result
 from storagebench.settings import flag_name
 from storagebench.units import count_of, format_bytes, format_rate, format_share
+from storagebench.view import Direction
 from storagebench.workloads.kvcache.advice import choice
 from storagebench.workloads.kvcache.advice.checks import DRIVES_EXTRAPOLATED, caveats
 from storagebench.workloads.kvcache.advice.nodes import (
