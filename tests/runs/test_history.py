@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from storagebench.errors import Refused
+from storagebench.errors import Refused, RunFailed
 from storagebench.runs.setup.options import resolve_runs
 from storagebench.runs.stored.history import find_folders, list_folders, select
 from storagebench.runs.stored.listing import Listing, ListingCache
@@ -107,11 +107,11 @@ DAMAGE = {
 }
 
 
-def try_every_command(results_dir, name):
+def try_every_command(results_dir, name, allowed=Refused):
     """Each gives its output or a refusal; any other exception would be a traceback."""
     output = results_dir / "out"
     for words in (
-        ["show", name],
+        ["show", name, "--verbose"],
         ["watch", name, "--no-ui"],
         ["stop", name],
         ["compare", run_id(1), name, "--fail-below", "0.5"],
@@ -121,7 +121,7 @@ def try_every_command(results_dir, name):
     ):
         try:
             run(["runs", *words, "--results-dir", str(results_dir)])
-        except Refused as refusal:
+        except allowed as refusal:
             assert refusal.message
     shutil.rmtree(output, ignore_errors=True)
 
@@ -175,7 +175,8 @@ def test_a_result_with_a_senseless_value_gives_no_traceback(pair, data):
     place[last] = data.draw(st.sampled_from(senseless))
     folder.result_path.write_text(json.dumps(document))
     assert run(["runs", "list", "--results-dir", str(folder.path.parent)]) == 0
-    try_every_command(folder.path.parent, folder.id)
+    # A value that loads may still be one that cannot be reported.
+    try_every_command(folder.path.parent, folder.id, allowed=(Refused, RunFailed))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
