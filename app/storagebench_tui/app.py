@@ -2,7 +2,7 @@
 
 import shlex
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
@@ -24,6 +24,7 @@ from storagebench.runs.running.detached import DetachedBatch
 from storagebench.runs.setup.preset_files import list_files
 from storagebench.runs.setup.request import RunRequest, default_results_dir
 from storagebench.version import APP_NAME
+from storagebench.workloads import TOPICS, Topic
 from storagebench_tui import themes
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain, in_thread
 from storagebench_tui.screens.dialogs import Choose, ShowCommand
@@ -31,7 +32,7 @@ from storagebench_tui.screens.help import Commands, Help
 from storagebench_tui.typeahead import TypeaheadApp
 from storagebench_tui.watch import Watch, live_runs
 from storagebench_tui.widgets.dashboard import TALL_ROWS
-from storagebench_tui.widgets.tab_bar import MODES, screen_class_name
+from storagebench_tui.widgets.tab_bar import TABS, screen_class_name
 
 if TYPE_CHECKING:
     from textual.actions import ActionParseResult
@@ -47,14 +48,14 @@ def _new_screen(mode: str) -> Screen[Any]:
 class StorageBenchApp(TypeaheadApp):
     TITLE = APP_NAME
     CSS_PATH = "app.tcss"
-    MODES: ClassVar = {mode: partial(_new_screen, mode) for mode in MODES}
+    MODES: ClassVar = {mode: partial(_new_screen, mode) for mode in (*TABS, "advice")}
     COMMANDS: ClassVar[set[Any]] = {Commands}
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (WIDE_COLUMNS, "-wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "-short"), (TALL_ROWS, "-tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
         *(
             Binding(str(number), f"show('{mode}')", f"Go to {mode.title()}", show=False, id=mode)
-            for number, mode in enumerate(MODES, 1)
+            for number, mode in enumerate(TABS)
         ),
         Binding("question_mark,f1", "help", "Help", tooltip="This screen's keys", id="help"),
         Binding("ctrl+t", "flip_theme", "Light or dark", show=False, id="theme"),
@@ -66,8 +67,12 @@ class StorageBenchApp(TypeaheadApp):
     # How the run that was started here is doing, for the tab bar.
     status = var("")
 
-    def __init__(self, opening: Watch | None = None, *, replay: bool = False) -> None:
+    def __init__(
+        self, opening: Watch | None = None, *, replay: bool = False, mode: str = "ask"
+    ) -> None:
         super().__init__()
+        self._first_mode = mode
+        self._when_ended: Callable[[RunFolder], object] | None = None
         # Textual greys the screen itself; charts need to know, to tell series apart by shape.
         self.console.no_color = self.no_color
         self.animation_level = "none"
@@ -94,7 +99,7 @@ class StorageBenchApp(TypeaheadApp):
         if self._opening:
             await self._follow(self._opening, replay=self._opens_replay)
         else:
-            await self.switch_mode("run")
+            await self.switch_mode(self._first_mode)
             self.offer_live_runs()
 
     def _match_terminal_colours(self, theme: Theme) -> None:
@@ -129,6 +134,8 @@ class StorageBenchApp(TypeaheadApp):
 
     def palette_entries(self) -> Iterator[PaletteEntry]:
         yield PaletteEntry("Choose a theme", "Among all of Textual's", self.search_themes)
+        for topic in TOPICS:
+            yield PaletteEntry(topic.question, topic.about, partial(self.open_topic, topic))
         for name in list_files():
             yield PaletteEntry(f"Preset {name}", "Open it in Run", partial(self.edit_run, name))
 
@@ -146,6 +153,22 @@ class StorageBenchApp(TypeaheadApp):
     async def action_show(self, mode: str) -> None:
         self.clear_notifications()
         await self._open(mode)
+
+    def open_topic(self, topic: Topic, measured: str | None = None) -> None:
+        """Go to the form of a question. `measured` is a run for an advice to take speeds from."""
+
+        async def load() -> None:
+            with self.guard():
+                if topic.command:
+                    screen = await self._open("advice")
+                    screen.call_later(screen.load, topic, measured)
+                elif topic.preset:
+                    screen = await self._open("run")
+                    screen.call_later(screen.load_topic, topic)
+                else:
+                    await self._open("check")
+
+        self.call_next(load)
 
     def edit_run(self, preset: str) -> None:
         """Load a preset, by name or path, in the Run screen."""
@@ -187,16 +210,26 @@ class StorageBenchApp(TypeaheadApp):
     def is_running_batch(self) -> bool:
         return self.launched is not None and self.launched.exit_code() is None
 
-    def start(self, requests: Sequence[RunRequest]) -> None:
+    def start(
+        self,
+        requests: Sequence[RunRequest],
+        when_ended: Callable[[RunFolder], object] | None = None,
+    ) -> None:
+        """Start the runs and watch them. `when_ended` is given the folder of the last."""
         if self.is_running_batch:
             message = "A run is going on, and a second would spoil the figures of both."
             raise Refused(message, "Wait for it, or stop it on the Live screen (2).")
         self.launched, self.is_stopping = DetachedBatch(Batch.of(requests)), False
+        self._when_ended = when_ended
         self.call_next(self._follow, Watch(self.launched.batch.folders, self.launched))
 
     def _check_batch(self) -> None:
         running = self.is_running_batch
-        if self.status and not running and self.current_mode != "live":
+        if self._when_ended and self.launched and not running:
+            when_ended, self._when_ended = self._when_ended, None
+            with self.guard():
+                when_ended(self.launched.batch.folders[-1])
+        elif self.status and not running and self.current_mode != "live":
             self.notify("The run has ended. Its results are on the Live screen (2).")
         self.is_stopping = self.is_stopping and running
         self.status = ("● stopping" if self.is_stopping else "● running") if running else ""

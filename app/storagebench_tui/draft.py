@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any, NamedTuple, Self
 
 from pydantic.fields import FieldInfo
 
@@ -15,22 +16,24 @@ from storagebench.runs.setup.presets import TARGET, Preset, load_preset
 from storagebench.runs.setup.request import RunRequest
 from storagebench.settings import FromHardware, SpaceSeparated, is_repeated, is_switch, marker_of
 from storagebench.version import APP_NAME
-from storagebench.workloads import WORKLOADS
+from storagebench.workloads import SPEED_RUN, WORKLOADS, Topic, find_command
 
 # The scope of the flags that belong to no one workload.
 ALL_RUNS = ""
 
 
 class Key(NamedTuple):
-    """A field of the form: a flag, for one workload's runs or for all."""
+    """A field of the form: a flag, for one workload's runs, for all runs, or for a command."""
 
     scope: str
     flag: str
 
     @property
     def field(self) -> FieldInfo:
-        settings = WORKLOADS[self.scope].spec_type if self.scope else RunOptions
-        return settings.fields()[self.flag]
+        return _flags_of(self.scope)[self.flag]
+
+
+HARDWARE = Key(ALL_RUNS, "hardware")
 
 
 class FieldFault(Refused):
@@ -46,6 +49,8 @@ class Draft:
     source: str | None
     # An empty text unsets what the preset gives.
     edits: dict[Key, str] = field(default_factory=dict)
+    # What the preset gives, by field and hardware profile. Edited copies share it.
+    _known: dict[tuple[Key, str | None], set[str]] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of_preset(cls, name_or_path: str) -> "Draft":
@@ -59,7 +64,7 @@ class Draft:
     def workloads(self) -> list[str]:
         return list(dict.fromkeys(run.entry.name for run in self.preset.runs))
 
-    def edited(self, key: Key, text: str) -> "Draft":
+    def edited(self, key: Key, text: str) -> Self:
         """The preset's own text takes the edit back."""
         edits = {other: value for other, value in self.edits.items() if other != key}
         default = "" if self.varies(key) else spell(key.field.default)
@@ -71,18 +76,23 @@ class Draft:
     def inherited(self, key: Key) -> str:
         """What the preset and its hardware profile give, if all its runs agree."""
         texts = self._inherited_texts(key)
-        return texts.pop() if len(texts) == 1 else ""
+        return next(iter(texts)) if len(texts) == 1 else ""
 
     def varies(self, key: Key) -> bool:
         return len(self._inherited_texts(key)) > 1
 
     def _inherited_texts(self, key: Key) -> set[str]:
-        if key == Key(ALL_RUNS, "hardware"):
+        if (place := (key, self.edits.get(HARDWARE))) not in self._known:
+            self._known[place] = self._look_up(key)
+        return self._known[place]
+
+    def _look_up(self, key: Key) -> set[str]:
+        if key == HARDWARE:
             return {self.preset.hardware or ""}
         profile: dict[str, Any] = {}
         texts = set()
         with suppress(Refused):
-            if hardware := self.edits.get(Key(ALL_RUNS, "hardware"), self.preset.hardware):
+            if hardware := self.edits.get(HARDWARE, self.preset.hardware):
                 profile = (
                     load_profile(hardware).values if marker_of(key.field, FromHardware) else {}
                 )
@@ -157,13 +167,69 @@ class Draft:
         }
 
 
+@dataclass(frozen=True, kw_only=True)
+class AdviceDraft(Draft):
+    """The flags of a question's command. Its first values take the place of a preset's."""
+
+    topic: Topic
+    command: str
+
+    @classmethod
+    def of_topic(cls, topic: Topic) -> Self:
+        assert topic.command
+        return cls(Preset.of_workload(SPEED_RUN.workload), None, topic=topic, command=topic.command)
+
+    def key(self, flag: str) -> Key:
+        return HARDWARE if flag == HARDWARE.flag else Key(self.command, flag)
+
+    def measured_by(self, run_id: str) -> Self:
+        """With that run's speeds in place of typed ones."""
+        typed = self.topic.replaces["measured"]
+        kept = {key: text for key, text in self.edits.items() if key.flag not in typed}
+        return replace(self, edits=kept | {self.key("measured"): run_id})
+
+    def _first_values(self) -> dict[Key, str]:
+        replaces = self.topic.replaces
+        gone = [f for by in replaces if self.edits.get(self.key(by)) for f in replaces[by]]
+        return {self.key(f): text for f, text in self.topic.inputs.items() if f not in gone}
+
+    def _inherited_texts(self, key: Key) -> set[str]:
+        if first := self._first_values().get(key):
+            return {first}
+        return super()._inherited_texts(key)
+
+    def _look_up(self, key: Key) -> set[str]:
+        if key != HARDWARE and (name := self.edits.get(HARDWARE, self.inherited(HARDWARE))):
+            return {spell(load_profile(name).values.get(key.flag))}
+        return set()
+
+    def flags(self) -> Flags:
+        first = self._first_values()
+        given: Flags = {k.flag: _value(k, text) for k, text in (first | self.edits).items() if text}
+        emptied = [k.flag for k, text in self.edits.items() if not text and any(self._look_up(k))]
+        return _with_unset(given | dict.fromkeys(emptied))
+
+    def fault(self, error: BadSetting, workload: str | None) -> Refused:
+        is_field = error.setting in (*self.topic.inputs, *_flags_of(self.command))
+        return FieldFault(self.key(error.setting), error) if is_field else error
+
+    def command_line(self) -> str:
+        words = [APP_NAME, *self.command.split()]
+        for flag, value in self.flags().items():
+            words += _words(flag, value, Key(ALL_RUNS, flag) if flag == "unset" else self.key(flag))
+        return shlex.join(words)
+
+
 def _with_unset(flags: Flags) -> Flags:
     given = {flag: value for flag, value in flags.items() if value is not None}
     unset = [flag for flag in flags if flag not in given]
     return given | ({"unset": unset} if unset else {})
 
 
+@cache
 def _flags_of(scope: str) -> dict[str, FieldInfo]:
+    if scope and scope not in WORKLOADS:
+        return find_command(scope).settings_type.fields()
     return (WORKLOADS[scope].spec_type if scope else RunOptions).fields()
 
 

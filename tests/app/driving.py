@@ -11,7 +11,7 @@ def drive(journey, size=(120, 36), app=None, faults=0):
     """Runs `await journey(app, pilot)` and returns its value. Leaves no run behind."""
 
     async def run():
-        driven = app or StorageBenchApp()
+        driven = app or StorageBenchApp(mode="run")
         complaints, show_error = [], driven.show_error
         driven.show_error = lambda message: (complaints.append(message), show_error(message))
         try:

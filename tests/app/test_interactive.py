@@ -92,6 +92,7 @@ def test_keys_that_arrive_together_act_in_their_order(own_preset):
     terminal = OnTerminal()
     try:
         # Filter, choose, go to the target, type it, and save under a new name.
+        terminal.answer("find out?", "1")
         terminal.answer("READY", "/smal\r")
         terminal.answer("4.00 MiB", "\r/mnt/q\t\x13quick\r")
         wait_for((user_folder() / "quick.toml").exists)

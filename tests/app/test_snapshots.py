@@ -105,7 +105,13 @@ def test_live_in_the_light_theme(snap_compare, live):
 @both_sizes
 @pytest.mark.usefixtures("fixed_choices")
 def test_run(snap_compare, size):
-    assert snap_compare(StorageBenchApp(), terminal_size=size, run_before=showing("READY", "Quit"))
+    app = StorageBenchApp(mode="run")
+    assert snap_compare(app, terminal_size=size, run_before=showing("READY", "Quit"))
+
+
+@both_sizes
+def test_ask(snap_compare, size):
+    assert snap_compare(StorageBenchApp(), terminal_size=size, run_before=showing("a few GiB"))
 
 
 @both_sizes

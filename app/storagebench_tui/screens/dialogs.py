@@ -8,6 +8,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical, VerticalScroll
 from textual.screen import ModalScreen
+from textual.suggester import Suggester
 from textual.widgets import Input, OptionList, Static
 
 from storagebench_tui.report.common import plain
@@ -39,12 +40,15 @@ class Dialog(ModalScreen[str | None]):
 class Ask(Dialog):
     KEYS = "enter accept · esc cancel"
 
-    def __init__(self, title: str, prompt: str, value: str = "") -> None:
+    def __init__(
+        self, title: str, prompt: str, value: str = "", suggester: Suggester | None = None
+    ) -> None:
         super().__init__(title, prompt)
+        self._suggester = suggester
         self._value = value
 
     def compose_answer(self) -> ComposeResult:
-        yield Input(self._value, compact=True)
+        yield Input(self._value, suggester=self._suggester, compact=True)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         event.stop()

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from storagebench_tui.app import StorageBenchApp
 
 _MOVING = {
-    "1 to 5": "Run, Live, Results, Check, Presets",
+    "0 to 5": "Ask, Run, Live, Results, Check, Presets",
     "tab, arrows": "Next pane or field; next row (also j and k)",
     "esc": "Clear notices; leave a text field, where letters are typed, not obeyed",
     "^p": "Command palette: every action, preset and setting by name",

@@ -17,26 +17,22 @@ from storagebench.runs.running.batch import refuse_if_blocked
 from storagebench.runs.setup.preset_files import list_files, user_folder
 from storagebench.runs.setup.presets import preset_text
 from storagebench.runs.setup.request import RunRequest
-from storagebench.settings import Unit, is_repeated, marker_of
-from storagebench.workloads import WORKLOADS
+from storagebench.workloads import WORKLOADS, Topic
 from storagebench_tui.draft import Draft, FieldFault, Key
 from storagebench_tui.report.common import plain
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain
 from storagebench_tui.screens.saving import ask_name_and_save
-from storagebench_tui.widgets.form import HARDWARE, FieldRow, Form, groups_of
+from storagebench_tui.widgets.form import TYPING_PAUSE_SECONDS, Form, groups_of
 from storagebench_tui.widgets.plan_view import PlanPreview, PlanView
 from storagebench_tui.widgets.preset_list import (
     FIRST_PRESET,
     PresetList,
-    description_of,
     names_by_origin,
 )
 from storagebench_tui.widgets.preview import PreviewPane, preview_title
 
-TYPING_PAUSE_SECONDS = 0.25
 # Starts the list's key of a workload without a preset; no file's name can.
 _BLANK = "/blank/"
-_NO_HARDWARE = "The left and right keys pick a profile: GPUs, their memory, and the host's."
 
 
 def _look_ahead(draft: Draft) -> PlanPreview | Refused:
@@ -79,6 +75,7 @@ class RunScreen(MainScreen):
         self._planned_for: str | None = None
         # Edits outlast a look at another preset.
         self._edits: dict[str, dict[Key, str]] = {}
+        self._topic: Topic | None = None
         self._replan: Timer | None = None
         self._unreadable: str | None = None
         self.outlook: PlanPreview | None = None
@@ -105,6 +102,18 @@ class RunScreen(MainScreen):
         self.call_later(self._choose, preset)
         self.action_to_list()
 
+    async def load_topic(self, topic: Topic) -> None:
+        """Show the form and the plan of a question's preset, without the list."""
+        assert topic.preset
+        workloads = Draft.of_preset(topic.preset).workloads
+        first = {Key(w, flag): text for w in workloads for flag, text in topic.inputs.items()}
+        self._edits[topic.preset] = first | self._edits.get(topic.preset, {})
+        self._topic = topic
+        self.add_class("-asked")
+        await self._choose(topic.preset)
+        if not self._unreadable:
+            await self.focus_field(self._form.keys[0])
+
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         if action == "to_list":
             return not self._list.has_focus_within
@@ -127,8 +136,7 @@ class RunScreen(MainScreen):
 
     async def focus_field(self, key: Key) -> None:
         self.remove_class("-planning")
-        if row := await self._form.row_of(key):
-            self.call_after_refresh(row.control.focus)
+        await self._form.focus_field(key)
 
     async def _choose(self, chosen: str) -> None:
         own, bundled = names_by_origin()
@@ -145,7 +153,8 @@ class RunScreen(MainScreen):
 
     async def _open_draft(self) -> None:
         chosen = self._chosen
-        self.query_one("#settings").border_title = plain(_short_name(chosen))
+        title = self._topic.question if self._topic else _short_name(chosen)
+        self.query_one("#settings").border_title = plain(title)
         try:
             if chosen.startswith(_BLANK):
                 draft = Draft.of_workload(chosen.removeprefix(_BLANK))
@@ -172,8 +181,8 @@ class RunScreen(MainScreen):
             self._plan_soon(0.05)
         self._form.display = not self._unreadable
         workloads = [] if self._unreadable else self._form.draft.workloads
-        title = next(filter(None, map(preview_title, workloads)), None)
-        self._preview.display, self._preview.border_title = bool(title), title
+        curve = next(filter(None, map(preview_title, workloads)), None)
+        self._preview.display, self._preview.border_title = bool(curve), curve
         self._describe()
 
     async def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
@@ -185,36 +194,34 @@ class RunScreen(MainScreen):
     def on_option_list_option_selected(self) -> None:
         self.focus_next()
 
-    def on_form_changed(self) -> None:
+    def on_form_changed(self, event: Form.Changed) -> None:
         self._edits[self._chosen] = self._form.draft.edits
         self._describe()
-        self._plan_soon(TYPING_PAUSE_SECONDS)
+        self._plan_soon(TYPING_PAUSE_SECONDS if event.is_whole else None)
 
     def on_descendant_focus(self, _: DescendantFocus) -> None:
         self._describe()
 
     def _describe(self) -> None:
-        row = next((row for row in self.query(FieldRow) if row.control.has_focus), None)
         if self._unreadable:
             text = "This preset cannot be read. Press e to mend it."
-        elif row is None:
+        elif not (text := self._form.describe_focused() or ""):
             draft = getattr(self._form, "draft", None)
             text = (draft and draft.preset.description) or "Press enter to go to the settings."
-        elif row.key == HARDWARE:
-            text = description_of(row.control.value, "hardware profile") or _NO_HARDWARE
-        else:
-            field, unit = row.key.field, marker_of(row.key.field, Unit)
-            text = f"{unit.name}. " if unit else ""
-            text += (field.description or "") + " Spaces between values." * is_repeated(field)
-        self._about.update(plain(text), layout=False)
+        if plain(text) != self._about.content:
+            self._about.update(plain(text), layout=False)
 
-    def _plan_soon(self, delay_seconds: float) -> None:
+    def _plan_soon(self, delay_seconds: float | None) -> None:
+        """Without a delay, planning waits for the path that is being typed."""
         self.outlook = None
         self.workers.cancel_group(self, "plan")
-        self._plan.show_planning()
         if self._replan:
             self._replan.stop()
-        self._replan = self.set_timer(delay_seconds, self._plan_now)
+        if delay_seconds is None:
+            self._plan.show_planning("press enter when the path is whole")
+        else:
+            self._plan.show_planning()
+            self._replan = self.set_timer(delay_seconds, self._plan_now)
 
     def _plan_now(self) -> None:
         if not self._unreadable:
@@ -260,12 +267,17 @@ class RunScreen(MainScreen):
         # Planned afresh: the last edit may be newer than the plan on show.
         self.background("start", partial(_look_ahead, self._draft()), start)
 
+    def _show_list(self) -> None:
+        self.remove_class("-planning", "-asked")
+        self._topic = None
+        self.query_one("#settings").border_title = plain(_short_name(self._chosen))
+
     def action_to_list(self) -> None:
-        self.remove_class("-planning")
+        self._show_list()
         self._list.rows.focus()
 
     def action_filter(self) -> None:
-        self.remove_class("-planning")
+        self._show_list()
         self._list.filter.open()
 
     def action_plan(self) -> None:

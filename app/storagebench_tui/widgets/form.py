@@ -18,18 +18,30 @@ from storagebench.runs.setup.options import RunOptions
 from storagebench.runs.setup.planning import PlannedRun
 from storagebench.runs.setup.preset_files import list_files
 from storagebench.runs.setup.presets import TARGET
-from storagebench.settings import Primary, Unit, choices_of, is_repeated, is_switch, marker_of
+from storagebench.settings import (
+    InputFile,
+    Primary,
+    Target,
+    Unit,
+    choices_of,
+    is_repeated,
+    is_switch,
+    marker_of,
+)
 from storagebench.units import format_exact_size
-from storagebench.workloads import WORKLOADS
-from storagebench_tui.draft import ALL_RUNS, Draft, Key, spell
+from storagebench.workloads import WORKLOADS, find_command
+from storagebench_tui.draft import ALL_RUNS, HARDWARE, AdviceDraft, Draft, Key, spell
 from storagebench_tui.report.common import plain
 from storagebench_tui.report.glyphs import MUTED, TRACK, Fitted, line
+from storagebench_tui.widgets.paths import PATH_KEYS, PathSuggester
+from storagebench_tui.widgets.preset_list import description_of
 
-HARDWARE = Key(ALL_RUNS, "hardware")
+TYPING_PAUSE_SECONDS = 0.25
 # The list beside the form, the plan below it and an emptied field do the work of these flags.
 _NOT_FIELDS = ("preset", "dry-run", "unset")
 _UNSET = "unset"
 _VARIES = "differs by run"
+_NO_HARDWARE = "The left and right keys pick a profile: GPUs, their memory, and the host's."
 
 
 @dataclass(frozen=True)
@@ -40,7 +52,18 @@ class Group:
     keys: tuple[Key, ...]
 
 
+def _advice_groups(draft: AdviceDraft) -> Iterator[Group]:
+    first = draft.topic.inputs
+    yield Group(ALL_RUNS, None, tuple(map(draft.key, first)))
+    for heading, fields in find_command(draft.command).settings_type.sections().items():
+        if keys := tuple(draft.key(flag) for flag in fields if flag not in first):
+            yield Group(ALL_RUNS, heading, keys)
+
+
 def groups_of(draft: Draft) -> Iterator[Group]:
+    if isinstance(draft, AdviceDraft):
+        yield from _advice_groups(draft)
+        return
     first = (Key(ALL_RUNS, TARGET), *([HARDWARE] if draft.preset.takes_hardware else []))
     yield Group(ALL_RUNS, None, first)
     hidden = (*_NOT_FIELDS, TARGET, HARDWARE.flag)
@@ -100,6 +123,11 @@ def _placeholder(key: Key, draft: Draft, planned: Mapping[Key, str]) -> str:
     return f"default: {printable(text)}" if text else _UNSET
 
 
+def _takes_path(key: Key) -> bool:
+    is_marked = marker_of(key.field, Target) or marker_of(key.field, Unit) == Unit("PATH")
+    return key.flag == TARGET or bool(is_marked)
+
+
 def _options(key: Key) -> tuple[str, ...]:
     if key == HARDWARE:
         return tuple(list_files("hardware profile"))
@@ -150,17 +178,29 @@ class FieldRow(Vertical):
     class Edited(Message):
         key: Key
         text: str
+        # False for a path that is still being typed.
+        is_whole: bool = True
 
     def __init__(self, key: Key, draft: Draft) -> None:
         super().__init__()
         self.key = key
-        self.control = Choice() if key == HARDWARE or _options(key) else Input(compact=True)
+        self.takes_path = _takes_path(key)
+        # A model, for one, is a name or a path.
+        self._may_be_path = self.takes_path or marker_of(key.field, InputFile) is not None
+        self._is_half_typed = False
+        self.control: Choice | Input = (
+            Choice()
+            if key == HARDWARE or _options(key)
+            else Input(compact=True, suggester=PathSuggester() if self._may_be_path else None)
+        )
+        self._label_text = ""
         self._label = Static(classes="label")
         self._fault: Static | None = None
         self._draft = draft
         self._is_focused = False
-        # A path needs the room more than its short label does.
-        self.set_class(key in (Key(ALL_RUNS, TARGET), HARDWARE), "-roomy")
+        # A path or a name needs the room more than its short label does.
+        if self._may_be_path or key == HARDWARE:
+            self._label.styles.width = max(len(key.flag) + 3, 11)
 
     def on_descendant_focus(self) -> None:
         self._is_focused = True
@@ -169,6 +209,12 @@ class FieldRow(Vertical):
     def on_descendant_blur(self) -> None:
         self._is_focused = False
         self.mark(self._draft)
+        self.on_input_submitted()
+
+    def on_input_submitted(self) -> None:
+        if self._is_half_typed:
+            self._is_half_typed = False
+            self.post_message(self.Edited(self.key, self.control.value))
 
     def compose(self) -> ComposeResult:
         yield Horizontal(self._label, self.control)
@@ -193,6 +239,10 @@ class FieldRow(Vertical):
             control.refresh()
         self.mark(draft)
 
+    def is_outdated_by(self, draft: Draft) -> bool:
+        is_inherited = self.key not in draft.edits
+        return is_inherited and draft.inherited(self.key) != self._draft.inherited(self.key)
+
     def show_default(self, planned: Mapping[Key, str]) -> None:
         if isinstance(self.control, Input):
             self.control.placeholder = _placeholder(self.key, self._draft, planned)
@@ -200,8 +250,10 @@ class FieldRow(Vertical):
     def mark(self, draft: Draft) -> None:
         self._draft, edited = draft, self.key in draft.edits
         sign = "▸" if self._is_focused else " "
-        self._label.update(f"{sign}{self.key.flag}{'*' * edited}", layout=False)
-        self.set_class(edited, "-edited")
+        if (text := f"{sign}{self.key.flag}{'*' * edited}") != self._label_text:
+            self._label_text = text
+            self._label.update(text, layout=False)
+            self.set_class(edited, "-edited")
 
     async def show_fault(self, message: str | None) -> None:
         self.set_class(message is not None, "-faulty")
@@ -214,7 +266,9 @@ class FieldRow(Vertical):
 
     def on_input_changed(self, event: Input.Changed) -> None:
         event.stop()
-        self.post_message(self.Edited(self.key, event.value))
+        is_path = self.takes_path or (self._may_be_path and "/" in event.value)
+        self._is_half_typed = is_path and bool(event.value)
+        self.post_message(self.Edited(self.key, event.value, not self._is_half_typed))
 
     def on_choice_changed(self) -> None:
         value = self.control.value
@@ -254,10 +308,12 @@ class Fold(Vertical):
     def mark(self, draft: Draft) -> None:
         keys = self.group.keys
         edited = sum(key in draft.edits for key in keys)
-        preset = sum(bool(draft.inherited(key)) and key not in draft.edits for key in keys)
-        note = f"  {len(keys)} more" + f", {preset} set" * bool(preset)
+        given = [k.flag for k in keys if draft.inherited(k) and k not in draft.edits]
+        # What a fold holds says more than how much: first the settings that have a value.
+        names = dict.fromkeys([*given, *(key.flag for key in keys)])
+        note = f"  {', '.join(names)}"
         title = f"{'-' if self.is_open else '+'} {self.group.section}"
-        text = line(title, (note, MUTED), (f", {edited} changed" * bool(edited), "yellow"))
+        text = line(title, (f"  {edited} changed" * bool(edited), "yellow"), (note, MUTED))
         self._title.words = text
         self._title.refresh()
 
@@ -282,12 +338,14 @@ class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
     ]
     draft: Draft
 
+    @dataclass
     class Changed(Message):
-        pass
+        is_whole: bool
 
     def __init__(self) -> None:
         super().__init__()
         self._groups: list[Group] = []
+        self._is_whole = True
         self.planned: Mapping[Key, str] = {}
 
     async def load(self, draft: Draft) -> None:
@@ -324,14 +382,44 @@ class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
 
     def on_field_row_edited(self, event: FieldRow.Edited) -> None:
         draft = self.draft.edited(event.key, event.text)
-        if draft.edits == self.draft.edits:
+        if draft.edits == self.draft.edits and event.is_whole == self._is_whole:
             return
-        self.draft = draft
-        if event.key == HARDWARE:
-            self._fill()
-        for part in (*self.query(FieldRow), *self.query(Fold)):
-            part.mark(draft)
-        self.post_message(self.Changed())
+        self.draft, self._is_whole = draft, event.is_whole
+        for row in self.query(FieldRow):
+            # A hardware profile or a trace changes what other fields start from.
+            if row.key != event.key and (event.key == HARDWARE or row.is_outdated_by(draft)):
+                row.fill(draft)
+            else:
+                row.mark(draft)
+        for fold in self.query_children(Fold):
+            if event.key == HARDWARE or event.key in fold.group.keys:
+                fold.mark(draft)
+        self.post_message(self.Changed(event.is_whole))
+
+    @property
+    def keys(self) -> list[Key]:
+        return [key for group in self._groups for key in group.keys]
+
+    async def focus_field(self, key: Key) -> None:
+        if row := await self.row_of(key):
+            self.call_after_refresh(row.control.focus)
+
+    def describe_focused(self) -> str | None:
+        """What the field with the cursor is for."""
+        focused = self.screen.focused
+        row = (
+            next((n for n in focused.ancestors if isinstance(n, FieldRow)), None)
+            if focused
+            else None
+        )
+        if row is None:
+            return None
+        if row.key == HARDWARE:
+            return description_of(row.control.value, "hardware profile") or _NO_HARDWARE
+        field, unit = row.key.field, marker_of(row.key.field, Unit)
+        text = f"{unit.name}. " if unit else ""
+        text += (field.description or "") + " Spaces between values." * is_repeated(field)
+        return text + f" {PATH_KEYS}" * row.takes_path
 
     def on_input_submitted(self) -> None:
         self.screen.focus_next()

@@ -11,7 +11,7 @@ from storagebench.errors import Refused
 from storagebench.runs.setup.request import RunRequest
 from storagebench.view import Curve
 from storagebench.workloads import find_workload
-from storagebench_tui.preview_job import preview_in_subprocess
+from storagebench_tui.jobs import in_subprocess, preview
 from storagebench_tui.report.blocks import curve_chart
 from storagebench_tui.report.common import plain
 from storagebench_tui.report.glyphs import MUTED
@@ -40,7 +40,7 @@ class PreviewPane(Static):
                 self._say("Working out the curve...")
                 # Someone who only scrolls past a preset starts no process.
                 await asyncio.sleep(0.3)
-                self._known[key] = await preview_in_subprocess(request)
+                self._known[key] = await in_subprocess(partial(preview, request))
         except (Refused, OSError) as error:
             self._say(str(error))
             return

@@ -6,6 +6,8 @@ from textual.widgets import Static
 
 # The mode `run` is the class `RunScreen` in `screens/run.py`, and so on.
 MODES = ("run", "live", "results", "check", "presets")
+# Their keys count from 0.
+TABS = ("ask", *MODES)
 
 
 def screen_class_name(mode: str) -> str:
@@ -16,7 +18,7 @@ class Tab(Static):
     ALLOW_SELECT = False
 
     def __init__(self, mode: str, *, current: bool) -> None:
-        key = MODES.index(mode) + 1
+        key = TABS.index(mode)
         # Brackets take the place of the highlight where there is no colour.
         label = f"[{key} {mode.title()}]" if current else f" {key} {mode.title()} "
         plain = self.app.no_color or not current
@@ -31,11 +33,12 @@ class Tab(Static):
 class TabBar(Horizontal):
     def __init__(self, screen_class: str) -> None:
         super().__init__()
-        self._screen_class = screen_class
+        # Advice is reached from a question, and has no tab of its own.
+        self._screen_class = screen_class.replace("Advice", "Ask")
 
     def compose(self) -> ComposeResult:
         yield Static("storagebench", id="brand")
-        for mode in MODES:
+        for mode in TABS:
             yield Tab(mode, current=screen_class_name(mode) == self._screen_class)
         yield Static(id="status", markup=False)
 

@@ -1,9 +1,10 @@
 """The registry of workloads. It is text only, so that each is imported only when it is used."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from storagebench.errors import Refused, suggest
 
@@ -113,6 +114,98 @@ _GROUP_HELP = {
     "objects": "Put and get many objects.",
     "training": "Feed training: size a dataset, write it, and find how many accelerators it feeds.",
 }
+
+
+@dataclass(frozen=True)
+class Topic:
+    """A question on the app's opening screen.
+
+    A command answers it, or a run of a preset, or with neither the check of a submission.
+    """
+
+    question: str
+    takes: str
+    about: str
+    preset: str | None = None
+    command: str | None = None
+    # The flags that the form begins with, and their first values. A preset's are for all its runs.
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    # The inputs whose first values give way once another flag is given.
+    replaces: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Whether the command can take seconds.
+    is_heavy: bool = False
+
+
+class SpeedRun(NamedTuple):
+    """The run that measures a drive for an advice."""
+
+    workload: str
+    preset: str
+    about: str
+
+
+SPEED_RUN = SpeedRun(
+    "checkpointing", "quickstart", "A short run writes 3 GiB there, reads it back and removes it."
+)
+TOPICS = (
+    Topic(
+        "How fast is this storage?",
+        "a minute",
+        "Writes and reads a few GiB in a folder or bucket, as checkpoints and as a KV cache.",
+        preset="quickstart",
+    ),
+    Topic(
+        "What should I buy for KV-cache offload?",
+        "no I/O",
+        "Compares RAM and drives for your model and traffic: first token, drive life and cost.",
+        command="kvcache advise",
+        inputs={
+            "hardware": "8xh200-tp8",
+            "model": "llama3.1-70b-instruct",
+            "request-trace": "",
+            "request-rate": "1",
+            "duration": "30m",
+            **dict.fromkeys(("cpu-mem-gb", "drive-read-speed", "drive-write-speed"), ""),
+            **dict.fromkeys(("drive-capacity", "drive-cost", "measured"), ""),
+        },
+        replaces={
+            "request-trace": ("request-rate", "duration"),
+            "measured": ("drive-read-speed", "drive-write-speed"),
+        },
+        is_heavy=True,
+    ),
+    Topic(
+        "Does this drive keep up with my inference node?",
+        "5 minutes",
+        "Gives a drive the KV-cache traffic of vLLM on your node, and reports its headroom.",
+        preset="vllm-8xh200",
+    ),
+    Topic(
+        "What will checkpoints cost my training job?",
+        "no I/O",
+        "Works out the stall, the best interval, the money lost, and the speed that you need.",
+        command="checkpointing advise",
+        inputs={
+            "model": "llama3-70b",
+            "num-gpus": "1024",
+            **dict.fromkeys(("write-speed", "read-speed", "mtbf", "target-goodput"), ""),
+            **dict.fromkeys(("gpu-hour-cost", "measured"), ""),
+        },
+        replaces={"measured": ("write-speed", "read-speed")},
+    ),
+    Topic(
+        "How many accelerators can this storage feed?",
+        "minutes",
+        "Writes a small dataset, and adds emulated accelerators until they wait for data.",
+        preset="train-small",
+        inputs={"find-max-accelerators": "on"},
+    ),
+    Topic(
+        "Is my MLPerf submission valid?",
+        "seconds",
+        "Checks a folder of MLPerf Storage results against the rules, and says what to mend.",
+    ),
+)
 
 
 def command_groups() -> dict[str, str]:

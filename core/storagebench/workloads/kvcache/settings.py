@@ -141,7 +141,7 @@ class TrafficSettings(Settings):
     )
     disable_multi_turn: bool = Field(False, description="Every request starts a conversation.")
     disable_prefix_caching: bool = Field(False, description="No shared system prompts.")
-    request_trace: Annotated[FilePath | None, InputFile()] = Field(
+    request_trace: Annotated[FilePath | None, Primary(), InputFile()] = Field(
         None,
         description="Real traffic in place of the synthetic users: a Mooncake, AIPerf, Azure, "
         "BurstGPT or ShareGPT file, a folder or a glob.",
