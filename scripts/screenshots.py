@@ -115,7 +115,9 @@ def main() -> None:
         await camera.press("ctrl+t")
 
     async def others(camera: Camera) -> None:
-        await camera.wait_for("READY")
+        await camera.take("ask", "What do you want to find out?", "a few GiB")
+        await camera.press("down", "enter")
+        await camera.take("advice", "RAM alone")
         camera.app.edit_run("lmcache-8xh200")
         await camera.take("run", "▸ lmcache", "synthetic users ─")
         camera.app.edit_preset("quickstart")

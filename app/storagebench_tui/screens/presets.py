@@ -31,8 +31,8 @@ from storagebench_tui.report.common import pairs_table, plain
 from storagebench_tui.report.glyphs import MUTED, line
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain
 from storagebench_tui.screens.dialogs import Choose
-from storagebench_tui.screens.run import TYPING_PAUSE_SECONDS
 from storagebench_tui.screens.saving import ask_name_and_save
+from storagebench_tui.widgets.form import TYPING_PAUSE_SECONDS
 from storagebench_tui.widgets.plan_view import PlanPreview, PlanView
 from storagebench_tui.widgets.preset_list import FIRST_PRESET, PresetList, names_by_origin
 from storagebench_tui.widgets.toml_editor import TomlEditor

@@ -96,6 +96,8 @@ class RunScreen(MainScreen):
 
     def on_screen_suspend(self) -> None:
         self.workers.cancel_node(self._preview)
+        if self._topic and self.app.current_mode != "run":
+            self.action_to_list()
 
     def load(self, preset: str) -> None:
         self._edits.pop(preset, None)

@@ -198,8 +198,9 @@ class FieldRow(Vertical):
         self._fault: Static | None = None
         self._draft = draft
         self._is_focused = False
-        # A path or a name needs the room more than its short label does.
-        if self._may_be_path or key == HARDWARE:
+        # A path needs the room more than its short label does, as does a name in a narrow form.
+        is_narrow = isinstance(draft, AdviceDraft)
+        if self.takes_path or key == HARDWARE or (is_narrow and self._may_be_path):
             self._label.styles.width = max(len(key.flag) + 3, 11)
 
     def on_descendant_focus(self) -> None:

@@ -111,5 +111,7 @@ class PlanView(ReadingPane):
         """Planning can take seconds, and another file's plan must not stand in for it."""
         self._body.update("")
 
-    def show_planning(self) -> None:
-        self.border_subtitle = line(("planning", MUTED))
+    def show_planning(self, words: str = "planning") -> None:
+        # Setting it draws the pane again, which is too slow for every key.
+        if words not in (self.border_subtitle or ""):
+            self.border_subtitle = line((words, MUTED))

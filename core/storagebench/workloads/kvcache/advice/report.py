@@ -10,6 +10,11 @@ from storagebench.workloads.kvcache.prefill import describe_life
 _COLUMNS = ("Each node has", "Reused", "TTFT p50", "p99", "Drive life", "A month")
 
 
+def _format_drives(drives: float) -> str:
+    """Not a lambda: the app has the report made in another process, so it must pickle."""
+    return f"{drives:g}" if drives == round(drives) else ""
+
+
 def report(advice: KvAdvice) -> list[Block]:
     shown = _short_list(advice)
     rows = [
@@ -89,7 +94,7 @@ def _chart(advice: KvAdvice) -> Curve:
             policy: [(option.drives, option.ttft_seconds.p50) for option in (without, *options)]
             for policy, options in _by_policy(advice).items()
         },
-        format_x=lambda drives: f"{drives:g}" if drives == round(drives) else "",
+        format_x=_format_drives,
         format_y=format_seconds,
         marks={advice.option(advice.recommended).drives: "recommended"},
     )
