@@ -9,7 +9,9 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.geometry import Size
 from textual.message import Message
+from textual.reactive import Reactive
 from textual.widget import Widget
 from textual.widgets import Input, Static
 
@@ -134,6 +136,13 @@ def _options(key: Key) -> tuple[str, ...]:
     return ("off", "on") if is_switch(key.field) else choices_of(key.field)
 
 
+class FieldInput(Input):
+    """A text field of a fixed size."""
+
+    # Textual would lay out the whole screen again whenever the text's length changes.
+    virtual_size = Reactive(Size(0, 0), layout=False)
+
+
 class Choice(Widget, can_focus=True):
     """One of a few words. All are shown if they fit."""
 
@@ -191,7 +200,7 @@ class FieldRow(Vertical):
         self.control: Choice | Input = (
             Choice()
             if key == HARDWARE or _options(key)
-            else Input(compact=True, suggester=PathSuggester() if self._may_be_path else None)
+            else FieldInput(compact=True, suggester=PathSuggester() if self._may_be_path else None)
         )
         self._label_text = ""
         self._label = Static(classes="label")
@@ -370,15 +379,23 @@ class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
                 yield Static(rule, classes="workload")
             yield from (FieldRow(key, self.draft) for key in group.keys)
 
+    def _folds(self) -> list[Fold]:
+        return [child for child in self.children if isinstance(child, Fold)]
+
+    def _rows(self) -> list[FieldRow]:
+        """The fields on show. A query by selector is too slow to make for every key."""
+        parts = (part for child in self.children for part in (child, *child.children))
+        return [part for part in parts if isinstance(part, FieldRow)]
+
     def _fill(self) -> None:
-        for row in self.query(FieldRow):
+        for row in self._rows():
             row.fill(self.draft)
-        for fold in self.query(Fold):
+        for fold in self._folds():
             fold.mark(self.draft)
 
     def show_defaults(self, plans: Sequence[PlannedRun]) -> None:
         self.planned = planned_defaults(plans)
-        for row in self.query(FieldRow):
+        for row in self._rows():
             row.show_default(self.planned)
 
     def on_field_row_edited(self, event: FieldRow.Edited) -> None:
@@ -386,13 +403,13 @@ class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
         if draft.edits == self.draft.edits and event.is_whole == self._is_whole:
             return
         self.draft, self._is_whole = draft, event.is_whole
-        for row in self.query(FieldRow):
+        for row in self._rows():
             # A hardware profile or a trace changes what other fields start from.
             if row.key != event.key and (event.key == HARDWARE or row.is_outdated_by(draft)):
                 row.fill(draft)
             else:
                 row.mark(draft)
-        for fold in self.query_children(Fold):
+        for fold in self._folds():
             if event.key == HARDWARE or event.key in fold.group.keys:
                 fold.mark(draft)
         self.post_message(self.Changed(event.is_whole))
@@ -427,14 +444,14 @@ class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
 
     async def row_of(self, key: Key) -> FieldRow | None:
         """Unfolds its section if need be."""
-        for fold in self.query(Fold):
+        for fold in self._folds():
             if key in fold.group.keys:
                 await fold.set_open(True, self.draft)
-        return next((row for row in self.query(FieldRow) if row.key == key), None)
+        return next((row for row in self._rows() if row.key == key), None)
 
     async def show_fault(self, key: Key | None, message: str) -> None:
         faulty = await self.row_of(key) if key else None
-        for row in self.query(FieldRow):
+        for row in self._rows():
             await row.show_fault(message if row is faulty else None)
         if faulty and (faulty.has_focus_within or not self.has_focus_within):
             self.call_after_refresh(faulty.scroll_visible, animate=False)
