@@ -26,7 +26,7 @@ class Rejection(NamedTuple):
 
     setting: str
     message: str
-    remedy: str | None
+    remedy: str
 
 
 def preview(request: RunRequest) -> Curve | None:

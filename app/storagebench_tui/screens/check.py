@@ -33,6 +33,7 @@ from storagebench_tui.screens.base import MainScreen, PaletteEntry
 from storagebench_tui.screens.check_lists import COUNT_WIDTH, BranchList, FindingList
 from storagebench_tui.screens.dialogs import Ask, Choose
 from storagebench_tui.widgets.lists import ListFilter, RowList
+from storagebench_tui.widgets.paths import PathSuggester
 from storagebench_tui.widgets.reading_pane import ReadingPane
 
 _WELCOME = (
@@ -286,6 +287,7 @@ class CheckScreen(MainScreen):
             "Check a folder",
             "A round, a submitter, a system, a workload or a run.",
             str(self._path or Path.cwd()),
+            suggester=PathSuggester(),
         )
         self.app.push_screen(question, chosen)
 

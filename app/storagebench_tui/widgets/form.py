@@ -84,6 +84,7 @@ def groups_of(draft: Draft) -> Iterator[Group]:
                     primary.append(Key(workload, flag))
                 else:
                     folded.setdefault(heading, []).append(Key(workload, flag))
+        primary.sort(key=lambda key: key.flag != "model")
         yield Group(workload, None, tuple(primary))
         yield from (Group(workload, heading, tuple(keys)) for heading, keys in folded.items())
 

@@ -176,7 +176,7 @@ TOPICS = (
     ),
     Topic(
         "Does this drive keep up with my inference node?",
-        "5 minutes",
+        "minutes",
         "Gives a drive the KV-cache traffic of vLLM on your node, and reports its headroom.",
         preset="vllm-8xh200",
     ),
