@@ -8,7 +8,7 @@ import asyncio
 import pickle
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from storagebench.errors import BadSetting, Refused, StorageBenchError, child_error, tell_parent
 from storagebench.harness.command import Answer
@@ -21,23 +21,16 @@ LIMIT_SECONDS = 300
 Value = TypeVar("Value")
 
 
-class Rejection(NamedTuple):
-    """The arguments of a `BadSetting`, which can pass between processes."""
-
-    setting: str
-    message: str
-    remedy: str
-
-
 def preview(request: RunRequest) -> Curve | None:
     return find_workload(request.workload).workload.preview(request.spec)
 
 
-def answer(command: str, flags: Mapping[str, Any]) -> Answer | Rejection:
+def answer(command: str, flags: Mapping[str, Any]) -> Answer | BadSetting:
+    """A bad setting is returned, so that it reaches the app whole from another process."""
     try:
         return next(answers(find_command(command), flags))[1]
     except BadSetting as error:
-        return Rejection(error.setting, error.message, error.remedy)
+        return error
 
 
 async def in_subprocess(work: Callable[[], Value]) -> Value:

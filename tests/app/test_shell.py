@@ -30,9 +30,10 @@ def test_help_and_quit_keep_their_place_when_the_keys_do_not_fit(finished):
         await app.open_result(finished("checkpointing"))
         await until_shown(pilot, "d Clean  ? Help  q Quit")
         await pilot.press("escape", "space")
-        await until_shown(pilot, "1 marked", "esc Back  space Mark", "d Clean")
+        await until_shown(pilot, "1 marked", "space Mark", "d Clean")
         await pilot.resize_terminal(80, 24)
-        await until_shown(pilot, "p Replay  ? Help  q Quit")
+        await until(pilot, lambda: "d Clean" not in text_of(app))
+        await until_shown(pilot, "e Export", "? Help  q Quit")
 
     drive(journey)
 

@@ -137,8 +137,8 @@ class AdviceScreen(MainScreen):
                 self._outdate("Waiting for the run, which needs the processor.")
                 await asyncio.sleep(1)
             answer = await (jobs.in_subprocess(work) if draft.topic.is_heavy else in_thread(work))
-            if isinstance(answer, jobs.Rejection):
-                raise draft.fault(BadSetting(*answer), None)
+            if isinstance(answer, BadSetting):
+                raise draft.fault(answer, None)
             self._report.update(draw_all(answer.blocks))
             self.answer = answer
         except Exception as error:  # noqa: BLE001  (no error closes the app)
