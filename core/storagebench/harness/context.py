@@ -21,6 +21,8 @@ from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
 from storagebench.storage.store import Store
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 
 @dataclass
 class RankContext:
@@ -54,6 +56,8 @@ class RankContext:
             # A full collection of all that set-up made would stop every thread for some 30 ms.
             gc.collect()
             gc.freeze()
+            # Frequent collections would visit each queued operation several times, for nothing.
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         # Two barriers: the host's counters start once all are idle, the clock once all are set.
         self.barrier()
         self.reporter.enter(Stage(phase, self._steps_begun[phase]), idle=idle)

@@ -69,8 +69,7 @@ class StorageTier:
         self.engines = engines
         self.recent_read_ns: deque[int] = deque(maxlen=_RECENT_READS)
         self._folder = f"{data_prefix}rank_{rank}/"
-        self._rank = rank
-        self._payload = payload
+        self._first_content = payload.content(rank, "storage tier")
         self._drive_bytes = [0] * len(engines)
         self._writes = itertools.count()
         # Each object's drive and the number of its write, as one integer to save memory.
@@ -91,7 +90,7 @@ class StorageTier:
             del self._placements[name]
             return Transfer(drive, key, None, False)
         # A key that is written again gets new content, so that a stale copy cannot verify.
-        content = self._payload.content(self._rank, key, write_number)
+        content = self._first_content.following(write_number)
         return Transfer(drive, key, content, operation.action is WRITE)
 
     def count(self, done: Completion, drive: int, totals: Totals) -> int:
