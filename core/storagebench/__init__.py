@@ -11,7 +11,7 @@ from storagebench.errors import Refused, RunFailed, Stopped, StorageBenchError
 from storagebench.version import __version__
 
 if TYPE_CHECKING:
-    from storagebench.api import ask, compare, plan, read_result, run, run_preset, validate
+    from storagebench.api import ask, compare, plan, read_result, run, run_preset, trend, validate
 
 __all__ = [
     "Refused",
@@ -25,6 +25,7 @@ __all__ = [
     "read_result",
     "run",
     "run_preset",
+    "trend",
     "validate",
 ]
 

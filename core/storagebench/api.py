@@ -17,8 +17,10 @@ from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset, load_preset
 from storagebench.runs.setup.request import RunRequest, existing_results_dir
 from storagebench.runs.stored.gate import Gate, JudgedComparison
-from storagebench.runs.stored.history import select, wrap_report_fault
+from storagebench.runs.stored.history import wrap_report_fault
+from storagebench.runs.stored.like_runs import select_compared
 from storagebench.runs.stored.refusals import refusal_noted
+from storagebench.runs.stored.trend import Trend, find_trend
 from storagebench.settings import flag_name
 from storagebench.submission.check import check_submission
 from storagebench.submission.report import Report
@@ -66,14 +68,28 @@ def compare(
     figures: Collection[str] = (),
     allow_changes: bool = False,
     max_age: float | str | None = None,
+    junit: AnyPath | None = None,
     results_dir: AnyPath | None = None,
 ) -> JudgedComparison:
     """Compare stored runs with the first, as `runs compare` does; `fail_below` makes it a gate."""
     folder = existing_results_dir(None if results_dir is None else os.fspath(results_dir))
     names = [os.fspath(run) for run in runs]
-    selections = [select(name, [folder]) for name in names]
+    selections = select_compared(names, [folder])
+    junit_path = None if junit is None else os.fspath(junit)
     with wrap_report_fault(" or ".join(names)):
-        return Gate(fail_below, figures, allow_changes, max_age).check(selections)
+        return Gate(fail_below, figures, allow_changes, max_age, junit_path).check(selections)
+
+
+def trend(
+    *words: str,
+    figure: str | None = None,
+    like: AnyPath | None = None,
+    results_dir: AnyPath | None = None,
+) -> Trend:
+    """A figure over time for like runs, with its shifts, as `runs trend` gives it."""
+    folder = existing_results_dir(None if results_dir is None else os.fspath(results_dir))
+    with wrap_report_fault(folder):
+        return find_trend(words, figure, None if like is None else os.fspath(like), [folder])
 
 
 def validate(path: AnyPath, *, edition: str | None = None) -> Report:

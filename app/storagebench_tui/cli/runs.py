@@ -1,4 +1,4 @@
-"""`runs list|show|watch|stop|compare|export|clean`. The engine is imported once one is called."""
+"""`runs list|show|watch|stop|compare|trend|export|clean`. Each imports the engine when called."""
 
 import os
 from collections.abc import Sequence
@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from storagebench.runs.stored.history import Selection
 
 EPILOGUE = """Name a run by its id, the end of its id, its folder, latest or previous.
+KEY=VALUE names the newest run with that label.
 An id without its last number names all the runs that one command started.
 Add --verbose for the details, --json for JSON, or --no-ui to stay out of the app."""
 STOP_WAIT_SECONDS = 120
+EXPORT_FORMATS = ("html", "xlsx", "csv", "json", "openmetrics", "junit", "mlperf")
 
 app = App(name="runs", help_epilogue=EPILOGUE)
 
@@ -34,12 +36,16 @@ ResultsDir = Annotated[
 ]
 
 
-def _select(names: Sequence[str], results_dir: str | None) -> "list[Selection]":
+def _select(
+    names: Sequence[str], results_dir: str | None, *, compared: bool = False
+) -> "list[Selection]":
     from storagebench.runs.stored.history import select
+    from storagebench.runs.stored.like_runs import select_compared
 
     if not names:
         raise Refused("Name a run.", "Try latest, or an id from: storagebench-tui runs list")
-    return [select(name, [existing_results_dir(results_dir)]) for name in names]
+    dirs = [existing_results_dir(results_dir)]
+    return select_compared(names, dirs) if compared else [select(name, dirs) for name in names]
 
 
 @app.command(name="list", sort_key=0)
@@ -65,7 +71,7 @@ def list_runs(
         raise Refused(f"--limit cannot be {limit}.", "Give 1 or more.")
     dirs, listings = [existing_results_dir(results_dir)], list[Listing]()
     for folder in reversed(list_folders(dirs)):
-        if (listing := Listing.of(folder)).matches(" ".join(words)):
+        if (listing := Listing.of(folder)).matches(words):
             listings.insert(0, listing)
         if len(listings) == limit:
             break
@@ -180,6 +186,7 @@ def compare(
     figure: Annotated[list[str] | None, Parameter(metavar="KEY", negative=())] = None,
     allow_changes: Annotated[bool, Parameter(negative=(), show_default=False)] = False,
     max_age: Annotated[str | None, Parameter(metavar="DURATION")] = None,
+    junit: Annotated[str | None, Parameter(metavar="PATH", completer=paths)] = None,
     results_dir: ResultsDir = None,
     terminal: Injected,
 ) -> int:
@@ -189,6 +196,7 @@ def compare(
     ----------
     runs
         The baseline, then the others. A JSON export serves too. One series compares with itself.
+        The baseline last:7 is the seven like runs before the one that is judged.
     fail_below
         Exit with 1 if a headline figure is below this share of the baseline's, or the run is not
         a new, completed run of the same work on real storage.
@@ -198,26 +206,57 @@ def compare(
         Let settings that define the work differ from the baseline's.
     max_age
         Fail a run that ended longer ago than this, such as 12h.
+    junit
+        Also write the gate's findings to this file, as JUnit XML.
     """
     from storagebench.runs.stored.gate import Gate
     from storagebench.runs.stored.history import wrap_report_fault
     from storagebench_tui.report.comparison import comparison_blocks
 
-    selections = _select(runs, results_dir)
+    selections = _select(runs, results_dir, compared=True)
     with wrap_report_fault(" or ".join(runs)):
-        judged = Gate(fail_below, figure or (), allow_changes, max_age).check(selections)
+        judged = Gate(fail_below, figure or (), allow_changes, max_age, junit).check(selections)
         terminal.show(judged, terminal.draw(comparison_blocks(judged, judged.findings)))
     return ExitCode.FINDING_FAILED if judged.passed is False else ExitCode.DONE
 
 
 @app.command(sort_key=5)
+def trend(
+    *words: str,
+    figure: Annotated[str | None, Parameter(metavar="KEY")] = None,
+    like: Name | None = None,
+    results_dir: ResultsDir = None,
+    terminal: Injected,
+) -> int:
+    """Chart a figure over time for like runs, and say where it shifted and what changed then.
+
+    Parameters
+    ----------
+    words
+        Only runs with each of these, as for runs list. KEY=VALUE asks for a label.
+    figure
+        The figure, such as read_p99_seconds; the first headline figure unless given.
+    like
+        Chart the runs that are like this one; the newest that fits unless given.
+    """
+    from storagebench.runs.stored.history import wrap_report_fault
+    from storagebench.runs.stored.trend import find_trend, trend_blocks
+
+    folder = existing_results_dir(results_dir)
+    with wrap_report_fault(folder):
+        found = find_trend(words, figure, like, [folder])
+        terminal.show(found, terminal.draw(list(trend_blocks(found))))
+    return ExitCode.DONE
+
+
+@app.command(sort_key=6)
 def export(
     *runs: Name,
     format: Annotated[
         str | None,
         Parameter(
-            metavar="html|xlsx|csv|json|mlperf",
-            completer=lambda context: ["html", "xlsx", "csv", "json", "mlperf"],
+            metavar="|".join(EXPORT_FORMATS),
+            completer=lambda context: list(EXPORT_FORMATS),
         ),
     ] = None,
     output: Annotated[
@@ -227,7 +266,7 @@ def export(
     results_dir: ResultsDir = None,
     terminal: Injected,
 ) -> int:
-    """Export runs as JSON, CSV, XLSX, one HTML report with charts, or in DLIO's shape.
+    """Export runs as JSON, CSV, XLSX, an HTML report, OpenMetrics, JUnit, or in DLIO's shape.
 
     Parameters
     ----------
@@ -236,7 +275,7 @@ def export(
     format
         What --output ends in unless given, or else json.
     output
-        The file, or for mlperf the folder. Without it, json and csv go to stdout.
+        The file, or for mlperf the folder. Without it, only html, xlsx and mlperf make a file.
     """
     from storagebench_tui.report import export as exporting
 
@@ -244,7 +283,7 @@ def export(
     kind = exporting.choose_format(format, path)
     selections = _select(runs, results_dir)
     _tell([f"Left out: {fault}" for one in selections for fault in one.faults], terminal)
-    if output == "-" or (output is None and kind in ("json", "csv")):
+    if output == "-" or (output is None and kind in ("json", "csv", "openmetrics", "junit")):
         if kind in ("xlsx", "mlperf") or (terminal.json and kind != "json"):
             raise Refused(f"{kind} cannot go to stdout here.", "Give --output a path.")
         terminal.write(exporting.export_content(selections, kind).decode())
@@ -258,4 +297,4 @@ def export(
     return ExitCode.DONE
 
 
-app.command(clean_command(), name="clean", sort_key=6)
+app.command(clean_command(), name="clean", sort_key=7)

@@ -12,24 +12,29 @@ from storagebench.harness.command import Answer
 from storagebench.runs.setup.request import default_results_dir
 from storagebench.runs.stored.compare import Comparison, compare
 from storagebench.runs.stored.history import Selection, wrap_report_fault
+from storagebench.runs.stored.junit import runs_junit
 from storagebench.runs.stored.mlperf_export import mlperf_files
 from storagebench.runs.stored.result_tables import leaves, result_tables
 from storagebench_tui.report.html import blocks_page, html_page
 from storagebench_tui.report.stored_run import is_series
 
 FILE_FORMATS = ("html", "xlsx", "csv", "json")
-FORMATS = (*FILE_FORMATS, "mlperf")
+# Formats whose files have an ending other than their name.
+_ENDINGS = {"openmetrics": "prom", "junit": "xml"}
+FORMATS = (*FILE_FORMATS, *_ENDINGS, "mlperf")
 
 
 def choose_format(asked: str | None, output: Path | None) -> str:
     """The format that was asked for, or else the one that the file's name ends in."""
     ending = output.suffix.lower().lstrip(".") if output else ""
-    ending = {"htm": "html", "jsonl": "json"}.get(ending, ending)
+    ending = {"htm": "html", "jsonl": "json", "prom": "openmetrics", "xml": "junit"}.get(
+        ending, ending
+    )
     kind = asked.strip().lower() if asked else ending if output else "json"
     if asked and kind not in FORMATS:
         raise Refused(f"There is no format {asked!r}.", suggest(kind, FORMATS))
-    if not asked and kind not in FILE_FORMATS:
-        remedy = f"End it in .{', .'.join(FILE_FORMATS)}, or add --format."
+    if not asked and kind not in (*FILE_FORMATS, *_ENDINGS):
+        remedy = f"End it in .{', .'.join((*FILE_FORMATS, *_ENDINGS.values()))}, or add --format."
         raise Refused(f"The name {output} does not tell the format.", remedy)
     if ending in FILE_FORMATS and ending != kind:
         raise Refused(f"--format {kind} does not fit the name {output}.", "Change one of the two.")
@@ -38,7 +43,7 @@ def choose_format(asked: str | None, output: Path | None) -> str:
 
 def default_name(names: Sequence[str], kind: str) -> str:
     stem = Path(names[0]).stem + "-compared" * (len(names) > 1)
-    return f"{stem}-mlperf" if kind == "mlperf" else f"{stem}.{kind}"
+    return f"{stem}-mlperf" if kind == "mlperf" else f"{stem}.{_ENDINGS.get(kind, kind)}"
 
 
 def export_content(selections: Sequence[Selection], kind: str) -> bytes:
@@ -46,6 +51,12 @@ def export_content(selections: Sequence[Selection], kind: str) -> bytes:
     if kind == "json":
         return "".join(f"{result.model_dump_json()}\n" for result in results).encode()
     with wrap_report_fault(", ".join(selection.name for selection in selections)):
+        if kind == "junit":
+            return runs_junit(results)
+        if kind == "openmetrics":
+            from storagebench.runs.record.metrics import openmetrics_text
+
+            return openmetrics_text(results)
         comparison = _comparison(selections)
         if kind == "html":
             return html_page(selections, comparison).encode()

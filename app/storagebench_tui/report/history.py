@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from storagebench.formats.tables import printable
+from storagebench.harness.labels import describe_labels
 from storagebench.runs.setup.series import (
     REPEAT_LABEL,
     describe_place,
@@ -56,7 +57,12 @@ def _ending(value: str) -> str:
 
 
 def what_ran(listing: Listing) -> str:
-    about = (short_place(listing), listing.labels.get("system"), listing.title)
+    about = (
+        short_place(listing),
+        listing.labels.get("system"),
+        describe_labels(listing.labels),
+        listing.title,
+    )
     return " ".join(filter(None, (short_name(listing), ", ".join(filter(None, about)))))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from storagebench.checks import Outcome, failures
 from storagebench.cluster.host_list import some_of
 from storagebench.errors import Refused
+from storagebench.harness.labels import describe_labels
 from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.setup.series import describe_place
@@ -176,6 +177,7 @@ def _run_and_machine(result: Result) -> Iterator[tuple[str, object]]:
     known = {
         "Series": describe_place(result.labels),
         "System": result.labels.get("system"),
+        "Labels": describe_labels(result.labels),
         "Preset": result.preset,
         "Hardware": result.hardware,
         "Mounted from": ", ".join(t.source for t in result.plan.targets if t.source),

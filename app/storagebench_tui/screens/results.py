@@ -17,6 +17,7 @@ from storagebench.runs.setup.request import default_results_dir
 from storagebench.runs.stored.compare import compare
 from storagebench.runs.stored.history import list_folders, running_folders
 from storagebench.runs.stored.listing import Listing, ListingCache
+from storagebench.runs.stored.trend import find_trend, trend_blocks
 from storagebench.units import count_of
 from storagebench.version import APP_NAME
 from storagebench.view import Block, is_detail
@@ -37,7 +38,7 @@ _NO_MATCH = "No run fits the filter.\nPress esc to clear it."
 _MORE_HINT = "Press m for more: every figure, check and setting."
 # Narrower than this, the list goes above the report, so that both have room for their figures.
 _SIDE_BY_SIDE_COLUMNS = 150
-_NEEDS_A_RUN = ("mark", "compare", "export", "replay", "rerun", "open")
+_NEEDS_A_RUN = ("mark", "compare", "trend", "export", "replay", "rerun", "open")
 
 
 class ResultsScreen(MainScreen):
@@ -77,6 +78,7 @@ class ResultsScreen(MainScreen):
         Binding("x", "stop", "Stop", tooltip="This running run", id="results.stop"),
         Binding("space", "mark", "Mark", tooltip="To compare or export", id="results.mark"),
         Binding("c", "compare", "Compare", tooltip="With the first mark", id="results.compare"),
+        Binding("t", "trend", "Trend", tooltip="Again for the next figure", id="results.trend"),
         Binding("e", "export", "Export", tooltip="HTML, XLSX, CSV or JSON", id="results.export"),
         Binding("slash", "filter", "Filter", tooltip="By any word of a run", id="results.filter"),
         Binding("p", "replay", "Replay", tooltip="Or watch a running run", id="results.replay"),
@@ -307,6 +309,22 @@ class ResultsScreen(MainScreen):
         twin = ["runs", "compare", *map(self.name_of, entries)]
         selections = (entry.select() for entry in entries)
         self.present("Comparison", lambda: comparison_blocks(compare(list(selections))), twin)
+
+    def action_trend(self) -> None:
+        if not (entry := self._history.current):
+            return
+        keys = list(dict.fromkeys(metric.key for one in entry.listings for metric in one.headline))
+        if not keys:
+            self.notify("This run has no headline figure. Move to a completed run, and press t.")
+            return
+        shown = self._twin[-1] if self._twin[:2] == ["runs", "trend"] else None
+        key = keys[(keys.index(shown) + 1) % len(keys)] if shown in keys else keys[0]
+        words, home = self._filter.value.split(), Path(entry.key).parent
+        place = ["--results-dir", str(home)] * (home != default_results_dir())
+        twin = ["runs", "trend", *words, *place, "--like", entry.id, "--figure", key]
+        self.present(
+            "Trend", lambda: list(trend_blocks(find_trend(words, key, entry.key, [home]))), twin
+        )
 
     def action_export(self) -> None:
         results_actions.export(self, self.chosen())

@@ -31,6 +31,8 @@ _FORMATS = {
     "xlsx": "XLSX    a workbook with every figure",
     "csv": "CSV     a row for each run",
     "json": "JSON    the results whole; a baseline for the gate",
+    "openmetrics": "Metrics OpenMetrics text, for Prometheus",
+    "junit": "JUnit   the checks as tests, for a CI server",
     "mlperf": "MLPerf  a checkpoint run in DLIO's shape, marked as ours",
 }
 _MAX_PATHS_SHOWN = 4

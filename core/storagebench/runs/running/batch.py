@@ -81,6 +81,11 @@ class Batch:
         refuse_if_blocked(plans)
         following = (*self.folders[1:], None)
         with ExitStack() as going_on:
+            for address in {request.spec.metrics_listen for request in self.requests}:
+                if address:
+                    from storagebench.runs.record.metrics import serve_metrics
+
+                    going_on.enter_context(serve_metrics(address, self.folders))
             if len(self.folders) > 1:
                 _lock_while_running(self.folders[0], going_on)
             for request, folder, next_folder in zip(

@@ -14,6 +14,7 @@ import psutil
 
 from storagebench.cluster.placement import start_job
 from storagebench.errors import Refused, RunFailed, Stopped, StorageBenchError
+from storagebench.harness.labels import parse_labels
 from storagebench.harness.result import Result
 from storagebench.runs.record import events
 from storagebench.runs.record.event_log import EventWriter
@@ -154,7 +155,7 @@ def _open_folder(
         workload=request.workload,
         preset=request.preset,
         hardware=request.hardware,
-        labels=request.labels,
+        labels=request.labels | parse_labels(request.spec.label),
         expected_warnings=list(request.expected_warnings),
         spec=request.spec.to_values(),
         plan=planned.document,

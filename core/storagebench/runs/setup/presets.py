@@ -12,6 +12,7 @@ import tomli_w
 
 from storagebench.errors import BadSetting, Refused, suggest
 from storagebench.formats.outputs import guard_outputs, write_atomically
+from storagebench.harness.labels import merge_labels
 from storagebench.runs.setup.files import input_files
 from storagebench.runs.setup.hardware import load_profile
 from storagebench.runs.setup.preset_files import (
@@ -149,6 +150,9 @@ class Preset:
         shared = settings_for(run.entry, self.shared)
         own = _with_target(run.entry, run.values)
         from_flags = settings_for(run.entry, flags)
+        # Labels add up over the layers, where any other setting replaces what lies below it.
+        if labelled := [layer for layer in (shared, own, from_flags) if "label" in layer]:
+            labelled[-1]["label"] = merge_labels([layer["label"] for layer in labelled])
         try:
             return run.entry.spec_type.layered(from_profile | shared | own, from_flags)
         except BadSetting as error:

@@ -45,3 +45,10 @@ OLD_RUN = Check(
     "Make a new run, or name this one by its id if it is the one to judge.",
     "fails",
 )
+SHORT_HISTORY = Check(
+    TOPIC,
+    "short-history",
+    "Enough earlier runs",
+    "`last:N` finds fewer than N earlier runs of the same work on the same storage",
+    "Keep the results folder from one job to the next.",
+)

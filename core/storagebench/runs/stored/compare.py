@@ -13,11 +13,12 @@ from pydantic import Field, computed_field
 
 from storagebench.checks import name_checks
 from storagebench.errors import Refused
+from storagebench.harness.labels import user_labels
 from storagebench.harness.result import Record, Result
+from storagebench.runs.record.figures import figures_of
 from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL, describe_sweep, in_series
 from storagebench.runs.stored.comparison_answer import comparison_answer
-from storagebench.runs.stored.figures import figures_of
 from storagebench.runs.stored.history import Selection
 from storagebench.runs.stored.listing import failed_rules, is_complete, unexpected_warnings
 from storagebench.runs.stored.spread import Stats, difference
@@ -26,6 +27,7 @@ from storagebench.units import format_bytes
 from storagebench.view import Direction, Metric, MetricUnit
 
 COMPARISON_FORMAT = 1
+_NOT_CONFIG = ("results-dir", "label")
 Judgement = Literal["better", "worse", "within noise", "too few repeats to tell", "one run each"]
 
 
@@ -111,7 +113,7 @@ class _Group:
 
 def compare(selections: Sequence[Selection]) -> Comparison:
     """Compare runs with the first selection. A single one gives its medians by swept value."""
-    sides = [_groups(side, selection) for side, selection in enumerate(selections)]
+    sides = [groups_of(selection, side) for side, selection in enumerate(selections)]
     by_role: dict[tuple[str, int], list[_Group]] = {}
     for group in (group for groups in sides for group in groups):
         by_role.setdefault(group.role, []).append(group)
@@ -139,13 +141,14 @@ def compare(selections: Sequence[Selection]) -> Comparison:
     return Comparison(sections=[_section(groups, lettered) for groups in tables], gaps=gaps)
 
 
-def _groups(side: int, selection: Selection) -> list[_Group]:
+def groups_of(selection: Selection, side: int = 0) -> list[_Group]:
+    """The selection's runs, with the repeats of each together."""
     roles: dict[object, tuple[str, int]] = {}
     groups: dict[object, _Group] = {}
     for result in selection.results:
         labels, workload = result.labels, result.workload
         batch = batch_id(result.id) if in_series(labels) else result.id
-        part = batch, workload, labels.get(PART_LABEL)
+        part = None if selection.is_rolling else batch, workload, labels.get(PART_LABEL)
         earlier = sum(role[0] == workload for role in roles.values())
         role = roles.setdefault(part, (workload, earlier))
         point = describe_sweep(labels)
@@ -266,7 +269,8 @@ def run_config(result: Result) -> dict[str, str]:
     """Every setting and fact that could move a figure, as text."""
     io, hosts = result.plan.io, result.hosts
     mounts = [mount for host in hosts for mount in host.mounts]
-    facts: dict[str, object] = {name: v for name, v in result.spec.items() if name != "results-dir"}
+    facts: dict[str, object] = {k: v for k, v in result.spec.items() if k not in _NOT_CONFIG}
+    facts |= {f"label {key}": value for key, value in user_labels(result.labels).items()}
     if result.plan.targets:
         facts |= {"io-threads": io.threads, "chunk-size": format_bytes(io.chunk_bytes)}
         facts |= {"num-buffers": io.buffers}

@@ -4,24 +4,25 @@ import os
 import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from pathlib import Path
 
 from storagebench.checks import Finding, Outcome, failures, worst_first
 from storagebench.errors import BadSetting, Refused, suggest
-from storagebench.harness.result import Result
+from storagebench.formats.outputs import guard_outputs, write_atomically
 from storagebench.runs.stored.checks import (
     DIFFERENT_WORK,
     FAIL_BELOW,
     OLD_RUN,
     SAME_RUN,
+    SHORT_HISTORY,
     UNREAL_TARGET,
 )
 from storagebench.runs.stored.compare import Column, Comparison, Row, Section, compare
 from storagebench.runs.stored.history import Selection
+from storagebench.runs.stored.junit import gate_junit
+from storagebench.runs.stored.like_runs import start_time, unreal_target, work_changes
 from storagebench.runs.stored.refusals import last_refusal
-from storagebench.settings import InputFile, OutputFile, Tuning
 from storagebench.units import format_seconds, parse_duration
-from storagebench.workloads import find_workload
 
 # Without --max-age, an older `latest` gets a warning.
 STALE_SECONDS = 86_400
@@ -42,6 +43,8 @@ class Gate:
     figures: Collection[str] = ()
     allow_changes: bool = False
     max_age: float | str | None = None
+    # A file to write the findings to, as JUnit XML.
+    junit: str | None = None
 
     def check(self, selections: Sequence[Selection]) -> JudgedComparison:
         """Compare the runs with the first, and judge them if there is a limit."""
@@ -59,17 +62,20 @@ class Gate:
             for selection in selections[1:] or selections:
                 baseline = selections[0] if len(selections) > 1 else None
                 findings += _check_age(selection, baseline, max_age_seconds)
+            findings += map(SHORT_HISTORY.flag, selections[0].caveats)
             # The tables of a sweep repeat what is true of the whole series.
             findings = list({finding.message: finding for finding in findings}.values())
             findings = worst_first(
                 [*findings, *check_ratios(comparison, self.fail_below, self.figures)]
             )
+            if self.junit is not None:
+                _write_junit(Path(os.path.expanduser(self.junit)), findings, selections)
         passed = not failures(findings) if findings else None
         return JudgedComparison(**dict(comparison), passed=passed, findings=findings)
 
     def _refuse_idle_flags(self) -> None:
         flags = {"figure": self.figures, "allow-changes": self.allow_changes}
-        for flag, value in (flags | {"max-age": self.max_age}).items():
+        for flag, value in (flags | {"max-age": self.max_age, "junit": self.junit}).items():
             if value:
                 message = f"--{flag} has no effect without --fail-below."
                 raise BadSetting(flag, message, "Leave it out.")
@@ -85,6 +91,17 @@ class Gate:
         return seconds
 
 
+def _write_junit(path: Path, findings: Sequence[Finding], selections: Sequence[Selection]) -> None:
+    files = {one.file: "one of the results to compare" for one in selections if one.file}
+    homes = {run.folder.path.parent for one in selections for run in one.runs if run.folder}
+    guard_outputs([("junit", path)], files, homes)
+    runs = {one.name: ", ".join(result.id for result in one.results) for one in selections}
+    try:
+        write_atomically(path, gate_junit(findings, runs))
+    except OSError as error:
+        raise Refused(f"Cannot write {path}: {error.strerror}.", "Choose another path.") from None
+
+
 def _fail_if(fails: bool) -> Outcome:
     return Outcome.FAIL if fails else Outcome.WARNING
 
@@ -96,11 +113,11 @@ def _check_column(baseline: Column, column: Column, allow_changes: bool) -> Iter
         message = f"{column.name}: run {same[0]} is the baseline itself, or a copy of it."
         yield SAME_RUN.flag(message)
     old, new = baseline.results[0], column.results[0]
-    if changes := list(_work_changes(old, new)):
+    if changes := list(work_changes(old, new)):
         message = f"{column.name}: the work differs from the baseline's: {'; '.join(changes)}."
         remedy = "Run the baseline's settings" + ", or add --allow-changes" * (not allow_changes)
         yield DIFFERENT_WORK.flag(message, outcome=_fail_if(not allow_changes), remedy=f"{remedy}.")
-    old_place, new_place = _unreal_target(old), _unreal_target(new)
+    old_place, new_place = unreal_target(old), unreal_target(new)
     if new_place:
         # Two runs in memory still compare like with like, as on a host whose /tmp is tmpfs.
         alike = new_place == old_place != "null://"
@@ -111,72 +128,25 @@ def _check_column(baseline: Column, column: Column, allow_changes: bool) -> Iter
         yield UNREAL_TARGET.flag(message, outcome=Outcome.WARNING)
 
 
-def _work_changes(old: Result, new: Result) -> Iterator[str]:
-    """Each setting that defines the work and differs, with both values."""
-    spec_type = find_workload(new.workload).spec_type
-    free = spec_type.marked(Tuning).keys() | spec_type.marked(OutputFile).keys()
-    inputs = spec_type.marked(InputFile)
-    defaults = spec_type.model_construct().to_values()
-    for flag in dict.fromkeys([*old.spec, *new.spec, *new.plan.input_fingerprints]):
-        if flag in free:
-            continue
-        # A release that lacked a setting did what its default does.
-        before, after = (run.spec.get(flag, defaults.get(flag)) for run in (old, new))
-        marks = [run.plan.input_fingerprints.get(flag) for run in (old, new)]
-        if all(marks):
-            if marks[0] != marks[1]:
-                yield f"--{flag} names a file with other content"
-            continue
-        if flag in inputs and before and after:
-            # Older results hold no fingerprint, and each CI job may have a folder of its own.
-            before, after = os.path.basename(str(before)), os.path.basename(str(after))
-        if before != after:
-            yield f"--{flag} is {_format_value(after)}, not {_format_value(before)}"
-    # Without --num-processes, the hosts or the launcher decide.
-    same_flag = old.spec.get("num-processes") == new.spec.get("num-processes")
-    if same_flag and old.plan.ranks != new.plan.ranks:
-        yield f"it has {new.plan.ranks} ranks, not {old.plan.ranks}"
-
-
-def _format_value(value: object) -> str:
-    return "unset" if value is None else str(value)
-
-
-def _unreal_target(result: Result) -> str | None:
-    """null://, or the file system of a target in memory; None for real storage."""
-    for target in result.plan.targets:
-        if not target.keeps_data:
-            return "null://"
-        if target.in_memory:
-            return target.file_system
-    # Other hosts look at their own targets, which the plan cannot see.
-    on_other_hosts = any(finding.rule == "target-in-memory" for finding in result.findings)
-    return "memory" if on_other_hosts else None
-
-
-def _started(result: Result) -> float:
-    return datetime.fromisoformat(result.started_at).timestamp()
-
-
 def _check_age(
     selection: Selection, baseline: Selection | None, max_age_seconds: float | None
 ) -> Iterator[Finding]:
     """Check a run against --max-age, and that `latest` is the run that was last asked for."""
-    newest = max(selection.results, key=_started)
+    newest = max(selection.results, key=start_time)
     # From its end, so that a long run is not too old the moment it finishes.
-    age_seconds = time.time() - _started(newest) - newest.elapsed_seconds
+    age_seconds = time.time() - start_time(newest) - newest.elapsed_seconds
     ended = f"Run {selection.name} ended {format_seconds(max(0, age_seconds))} ago"
     if max_age_seconds is not None and age_seconds > max_age_seconds:
         message = f"{ended}; --max-age is {format_seconds(max_age_seconds)}."
         yield OLD_RUN.flag(message, remedy="Make a new run.")
     if not selection.is_latest:
         return
-    if baseline and _started(newest) < max(map(_started, baseline.results)):
+    if baseline and start_time(newest) < max(map(start_time, baseline.results)):
         message = f"The latest run, {selection.name}, is older than the baseline."
         yield OLD_RUN.flag(message)
     folder = selection.runs[0].folder
     refusal = last_refusal(folder.path.parent) if folder else None
-    if refusal and refusal.asked_at > _started(newest):
+    if refusal and refusal.asked_at > start_time(newest):
         message = f"The latest run, {selection.name}, is an old one: a later run was refused."
         yield OLD_RUN.flag(f"{message} {refusal.message}")
     elif max_age_seconds is None and age_seconds > STALE_SECONDS:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from storagebench.errors import Refused, RunFailed
 from storagebench.formats.text import read_text
+from storagebench.harness.labels import LABEL, has_label
 from storagebench.harness.result import RESULT_FORMAT, Result
 from storagebench.runs.record.answer import with_answer
 from storagebench.runs.record.folder import RESULT_LIMIT_BYTES, RunFolder
@@ -43,8 +44,12 @@ class Selection:
     faults: tuple[str, ...] = ()
     # The file that the results were read from, if they have no folders.
     file: Path | None = None
-    # Whether it was named as `latest`, and so stands for the run that was just asked for.
+    # Whether it was named as `latest` or by a label, and so stands for the run just asked for.
     is_latest: bool = False
+    # Whether it is `last:N`: runs of several commands, taken as repeats of one.
+    is_rolling: bool = False
+    # Where a rolling baseline is not what was asked for.
+    caveats: tuple[str, ...] = ()
 
     @property
     def is_batch(self) -> bool:
@@ -154,12 +159,14 @@ def by_batch(folders: Iterable[RunFolder]) -> dict[str, list[RunFolder]]:
 
 
 def find_folders(name: str, results_dirs: Sequence[Path]) -> list[RunFolder]:
-    """Find runs by a run's or series' id or path, a unique part of an id, or `latest`."""
+    """Find runs by a run's or series' id or path, a unique part of an id, a label or `latest`."""
     if not name.strip():
         raise Refused("The name of the run is empty.", _LIST_THEM)
     path = Path(os.path.abspath(os.path.expanduser(name)))
     if is_run_folder(path):
         return [RunFolder(path)]
+    if _is_label(name):
+        return _newest_labelled(name, list_folders(results_dirs))
     if os.sep in name:
         siblings = list_folders([path.parent]) if batch_id(path.name) else []
         if series := by_batch(siblings).get(path.name):
@@ -185,15 +192,30 @@ def find_folders(name: str, results_dirs: Sequence[Path]) -> list[RunFolder]:
     return known[matches[0]]
 
 
+def _is_label(name: str) -> bool:
+    return bool(LABEL.fullmatch(name)) and not os.path.lexists(name.partition(os.sep)[0])
+
+
+def _newest_labelled(label: str, folders: Sequence[RunFolder]) -> list[RunFolder]:
+    for members in reversed(by_batch(folders).values()):
+        labelled = []
+        for folder in members:
+            with suppress(Refused):
+                labelled += [folder] * has_label(read_result(folder).labels, label)
+        if labelled:
+            return labelled
+    raise Refused(f"No run has the label {label}.", _LIST_THEM)
+
+
 def select(name: str, results_dirs: Sequence[Path]) -> Selection:
     """Select runs as `find_folders` does, or from a JSON result file."""
     path = Path(os.path.expanduser(name))
-    if path.suffix.lower() in (".json", ".jsonl") or os.path.isfile(path):
+    if (path.suffix.lower() in (".json", ".jsonl") and not _is_label(name)) or os.path.isfile(path):
         runs = tuple(StoredRun(result, None) for result in _read_file(path))
         return Selection(name, runs, file=path)
     folders = find_folders(name, results_dirs)
     selection, batch = select_folders(folders), batch_id(folders[0].id)
-    selection = replace(selection, is_latest=name.strip().lower() == "latest")
+    selection = replace(selection, is_latest=name.strip().lower() == "latest" or _is_label(name))
     # A series that ended after its first run is still the series, unless that run is named.
     names_the_run = folders[0].id.endswith(os.path.basename(name.strip().rstrip(os.sep)).lower())
     return replace(selection, name=batch) if batch and not names_the_run else selection

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from storagebench.checks import Outcome
 from storagebench.errors import Refused
+from storagebench.harness.labels import has_label
 from storagebench.harness.result import Result
+from storagebench.runs.record.figures import figures_of
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.setup.series import describe_place
-from storagebench.runs.stored.figures import figures_of
 from storagebench.runs.stored.history import read_result
 from storagebench.view import Metric
 
@@ -55,8 +56,11 @@ class Listing:
             headline={figure: value for figure, value in figures.items() if figure.headline},
         )
 
-    def matches(self, words: str) -> bool:
-        """Whether each word is in its id, status, workload, title, preset, labels or targets."""
+    def matches(self, words: str | Iterable[str]) -> bool:
+        """Whether each word is in its id, status, workload, title, preset, labels or targets.
+
+        KEY=VALUE with the key of a label must be that label in full: rack=a1 is not rack=a10.
+        """
         parts = (
             *(self.folder.id, self.status, self.started_at, self.workload, self.title, self.preset),
             *(describe_place(self.labels), *self.labels.values(), *self.targets),
@@ -64,7 +68,17 @@ class Listing:
             *self.warnings,
         )
         text = " ".join(filter(None, parts)).casefold()
-        return all(word in text for word in words.casefold().split())
+        keys = {key.casefold() for key in self.labels}
+
+        def fits(word: str) -> bool:
+            if has_label(self.labels, word):
+                return True
+            if len(several := word.split()) > 1:
+                return all(map(fits, several))
+            key, equals, _ = word.partition("=")
+            return not (equals and key in keys) and word.strip() in text
+
+        return all(fits(word.casefold()) for word in ([words] if isinstance(words, str) else words))
 
     def document(self) -> dict[str, object]:
         own = {name: value for name, value in vars(self).items() if name != "folder"}

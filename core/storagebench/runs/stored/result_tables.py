@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator, Sequence
 
 from storagebench.formats.tables import Cell, Table
+from storagebench.harness.labels import user_labels
 from storagebench.harness.result import Result
+from storagebench.runs.record.figures import figures_of
 from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL
 from storagebench.runs.stored.compare import Comparison
-from storagebench.runs.stored.figures import figures_of
 from storagebench.runs.stored.listing import failed_rules, is_complete, unexpected_warnings
 
 _Record = dict[str, Cell]
@@ -69,10 +70,14 @@ def _identity(result: Result) -> _Record:
 
 def _labels(result: Result) -> _Record:
     """A run's labels as cells. A repeat is not written 1/2, which spreadsheets read as a date."""
-    return {
+    given = user_labels(result.labels)
+    cells: _Record = {
         name: value.partition("/")[0] if name in (REPEAT_LABEL, PART_LABEL) else value
         for name, value in result.labels.items()
+        if name not in given
     }
+    # The prefix keeps a label called status or id from replacing that column.
+    return cells | {f"label.{key}": value for key, value in given.items()}
 
 
 def _caveats(result: Result) -> _Record:
