@@ -10,7 +10,7 @@ import storagebench.checkpoint
 def test_the_released_names_are_all_there():
     released = {
         storagebench: "Refused RunFailed Stopped StorageBenchError __version__ "
-        "ask compare plan read_result run run_preset validate",
+        "ask compare plan read_result run run_preset trend validate",
         storagebench.checkpoint: "BadChunks ReadPlan create_read_items_for_chunk_list plan_reads",
     }
     for module, names in released.items():

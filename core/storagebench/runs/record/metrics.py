@@ -10,7 +10,6 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import Metric
 from prometheus_client.openmetrics.exposition import generate_latest
 from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 
 from storagebench.checks import Outcome
 from storagebench.errors import BadSetting
@@ -58,7 +57,8 @@ _Sample = tuple[str, str, dict[str, str], float]
 def openmetrics_text(results: Sequence[Result]) -> bytes:
     """Finished runs as gauges and histograms, which Prometheus's older text format reads too."""
     distinct = {result.id: result for result in results}.values()
-    return generate_latest(_registry(lambda: _families((r, _samples(r)) for r in distinct)))
+    registry = _registry(lambda: _families((result, _samples(result)) for result in distinct))
+    return bytes(generate_latest(registry))  # type: ignore[no-untyped-call]
 
 
 @contextmanager
@@ -161,6 +161,7 @@ def _traffic(result: Result) -> Iterator[tuple[dict[str, str], Traffic]]:
 def _histogram(labels: dict[str, str], latency: Latency) -> Iterator[_Sample]:
     for bound in (*_BOUNDS_SECONDS, float("inf")):
         within = sum(count for upper, count in latency.buckets if upper <= bound)
-        yield "io_latency_seconds", "_bucket", labels | {"le": floatToGoString(bound)}, within
+        limit = str(bound).replace("inf", "+Inf")
+        yield "io_latency_seconds", "_bucket", labels | {"le": limit}, within
     yield "io_latency_seconds", "_count", labels, within
     yield "io_latency_seconds", "_sum", labels, (latency.mean or 0) * latency.count
