@@ -23,7 +23,7 @@ COMMANDS = {
     "runs": "List, show, watch, stop, compare, export and clean up runs.",
     "completion": "Print the completion script for bash, zsh or fish.",
 }
-ABOUT = """How your storage behaves under LLM checkpointing and KV-cache tiering.
+ABOUT = """How your storage behaves under LLM checkpointing, KV-cache tiering and data loading.
 
 Without a command, the interactive app opens. To try it: storagebench-tui --preset quickstart"""
 EPILOGUE = """Before or after any command:

@@ -60,7 +60,9 @@ def diagnose(result: Result, state: RunState, kept_up: bool | None) -> Result:
 def _diagnose_phase(result: Result, phase: Phase, state: RunState, kept_up: bool | None) -> Phase:
     if not phase.elapsed_seconds_by_kind or not phase.seconds:
         return phase
-    facts = PhaseFacts(result, phase, state.totals[phase.name], kept_up)
+    # `kept_up` is about the last phase. One before it, such as datagen, runs flat out.
+    is_last = phase.name == result.plan.phases[-1].name
+    facts = PhaseFacts(result, phase, state.totals[phase.name], kept_up if is_last else None)
     diagnosis = next(filter(None, (rule(facts) for rule in _RULES)), None) or _unclear(facts)
     slowdown = None if diagnosis.cause == "paced" else find_slowdown(state, phase)
     return phase.model_copy(update={"diagnosis": diagnosis, "slowdown": slowdown})
