@@ -10,7 +10,7 @@ import zstandard
 from benchmarks.harness import Figure, alternate, cpu_seconds, medians, ratio_figure
 from storagebench.engine.buffers import allocate_buffers
 from storagebench.measure.payload import BLOCK_BYTES, Payload
-from storagebench.storage.backends import DEFAULT_CHUNK_BYTES
+from storagebench.storage.store import DEFAULT_CHUNK_BYTES
 from storagebench.units import GIB, MIB
 
 TOTAL_BYTES = 4 * GIB

@@ -215,6 +215,15 @@ def test_a_workloads_own_verdict_on_its_pace_counts(kept_up, busy, is_paced):
     assert (diagnose(build_result(state), state, kept_up).diagnosis.cause == "paced") == is_paced
 
 
+def test_a_phase_before_the_paced_one_is_not_called_paced():
+    state = state_of(report(data=9, busy=9))
+    result = build_result(state)
+    (first,) = result.plan.phases
+    phases = [first, first.model_copy(update={"name": "train"})]
+    result = result.model_copy(update={"plan": result.plan.model_copy(update={"phases": phases})})
+    assert diagnose(result, state, True).diagnosis.cause != "paced"
+
+
 @pytest.mark.parametrize(
     ("hosts", "others_seconds", "is_named"),
     [("aaa", 3, True), ("aaa", 5, False), ("abc", 6, True), ("abc", 7, False)],
