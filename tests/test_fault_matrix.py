@@ -1,4 +1,4 @@
-"""Every fault, on every workload, on files and S3, with local ranks and under MPI.
+"""Every fault, on every workload, on files and S3, on both engines, with local and MPI ranks.
 
 A covering subset runs by default; `STORAGEBENCH_ALL_FAULTS=1` runs every combination.
 """
@@ -20,6 +20,8 @@ from tests.product import command, finish, outcomes, start, wait_for
 from tests.s3_proxy import refuse
 from tests.simulated_hosts import needs_mpi, two_hosts_flags
 
+# On the native engine where it is built, and on Python threads.
+FILES = ("files", "files-threads")
 WRONG_DATA = r"Wrong data read back from .* at offset \d+.* do not trust this run's figures"
 STOPPED = r"^The run was stopped\.$"
 
@@ -193,7 +195,7 @@ class Fault(NamedTuple):
     kind: str
     strike: Callable[[Scene], None]
     workloads: tuple[str, ...] = tuple(RUNS)
-    stores: tuple[str, ...] = ("files", "s3")
+    stores: tuple[str, ...] = (*FILES, "s3")
     ranks: tuple[str, ...] = ("local", "mpi")
 
 
@@ -224,7 +226,7 @@ FAULTS = [
     ctrl_c_in("write", "objects", "writing"),
     ctrl_c_in("pause", "checkpointing reshard", "reading", "--time-between-checkpoints 200"),
     ctrl_c_in("restore planning", "reshard"),
-    ctrl_c_in("eviction", "checkpointing reshard objects", stores=("files",)),
+    ctrl_c_in("eviction", "checkpointing reshard objects", stores=FILES),
     ctrl_c_in("read", "checkpointing reshard"),
     ctrl_c_in("read", "objects", "reading"),
     ctrl_c_in("same-layout read", "reshard"),
@@ -289,6 +291,8 @@ def test_fault(request, tmp_path, mount, case):
         root = disk if fault.strike is full_target else tmp_path
     else:
         target = OnFiles(tmp_path / "target")
+    if store == "files-threads":
+        target.flags += ["--io-engine", "threads"]
     with Scene(root, workload, target, two_hosts_flags() if ranks == "mpi" else ()) as scene:
         fault.strike(scene)
 

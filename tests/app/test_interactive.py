@@ -31,7 +31,7 @@ def test_quitting_after_the_run_prints_its_results(on_terminal):
     terminal.answer("checkpointing: llama3-8b", "q")
     code, printed = terminal.finish()
     assert code == 0
-    assert "storage write" in printed
+    assert "A checkpoint of 4.00 MiB is saved in" in printed
 
 
 def test_ctrl_q_leaves_nothing_on_the_terminal():
@@ -45,7 +45,7 @@ def test_with_stderr_in_a_file_the_run_is_headless(tmp_path):
     redirected = ("sh", "-c", '"$@" 2>"$0"', tmp_path / "err.log", *COMMAND)
     terminal = OnTerminal("objects", "run", "--num-objects", 1, program=redirected)
     code, printed = terminal.finish()
-    assert (code, "storage write" in printed) == (0, True)
+    assert (code, "The storage wrote" in printed) == (0, True)
     assert "\x1b" not in (tmp_path / "err.log").read_text()
 
 
