@@ -82,9 +82,9 @@ def _section_blocks(section: Section) -> Iterator[Block]:
         yield from _repeats(section)
     else:
         yield from _changes(section)
+        yield from _headline_figures(section)
         if sentences := [Note(found.message) for found in section.time_differences]:
             yield view.Section(sentences, title="Where the difference in time went")
-        yield from _headline_figures(section)
     if section.notes:
         yield _warnings(section.notes)
     if len(section.columns) > 1 and (others := [row for row in section.rows if not row.headline]):

@@ -28,6 +28,7 @@ def open_engines(
                 drive=drive,
                 drives=len(stores),
                 checks_presence=shape.checks_presence,
+                shares_writes=store.location.kind.keeps_data,
             )
             mode = verify if store.location.kind.keeps_data else "off"
             verifier = Verifier(mode, context.meters, store.location.describe)

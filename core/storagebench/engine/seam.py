@@ -120,6 +120,8 @@ class EngineSetup(NamedTuple):
     drives: int = 1
     # Whether each read and write begins by asking the store if the object exists.
     checks_presence: bool = False
+    # False for a store whose writes take no time, where helpers would only spill the CPU's cache.
+    shares_writes: bool = True
 
     @property
     def busy_meter(self) -> str:

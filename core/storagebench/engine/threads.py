@@ -196,7 +196,7 @@ class ThreadEngine(IoEngine):
                 raise _Aborted
             (offset, length), number = job.chunk, job.taken
             job.chunk, job.taken = next(job.chunks, None), number + 1
-            if op.shared:
+            if op.shared and (self.setup.shares_writes or not is_write):
                 self._share(job)
             making_from_ns = self._shift(making=1) if is_write else 0
         if is_write:
