@@ -20,7 +20,7 @@ from storagebench.cluster.inventory import CGROUP_MOUNT, describe_host
 from storagebench.harness.heartbeat import HEARTBEAT_SECONDS
 from storagebench.harness.result import Result
 from storagebench.measure.load import LoadProbe
-from storagebench.runs.running.rank import Assignment, run_rank
+from storagebench.runs.running.rank import RankTask, run_rank
 from storagebench.storage.location import Location
 from storagebench.storage.target import inspect_target
 from storagebench.units import MIB, format_bytes, format_rate
@@ -58,9 +58,9 @@ def named(plant: str, cause: str, result: Result) -> Figure:
     return Figure(f"{plant} gives `{cause}`", is_right, "", result.diagnosis.message, at_least=1)
 
 
-def rank_in_cgroup(cgroup: Path, assignment: Assignment, group: Group) -> None:
+def rank_in_cgroup(cgroup: Path, task: RankTask, group: Group) -> None:
     (cgroup / "cgroup.procs").write_text(str(os.getpid()))
-    run_rank(assignment, group)
+    run_rank(task, group)
 
 
 @contextmanager

@@ -67,7 +67,7 @@ class Draft:
     def edited(self, key: Key, text: str) -> Self:
         """The preset's own text takes the edit back."""
         edits = {other: value for other, value in self.edits.items() if other != key}
-        default = "" if self.varies(key) else spell(key.field.default)
+        default = "" if self.varies(key) else format_value(key.field.default)
         inherited = self.inherited(key)
         if text.strip() not in ((inherited,) if inherited else ("", default)):
             edits[key] = text.strip()
@@ -100,7 +100,7 @@ class Draft:
             if key.scope == run.entry.name or key == Key(ALL_RUNS, TARGET):
                 flag = key.flag if key.scope else run.entry.location_setting
                 with suppress(Refused):
-                    texts.add(spell(self.preset.saved_values(run, profile).get(flag)))
+                    texts.add(format_value(self.preset.saved_values(run, profile).get(flag)))
         return texts
 
     def requests(self) -> list[RunRequest]:
@@ -200,7 +200,7 @@ class AdviceDraft(Draft):
 
     def _look_up(self, key: Key) -> set[str]:
         if key != HARDWARE and (name := self.edits.get(HARDWARE, self.inherited(HARDWARE))):
-            return {spell(load_profile(name).values.get(key.flag))}
+            return {format_value(load_profile(name).values.get(key.flag))}
         return set()
 
     def flags(self) -> Flags:
@@ -233,7 +233,7 @@ def _flags_of(scope: str) -> dict[str, FieldInfo]:
     return (WORKLOADS[scope].spec_type if scope else RunOptions).fields()
 
 
-def spell(value: object) -> str:
+def format_value(value: object) -> str:
     """A preset's value, or a default, as it would be typed into a field."""
     match value:
         case None:

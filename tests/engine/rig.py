@@ -9,10 +9,10 @@ from functools import partial
 import numpy as np
 import pytest
 
+from storagebench.engine.base import Op, Ranges, run_all
 from storagebench.engine.library import has_native_engine
 from storagebench.engine.native import library
 from storagebench.engine.opening import open_engines
-from storagebench.engine.seam import Op, Ranges, run_all
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
 from storagebench.storage.backends import open_store, plan_io

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from storagebench.engine.seam import Op
+from storagebench.engine.base import Op
 from storagebench.errors import RunFailed
 from storagebench.units import MIB
 from tests.engine.rig import Rig, needs_native, ranges_of

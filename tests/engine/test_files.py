@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storagebench.engine.seam import Op
+from storagebench.engine.base import Op
 from storagebench.errors import Refused, RunFailed
 from storagebench.measure import page_cache
 from storagebench.measure.payload import ROW_BYTES

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from storagebench.engine.seam import Op, Ranges, reap_any
+from storagebench.engine.base import Op, Ranges, reap_any
 from storagebench.errors import RunFailed
 from tests.engine.conftest import CHUNK
 from tests.engine.rig import PAYLOAD, Rig, path_of, replaced

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from storagebench.engine.seam import Op, run_all
+from storagebench.engine.base import Op, run_all
 from storagebench.errors import RunFailed
 from storagebench.measure.meters import FLUSH_CALLS
 from storagebench.runs.running.run_data import Marker, remove_run_data

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter
 
-from storagebench.engine.seam import EngineSetup
+from storagebench.engine.base import EngineSetup
 from storagebench.engine.threads import ThreadEngine
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload

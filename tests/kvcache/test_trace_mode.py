@@ -227,10 +227,10 @@ def test_the_cap_on_writes_holds_on_the_virtual_clock(tmp_path, cap):
     _, rows = trace(tmp_path, max_concurrent_allocs=cap, **writes_only, **slow)
     entries = [(float(row[0]), int(row[2]) * 8 / 10**8) for row in rows[::8]]
     ends = list(accumulate((seconds for _, seconds in entries), initial=entries[0][0]))[1:]
-    under_way = [
+    in_flight = [
         sum(end > at + 0.001 for end in ends[: n + 1]) for n, (at, _) in enumerate(entries)
     ]
-    assert max(under_way) == max(1, cap // 8)
+    assert max(in_flight) == max(1, cap // 8)
 
 
 def test_the_trace_of_a_warm_window_holds_only_the_window(tmp_path):

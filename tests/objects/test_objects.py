@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from storagebench.errors import BadSetting
-from storagebench.harness.site import Site
+from storagebench.harness.base import Environment
 from storagebench.units import KIB
 from storagebench.workloads.objects.plan import plan_objects
 from storagebench.workloads.objects.spec import ObjectsSpec
@@ -36,20 +36,20 @@ def test_ranges_cover_each_object_once(tmp_path):
 
 
 def test_the_last_objects_share_the_threads_without_adding_requests(bucket, proxy, tmp_path):
-    lock, under_way, depths = threading.Lock(), set(), []
+    lock, in_flight, depths = threading.Lock(), set(), []
 
     whole_depth = threading.Barrier(4, timeout=60)
 
     def note_depth(request, forward):
         with lock:
-            under_way.add(id(request))
-            depths.append(len(under_way))
+            in_flight.add(id(request))
+            depths.append(len(in_flight))
         # Ranges of the last object are held until it has the whole depth to itself.
         if request.path.endswith("/4.bin"):
             whole_depth.wait()
         answer = forward()
         with lock:
-            under_way.remove(id(request))
+            in_flight.remove(id(request))
         return answer
 
     proxy.on(lambda request: request.reads_data, note_depth)
@@ -77,4 +77,4 @@ def test_the_report_shows_the_rate_and_the_first_byte():
 )
 def test_refusals(values, words):
     with pytest.raises(BadSetting, match=words):
-        plan_objects(ObjectsSpec.parse(values | {"location": "null://"}), Site())
+        plan_objects(ObjectsSpec.parse(values | {"location": "null://"}), Environment())

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from storagebench import read_result
 from storagebench.checks import all_checks
-from storagebench.harness.seam import Workload
+from storagebench.harness.base import Workload
 from storagebench.runs.checks import VERIFICATION
 from storagebench.runs.record.answer import with_answer
 from storagebench.runs.record.folder import RunFolder

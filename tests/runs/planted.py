@@ -44,7 +44,7 @@ def running(*command):
             process.kill()
 
 
-def slow_call_rank(call, seconds, only_rank, assignment, group):
+def slow_call_rank(call, seconds, only_rank, task, group):
     def slowly(real, first, *rest):
         if call == "open":
             is_data = rest[0] & os.O_CREAT
@@ -55,7 +55,7 @@ def slow_call_rank(call, seconds, only_rank, assignment, group):
         return real(first, *rest)
 
     with replaced(call, slowly):
-        run_rank(assignment, group)
+        run_rank(task, group)
 
 
 def slow_fsync(folder, **settings):
@@ -72,12 +72,12 @@ def slow_rank(folder):
     return objects(folder, rank, num_objects=2, num_processes=2)
 
 
-def starved_rank(assignment, group):
+def starved_rank(task, group):
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with running(sys.executable, "-c", _SPIN):
         # Beside the other program, this leaves the rank a few percent of the core.
         os.nice(15)
-        run_rank(assignment, group)
+        run_rank(task, group)
 
 
 def starved_cpu(folder, **settings):
@@ -102,11 +102,11 @@ def distant_store(folder, bucket, proxy, threads=1):
     return through(proxy, folder, bucket, take(0.3), num_objects=5 * threads, io_threads=threads)
 
 
-def slow_loopback_rank(assignment, group):
+def slow_loopback_rank(task, group):
     """Loopback reports no speed, so it is given the proxy's. Its counters are the kernel's."""
     link = inventory.Link(name="lo", bits_per_second=8 * LINK_BYTES_PER_SECOND)
     inventory._network_links = lambda: [link]
-    run_rank(assignment, group)
+    run_rank(task, group)
 
 
 def throttled_link(folder, bucket, proxy, *, speed_is_known=True):
@@ -121,7 +121,7 @@ def paced_load(folder):
     return run_workload("kvcache-replay", folder / "runs", trace=trace, cache_dir=[folder / "data"])
 
 
-def filling_cache_rank(assignment, group):
+def filling_cache_rank(task, group):
     calls = itertools.count()
 
     def write(real, *arguments):
@@ -129,7 +129,7 @@ def filling_cache_rank(assignment, group):
         return real(*arguments)
 
     with replaced("pwritev", write):
-        run_rank(assignment, group)
+        run_rank(task, group)
 
 
 def filling_cache(folder):

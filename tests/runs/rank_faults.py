@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from storagebench.cluster import inventory
-from storagebench.engine.seam import Ranges
+from storagebench.engine.base import Ranges
 from storagebench.runs.running.rank import run_rank
 from storagebench.workloads.checkpoint.reshard.requests import Requests
 
@@ -14,7 +14,7 @@ def inject(monkeypatch, rank, *arguments):
     monkeypatch.setattr("storagebench.runs.running.execute.run_rank", partial(rank, *arguments))
 
 
-def skipping_each_last_range(assignment, group):
+def skipping_each_last_range(task, group):
     by_file = Requests.by_file
 
     def fewer(requests):
@@ -22,9 +22,9 @@ def skipping_each_last_range(assignment, group):
             yield file, Ranges(*(column[:-1] for column in ranges))
 
     Requests.by_file = fewer
-    run_rank(assignment, group)
+    run_rank(task, group)
 
 
-def in_cgroups(folder, assignment, group):
+def in_cgroups(folder, task, group):
     inventory.CGROUP_MEMBERSHIP, inventory.CGROUP_MOUNT = folder / "membership", folder
-    run_rank(assignment, group)
+    run_rank(task, group)

@@ -1,8 +1,8 @@
 """Runs made of pulses with chosen figures, for what a real disk cannot be made to show."""
 
 from storagebench.cluster.inventory import describe_host
+from storagebench.harness.base import Measured
 from storagebench.harness.heartbeat import RankReport, Stage
-from storagebench.harness.seam import Measured
 from storagebench.measure.meters import Totals
 from storagebench.runs.record import events
 from storagebench.runs.record.state import RunState

@@ -4,7 +4,7 @@ import pytest
 
 import storagebench
 from storagebench.errors import BadSetting
-from storagebench.harness.site import Site
+from storagebench.harness.base import Environment
 from storagebench.workloads import find_workload
 from tests.product import finish, start
 
@@ -48,7 +48,7 @@ def test_a_hung_mount_is_refused_instead_of_awaited(hung_mount, tmp_path):
 def test_a_lack_of_memory_names_the_workloads_own_flags(
     workload, settings, first_flag, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(Site, "available_memory_bytes", lambda _: 1)
+    monkeypatch.setattr(Environment, "available_memory_bytes", lambda _: 1)
     plan = storagebench.plan(workload, target=tmp_path, **settings)
     (remedy,) = (finding.remedy for finding in plan.findings if finding.rule == "memory")
     flags = re.findall(r"--([a-z-]+)", remedy)

@@ -4,7 +4,7 @@ import pytest
 
 from storagebench.errors import BadSetting, Refused, Stopped
 from storagebench.runs.running.batch import Batch, plan_all, refuse_if_blocked
-from storagebench.runs.running.stopping import StopSwitch
+from storagebench.runs.running.stopping import CancelToken
 from storagebench.runs.setup.presets import Preset, load_preset
 from storagebench.runs.setup.series import Series, describe_place
 
@@ -95,7 +95,7 @@ def test_a_stop_ends_the_pause_between_runs(tmp_path):
     flags |= {"num-checkpoints-write": 1, "time-between-checkpoints": 0}
     flags |= {"results-dir": str(tmp_path)}
     batch = Batch.of(requests(flags=flags, repeat=2, time_between_runs="1h"))
-    stop = StopSwitch()
+    stop = CancelToken()
     results = batch.run(stop)
     assert next(results).labels == {"repeat": "1/2"}
     assert batch.folders[0].batch_is_running()

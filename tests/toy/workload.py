@@ -1,8 +1,8 @@
 from pydantic import BaseModel
 
-from storagebench.engine.seam import Op
+from storagebench.engine.base import Op
+from storagebench.harness.base import Summary, Workload
 from storagebench.harness.plan import PhasePlan, Plan
-from storagebench.harness.seam import Conclusion, Workload
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.view import LivePanes, LiveRow, Metric, Table
@@ -17,7 +17,7 @@ class Toy(Workload):
     details_type = ToyDetails
     write_phases = ("laying",)
 
-    def plan(self, spec, site):
+    def plan(self, spec, environment):
         location = Location.parse(spec.yard)
         return Plan(
             spec=spec,
@@ -37,8 +37,8 @@ class Toy(Workload):
                 for n in map(str, range(plan.spec.bricks))
             )
 
-    def conclude(self, spec, result, measured):
-        return Conclusion({"laid": measured.timed["storage.write.ops"]})
+    def summarize(self, spec, result, measured):
+        return Summary({"laid": measured.timed["storage.write.ops"]})
 
     def metrics(self, result, details):
         yield Metric("bricks_laid", "bricks laid", "count", headline=True), details.laid

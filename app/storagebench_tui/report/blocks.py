@@ -40,7 +40,7 @@ _SERIES_COLOURS = ("cyan", "magenta", "yellow", "green")
 _NAMED_COLOURS = DIRECTION_COLOURS | {"slowest": "yellow", "untimed": MUTED}
 _RUN_CHART_HEIGHT = 9
 # A table with more columns has one space between them, to fit 80 characters.
-_MOST_SPACED_COLUMNS = 7
+_MAX_SPACED_COLUMNS = 7
 
 
 def draw_all(
@@ -71,7 +71,7 @@ def draw(block: Block, *, whole_paths: bool = False) -> RenderableType:
             return pairs_table(block.rows, whole_paths=whole_paths)
         case Table():
             table = figures_table(*block.columns, labels=block.labels)
-            table.collapse_padding = len(block.columns) > _MOST_SPACED_COLUMNS
+            table.collapse_padding = len(block.columns) > _MAX_SPACED_COLUMNS
             for row in block.rows:
                 table.add_row(*map(styled, row))
             return table

@@ -82,8 +82,8 @@ def status(result: Result) -> Note:
     if result.partial:
         return Note(f"{result.status.upper()}, figures are partial.", "bad")
     # A check that held in one phase and not in another has not passed.
-    doubted = {f.rule for f in result.findings if f.outcome is not Outcome.PASS}
-    passes = f"{count_of(len({f.rule for f in result.findings} - doubted), 'check')} passed"
+    not_passed = {f.rule for f in result.findings if f.outcome is not Outcome.PASS}
+    passes = f"{count_of(len({f.rule for f in result.findings} - not_passed), 'check')} passed"
     if failed := failures(result.findings):
         return Note(f"Completed, but {count_of(len(failed), 'check')} failed; {passes}.", "bad")
     if warned := unexpected_warnings(result):
@@ -93,14 +93,14 @@ def status(result: Result) -> Note:
 
 def _caveats(result: Result) -> Iterator[Block]:
     expected = result.expected_warnings
-    doubts = [f for f in result.findings if f.outcome in (Outcome.FAIL, Outcome.WARNING)]
+    warnings = [f for f in result.findings if f.outcome in (Outcome.FAIL, Outcome.WARNING)]
     # Several targets can raise the same warning.
-    surprises = {f.message: f for f in doubts if not is_expected(f, expected)}
+    surprises = {f.message: f for f in warnings if not is_expected(f, expected)}
     rows = list(finding_rows(surprises.values()))
     notes = [f.message for f in result.findings if f.outcome is Outcome.UNCHECKED]
     if len(notes) > _MAX_UNCHECKED:
         notes = [f"{len(notes)} checks could not be made; the details list them."]
-    notes.insert(0, expected_sentence(doubts, expected))
+    notes.insert(0, expected_sentence(warnings, expected))
     rows += [("Caveat", note) for note in notes if note]
     if rows:
         yield Pairs(rows)

@@ -32,7 +32,7 @@ from storagebench.settings import (
 )
 from storagebench.units import format_exact_size
 from storagebench.workloads import WORKLOADS, find_command
-from storagebench_tui.draft import ALL_RUNS, HARDWARE, AdviceDraft, Draft, Key, spell
+from storagebench_tui.draft import ALL_RUNS, HARDWARE, AdviceDraft, Draft, Key, format_value
 from storagebench_tui.report.common import plain
 from storagebench_tui.report.glyphs import MUTED, TRACK, Fitted, line
 from storagebench_tui.widgets.paths import PATH_KEYS, PathSuggester
@@ -104,7 +104,7 @@ def planned_defaults(plans: Sequence[PlannedRun]) -> dict[Key, str]:
                 plan.io.chunk_bytes
             )
         for flag, value in chosen.items():
-            if (text := spell(value)) and not spell(given.get(flag)):
+            if (text := format_value(value)) and not format_value(given.get(flag)):
                 choices.setdefault(Key(planned.request.workload, flag), set()).add(text)
     return {key: texts.pop() if len(texts) == 1 else _VARIES for key, texts in choices.items()}
 
@@ -122,7 +122,7 @@ def _placeholder(key: Key, draft: Draft, planned: Mapping[Key, str]) -> str:
         return "required"
     if unit == Unit("SIZE") and isinstance(default, int):
         default = format_exact_size(default)
-    text = planned.get(key) or spell(default)
+    text = planned.get(key) or format_value(default)
     return f"default: {printable(text)}" if text else _UNSET
 
 
@@ -242,7 +242,11 @@ class FieldRow(Vertical):
                 control.value = printable(text)
             control.cursor_position = 0
         else:
-            empty = _VARIES if draft.varies(self.key) else spell(self.key.field.default) or _UNSET
+            empty = (
+                _VARIES
+                if draft.varies(self.key)
+                else format_value(self.key.field.default) or _UNSET
+            )
             options, control.value = _options(self.key), text or empty
             # A preset may name a profile's file, or spell a choice in capitals.
             others = dict.fromkeys((empty, draft.inherited(self.key) or empty, control.value))

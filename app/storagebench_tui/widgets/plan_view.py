@@ -74,15 +74,15 @@ class PlanPreview:
 def _plan_parts(planned: PlannedRun, shown_already: list[Finding]) -> Iterator[RenderableType]:
     plan, expected = planned.document, planned.request.expected_warnings
     findings = [finding for finding in plan.findings if finding not in shown_already]
-    is_doubt = (Outcome.FAIL, Outcome.WARNING)
-    doubts = [f for f in findings if f.outcome in is_doubt and f.rule not in expected]
+    is_warning = (Outcome.FAIL, Outcome.WARNING)
+    warnings = [f for f in findings if f.outcome in is_warning and f.rule not in expected]
     steps = Table.grid(Column(no_wrap=True), Column(), padding=(0, 1))
     for text in (*plan.summary, *place_lines(plan)):
         steps.add_row(Text("•", "blue"), plain(text))
     yield Text.assemble((f"{plan.workload}  ", "bold blue"), plain(plan.title, "bold"))
-    yield findings_table(doubts)
+    yield findings_table(warnings)
     yield steps
-    yield findings_table([finding for finding in findings if finding not in doubts], expected)
+    yield findings_table([finding for finding in findings if finding not in warnings], expected)
 
 
 class PlanView(ReadingPane):

@@ -11,9 +11,9 @@ from time import thread_time_ns
 
 import numpy as np
 
+from storagebench.engine.base import Completion, EngineSetup, IoEngine, Op, Ranges
 from storagebench.engine.buffers import address_of
 from storagebench.engine.library import native_library_path
-from storagebench.engine.seam import Completion, EngineSetup, IoEngine, Op, Ranges
 from storagebench.errors import RunFailed
 from storagebench.measure import page_cache
 from storagebench.measure.histogram import Histogram

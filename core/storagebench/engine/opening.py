@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from storagebench.engine.base import EngineSetup, IoEngine
 from storagebench.engine.buffers import allocate_buffers
-from storagebench.engine.seam import EngineSetup, IoEngine
 from storagebench.engine.threads import ThreadEngine
 from storagebench.measure.verifier import Verifier, Verify
 from storagebench.storage.posix.store import FileStore

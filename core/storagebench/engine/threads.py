@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from time import perf_counter_ns
 from typing import Any
 
-from storagebench.engine.seam import Completion, EngineSetup, IoEngine, Op
+from storagebench.engine.base import Completion, EngineSetup, IoEngine, Op
 from storagebench.measure.meters import (
     CACHED_BYTES,
     DATA_CALLS_NS,

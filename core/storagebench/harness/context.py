@@ -13,10 +13,10 @@ from pydantic import JsonValue
 from storagebench.checks import Finding
 from storagebench.cluster.group import Group, Value
 from storagebench.cluster.inventory import allowed_cpus
-from storagebench.engine.seam import LOOKAHEAD_OPS, Completion, IoEngine, Op, run_all
+from storagebench.engine.base import LOOKAHEAD_OPS, Completion, IoEngine, Op, run_all
 from storagebench.errors import Stopped
 from storagebench.harness.external import CountRequest, ExternalIo
-from storagebench.harness.heartbeat import BETWEEN_STEPS, Fact, Reporter, Stage
+from storagebench.harness.heartbeat import BETWEEN_STEPS, Annotation, Reporter, Stage
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
 from storagebench.storage.store import Store
@@ -131,7 +131,7 @@ class RankContext:
         self.group.send(finding)
 
     def record(self, name: str, value: JsonValue) -> None:
-        self.group.send(Fact(self.group.rank, name, value))
+        self.group.send(Annotation(self.group.rank, name, value))
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:

@@ -50,7 +50,7 @@ class RankReport:
     last: bool
 
 
-class Fact(NamedTuple):
+class Annotation(NamedTuple):
     """A value that a rank passes to its workload's summary. Stored whole, so keep it small."""
 
     rank: int

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 from storagebench.checks import Finding
 from storagebench.harness.spec import RunSpec
 from storagebench.storage.location import Location
-from storagebench.storage.store import IoShape
+from storagebench.storage.store import IoConfig
 from storagebench.storage.target import Target
 
 SpecT_co = TypeVar("SpecT_co", bound=RunSpec, covariant=True)
@@ -58,7 +58,7 @@ class Plan(Generic[SpecT_co]):
     ranks: int
     # Empty for a run without I/O. Each gets an I/O engine in every rank.
     locations: tuple[Location, ...]
-    io: IoShape
+    io: IoConfig
     phases: tuple[PhasePlan, ...]
     tiers: tuple[TierPlan, ...] = (TierPlan(name="storage"),)
     latency_of: LatencyOf = "object"
@@ -96,7 +96,7 @@ class PlanDocument(BaseModel):
     # None unless the run starts an MPI launcher.
     launch_command: list[str] | None = None
     targets: list[Target]
-    io: IoShape
+    io: IoConfig
     phases: list[PhasePlan]
     tiers: list[TierPlan]
     latency_of: LatencyOf

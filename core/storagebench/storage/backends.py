@@ -8,7 +8,7 @@ from typing import Any
 from storagebench.errors import BadSetting
 from storagebench.storage.location import Location
 from storagebench.storage.settings import ObjectStoreSettings, StoreSettings
-from storagebench.storage.store import IoShape, Store, StoreContext
+from storagebench.storage.store import IoConfig, Store, StoreContext
 
 # With these, the next chunks are made while every thread is in a call.
 SPARE_BUFFERS = 2
@@ -21,7 +21,7 @@ def plan_io(
     *,
     default_threads: int | None = None,
     objects_at_once: int | None = None,
-) -> IoShape:
+) -> IoConfig:
     """Settle threads, chunk size and buffers, and refuse settings that this location ignores.
 
     `objects_at_once` is how many a rank writes at a time; one for each thread unless given.
@@ -37,7 +37,7 @@ def plan_io(
             f"Use --num-buffers {threads + SPARE_BUFFERS}, or fewer --io-threads.",
         )
     writers = min(objects_at_once or threads, threads)
-    shape: IoShape = _function(location.kind.plan_io)(
+    shape: IoConfig = _function(location.kind.plan_io)(
         settings, location, largest_object_bytes, threads, buffers, writers
     )
     return shape

@@ -7,7 +7,7 @@ from pydantic import JsonValue
 from storagebench.measure.meters import Meters
 from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
-from storagebench.storage.store import IoShape, StoreContext, aligned_chunk_bytes
+from storagebench.storage.store import IoConfig, StoreContext, aligned_chunk_bytes
 
 
 def plan_null_io(
@@ -17,8 +17,10 @@ def plan_null_io(
     threads: int,
     buffers: int,
     writers: int,
-) -> IoShape:
-    return IoShape(threads, aligned_chunk_bytes(settings.chunk_size, largest_object_bytes), buffers)
+) -> IoConfig:
+    return IoConfig(
+        threads, aligned_chunk_bytes(settings.chunk_size, largest_object_bytes), buffers
+    )
 
 
 class _NullObject:

@@ -35,7 +35,7 @@ def aligned_chunk_bytes(asked_bytes: int | None, largest_object_bytes: int) -> i
 
 
 @dataclass(frozen=True)
-class IoShape:
+class IoConfig:
     """How a rank issues I/O, settled while planning."""
 
     threads: int = 1
@@ -61,7 +61,7 @@ class IoShape:
 class StoreContext:
     """What a store gets from the rank that opens it. The defaults suit listing and clean-up."""
 
-    shape: IoShape = field(default_factory=IoShape)
+    shape: IoConfig = field(default_factory=IoConfig)
     meters: Meters = field(default_factory=Meters)
     rank: int = 0
     report: Callable[[Finding], None] = lambda finding: None

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from storagebench.errors import Refused, suggest
 
 if TYPE_CHECKING:
+    from storagebench.harness.base import Workload
     from storagebench.harness.command import Command
-    from storagebench.harness.seam import Workload
     from storagebench.harness.spec import RunSpec
 
 

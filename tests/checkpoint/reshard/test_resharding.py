@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 
 from storagebench.errors import Refused
-from storagebench.harness.seam import Measured
+from storagebench.harness.base import Measured
 from storagebench.measure.meters import Totals
 from storagebench.runs.record.folder import RunFolder
 from storagebench.units import GIB, MIB

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from storagebench.errors import BadSetting
-from storagebench.harness.site import Site
+from storagebench.harness.base import Environment
 from storagebench.measure.meters import Meters
 from storagebench.units import GIB, KIB
 from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
@@ -114,8 +114,8 @@ def test_too_small_a_capacity_is_refused_with_one_that_works(io_trace):
     rows = [(0, "Write", GIB, "a"), (1, "Write", 100, "b"), (2, "Read", GIB, "a")]
     values = {"trace": str(io_trace(*rows)), "cache-dir": "null://"}
     with pytest.raises(BadSetting, match=r"Raise it to 1\.001,"):
-        WORKLOAD.plan(ReplaySpec.parse(values | {"storage-capacity-gb": 1}), Site())
-    plan = WORKLOAD.plan(ReplaySpec.parse(values | {"storage-capacity-gb": 1.001}), Site())
+        WORKLOAD.plan(ReplaySpec.parse(values | {"storage-capacity-gb": 1}), Environment())
+    plan = WORKLOAD.plan(ReplaySpec.parse(values | {"storage-capacity-gb": 1.001}), Environment())
     assert plan.space_needed_bytes == GIB + 100
 
 
@@ -148,4 +148,4 @@ def test_queueing_behind_a_slow_drive_is_lag(io_trace):
 def test_verification_is_refused_for_a_slice_without_reads(io_trace):
     spec = ReplaySpec.parse({"trace": str(io_trace(ROWS[0])), "verify": "full"})
     with pytest.raises(BadSetting, match="without reads"):
-        WORKLOAD.plan(spec, Site())
+        WORKLOAD.plan(spec, Environment())

@@ -1,4 +1,4 @@
-/* The queue, the workers and the meters, as seam.py describes and threads.py does. */
+/* The queue, the workers and the meters, as base.py describes and threads.py does. */
 #include "engine.h"
 
 EXPORTED const int sb_abi_version = ABI_VERSION;

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from storagebench.harness.base import Workload
 from storagebench.harness.result import Latency, Result, Tier, Traffic
-from storagebench.harness.seam import Workload
 from storagebench.view import Direction, Metric, MetricUnit, Reading
 from storagebench.workloads import find_workload
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from storagebench.checks import Finding
 from storagebench.cluster.inventory import Host
-from storagebench.harness.heartbeat import Fact
+from storagebench.harness.heartbeat import Annotation
 from storagebench.harness.plan import PhasePlan
 from storagebench.measure.meters import Totals
 from storagebench.runs.record import events
@@ -25,7 +25,7 @@ class RunState:
     peak_gauges: dict[str, float] = field(default_factory=dict)
     steps: list[events.StepEnded] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    facts: list[Fact] = field(default_factory=list)
+    facts: list[Annotation] = field(default_factory=list)
     # The whole run, coarsely, and its last minute in full.
     timeline: Timeline = field(default_factory=Timeline)
     recent: deque[Point] = field(default_factory=lambda: deque(maxlen=RECENT_POINTS))
@@ -47,7 +47,7 @@ class RunState:
             case events.FindingEvent():
                 self.findings.append(event.finding)
             case events.FactEvent():
-                self.facts.append(Fact(event.rank, event.name, event.value))
+                self.facts.append(Annotation(event.rank, event.name, event.value))
             case events.Snapshot():
                 self.totals, self.sample = event.totals, event.last_sample
                 self.peak_gauges, self.timeline = event.peak_gauges, event.timeline

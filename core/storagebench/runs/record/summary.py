@@ -8,6 +8,7 @@ from pydantic import JsonValue
 from storagebench.checks import Outcome, worst_first
 from storagebench.cluster.inventory import total_memory_bytes
 from storagebench.errors import Refused
+from storagebench.harness.base import Measured, Summary
 from storagebench.harness.heartbeat import STORE_FACT
 from storagebench.harness.plan import PhasePlan, TierPlan
 from storagebench.harness.result import (
@@ -22,7 +23,6 @@ from storagebench.harness.result import (
     Tier,
     Traffic,
 )
-from storagebench.harness.seam import Conclusion, Measured
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import (
     CACHED_BYTES,
@@ -112,14 +112,14 @@ def build_result(state: RunState, *, live: bool = True) -> Result:
     return with_answer(result.model_copy(update=concluded))
 
 
-def _conclude(result: Result, measured: Measured) -> Conclusion:
+def _conclude(result: Result, measured: Measured) -> Summary:
     entry = find_workload(result.workload)
     try:
         spec: Any = entry.spec_type.parse(result.spec)
     except Refused:
         # The spec of a damaged log; the generic figures still hold.
-        return Conclusion()
-    return entry.workload.conclude(spec, result, measured)
+        return Summary()
+    return entry.workload.summarize(spec, result, measured)
 
 
 def _store(state: RunState) -> dict[str, JsonValue] | None:

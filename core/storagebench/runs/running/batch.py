@@ -11,7 +11,7 @@ from storagebench.errors import NothingToRead, Refused, Stopped
 from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.running.execute import execute
-from storagebench.runs.running.stopping import StopSwitch
+from storagebench.runs.running.stopping import CancelToken
 from storagebench.runs.setup.files import guard_run_outputs
 from storagebench.runs.setup.planning import PlannedRun, plan_run
 from storagebench.runs.setup.request import RunRequest, new_run_id
@@ -73,7 +73,7 @@ class Batch:
         return cls(tuple(requests), tuple(folders))
 
     def run(
-        self, stop: StopSwitch, dashboard_pid: int | None = None
+        self, stop: CancelToken, dashboard_pid: int | None = None
     ) -> Generator[Result, None, None]:
         """Execute the runs until one does not complete. Refuses first if any is blocked."""
         with stop.at_once(self._stopped_before(self.folders[0])):
@@ -107,9 +107,9 @@ class Batch:
         return Stopped(f"Stopped after {done}.")
 
 
-def _pause(seconds: float, stop: StopSwitch) -> None:
+def _pause(seconds: float, stop: CancelToken) -> None:
     until = time.monotonic() + seconds
-    while not stop.presses and (left_seconds := until - time.monotonic()) > 0:
+    while not stop.count and (left_seconds := until - time.monotonic()) > 0:
         time.sleep(min(left_seconds, _STOP_POLL_SECONDS))
 
 

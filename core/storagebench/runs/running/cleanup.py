@@ -10,9 +10,9 @@ from storagebench.cluster.group import Group
 from storagebench.cluster.placement import SCHEDULERS_CHOICE, place_ranks
 from storagebench.errors import RunFailed, StorageBenchError
 from storagebench.runs.running.host_inventory import ask_each_host
-from storagebench.runs.running.rank import Assignment
+from storagebench.runs.running.rank import RankTask
 from storagebench.runs.running.run_data import open_for_clean_up, remove_left_data
-from storagebench.runs.running.stopping import StopSwitch
+from storagebench.runs.running.stopping import CancelToken
 from storagebench.storage.checks import LEFTOVERS
 from storagebench.storage.location import Location
 
@@ -21,37 +21,35 @@ _STALL_SECONDS = 15
 _REMOVALS_A_REPORT = 100
 
 
-def data_places(assignment: Assignment) -> list[str]:
-    marker = assignment.marker
-    locations = [place for place in assignment.plan.locations if place.kind.keeps_data]
+def data_places(task: RankTask) -> list[str]:
+    marker = task.marker
+    locations = [place for place in task.plan.locations if place.kind.keeps_data]
     return [place.describe(marker.prefix).rstrip("/") for place in locations] if marker else []
 
 
-def clean_up(
-    assignment: Assignment, stop: StopSwitch, *, kept: bool, lost_ranks: bool
-) -> Finding | None:
+def clean_up(task: RankTask, stop: CancelToken, *, kept: bool, lost_ranks: bool) -> Finding | None:
     """Remove a failed run's data (only open uploads if `kept`); a finding if some may be left."""
-    locations = assignment.plan.locations
+    locations = task.plan.locations
     folders = tuple(location for location in locations if location.kind.is_local_path)
     remedy = LEFTOVERS.remedy
     try:
-        _clean_from_this_host(assignment, locations, kept, lambda: None)
-        if assignment.marker and folders and lost_ranks and not (kept or assignment.on_this_host):
+        _clean_from_this_host(task, locations, kept, lambda: None)
+        if task.marker and folders and lost_ranks and not (kept or task.on_this_host):
             remedy = "On each host with a target of its own, use: storagebench-tui runs clean"
-            _clean_other_hosts(assignment, folders, stop)
+            _clean_other_hosts(task, folders, stop)
     except StorageBenchError as error:
         return LEFTOVERS.flag(
             f"The run's data may not all be removed: {error.message}",
-            path=", ".join(data_places(assignment)),
+            path=", ".join(data_places(task)),
             remedy=remedy,
         )
     return None
 
 
 def _clean_from_this_host(
-    assignment: Assignment, locations: tuple[Location, ...], kept: bool, on_progress: Progress
+    task: RankTask, locations: tuple[Location, ...], kept: bool, on_progress: Progress
 ) -> None:
-    marker, spec = assignment.marker, assignment.plan.spec
+    marker, spec = task.marker, task.plan.spec
     if marker is None:
         return
 
@@ -70,18 +68,16 @@ def _clean_from_this_host(
     run_bounded(remove, min(_STALL_SECONDS, max(spec.stall_timeout, 5)), "the target")
 
 
-def _clean_other_hosts(
-    assignment: Assignment, folders: tuple[Location, ...], stop: StopSwitch
-) -> None:
+def _clean_other_hosts(task: RankTask, folders: tuple[Location, ...], stop: CancelToken) -> None:
     """Clean up on each host with a short second job, since targets may be local to a host."""
-    plan = assignment.plan
+    plan = task.plan
     placement = place_ranks(plan.spec, plan.ranks)
-    if stop.presses > 1 or placement.launch is None or SCHEDULERS_CHOICE in placement.ranks_by_host:
+    if stop.count > 1 or placement.launch is None or SCHEDULERS_CHOICE in placement.ranks_by_host:
         raise RunFailed("ranks on other hosts ended before they could clean up.")
-    ask_each_host(plan.spec, partial(_clean_as_rank, assignment, folders), stop, presses_to_stop=2)
+    ask_each_host(plan.spec, partial(_clean_as_rank, task, folders), stop, count_to_stop=2)
 
 
-def _clean_as_rank(assignment: Assignment, folders: tuple[Location, ...], group: Group) -> None:
+def _clean_as_rank(task: RankTask, folders: tuple[Location, ...], group: Group) -> None:
     removals = count(1)
 
     def show_life() -> None:
@@ -89,6 +85,6 @@ def _clean_as_rank(assignment: Assignment, folders: tuple[Location, ...], group:
             group.send(None)
 
     try:
-        _clean_from_this_host(assignment, folders, False, show_life)
+        _clean_from_this_host(task, folders, False, show_life)
     except StorageBenchError as error:
         group.send(RunFailed(f"on {group.host}, {error.message}"))

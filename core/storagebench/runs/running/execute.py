@@ -21,9 +21,9 @@ from storagebench.runs.record.event_log import EventWriter
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.record.summary import build_result
 from storagebench.runs.running.cleanup import clean_up, data_places
-from storagebench.runs.running.rank import Assignment, run_rank
+from storagebench.runs.running.rank import RankTask, run_rank
 from storagebench.runs.running.run_data import Marker, folder_marker, open_for_clean_up
-from storagebench.runs.running.stopping import StopSwitch
+from storagebench.runs.running.stopping import CancelToken
 from storagebench.runs.running.supervisor import Supervisor
 from storagebench.runs.setup.planning import PlannedRun
 from storagebench.runs.setup.presets import preset_text
@@ -36,7 +36,7 @@ from storagebench.workloads import find_workload
 def execute(
     planned: PlannedRun,
     folder: RunFolder,
-    stop: StopSwitch,
+    stop: CancelToken,
     *,
     next_folder: RunFolder | None = None,
     dashboard_pid: int | None = None,
@@ -46,7 +46,7 @@ def execute(
     plan = planned.plan
     access = preflight(plan.locations, plan.spec, writes=plan.key_pattern is not None)
     _refuse_second_writer(planned)
-    assignment = Assignment(
+    task = RankTask(
         folder.id,
         planned.request.workload,
         plan,
@@ -59,12 +59,12 @@ def execute(
         new_folders = [path for location in plan.locations for path in missing_folders(location)]
         supervisor = Supervisor(log, plan.spec.stall_timeout, stop, dashboard_pid)
         try:
-            _run_job(assignment, folder, supervisor)
+            _run_job(task, folder, supervisor)
         finally:
             error = supervisor.error
-            kept = assignment.keeps_data(completed=error is None)
+            kept = task.keeps_data(completed=error is None)
             lost = supervisor.lost_ranks
-            if error and (leftovers := clean_up(assignment, stop, kept=kept, lost_ranks=lost)):
+            if error and (leftovers := clean_up(task, stop, kept=kept, lost_ranks=lost)):
                 log.append(events.FindingEvent(t=supervisor.t, finding=leftovers))
             for path in new_folders:
                 with suppress(OSError):
@@ -74,7 +74,7 @@ def execute(
                 t=supervisor.t,
                 status=_status(error),
                 error=str(error) if error else None,
-                kept_data=data_places(assignment) if kept else [],
+                kept_data=data_places(task) if kept else [],
                 dashboard_cpu_seconds=supervisor.dashboard.seconds,
             )
         )
@@ -111,11 +111,11 @@ def _status(error: StorageBenchError | None) -> Literal["completed", "stopped", 
     return "stopped" if isinstance(error, Stopped) else "failed"
 
 
-def _run_job(assignment: Assignment, folder: RunFolder, supervisor: Supervisor) -> None:
-    plan = assignment.plan
+def _run_job(task: RankTask, folder: RunFolder, supervisor: Supervisor) -> None:
+    plan = task.plan
     with folder.log_path.open("ab", buffering=0) as text_log:
         try:
-            job = start_job(plan.spec, plan.ranks, partial(run_rank, assignment), text_log)
+            job = start_job(plan.spec, plan.ranks, partial(run_rank, task), text_log)
         except StorageBenchError as error:
             supervisor.error = error
         else:

@@ -6,15 +6,15 @@ from typing import Any
 
 from storagebench.checks import Finding, failures, worst_first
 from storagebench.errors import Refused
+from storagebench.harness.base import Environment
 from storagebench.harness.context import RankContext
 from storagebench.harness.plan import Plan
-from storagebench.harness.site import Site
 from storagebench.runs.setup.planning import check_host, check_space
 from storagebench.storage.target import inspect_target
 
 
 def check_access_and_memory(plan: Plan[Any], context: RankContext) -> None:
-    _check_on_each_host(context, partial(check_host, plan, Site()))
+    _check_on_each_host(context, partial(check_host, plan, Environment()))
 
 
 def check_free_space(plan: Plan[Any], context: RankContext, *, shared: bool) -> None:

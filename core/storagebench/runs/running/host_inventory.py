@@ -30,7 +30,7 @@ from storagebench.cluster.placement import (
 )
 from storagebench.cluster.settings import RankSettings
 from storagebench.errors import RunFailed, Stopped, StorageBenchError
-from storagebench.runs.running.stopping import StopSwitch
+from storagebench.runs.running.stopping import CancelToken
 from storagebench.storage.location import Location
 from storagebench.storage.target import inspect_target
 
@@ -60,7 +60,7 @@ def describe_this_host(name: str, locations: Sequence[Location]) -> Host:
 
 
 def inventory_hosts(
-    settings: RankSettings, locations: Sequence[Location], stop: StopSwitch
+    settings: RankSettings, locations: Sequence[Location], stop: CancelToken
 ) -> HostInventory:
     """Describe and compare the hosts, without writing on any of them."""
     placement = one_rank_a_host(settings)[1]
@@ -84,7 +84,7 @@ def one_rank_a_host(settings: RankSettings) -> tuple[RankSettings, Placement]:
 
 
 def ask_each_host(
-    settings: RankSettings, work: Work, stop: StopSwitch, *, presses_to_stop: int = 1
+    settings: RankSettings, work: Work, stop: CancelToken, *, count_to_stop: int = 1
 ) -> list[object]:
     """Run `work` on each host and return its messages. Raises on an error or a timeout."""
     settings, placement = one_rank_a_host(settings)
@@ -99,7 +99,7 @@ def ask_each_host(
                         raise answer
                     answers.append(answer)
                     heard_at = time.monotonic()
-                if stop.presses >= presses_to_stop:
+                if stop.count >= count_to_stop:
                     raise Stopped
                 if time.monotonic() - heard_at > START_SECONDS:
                     raise _silence(placement, answers)

@@ -35,7 +35,7 @@ CLEAN_UP = "clean-up"
 
 
 @dataclass(frozen=True)
-class Assignment:
+class RankTask:
     """All that a rank needs: it reads no preset and inherits no settings."""
 
     run_id: str
@@ -46,7 +46,7 @@ class Assignment:
     marker: Marker | None
     # False if planning could not check the ranks' hosts, so that they must.
     on_this_host: bool = True
-    # What reaches an object store. It holds keys, so an assignment is never stored or logged.
+    # What reaches an object store. It holds keys, so a task is never stored or logged.
     access: Any = None
 
     def keeps_data(self, *, completed: bool) -> bool:
@@ -58,44 +58,44 @@ class Finished(NamedTuple):
     completed: bool
 
 
-def run_rank(assignment: Assignment, group: Group) -> None:
-    with nullcontext() if assignment.on_this_host else target_created_first(assignment.plan, group):
-        _run_rank(assignment, group)
+def run_rank(task: RankTask, group: Group) -> None:
+    with nullcontext() if task.on_this_host else target_created_first(task.plan, group):
+        _run_rank(task, group)
 
 
-def _run_rank(assignment: Assignment, group: Group) -> None:
-    locations = assignment.plan.locations
+def _run_rank(task: RankTask, group: Group) -> None:
+    locations = task.plan.locations
     host = describe_this_host(group.host, locations) if group.first_on_host else None
     group.send(RankInfo(group.rank, group.host, host, allowed_cpu_numbers()))
     meters = Meters()
-    reporter = Reporter(group, meters, _load_probe(assignment.plan, group, host), Packer())
+    reporter = Reporter(group, meters, _load_probe(task.plan, group, host), Packer())
     context = RankContext(
-        run_id=assignment.run_id,
-        data_prefix=data_prefix(assignment.run_id),
+        run_id=task.run_id,
+        data_prefix=data_prefix(task.run_id),
         group=group,
         meters=meters,
-        payload=Payload(assignment.nonce, assignment.plan.spec.seed),
+        payload=Payload(task.nonce, task.plan.spec.seed),
         reporter=reporter,
-        access=assignment.access,
+        access=task.access,
     )
-    completed = _attempt(_work, assignment, context)
+    completed = _attempt(_work, task, context)
     context.untimed(CLEAN_UP)
     # After a failure no rank can know that the others have stopped writing, so all sweep.
     sweeps = group.first_on_host or not completed
-    if sweeps and not assignment.keeps_data(completed=completed):
-        _attempt(_remove_data, assignment, context)
-    _attempt(_close_io, assignment, context)
+    if sweeps and not task.keeps_data(completed=completed):
+        _attempt(_remove_data, task, context)
+    _attempt(_close_io, task, context)
     reporter.close()
     group.send(Finished(group.rank, completed))
 
 
 def _attempt(
-    part: Callable[[Assignment, RankContext], None], assignment: Assignment, context: RankContext
+    part: Callable[[RankTask, RankContext], None], task: RankTask, context: RankContext
 ) -> bool:
     group = context.group
     try:
         with shortages_explained(f"Rank {group.rank}"):
-            part(assignment, context)
+            part(task, context)
     except Stopped:
         return False
     except StorageBenchError as error:
@@ -124,21 +124,21 @@ def _load_probe(plan: Plan[Any], group: Group, host: Host | None) -> LoadProbe:
     )
 
 
-def _work(assignment: Assignment, context: RankContext) -> None:
-    workload = find_workload(assignment.workload).workload
-    if not assignment.on_this_host:
-        check_access_and_memory(assignment.plan, context)
-    native = _runs_native(assignment.plan, context)
-    _bind(assignment.plan, context, native=native)
-    _open_io(assignment, context, native=native)
+def _work(task: RankTask, context: RankContext) -> None:
+    workload = find_workload(task.workload).workload
+    if not task.on_this_host:
+        check_access_and_memory(task.plan, context)
+    native = _runs_native(task.plan, context)
+    _bind(task.plan, context, native=native)
+    _open_io(task, context, native=native)
     # Now for the clean-up of a killed run, and again once it is known how I/O was really done.
     _record_store(context)
-    shared = mark_target(assignment.plan, assignment.marker, context)
-    if not assignment.on_this_host:
-        check_free_space(assignment.plan, context, shared=shared)
+    shared = mark_target(task.plan, task.marker, context)
+    if not task.on_this_host:
+        check_free_space(task.plan, context, shared=shared)
     context.barrier()
     try:
-        workload.run(assignment.plan, context)
+        workload.run(task.plan, context)
     finally:
         # Nothing may be written once the clean-up has begun.
         for engine in context.engines:
@@ -186,19 +186,19 @@ def _record_store(context: RankContext) -> None:
         context.record(STORE_FACT, described | context.external_store)
 
 
-def _open_io(assignment: Assignment, context: RankContext, *, native: bool) -> None:
-    plan, rank = assignment.plan, context.group.rank
+def _open_io(task: RankTask, context: RankContext, *, native: bool) -> None:
+    plan, rank = task.plan, context.group.rank
     if not plan.locations:
         return
     store_context = StoreContext(
-        plan.io, context.meters, rank, context.report, assignment.access, plan.spec.stall_timeout
+        plan.io, context.meters, rank, context.report, task.access, plan.spec.stall_timeout
     )
     context.stores = tuple(open_store(at, plan.spec, store_context) for at in plan.locations)
     engines = open_engines(context.stores, store_context, plan.spec.verify, native=native)
     context.engines = tuple(engines)
 
 
-def _close_io(assignment: Assignment, context: RankContext) -> None:
+def _close_io(task: RankTask, context: RankContext) -> None:
     """Release threads and buffers, since under the user's own launcher this process is reused."""
     for engine in context.engines:
         engine.close()
@@ -209,8 +209,8 @@ def _close_io(assignment: Assignment, context: RankContext) -> None:
     gc.collect()
 
 
-def _remove_data(assignment: Assignment, context: RankContext) -> None:
-    group, marker = context.group, assignment.marker
+def _remove_data(task: RankTask, context: RankContext) -> None:
+    group, marker = context.group, task.marker
     if marker is None:
         return
     for store, engine in zip(context.stores, context.engines, strict=False):

@@ -6,18 +6,18 @@ from contextlib import closing, suppress
 
 from pydantic import BaseModel, ValidationError
 
+from storagebench.engine.base import Completion, IoEngine, Op, run_all
 from storagebench.engine.library import has_native_engine
 from storagebench.engine.opening import open_engines
-from storagebench.engine.seam import Completion, IoEngine, Op, run_all
 from storagebench.errors import StorageBenchError
 from storagebench.harness.plan import FOLDER_MARKER_NAME, data_prefix
 from storagebench.storage.backends import open_store
 from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
-from storagebench.storage.store import ALIGNMENT_BYTES, IoShape, Store, StoreContext
+from storagebench.storage.store import ALIGNMENT_BYTES, IoConfig, Store, StoreContext
 
 MARKER_NAME = "run.json"
-_CLEAN_UP_SHAPE = IoShape(threads=16, chunk_bytes=ALIGNMENT_BYTES, buffers=16)
+_CLEAN_UP_SHAPE = IoConfig(threads=16, chunk_bytes=ALIGNMENT_BYTES, buffers=16)
 
 
 class Marker(BaseModel, frozen=True):

@@ -12,9 +12,9 @@ from storagebench.cluster.checks import SHARED_TARGET
 from storagebench.cluster.group import Group
 from storagebench.cluster.host_list import some_of
 from storagebench.errors import Refused, StorageBenchError
+from storagebench.harness.base import Environment
 from storagebench.harness.context import RankContext
 from storagebench.harness.plan import Plan
-from storagebench.harness.site import Site
 from storagebench.runs.running.run_data import MARKER_NAME, Marker
 from storagebench.storage.store import Store
 from storagebench.storage.target import check_new_targets, missing_folders
@@ -42,7 +42,9 @@ def target_created_first(plan: Plan[Any], group: Group) -> Iterator[None]:
             for location in locations:
                 _refresh_lookups(location.path)
         warnings = (
-            list(check_new_targets(locations, Site().default_location())) if locations else []
+            list(check_new_targets(locations, Environment().default_location()))
+            if locations
+            else []
         )
         new_folders = [path for location in locations for path in missing_folders(location)]
         if group.rank == 0:

@@ -12,15 +12,15 @@ class _Interrupted(BaseException):
     pass
 
 
-class StopSwitch:
+class CancelToken:
     """Counts stop requests: the first lets ranks clean up, the second kills them."""
 
     def __init__(self) -> None:
-        self.presses = 0
+        self.count = 0
         self._interrupts = False
 
     def press(self) -> None:
-        self.presses += 1
+        self.count += 1
 
     @contextmanager
     def at_once(self, stopped: Stopped) -> Iterator[None]:
@@ -29,12 +29,12 @@ class StopSwitch:
         with suppress(_Interrupted):
             try:
                 self._interrupts = True
-                if self.presses:
+                if self.count:
                     raise stopped
                 yield
             finally:
                 self._interrupts = False
-        if self.presses:
+        if self.count:
             raise stopped
 
     def on_signal(self, *_: object) -> None:
@@ -45,8 +45,8 @@ class StopSwitch:
 
 
 @contextmanager
-def stop_on_signals() -> Iterator[StopSwitch]:
-    switch = StopSwitch()
+def stop_on_signals() -> Iterator[CancelToken]:
+    switch = CancelToken()
     numbers = [signal.SIGINT, signal.SIGTERM]
     # Under nohup, a hang-up must stay ignored.
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:

@@ -11,13 +11,13 @@ from storagebench.cluster.inventory import compare_hosts
 from storagebench.cluster.membership import RankInfo, check_pinning, check_placement, hosts_of
 from storagebench.cluster.placement import SCHEDULERS_CHOICE
 from storagebench.errors import RunFailed, Stopped, StorageBenchError
-from storagebench.harness.heartbeat import HEARTBEAT_SECONDS, Fact, seconds_to_next_heartbeat
+from storagebench.harness.heartbeat import HEARTBEAT_SECONDS, Annotation, seconds_to_next_heartbeat
 from storagebench.runs.record import events
 from storagebench.runs.record.event_log import EventWriter
 from storagebench.runs.running.merger import Merger
 from storagebench.runs.running.packing import PackedReport
 from storagebench.runs.running.rank import Finished
-from storagebench.runs.running.stopping import StopSwitch
+from storagebench.runs.running.stopping import CancelToken
 from storagebench.runs.running.watchdog import Watchdog
 
 _STOP_POLL_SECONDS = 0.1
@@ -25,7 +25,7 @@ _STOP_POLL_SECONDS = 0.1
 
 class Supervisor:
     def __init__(
-        self, log: EventWriter, stall_seconds: float, stop: StopSwitch, dashboard_pid: int | None
+        self, log: EventWriter, stall_seconds: float, stop: CancelToken, dashboard_pid: int | None
     ) -> None:
         # The first thing that went wrong; what follows from it is not worth telling.
         self.error: StorageBenchError | None = None
@@ -50,10 +50,10 @@ class Supervisor:
 
     def watch(self, job: Job) -> None:
         tick_at = self._next_tick()
-        while job.running and self._stop.presses < 2:
+        while job.running and self._stop.count < 2:
             for message in job.receive(min(max(tick_at - self.t, 0), _STOP_POLL_SECONDS)):
                 self._handle(message, job)
-            if self._stop.presses:
+            if self._stop.count:
                 self._fail(Stopped(), job)
             if self.t >= tick_at:
                 tick_at = self._next_tick()
@@ -64,7 +64,7 @@ class Supervisor:
         for step in self._merger.end_open_steps(self.t):
             self._log.append(step)
         if len(self._completed_ranks) < self._size:
-            self._fail(Stopped() if self._stop.presses else self._missing_ranks(), job)
+            self._fail(Stopped() if self._stop.count else self._missing_ranks(), job)
 
     def _next_tick(self) -> float:
         return self.t + seconds_to_next_heartbeat(HEARTBEAT_SECONDS / 2)
@@ -88,7 +88,7 @@ class Supervisor:
                 self._join(message)
             case Finished():
                 self._finish(message)
-            case Fact(rank, name, value):
+            case Annotation(rank, name, value):
                 self._log.append(events.FactEvent(t=self.t, rank=rank, name=name, value=value))
             case Finding() if message not in self._log.state.findings:
                 self._log.append(events.FindingEvent(t=self.t, finding=message))

@@ -13,8 +13,8 @@ from storagebench.checks import Check, Finding, failures, worst_first
 from storagebench.cluster.placement import place_ranks, runs_on_this_host
 from storagebench.engine.library import has_native_engine, not_built
 from storagebench.errors import Refused, RunFailed
+from storagebench.harness.base import Environment
 from storagebench.harness.plan import Plan, PlanDocument
-from storagebench.harness.site import Site
 from storagebench.runs.checks import MEMORY, RESULTS_ACCESS, RESULTS_ON_TARGET
 from storagebench.runs.setup.files import guard_run_outputs, input_fingerprints
 from storagebench.runs.setup.request import RunRequest
@@ -49,23 +49,23 @@ class PlannedRun:
             raise Refused(message, " ".join(finding.remedy or "" for finding in blockers).strip())
 
 
-def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
+def plan_run(request: RunRequest, environment: Environment | None = None) -> PlannedRun:
     """Plan a run without writing. Raises `Refused`, or returns a plan that may have blockers."""
-    site = site or Site(on_this_host=runs_on_this_host(request.spec))
-    _refuse_silent_folders(request, site)
+    environment = environment or Environment(on_this_host=runs_on_this_host(request.spec))
+    _refuse_silent_folders(request, environment)
     guard_run_outputs([request])
-    plan = find_workload(request.workload).workload.plan(request.spec, site)
+    plan = find_workload(request.workload).workload.plan(request.spec, environment)
     _refuse_what_null_ignores(plan)
     placement = place_ranks(plan.spec, plan.ranks)
-    targets = [site.target(location) for location in plan.locations]
+    targets = [environment.target(location) for location in plan.locations]
     rank_bytes, launch = _rank_bytes(plan), placement.launch
     findings = [
         *plan.findings,
         *placement.findings,
-        *check_host(plan, site, placement.most_ranks_on_a_machine),
+        *check_host(plan, environment, placement.most_ranks_on_a_machine),
         *check_space(plan.space_needed_bytes, targets),
         *_check_targets(plan, targets, request),
-        *_check_new_targets(plan, site),
+        *_check_new_targets(plan, environment),
     ]
     document = PlanDocument(
         workload=request.workload,
@@ -87,16 +87,16 @@ def plan_run(request: RunRequest, site: Site | None = None) -> PlannedRun:
         findings=worst_first(findings),
         **plan.figures,
     )
-    return PlannedRun(request, plan, document, site.on_this_host)
+    return PlannedRun(request, plan, document, environment.on_this_host)
 
 
-def _refuse_silent_folders(request: RunRequest, site: Site) -> None:
+def _refuse_silent_folders(request: RunRequest, environment: Environment) -> None:
     """Refuse folders that do not answer in time, as planning would hang on a dead mount."""
     given = request.spec.to_values().get(find_workload(request.workload).location_setting) or []
     targets = [given] if isinstance(given, str) else given
     least_seconds, most_seconds = _FOLDER_ANSWER_SECONDS
     seconds = min(max(request.spec.stall_timeout, least_seconds), most_seconds)
-    for place in (*(targets if site.on_this_host else ()), str(request.results_dir)):
+    for place in (*(targets if environment.on_this_host else ()), str(request.results_dir)):
         try:
             run_bounded(partial(_look_at, Location.parse(place)), seconds, place)
         except RunFailed as silence:
@@ -116,10 +116,10 @@ def _refuse_what_null_ignores(plan: Plan[Any]) -> None:
             plan.spec.refuse_changed("verify", reason=reason)
 
 
-def check_host(plan: Plan[Any], site: Site, ranks: int) -> Iterator[Finding]:
+def check_host(plan: Plan[Any], environment: Environment, ranks: int) -> Iterator[Finding]:
     """Check the targets and memory of this host for that many ranks."""
-    yield from _check_access(plan, site)
-    targets = [site.target(location) for location in plan.locations]
+    yield from _check_access(plan, environment)
+    targets = [environment.target(location) for location in plan.locations]
     for target in targets:
         if target.in_memory:
             yield TARGET_IN_MEMORY.flag(
@@ -132,7 +132,9 @@ def check_host(plan: Plan[Any], site: Site, ranks: int) -> Iterator[Finding]:
     )
     needed_bytes = _rank_bytes(plan) * ranks + in_memory_bytes * ranks // plan.ranks
     scope = count_of(ranks, "rank") + " and data in tmpfs" * bool(in_memory_bytes)
-    yield _check_memory(needed_bytes, site.available_memory_bytes(), scope, plan.memory_remedy)
+    yield _check_memory(
+        needed_bytes, environment.available_memory_bytes(), scope, plan.memory_remedy
+    )
 
 
 def _rank_bytes(plan: Plan[Any]) -> int:
@@ -141,19 +143,19 @@ def _rank_bytes(plan: Plan[Any]) -> int:
     return RANK_BASE_BYTES + mpi_bytes + plan.rank_memory_bytes + pool_bytes
 
 
-def _check_access(plan: Plan[Any], site: Site) -> Iterator[Finding]:
-    if plan.spec.io_engine == "native" and site.on_this_host and not has_native_engine():
+def _check_access(plan: Plan[Any], environment: Environment) -> Iterator[Finding]:
+    if plan.spec.io_engine == "native" and environment.on_this_host and not has_native_engine():
         raise not_built("this host")
-    if plan.key_pattern is not None and site.on_this_host:
+    if plan.key_pattern is not None and environment.on_this_host:
         for location in plan.locations:
             if location.kind.is_local_path:
                 yield from _check_writable(TARGET_ACCESS, location.path, "target")
 
 
-def _check_new_targets(plan: Plan[Any], site: Site) -> Iterator[Finding]:
+def _check_new_targets(plan: Plan[Any], environment: Environment) -> Iterator[Finding]:
     """Warn of targets that the run must create. Other hosts do this as they create them."""
-    if plan.key_pattern is not None and site.on_this_host:
-        yield from check_new_targets(plan.locations, site.default_location())
+    if plan.key_pattern is not None and environment.on_this_host:
+        yield from check_new_targets(plan.locations, environment.default_location())
 
 
 def _why_unusable(path: str) -> str | None:

@@ -222,11 +222,13 @@ def _warning_lines(groups: list[_Group], columns: list[Column]) -> Iterator[str]
             {rule for r in g.whole for rule in unexpected_warnings(r)} for g in groups
         ],
     }
-    for words, doubts in kinds.items():
+    for words, warnings in kinds.items():
         by_names: dict[tuple[str, ...], list[str]] = {}
-        for doubt in sorted(set().union(*doubts)):
-            names = tuple(c.name for c, own in zip(columns, doubts, strict=True) if doubt in own)
-            by_names.setdefault(names, []).append(doubt)
+        for warning in sorted(set().union(*warnings)):
+            names = tuple(
+                c.name for c, own in zip(columns, warnings, strict=True) if warning in own
+            )
+            by_names.setdefault(names, []).append(warning)
         for names, shared in by_names.items():
             where = f" (in {', '.join(names)})" if len(names) < len(columns) else ""
             yield f"{words} {name_checks(shared)}{where}."

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from storagebench.errors import Refused
-from storagebench.harness.heartbeat import Fact
-from storagebench.harness.seam import LoggedStep
+from storagebench.harness.base import LoggedStep
+from storagebench.harness.heartbeat import Annotation
 from storagebench.runs.record.event_log import LINE_LIMIT_BYTES
 from storagebench.runs.record.events import FactEvent, StepEnded
 from storagebench.runs.record.folder import RunFolder
@@ -32,5 +32,5 @@ def _logged_steps(folder: RunFolder) -> list[LoggedStep]:
                 steps.append(LoggedStep(ended.phase, ended.t, ended.step, ended.ranks, []))
             elif steps and line.startswith(b'{"type":"fact"'):
                 noted = FactEvent.model_validate_json(line)
-                steps[-1].facts.append(Fact(noted.rank, noted.name, noted.value))
+                steps[-1].facts.append(Annotation(noted.rank, noted.name, noted.value))
     return steps

@@ -34,7 +34,7 @@ from storagebench.storage.store import (
     NOTE_LIMIT_BYTES,
     SMALL_REQUEST_BYTES,
     TEMPORARY_ENDING,
-    IoShape,
+    IoConfig,
     StoreContext,
     aligned_chunk_bytes,
 )
@@ -50,7 +50,7 @@ def plan_file_io(
     threads: int,
     buffers: int,
     writers: int,
-) -> IoShape:
+) -> IoConfig:
     is_direct = settings.io_mode != "buffered"
     if location.scheme == "direct" and not is_direct:
         raise BadSetting(
@@ -64,7 +64,7 @@ def plan_file_io(
         )
     chunk_bytes = aligned_chunk_bytes(settings.chunk_size, largest_object_bytes)
     is_small = chunk_bytes <= SMALL_REQUEST_BYTES
-    return IoShape(threads, chunk_bytes, buffers, suits_one_core=is_small and is_direct)
+    return IoConfig(threads, chunk_bytes, buffers, suits_one_core=is_small and is_direct)
 
 
 class FileStore:
@@ -258,7 +258,7 @@ class FolderFlushes:
 
 class FileWriter:
     def __init__(
-        self, file: OpenFile, shape: IoShape, folder_flushes: FolderFlushes, meters: Meters
+        self, file: OpenFile, shape: IoConfig, folder_flushes: FolderFlushes, meters: Meters
     ) -> None:
         self._file = file
         self._path = file.path

@@ -21,7 +21,7 @@ from storagebench.storage.s3.shape import library_for, refuse_gcs, spread_for
 from storagebench.storage.s3.store import ObjectStore, Transport
 from storagebench.storage.s3.transport import keep_heap
 from storagebench.storage.settings import Library, StoreSettings
-from storagebench.storage.store import IoShape, StoreContext
+from storagebench.storage.store import IoConfig, StoreContext
 
 _PACKAGES = {"s3torchconnector": "s3torchconnectorclient"}
 
@@ -113,7 +113,7 @@ def open_other_cloud(location: Location, context: StoreContext, access: Access) 
     return ObjectStore(location, cloud, lambda: [cloud], description)
 
 
-def _describe(location: Location, library: Library, shape: IoShape) -> dict[str, JsonValue]:
+def _describe(location: Location, library: Library, shape: IoConfig) -> dict[str, JsonValue]:
     return {
         "kind": location.scheme,
         "library": library,

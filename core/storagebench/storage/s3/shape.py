@@ -6,7 +6,7 @@ from storagebench.errors import BadSetting, Refused, missing_extra
 from storagebench.storage.location import Location
 from storagebench.storage.s3.endpoints import region_of
 from storagebench.storage.settings import Library, StoreSettings
-from storagebench.storage.store import IoShape
+from storagebench.storage.store import IoConfig
 from storagebench.units import GIB, MIB, format_bytes, format_exact_size
 
 MAX_PARTS = 10_000
@@ -61,7 +61,7 @@ def plan_object_io(
     threads: int,
     buffers: int,
     writers: int,
-) -> IoShape:
+) -> IoConfig:
     """Choose the part size and estimate memory. A buffer holds one part, so it needs no copy."""
     library = library_for(location, settings)
     _check_library(library, location, settings)
@@ -81,7 +81,7 @@ def plan_object_io(
         own_bytes = max(min(queue_bytes, writers * largest_object_bytes), threads * part_bytes)
         held_bytes = own_bytes + threads * part_bytes
         copies = 1
-    return IoShape(threads, part_bytes, buffers, _LOADED_BYTES[library] + held_bytes, copies)
+    return IoConfig(threads, part_bytes, buffers, _LOADED_BYTES[library] + held_bytes, copies)
 
 
 def crt_queue_bytes(threads: int, part_bytes: int) -> int:

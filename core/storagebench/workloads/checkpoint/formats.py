@@ -8,14 +8,14 @@ from pydantic import JsonValue
 
 from storagebench.checks import Finding
 from storagebench.cluster.host_list import MAX_RANKS
-from storagebench.engine.seam import Completion, Op, Ranges
+from storagebench.engine.base import Completion, Op, Ranges
 from storagebench.errors import BadSetting
 from storagebench.harness.context import RankContext
 from storagebench.measure.payload import Content, Payload
 from storagebench.mlperf.checkpoint_models import CheckpointModel, RankFile
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
-from storagebench.storage.store import IoShape
+from storagebench.storage.store import IoConfig
 from storagebench.units import count_of
 from storagebench.workloads.checkpoint.checks import SHIFT_RESTORE
 from storagebench.workloads.checkpoint.spec import CheckpointSpec
@@ -28,7 +28,7 @@ READ_PHASE = "read"
 class CheckpointLayout:
     title: str
     processes: int
-    io: IoShape
+    io: IoConfig
     file_sizes: list[int]
     note_bytes: int = 0
     unscaled_bytes: int

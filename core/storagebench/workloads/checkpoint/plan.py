@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from storagebench.checks import Finding
 from storagebench.cluster.placement import default_ranks, place_ranks
+from storagebench.harness.base import Environment
 from storagebench.harness.plan import PhasePlan, Plan
-from storagebench.harness.site import Site
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS, WEIGHT_BYTES, CheckpointModel
 from storagebench.storage.location import Location
 from storagebench.storage.store import align_up
@@ -46,9 +46,9 @@ class CheckpointPlan(Plan[CheckpointSpec]):
     source: Manifest | None
 
 
-def plan_checkpointing(spec: CheckpointSpec, site: Site) -> CheckpointPlan:
+def plan_checkpointing(spec: CheckpointSpec, environment: Environment) -> CheckpointPlan:
     folder = spec.checkpoint_folder
-    location = Location.parse(folder) if folder else site.default_location()
+    location = Location.parse(folder) if folder else environment.default_location()
     source, faults = (None, []) if spec.writes else find_manifest(location, spec)
     spec = _settle(spec, location, source)
     model = spec.architecture

@@ -4,12 +4,11 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from typing import ClassVar
 
-from storagebench.engine.seam import Kind, Op
+from storagebench.engine.base import Kind, Op
+from storagebench.harness.base import Environment, Measured, Summary, Workload
 from storagebench.harness.context import RankContext
 from storagebench.harness.plan import data_prefix
 from storagebench.harness.result import Result
-from storagebench.harness.seam import Conclusion, Measured, Workload
-from storagebench.harness.site import Site
 from storagebench.measure.payload import Payload
 from storagebench.workloads.checkpoint import report as views
 from storagebench.workloads.checkpoint.compliance import check_compliance
@@ -39,16 +38,16 @@ class Checkpointing(Workload[CheckpointSpec, CheckpointPlan, views.CheckpointDet
     report = staticmethod(views.report)
     live = staticmethod(views.live)
 
-    def plan(self, spec: CheckpointSpec, site: Site) -> CheckpointPlan:
-        return check_compliance(plan_checkpointing(spec, site))
+    def plan(self, spec: CheckpointSpec, environment: Environment) -> CheckpointPlan:
+        return check_compliance(plan_checkpointing(spec, environment))
 
     def run(self, plan: CheckpointPlan, context: RankContext) -> None:
         with _open_checkpointer(plan, context) as checkpointer:
             manifest = plan.source or _save_all(plan, context, checkpointer)
             _restore_all(plan, context, checkpointer, manifest)
 
-    def conclude(self, spec: CheckpointSpec, result: Result, measured: Measured) -> Conclusion:
-        conclusion = conclude_resharding(result, measured) if spec.sharded else Conclusion()
+    def summarize(self, spec: CheckpointSpec, result: Result, measured: Measured) -> Summary:
+        conclusion = conclude_resharding(result, measured) if spec.sharded else Summary()
         if spec.framework == "pytorch":
             conclusion.details.update(conclude_torch(spec, result, measured))
         return conclusion

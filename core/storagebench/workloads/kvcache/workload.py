@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 from storagebench.errors import RunFailed
 from storagebench.formats.outputs import write_atomically
 from storagebench.formats.tables import to_xlsx
+from storagebench.harness.base import Environment, Measured, Summary, Workload
 from storagebench.harness.result import Result
-from storagebench.harness.seam import Conclusion, Measured, Workload
-from storagebench.harness.site import Site
 from storagebench.view import Curve
 from storagebench.workloads.kvcache import report as views
 from storagebench.workloads.kvcache.details import KvDetails
@@ -33,8 +32,8 @@ class KvCacheWorkload(Workload[KvCacheSpec, KvPlan, KvDetails]):
     report = staticmethod(views.report)
     live = staticmethod(views.live)
 
-    def plan(self, spec: KvCacheSpec, site: Site) -> KvPlan:
-        return plan_run(spec, site)
+    def plan(self, spec: KvCacheSpec, environment: Environment) -> KvPlan:
+        return plan_run(spec, environment)
 
     def run(self, plan: KvPlan, context: "RankContext") -> None:
         # Only ranks need numpy, which it brings.
@@ -42,11 +41,11 @@ class KvCacheWorkload(Workload[KvCacheSpec, KvPlan, KvDetails]):
 
         Node(plan, context).run()
 
-    def conclude(self, spec: KvCacheSpec, result: Result, measured: Measured) -> Conclusion:
+    def summarize(self, spec: KvCacheSpec, result: Result, measured: Measured) -> Summary:
         details = build_details(spec, result, measured)
         findings = tuple(check_result(spec, result, details))
         kept_up = details.verdict.kept_up if details.verdict else None
-        return Conclusion(details.model_dump(mode="json"), findings, kept_up)
+        return Summary(details.model_dump(mode="json"), findings, kept_up)
 
     def preview(self, spec: KvCacheSpec) -> Curve:
         from storagebench.workloads.kvcache.sizing.estimate import size_cache

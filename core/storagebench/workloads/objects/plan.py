@@ -2,8 +2,8 @@
 
 from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting
+from storagebench.harness.base import Environment
 from storagebench.harness.plan import PhasePlan, Plan
-from storagebench.harness.site import Site
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.storage.store import OBJECTS_PER_FOLDER, align_up
@@ -24,8 +24,8 @@ def objects_of_rank(spec: ObjectsSpec, rank: int, ranks: int) -> range:
     return range(len(range(rank, spec.num_objects, ranks)))
 
 
-def plan_objects(spec: ObjectsSpec, site: Site) -> Plan[ObjectsSpec]:
-    location = Location.parse(spec.location) if spec.location else site.default_location()
+def plan_objects(spec: ObjectsSpec, environment: Environment) -> Plan[ObjectsSpec]:
+    location = Location.parse(spec.location) if spec.location else environment.default_location()
     ranks = default_ranks(spec, 1)
     if spec.num_objects < ranks:
         message = f"{ranks} ranks cannot share {count_of(spec.num_objects, 'object')}."

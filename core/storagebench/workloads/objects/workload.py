@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from pydantic import JsonValue
 
-from storagebench.engine.seam import Completion, Kind, Op, Ranges
+from storagebench.engine.base import Completion, Kind, Op, Ranges
+from storagebench.harness.base import Environment, Measured, Summary, Workload
 from storagebench.harness.context import RankContext
 from storagebench.harness.plan import Plan
 from storagebench.harness.result import Latency, Result
-from storagebench.harness.seam import Conclusion, Measured, Workload
-from storagebench.harness.site import Site
 from storagebench.measure.histogram import Histogram
 from storagebench.storage.s3.endpoints import FIRST_BYTE
 from storagebench.units import ratio
@@ -31,8 +30,8 @@ class Objects(Workload[ObjectsSpec, Plan[ObjectsSpec], views.ObjectsDetails]):
     report = staticmethod(views.report)
     live = staticmethod(views.live)
 
-    def plan(self, spec: ObjectsSpec, site: Site) -> Plan[ObjectsSpec]:
-        return plan_objects(spec, site)
+    def plan(self, spec: ObjectsSpec, environment: Environment) -> Plan[ObjectsSpec]:
+        return plan_objects(spec, environment)
 
     def run(self, plan: Plan[ObjectsSpec], context: RankContext) -> None:
         objects = _RankObjects(plan, context)
@@ -48,7 +47,7 @@ class Objects(Workload[ObjectsSpec, Plan[ObjectsSpec], views.ObjectsDetails]):
             context.untimed("clean-up")
             objects.delete()
 
-    def conclude(self, spec: ObjectsSpec, result: Result, measured: Measured) -> Conclusion:
+    def summarize(self, spec: ObjectsSpec, result: Result, measured: Measured) -> Summary:
         histograms = measured.timed.histograms
         details: dict[str, JsonValue] = {}
         for phase in result.phases:
@@ -66,7 +65,7 @@ class Objects(Workload[ObjectsSpec, Plan[ObjectsSpec], views.ObjectsDetails]):
             or histograms.get("storage.read")
         )
         details["first_byte_of"] = "response" if exact else "first read"
-        return Conclusion(details)
+        return Summary(details)
 
 
 WORKLOAD = Objects()

@@ -9,8 +9,8 @@ from storagebench.checks import Finding
 from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting
 from storagebench.formats.clock import STATE_THE_UNIT, describe_times
+from storagebench.harness.base import Environment
 from storagebench.harness.plan import PhasePlan, Plan, TierPlan
-from storagebench.harness.site import Site
 from storagebench.storage.target import Target
 from storagebench.units import GIB, count_of, format_bytes, format_rate, format_seconds
 from storagebench.workloads.kvcache.checks import TRACE_ASSUMED
@@ -66,9 +66,9 @@ def settle_capacity(
     return max(least_bytes, default_capacity(free_bytes, 1))
 
 
-def plan_replay(spec: ReplaySpec, site: Site) -> ReplayPlan:
-    locations = locations_of(spec.cache_dir, site)
-    targets = [site.target(location) for location in locations]
+def plan_replay(spec: ReplaySpec, environment: Environment) -> ReplayPlan:
+    locations = locations_of(spec.cache_dir, environment)
+    targets = [environment.target(location) for location in locations]
     ranks = default_ranks(spec, 1)
     rows = slice_of(spec)
     lifetimes = Lifetimes(rows, ranks)

@@ -7,11 +7,10 @@ from collections import deque
 from collections.abc import Callable
 
 from storagebench.checks import Finding, Outcome
-from storagebench.engine.seam import TICK_SECONDS
+from storagebench.engine.base import TICK_SECONDS
+from storagebench.harness.base import Environment, Measured, Summary, Workload
 from storagebench.harness.context import RankContext
 from storagebench.harness.result import Latency, Result
-from storagebench.harness.seam import Conclusion, Measured, Workload
-from storagebench.harness.site import Site
 from storagebench.measure.meters import COMPLETED, DIRECTIONS, OFFERED, OLDEST_UNFINISHED, Meters
 from storagebench.units import NS_PER_SECOND, format_seconds
 from storagebench.workloads.kvcache.outcome.metrics import drive_figures, storage_side
@@ -124,8 +123,8 @@ class ReplayWorkload(Workload[ReplaySpec, ReplayPlan, ReplayDetails]):
     report = staticmethod(views.report)
     live = staticmethod(views.live)
 
-    def plan(self, spec: ReplaySpec, site: Site) -> ReplayPlan:
-        return plan_replay(spec, site)
+    def plan(self, spec: ReplaySpec, environment: Environment) -> ReplayPlan:
+        return plan_replay(spec, environment)
 
     def run(self, plan: ReplayPlan, context: RankContext) -> None:
         rank, meters = context.group.rank, context.meters
@@ -147,7 +146,7 @@ class ReplayWorkload(Workload[ReplaySpec, ReplayPlan, ReplayDetails]):
         with context.step(PHASE):
             Player(schedule, plan.spec.trace_speedup, scheduler, meters).play(on_tick)
 
-    def conclude(self, spec: ReplaySpec, result: Result, measured: Measured) -> Conclusion:
+    def summarize(self, spec: ReplaySpec, result: Result, measured: Measured) -> Summary:
         histogram = measured.timed.histograms.get(LAG)
         lag = Latency.of(histogram) if histogram else None
         scheduled_seconds = result.plan.phases[0].planned_seconds or 0
@@ -169,7 +168,7 @@ class ReplayWorkload(Workload[ReplaySpec, ReplayPlan, ReplayDetails]):
             drives=drive_figures(result, measured.timed, seconds),
         )
         findings = (finding,) if finding else ()
-        return Conclusion(details.model_dump(mode="json"), findings, details.kept_up)
+        return Summary(details.model_dump(mode="json"), findings, details.kept_up)
 
 
 def _behind(lag_seconds: float, seconds: float, scheduled_seconds: float) -> Finding | None:

@@ -10,7 +10,7 @@ from array import array
 from collections import Counter
 from dataclasses import dataclass, field
 
-from storagebench.engine.seam import TICK_SECONDS
+from storagebench.engine.base import TICK_SECONDS
 from storagebench.harness.context import RankContext
 from storagebench.units import NS_PER_SECOND
 from storagebench.workloads.training.loader import Loader

@@ -11,11 +11,11 @@ import numpy as np
 
 from storagebench.bounded import Progress
 from storagebench.cluster.placement import default_ranks
-from storagebench.engine.seam import LOOKAHEAD_OPS, Completion, Op
+from storagebench.engine.base import LOOKAHEAD_OPS, Completion, Op
 from storagebench.errors import BadSetting, Refused
+from storagebench.harness.base import Environment
 from storagebench.harness.context import RankContext
 from storagebench.harness.plan import FOLDER_MARKER_NAME, PhasePlan, Plan
-from storagebench.harness.site import Site
 from storagebench.measure.payload import Payload
 from storagebench.mlperf.training import TRAINING_MODELS
 from storagebench.storage.backends import plan_io
@@ -67,10 +67,10 @@ def space_needed(location: Location, files: int, total_bytes: int) -> int:
     return (total_bytes + slack_bytes) * location.kind.keeps_data
 
 
-def plan_datagen(spec: DatagenSpec, site: Site) -> DatagenPlan:
+def plan_datagen(spec: DatagenSpec, environment: Environment) -> DatagenPlan:
     spec.refuse_changed("seed", "verify", reason="on datagen, which reads nothing")
     model = TRAINING_MODELS[spec.model or DEFAULT_MODEL]
-    location = Location.parse(spec.data_dir) if spec.data_dir else site.default_location()
+    location = Location.parse(spec.data_dir) if spec.data_dir else environment.default_location()
     shape, prefix = Shape.of(spec, model, model.default_files), dataset_prefix(location, model)
     manifest = inspect(location, spec, partial(_earlier_dataset, shape, prefix))
     files, done = shape.num_files_train, manifest.files_done if manifest else 0

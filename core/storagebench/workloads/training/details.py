@@ -5,8 +5,8 @@ from statistics import fmean
 from typing import Any, Literal
 
 from storagebench.checks import Finding
+from storagebench.harness.base import Measured
 from storagebench.harness.result import Record, Result
-from storagebench.harness.seam import Measured
 from storagebench.units import count_of, format_share
 from storagebench.workloads.training import accelerator, checks
 from storagebench.workloads.training.plan import PHASE

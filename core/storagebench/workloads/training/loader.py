@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from storagebench.engine.seam import Completion, IoEngine, Op, Ranges
+from storagebench.engine.base import Completion, IoEngine, Op, Ranges
 from storagebench.workloads.training.dataset import File, FileAt
 from storagebench.workloads.training.shape import Numbers
 

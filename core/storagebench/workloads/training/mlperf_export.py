@@ -5,6 +5,7 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from storagebench.errors import Refused
+from storagebench.harness.base import LoggedStep
 from storagebench.harness.dlio_export import (
     OTHER_FORMAT,
     as_json_files,
@@ -13,7 +14,6 @@ from storagebench.harness.dlio_export import (
     time_span,
 )
 from storagebench.harness.result import Result
-from storagebench.harness.seam import LoggedStep
 from storagebench.units import GIB, MIB
 from storagebench.workloads.training.accelerator import au_percent, samples_per_second
 from storagebench.workloads.training.details import WAITS_FACT, Epoch, TrainingDetails

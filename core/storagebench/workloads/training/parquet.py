@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from storagebench.engine.seam import Ranges
+from storagebench.engine.base import Ranges
 from storagebench.errors import BadSetting, RunFailed, missing_extra, suggest
 from storagebench.workloads.training.shape import Column, Shape
 

@@ -9,12 +9,12 @@ from storagebench.checks import Finding
 from storagebench.cluster.inventory import allowed_cpus
 from storagebench.cluster.placement import default_ranks, place_ranks
 from storagebench.errors import BadSetting
+from storagebench.harness.base import Environment
 from storagebench.harness.plan import PhasePlan, Plan
-from storagebench.harness.site import Site
 from storagebench.mlperf.training import MEMORY_MULTIPLE, TRAINING_MODELS, Step, TrainingModel
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
-from storagebench.storage.store import IoShape
+from storagebench.storage.store import IoConfig
 from storagebench.units import GIB, KIB, MIB, count_of, format_bytes, format_rate, format_seconds
 from storagebench.workloads.training import checks, datagen
 from storagebench.workloads.training.dataset import Dataset, OurDataset
@@ -60,14 +60,14 @@ def _steps(spec: TrainingSpec, dataset: Dataset, accelerators: int) -> int:
     return min(steps, spec.max_steps or steps)
 
 
-def plan_training(spec: TrainingSpec, site: Site) -> TrainingPlan:
-    location = Location.parse(spec.data_dir) if spec.data_dir else site.default_location()
+def plan_training(spec: TrainingSpec, environment: Environment) -> TrainingPlan:
+    location = Location.parse(spec.data_dir) if spec.data_dir else environment.default_location()
     name = spec.model or (None if spec.own_data else DEFAULT_MODEL)
     model = TRAINING_MODELS[name] if name else None
     spec = _with_defaults(spec, model)
     dataset = _dataset(spec, model, location)
     loading = _loading(spec, dataset, location)
-    ranks = _ranks(spec, dataset, loading, site)
+    ranks = _ranks(spec, dataset, loading, environment)
     steps = _steps(spec, dataset, ranks)
     _refuse_too_small(spec, dataset, ranks)
     hosts = len(place_ranks(spec, ranks).ranks_by_host)
@@ -178,7 +178,7 @@ def _loading(spec: TrainingSpec, dataset: Dataset, location: Location) -> Loadin
 
 def _io_shape(
     spec: TrainingSpec, dataset: Dataset, loading: Loading, location: Location
-) -> IoShape:
+) -> IoConfig:
     # Room for the format's framing, and for files above the mean.
     largest_bytes = math.ceil(dataset.sample_bytes * dataset.samples_per_file * 1.25) + KIB
     if dataset.file_format is None or dataset.file_format == "npz":
@@ -195,7 +195,7 @@ def _io_shape(
         threads = max(min(threads - 1, _STREAM_MEMORY_BYTES // io.chunk_bytes), loading.readers)
 
 
-def _ranks(spec: TrainingSpec, dataset: Dataset, loading: Loading, site: Site) -> int:
+def _ranks(spec: TrainingSpec, dataset: Dataset, loading: Loading, environment: Environment) -> int:
     if spec.num_accelerators or not spec.find_max_accelerators:
         return spec.num_accelerators or default_ranks(spec, 1)
     # With fewer steps than this, reading ahead would decide a trial.
@@ -203,7 +203,7 @@ def _ranks(spec: TrainingSpec, dataset: Dataset, loading: Loading, site: Site) -
     most = min(
         _SEARCH_PER_CORE * allowed_cpus(),
         _SEARCH_MOST,
-        (site.available_memory_bytes() or 1 << 60) // _SEARCH_RANK_BYTES,
+        (environment.available_memory_bytes() or 1 << 60) // _SEARCH_RANK_BYTES,
         dataset.files // math.ceil(samples_each / dataset.samples_per_file),
     )
     return default_ranks(spec, max(most, 1))
@@ -225,7 +225,7 @@ def _refuse_too_small(spec: TrainingSpec, dataset: Dataset, ranks: int) -> None:
 
 
 def _summary(
-    spec: TrainingSpec, dataset: Dataset, loading: Loading, io: IoShape, steps: int
+    spec: TrainingSpec, dataset: Dataset, loading: Loading, io: IoConfig, steps: int
 ) -> Iterator[str]:
     files = count_of(dataset.files, f"{dataset.file_format or ''} file".strip())
     total_bytes = dataset.files * dataset.samples_per_file * dataset.sample_bytes

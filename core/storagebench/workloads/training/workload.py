@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from storagebench.harness.base import Environment, Exporter, Measured, Summary, Workload
 from storagebench.harness.context import RankContext
 from storagebench.harness.result import Result
-from storagebench.harness.seam import Conclusion, Exporter, Measured, Workload
-from storagebench.harness.site import Site
 from storagebench.workloads.training import datagen
 from storagebench.workloads.training import report as views
 from storagebench.workloads.training.datagen import DatagenPlan
@@ -31,19 +30,19 @@ class TrainingWorkload(Workload[TrainingSpec, TrainingPlan, TrainingDetails]):
     report = staticmethod(views.report)
     live = staticmethod(views.live)
 
-    def plan(self, spec: TrainingSpec, site: Site) -> TrainingPlan:
-        plan: TrainingPlan = _held_to_rules(plan_training(spec, site))
+    def plan(self, spec: TrainingSpec, environment: Environment) -> TrainingPlan:
+        plan: TrainingPlan = _held_to_rules(plan_training(spec, environment))
         return plan
 
     def run(self, plan: TrainingPlan, context: RankContext) -> None:
         Training(plan, context).run()
 
-    def conclude(self, spec: TrainingSpec, result: Result, measured: Measured) -> Conclusion:
+    def summarize(self, spec: TrainingSpec, result: Result, measured: Measured) -> Summary:
         details = training_details(spec, result, measured)
         findings = tuple(training_findings(spec, result, details))
         au, floor = details.au_percent, details.au_floor_percent
         kept_up = au >= floor if au is not None and floor else None
-        return Conclusion(details.model_dump(mode="json"), findings, kept_up)
+        return Summary(details.model_dump(mode="json"), findings, kept_up)
 
 
 class DatagenWorkload(Workload[DatagenSpec, DatagenPlan, DatagenDetails]):
@@ -53,14 +52,14 @@ class DatagenWorkload(Workload[DatagenSpec, DatagenPlan, DatagenDetails]):
     answer = staticmethod(views.datagen_answer)
     report = staticmethod(views.datagen_report)
 
-    def plan(self, spec: DatagenSpec, site: Site) -> DatagenPlan:
-        plan: DatagenPlan = _held_to_rules(datagen.plan_datagen(spec, site))
+    def plan(self, spec: DatagenSpec, environment: Environment) -> DatagenPlan:
+        plan: DatagenPlan = _held_to_rules(datagen.plan_datagen(spec, environment))
         return plan
 
     def run(self, plan: DatagenPlan, context: RankContext) -> None:
         datagen.run_datagen(plan, context)
 
-    def conclude(self, spec: DatagenSpec, result: Result, measured: Measured) -> Conclusion:
+    def summarize(self, spec: DatagenSpec, result: Result, measured: Measured) -> Summary:
         figures: dict[str, Any] = result.plan.model_extra or {}
         written = measured.timed["storage.write.ops"]
         seconds = sum(phase.seconds for phase in result.phases)
@@ -70,7 +69,7 @@ class DatagenWorkload(Workload[DatagenSpec, DatagenPlan, DatagenDetails]):
             files_written=written,
             files_per_second=written / seconds if written and seconds else None,
         )
-        return Conclusion(details.model_dump(mode="json"))
+        return Summary(details.model_dump(mode="json"))
 
 
 def _held_to_rules(plan: Any) -> Any:

@@ -6,14 +6,14 @@ from importlib.util import find_spec
 from pydantic import JsonValue
 
 from storagebench.errors import BadSetting, missing_extra
+from storagebench.harness.base import Measured
 from storagebench.harness.external import FORMAT_BYTES, LARGEST_CALL_BYTES
 from storagebench.harness.result import Result
-from storagebench.harness.seam import Measured
 from storagebench.measure.meters import Totals
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.storage.s3.shape import MAX_PARTS, crt_queue_bytes
-from storagebench.storage.store import IoShape, align_up
+from storagebench.storage.store import IoConfig, align_up
 from storagebench.units import KIB, MIB, NS_PER_SECOND, format_bytes
 from storagebench.workloads.checkpoint.formats import WRITE_PHASE, CheckpointLayout
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
@@ -107,19 +107,19 @@ def outline_for_torch(
     )
 
 
-def _plan_io(spec: CheckpointSpec, location: Location, largest_file_bytes: int) -> IoShape:
+def _plan_io(spec: CheckpointSpec, location: Location, largest_file_bytes: int) -> IoConfig:
     """`threads` are those of PyTorch's writer. `chunk_bytes` is the largest call, or S3's part."""
     # This refuses the settings that the location ignores, and a part size that S3 would.
     plan_io(spec, location, largest_file_bytes, objects_at_once=1)
     threads = spec.io_threads or 1
     if not location.kind.is_remote:
-        return IoShape(threads, min(LARGEST_CALL_BYTES, align_up(largest_file_bytes)))
+        return IoConfig(threads, min(LARGEST_CALL_BYTES, align_up(largest_file_bytes)))
     # Twice the file leaves room for headers, and for the replicated chunks that PyTorch moves.
     fitting_bytes = -(-2 * largest_file_bytes // (MAX_PARTS * MIB)) * MIB
     part_bytes = max(spec.part_size or max(_S3_PART_BYTES, fitting_bytes), 5 * MIB)
     queue_bytes = min(crt_queue_bytes(_S3_CONNECTIONS, part_bytes), largest_file_bytes)
     copy_bytes = min(threads * LARGEST_CALL_BYTES, largest_file_bytes)
-    return IoShape(threads, part_bytes, 1, 32 * MIB + queue_bytes + copy_bytes, forced_copies=1)
+    return IoConfig(threads, part_bytes, 1, 32 * MIB + queue_bytes + copy_bytes, forced_copies=1)
 
 
 def _tensor_bytes(index: ShardIndex, layout: Layout, processes: int) -> int:

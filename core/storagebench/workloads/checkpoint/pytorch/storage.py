@@ -20,14 +20,14 @@ from storagebench.storage.posix.files import failure
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.endpoints import Remote
 from storagebench.storage.s3.faults import diagnose_library
-from storagebench.storage.store import IoShape
+from storagebench.storage.store import IoConfig
 
 # PyTorch would use its GPU copy stream wherever there is a GPU, but our tensors are in host memory.
 _WRITER_OPTIONS = {"per_thread_copy_ahead": 0}
 
 
 class Folder:
-    def __init__(self, location: Location, shape: IoShape, context: RankContext) -> None:
+    def __init__(self, location: Location, shape: IoConfig, context: RankContext) -> None:
         self._location = location
         self._threads = shape.threads
         self.count_request = context.meters.request
@@ -46,7 +46,7 @@ class Folder:
 
 
 class Bucket:
-    def __init__(self, location: Location, shape: IoShape, context: RankContext) -> None:
+    def __init__(self, location: Location, shape: IoConfig, context: RankContext) -> None:
         from s3torchconnector import S3ClientConfig
         from s3torchconnector._s3client import S3Client
 

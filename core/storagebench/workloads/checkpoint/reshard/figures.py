@@ -9,8 +9,8 @@ from typing import Self
 from pydantic import BaseModel
 
 from storagebench.checks import Finding
+from storagebench.harness.base import Measured, Summary
 from storagebench.harness.result import Phase, Result
-from storagebench.harness.seam import Conclusion, Measured
 from storagebench.measure.meters import Totals
 from storagebench.units import NS_PER_SECOND, format_share
 from storagebench.workloads.checkpoint.checks import RESTORE_COVERAGE, SHARED_CACHE
@@ -98,7 +98,7 @@ class ReshardingMeasured(BaseModel, frozen=True):
 _SHARED_CACHE_LIMIT = 0.02
 
 
-def conclude_resharding(result: Result, measured: Measured) -> Conclusion:
+def conclude_resharding(result: Result, measured: Measured) -> Summary:
     """Summarize the cost of resharding, from the phases that finished."""
     figures = result.plan.model_extra or {}
     planned = ReshardingPlanned.model_validate(figures[SECTION])
@@ -121,7 +121,7 @@ def conclude_resharding(result: Result, measured: Measured) -> Conclusion:
         slowdown=restore.seconds / same.seconds if restore and same else None,
         io_slowdown=restore.io_seconds / same.io_seconds if restore and same else None,
     )
-    return Conclusion({SECTION: section.model_dump(mode="json")}, tuple(findings))
+    return Summary({SECTION: section.model_dump(mode="json")}, tuple(findings))
 
 
 def _restore(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from storagebench.engine.seam import Ranges
+from storagebench.engine.base import Ranges
 from storagebench.workloads.checkpoint.reshard.boxes import Ints
 from storagebench.workloads.checkpoint.reshard.pieces import Pieces
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from storagebench.harness.base import Measured
 from storagebench.harness.result import Latency, Result
-from storagebench.harness.seam import Measured
 from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import COMPLETED, DIRECTIONS, READ_BYTES, Totals
 from storagebench.storage.location import Location
@@ -196,8 +196,8 @@ def _verdict(
     headroom = min((drive.headroom for drive in drives if drive.headroom), default=None)
     busiest = max(drives, key=lambda drive: drive.busy_seconds)
     latencies = (busiest.read.latency_seconds, busiest.write.latency_seconds)
-    under_way_seconds = sum((latency.mean or 0) * latency.count for latency in latencies)
-    mean_depth = ratio(under_way_seconds, busiest.busy_seconds)
+    in_flight_seconds = sum((latency.mean or 0) * latency.count for latency in latencies)
+    mean_depth = ratio(in_flight_seconds, busiest.busy_seconds)
     kept_up = None
     if result.status == "completed" and done_share is not None and _is_on_storage(result):
         only_answered_late = has_threads_to_spare(mean_depth, result.plan.io.threads) and (

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from storagebench.checks import Outcome
 from storagebench.cluster.placement import place_ranks
+from storagebench.harness.base import Environment
 from storagebench.harness.plan import Plan
 from storagebench.harness.rehearsal import with_rehearsal
-from storagebench.harness.site import Site
 from storagebench.harness.spec import RunSpec
 from storagebench.mlperf.editions import (
     KV_OPTION_DELAY_SECONDS,
@@ -60,10 +60,10 @@ class PlannedRun:
     path = None
     edition = Edition.V3
 
-    def __init__(self, plan: Plan[KvCacheSpec], site: Site) -> None:
+    def __init__(self, plan: Plan[KvCacheSpec], environment: Environment) -> None:
         self.plan = plan
         self.spec = spec = plan.spec
-        self.site = site
+        self.environment = environment
         self.division = Division.CLOSED if spec.closed else Division.OPEN
         self.values = spec.to_values() | {"duration": spec.window_seconds}
 
@@ -150,7 +150,7 @@ def _separate_file_systems(run: PlannedRun) -> Verdicts:
     if not run.spec.results_dir:
         raise MissingInput("No results folder was named.", remedy="Give --results-dir.")
     places = (Location.parse(run.spec.results_dir), *run.plan.locations)
-    results, *caches = (run.site.target(place).file_system_id for place in places)
+    results, *caches = (run.environment.target(place).file_system_id for place in places)
     if results is None or None in caches:
         remedy = "Check on the hosts that cache and results do not share one."
         raise MissingInput("The file systems are not known here.", remedy=remedy)
@@ -194,10 +194,10 @@ def _open_freedom(run: PlannedRun) -> Verdicts:
     yield require(not extras, problem, "none", extras, otherwise=Outcome.WARNING)
 
 
-def check_compliance(plan: AnyPlan, site: Site) -> AnyPlan:
+def check_compliance(plan: AnyPlan, environment: Environment) -> AnyPlan:
     """Adds the rules' findings and the mlpstorage command to a plan that names a division."""
     if not (plan.spec.closed or plan.spec.open):
         return plan
-    run = PlannedRun(plan, site)
+    run = PlannedRun(plan, environment)
     findings = (finding for rule in RULES for finding in rule.apply(run))
     return with_rehearsal(plan, run.edition, run.division, findings, [run.mlpstorage_command()])

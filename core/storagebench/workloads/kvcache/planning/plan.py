@@ -10,13 +10,13 @@ from dataclasses import asdict, dataclass, replace
 
 from storagebench.cluster.placement import default_ranks
 from storagebench.errors import BadSetting, missing_extra
+from storagebench.harness.base import Environment
 from storagebench.harness.plan import PhasePlan, Plan, TierName, TierPlan
-from storagebench.harness.site import Site
 from storagebench.settings import flag_name
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
-from storagebench.storage.store import IoShape
+from storagebench.storage.store import IoConfig
 from storagebench.storage.target import Target
 from storagebench.units import MIB
 from storagebench.workloads.kvcache.planning.checks import check_plan
@@ -58,14 +58,14 @@ class KvPlan(Plan[KvCacheSpec]):
     staging_bytes: int | None
 
 
-def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
+def plan_run(spec: KvCacheSpec, environment: Environment) -> KvPlan:
     cache = Scenario.of(spec)
     ranks = default_ranks(spec, 1)
-    _refuse_what_cannot_run(spec, cache, ranks, site)
-    locations = () if spec.io_trace_log else locations_of(spec.cache_dir, site)
+    _refuse_what_cannot_run(spec, cache, ranks, environment)
+    locations = () if spec.io_trace_log else locations_of(spec.cache_dir, environment)
     spec = spec.model_copy(update={"cache_dir": tuple(map(str, locations))})
     spec, profile = _with_profile(spec, locations)
-    targets = [site.target(location) for location in locations]
+    targets = [environment.target(location) for location in locations]
     free_bytes = usable_bytes(targets)
     # With a warm-up the tier's size is only modelled, so the drive at hand does not bound it.
     if free_bytes is None or spec.warm_up:
@@ -131,7 +131,7 @@ def plan_run(spec: KvCacheSpec, site: Site) -> KvPlan:
         },
         findings=tuple(check_plan(spec, cache, capacities, expected, targets, space_bytes)),
     )
-    return check_compliance(plan, site)
+    return check_compliance(plan, environment)
 
 
 def _with_profile(
@@ -161,11 +161,11 @@ def _storage_io(
     profile: IoProfile,
     locations: Sequence[Location],
     expected: Forecast,
-) -> IoShape:
+) -> IoConfig:
     shard_bytes = math.ceil(expected.longest_entry_tokens * cache.shard_bytes_per_token)
     file_bytes = shard_bytes * cache.shards_per_file
     if not locations:
-        return IoShape()
+        return IoConfig()
     if spec.serving_engine and not spec.chunk_size and not locations[0].kind.is_remote:
         spec = spec.model_copy(update={"chunk_size": min(file_bytes, _LARGEST_CALL_BYTES)})
     threads = PAGED_IO_THREADS if cache.pattern == "paged" else DEFAULT_IO_THREADS
@@ -188,8 +188,8 @@ def default_capacity(free_bytes: int, ranks: int) -> int:
     return max(1, int(free_bytes * SAFE_SHARE_OF_FREE_SPACE) // ranks)
 
 
-def locations_of(cache_dirs: Sequence[str], site: Site) -> tuple[Location, ...]:
-    locations = tuple(map(Location.parse, cache_dirs)) or (site.default_location(),)
+def locations_of(cache_dirs: Sequence[str], environment: Environment) -> tuple[Location, ...]:
+    locations = tuple(map(Location.parse, cache_dirs)) or (environment.default_location(),)
     places = {os.path.realpath(at.path) if at.kind.is_local_path else str(at) for at in locations}
     if len(places) < len(locations):
         raise BadSetting("cache-dir", "--cache-dir names one place twice.", "Name each drive once.")
@@ -203,9 +203,9 @@ def io_shape(
     locations: Sequence[Location],
     largest_bytes: int,
     threads: int = DEFAULT_IO_THREADS,
-) -> IoShape:
+) -> IoConfig:
     if not locations:
-        return IoShape()
+        return IoConfig()
     shapes = [
         plan_io(spec, location, largest_bytes, default_threads=threads) for location in locations
     ]
@@ -263,7 +263,9 @@ def _memory_bytes(
     return memory_bytes
 
 
-def _refuse_what_cannot_run(spec: KvCacheSpec, cache: Scenario, ranks: int, site: Site) -> None:
+def _refuse_what_cannot_run(
+    spec: KvCacheSpec, cache: Scenario, ranks: int, environment: Environment
+) -> None:
     if cache.pattern == "paged":
         reason = "on the paged pattern, where decoding reads no tier and prefixes are the reuse"
         spec.refuse_changed("prefill_only", "decode_only", "enable_rag", reason=reason)
@@ -275,7 +277,7 @@ def _refuse_what_cannot_run(spec: KvCacheSpec, cache: Scenario, ranks: int, site
         message = "--warm-up judges a drive at the traffic's pace, and this traffic has none."
         raise BadSetting("warm-up", message, "Give it one with --request-rate.")
     _check_trace_ending(spec)
-    if spec.gpu_device and site.on_this_host:
+    if spec.gpu_device and environment.on_this_host:
         if importlib.util.find_spec("torch") is None:
             raise missing_extra("--gpu-device", "gpu")
         if spec.gpu_device == "cuda":

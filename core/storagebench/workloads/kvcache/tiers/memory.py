@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from storagebench.engine.seam import Completion, EngineSetup
+from storagebench.engine.base import Completion, EngineSetup
 from storagebench.engine.threads import ThreadEngine
 from storagebench.errors import RunFailed
 from storagebench.measure.meters import Meters, Totals

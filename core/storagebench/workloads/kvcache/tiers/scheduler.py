@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from storagebench.engine.seam import Completion, IoEngine, Kind, Op, reap_any
+from storagebench.engine.base import Completion, IoEngine, Kind, Op, reap_any
 from storagebench.measure.meters import Meters, Totals
 from storagebench.measure.payload import Content
 from storagebench.workloads.kvcache.policy import (

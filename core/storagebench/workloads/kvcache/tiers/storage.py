@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from functools import lru_cache
 
-from storagebench.engine.seam import Completion, IoEngine
+from storagebench.engine.base import Completion, IoEngine
 from storagebench.measure.meters import Meters, Totals
 from storagebench.measure.payload import Payload
 from storagebench.storage.store import OBJECTS_PER_FOLDER

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from storagebench.engine.seam import TICK_SECONDS, IoEngine, Op, reap_any
+from storagebench.engine.base import TICK_SECONDS, IoEngine, Op, reap_any
 from storagebench.storage.store import Store
 
 _FLUSH_INTERVAL_SECONDS = 1.0

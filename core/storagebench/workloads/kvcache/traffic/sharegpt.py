@@ -57,14 +57,14 @@ def conversation_requests(
     order = list(range(len(conversations)))
     random.Random(seed).shuffle(order)
     waiting = deque(_turns(conversations[n], f"{name}_{n}", history) for n in order)
-    under_way = deque(waiting.popleft() for _ in range(min(users, len(waiting))))
-    while under_way:
-        conversation = under_way.popleft()
+    in_flight = deque(waiting.popleft() for _ in range(min(users, len(waiting))))
+    while in_flight:
+        conversation = in_flight.popleft()
         if request := next(conversation, None):
             yield request
-            under_way.append(conversation)
+            in_flight.append(conversation)
         elif waiting:
-            under_way.appendleft(waiting.popleft())
+            in_flight.appendleft(waiting.popleft())
 
 
 def _turns(turns: list[Turn], name: str, history: bool) -> Iterator[Request]:
