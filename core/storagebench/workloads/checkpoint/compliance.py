@@ -9,8 +9,8 @@ import psutil
 
 from storagebench.checks import Outcome
 from storagebench.cluster.placement import place_ranks
+from storagebench.harness.compliance import with_compliance
 from storagebench.harness.plan import Plan
-from storagebench.harness.rehearsal import with_rehearsal
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.mlperf.checkpoint_rules import RULES, Counts, SettingChange
 from storagebench.mlperf.dlio import SECONDS_BETWEEN_CHECKPOINTS
@@ -114,4 +114,4 @@ def check_compliance(plan: AnyPlan) -> AnyPlan:
             ["CLEAR_CACHES_ON_EVERY_HOST", "&&"],
             planned.mlpstorage_command(Counts(0, reads)),
         ]
-    return with_rehearsal(plan, planned.edition, planned.division, findings, commands)
+    return with_compliance(plan, planned.edition, planned.division, findings, commands)

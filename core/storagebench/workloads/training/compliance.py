@@ -9,7 +9,7 @@ import psutil
 
 from storagebench.cluster.placement import place_ranks
 from storagebench.errors import BadSetting
-from storagebench.harness.rehearsal import with_rehearsal
+from storagebench.harness.compliance import with_compliance
 from storagebench.mlperf.checkpoint_rules import SettingChange
 from storagebench.mlperf.editions import (
     ACCELERATORS_IN_ROUND,
@@ -35,7 +35,7 @@ _RUN_RULES = ("3.1.2", "3.3.3", "3.3.6", "3.4.1", *_OVERRIDE_RULES)
 AnyPlan = TypeVar("AnyPlan", DatagenPlan, TrainingPlan)
 
 
-class PlannedRun:
+class PlannedTraining:
     """A plan with the attributes that the rules read from a submitted `TrainingRun`."""
 
     path = None
@@ -119,7 +119,7 @@ class PlannedRun:
 
 def check_compliance(plan: AnyPlan) -> AnyPlan:
     """Add the rules' findings to a plan that names a division."""
-    run = PlannedRun(plan)
+    run = PlannedTraining(plan)
     if run.model.name not in (models := TRAINING_MODELS_IN_ROUND[run.edition]):
         message = f"Rule 2.1.11: {run.model.name} is not in the {run.edition} round."
         raise BadSetting("model", message, f"Choose from {', '.join(models)}, or give no division.")
@@ -128,4 +128,4 @@ def check_compliance(plan: AnyPlan) -> AnyPlan:
     numbers = _RUN_RULES if isinstance(plan, TrainingPlan) else _OVERRIDE_RULES
     findings = [found for rule in RULES if rule.number in numbers for found in rule.apply(run)]
     spec: Any = plan.spec.model_copy(update={"edition": run.edition.value})
-    return with_rehearsal(replace(plan, spec=spec), run.edition, run.division, findings)
+    return with_compliance(replace(plan, spec=spec), run.edition, run.division, findings)

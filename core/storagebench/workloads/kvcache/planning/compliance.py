@@ -8,8 +8,8 @@ from typing import TypeVar
 from storagebench.checks import Outcome
 from storagebench.cluster.placement import place_ranks
 from storagebench.harness.base import Environment
+from storagebench.harness.compliance import with_compliance
 from storagebench.harness.plan import Plan
-from storagebench.harness.rehearsal import with_rehearsal
 from storagebench.harness.spec import RunSpec
 from storagebench.mlperf.editions import (
     KV_OPTION_DELAY_SECONDS,
@@ -54,7 +54,7 @@ RULES = Rulebook()
 add = partial(RULES.add, scope=Scope.KV_RUN)
 
 
-class PlannedRun:
+class PlannedTrial:
     """One trial of one option, which is what a run of ours rehearses."""
 
     path = None
@@ -106,7 +106,7 @@ class PlannedRun:
 @add(
     "6.3.1.1", "The run is one of the three options.", remedy=_USE_PRESET, division=Division.CLOSED
 )
-def _fixed_option(run: PlannedRun) -> Verdicts:
+def _fixed_option(run: PlannedTrial) -> Verdicts:
     nearest = min(KV_OPTIONS, key=lambda option: len(run.differences(option)))
     yield from or_pass(run.differences(nearest))
 
@@ -117,7 +117,7 @@ def _fixed_option(run: PlannedRun) -> Verdicts:
     remedy=_USE_PRESET,
     division=Division.CLOSED,
 )
-def _fixed_sequence(run: PlannedRun) -> Verdicts:
+def _fixed_sequence(run: PlannedTrial) -> Verdicts:
     yield require(run.spec.seed == KV_SEED, "CLOSED fixes the seed.", KV_SEED, run.spec.seed)
     if run.spec.config:
         yield Ruling(Outcome.FAIL, "CLOSED takes no --config.")
@@ -130,12 +130,12 @@ def _fixed_sequence(run: PlannedRun) -> Verdicts:
 
 
 @add("6.3.2.2", "Autoscaling is off.", remedy=_USE_PRESET, division=Division.CLOSED)
-def _no_autoscaling(run: PlannedRun) -> Verdicts:
+def _no_autoscaling(run: PlannedTrial) -> Verdicts:
     yield require(not run.spec.enable_autoscaling, "CLOSED takes no --enable-autoscaling.")
 
 
 @add("6.3.4.4", "The traffic reaches storage.", remedy="Shrink the GPU and CPU tiers.")
-def _storage_is_used(run: PlannedRun) -> Verdicts:
+def _storage_is_used(run: PlannedTrial) -> Verdicts:
     is_missed = any(finding.rule == STORAGE_OUT_OF_REACH.id for finding in run.plan.findings)
     problem = "An option must put entries on storage, and this one probably will not."
     yield require(not is_missed, problem, otherwise=Outcome.WARNING)
@@ -146,7 +146,7 @@ def _storage_is_used(run: PlannedRun) -> Verdicts:
     "Cache and results are on different file systems.",
     remedy="Give a --results-dir on another file system than --cache-dir.",
 )
-def _separate_file_systems(run: PlannedRun) -> Verdicts:
+def _separate_file_systems(run: PlannedTrial) -> Verdicts:
     if not run.spec.results_dir:
         raise MissingInput("No results folder was named.", remedy="Give --results-dir.")
     places = (Location.parse(run.spec.results_dir), *run.plan.locations)
@@ -159,12 +159,12 @@ def _separate_file_systems(run: PlannedRun) -> Verdicts:
 
 
 @add("6.4.2", "Each entry is flushed.", remedy="Leave out --serving-engine and --flush end.")
-def _io_model(run: PlannedRun) -> Verdicts:
+def _io_model(run: PlannedTrial) -> Verdicts:
     yield require(run.plan.io.flushes, "MLPerf flushes each entry as it is written.")
 
 
 @add("6.5.1", "The storage is one mounted folder.", remedy="Give one mount as --cache-dir.")
-def _mounted(run: PlannedRun) -> Verdicts:
+def _mounted(run: PlannedTrial) -> Verdicts:
     kind = run.plan.locations[0].kind
     if not kind.keeps_data:
         raise MissingInput("null:// stores nothing.", remedy="Rehearse on the storage itself.")
@@ -177,7 +177,7 @@ def _mounted(run: PlannedRun) -> Verdicts:
 @add(
     "6.6.1", "Only what CLOSED leaves free is chosen.", remedy=_USE_PRESET, division=Division.CLOSED
 )
-def _closed_freedom(run: PlannedRun) -> Verdicts:
+def _closed_freedom(run: PlannedTrial) -> Verdicts:
     extras = run.changed_flags(besides=(*_OPTION_FLAGS, "config", "enable-autoscaling"))
     yield require(not extras, "The run has flags that CLOSED does not allow.", "none", extras)
 
@@ -188,7 +188,7 @@ def _closed_freedom(run: PlannedRun) -> Verdicts:
     remedy="Leave them out, or ask the reviewers; the printed command lacks them.",
     division=Division.OPEN,
 )
-def _open_freedom(run: PlannedRun) -> Verdicts:
+def _open_freedom(run: PlannedTrial) -> Verdicts:
     extras = run.changed_flags(besides=_OPEN_FLAGS)
     problem = "The run has flags that OPEN does not list."
     yield require(not extras, problem, "none", extras, otherwise=Outcome.WARNING)
@@ -198,6 +198,6 @@ def check_compliance(plan: AnyPlan, environment: Environment) -> AnyPlan:
     """Adds the rules' findings and the mlpstorage command to a plan that names a division."""
     if not (plan.spec.closed or plan.spec.open):
         return plan
-    run = PlannedRun(plan, environment)
+    run = PlannedTrial(plan, environment)
     findings = (finding for rule in RULES for finding in rule.apply(run))
-    return with_rehearsal(plan, run.edition, run.division, findings, [run.mlpstorage_command()])
+    return with_compliance(plan, run.edition, run.division, findings, [run.mlpstorage_command()])

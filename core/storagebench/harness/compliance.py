@@ -1,4 +1,4 @@
-"""How a plan shows a rehearsal of MLPerf's rules, for `--closed` and `--open`."""
+"""What `--closed` and `--open` add to a plan: the findings of MLPerf's rules, and its command."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ _COMMAND_COLUMNS = 74
 AnyPlan = TypeVar("AnyPlan", bound=Plan[Any])
 
 
-def with_rehearsal(
+def with_compliance(
     plan: AnyPlan,
     edition: Edition,
     division: Division,
