@@ -1,14 +1,16 @@
 """What `--closed` and `--open` add to a plan: the findings of MLPerf's rules, and its command."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, TypeVar
 
 from storagebench.checks import Finding, Outcome
+from storagebench.cluster.placement import place_ranks
 from storagebench.harness.plan import Plan
 from storagebench.mlperf.editions import Division, Edition
-from storagebench.mlperf.rulebook import format_value
+from storagebench.mlperf.rulebook import MissingInput, format_value
 
 _COMMAND_COLUMNS = 74
 
@@ -36,6 +38,22 @@ def with_compliance(
         figures=figures,
         findings=(*plan.findings, *map(_with_rule_number, findings)),
     )
+
+
+def mlpstorage_phrases(
+    plan: Plan[Any], command: Sequence[str], arguments: Iterable[Sequence[str]]
+) -> list[str]:
+    """The official command on the plan's hosts, in shell-quoted phrases that stay on one line."""
+    ranks_by_host = place_ranks(plan.spec, plan.ranks).ranks_by_host
+    hosts = ([f"{host}:{ranks}"] for host, ranks in ranks_by_host.items())
+    phrases = (["mlpstorage", *command, "--hosts"], *hosts, *arguments)
+    return [shlex.join(phrase) for phrase in phrases]
+
+
+def require_real_storage(plan: Plan[Any]) -> None:
+    """Leave a rule about the storage unchecked if the plan's target keeps no data."""
+    if not plan.locations[0].kind.keeps_data:
+        raise MissingInput("null:// stores nothing.", remedy="Rehearse on the storage itself.")
 
 
 def _continued_lines(phrases: list[str]) -> list[str]:

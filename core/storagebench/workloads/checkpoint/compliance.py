@@ -1,7 +1,6 @@
 """Applies MLPerf's checkpoint rules to a plan, for `--closed` and `--open`."""
 
 import math
-import shlex
 from collections.abc import Iterator
 from typing import TypeVar
 
@@ -9,7 +8,11 @@ import psutil
 
 from storagebench.checks import Outcome
 from storagebench.cluster.placement import place_ranks
-from storagebench.harness.compliance import with_compliance
+from storagebench.harness.compliance import (
+    mlpstorage_phrases,
+    require_real_storage,
+    with_compliance,
+)
 from storagebench.harness.plan import Plan
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.mlperf.checkpoint_rules import RULES, Counts, SettingChange
@@ -31,6 +34,7 @@ class PlannedCommand:
     is_complete = False
 
     def __init__(self, plan: Plan[CheckpointSpec]) -> None:
+        self.plan = plan
         spec = self.spec = plan.spec
         model = spec.architecture
         self.location = plan.locations[0]
@@ -50,8 +54,7 @@ class PlannedCommand:
 
     @property
     def fsync(self) -> bool:
-        if not self.location.kind.keeps_data:
-            raise MissingInput("null:// stores nothing.", remedy="Rehearse on the storage itself.")
+        require_real_storage(self.plan)
         return True
 
     @property
@@ -78,7 +81,6 @@ class PlannedCommand:
     def mlpstorage_command(self, counts: Counts) -> list[str]:
         """The official command in shell-quoted phrases, with capitals for the user to fill in."""
         memory_gib = known(lambda: math.ceil(self.total_memory_gib / self.hosts))
-        hosts = [f"{host}:{ranks}" for host, ranks in self.placement.ranks_by_host.items()]
         is_object = self.location.kind.is_remote
         folder = str(self.location) if is_object else self.location.path
         if self.edition is Edition.V2:
@@ -96,8 +98,7 @@ class PlannedCommand:
             "--results-dir": "RESULTS_DIR",
         }
         pairs = ([flag, str(value)] for flag, value in flags.items())
-        phrases = (["mlpstorage", *start, "--hosts"], *([host] for host in hosts), *pairs, end)
-        return [shlex.join(phrase) for phrase in phrases]
+        return mlpstorage_phrases(self.plan, start, [*pairs, end])
 
 
 def check_compliance(plan: AnyPlan) -> AnyPlan:

@@ -1,14 +1,16 @@
 """Applies MLPerf's KV-cache rules to a plan, for `--closed` and `--open`."""
 
-import shlex
 from collections.abc import Iterable
 from functools import partial
 from typing import TypeVar
 
 from storagebench.checks import Outcome
-from storagebench.cluster.placement import place_ranks
 from storagebench.harness.base import Environment
-from storagebench.harness.compliance import with_compliance
+from storagebench.harness.compliance import (
+    mlpstorage_phrases,
+    require_real_storage,
+    with_compliance,
+)
 from storagebench.harness.plan import Plan
 from storagebench.harness.spec import RunSpec
 from storagebench.mlperf.editions import (
@@ -84,23 +86,18 @@ class PlannedTrial:
     def mlpstorage_command(self) -> list[str]:
         """The official command in shell-quoted phrases, with capitals for the user to fill in."""
         plan, changed = self.plan, self.spec.to_values(changed_only=True)
-        ranks_by_host = place_ranks(self.spec, plan.ranks).ranks_by_host
-        phrases = [
-            ["mlpstorage", self.division, "kvcache", "run", "--hosts"],
-            *([f"{host}:{ranks}"] for host, ranks in ranks_by_host.items()),
-            ["--num-processes", str(plan.ranks)],
-        ]
+        arguments = [["--num-processes", str(plan.ranks)]]
         for flag in _OPEN_FLAGS if self.division is Division.OPEN else ():
             if (flag in _OPTION_FLAGS or flag in changed) and self.values[flag] is not None:
                 value = self.values[flag]
-                phrases.append([f"--{flag}", *([] if value is True else [format_value(value)])])
+                arguments.append([f"--{flag}", *([] if value is True else [format_value(value)])])
         location = plan.locations[0]
-        phrases += [
+        arguments += [
             ["--cache-dir", location.path if location.kind.is_local_path else "CACHE_DIR"],
             ["--results-dir", "RESULTS_DIR"],
             ["--systemname", "SYSTEM_NAME"],
         ]
-        return [shlex.join(phrase) for phrase in phrases]
+        return mlpstorage_phrases(plan, [self.division, "kvcache", "run"], arguments)
 
 
 @add(
@@ -165,9 +162,8 @@ def _io_model(run: PlannedTrial) -> Verdicts:
 
 @add("6.5.1", "The storage is one mounted folder.", remedy="Give one mount as --cache-dir.")
 def _mounted(run: PlannedTrial) -> Verdicts:
+    require_real_storage(run.plan)
     kind = run.plan.locations[0].kind
-    if not kind.keeps_data:
-        raise MissingInput("null:// stores nothing.", remedy="Rehearse on the storage itself.")
     if len(run.plan.locations) > 1:
         yield Ruling(Outcome.WARNING, "mlpstorage takes one --cache-dir.")
     else:
