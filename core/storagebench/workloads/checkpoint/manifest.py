@@ -1,19 +1,17 @@
-"""The note that makes kept checkpoints readable by a later run. It is written last."""
+"""Finding kept checkpoints by their manifest, which the run that keeps them writes last."""
 
 import re
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from functools import partial
 from typing import Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError, model_validator
+from pydantic import AwareDatetime, Field, model_validator
 
+from storagebench.bounded import Progress
 from storagebench.cluster.host_list import MAX_RANKS
-from storagebench.errors import NothingToRead, Refused, StorageBenchError
-from storagebench.formats.versions import stated_format
+from storagebench.errors import NothingToRead, StorageBenchError
+from storagebench.harness.kept_data import BadManifest, Manifest, inspect_store
 from storagebench.harness.plan import DATA_FOLDER_START, data_prefix
-from storagebench.measure.payload import PAYLOAD_VERSION
 from storagebench.mlperf.checkpoint_models import CheckpointModel
-from storagebench.storage.backends import open_store
 from storagebench.storage.location import Location
 from storagebench.storage.store import Store
 from storagebench.units import count_of, format_bytes
@@ -27,16 +25,12 @@ from storagebench.workloads.checkpoint.spec import (
     CheckpointSpec,
 )
 
-MANIFEST_FORMAT = 1
-MANIFEST_NAME = "manifest.json"
 
+class CheckpointManifest(Manifest, frozen=True):
+    file_name = "manifest.json"
+    repair = "Write those checkpoints again, or remove their folder."
 
-class Manifest(BaseModel, frozen=True):
-    format: int = MANIFEST_FORMAT
-    run_id: str
     written_at: AwareDatetime
-    payload_version: int = PAYLOAD_VERSION
-    nonce: str
     model: OwnModel | CheckpointModel
     checkpoints: int = Field(ge=1, le=MAX_CHECKPOINTS)
     # None at the model's own size.
@@ -59,10 +53,6 @@ class Manifest(BaseModel, frozen=True):
         ):
             raise ValueError("its files are not a checkpoint's")
         return self
-
-    def write(self, store: Store) -> None:
-        content = self.model_dump_json(by_alias=True).encode()
-        store.write_note(data_prefix(self.run_id) + MANIFEST_NAME, content)
 
     def fits(self, spec: CheckpointSpec) -> bool:
         """Whether it agrees with each setting that the reading run gives."""
@@ -87,33 +77,14 @@ class Manifest(BaseModel, frozen=True):
         return f"{self.run_id} ({self.model.name} on {ranks}{size})"
 
     def read_index(self, location: Location, spec: CheckpointSpec) -> ShardIndex:
-        with _store_for_planning(location, spec) as store:
-            folder = data_prefix(self.run_id) + checkpoint_folder(1)
-            return ShardIndex.read(store, folder, spec.layouts[0].apply_to(self.model))
+        folder = data_prefix(self.run_id) + checkpoint_folder(1)
+        model = spec.layouts[0].apply_to(self.model)
+        return inspect_store(location, spec, lambda store, _: ShardIndex.read(store, folder, model))
 
 
-@contextmanager
-def _store_for_planning(location: Location, spec: CheckpointSpec) -> Iterator[Store]:
-    """No I/O has been timed yet, so any fault is a refusal."""
-    try:
-        with closing(open_store(location, spec)) as store:
-            yield store
-    except StorageBenchError as error:
-        raise Refused(error.message, error.remedy) from None
-
-
-def find_manifest(location: Location, spec: CheckpointSpec) -> tuple[Manifest, list[str]]:
+def find_manifest(location: Location, spec: CheckpointSpec) -> tuple[CheckpointManifest, list[str]]:
     """The newest kept run that fits the spec, and why any other manifest was unreadable."""
-    # The run's id, or the folder of its data or its result.
-    named = (spec.from_run or "").rstrip("/").rpartition("/")[2].removeprefix(DATA_FOLDER_START)
-    wanted = data_prefix(named) if spec.from_run else None
-    with _store_for_planning(location, spec) as store:
-        found = [f"{name}/" for name in store.list_folders()]
-        prefixes = [p for p in found if p.startswith(DATA_FOLDER_START) and wanted in (None, p)]
-        parsed = [_read(store, prefix + MANIFEST_NAME) for prefix in sorted(prefixes)]
-
-    faults = [why for why in parsed if isinstance(why, str)]
-    manifests = [manifest for manifest in parsed if isinstance(manifest, Manifest)]
+    manifests, faults = inspect_store(location, spec, partial(_read_manifests, spec.from_run))
     manifests.sort(key=lambda manifest: manifest.written_at, reverse=True)
     fitting = [manifest for manifest in manifests if manifest.fits(spec)]
     # The framework is never taken from a manifest, since PyTorch unpickles what it finds.
@@ -144,28 +115,28 @@ def find_manifest(location: Location, spec: CheckpointSpec) -> tuple[Manifest, l
     )
 
 
-def _read(store: Store, key: str) -> Manifest | str | None:
-    """The manifest, or what is wrong with it. One folder's fault must not hide the others."""
-    try:
-        note = store.read_note(key)
-    except StorageBenchError as error:
-        if not store.location.kind.is_local_path:
-            # A server's fault says nothing of this manifest, which may be the newest.
-            raise
-        return error.message
-    parsed = None if note is None else _parse(key, note)
-    return f"{store.location.describe(key)} {parsed}." if isinstance(parsed, str) else parsed
-
-
-def _parse(key: str, note: bytes) -> Manifest | str:
-    if stated_format(note) > MANIFEST_FORMAT:
-        return "was written by a newer release"
-    try:
-        manifest = Manifest.model_validate_json(note)
-    except ValidationError:
-        return "is damaged"
-    if manifest.payload_version > PAYLOAD_VERSION:
-        return "was written by a newer release"
-    if key != data_prefix(manifest.run_id) + MANIFEST_NAME:
-        return f"belongs in a folder named {data_prefix(manifest.run_id)}"
-    return manifest
+def _read_manifests(
+    from_run: str | None, store: Store, progress: Progress
+) -> tuple[list[CheckpointManifest], list[str]]:
+    """The usable manifests, and what is wrong with the others. A bad one hides no good one."""
+    # The run's id, or the folder of its data or its result.
+    named = (from_run or "").rstrip("/").rpartition("/")[2].removeprefix(DATA_FOLDER_START)
+    manifests, faults = [], []
+    for prefix in sorted(f"{name}/" for name in store.list_folders()):
+        if not prefix.startswith(DATA_FOLDER_START) or (from_run and prefix != data_prefix(named)):
+            continue
+        progress()
+        try:
+            manifest = CheckpointManifest.read(store, prefix)
+        except StorageBenchError as error:
+            if not (isinstance(error, BadManifest) or store.location.kind.is_local_path):
+                # A server's fault says nothing of this manifest, which may be the newest.
+                raise
+            faults.append(error.message)
+            continue
+        if manifest and prefix != data_prefix(manifest.run_id):
+            path = store.location.describe(prefix + manifest.file_name)
+            faults.append(f"{path} belongs in a folder named {data_prefix(manifest.run_id)}.")
+        elif manifest:
+            manifests.append(manifest)
+    return manifests, faults

@@ -21,7 +21,7 @@ from storagebench.workloads.checkpoint.formats import (
     lay_out_files,
     outline_files,
 )
-from storagebench.workloads.checkpoint.manifest import MANIFEST_NAME, Manifest, find_manifest
+from storagebench.workloads.checkpoint.manifest import CheckpointManifest, find_manifest
 from storagebench.workloads.checkpoint.own_model import OwnModel, model_findings
 from storagebench.workloads.checkpoint.pytorch.plan import (
     MEMORY_REMEDY,
@@ -43,7 +43,7 @@ class CheckpointPlan(Plan[CheckpointSpec]):
     files: FilesByRank
     resharding: Resharding | None
     # What a read-only run reads.
-    source: Manifest | None
+    source: CheckpointManifest | None
 
 
 def plan_checkpointing(spec: CheckpointSpec, environment: Environment) -> CheckpointPlan:
@@ -109,10 +109,12 @@ def plan_checkpointing(spec: CheckpointSpec, environment: Environment) -> Checkp
 
 def _key_pattern(spec: CheckpointSpec) -> str:
     files = f"{_FILE_PATTERNS[spec.framework]}|{re.escape(INDEX_NAME)}"
-    return rf"global_epoch1_step\d+/(?:{files})|{re.escape(MANIFEST_NAME)}"
+    return rf"global_epoch1_step\d+/(?:{files})|{re.escape(CheckpointManifest.file_name)}"
 
 
-def _settle(spec: CheckpointSpec, location: Location, source: Manifest | None) -> CheckpointSpec:
+def _settle(
+    spec: CheckpointSpec, location: Location, source: CheckpointManifest | None
+) -> CheckpointSpec:
     """The spec with the defaults that depend on the model or the kept run filled in."""
     reads = spec.num_checkpoints_read
     settled: dict[str, object] = {
@@ -141,7 +143,7 @@ def _name_if_bundled(model: CheckpointModel) -> str | CheckpointModel:
 
 
 def _summary(
-    spec: CheckpointSpec, outline: CheckpointLayout, source: Manifest | None
+    spec: CheckpointSpec, outline: CheckpointLayout, source: CheckpointManifest | None
 ) -> Iterator[str]:
     checkpoint_bytes = sum(outline.file_sizes)
     each = f"{format_bytes(checkpoint_bytes)} in {count_of(len(outline.file_sizes), 'file')}"

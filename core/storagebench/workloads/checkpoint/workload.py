@@ -21,7 +21,7 @@ from storagebench.workloads.checkpoint.formats import (
     checkpoint_folder,
     evict,
 )
-from storagebench.workloads.checkpoint.manifest import Manifest
+from storagebench.workloads.checkpoint.manifest import CheckpointManifest
 from storagebench.workloads.checkpoint.mlperf_export import mlperf_files
 from storagebench.workloads.checkpoint.plan import CheckpointPlan, plan_checkpointing
 from storagebench.workloads.checkpoint.pytorch.plan import conclude_torch, require_torch
@@ -103,12 +103,14 @@ def _pause(plan: CheckpointPlan, context: RankContext) -> None:
     context.pause(plan.spec.time_between_checkpoints)
 
 
-def _save_all(plan: CheckpointPlan, context: RankContext, checkpointer: Checkpointer) -> Manifest:
+def _save_all(
+    plan: CheckpointPlan, context: RankContext, checkpointer: Checkpointer
+) -> CheckpointManifest:
     for number in range(1, plan.spec.writes + 1):
         if number > 1:
             _pause(plan, context)
         checkpointer.save(context.data_prefix + checkpoint_folder(number), number)
-    manifest = Manifest(
+    manifest = CheckpointManifest(
         run_id=context.run_id,
         written_at=datetime.now(UTC),
         nonce=context.payload.nonce,
@@ -121,12 +123,15 @@ def _save_all(plan: CheckpointPlan, context: RankContext, checkpointer: Checkpoi
     )
     # Only data that stays gets one, so that no other run picks what is about to be removed.
     if context.group.first_on_host and (plan.keeps_data or plan.spec.keep_data):
-        manifest.write(context.stores[0])
+        manifest.write(context.stores[0], context.data_prefix)
     return manifest
 
 
 def _restore_all(
-    plan: CheckpointPlan, context: RankContext, checkpointer: Checkpointer, manifest: Manifest
+    plan: CheckpointPlan,
+    context: RankContext,
+    checkpointer: Checkpointer,
+    manifest: CheckpointManifest,
 ) -> None:
     phases = [phase for phase in plan.phases if phase.name != WRITE_PHASE]
     steps = [(phase.name, step) for phase in phases for step in range(phase.steps)]

@@ -15,6 +15,7 @@ from storagebench.engine.base import LOOKAHEAD_OPS, Completion, Op
 from storagebench.errors import BadSetting, Refused
 from storagebench.harness.base import Environment
 from storagebench.harness.context import RankContext
+from storagebench.harness.kept_data import inspect_store
 from storagebench.harness.plan import FOLDER_MARKER_NAME, PhasePlan, Plan
 from storagebench.measure.payload import Payload
 from storagebench.mlperf.training import TRAINING_MODELS
@@ -23,8 +24,8 @@ from storagebench.storage.location import Location
 from storagebench.storage.store import ALIGNMENT_BYTES, SMALL_REQUEST_BYTES, Store
 from storagebench.units import MIB, count_of, format_bytes
 from storagebench.workloads.training import formats
-from storagebench.workloads.training.discovery import dataset_prefix, inspect, refuse_other_shape
-from storagebench.workloads.training.shape import MANIFEST_NAME, Manifest, Numbers, Shape
+from storagebench.workloads.training.discovery import dataset_prefix, refuse_other_shape
+from storagebench.workloads.training.shape import MANIFEST_NAME, DatasetManifest, Numbers, Shape
 from storagebench.workloads.training.spec import DEFAULT_MODEL, DatagenSpec
 
 PHASE = "datagen"
@@ -41,7 +42,7 @@ _MANIFEST_SECONDS = 0.5
 class DatagenPlan(Plan[DatagenSpec]):
     shape: Shape
     # Of the dataset that is there already.
-    manifest: Manifest | None
+    manifest: DatasetManifest | None
 
 
 def measure(shape: Shape, first_file: int = 0) -> tuple[int, int]:
@@ -72,7 +73,7 @@ def plan_datagen(spec: DatagenSpec, environment: Environment) -> DatagenPlan:
     model = TRAINING_MODELS[spec.model or DEFAULT_MODEL]
     location = Location.parse(spec.data_dir) if spec.data_dir else environment.default_location()
     shape, prefix = Shape.of(spec, model, model.default_files), dataset_prefix(location, model)
-    manifest = inspect(location, spec, partial(_earlier_dataset, shape, prefix))
+    manifest = inspect_store(location, spec, partial(_earlier_dataset, shape, prefix))
     files, done = shape.num_files_train, manifest.files_done if manifest else 0
     total_bytes, largest_bytes = measure(shape, done)
     ranks, kind = default_ranks(spec, 1), location.kind
@@ -102,10 +103,12 @@ def plan_datagen(spec: DatagenSpec, environment: Environment) -> DatagenPlan:
     )
 
 
-def _earlier_dataset(shape: Shape, prefix: str, store: Store, _: Progress) -> Manifest | None:
+def _earlier_dataset(
+    shape: Shape, prefix: str, store: Store, _: Progress
+) -> DatasetManifest | None:
     """The manifest of a dataset to resume. A folder with anything else in it is refused."""
     path = store.location.describe(prefix)
-    if manifest := Manifest.read(store, prefix):
+    if manifest := DatasetManifest.read(store, prefix):
         remedy = f"Choose another --data-dir, or remove it first: runs clean {store.location}"
         refuse_other_shape(shape.model_dump(), manifest.shape, path, remedy)
         return manifest
@@ -119,7 +122,7 @@ def _earlier_dataset(shape: Shape, prefix: str, store: Store, _: Progress) -> Ma
 def run_datagen(plan: DatagenPlan, context: RankContext) -> None:
     shape, group, store = plan.shape, context.group, context.stores[0]
     prefix = plan.data_folder or ""
-    manifest = plan.manifest or Manifest(
+    manifest = plan.manifest or DatasetManifest(
         run_id=context.run_id, nonce=context.payload.nonce, shape=shape, files_done=0
     )
     manifest = manifest.model_copy(update={"run_id": context.run_id})
@@ -155,7 +158,9 @@ def _damaged(shape: Shape, prefix: str, numbers: Numbers, context: RankContext) 
 class _Progress:
     """Records progress in the manifest at barriers, while the engines go on writing."""
 
-    def __init__(self, manifest: Manifest, prefix: str, first: int, context: RankContext) -> None:
+    def __init__(
+        self, manifest: DatasetManifest, prefix: str, first: int, context: RankContext
+    ) -> None:
         self._manifest, self._prefix, self._context = manifest, prefix, context
         files = manifest.shape.num_files_train
         self._stride = -(-files // _MILESTONES)

@@ -3,16 +3,15 @@
 import os
 import re
 import statistics
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
-from typing import TypeVar, get_args
+from typing import get_args
 
 import numpy as np
 
-from storagebench.bounded import Progress, run_bounded
-from storagebench.errors import BadSetting, NothingToRead, Refused, StorageBenchError
+from storagebench.bounded import Progress
+from storagebench.errors import BadSetting, NothingToRead, Refused
 from storagebench.mlperf.training import TRAINING_MODELS, TrainingModel
 from storagebench.settings import flag_name
 from storagebench.storage.backends import open_store
@@ -32,44 +31,24 @@ from storagebench.workloads.training.dataset import (
 )
 from storagebench.workloads.training.shape import (
     TRAIN_FOLDER,
-    Manifest,
+    DatasetManifest,
     Numbers,
     Shape,
     given_shape,
 )
-from storagebench.workloads.training.spec import FILE_PREFIX, DatagenSpec, FileFormat, TrainingSpec
+from storagebench.workloads.training.spec import FILE_PREFIX, FileFormat, TrainingSpec
 
 MAX_OWN_FILES = 10_000_000
 # How many files planning looks at, the first and the last among them.
 _PROBED_FILES = 32
-_ANSWER_SECONDS = 60
 _DLIO_NAME = re.compile(
     rf"{TRAIN_FOLDER}(\d+/)?({FILE_PREFIX})_\d+_of_([1-9]\d{{0,8}})\.({'|'.join(get_args(FileFormat))})"
 )
-
-Value = TypeVar("Value")
 
 
 def dataset_prefix(location: Location, model: TrainingModel) -> str:
     """The model's folder, unless the location already ends in a model's name."""
     return "" if location.path.rpartition("/")[2] in TRAINING_MODELS else f"{model.name}/"
-
-
-def inspect(
-    location: Location, spec: DatagenSpec, look: Callable[[Store, Progress], Value]
-) -> Value:
-    """Look at a store within a time bound. No I/O has been timed yet, so any fault is a refusal."""
-
-    def work(progress: Progress) -> Value:
-        with closing(open_store(location, spec)) as store:
-            return look(store, progress)
-
-    try:
-        return run_bounded(work, min(spec.stall_timeout, _ANSWER_SECONDS), location)
-    except Refused:
-        raise
-    except StorageBenchError as error:
-        raise Refused(error.message, error.remedy) from None
 
 
 def refuse_other_shape(asked: dict[str, object], found: Shape, path: str, remedy: str) -> None:
@@ -84,7 +63,7 @@ def find_dataset(
 ) -> Dataset:
     """The generated dataset at a location. Its folder is never listed beyond the first names."""
     for prefix in dict.fromkeys((dataset_prefix(store.location, model), "")):
-        if manifest := Manifest.read(store, prefix):
+        if manifest := DatasetManifest.read(store, prefix):
             return _ours(spec, manifest, store, prefix, progress)
         keys = islice(store.list_keys(prefix + TRAIN_FOLDER), _PROBED_FILES)
         for key in keys:
@@ -113,7 +92,7 @@ def _refuse_unlike(spec: TrainingSpec, shape: Shape, path: str) -> None:
 
 
 def _ours(
-    spec: TrainingSpec, manifest: Manifest, store: Store, prefix: str, progress: Progress
+    spec: TrainingSpec, manifest: DatasetManifest, store: Store, prefix: str, progress: Progress
 ) -> Dataset:
     shape, path = manifest.shape, store.location.describe(prefix)
     if manifest.files_done < shape.num_files_train:

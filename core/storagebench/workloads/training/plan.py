@@ -10,6 +10,7 @@ from storagebench.cluster.inventory import allowed_cpus
 from storagebench.cluster.placement import default_ranks, place_ranks
 from storagebench.errors import BadSetting
 from storagebench.harness.base import Environment
+from storagebench.harness.kept_data import inspect_store
 from storagebench.harness.plan import PhasePlan, Plan
 from storagebench.mlperf.training import MEMORY_MULTIPLE, TRAINING_MODELS, Step, TrainingModel
 from storagebench.storage.backends import plan_io
@@ -20,7 +21,6 @@ from storagebench.workloads.training import checks, datagen
 from storagebench.workloads.training.dataset import Dataset, OurDataset
 from storagebench.workloads.training.discovery import (
     find_dataset,
-    inspect,
     list_own_data,
 )
 from storagebench.workloads.training.loader import Loading, Pattern
@@ -142,13 +142,13 @@ def _with_defaults(spec: TrainingSpec, model: TrainingModel | None) -> TrainingS
 
 def _dataset(spec: TrainingSpec, model: TrainingModel | None, location: Location) -> Dataset:
     if spec.own_data or model is None:
-        return inspect(location, spec, partial(list_own_data, spec))
+        return inspect_store(location, spec, partial(list_own_data, spec))
     if spec.generate or not location.kind.keeps_data:
         files = model.steps[spec.accelerator_type or ""].default_files or model.default_files
         origin = "written for this run" if location.kind.keeps_data else "which null:// makes up"
         dataset: Dataset = OurDataset.of(Shape.of(spec, model, files), origin)
     else:
-        dataset = inspect(location, spec, partial(find_dataset, spec, model))
+        dataset = inspect_store(location, spec, partial(find_dataset, spec, model))
     if dataset.file_format != "parquet":
         spec.refuse_changed("read_columns", reason=f"on {dataset.file_format} files")
     elif isinstance(dataset, OurDataset) and spec.read_columns:

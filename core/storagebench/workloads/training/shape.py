@@ -8,13 +8,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
-from storagebench.errors import BadSetting, Refused
-from storagebench.formats.versions import stated_format
-from storagebench.measure.payload import PAYLOAD_VERSION
+from storagebench.errors import BadSetting
+from storagebench.harness.kept_data import Manifest
 from storagebench.mlperf.training import TrainingModel
-from storagebench.storage.store import Store
 from storagebench.workloads.training.spec import (
     FILE_PREFIX,
     MAX_FILES,
@@ -26,7 +24,6 @@ from storagebench.workloads.training.spec import (
 )
 
 MANIFEST_NAME = "storagebench-dataset.json"
-MANIFEST_FORMAT = 1
 TRAIN_FOLDER = "train/"
 _SIZE_SEED = 10
 _FILES_IN_A_DRAW = 1 << 19
@@ -171,34 +168,12 @@ def _parquet_values(spec: DatagenSpec, model: TrainingModel, rows: int) -> dict[
     }
 
 
-class Manifest(BaseModel, frozen=True):
+class DatasetManifest(Manifest, frozen=True):
     """Describes a dataset that datagen wrote, so that it can be verified and resumed."""
 
-    format: int = MANIFEST_FORMAT
-    payload_version: int = PAYLOAD_VERSION
-    # The datagen run that last wrote to it.
-    run_id: str
-    nonce: str
+    file_name = MANIFEST_NAME
+    repair = "Restore it, or remove the dataset with runs clean and generate it again."
+
     shape: Shape
     # Every file with a lower number is durable.
     files_done: int = Field(ge=0)
-
-    def write(self, store: Store, prefix: str) -> None:
-        store.write_note(prefix + MANIFEST_NAME, self.model_dump_json(indent=1).encode())
-
-    @classmethod
-    def read(cls, store: Store, prefix: str) -> "Manifest | None":
-        note, path = store.read_note(prefix + MANIFEST_NAME), store.location.describe(prefix)
-        if note is None:
-            return None
-        try:
-            manifest = cls.model_validate_json(note)
-        except ValidationError:
-            manifest = None
-        is_newer = stated_format(note) > MANIFEST_FORMAT
-        if is_newer or (manifest and manifest.payload_version != PAYLOAD_VERSION):
-            raise Refused(f"A newer release wrote the dataset in {path}.", "Use that release.")
-        if manifest is None:
-            remedy = "Restore it, or remove the dataset with runs clean and generate it again."
-            raise Refused(f"{path}{MANIFEST_NAME} is damaged.", remedy)
-        return manifest
