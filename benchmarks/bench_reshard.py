@@ -15,13 +15,12 @@ from benchmarks.chunk_layouts import (
     transposed,
 )
 from benchmarks.harness import Figure, alternate, cpu_seconds, medians, ratio_figure
-from storagebench.checkpoint import create_read_items_for_chunk_list
+from storagebench.checkpoint import create_read_items_for_chunk_list, plan_reads
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.units import KIB, MIB, format_seconds
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench.workloads.checkpoint.reshard.plan import restore_stats
-from storagebench.workloads.checkpoint.reshard.planner import plan_reads
 from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
 
 SQUARE = (10_000, 10_000)

@@ -17,10 +17,9 @@ from benchmarks.chunk_layouts import (
     torch_planner,
     transposed,
 )
-from storagebench.checkpoint import plan_reads
-from storagebench.workloads.checkpoint.reshard import boxes, planner
-from storagebench.workloads.checkpoint.reshard.cut_tree import cut_tree_pairs
-from storagebench.workloads.checkpoint.reshard.planner import BadChunks
+from storagebench.checkpoint import boxes, plan_reads, planner
+from storagebench.checkpoint.cut_tree import cut_tree_pairs
+from storagebench.checkpoint.planner import BadChunks
 
 shapes = st.lists(st.integers(1, 9), max_size=4)
 

@@ -7,13 +7,13 @@ from typing import Annotated, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError, ValidationInfo, model_validator
 
+from storagebench.checkpoint.boxes import Ints
+from storagebench.checkpoint.planner import plan_reads
 from storagebench.errors import RunFailed
 from storagebench.mlperf.checkpoint_models import CheckpointModel
 from storagebench.storage.store import Store
 from storagebench.workloads.checkpoint.own_model import OwnModel
-from storagebench.workloads.checkpoint.reshard.boxes import Ints
 from storagebench.workloads.checkpoint.reshard.layout import Layout
-from storagebench.workloads.checkpoint.reshard.planner import plan_reads
 from storagebench.workloads.checkpoint.reshard.sharding import Sharding, first_ranks, shard
 from storagebench.workloads.checkpoint.reshard.tensors import Tensor
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from storagebench.workloads.checkpoint.reshard.boxes import Ints
+from storagebench.checkpoint.boxes import Ints
+from storagebench.checkpoint.planner import plan_reads
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import Layout
-from storagebench.workloads.checkpoint.reshard.planner import plan_reads
 from storagebench.workloads.checkpoint.reshard.sharding import Sharding, first_ranks, shard
 from storagebench.workloads.checkpoint.reshard.tensors import Tensor
 

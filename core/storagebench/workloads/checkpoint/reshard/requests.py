@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from storagebench.checkpoint.boxes import Ints
 from storagebench.engine.base import Ranges
-from storagebench.workloads.checkpoint.reshard.boxes import Ints
 from storagebench.workloads.checkpoint.reshard.pieces import Pieces
 
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from storagebench.checkpoint.boxes import Ints
 from storagebench.mlperf.checkpoint_models import CheckpointModel
-from storagebench.workloads.checkpoint.reshard.boxes import Ints
 from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench.workloads.checkpoint.reshard.tensors import Tensor
 

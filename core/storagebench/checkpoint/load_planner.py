@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from storagebench.workloads.checkpoint.reshard.read_items import (
+from storagebench.checkpoint.read_items import (
     create_read_items_for_chunk_list,
     torch_parts,
 )

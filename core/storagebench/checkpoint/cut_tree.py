@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from storagebench.workloads.checkpoint.reshard.boxes import Boxes, Ints, Pairs, batches
+from storagebench.checkpoint.boxes import Boxes, Ints, Pairs, batches
 
 # Cuts that peel off a tile at a time would take quadratic time to find.
 _LEVELS_FOR_A_BIT = 3

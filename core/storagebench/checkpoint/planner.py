@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from storagebench.errors import Refused
-from storagebench.workloads.checkpoint.reshard.boxes import (
+from storagebench.checkpoint.boxes import (
     Boxes,
     Ints,
     Pairs,
@@ -16,7 +15,8 @@ from storagebench.workloads.checkpoint.reshard.boxes import (
     grid_pairs,
     overlapping_pairs,
 )
-from storagebench.workloads.checkpoint.reshard.cut_tree import cut_tree_pairs
+from storagebench.checkpoint.cut_tree import cut_tree_pairs
+from storagebench.errors import Refused
 
 _MAX_COORDINATE = np.iinfo(np.int64).max
 _SHAPE_REMEDY = "Pass integers of shape (chunks, 2, dimensions): each chunk's offsets, then sizes."

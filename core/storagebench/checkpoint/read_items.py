@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from storagebench.checkpoint.boxes import Ints
+from storagebench.checkpoint.planner import BadChunks, plan_reads
 from storagebench.errors import missing_extra
-from storagebench.workloads.checkpoint.reshard.boxes import Ints
-from storagebench.workloads.checkpoint.reshard.planner import BadChunks, plan_reads
 
 # Up to this many local chunks, a scan of the saved ones beats the fixed cost of arrays.
 _FEW_LOCAL_CHUNKS = 4
