@@ -264,6 +264,25 @@ def test_a_verdict_says_whether_loading_beats_recomputing_and_how_long_the_drive
         run(tmp_path, drive_dwpd=3)
 
 
+def test_generating_answers_does_not_hold_a_windows_requests_up(tmp_path):
+    slow = {"generation_mode": "realistic", "num_users": 2, "io_trace_log": tmp_path / "t.csv"}
+    result = run(tmp_path, **WARMED | slow | {"cache_dir": (), "verify": "sampled"})
+    assert details(result).load_seconds.count == result.requests.offered > 5
+    assert details(result).longest_queue_seconds < 0.1
+
+
+def test_a_verdict_on_one_rank_that_reads_in_turn_claims_no_more_than_that(tmp_path):
+    one = {"num_gpus": 2, "tensor_parallel": 2, "tp_ranks": "one", "output": tmp_path / "out.json"}
+    result = run(tmp_path, **WARMED, **one, reads_per_request=1)
+    storage, load = result.tiers["storage"], details(result).load_seconds
+    assert "with one TP rank's share of the load" in result.answer
+    assert details(result).verdict.load_bytes_per_second == pytest.approx(
+        storage.read.bytes / (load.mean * load.count)
+    )
+    stats = json.loads((tmp_path / "out.json").read_text())["summary"]["cache_stats"]
+    assert stats["storage_tokens_processed"] == 16 * (storage.read.ops + storage.write.ops)
+
+
 def test_no_drive_keeps_up_with_a_flood_and_that_fails_the_run(tmp_path):
     flood = {"num_users": 1000, "request_rate": 0, "warm_up": 0.05, "duration": 0.001}
     result = run(tmp_path, **WARMED | flood)

@@ -31,3 +31,9 @@ def test_the_window_ends_at_the_first_request_that_does_not_fit():
     prepared = window(space_limit_bytes=49)
     assert (prepared.seconds, prepared.is_cut_short, len(prepared.services)) == (1.5, True, 1)
     assert (prepared.write_bytes, prepared.space_bytes) == (10, 30)
+
+
+def test_the_window_ends_with_the_trace():
+    policy = WaterfallPolicy((0, 0, 50), WaterfallRules(bytes_per_token=1))
+    prepared = prepare_window(policy, iter(REQUESTS), 10, 120, 1000, lambda: None)
+    assert (prepared.seconds, prepared.is_cut_short, len(prepared.requests)) == (2.5, False, 3)

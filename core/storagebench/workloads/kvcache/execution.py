@@ -64,3 +64,5 @@ class Limits:
     least_seconds: float = 0
     requests: float = math.inf
     seconds_per_token: float = 0
+    # Whether a request counts as active while it generates its answer.
+    counts_generating: bool = True

@@ -78,6 +78,8 @@ def answer(result: Result, details: KvDetails) -> str | None:
         ran = details.serving_engine.name if details.serving_engine else None
         load = next((one.title for name, one in SERVING_ENGINES.items() if name == ran), "the load")
         load += f" on {result.hardware}" if result.hardware else ""
+        if result.spec.get("tp-ranks") == "one" and result.spec["tensor-parallel"] != 1:
+            load = f"one TP rank's share of {load}"
         outcome = "kept up" if verdict.kept_up else "did not keep up"
         words = f"{subject} {outcome} with {load}, at a headroom of {_headroom(verdict.headroom)}"
         if (years := verdict.drive_life_years) and years < RATED_YEARS:

@@ -47,8 +47,10 @@ def prepare_window(
     space_limit_bytes: int,
     mark_progress: Callable[[], None],
 ) -> WarmWindow:
+    """Pass the warm-up through the policy, and collect the requests and the I/O of the window."""
     window = WarmWindow(window_seconds)
     real = _RealEntries()
+    arrival = 0.0
     operations_left = _MAX_OPERATIONS_PAST_THE_LIMIT
     for request in requests:
         mark_progress()
@@ -73,6 +75,9 @@ def prepare_window(
         window.to_create += real.take_new_fill()
         window.read_bytes, window.write_bytes = real.read_bytes, real.write_bytes
         window.space_bytes = real.space_bytes
+    if 0 < arrival < window.seconds:
+        # The trace has ended. Idle time after it would lower the need and raise the headroom.
+        window.seconds = arrival
     return window
 
 

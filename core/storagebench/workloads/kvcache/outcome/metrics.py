@@ -206,7 +206,7 @@ def _verdict(
         kept_up = done_share >= 1 and ((headroom or 0) >= 1 or only_answered_late)
     load_rate = break_even = writes_per_day = None
     if kept_up is not None:
-        load_rate = _load_rate(measured.timed, busiest)
+        load_rate = _load_rate(spec, measured.timed, busiest)
         break_even = _break_even(result, measured.timed)
         writes_per_day = _drive_writes_per_day(spec, result, window)
     return Verdict(
@@ -227,7 +227,7 @@ def _verdict(
     )
 
 
-def _load_rate(timed: Totals, busiest: Drive) -> float | None:
+def _load_rate(spec: KvCacheSpec, timed: Totals, busiest: Drive) -> float | None:
     """The higher of two cautious rates: reads over load time, and all bytes over busy time.
 
     The first counts a wait twice where loads overlap; the second includes slower writes.
@@ -235,6 +235,9 @@ def _load_rate(timed: Totals, busiest: Drive) -> float | None:
     if not (read_bytes := timed[READ_BYTES]):
         return None
     load_seconds = timed.histograms.get("load", Histogram()).sum_ns / NS_PER_SECOND
+    if spec.reads_per_request:
+        # A request that reads its entries in turn cannot get all that the drive moves.
+        return ratio(read_bytes, load_seconds)
     rates = (ratio(read_bytes, load_seconds), ratio(timed.storage_bytes, busiest.busy_seconds))
     return max(rate or 0 for rate in rates) or None
 

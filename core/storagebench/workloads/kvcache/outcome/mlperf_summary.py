@@ -134,7 +134,8 @@ def _cache_stats(result: Result, details: KvDetails) -> dict[str, Any]:
     hits = sum(count for name, count in lookups.items() if name.endswith("_hits"))
     read_bytes = sum(tier.read.bytes for tier in result.tiers.values())
     write_bytes = sum(tier.write.bytes for tier in result.tiers.values())
-    token_bytes = (result.plan.model_extra or {})["bytes_per_token"]
+    figures = result.plan.model_extra or {}
+    token_bytes = figures["bytes_per_token_per_rank"] * figures["shards"]
     storage = result.tiers["storage"]
     stats: dict[str, Any] = {
         "cache_hit_rate": details.mlperf_hit_rate,
@@ -154,7 +155,7 @@ def _cache_stats(result: Result, details: KvDetails) -> dict[str, Any]:
         "read_write_ratio": ratio(read_bytes, write_bytes),
         "read_iops": sum(tier.read.ops for tier in result.tiers.values()),
         "write_iops": sum(tier.write.ops for tier in result.tiers.values()),
-        "storage_tokens_processed": (storage.read.bytes + storage.write.bytes) // token_bytes,
+        "storage_tokens_processed": int((storage.read.bytes + storage.write.bytes) / token_bytes),
         "storage_health": _health(details.health),
     }
     for name in TIER_NAMES:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from storagebench.errors import BadSetting
-from storagebench.units import format_seconds
+from storagebench.units import format_seconds, ratio
 from storagebench.workloads.kvcache.execution import MAX_ACTIVE_REQUESTS
 from storagebench.workloads.kvcache.policy import UNBOUNDED_BYTES
 from storagebench.workloads.kvcache.scenario import Scenario
@@ -28,6 +28,7 @@ class Forecast(NamedTuple):
 
     requests_per_second: float | None  # None where requests arrive as fast as they are served
     request_limit: int | None
+    seconds: float | None  # None where a finite replay is played to its end
     longest_entry_tokens: int
     new_bytes: int
     warm_up_bytes: int
@@ -44,12 +45,12 @@ def filler_tokens(spec: KvCacheSpec, cache: Scenario) -> int:
 
 
 def forecast(spec: KvCacheSpec, cache: Scenario) -> Forecast:
-    limit = spec.max_requests or math.inf
+    limit, seconds = spec.max_requests or math.inf, spec.window_seconds
     if cache.trace is None:
         users = cache.users(spec.seed)
         rate = served_rate = users.requests_per_second
         context_tokens, output_tokens = users.mean_tokens
-        if pace := seconds_per_token(spec, cache):
+        if not spec.warm_up and (pace := seconds_per_token(spec, cache)):
             slots = min(spec.num_users, MAX_ACTIVE_REQUESTS)
             served_rate = min(rate, slots / (output_tokens * pace))
         lengths = [template.context_range[1] for template in cache.config.user_templates.all]
@@ -66,16 +67,16 @@ def forecast(spec: KvCacheSpec, cache: Scenario) -> Forecast:
         served_rate = rate
         if spec.cycles:
             limit = min(limit, summary.requests * spec.cycles)
-            _refuse_warm_up_past_the_end(spec, limit / rate)
-        elif spec.warm_up and rate == math.inf:
-            _refuse_warm_up_past_the_end(spec, 0)
+        if spec.warm_up and (spec.cycles or rate == math.inf):
+            seconds = _window_within_the_trace(spec, summary.requests, summary.seconds)
     if spec.precondition or spec.decode_only:
         longest = max(longest, filler_tokens(spec, cache))
-    requests = min(limit, served_rate * (spec.window_seconds or math.inf))
+    requests = min(limit, served_rate * (seconds or math.inf))
     request_bytes = context_tokens * cache.shard_bytes_per_token * cache.shards
     return Forecast(
         requests_per_second=None if rate == math.inf else rate,
         request_limit=None if limit == math.inf else int(limit),
+        seconds=seconds,
         longest_entry_tokens=cache.blocking.block_tokens if cache.pattern == "paged" else longest,
         new_bytes=int(min(requests * request_bytes, UNBOUNDED_BYTES)),
         warm_up_bytes=int(spec.warm_up and spec.warm_up * rate * request_bytes),
@@ -84,8 +85,7 @@ def forecast(spec: KvCacheSpec, cache: Scenario) -> Forecast:
 
 def window_space_bytes(spec: KvCacheSpec, cache: Scenario, expected: Forecast) -> int | None:
     """The space that the window after a warm-up takes; None if finding out would take long."""
-    seconds = spec.window_seconds or 0
-    count = (expected.requests_per_second or math.inf) * (spec.warm_up + seconds)
+    count = (expected.requests_per_second or math.inf) * (spec.warm_up + (expected.seconds or 0))
     if cache.pattern == "paged":
         made_bytes = expected.new_bytes + expected.warm_up_bytes
         tokens = made_bytes / (cache.shard_bytes_per_token * cache.shards)
@@ -101,16 +101,22 @@ def window_space_bytes(spec: KvCacheSpec, cache: Scenario, expected: Forecast) -
     if count > (_MAX_PLAYED if spec.duration else _MAX_PLAYED_QUICKLY):
         return None
     policy = cache.policy(cache.capacities(), decodes=not spec.prefill_only)
-    requests = cache.requests(spec.seed)
+    requests, seconds = cache.requests(spec.seed), spec.window_seconds or 0
     window = prepare_window(policy, requests, spec.warm_up, seconds, UNBOUNDED_BYTES, lambda: None)
     return window.space_bytes
 
 
-def _refuse_warm_up_past_the_end(spec: KvCacheSpec, trace_seconds: float) -> None:
-    if spec.warm_up and spec.warm_up >= trace_seconds:
+def _window_within_the_trace(spec: KvCacheSpec, requests: int, recorded_seconds: float) -> float:
+    """The window's length: no more than what the warm-up leaves of the trace."""
+    trace_seconds = max(
+        ratio(recorded_seconds * spec.cycles, spec.trace_speedup) or 0,
+        ratio(requests * spec.cycles - 1, spec.request_rate) or 0,
+    )
+    if spec.warm_up >= trace_seconds:
         raise BadSetting(
             "warm-up",
             f"The trace ends after {format_seconds(trace_seconds)}, within the warm-up of "
             f"{format_seconds(spec.warm_up)}.",
             "Shorten --warm-up, or repeat the trace with --replay-cycles.",
         )
+    return min(trace_seconds - spec.warm_up, spec.window_seconds or math.inf)

@@ -47,7 +47,9 @@ def _traffic(spec: KvCacheSpec, cache: Scenario, ranks: int, expected: Forecast)
     pace = "as fast as requests are served"
     if expected.requests_per_second:
         pace = f"about {expected.requests_per_second * ranks:,.1f} requests a second"
-    ends = [format_seconds(spec.window_seconds)] if spec.window_seconds else []
+    ends = [format_seconds(expected.seconds)] if expected.seconds else []
+    if expected.seconds != spec.window_seconds:
+        ends[0] += ", when the trace ends"
     if expected.request_limit and not spec.warm_up:
         ends.append(count_of(expected.request_limit * ranks, "request"))
     return f"Serve {source}, {pace}, for {' or '.join(ends)}."

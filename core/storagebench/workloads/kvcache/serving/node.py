@@ -254,6 +254,8 @@ class Node:
             requests=len(window.requests) or 1,
             least_seconds=window.seconds,
             seconds=window.seconds * _CATCH_UP_FACTOR + _CATCH_UP_SECONDS,
+            # Only the drive may hold the traffic up, as it alone is judged.
+            counts_generating=False,
         )
         arrivals = RecordedArrivals(lambda: iter(window.requests))
         self._serve_timed(executor, arrivals, lambda _: next(services), limits)

@@ -76,7 +76,9 @@ class Server:
 
     def _admit(self, now: float) -> float:
         """Admit one request if there is one and room for it; gives the time to try again."""
-        if self._active >= self._limits.active_requests or self._admitted >= self._limits.requests:
+        limits = self._limits
+        active = self._active if limits.counts_generating else self._active - len(self._generating)
+        if active >= limits.active_requests or self._admitted >= limits.requests:
             return math.inf
         request = self._arrivals.take(now)
         if request is None:
