@@ -39,6 +39,8 @@ def test_the_official_options_pass_closed(plan, option):
         ({"seed": 7}, {"6.3.2.1"}, set(), set()),
         ({"enable-autoscaling": True}, {"6.3.2.2"}, set(), {"6.6.2"}),
         ({"enable-rag": True}, {"6.6.1"}, set(), set()),
+        ({"max-concurrent-allocs": 3}, {"6.3.1.1"}, set(), {"6.6.2"}),
+        ({"folder-layout": "numbered", "reads-per-request": 0}, set(), set(), set()),
         ({"context-scale": 0.5}, {"6.6.1"}, set(), {"6.6.2"}),
         ({"storage-capacity-gb": 1}, {"6.6.1"}, set(), {"6.6.2"}),
         ({"serving-engine": "vllm"}, {"6.4.2", "6.6.1"}, {"6.4.2"}, {"6.6.2"}),

@@ -86,6 +86,14 @@ def test_drives_fill_evenly_so_the_fullest_sets_the_total():
         ("block-tokens=16", "without --pattern paged"),
         ("pattern=paged high-watermark=0.9", "on the paged pattern"),
         ("pattern=paged decode-only", "on the paged pattern"),
+        ("reads-per-request=2", "one entry at a time"),
+        ("pattern=paged write-policy=selective precondition", "used only once"),
+        (
+            "pattern=paged write-policy=selective gpu-mem-gb=0 cpu-mem-gb=0.01",
+            "not one block",
+        ),
+        ("warm-up=1 io-trace-log=t.csv drive-dwpd=3", "gives no drive verdict"),
+        ("request-trace=azure.csv request-rate=0.5 warm-up=39", "The trace ends after 38"),
         ("low-watermark=0.9", "above the high one"),
         ("request-trace=azure.csv enable-rag", "on a request trace"),
         ("request-trace=azure.csv max-conversations=3", "not ShareGPT"),
@@ -119,6 +127,15 @@ def test_a_bad_row_is_refused_before_any_io_with_its_file_and_line(plan, tmp_pat
 def test_mlperfs_replay_flags_are_endless_and_ours_play_once(plan):
     assert plan("use-burst-trace burst-trace-path=azure.csv").summary[0].endswith("for 60.0 s.")
     assert plan("request-trace=azure.csv").summary[0].endswith("for 20 requests.")
+
+
+def test_a_window_is_no_longer_than_the_rest_of_the_trace(plan):
+    first_line = plan("request-trace=azure.csv warm-up=15").summary[0]
+    assert first_line.endswith("for 4.00 s, when the trace ends.")
+
+
+def test_one_rank_gets_its_share_of_the_staging_memory(plan):
+    assert plan("num-gpus=4 tensor-parallel=4 tp-ranks=one staging-size=4GiB").staging_bytes == GIB
 
 
 def test_a_model_from_the_config_file(plan, tmp_path):

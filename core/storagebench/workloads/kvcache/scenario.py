@@ -12,7 +12,7 @@ from storagebench.workloads.kvcache.mlperf_tool.config import WorkloadConfig
 from storagebench.workloads.kvcache.mlperf_tool.config_file import load_config
 from storagebench.workloads.kvcache.model_config import resolve_model
 from storagebench.workloads.kvcache.paged import PagedPolicy
-from storagebench.workloads.kvcache.policy import STORAGE, UNBOUNDED_BYTES, Policy, Request
+from storagebench.workloads.kvcache.policy import UNBOUNDED_BYTES, Policy, Request
 from storagebench.workloads.kvcache.serving_engines import IoProfile, io_profile
 from storagebench.workloads.kvcache.settings import PAGED_SETTINGS, CacheSetup
 from storagebench.workloads.kvcache.traffic.blocks import DEFAULT_BLOCK_TOKENS, BlockSplitter
@@ -174,6 +174,11 @@ class Scenario:
         )
         return _spaced(requests, 1 / setup.request_rate) if setup.request_rate else requests
 
+    def _memory_holds_a_block(self) -> bool:
+        gpu_bytes, cpu_bytes, _ = self.capacities()
+        shard_bytes = self.layout.sequence_bytes(self.blocking.block_tokens)
+        return max(gpu_bytes // self.gpu_shards, cpu_bytes // self.shards) >= shard_bytes
+
     def _refuse_idle_settings(self) -> None:
         setup, trace = self.setup, self.trace
         if self.pattern == "paged":
@@ -185,11 +190,11 @@ class Scenario:
                     "--tp-ranks one cannot model a file that holds every rank's shard.",
                     "Leave it out, or add --rank-files separate.",
                 )
-            if setup.write_policy == "selective" and not any(self.capacities()[:STORAGE]):
+            if setup.write_policy == "selective" and not self._memory_holds_a_block():
                 raise BadSetting(
                     "write-policy",
                     "--write-policy selective stores a block once it is reused from memory, and "
-                    "there is no room for KV in a GPU or CPU tier.",
+                    "there is no room for KV in a GPU or CPU tier: not one block fits.",
                     "Raise --gpu-mem-gb or --cpu-mem-gb.",
                 )
             if trace and trace.block_tokens:

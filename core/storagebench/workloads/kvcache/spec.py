@@ -50,7 +50,7 @@ _NOT_OFFERED = {
 }
 _OF_ONE_PATTERN = {
     "mlperf": ("high_watermark", "low_watermark"),
-    "paged": PAGED_SETTINGS,
+    "paged": (*PAGED_SETTINGS, "reads_per_request"),
 }
 
 
@@ -237,9 +237,11 @@ class KvCacheSpec(
             # Every hardware profile has speeds, so only typed ones are refused.
             speeds = [name for name in TierSpeeds.model_fields if flag_name(name) in flags]
             spec.refuse_changed(*speeds, reason="without the virtual clock of --io-trace-log")
+        typed = [name for name in WorthSettings.model_fields if flag_name(name) in flags]
         if not spec.warm_up:
-            typed = [name for name in WorthSettings.model_fields if flag_name(name) in flags]
             spec.refuse_changed(*typed, reason="without the drive verdict of --warm-up")
+        elif spec.io_trace_log:
+            spec.refuse_changed(*typed, reason="with --io-trace-log, which gives no drive verdict")
         elif spec.prefill_tokens_per_second and "gpu-tflops" in flags:
             spec.refuse_changed("gpu_tflops", reason="with --prefill-tokens-per-second")
         return spec

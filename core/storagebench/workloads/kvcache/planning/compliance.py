@@ -31,9 +31,10 @@ from storagebench.mlperf.rulebook import (
     or_pass,
     require,
 )
-from storagebench.settings import OutputFile, Tuning
+from storagebench.settings import OutputFile, Tuning, flag_name
 from storagebench.storage.location import Location
 from storagebench.workloads.kvcache.planning.checks import STORAGE_OUT_OF_REACH
+from storagebench.workloads.kvcache.serving_engines import PARTS, IoProfile
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 _OPTION_FLAGS = tuple(KV_OPTIONS["1"].flags())
@@ -43,12 +44,7 @@ _OPEN_FLAGS = (
     *("seed", "config", "enable-rag", "rag-num-docs", "use-burst-trace", "burst-trace-path"),
 )
 # The values that these have when they are left out.
-_IMPLIED = {
-    "pattern": "mlperf",
-    "flush": "each",
-    "publish": "in-place",
-    "presence-check": "index",
-}
+_IMPLIED = {"pattern": "mlperf"} | {flag_name(part): getattr(IoProfile, part) for part in PARTS}
 _USE_PRESET = "Use --preset mlperf-kv-1, -2 or -3 as it is, or rehearse with --open."
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan[KvCacheSpec])
@@ -104,8 +100,7 @@ class PlannedTrial:
     "6.3.1.1", "The run is one of the three options.", remedy=_USE_PRESET, division=Division.CLOSED
 )
 def _fixed_option(run: PlannedTrial) -> Verdicts:
-    nearest = min(KV_OPTIONS, key=lambda option: len(run.differences(option)))
-    yield from or_pass(run.differences(nearest))
+    yield from or_pass(min(map(run.differences, KV_OPTIONS), key=len))
 
 
 @add(
@@ -186,6 +181,9 @@ def _closed_freedom(run: PlannedTrial) -> Verdicts:
 )
 def _open_freedom(run: PlannedTrial) -> Verdicts:
     extras = run.changed_flags(besides=_OPEN_FLAGS)
+    usual_caps = {0, *(option.max_concurrent_allocs for option in KV_OPTIONS.values())}
+    if run.spec.max_concurrent_allocs not in usual_caps:
+        extras.append("--max-concurrent-allocs")
     problem = "The run has flags that OPEN does not list."
     yield require(not extras, problem, "none", extras, otherwise=Outcome.WARNING)
 

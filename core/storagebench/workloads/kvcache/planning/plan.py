@@ -84,7 +84,9 @@ def plan_run(spec: KvCacheSpec, environment: Environment) -> KvPlan:
     expected = forecast(spec, cache)
     io = _storage_io(spec, cache, profile, locations, expected)
     engine = spec.serving_engine
-    staging_bytes = spec.staging_size or (capacities[CPU] if engine and locations else 0) or None
+    staging_bytes = (capacities[CPU] or None) if engine and locations else None
+    if spec.staging_size:
+        staging_bytes = math.ceil(spec.staging_size / cache.share_divisor)
     if any(capacities[tier] and not modelled[tier] for tier in (GPU, CPU)):
         # Copies to and from a real memory tier can use other cores.
         io = replace(io, suits_one_core=False)
@@ -143,7 +145,7 @@ def _with_profile(
     for name, value in (("flush", "end"), ("publish", "rename")):
         if getattr(profile, name) == value and not on_files:
             message = f"--{name} {value} is for files, not for {locations[0].scheme}://."
-            raise BadSetting(name, message, "Leave it out: an upload is whole and durable at once.")
+            raise BadSetting(name, message, "Leave it out, or give a folder as --cache-dir.")
     if not (spec.serving_engine and locations):
         return spec, profile
     if all(location.scheme == "direct" for location in locations) and spec.io_mode == "auto":
@@ -269,6 +271,12 @@ def _refuse_what_cannot_run(
     if cache.pattern == "paged":
         reason = "on the paged pattern, where decoding reads no tier and prefixes are the reuse"
         spec.refuse_changed("prefill_only", "decode_only", "enable_rag", reason=reason)
+        if spec.write_policy == "selective":
+            reason = "with --write-policy selective, which stores no block that is used only once"
+            spec.refuse_changed("precondition", reason=reason)
+    elif spec.reads_per_request:
+        reason = "on the mlperf pattern, where a request reads one entry at a time"
+        spec.refuse_changed("reads_per_request", reason=reason)
     for name in ("io_trace_log", "warm_up"):
         if ranks > 1 and getattr(spec, name):
             message = f"--{flag_name(name)} models one node in one process, not {ranks}."
