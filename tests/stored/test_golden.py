@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from storagebench.errors import Refused, RunFailed
+from storagebench.runs.record.figures import figures_of, headline_figures
 from storagebench.runs.stored.history import select
 from storagebench.workloads import command_groups, find_workload
 from storagebench_tui.cli.main import run
@@ -71,3 +72,11 @@ def test_a_fault_in_our_report_is_not_called_damage(monkeypatch):
     monkeypatch.setattr(find_workload("objects").workload, "report", lambda *_: {}["missing"])
     with pytest.raises(RunFailed, match=r"Cannot report on .*KeyError"):
         run(["runs", "show", str(GOLDEN / "objects.json")])
+
+
+@each_result
+def test_a_list_shows_the_same_headline_figures_as_a_comparison(path):
+    (result,) = select(str(path), []).results
+    details = find_workload(result.workload).workload.details(result)
+    expected = [(metric, value) for metric, value in figures_of(result).items() if metric.headline]
+    assert list(headline_figures(result, details).items()) == expected

@@ -12,6 +12,7 @@ from storagebench.cluster.inventory import Host
 from storagebench.errors import ExitCode
 from storagebench.harness.plan import PlanDocument, TierName
 from storagebench.measure.histogram import Histogram, bucket_bounds_ns
+from storagebench.measure.meters import Direction
 from storagebench.units import NS_PER_SECOND
 
 RESULT_FORMAT = 1
@@ -87,6 +88,10 @@ class Tier(Record):
     used_bytes: int | None
     read: Traffic
     write: Traffic
+
+    @property
+    def by_direction(self) -> dict[Direction, Traffic]:
+        return {"write": self.write, "read": self.read}
 
 
 class EndpointRow(Record):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -32,12 +33,12 @@ class WorkloadEntry:
     def _import(self, module: str, name: str) -> Any:
         return getattr(import_module(f"{self.package}.{module}", __name__), name)
 
-    @property
+    @cached_property
     def spec_type(self) -> "type[RunSpec]":
         spec_type: type[RunSpec] = self._import("spec", self.spec_class)
         return spec_type
 
-    @property
+    @cached_property
     def workload(self) -> "Workload[Any, Any, Any]":
         workload: Workload[Any, Any, Any] = self._import("workload", self.instance)
         return workload
@@ -47,7 +48,7 @@ class WorkloadEntry:
         has_any = find_spec(f"{self.package}.commands", __name__)
         return tuple(self._import("commands", "COMMANDS")) if has_any else ()
 
-    @property
+    @cached_property
     def location_setting(self) -> str:
         """The setting that `--target` stands for."""
         from storagebench.settings import Target

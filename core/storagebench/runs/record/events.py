@@ -5,7 +5,7 @@ Stored logs must stay readable: add fields only with a default, and rename none.
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, JsonValue, TypeAdapter
+from pydantic import AfterValidator, ConfigDict, Field, JsonValue, TypeAdapter
 
 from storagebench.checks import Finding
 from storagebench.cluster.inventory import Host
@@ -134,4 +134,6 @@ class Ended(Record):
 
 
 Event = Started | HostsJoined | Sample | StepEnded | FindingEvent | FactEvent | Snapshot | Ended
-EVENT_ADAPTER: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
+EVENT_ADAPTER: TypeAdapter[Event] = TypeAdapter(
+    Annotated[Event, Field(discriminator="type")], config=ConfigDict(defer_build=True)
+)

@@ -64,9 +64,10 @@ class RunFolder:
 
     def result(self) -> Result:
         """The stored result; for a running, lost or damaged run, what its events add up to."""
-        live = self.is_live()
         if stored := self._stored_result():
             return stored
+        # Before reading, or a run that ends in between would seem lost.
+        live = self.is_live()
         state = self.reader().seek()
         if state is None:
             raise self.unreadable()

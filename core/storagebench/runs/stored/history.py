@@ -5,10 +5,11 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from itertools import groupby
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from storagebench.errors import Refused, RunFailed
 from storagebench.formats.text import read_text
@@ -89,18 +90,22 @@ def _cause(error: Exception) -> str:
     return f"{type(error).__name__}: {first_line[:120]}"
 
 
-def _validated(result: Result, place: Path) -> Result:
-    """Refuses an unknown workload, and details that do not fit their workload's model."""
+def _validate(result: Result, place: Path) -> BaseModel | None:
+    """Refuse an unknown workload, or a bad start time or details. Returns the parsed details."""
     workload = find_workload(result.workload).workload
     with wrap_corrupt_run(place):
-        workload.details(result)
-    return result
+        datetime.fromisoformat(result.started_at)
+        return workload.details(result)
+
+
+def read_with_details(folder: RunFolder) -> tuple[Result, BaseModel | None]:
+    with wrap_corrupt_run(folder.path):
+        result = folder.result()
+    return result, _validate(result, folder.path)
 
 
 def read_result(folder: RunFolder) -> Result:
-    with wrap_corrupt_run(folder.path):
-        result = folder.result()
-    return _validated(result, folder.path)
+    return read_with_details(folder)[0]
 
 
 def is_run_folder(path: Path) -> bool:
@@ -249,7 +254,7 @@ def _read_file(path: Path) -> list[Result]:
     for result in results:
         if result.format > RESULT_FORMAT:
             raise Refused(f"A newer release wrote {path}.", "Upgrade to open it.")
-        _validated(result, path)
+        _validate(result, path)
     with wrap_corrupt_run(path):
         return [with_answer(result) for result in results]
 

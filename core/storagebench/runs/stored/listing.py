@@ -8,10 +8,10 @@ from storagebench.checks import Outcome
 from storagebench.errors import Refused
 from storagebench.harness.labels import has_label
 from storagebench.harness.result import Result
-from storagebench.runs.record.figures import figures_of
+from storagebench.runs.record.figures import headline_figures
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.setup.series import describe_place
-from storagebench.runs.stored.history import read_result
+from storagebench.runs.stored.history import read_with_details
 from storagebench.view import Metric
 
 DAMAGED = "damaged"
@@ -37,10 +37,9 @@ class Listing:
     @classmethod
     def of(cls, folder: RunFolder) -> "Listing":
         try:
-            result = read_result(folder)
+            result, details = read_with_details(folder)
         except Refused as error:
             return cls(folder, DAMAGED, str(error))
-        figures = figures_of(result) if is_complete(result) else {}
         return cls(
             folder,
             result.status,
@@ -53,7 +52,7 @@ class Listing:
             targets=tuple(target.location for target in result.plan.targets),
             failed_rules=failed_rules(result),
             warnings=unexpected_warnings(result),
-            headline={figure: value for figure, value in figures.items() if figure.headline},
+            headline=headline_figures(result, details) if is_complete(result) else {},
         )
 
     def matches(self, words: str | Iterable[str]) -> bool:
@@ -61,6 +60,8 @@ class Listing:
 
         KEY=VALUE with the key of a label must be that label in full: rack=a1 is not rack=a10.
         """
+        if not words:
+            return True
         parts = (
             *(self.folder.id, self.status, self.started_at, self.workload, self.title, self.preset),
             *(describe_place(self.labels), *self.labels.values(), *self.targets),

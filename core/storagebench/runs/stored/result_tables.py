@@ -127,7 +127,7 @@ def _ranks(result: Result) -> Iterator[_Record]:
 
 def _tiers(result: Result) -> Iterator[_Record]:
     for name, tier in result.tiers.items():
-        for direction, side in (("write", tier.write), ("read", tier.read)):
+        for direction, side in tier.by_direction.items():
             latency = side.latency_seconds.model_dump(exclude={"buckets", "count"})
             yield {
                 "tier": name,
