@@ -17,6 +17,8 @@ from storagebench.units import MIB
 MAX_RANKS = 16384
 HOST_FILE_LIMIT_BYTES = 2 * MIB
 _MAX_ENTRY_CHARACTERS = 4096
+# In order of preference.
+_SEPARATORS = "\t;,|"
 
 # None: no limit was given.
 Slots = dict[str, int | None]
@@ -34,6 +36,7 @@ _OPTION = re.compile(
     r"(max[_-]slots|user(?:name)?|ifhn|port)=(\w[\w.-]*)", re.ASCII | re.IGNORECASE
 )
 _NAME_HEADING = re.compile(r"(?:host|node|machine|server|client)s?(?:[_ -]?names?)?:?|names?")
+_ADDRESS_HEADING = re.compile(r"ips?|ipv4|fqdn|(?:ip(?:v4)?[_ -]?)?addr(?:ess(?:es)?)?")
 _SLOTS_HEADING = re.compile(
     r"(?:(?:max|num|mpi|number of)[_ -]?)?(?:slots?|ranks|processes|procs|n?tasks|count|np|ppn)"
     r"(?:[_ -]count|[_ -]per[_ -](?:host|node))?"
@@ -176,6 +179,7 @@ def _file_entries(path: Path) -> Iterator[_Entry]:
     rows = [(number, text) for number, text in uncommented if text.strip(" \t\xa0,;|\"'")]
     rows = [row for row in rows if not row[1].lower().startswith("sep=")]
     title_rows = next((at for at, row in enumerate(rows[:5]) if _columns(row[1])), 0)
+    may_be_table = sum(_has_cells(text) for _, text in rows) > 1
     columns = None
     for at, (number, text) in enumerate(rows):
         try:
@@ -184,9 +188,30 @@ def _file_entries(path: Path) -> Iterator[_Entry]:
             elif columns:
                 yield from _row_entries(text, columns, is_last=at == len(rows) - 1)
             elif at >= title_rows or not _is_title(text):
-                yield from _line_entries(text, only_line=len(rows) == 1)
+                entries = _line_entries(text, only_line=len(rows) == 1)
+                _refuse_table_row(text, entries, may_be_table=may_be_table)
+                yield from entries
         except (ValueError, csv.Error) as error:
             raise ValueError(f"line {number} of {path}: {error}") from None
+
+
+def _has_cells(text: str) -> bool:
+    return any(mark in text.strip(" " + _SEPARATORS) for mark in _SEPARATORS)
+
+
+def _refuse_table_row(text: str, entries: list[_Entry], *, may_be_table: bool) -> None:
+    """Raise if a line's words are likely the cells of a table whose host column is unknown.
+
+    `node1,node2` is a list, but in `node1,rack1` or `rack,slots` not every word is a host.
+    """
+    names = [entry.name.lower() for entry in entries if entry.slots is None]
+    stems = {re.sub(r"\d+", "", name) for name in names}
+    are_cells = may_be_table and len(stems) > 1 and "[" not in text
+    if are_cells or any(map(_SLOTS_HEADING.fullmatch, names)):
+        raise ValueError(
+            f"{text[:60]!r} looks like a row of a table that has no host column; "
+            "head that column with `host`, or give one host a line"
+        )
 
 
 def _is_title(text: str) -> bool:
@@ -217,20 +242,24 @@ def _columns(text: str) -> _Columns | None:
     """The columns that a row of column names gives; None for any other row."""
     if len(text) > _MAX_ENTRY_CHARACTERS:
         return None
-    separator = next((mark for mark in "\t;,|" if mark in text), None)
+    separator = next((mark for mark in _SEPARATORS if mark in text), None)
     cells = _cells(text.lower(), separator)
-    if separator is None and _NAME_HEADING.fullmatch(joined := " ".join(cells)):
+    joined = " ".join(cells)
+    if separator is None and any(h.fullmatch(joined) for h in (_NAME_HEADING, _ADDRESS_HEADING)):
         cells = [joined]
-    names = [at for at, cell in enumerate(cells) if _NAME_HEADING.fullmatch(cell)]
-    slots = [at for at, cell in enumerate(cells) if _SLOTS_HEADING.fullmatch(cell)]
-    if not names:
+    names, addresses, slots = (
+        [at for at, cell in enumerate(cells) if heading.fullmatch(cell)]
+        for heading in (_NAME_HEADING, _ADDRESS_HEADING, _SLOTS_HEADING)
+    )
+    if not (names := names or addresses):
         return None
     name = next((at for at in names if cells[at].startswith("host")), names[0])
     if slots:
         return _Columns(separator, len(cells), name, min(slots, key=lambda at: "max" in cells[at]))
     # `node`, `server`, `host,4` and `host,node2` may well be hosts, and `hosts` part of a title.
-    is_heading = re.search("^host|name|^nodes", cells[name]) and (separator or len(cells) == 1)
-    if is_heading and not any(cell[-1:].isdigit() and " " not in cell for cell in cells):
+    is_heading = addresses or re.search("^host|name|^nodes", cells[name])
+    has_host = any(re.fullmatch(r"(?!ipv4$)[^ ]*\d", cell) for cell in cells)
+    if is_heading and (separator or len(cells) == 1) and not has_host:
         return _Columns(separator, len(cells), name, None)
     return None
 
