@@ -13,7 +13,7 @@ from storagebench.runs.record.summary import build_result
 from storagebench.runs.running.merger import Merger
 from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset, preset_text
-from storagebench.storage.target import Target
+from storagebench.storage.target import TargetInfo
 from storagebench.units import GIB
 from tests.runs.synthetic import heartbeat
 
@@ -41,7 +41,7 @@ def _planned(io_threads):
     flags = {"num-processes": 1, "checkpoint-size": STEP_BYTES, "num-checkpoints-write": STEPS}
     flags |= {"io-threads": io_threads, "target": "/mnt/nvme"}
     planned = plan_run(Preset.of_workload("checkpointing").requests(flags)[0])
-    fixed = {"targets": [Target(location="/mnt/nvme", file_system="xfs")], "findings": []}
+    fixed = {"targets": [TargetInfo(location="/mnt/nvme", file_system="xfs")], "findings": []}
     return replace(planned.request, spec=planned.plan.spec), planned.document.model_copy(
         update=fixed
     )

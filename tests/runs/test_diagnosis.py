@@ -18,7 +18,7 @@ from storagebench.runs.running.merger import Merger
 from storagebench.runs.running.packing import Packer
 from storagebench.runs.stored.compare import compare
 from storagebench.runs.stored.history import Selection, StoredRun
-from storagebench.storage.target import Target
+from storagebench.storage.target import TargetInfo
 from storagebench.units import GIB, KIB, MIB
 from storagebench_tui.report.blocks import draw_all
 from storagebench_tui.report.comparison import comparison_blocks
@@ -68,7 +68,7 @@ def state_of(*reports, threads=4, store=(), location="/data", mount=None, paced=
     plan = started.plan.model_copy(
         update={
             "io": replace(started.plan.io, threads=threads),
-            "targets": [Target(location=location)],
+            "targets": [TargetInfo(location=location)],
             "phases": [started.plan.phases[0].model_copy(update={"planned_seconds": paced})],
         }
     )

@@ -47,30 +47,30 @@ _NO_HARDWARE = "The left and right keys pick a profile: GPUs, their memory, and 
 
 
 @dataclass(frozen=True)
-class Group:
+class FieldGroup:
     scope: str
     # None for the fields that are never folded.
     section: str | None
     keys: tuple[Key, ...]
 
 
-def _advice_groups(draft: AdviceDraft) -> Iterator[Group]:
+def _advice_groups(draft: AdviceDraft) -> Iterator[FieldGroup]:
     first = draft.topic.inputs
-    yield Group(ALL_RUNS, None, tuple(map(draft.key, first)))
+    yield FieldGroup(ALL_RUNS, None, tuple(map(draft.key, first)))
     for heading, fields in find_command(draft.command).settings_type.sections().items():
         if keys := tuple(draft.key(flag) for flag in fields if flag not in first):
-            yield Group(ALL_RUNS, heading, keys)
+            yield FieldGroup(ALL_RUNS, heading, keys)
 
 
-def groups_of(draft: Draft) -> Iterator[Group]:
+def groups_of(draft: Draft) -> Iterator[FieldGroup]:
     if isinstance(draft, AdviceDraft):
         yield from _advice_groups(draft)
         return
     first = (Key(ALL_RUNS, TARGET), *([HARDWARE] if draft.preset.takes_hardware else []))
-    yield Group(ALL_RUNS, None, first)
+    yield FieldGroup(ALL_RUNS, None, first)
     hidden = (*_NOT_FIELDS, TARGET, HARDWARE.flag)
     rest = tuple(Key(ALL_RUNS, flag) for flag in RunOptions.fields() if flag not in hidden)
-    yield Group(ALL_RUNS, "Repeats and labels", rest)
+    yield FieldGroup(ALL_RUNS, "Repeats and labels", rest)
     for workload in draft.workloads:
         entry = WORKLOADS[workload]
         folded: dict[str, list[Key]] = {}
@@ -85,8 +85,8 @@ def groups_of(draft: Draft) -> Iterator[Group]:
                 else:
                     folded.setdefault(heading, []).append(Key(workload, flag))
         primary.sort(key=lambda key: key.flag != "model")
-        yield Group(workload, None, tuple(primary))
-        yield from (Group(workload, heading, tuple(keys)) for heading, keys in folded.items())
+        yield FieldGroup(workload, None, tuple(primary))
+        yield from (FieldGroup(workload, heading, tuple(keys)) for heading, keys in folded.items())
 
 
 def planned_defaults(plans: Sequence[PlannedRun]) -> dict[Key, str]:
@@ -311,7 +311,7 @@ class FoldTitle(Widget, can_focus=True):
 class Fold(Vertical):
     """Its fields exist only while it is open: a KV run has about a hundred."""
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: FieldGroup) -> None:
         super().__init__()
         self.group = group
         self.is_open = False
@@ -359,7 +359,7 @@ class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
 
     def __init__(self) -> None:
         super().__init__()
-        self._groups: list[Group] = []
+        self._groups: list[FieldGroup] = []
         self._is_whole = True
         self.planned: Mapping[Key, str] = {}
 

@@ -1,4 +1,4 @@
-"""The interfaces to a set of ranks: `Group` inside a rank, and `Job` in the supervisor.
+"""The interfaces to a set of ranks: `Group` inside a rank, and `RankJob` in the supervisor.
 
 Collectives have no timeout, since a rank may have to wait for another's long I/O. Instead the
 supervisor stops the job when a rank stalls, and a rank stops itself if the supervisor dies.
@@ -52,7 +52,7 @@ class Group(Protocol):
 Work = Callable[[Group], None]
 
 
-class Job(Protocol):
+class RankJob(Protocol):
     @property
     def running(self) -> bool:
         """True until every rank has ended and all that it sent has been received."""

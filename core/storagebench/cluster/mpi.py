@@ -1,4 +1,4 @@
-"""The supervisor's `Job` for one run on MPI ranks."""
+"""The supervisor's `RankJob` for one run on MPI ranks."""
 
 import os
 import pickle

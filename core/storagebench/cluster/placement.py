@@ -11,7 +11,7 @@ from typing import IO
 from storagebench.checks import Finding
 from storagebench.cluster import outer_launcher
 from storagebench.cluster.checks import IDLE_HOSTS, LAUNCHER, SIMULATED_HOSTS, WORLD_SIZE
-from storagebench.cluster.group import Job, Work
+from storagebench.cluster.group import RankJob, Work
 from storagebench.cluster.host_list import (
     Slots,
     allocated_hosts,
@@ -86,7 +86,7 @@ def host_names(settings: RankSettings) -> tuple[str, ...]:
     return tuple(slots_by_host(settings.hosts) if outer_launcher.world() else _slots(settings))
 
 
-def start_job(settings: RankSettings, ranks: int, work: Work, log: IO[bytes]) -> Job:
+def start_job(settings: RankSettings, ranks: int, work: Work, log: IO[bytes]) -> RankJob:
     placement = place_ranks(settings, ranks)
     if world := outer_launcher.world():
         return MpiJob(world, ranks, work, log)

@@ -17,7 +17,7 @@ from storagebench.harness.result import RankRow, Result, Step
 from storagebench.harness.spec import RunSpec
 from storagebench.measure.meters import Totals
 from storagebench.storage.location import Location
-from storagebench.storage.target import Target, inspect_target, nearest_existing
+from storagebench.storage.target import TargetInfo, inspect_target, nearest_existing
 from storagebench.user_folders import user_path
 from storagebench.version import APP_NAME
 from storagebench.view import Block, Curve, LivePanes, Reading
@@ -37,8 +37,8 @@ class Environment:
     # False when ranks run elsewhere, so that this host's disks and memory say nothing of theirs.
     on_this_host: bool = True
 
-    def target(self, location: Location) -> Target:
-        return inspect_target(location) if self.on_this_host else Target(location=str(location))
+    def target(self, location: Location) -> TargetInfo:
+        return inspect_target(location) if self.on_this_host else TargetInfo(location=str(location))
 
     def available_memory_bytes(self) -> int | None:
         if not self.on_this_host:

@@ -9,7 +9,7 @@ from storagebench.checks import Finding
 from storagebench.harness.spec import RunSpec
 from storagebench.storage.location import Location
 from storagebench.storage.store import IoConfig
-from storagebench.storage.target import Target
+from storagebench.storage.target import TargetInfo
 
 SpecT_co = TypeVar("SpecT_co", bound=RunSpec, covariant=True)
 TierName = Literal["gpu", "cpu", "storage"]
@@ -95,7 +95,7 @@ class PlanDocument(BaseModel):
     ranks_by_host: dict[str, int]
     # None unless the run starts an MPI launcher.
     launch_command: list[str] | None = None
-    targets: list[Target]
+    targets: list[TargetInfo]
     io: IoConfig
     phases: list[PhasePlan]
     tiers: list[TierPlan]

@@ -36,8 +36,8 @@ STORE_KINDS = (
         is_remote=True,
         # A request spends more of its time waiting than a call to a file does.
         default_threads=8,
-        plan_io="s3.shape:plan_object_io",
-        open="s3.opening:open_object_store",
+        plan_io="s3.part_size:plan_object_io",
+        open="s3.factory:open_object_store",
         preflight="s3.preflight:try_locations",
     ),
     StoreKind(

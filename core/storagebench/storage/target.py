@@ -19,7 +19,7 @@ NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "lustre", "ceph", "gpfs",
 OWN_CACHE_FILE_SYSTEMS = ("zfs", "fuse.zfs", "gpfs", "beegfs")
 
 
-class Target(BaseModel, frozen=True):
+class TargetInfo(BaseModel, frozen=True):
     """None stands for unknown: the location is no folder, or is on another host."""
 
     location: str
@@ -60,9 +60,9 @@ def missing_folders(location: Location) -> list[Path]:
     return [folder for folder in (path, *path.parents) if not os.path.lexists(folder)]
 
 
-def inspect_target(location: Location) -> Target:
+def inspect_target(location: Location) -> TargetInfo:
     if not location.kind.is_local_path:
-        return Target(location=str(location))
+        return TargetInfo(location=str(location))
     place = nearest_existing(location.path)
     mounts = [m for m in psutil.disk_partitions(all=True) if place.is_relative_to(m.mountpoint)]
     # Of several mounts on one point, the last is the visible one.
@@ -70,7 +70,7 @@ def inspect_target(location: Location) -> Target:
     device = place.stat().st_dev
     numbers = f"{os.major(device)}:{os.minor(device)}"
     usage = shutil.disk_usage(place)
-    return Target(
+    return TargetInfo(
         location=str(location),
         file_system=mount.fstype if mount else None,
         mount_point=mount.mountpoint if mount else None,

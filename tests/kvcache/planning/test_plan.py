@@ -3,7 +3,7 @@ import pytest
 from storagebench.errors import BadSetting, Refused
 from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset, load_preset
-from storagebench.storage.target import Target
+from storagebench.storage.target import TargetInfo
 from storagebench.units import GIB
 from storagebench.workloads.kvcache.planning.plan import usable_bytes
 from tests.product import outcomes
@@ -65,7 +65,7 @@ def test_the_storage_tier_defaults_to_a_safe_share_of_the_free_space(plan):
 
 def test_drives_fill_evenly_so_the_fullest_sets_the_total():
     drives = [(1, 100), (1, 100), (2, 500)]
-    targets = [Target(location="", file_system_id=n, free_bytes=free) for n, free in drives]
+    targets = [TargetInfo(location="", file_system_id=n, free_bytes=free) for n, free in drives]
     assert usable_bytes(targets) == 150
 
 

@@ -7,8 +7,8 @@ import pytest
 from storagebench.errors import Refused
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import find_access
+from storagebench.storage.s3.factory import connect
 from storagebench.storage.s3.keys import Keys
-from storagebench.storage.s3.opening import connect
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import StoreContext
 

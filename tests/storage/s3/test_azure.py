@@ -92,7 +92,7 @@ def test_the_preflight_names_the_cause(container, tmp_path, token, name, words):
 
 
 def test_the_preflight_gives_up_on_a_silent_server(container, monkeypatch):
-    monkeypatch.setattr(preflight_module, "OTHER_CLOUD_SECONDS", 0.2)
+    monkeypatch.setattr(preflight_module, "AZURE_SECONDS", 0.2)
     monkeypatch.setattr(
         preflight_module, "open_object_store", lambda *place: threading.Event().wait()
     )

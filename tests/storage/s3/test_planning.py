@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from storagebench.errors import BadSetting, Refused
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
-from storagebench.storage.s3 import shape
+from storagebench.storage.s3 import part_size
 from storagebench.storage.s3.endpoints import parse_endpoint
 from storagebench.storage.settings import ObjectStoreSettings, StoreSettings
 from storagebench.units import GIB, KIB, MIB, TIB
@@ -168,6 +168,6 @@ def test_gcs_is_refused_in_favour_of_its_s3_endpoint():
 
 
 def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):
-    monkeypatch.setattr(shape, "find_spec", lambda name: None)
+    monkeypatch.setattr(part_size, "find_spec", lambda name: None)
     with pytest.raises(Refused, match=r"pip install '.\[s3dlio\]'"):
         plan(1, "az://account/container")

@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 
 from storagebench.checks import Finding
-from storagebench.cluster.group import Job
+from storagebench.cluster.group import RankJob
 from storagebench.cluster.inventory import compare_hosts
 from storagebench.cluster.membership import RankInfo, check_pinning, check_placement, hosts_of
 from storagebench.cluster.placement import SCHEDULERS_CHOICE
@@ -48,7 +48,7 @@ class Supervisor:
         """Whether ranks began their work, and some ended without cleaning up."""
         return bool(self._merger.host_of) and not self._watchdog.all_finished
 
-    def watch(self, job: Job) -> None:
+    def watch(self, job: RankJob) -> None:
         tick_at = self._next_tick()
         while job.running and self._stop.count < 2:
             for message in job.receive(min(max(tick_at - self.t, 0), _STOP_POLL_SECONDS)):
@@ -69,14 +69,14 @@ class Supervisor:
     def _next_tick(self) -> float:
         return self.t + seconds_to_next_heartbeat(HEARTBEAT_SECONDS / 2)
 
-    def _tick(self, job: Job) -> None:
+    def _tick(self, job: RankJob) -> None:
         self._log.append(self._merger.sample(self.t))
         self.dashboard.sample()
         self._watchdog.tick()
         if self.error is None and (stall := self._watchdog.stalled()):
             self._fail(stall, job)
 
-    def _handle(self, message: object, job: Job) -> None:
+    def _handle(self, message: object, job: RankJob) -> None:
         match message:
             case PackedReport():
                 heartbeat = self._merger.unpack(message)
@@ -118,7 +118,7 @@ class Supervisor:
             # Only the processes' exit is left, and that too gets a bound.
             self._watchdog.stopping()
 
-    def _fail(self, error: StorageBenchError, job: Job) -> None:
+    def _fail(self, error: StorageBenchError, job: RankJob) -> None:
         if self.error is None:
             self.error = error
             job.stop()

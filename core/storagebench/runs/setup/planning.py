@@ -20,7 +20,12 @@ from storagebench.runs.setup.files import guard_run_outputs, input_fingerprints
 from storagebench.runs.setup.request import RunRequest
 from storagebench.storage.checks import CHUNK_SIZE, SPACE, TARGET_ACCESS, TARGET_IN_MEMORY
 from storagebench.storage.location import Location
-from storagebench.storage.target import Target, check_new_targets, inspect_target, nearest_existing
+from storagebench.storage.target import (
+    TargetInfo,
+    check_new_targets,
+    inspect_target,
+    nearest_existing,
+)
 from storagebench.units import MIB, count_of, format_bytes
 from storagebench.user_folders import NO_HOME
 from storagebench.workloads import find_workload
@@ -190,8 +195,8 @@ def _check_writable(check: Check, path: str, role: str) -> Iterator[Finding]:
     )
 
 
-def check_space(needed_bytes: int, targets: list[Target]) -> Iterator[Finding]:
-    by_file_system: dict[object, list[Target]] = defaultdict(list)
+def check_space(needed_bytes: int, targets: list[TargetInfo]) -> Iterator[Finding]:
+    by_file_system: dict[object, list[TargetInfo]] = defaultdict(list)
     for target in targets if needed_bytes else ():
         by_file_system[target.file_system_id or target.location].append(target)
     for sharing in by_file_system.values():
@@ -220,7 +225,7 @@ def _check_memory(
 
 
 def _check_targets(
-    plan: Plan[Any], targets: list[Target], request: RunRequest
+    plan: Plan[Any], targets: list[TargetInfo], request: RunRequest
 ) -> Iterator[Finding]:
     results = str(request.results_dir)
     yield from _check_writable(RESULTS_ACCESS, results, "--results-dir")

@@ -16,7 +16,7 @@ from storagebench.storage.store import NOTE_LIMIT_BYTES
 PAGE_KEYS = 1000
 
 
-class Bucket:
+class S3Store:
     def __init__(
         self, connections: Sequence[Connection], report: Callable[[Finding], None]
     ) -> None:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.endpoints import Remote
-from storagebench.storage.s3.faults import Fault
+from storagebench.storage.s3.errors import Fault
 from storagebench.storage.s3.key_renewal import KeyHolder
 from storagebench.storage.s3.minio_client import CLIENT_ERRORS, MinioClient, diagnose
 from storagebench.storage.store import StoreContext
@@ -57,7 +57,7 @@ class Connection(Remote):
         faults: list[Fault] = []
         while True:
             self.client.set_timeout(left_seconds)
-            self.tally.sent()
+            self.stats.sent()
             try:
                 return request()
             except CLIENT_ERRORS as error:
@@ -71,7 +71,7 @@ class Connection(Remote):
                 tries = f", in {len(faults)} tries" if len(faults) > 1 else ""
                 raise self.failure(action, key, faults[0]._replace(cause=faults[0].cause + tries))
             time.sleep(random.uniform(pause_seconds / 2, pause_seconds))
-            self.tally.retried()
+            self.stats.retried()
 
     def try_upload(self, key: str) -> None:
         """Check that uploads work: start one, send a part and abort it."""

@@ -12,7 +12,7 @@ from storagebench.errors import RunFailed
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.connection import Connection
 from storagebench.storage.s3.endpoints import COPY_NS
-from storagebench.storage.s3.shape import SMALLEST_PART_BYTES, crt_connections, crt_queue_bytes
+from storagebench.storage.s3.part_size import SMALLEST_PART_BYTES, crt_connections, crt_queue_bytes
 from storagebench.storage.s3.transport import InOrder, NativeCalls
 from storagebench.storage.store import StoreContext
 from storagebench.units import KIB
@@ -45,7 +45,7 @@ class CrtTransport:
 
     def open_writer(self, key: str, size_bytes: int) -> "_CrtUpload":
         location, started_ns = self._via.location, perf_counter_ns()
-        self._calls.tally.hidden()
+        self._calls.stats.hidden()
         with self._calls.explained("start the upload of", key):
             stream = self._client.put_object(location.bucket, location.object_name(key))
         return _CrtUpload(stream, key, self._calls, self._via, self._queue_bytes, started_ns)
@@ -105,16 +105,16 @@ class _CrtUpload:
             if _WRITE_AFTER_FAILURE in error.message:
                 self._find_cause()
             raise
-        self._calls.tally.meters.add(COPY_NS, copy_ns)
+        self._calls.stats.meters.add(COPY_NS, copy_ns)
         sent_bytes = max(self._uncounted_bytes + length - self._queue_bytes, 0)
         self._uncounted_bytes += length - sent_bytes
-        self._calls.tally.streamed(sent_bytes)
+        self._calls.stats.streamed(sent_bytes)
 
     def commit(self) -> None:
         with self._calls.explained("write", self._key):
             self._stream.close()
         duration_ns = perf_counter_ns() - self._started_ns
-        self._calls.tally.finished("write", self._uncounted_bytes, duration_ns)
+        self._calls.stats.finished("write", self._uncounted_bytes, duration_ns)
 
     def abort(self) -> None:
         """Abort the upload. CRT has no call for this, but does it when the stream is freed."""

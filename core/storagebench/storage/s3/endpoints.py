@@ -19,7 +19,7 @@ from storagebench.storage.location import Location
 
 if TYPE_CHECKING:
     # Every command imports this file, and that one loads ssl.
-    from storagebench.storage.s3.faults import Fault
+    from storagebench.storage.s3.errors import Fault
 
 NO_S3_EXPRESS = (
     "S3 Express needs session authentication, which minio lacks, "
@@ -171,11 +171,11 @@ class Remote:
     def __init__(self, location: Location, endpoint: str, meters: Meters, keys_from: str) -> None:
         self.location = location
         self.endpoint = endpoint
-        self.tally = EndpointStats(meters, endpoint)
+        self.stats = EndpointStats(meters, endpoint)
         self._keys_from = keys_from
 
     def failure(self, action: str, key: str, fault: "Fault") -> RequestFailed:
-        self.tally.failed()
+        self.stats.failed()
         error = RequestFailed(
             f"Cannot {action} {self.location.describe(key)} at {self.endpoint}: {fault.cause}.",
             fault.remedy.format(keys_from=self._keys_from),

@@ -27,7 +27,7 @@ from minio.helpers import DictType
 
 from storagebench.errors import Refused
 from storagebench.storage.s3.access import Access
-from storagebench.storage.s3.faults import (
+from storagebench.storage.s3.errors import (
     CHECK_ENDPOINT,
     BadAnswer,
     Fault,

@@ -10,7 +10,7 @@ from storagebench.errors import StorageBenchError
 from storagebench.measure.meters import CALL_NS
 from storagebench.storage.s3.connection import Answer, Connection
 from storagebench.storage.s3.endpoints import FIRST_BYTE, READ_TRANSFER
-from storagebench.storage.s3.faults import CHECK_SERVER, BadAnswer, Fault
+from storagebench.storage.s3.errors import CHECK_SERVER, BadAnswer, Fault
 from storagebench.storage.s3.minio_client import CLIENT_ERRORS, error_code
 from storagebench.storage.s3.transport import SinglePut
 from storagebench.storage.store import Writer
@@ -29,7 +29,7 @@ class MinioTransport:
         def put(data: memoryview) -> None:
             via.call("write", key, partial(via.client.put, name, data))
 
-        return SinglePut(put, via.tally)
+        return SinglePut(put, via.stats)
 
     def read(
         self, key: str, size_bytes: int, offset: int, length: int, buffer: memoryview
@@ -39,9 +39,9 @@ class MinioTransport:
         started_ns = perf_counter_ns()
         answered_ns = via.call("read", key, get)
         ended_ns = perf_counter_ns()
-        via.tally.meters.observe(FIRST_BYTE, answered_ns - started_ns)
-        via.tally.meters.observe(READ_TRANSFER, ended_ns - answered_ns)
-        via.tally.finished("read", length, ended_ns - started_ns)
+        via.stats.meters.observe(FIRST_BYTE, answered_ns - started_ns)
+        via.stats.meters.observe(READ_TRANSFER, ended_ns - answered_ns)
+        via.stats.finished("read", length, ended_ns - started_ns)
         return data
 
 
@@ -60,7 +60,7 @@ class _MultipartUpload:
         put = partial(via.client.put_part, self._upload, number, buffer[:length])
         started_ns = perf_counter_ns()
         self._etags[number] = via.call("write", self._key, put)
-        via.tally.finished("write", length, perf_counter_ns() - started_ns)
+        via.stats.finished("write", length, perf_counter_ns() - started_ns)
 
     def commit(self) -> None:
         etags = [self._etags[number] for number in sorted(self._etags)]
@@ -73,7 +73,7 @@ class _MultipartUpload:
             except CLIENT_ERRORS as error:
                 # An earlier try may have succeeded, with its response lost. Then the object exists.
                 if is_repeat and error_code(error) == "NoSuchUpload":
-                    self._via.tally.sent()
+                    self._via.stats.sent()
                     if client.size(self._upload.name) == self._size_bytes:
                         return
                 raise
@@ -89,5 +89,5 @@ class _MultipartUpload:
     def _call(self, action: str, request: Callable[[], Answer]) -> Answer:
         started_ns = perf_counter_ns()
         answer = self._via.call(f"{action} the upload of", self._key, request)
-        self._via.tally.meters.add(CALL_NS, perf_counter_ns() - started_ns)
+        self._via.stats.meters.add(CALL_NS, perf_counter_ns() - started_ns)
         return answer

@@ -10,17 +10,17 @@ from storagebench.errors import Refused, RunFailed, StorageBenchError
 from storagebench.measure.meters import RETRIES
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access, find_access
-from storagebench.storage.s3.bucket import Bucket
+from storagebench.storage.s3.bucket import S3Store
 from storagebench.storage.s3.endpoints import RequestFailed
-from storagebench.storage.s3.faults import CHECK_ENDPOINT
-from storagebench.storage.s3.opening import connect, open_object_store
+from storagebench.storage.s3.errors import CHECK_ENDPOINT
+from storagebench.storage.s3.factory import connect, open_object_store
 from storagebench.storage.s3.store import Catalog
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import StoreContext
 
 TIMEOUT_SECONDS = 5
 # The timeout for the whole test, since s3dlio's Azure calls take none.
-OTHER_CLOUD_SECONDS = 20
+AZURE_SECONDS = 20
 _SILENT = "Check the endpoint and the network; if only the ranks reach it, add --skip-preflight."
 # Before a run, these point to a wrong address rather than to a struggling server.
 _REMEDIES = {"Timeout": _SILENT, "Disconnected": CHECK_ENDPOINT}
@@ -36,7 +36,7 @@ def try_locations(
             if location.scheme == "s3":
                 _try_s3(location, settings, context, access, writes)
             else:
-                _try_other_cloud(location, settings, access, writes)
+                _try_azure(location, settings, access, writes)
     except StorageBenchError as error:
         code = error.code if isinstance(error, RequestFailed) else None
         raise Refused(error.message, _REMEDIES.get(code or "", error.remedy)) from None
@@ -49,7 +49,7 @@ def _try_s3(
     connections = connect(location, settings, context, access)
     with ExitStack() as stack:
         buckets = {
-            via.endpoint: stack.enter_context(closing(Bucket([via], context.report)))
+            via.endpoint: stack.enter_context(closing(S3Store([via], context.report)))
             for via in connections
         }
         key = _try_catalogs(location, buckets, writes)
@@ -57,15 +57,13 @@ def _try_s3(
             connections[0].try_upload(key)
 
 
-def _try_other_cloud(
-    location: Location, settings: StoreSettings, access: Access, writes: bool
-) -> None:
+def _try_azure(location: Location, settings: StoreSettings, access: Access, writes: bool) -> None:
     def attempt(progress: Progress) -> None:
         store = open_object_store(location, settings, StoreContext(access=access))
         _try_catalogs(location, {str(location): store}, writes)
 
     try:
-        run_bounded(attempt, OTHER_CLOUD_SECONDS, location)
+        run_bounded(attempt, AZURE_SECONDS, location)
     except RequestFailed:
         raise
     except RunFailed as error:

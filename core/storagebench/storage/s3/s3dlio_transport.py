@@ -14,7 +14,7 @@ from typing import Any
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.connection import Connection
 from storagebench.storage.s3.endpoints import NOT_ALLOWED, Remote, RequestFailed
-from storagebench.storage.s3.faults import CHECK_SERVER, Fault
+from storagebench.storage.s3.errors import CHECK_SERVER, Fault
 from storagebench.storage.s3.transport import InOrder, NativeCalls, SinglePut
 from storagebench.storage.store import StoreContext, Writer
 
@@ -76,9 +76,9 @@ class S3dlioTransport(WholeObjects):
         self.s3dlio.exists(via.location.describe("storagebench-warm-up"))
 
     def open_writer(self, key: str, size_bytes: int) -> Writer:
-        self.calls.tally.hidden()
+        self.calls.stats.hidden()
         if size_bytes <= self._context.shape.chunk_bytes:
-            return SinglePut(partial(self.put, key), self.calls.tally)
+            return SinglePut(partial(self.put, key), self.calls.stats)
         return _S3dlioUpload(self, self._via, key, self._context)
 
 
@@ -139,17 +139,17 @@ class _S3dlioUpload:
                 self._confirm_at = time.monotonic() + self._confirm_seconds
             if number in self._unconfirmed_bytes:
                 self._unconfirmed_bytes[number] = length
-        self._calls.tally.streamed(length)
+        self._calls.stats.streamed(length)
 
     def commit(self) -> None:
         self._close()
-        self._calls.tally.finished("write", 0, self._closed_ns - self._started_ns)
+        self._calls.stats.finished("write", 0, self._closed_ns - self._started_ns)
 
     def abort(self) -> None:
         with suppress(RuntimeError):
             self._writer.abort()
         # Subtract the unconfirmed parts: failed and cancelled ones were counted as sent.
-        self._calls.tally.streamed(-sum(self._unconfirmed_bytes.values()))
+        self._calls.stats.streamed(-sum(self._unconfirmed_bytes.values()))
 
     def _close(self) -> None:
         with self._confirming, self._calls.explained("write", self._key):

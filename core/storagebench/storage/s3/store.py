@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from storagebench.errors import Refused, RunFailed
 from storagebench.storage.location import Location
 from storagebench.storage.s3.endpoints import RequestFailed
-from storagebench.storage.s3.faults import WRONG_LENGTH, wrong_size
+from storagebench.storage.s3.errors import WRONG_LENGTH, wrong_size
 from storagebench.storage.store import NOTE_LIMIT_BYTES, Writer
 from storagebench.units import format_bytes
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from time import perf_counter_ns
 
 from storagebench.storage.s3.endpoints import COPY_NS, EndpointStats, Remote
-from storagebench.storage.s3.faults import diagnose_library, wrong_length
+from storagebench.storage.s3.errors import diagnose_library, wrong_length
 
 # Takes the start and the end of a range, and returns what the object holds of it, in pieces.
 Fetch = Callable[[int, int], Sequence[bytes | memoryview]]
@@ -24,15 +24,15 @@ _SPARE_PARTS = 2
 class SinglePut:
     """A writer for an object of at most one part, sent in one request."""
 
-    def __init__(self, put: Callable[[memoryview], None], tally: EndpointStats) -> None:
+    def __init__(self, put: Callable[[memoryview], None], stats: EndpointStats) -> None:
         self._put = put
-        self._tally = tally
+        self._stats = stats
         self._is_sent = False
 
     def write(self, offset: int, buffer: memoryview, length: int) -> None:
         started_ns = perf_counter_ns()
         self._put(buffer[:length])
-        self._tally.finished("write", length, perf_counter_ns() - started_ns)
+        self._stats.finished("write", length, perf_counter_ns() - started_ns)
         self._is_sent = True
 
     def commit(self) -> None:
@@ -75,7 +75,7 @@ class NativeCalls:
         self.library = library
         self.remote = remote
         self.location = remote.location
-        self.tally = remote.tally
+        self.stats = remote.stats
         self._error_types = error_types
 
     @contextmanager
@@ -94,14 +94,14 @@ class NativeCalls:
         reaches the expected end asks for one more byte.
         """
         end = offset + length
-        self.tally.hidden()
+        self.stats.hidden()
         started_ns = perf_counter_ns()
         with self.explained("read", key):
             pieces = fetch(offset, end + (end == size_bytes))
         if (received := sum(map(len, pieces))) != length:
             raise self.remote.failure("read", key, wrong_length(received, length, offset))
         data = memoryview(pieces[0]) if len(pieces) == 1 else self._join(pieces, buffer)
-        self.tally.finished("read", length, perf_counter_ns() - started_ns)
+        self.stats.finished("read", length, perf_counter_ns() - started_ns)
         return data
 
     def _join(self, pieces: Sequence[bytes | memoryview], buffer: memoryview) -> memoryview:
@@ -109,7 +109,7 @@ class NativeCalls:
         for piece in pieces:
             buffer[filled : filled + len(piece)] = piece
             filled += len(piece)
-        self.tally.meters.add(COPY_NS, perf_counter_ns() - started_ns)
+        self.stats.meters.add(COPY_NS, perf_counter_ns() - started_ns)
         return buffer[:filled]
 
 

@@ -11,7 +11,7 @@ from storagebench.errors import BadSetting
 from storagebench.formats.clock import STATE_THE_UNIT, describe_times
 from storagebench.harness.base import Environment
 from storagebench.harness.plan import PhasePlan, Plan, TierPlan
-from storagebench.storage.target import Target
+from storagebench.storage.target import TargetInfo
 from storagebench.units import GIB, count_of, format_bytes, format_rate, format_seconds
 from storagebench.workloads.kvcache.checks import TRACE_ASSUMED
 from storagebench.workloads.kvcache.planning.plan import (
@@ -43,7 +43,7 @@ def slice_of(settings: SliceSettings) -> TraceSlice:
 
 
 def settle_capacity(
-    settings: SliceSettings, lifetimes: Lifetimes, targets: Sequence[Target]
+    settings: SliceSettings, lifetimes: Lifetimes, targets: Sequence[TargetInfo]
 ) -> int:
     least_bytes = lifetimes.least_bytes
     if settings.storage_capacity_gb:

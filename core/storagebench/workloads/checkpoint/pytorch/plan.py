@@ -12,7 +12,7 @@ from storagebench.harness.result import Result
 from storagebench.measure.meters import Totals
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
-from storagebench.storage.s3.shape import MAX_PARTS, crt_queue_bytes
+from storagebench.storage.s3.part_size import MAX_PARTS, crt_queue_bytes
 from storagebench.storage.store import IoConfig, align_up
 from storagebench.units import KIB, MIB, NS_PER_SECOND, format_bytes
 from storagebench.workloads.checkpoint.formats import WRITE_PHASE, CheckpointLayout

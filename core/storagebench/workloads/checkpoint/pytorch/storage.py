@@ -19,7 +19,7 @@ from storagebench.storage.location import Location
 from storagebench.storage.posix.files import failure
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.endpoints import Remote
-from storagebench.storage.s3.faults import diagnose_library
+from storagebench.storage.s3.errors import diagnose_library
 from storagebench.storage.store import IoConfig
 
 # PyTorch would use its GPU copy stream wherever there is a GPU, but our tensors are in host memory.
@@ -72,8 +72,8 @@ class Bucket:
         }
 
     def count_request(self, direction: Direction, payload_bytes: int, duration_ns: int) -> None:
-        self._remote.tally.hidden()
-        self._remote.tally.finished(direction, payload_bytes, duration_ns)
+        self._remote.stats.hidden()
+        self._remote.stats.finished(direction, payload_bytes, duration_ns)
 
     def writer(self, folder: str) -> Any:
         from s3torchconnector.dcp import S3FileSystem, S3StorageWriter

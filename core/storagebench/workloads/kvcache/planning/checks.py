@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from storagebench.checks import Check, Finding
 from storagebench.storage.checks import SPACE
-from storagebench.storage.target import Target
+from storagebench.storage.target import TargetInfo
 from storagebench.units import GIB, format_bytes
 from storagebench.workloads.kvcache.checks import TOPIC, check_scenario
 from storagebench.workloads.kvcache.planning.forecast import (
@@ -37,7 +37,7 @@ def check_plan(
     cache: Scenario,
     capacities: Sequence[int],
     expected: Forecast,
-    targets: Sequence[Target],
+    targets: Sequence[TargetInfo],
     space_bytes: int,
 ) -> Iterator[Finding]:
     yield from check_scenario(cache)

@@ -17,7 +17,7 @@ from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import IoConfig
-from storagebench.storage.target import Target
+from storagebench.storage.target import TargetInfo
 from storagebench.units import MIB
 from storagebench.workloads.kvcache.planning.checks import check_plan
 from storagebench.workloads.kvcache.planning.compliance import check_compliance
@@ -179,7 +179,7 @@ def _storage_io(
     )
 
 
-def usable_bytes(targets: Sequence[Target]) -> int | None:
+def usable_bytes(targets: Sequence[TargetInfo]) -> int | None:
     """The drives' usable space. They fill evenly, so the fullest limits it. None if unknown."""
     sharing = Counter(target.file_system_id for target in targets)
     rooms = [t.free_bytes // sharing[t.file_system_id] for t in targets if t.free_bytes is not None]

@@ -12,7 +12,7 @@ from storagebench.storage.s3.transport import SinglePut
 from storagebench.storage.store import NOTE_LIMIT_BYTES, StoreContext, Writer
 
 
-class OtherCloud(WholeObjects):
+class AzureStore(WholeObjects):
     """An Azure container. It serves as both the Transport and the Catalog of its store."""
 
     def __init__(self, remote: Remote, access: Access, context: StoreContext) -> None:
@@ -21,11 +21,11 @@ class OtherCloud(WholeObjects):
         self._chunk_bytes = context.shape.chunk_bytes
 
     def open_writer(self, key: str, size_bytes: int) -> Writer:
-        put, tally = partial(self.put, key), self.calls.tally
-        tally.hidden()
+        put, stats = partial(self.put, key), self.calls.stats
+        stats.hidden()
         if size_bytes <= self._chunk_bytes:
-            return SinglePut(put, tally)
-        return _GatheredPut(put, tally, size_bytes)
+            return SinglePut(put, stats)
+        return _GatheredPut(put, stats, size_bytes)
 
     def size(self, key: str) -> int | None:
         try:
@@ -70,21 +70,21 @@ class _GatheredPut:
     """A writer that collects the whole object in memory, because s3dlio streams only to S3."""
 
     def __init__(
-        self, put: Callable[[memoryview], None], tally: EndpointStats, size_bytes: int
+        self, put: Callable[[memoryview], None], stats: EndpointStats, size_bytes: int
     ) -> None:
         self._put = put
-        self._tally = tally
+        self._stats = stats
         self._whole = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
 
     def write(self, offset: int, buffer: memoryview, length: int) -> None:
         started_ns = perf_counter_ns()
         self._whole[offset : offset + length] = buffer[:length]
-        self._tally.meters.add(COPY_NS, perf_counter_ns() - started_ns)
+        self._stats.meters.add(COPY_NS, perf_counter_ns() - started_ns)
 
     def commit(self) -> None:
         started_ns = perf_counter_ns()
         self._put(memoryview(self._whole))
-        self._tally.finished("write", len(self._whole), perf_counter_ns() - started_ns)
+        self._stats.finished("write", len(self._whole), perf_counter_ns() - started_ns)
 
     def abort(self) -> None:
         """Do nothing: no data was sent, and the memory is freed with the writer."""

@@ -10,14 +10,14 @@ from pydantic import JsonValue
 from storagebench.errors import Refused
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access, find_access
-from storagebench.storage.s3.bucket import Bucket
+from storagebench.storage.s3.azure import AzureStore
+from storagebench.storage.s3.bucket import S3Store
 from storagebench.storage.s3.connection import Connection
 from storagebench.storage.s3.endpoints import NO_S3_EXPRESS, Remote, is_aws_s3
 from storagebench.storage.s3.key_renewal import KeyHolder
 from storagebench.storage.s3.minio_transport import MinioTransport
-from storagebench.storage.s3.other_clouds import OtherCloud
+from storagebench.storage.s3.part_size import library_for, refuse_gcs, spread_for
 from storagebench.storage.s3.s3dlio_transport import S3dlioTransport
-from storagebench.storage.s3.shape import library_for, refuse_gcs, spread_for
 from storagebench.storage.s3.store import ObjectStore, Transport
 from storagebench.storage.s3.transport import keep_heap
 from storagebench.storage.settings import Library, StoreSettings
@@ -33,7 +33,7 @@ def open_object_store(
     given, context = context, context or StoreContext()
     access = context.access or find_access(settings, s3=location.scheme == "s3")
     if location.scheme != "s3":
-        return open_other_cloud(location, context, access)
+        return _open_azure(location, context, access)
     store = _open_s3(location, settings, context, access)
     if given:
         store.transports  # noqa: B018
@@ -77,7 +77,7 @@ def _open_s3(
         "preflight_retries": access.preflight_retries,
     }
     open_transports = partial(_open_transports, library, used, settings, context, access)
-    return ObjectStore(location, Bucket(connections, context.report), open_transports, description)
+    return ObjectStore(location, S3Store(connections, context.report), open_transports, description)
 
 
 def _open_transports(
@@ -99,14 +99,14 @@ def _open_transports(
     return [S3dlioTransport(connections[0], access, context, sign_payload=settings.sign_payload)]
 
 
-def open_other_cloud(location: Location, context: StoreContext, access: Access) -> ObjectStore:
+def _open_azure(location: Location, context: StoreContext, access: Access) -> ObjectStore:
     refuse_gcs(location)
     variables = access.variables
     url = variables.get("AZURE_STORAGE_ENDPOINT") or variables.get("AZURE_BLOB_ENDPOINT_URL")
     # Only the scheme, host and port are shown, as the rest may hold a token.
     server = re.match(r"(\w+://)(?:[^/]*@)?([^/?#\s]*)", url or "")
     service = "".join(server.groups()) if server else f"{location.scheme}://{location.bucket}"
-    cloud = OtherCloud(
+    cloud = AzureStore(
         Remote(location, service, context.meters, "the environment"), access, context
     )
     description = _describe(location, "s3dlio", context.shape)
