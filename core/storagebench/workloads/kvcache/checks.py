@@ -1,13 +1,22 @@
-"""The checks of a cache and its traffic, whether they are run or sized."""
+"""The checks that need no I/O: of a scenario, whether it is run or sized, and of a run's plan."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from storagebench.checks import Check, Finding
 from storagebench.mlperf.kv_models import GPU_MEMORY_SHARE
+from storagebench.storage.checks import SPACE
+from storagebench.storage.target import TargetInfo
 from storagebench.units import format_bytes
+from storagebench.workloads.kvcache.forecast import (
+    PREFILLED_ENTRIES_PER_USER,
+    Forecast,
+    filler_tokens,
+    precondition_bytes,
+)
 from storagebench.workloads.kvcache.model_config import BY_HAND, ConfiguredModel
-from storagebench.workloads.kvcache.policy import GPU
+from storagebench.workloads.kvcache.policy import GPU, STORAGE
 from storagebench.workloads.kvcache.scenario import Scenario
+from storagebench.workloads.kvcache.spec import KvCacheSpec
 
 TOPIC = "KV cache"
 TENSOR_PARALLEL = Check(
@@ -82,6 +91,20 @@ STORAGE_NOT_REACHED = Check(
     "no data reached storage, in a run or in sizing",
     "Shrink the GPU and CPU tiers, run for longer, or add --warm-up.",
 )
+SHARED_DRIVE = Check(
+    TOPIC,
+    "shared-drive",
+    "One drive for each cache folder",
+    "two cache folders are on one file system",
+    "Give one --cache-dir for each drive.",
+)
+STORAGE_OUT_OF_REACH = Check(
+    TOPIC,
+    "storage-out-of-reach",
+    "Expected traffic to storage",
+    "the plan expects the GPU and CPU tiers to hold all the traffic",
+    "Lengthen --duration, shrink those tiers, or fill them first with --warm-up 30m.",
+)
 
 
 def check_scenario(cache: Scenario) -> Iterator[Finding]:
@@ -127,9 +150,8 @@ def _about_gpu_room(cache: Scenario) -> Iterator[Finding]:
 
 def _about_small_tiers(cache: Scenario) -> Iterator[Finding]:
     """Warn of a write-through tier that is no larger than a faster one, and so adds no hits."""
-    gpu_bytes, cpu_bytes, storage_bytes = cache.capacities()
-    # In the lower tiers' terms: each GPU holds a copy of a shard that is offloaded once.
-    gpu = gpu_bytes * cache.shards // cache.gpu_shards, "GPU"
+    gpu_bytes, cpu_bytes = cache.memory_tier_bytes()
+    gpu, storage_bytes = (gpu_bytes, "GPU"), cache.capacities()[STORAGE]
     tiers = (
         ("CPU", "cpu-mem-gb", cpu_bytes, gpu),
         ("storage", "storage-capacity-gb", storage_bytes, max(gpu, (cpu_bytes, "CPU"))),
@@ -165,3 +187,48 @@ def _about_the_trace(cache: Scenario) -> Iterator[Finding]:
                 f"--request-rate holds the trace to {setup.request_rate:g} of its "
                 f"{recorded_rate:,.1f} requests a second, so it needs less of the storage."
             )
+
+
+def check_plan(
+    spec: KvCacheSpec,
+    cache: Scenario,
+    storage_bytes: int,
+    expected: Forecast,
+    targets: Sequence[TargetInfo],
+    space_bytes: int,
+) -> Iterator[Finding]:
+    yield from check_scenario(cache)
+    if spec.warm_up and targets and not space_bytes:
+        yield SPACE.unchecked(
+            "The plan found no figure for the space that the window needs. "
+            "The run works it out after the warm-up, and checks it before its first write."
+        )
+    shared = [t.file_system_id for t in targets if t.file_system_id is not None]
+    if len(set(shared)) < len(shared):
+        yield SHARED_DRIVE.flag(
+            "Some of the cache folders are on one file system, so their figures are one drive's."
+        )
+    yield from _storage_out_of_reach(spec, cache, storage_bytes, expected)
+
+
+def _storage_out_of_reach(
+    spec: KvCacheSpec, cache: Scenario, storage_bytes: int, expected: Forecast
+) -> Iterator[Finding]:
+    made_bytes = expected.made_bytes
+    if spec.decode_only:
+        entries = PREFILLED_ENTRIES_PER_USER * spec.num_users
+        tokens = entries * filler_tokens(spec, cache)
+        made_bytes = int(tokens * cache.stored_bytes_per_token)
+    if spec.precondition:
+        made_bytes += precondition_bytes(spec, storage_bytes)
+    verb, absorbed_bytes = "reach", sum(cache.memory_tier_bytes())
+    if cache.pattern == "mlperf":
+        absorbed_bytes = int(absorbed_bytes * cache.watermarks[0])
+    elif spec.write_policy != "write-back":
+        verb, absorbed_bytes = "read from", max(cache.memory_tier_bytes())
+    if made_bytes < absorbed_bytes:
+        yield STORAGE_OUT_OF_REACH.flag(
+            f"The run will hardly {verb} storage: it makes about {format_bytes(made_bytes)} of "
+            f"KV, and the GPU and CPU tiers hold {format_bytes(absorbed_bytes)}.",
+            remedy="Lengthen --warm-up." if spec.warm_up else STORAGE_OUT_OF_REACH.remedy,
+        )

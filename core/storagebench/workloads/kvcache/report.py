@@ -29,7 +29,9 @@ from storagebench.workloads.kvcache.details import (
     Verdict,
 )
 from storagebench.workloads.kvcache.outcome.checks import (
+    NOTHING_MEASURED,
     describe_criterion,
+    describe_keeping_up,
     describe_recomputing,
     describe_wear,
 )
@@ -72,16 +74,15 @@ def answer(result: Result, details: KvDetails) -> str | None:
         rows = count_of(details.trace.rows, "operation")
         return f"The traffic came to a trace of {rows}; no storage was measured."
     if not any(phase.bytes for phase in result.phases):
-        return "No data reached the storage tier, so this run says nothing about storage."
+        return NOTHING_MEASURED
     if (verdict := details.verdict) and verdict.kept_up is not None:
-        subject = "The drives" if len(details.drives) > 1 else "The drive"
         ran = details.serving_engine.name if details.serving_engine else None
         load = next((one.title for name, one in SERVING_ENGINES.items() if name == ran), "the load")
         load += f" on {result.hardware}" if result.hardware else ""
         if result.spec.get("tp-ranks") == "one" and result.spec["tensor-parallel"] != 1:
             load = f"one TP rank's share of {load}"
-        outcome = "kept up" if verdict.kept_up else "did not keep up"
-        words = f"{subject} {outcome} with {load}, at a headroom of {_headroom(verdict.headroom)}"
+        outcome = describe_keeping_up(verdict, details)
+        words = f"{outcome} with {load}, at a headroom of {_headroom(verdict.headroom)}"
         if (years := verdict.drive_life_years) and years < RATED_YEARS:
             link = "but" if verdict.kept_up else "and"
             words += f", {link} would wear out in {describe_life(years)}"

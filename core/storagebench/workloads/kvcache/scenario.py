@@ -1,9 +1,9 @@
 """From settings to the model, the tiers' sizes, the policy and the traffic that they describe."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from storagebench.errors import BadSetting
 from storagebench.mlperf.kv_models import KvModel, RankLayout
@@ -12,12 +12,13 @@ from storagebench.workloads.kvcache.mlperf_tool.config import WorkloadConfig
 from storagebench.workloads.kvcache.mlperf_tool.config_file import load_config
 from storagebench.workloads.kvcache.model_config import resolve_model
 from storagebench.workloads.kvcache.paged import PagedPolicy
-from storagebench.workloads.kvcache.policy import UNBOUNDED_BYTES, Policy, Request
+from storagebench.workloads.kvcache.policy import UNBOUNDED_BYTES, Policy, Request, Segment
 from storagebench.workloads.kvcache.serving_engines import IoProfile, io_profile
 from storagebench.workloads.kvcache.settings import PAGED_SETTINGS, CacheSetup
 from storagebench.workloads.kvcache.traffic.blocks import DEFAULT_BLOCK_TOKENS, BlockSplitter
 from storagebench.workloads.kvcache.traffic.reader import RequestTrace, Stated, open_request_trace
 from storagebench.workloads.kvcache.users.pool import Behaviour, Users
+from storagebench.workloads.kvcache.users.rag import Library
 from storagebench.workloads.kvcache.waterfall import WaterfallPolicy, WaterfallRules
 
 DEFAULT_CONVERSATIONS = 500
@@ -46,7 +47,12 @@ class Scenario:
         is_in_blocks = setup.serving_engine or (trace and trace.block_tokens)
         pattern = setup.pattern or ("paged" if is_in_blocks else "mlperf")
         cache = cls(setup, config, model, trace, pattern)
-        cache._refuse_idle_settings()
+        if pattern == "paged":
+            cache._check_paged_settings()
+        else:
+            cache._check_mlperf_settings()
+        if trace:
+            _check_trace_settings(setup, trace)
         return cache
 
     @property
@@ -59,6 +65,10 @@ class Scenario:
         return BlockSplitter(
             self._profile.block_tokens or recorded or DEFAULT_BLOCK_TOKENS, recorded
         )
+
+    @property
+    def block_tokens(self) -> int:
+        return self.blocking.block_tokens
 
     @property
     def shards_per_file(self) -> int:
@@ -91,8 +101,12 @@ class Scenario:
     def shard_bytes_per_token(self) -> float:
         if self.pattern == "mlperf":
             return self.model.bytes_per_token / self.setup.tensor_parallel
-        block_tokens = self.blocking.block_tokens
-        return self.layout.sequence_bytes(block_tokens) / block_tokens
+        return self.layout.sequence_bytes(self.block_tokens) / self.block_tokens
+
+    @property
+    def stored_bytes_per_token(self) -> float:
+        """Over all the shards of the CPU and storage tiers."""
+        return self.shard_bytes_per_token * self.shards
 
     @property
     def watermarks(self) -> tuple[float, float]:
@@ -112,6 +126,11 @@ class Scenario:
             int(setup.cpu_mem_gb * GIB) // divisor,
             storage_bytes if setup.storage_capacity_gb else unset_storage_bytes,
         )
+
+    def memory_tier_bytes(self) -> tuple[int, int]:
+        """How much the GPU and CPU tiers hold, counting once a shard that several GPUs have."""
+        gpu_bytes, cpu_bytes, _ = self.capacities()
+        return gpu_bytes * self.shards // self.gpu_shards, cpu_bytes
 
     def policy(
         self, capacities: tuple[int, int, int], *, decodes: bool = True, counts_only: bool = False
@@ -140,7 +159,9 @@ class Scenario:
         )
         return WaterfallPolicy(capacities, rules)
 
-    def users(self, seed: int, **more_behaviour: Any) -> Users:
+    def users(
+        self, seed: int, library: Library | None = None, prefilled: tuple[Segment, ...] = ()
+    ) -> Users:
         is_paged = self.pattern == "paged"
         behaviour = Behaviour(
             self.config,
@@ -148,10 +169,11 @@ class Scenario:
             context_scale=self.setup.context_scale,
             multi_turn=not self.setup.disable_multi_turn,
             system_prompts=not self.setup.disable_prefix_caching,
+            library=library,
+            prefilled=prefilled,
             whole_prompts=is_paged,
             max_context_tokens=self.model.max_context_tokens if is_paged else None,
         )
-        behaviour = replace(behaviour, **more_behaviour)
         return Users(behaviour, self.setup.num_users, self.setup.request_rate)
 
     @property
@@ -174,48 +196,47 @@ class Scenario:
         )
         return _spaced(requests, 1 / setup.request_rate) if setup.request_rate else requests
 
-    def _memory_holds_a_block(self) -> bool:
-        gpu_bytes, cpu_bytes, _ = self.capacities()
-        shard_bytes = self.layout.sequence_bytes(self.blocking.block_tokens)
-        return max(gpu_bytes // self.gpu_shards, cpu_bytes // self.shards) >= shard_bytes
+    def _check_paged_settings(self) -> None:
+        setup = self.setup
+        setup.refuse_changed("high_watermark", "low_watermark", reason="on the paged pattern")
+        is_one_of_several = setup.tp_ranks == "one" and self.layout.offloaded_shards > 1
+        if is_one_of_several and self._profile.rank_files == "shared":
+            raise BadSetting(
+                "tp-ranks",
+                "--tp-ranks one cannot model a file that holds every rank's shard.",
+                "Leave it out, or add --rank-files separate.",
+            )
+        block_bytes = self.layout.sequence_bytes(self.block_tokens) * self.shards
+        if setup.write_policy == "selective" and max(self.memory_tier_bytes()) < block_bytes:
+            raise BadSetting(
+                "write-policy",
+                "--write-policy selective stores a block once it is reused from memory, and "
+                "there is no room for KV in a GPU or CPU tier: not one block fits.",
+                "Raise --gpu-mem-gb or --cpu-mem-gb.",
+            )
+        if self.trace and self.trace.block_tokens:
+            reason = "on a trace whose block ids say what is shared"
+            setup.refuse_changed("disable_multi_turn", "disable_prefix_caching", reason=reason)
 
-    def _refuse_idle_settings(self) -> None:
-        setup, trace = self.setup, self.trace
-        if self.pattern == "paged":
-            setup.refuse_changed("high_watermark", "low_watermark", reason="on the paged pattern")
-            is_one_of_several = setup.tp_ranks == "one" and self.layout.offloaded_shards > 1
-            if is_one_of_several and self._profile.rank_files == "shared":
-                raise BadSetting(
-                    "tp-ranks",
-                    "--tp-ranks one cannot model a file that holds every rank's shard.",
-                    "Leave it out, or add --rank-files separate.",
-                )
-            if setup.write_policy == "selective" and not self._memory_holds_a_block():
-                raise BadSetting(
-                    "write-policy",
-                    "--write-policy selective stores a block once it is reused from memory, and "
-                    "there is no room for KV in a GPU or CPU tier: not one block fits.",
-                    "Raise --gpu-mem-gb or --cpu-mem-gb.",
-                )
-            if trace and trace.block_tokens:
-                reason = "on a trace whose block ids say what is shared"
-                setup.refuse_changed("disable_multi_turn", "disable_prefix_caching", reason=reason)
-        else:
-            setup.refuse_changed(*PAGED_SETTINGS, reason="without --pattern paged")
-            high, low = self.watermarks
-            if low > high:
-                message = f"The low watermark, {low}, is above the high one, {high}."
-                raise BadSetting("low-watermark", message, "Lower it, or raise --high-watermark.")
-        if trace and not trace.block_tokens:
-            setup.refuse_changed("trace_block_tokens", reason="on a trace without block ids")
-        if trace and not trace.reading.time_unit:
-            setup.refuse_changed("trace_time_unit", reason="where no timestamp is a number")
-        if trace and not trace.reading.turns:
-            setup.refuse_changed("trace_turns", reason="where no session has a second turn")
-        if trace and trace.has_times:
-            setup.refuse_changed("max_conversations", reason="on a trace that is not ShareGPT")
-        elif trace and setup.trace_speedup:
-            setup.refuse_changed("trace_speedup", reason="on ShareGPT, which has no times")
+    def _check_mlperf_settings(self) -> None:
+        self.setup.refuse_changed(*PAGED_SETTINGS, reason="without --pattern paged")
+        high, low = self.watermarks
+        if low > high:
+            message = f"The low watermark, {low}, is above the high one, {high}."
+            raise BadSetting("low-watermark", message, "Lower it, or raise --high-watermark.")
+
+
+def _check_trace_settings(setup: CacheSetup, trace: RequestTrace) -> None:
+    if not trace.block_tokens:
+        setup.refuse_changed("trace_block_tokens", reason="on a trace without block ids")
+    if not trace.reading.time_unit:
+        setup.refuse_changed("trace_time_unit", reason="where no timestamp is a number")
+    if not trace.reading.turns:
+        setup.refuse_changed("trace_turns", reason="where no session has a second turn")
+    if trace.has_times:
+        setup.refuse_changed("max_conversations", reason="on a trace that is not ShareGPT")
+    elif setup.trace_speedup:
+        setup.refuse_changed("trace_speedup", reason="on ShareGPT, which has no times")
 
 
 def _spaced(requests: Iterator[Request], gap_seconds: float) -> Iterator[Request]:

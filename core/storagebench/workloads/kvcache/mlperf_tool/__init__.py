@@ -1,1 +1,1 @@
-"""The files of MLPerf's kv-cache.py: its config, I/O trace, JSON summary and workbook."""
+"""The files of MLPerf's kv-cache.py: its config and its I/O trace."""

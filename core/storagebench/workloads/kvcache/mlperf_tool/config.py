@@ -1,6 +1,6 @@
 """The workload's constants, under the names that MLPerf's config.yaml gives them."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -45,7 +45,7 @@ Users = Annotated[int, Field(ge=1, le=MAX_USERS), _Number]
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class UserTemplate(_Section):
@@ -55,9 +55,15 @@ class UserTemplate(_Section):
 
 
 class UserTemplates(_Section):
-    chatbot: UserTemplate
-    coding: UserTemplate
-    document: UserTemplate
+    chatbot: UserTemplate = UserTemplate(
+        context_range=(512, 4096), generation_range=(50, 200), think_time_range=(0.1, 0.5)
+    )
+    coding: UserTemplate = UserTemplate(
+        context_range=(4096, 25_000), generation_range=(100, 500), think_time_range=(0.2, 1.0)
+    )
+    document: UserTemplate = UserTemplate(
+        context_range=(4096, 16_384), generation_range=(200, 800), think_time_range=(0.3, 1.5)
+    )
 
     @property
     def all(self) -> tuple[UserTemplate, ...]:
@@ -65,9 +71,9 @@ class UserTemplates(_Section):
 
 
 class GenerationTiming(_Section):
-    none: Pause
-    fast: Pause
-    realistic: Pause
+    none: Pause = 0
+    fast: Pause = 0.002
+    realistic: Pause = 0.030
 
 
 class QosProfile(_Section):
@@ -83,18 +89,23 @@ class QosProfile(_Section):
         return self.target_latency_p95_ms / 1000
 
 
+def _qos_profile(*targets_ms: int, priority: int) -> QosProfile:
+    values = zip(QosProfile.model_fields, (*targets_ms, priority), strict=True)
+    return QosProfile.model_validate(dict(values))
+
+
 class QosProfiles(_Section):
-    interactive: QosProfile
-    responsive: QosProfile
-    batch: QosProfile
+    interactive: QosProfile = _qos_profile(50, 100, 150, 200, priority=3)
+    responsive: QosProfile = _qos_profile(100, 200, 350, 500, priority=2)
+    batch: QosProfile = _qos_profile(1000, 5000, 7500, 10_000, priority=1)
 
     def of(self, qos: Qos) -> QosProfile:
         return (self.interactive, self.responsive, self.batch)[qos]
 
 
 class QosDistribution(_Section):
-    interactive_probability: CheckpointFormat
-    responsive_threshold: CheckpointFormat
+    interactive_probability: CheckpointFormat = 0.15
+    responsive_threshold: CheckpointFormat = 0.5
 
     @model_validator(mode="after")
     def _check_cumulative(self) -> Self:
@@ -104,27 +115,27 @@ class QosDistribution(_Section):
 
 
 class Eviction(_Section):
-    target_usage_ratio: Ratio
-    large_entry_limit_ratio: Ratio
+    target_usage_ratio: Ratio = 0.8
+    large_entry_limit_ratio: Ratio = 0.95
 
 
 class PrefixCache(_Section):
-    system_prompt_hit_probability: CheckpointFormat
+    system_prompt_hit_probability: CheckpointFormat = 0.2
 
 
 class Rag(_Section):
-    chunk_size_tokens: Count
-    top_k_chunks: Count
-    max_chunk_bytes: Annotated[int, Field(ge=1), _Number]
-    request_probability: CheckpointFormat
+    chunk_size_tokens: Count = 512
+    top_k_chunks: Count = 5
+    max_chunk_bytes: Annotated[int, Field(ge=1), _Number] = 1 << 28
+    request_probability: CheckpointFormat = 0.1
     retrieval_distribution: Annotated[
         Literal["zipfian", "uniform", "random"], BeforeValidator(_lower_case)
-    ]
-    max_documents: Annotated[int, Field(ge=0), _Number]
-    large_model_doc_tokens_min: Count
-    large_model_doc_tokens_max: Count
-    small_model_doc_tokens_min: Count
-    small_model_doc_tokens_max: Count
+    ] = "zipfian"
+    max_documents: Annotated[int, Field(ge=0), _Number] = 0
+    large_model_doc_tokens_min: Count = 1024
+    large_model_doc_tokens_max: Count = 4096
+    small_model_doc_tokens_min: Count = 4000
+    small_model_doc_tokens_max: Count = 12_000
 
     @model_validator(mode="after")
     def _check_ranges(self) -> Self:
@@ -137,16 +148,16 @@ class Rag(_Section):
 
 
 class Conversation(_Section):
-    max_turns_per_conv: Annotated[int, Field(ge=1, le=1000), _Number]
-    end_conversation_probability: CheckpointFormat
+    max_turns_per_conv: Annotated[int, Field(ge=1, le=1000), _Number] = 50
+    end_conversation_probability: CheckpointFormat = 0.2
 
 
 class Autoscaling(_Section):
-    min_users: Users
-    max_users: Users
-    scale_up_factor: Annotated[float, Field(gt=1, le=100)]
-    scale_down_factor: Annotated[float, Field(gt=0, lt=1)]
-    consecutive_samples_required: Count
+    min_users: Users = 1
+    max_users: Users = 10_000
+    scale_up_factor: Annotated[float, Field(gt=1, le=100)] = 1.2
+    scale_down_factor: Annotated[float, Field(gt=0, lt=1)] = 0.8
+    consecutive_samples_required: Count = 2
 
     @model_validator(mode="after")
     def _check_range(self) -> Self:
@@ -156,72 +167,24 @@ class Autoscaling(_Section):
 
 
 class Decode(_Section):
-    batch_size: Count
+    batch_size: Count = 32
 
 
 class SaturationDetection(_Section):
-    read_latency_p95_threshold_ms: Positive
-    history_window_size: Annotated[int, Field(ge=2, le=1000)]
+    read_latency_p95_threshold_ms: Positive = 100
+    history_window_size: Annotated[int, Field(ge=2, le=1000)] = 10
 
 
 class WorkloadConfig(_Section):
-    user_templates: UserTemplates
-    generation_timing: GenerationTiming
-    qos_profiles: QosProfiles
-    qos_distribution: QosDistribution
-    eviction: Eviction
-    prefix_cache: PrefixCache
-    rag: Rag
-    conversation: Conversation
-    autoscaler: Autoscaling
-    decode: Decode
-    saturation_detection: SaturationDetection
+    user_templates: UserTemplates = UserTemplates()
+    generation_timing: GenerationTiming = GenerationTiming()
+    qos_profiles: QosProfiles = QosProfiles()
+    qos_distribution: QosDistribution = QosDistribution()
+    eviction: Eviction = Eviction()
+    prefix_cache: PrefixCache = PrefixCache()
+    rag: Rag = Rag()
+    conversation: Conversation = Conversation()
+    autoscaler: Autoscaling = Autoscaling()
+    decode: Decode = Decode()
+    saturation_detection: SaturationDetection = SaturationDetection()
     models: dict[str, KvModel] = {}
-
-
-def _template(*ranges: tuple[float, float]) -> dict[str, object]:
-    return dict(zip(UserTemplate.model_fields, ranges, strict=True))
-
-
-def _qos_profile(*targets_and_priority: int) -> dict[str, object]:
-    return dict(zip(QosProfile.model_fields, targets_and_priority, strict=True))
-
-
-DEFAULTS: dict[str, Any] = {
-    "user_templates": {
-        "chatbot": _template((512, 4096), (50, 200), (0.1, 0.5)),
-        "coding": _template((4096, 25_000), (100, 500), (0.2, 1.0)),
-        "document": _template((4096, 16_384), (200, 800), (0.3, 1.5)),
-    },
-    "generation_timing": {"none": 0, "fast": 0.002, "realistic": 0.030},
-    "qos_profiles": {
-        "interactive": _qos_profile(50, 100, 150, 200, 3),
-        "responsive": _qos_profile(100, 200, 350, 500, 2),
-        "batch": _qos_profile(1000, 5000, 7500, 10_000, 1),
-    },
-    "qos_distribution": {"interactive_probability": 0.15, "responsive_threshold": 0.5},
-    "eviction": {"target_usage_ratio": 0.8, "large_entry_limit_ratio": 0.95},
-    "prefix_cache": {"system_prompt_hit_probability": 0.2},
-    "rag": {
-        "chunk_size_tokens": 512,
-        "top_k_chunks": 5,
-        "max_chunk_bytes": 1 << 28,
-        "request_probability": 0.1,
-        "retrieval_distribution": "zipfian",
-        "max_documents": 0,
-        "large_model_doc_tokens_min": 1024,
-        "large_model_doc_tokens_max": 4096,
-        "small_model_doc_tokens_min": 4000,
-        "small_model_doc_tokens_max": 12_000,
-    },
-    "conversation": {"max_turns_per_conv": 50, "end_conversation_probability": 0.2},
-    "autoscaler": {
-        "min_users": 1,
-        "max_users": 10_000,
-        "scale_up_factor": 1.2,
-        "scale_down_factor": 0.8,
-        "consecutive_samples_required": 2,
-    },
-    "decode": {"batch_size": 32},
-    "saturation_detection": {"read_latency_p95_threshold_ms": 100, "history_window_size": 10},
-}

@@ -11,8 +11,9 @@ from storagebench.errors import BadSetting, suggest
 from storagebench.formats.documents import load_yaml
 from storagebench.mlperf.kv_models import KV_MODELS, KvModel
 from storagebench.settings import describe_invalid
-from storagebench.workloads.kvcache.mlperf_tool.config import DEFAULTS, WorkloadConfig
+from storagebench.workloads.kvcache.mlperf_tool.config import WorkloadConfig
 
+_DEFAULTS = WorkloadConfig().model_dump(exclude={"models"})
 # Keys with nothing to steer here. MLPerf's stock file must load, so its values are let through.
 _WITHOUT_EFFECT: dict[str, tuple[str, dict[str, tuple[float, ...]]]] = {
     "eviction": (
@@ -63,23 +64,23 @@ _WITHOUT_EFFECT: dict[str, tuple[str, dict[str, tuple[float, ...]]]] = {
 def load_config(path: str | None) -> WorkloadConfig:
     """The defaults, changed by the YAML file at `path` if there is one."""
     if path is None:
-        return WorkloadConfig.model_validate(DEFAULTS)
+        return WorkloadConfig()
     return parse_config(load_yaml(Path(path)), path)
 
 
 def parse_config(document: object, source: str) -> WorkloadConfig:
     sections = _mapping(document, source, "the file")
     models = _custom_models(sections.pop("model_configs", None), source)
-    values = dict(DEFAULTS)
+    values = dict(_DEFAULTS)
     for name, content in sections.items():
-        if name not in DEFAULTS and name not in _WITHOUT_EFFECT:
-            known = sorted({*DEFAULTS, *_WITHOUT_EFFECT, "model_configs"})
+        if name not in _DEFAULTS and name not in _WITHOUT_EFFECT:
+            known = sorted({*_DEFAULTS, *_WITHOUT_EFFECT, "model_configs"})
             raise _fault(source, f"there is no section {name[:80]}", suggest(name, known))
         section = _drop_keys_without_effect(name, _mapping(content, source, name), source)
-        values[name] = _overlay(DEFAULTS.get(name, {}), section, source, name)
+        values[name] = _overlay(_DEFAULTS.get(name, {}), section, source, name)
     _refuse_changed_tail_targets(values["qos_profiles"], source)
     try:
-        return WorkloadConfig.model_validate({n: values[n] for n in DEFAULTS} | {"models": models})
+        return WorkloadConfig.model_validate({n: values[n] for n in _DEFAULTS} | {"models": models})
     except ValidationError as error:
         raise _explain(error.errors()[0], source) from None
 
@@ -134,11 +135,11 @@ def _drop_keys_without_effect(name: str, section: dict[str, Any], source: str) -
 
 
 def _refuse_changed_tail_targets(profiles: dict[str, Any], source: str) -> None:
-    for name, stock in DEFAULTS["qos_profiles"].items():
+    for name, stock in _DEFAULTS["qos_profiles"].items():
         for key in stock.keys() - {"target_latency_p95_ms", "priority"}:
             if not _is_one_of(profiles[name][key], (stock[key],)):
                 problem = f"qos_profiles.{name}.{key} has no effect, since an SLA is judged at p95"
-                raise _fault(source, problem, f"Leave it out, or at {stock[key]}.")
+                raise _fault(source, problem, f"Leave it out, or at {stock[key]:g}.")
 
 
 def _custom_models(content: object, source: str) -> dict[str, KvModel]:

@@ -29,6 +29,7 @@ LAG_SHARE = 0.05
 BUSY_CORE_SHARE = 0.85
 MIN_WINDOW_REQUESTS = 100
 NEVER_IDLE_HEADROOM = 1.25
+NOTHING_MEASURED = "No data reached the storage tier, so this run says nothing about storage."
 
 DRIVE_VERDICT = Check(
     TOPIC,
@@ -121,20 +122,7 @@ UNFLUSHED_WRITES = Check(
 
 def check_result(spec: KvCacheSpec, result: Result, details: KvDetails) -> Iterator[Finding]:
     if details.verdict and details.verdict.kept_up is not None:
-        yield _drive_verdict(details.verdict, details, result)
-        if sentence := describe_recomputing(details.verdict):
-            yield RECOMPUTE.require(
-                bool(details.verdict.faster_than_recomputing),
-                sentence,
-                expected=details.verdict.break_even_bytes_per_second,
-                found=details.verdict.load_bytes_per_second,
-            )
-        if sentence := describe_wear(details.verdict):
-            years = details.verdict.drive_life_years or 0
-            yield DRIVE_WEAR.require(
-                years >= RATED_YEARS, sentence, expected=RATED_YEARS, found=years
-            )
-        yield from _never_idle(details.verdict, result.plan.io.threads)
+        yield from _check_verdict(details.verdict, details, result)
     if details.health and details.health.status:
         yield _health(details.health, details)
     if too_large := details.lookups.get("too_large"):
@@ -156,8 +144,36 @@ def check_result(spec: KvCacheSpec, result: Result, details: KvDetails) -> Itera
         yield from _limits_of_the_verdict(spec, result, details)
 
 
-def _drive_verdict(verdict: Verdict, details: KvDetails, result: Result) -> Finding:
+def _check_verdict(verdict: Verdict, details: KvDetails, result: Result) -> Iterator[Finding]:
+    yield _drive_verdict(verdict, details, result)
+    if sentence := describe_recomputing(verdict):
+        yield RECOMPUTE.require(
+            bool(verdict.faster_than_recomputing),
+            sentence,
+            expected=verdict.break_even_bytes_per_second,
+            found=verdict.load_bytes_per_second,
+        )
+    if sentence := describe_wear(verdict):
+        years = verdict.drive_life_years or 0
+        yield DRIVE_WEAR.require(years >= RATED_YEARS, sentence, expected=RATED_YEARS, found=years)
+    threads = result.plan.io.threads
+    is_tight = verdict.kept_up and (verdict.headroom or 0) < NEVER_IDLE_HEADROOM
+    if is_tight and has_threads_to_spare(verdict.mean_depth, threads):
+        yield NEVER_IDLE.flag(
+            f"The storage was hardly ever idle, but had only {verdict.mean_depth:.1f} of "
+            f"{threads} objects under way on average, so its headroom may be far larger.",
+            expected=threads,
+            found=verdict.mean_depth,
+        )
+
+
+def describe_keeping_up(verdict: Verdict, details: KvDetails) -> str:
+    """`The drive kept up`, or `The drives did not keep up`."""
     subject = "The drives" if len(details.drives) > 1 else "The drive"
+    return f"{subject} {'kept' if verdict.kept_up else 'did not keep'} up"
+
+
+def _drive_verdict(verdict: Verdict, details: KvDetails, result: Result) -> Finding:
     load = details.load_seconds
     load_time = f"p99 load time {format_seconds(load.p99)}"
     if load.p99 is None:
@@ -169,7 +185,7 @@ def _drive_verdict(verdict: Verdict, details: KvDetails, result: Result) -> Find
         load_time += f", and {count_of(unloaded, 'request')} never loaded"
     return DRIVE_VERDICT.require(
         bool(verdict.kept_up),
-        f"{subject} {'kept' if verdict.kept_up else 'did not keep'} up with "
+        f"{describe_keeping_up(verdict, details)} with "
         f"{format_rate(verdict.needed_read_bytes_per_second)} of reads and "
         f"{format_rate(verdict.needed_write_bytes_per_second)} of writes: "
         f"headroom {verdict.headroom or 0:.2f}x, {load_time}.",
@@ -213,17 +229,6 @@ def _dropped_stores(stores: DroppedStores) -> Finding:
         )
     is_met = not (stores.dropped or stores.lasting_share)
     return DROPPED_STORES.require(is_met, message, expected=0, found=stores.dropped)
-
-
-def _never_idle(verdict: Verdict, threads: int) -> Iterator[Finding]:
-    is_tight = verdict.kept_up and (verdict.headroom or 0) < NEVER_IDLE_HEADROOM
-    if is_tight and has_threads_to_spare(verdict.mean_depth, threads):
-        yield NEVER_IDLE.flag(
-            f"The storage was hardly ever idle, but had only {verdict.mean_depth:.1f} of "
-            f"{threads} objects under way on average, so its headroom may be far larger.",
-            expected=threads,
-            found=verdict.mean_depth,
-        )
 
 
 def _to_keep_up(result: Result) -> str:
@@ -298,9 +303,7 @@ def _limits_of_the_verdict(
 ) -> Iterator[Finding]:
     storage = result.tiers["storage"]
     if not (storage.read.bytes or storage.write.bytes):
-        yield STORAGE_NOT_REACHED.flag(
-            "No data reached the storage tier, so this run says nothing about storage."
-        )
+        yield STORAGE_NOT_REACHED.flag(NOTHING_MEASURED)
     elif details.verdict and not storage.read.bytes:
         yield STORAGE_NOT_READ.flag(
             "The window read nothing from storage, so the verdict is about writes only."
@@ -318,10 +321,7 @@ def _limits_of_the_verdict(
             f"{format_share(details.verdict.window_seconds / (spec.window_seconds or 1))} of its "
             "length, to fit half of the free space."
         )
-    has_verdict = details.health.status if details.health else details.verdict
-    if details.verdict and details.verdict.kept_up is None:
-        has_verdict = None
-    if not has_verdict:
+    has_verdict = details.verdict and details.verdict.kept_up is not None
+    if not (has_verdict or (details.health and details.health.status)):
         cause = "no I/O was done" if spec.io_trace_log else "too little I/O reached any storage"
-        message = f"No verdict on storage: {cause}."
-        yield STORAGE_HEALTH.unchecked(message)
+        yield STORAGE_HEALTH.unchecked(f"No verdict on storage: {cause}.")

@@ -1,6 +1,7 @@
 """From what the ranks counted to the `details` of the result."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from storagebench.harness.base import Measured
 from storagebench.harness.result import Latency, Result
@@ -23,11 +24,7 @@ from storagebench.workloads.kvcache.details import (
     TraceFile,
     Verdict,
 )
-from storagebench.workloads.kvcache.prefill import (
-    DEFAULT_DWPD,
-    Prefill,
-    drive_life_years,
-)
+from storagebench.workloads.kvcache.prefill import DEFAULT_DWPD, Prefill, drive_life_years
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 from storagebench.workloads.kvcache.warm_window import CREATING
 
@@ -52,10 +49,7 @@ def build_details(spec: KvCacheSpec, result: Result, measured: Measured) -> KvDe
         for name, count in timed.counters.items()
         if name.startswith("policy.")
     }
-    hits, misses = (
-        sum(count for name, count in lookups.items() if name.endswith(ending))
-        for ending in ("_hits", "_misses")
-    )
+    hits, misses = hits_and_misses(lookups)
     hit_rate = ratio(hits, hits + misses)
     flows: dict[str, TierFlow] = {name: _flow(name, measured) for name in result.tiers}
     reused_tokens = sum(flow.reused_tokens for flow in flows.values())
@@ -89,14 +83,21 @@ def build_details(spec: KvCacheSpec, result: Result, measured: Measured) -> KvDe
         serving_engine=figures.get("serving_engine"),
         final_flush_seconds=measured.gauges.get("max.final_flush_seconds"),
         dropped_stores=_dropped_stores(staging_bytes, timed, verdict) if staging_bytes else None,
-        autoscaling=[ScalingEvent(**event) for event in _facts(measured, "scaling", rank=True)],
+        autoscaling=[ScalingEvent(**event) for event in _facts(measured, "scaling")],
         trace=next((TraceFile(**trace) for trace in _facts(measured, "trace")), None),
     )
 
 
-def _facts(measured: Measured, name: str, *, rank: bool = False) -> list[dict[str, Any]]:
+def hits_and_misses(lookups: Mapping[str, int]) -> tuple[int, int]:
+    """Sum the policy's lookups of all kinds: prefix, turn, RAG and decode."""
+    hits = sum(count for name, count in lookups.items() if name.endswith("_hits"))
+    misses = sum(count for name, count in lookups.items() if name.endswith("_misses"))
+    return hits, misses
+
+
+def _facts(measured: Measured, name: str) -> list[dict[str, Any]]:
     return [
-        fact.value | ({"rank": fact.rank} if rank else {})
+        fact.value | {"rank": fact.rank}
         for fact in measured.facts
         if fact.name == name and isinstance(fact.value, dict)
     ]
@@ -199,7 +200,7 @@ def _verdict(
     in_flight_seconds = sum((latency.mean or 0) * latency.count for latency in latencies)
     mean_depth = ratio(in_flight_seconds, busiest.busy_seconds)
     kept_up = None
-    if result.status == "completed" and done_share is not None and _is_on_storage(result):
+    if done_share is not None and _is_judged(result):
         only_answered_late = has_threads_to_spare(mean_depth, result.plan.io.threads) and (
             busiest.busy_seconds - window["seconds"] <= _late_end_seconds(latencies, window)
         )
@@ -296,8 +297,9 @@ def has_threads_to_spare(mean_depth: float | None, threads: int) -> bool:
     return mean_depth is not None and mean_depth <= threads / 2
 
 
-def _is_on_storage(result: Result) -> bool:
-    return all(target.keeps_data for target in result.plan.targets)
+def _is_judged(result: Result) -> bool:
+    """Only a completed run on real storage gets a verdict."""
+    return result.status == "completed" and all(target.keeps_data for target in result.plan.targets)
 
 
 def _health(spec: KvCacheSpec, result: Result, timed: Totals, hit_rate: float | None) -> Health:
@@ -321,13 +323,11 @@ def _health(spec: KvCacheSpec, result: Result, timed: Totals, hit_rate: float | 
                 Criterion(name=name, target=target, actual=hit_rate, unit="", passed=passed)
             )
     criteria = [*of_storage, *others]
-    is_judged = result.status == "completed" and _is_on_storage(result)
-    if not is_judged or all(criterion.passed is None for criterion in of_storage):
-        return Health(profile=spec.performance_profile, status=None, criteria=criteria)
-    has_failed = any(criterion.passed is False for criterion in criteria)
-    return Health(
-        profile=spec.performance_profile, status="FAIL" if has_failed else "PASS", criteria=criteria
-    )
+    status: Literal["PASS", "FAIL"] | None = None
+    is_measured = any(criterion.passed is not None for criterion in of_storage)
+    if is_measured and _is_judged(result):
+        status = "FAIL" if any(criterion.passed is False for criterion in criteria) else "PASS"
+    return Health(profile=spec.performance_profile, status=status, criteria=criteria)
 
 
 def _p95(name: str, timed: Totals, limit_ms: int, *histograms: str) -> Criterion:

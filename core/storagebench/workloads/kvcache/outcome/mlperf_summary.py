@@ -5,6 +5,7 @@ from typing import Any
 from storagebench.harness.result import Latency, Result, Traffic
 from storagebench.units import GIB, ratio
 from storagebench.workloads.kvcache.details import Health, KvDetails, QosRow
+from storagebench.workloads.kvcache.outcome.metrics import hits_and_misses
 from storagebench.workloads.kvcache.planning.plan import TIER_NAMES
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
@@ -131,7 +132,7 @@ def _autoscaling(spec: KvCacheSpec, result: Result, details: KvDetails) -> dict[
 
 def _cache_stats(result: Result, details: KvDetails) -> dict[str, Any]:
     lookups, flows = details.lookups, details.flows
-    hits = sum(count for name, count in lookups.items() if name.endswith("_hits"))
+    hits, misses = hits_and_misses(lookups)
     read_bytes = sum(tier.read.bytes for tier in result.tiers.values())
     write_bytes = sum(tier.write.bytes for tier in result.tiers.values())
     figures = result.plan.model_extra or {}
@@ -140,7 +141,7 @@ def _cache_stats(result: Result, details: KvDetails) -> dict[str, Any]:
     stats: dict[str, Any] = {
         "cache_hit_rate": details.mlperf_hit_rate,
         "cache_hits": hits,
-        "cache_misses": sum(count for name, count in lookups.items() if name.endswith("_misses")),
+        "cache_misses": misses,
         "prompt_tokens_reused_share": details.reused_share,
         "prefill_writes": sum(flow.prefill_writes for flow in flows.values()),
         "decode_reads": sum(flow.reads for flow in flows.values()),

@@ -33,7 +33,7 @@ from storagebench.mlperf.rulebook import (
 )
 from storagebench.settings import OutputFile, Tuning, flag_name
 from storagebench.storage.location import Location
-from storagebench.workloads.kvcache.planning.checks import STORAGE_OUT_OF_REACH
+from storagebench.workloads.kvcache.checks import STORAGE_OUT_OF_REACH
 from storagebench.workloads.kvcache.serving_engines import PARTS, IoProfile
 from storagebench.workloads.kvcache.spec import KvCacheSpec
 
@@ -100,7 +100,8 @@ class PlannedTrial:
     "6.3.1.1", "The run is one of the three options.", remedy=_USE_PRESET, division=Division.CLOSED
 )
 def _fixed_option(run: PlannedTrial) -> Verdicts:
-    yield from or_pass(min(map(run.differences, KV_OPTIONS), key=len))
+    from_nearest = min(map(run.differences, KV_OPTIONS), key=len)
+    yield from or_pass(from_nearest)
 
 
 @add(

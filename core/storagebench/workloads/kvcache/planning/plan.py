@@ -19,9 +19,9 @@ from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import IoConfig
 from storagebench.storage.target import TargetInfo
 from storagebench.units import MIB
-from storagebench.workloads.kvcache.planning.checks import check_plan
+from storagebench.workloads.kvcache.checks import check_plan
+from storagebench.workloads.kvcache.forecast import Forecast, forecast, window_space_bytes
 from storagebench.workloads.kvcache.planning.compliance import check_compliance
-from storagebench.workloads.kvcache.planning.forecast import Forecast, forecast, window_space_bytes
 from storagebench.workloads.kvcache.planning.summary import hardware_line, summary_lines
 from storagebench.workloads.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES, Qos
 from storagebench.workloads.kvcache.prefill import node_prefill
@@ -67,18 +67,7 @@ def plan_run(spec: KvCacheSpec, environment: Environment) -> KvPlan:
     spec, profile = _with_profile(spec, locations)
     targets = [environment.target(location) for location in locations]
     free_bytes = usable_bytes(targets)
-    # With a warm-up the tier's size is only modelled, so the drive at hand does not bound it.
-    if free_bytes is None or spec.warm_up:
-        capacities = cache.capacities()
-    else:
-        capacities = cache.capacities(default_capacity(free_bytes, ranks))
-    is_unbounded = capacities[STORAGE] == UNBOUNDED_BYTES
-    if spec.precondition and not spec.precondition_size_gb and is_unbounded:
-        raise BadSetting(
-            "precondition-size-gb",
-            "Preconditioning writes twice the storage tier, whose size is not known here.",
-            "Give --precondition-size-gb or --storage-capacity-gb.",
-        )
+    capacities = _capacities(spec, cache, free_bytes, ranks)
     is_virtual = spec.io_trace_log is not None
     modelled = (spec.gpu_device is None, is_virtual or bool(spec.warm_up), is_virtual)
     expected = forecast(spec, cache)
@@ -92,6 +81,7 @@ def plan_run(spec: KvCacheSpec, environment: Environment) -> KvPlan:
         io = replace(io, suits_one_core=False)
     space_bytes = _space_bytes(spec, cache, capacities[STORAGE], expected, free_bytes)
     prefill = node_prefill(spec, cache.model, spec.num_gpus) if spec.warm_up else None
+    is_open_ended = is_virtual or spec.warm_up or expected.request_limit
     plan = KvPlan(
         profile=profile,
         staging_bytes=staging_bytes,
@@ -105,7 +95,9 @@ def plan_run(spec: KvCacheSpec, environment: Environment) -> KvPlan:
         ranks=ranks,
         locations=locations,
         io=io,
-        phases=(PhasePlan(name=PHASE, planned_seconds=_planned_seconds(spec, expected)),),
+        phases=(
+            PhasePlan(name=PHASE, planned_seconds=None if is_open_ended else expected.seconds),
+        ),
         tiers=tuple(
             TierPlan(
                 name=name,
@@ -131,9 +123,26 @@ def plan_run(spec: KvCacheSpec, environment: Environment) -> KvPlan:
             **({"prefill": prefill.model_dump()} if prefill else {}),
             "sla_seconds": {qos.label: cache.config.qos_profiles.of(qos).sla for qos in Qos},
         },
-        findings=tuple(check_plan(spec, cache, capacities, expected, targets, space_bytes)),
+        findings=tuple(
+            check_plan(spec, cache, capacities[STORAGE], expected, targets, space_bytes)
+        ),
     )
     return check_compliance(plan, environment)
+
+
+def _capacities(
+    spec: KvCacheSpec, cache: Scenario, free_bytes: int | None, ranks: int
+) -> tuple[int, int, int]:
+    # With a warm-up the tier's size is only modelled, so the drive at hand does not bound it.
+    if free_bytes is not None and not spec.warm_up:
+        return cache.capacities(default_capacity(free_bytes, ranks))
+    if spec.precondition and not (spec.precondition_size_gb or spec.storage_capacity_gb):
+        raise BadSetting(
+            "precondition-size-gb",
+            "Preconditioning writes twice the storage tier, whose size is not known here.",
+            "Give --precondition-size-gb or --storage-capacity-gb.",
+        )
+    return cache.capacities()
 
 
 def _with_profile(
@@ -164,10 +173,10 @@ def _storage_io(
     locations: Sequence[Location],
     expected: Forecast,
 ) -> IoConfig:
-    shard_bytes = math.ceil(expected.longest_entry_tokens * cache.shard_bytes_per_token)
-    file_bytes = shard_bytes * cache.shards_per_file
     if not locations:
         return IoConfig()
+    shard_bytes = math.ceil(expected.longest_entry_tokens * cache.shard_bytes_per_token)
+    file_bytes = shard_bytes * cache.shards_per_file
     if spec.serving_engine and not spec.chunk_size and not locations[0].kind.is_remote:
         spec = spec.model_copy(update={"chunk_size": min(file_bytes, _LARGEST_CALL_BYTES)})
     threads = PAGED_IO_THREADS if cache.pattern == "paged" else DEFAULT_IO_THREADS
@@ -215,11 +224,6 @@ def io_shape(
     return replace(shapes[0], buffers=spec.num_buffers or shapes[0].buffers * len(locations))
 
 
-def _planned_seconds(spec: KvCacheSpec, expected: Forecast) -> float | None:
-    is_open_ended = spec.io_trace_log or spec.warm_up or expected.request_limit
-    return None if is_open_ended else spec.window_seconds
-
-
 def _space_bytes(
     spec: KvCacheSpec,
     cache: Scenario,
@@ -258,9 +262,8 @@ def _memory_bytes(
     if spec.gpu_device:
         memory_bytes += _TORCH_BYTES + (capacities[GPU] if spec.gpu_device == "cpu" else 0)
     if cache.pattern == "paged":
-        block_bytes = cache.blocking.block_tokens * cache.shard_bytes_per_token * cache.shards
-        made_bytes = expected.new_bytes + expected.warm_up_bytes
-        held_bytes = sum(min(capacity, made_bytes) for capacity in capacities)
+        block_bytes = cache.block_tokens * cache.stored_bytes_per_token
+        held_bytes = sum(min(capacity, expected.made_bytes) for capacity in capacities)
         memory_bytes += int(held_bytes / block_bytes) * _BYTES_PER_BLOCK
     return memory_bytes
 
@@ -284,7 +287,9 @@ def _refuse_what_cannot_run(
     if spec.warm_up and not cache.has_arrival_times:
         message = "--warm-up judges a drive at the traffic's pace, and this traffic has none."
         raise BadSetting("warm-up", message, "Give it one with --request-rate.")
-    _check_trace_ending(spec)
+    if (ending := os.path.splitext(spec.io_trace_log or "")[1].lower()) in _OTHER_COMPRESSIONS:
+        message = f"A trace cannot be written as {ending}."
+        raise BadSetting("io-trace-log", message, "End its name in .csv, or .csv.zst to compress.")
     if spec.gpu_device and environment.on_this_host:
         if importlib.util.find_spec("torch") is None:
             raise missing_extra("--gpu-device", "gpu")
@@ -292,9 +297,3 @@ def _refuse_what_cannot_run(
             from storagebench.workloads.kvcache.tiers.gpu import find_devices
 
             find_devices(spec.gpu_device, spec.num_gpus // cache.share_divisor)
-
-
-def _check_trace_ending(spec: KvCacheSpec) -> None:
-    if (ending := os.path.splitext(spec.io_trace_log or "")[1].lower()) in _OTHER_COMPRESSIONS:
-        message = f"A trace cannot be written as {ending}."
-        raise BadSetting("io-trace-log", message, "End its name in .csv, or .csv.zst to compress.")

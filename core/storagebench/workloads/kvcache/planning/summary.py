@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from storagebench.settings import flag_name
 from storagebench.units import count_of, format_bytes, format_seconds
-from storagebench.workloads.kvcache.planning.forecast import Forecast
+from storagebench.workloads.kvcache.forecast import Forecast
 from storagebench.workloads.kvcache.policy import CPU, GPU, STORAGE, UNBOUNDED_BYTES
 from storagebench.workloads.kvcache.scenario import Scenario
 from storagebench.workloads.kvcache.serving_engines import SERVING_ENGINES, IoProfile, changed_parts
@@ -59,9 +59,9 @@ def _pattern(spec: KvCacheSpec, cache: Scenario) -> str:
     shards = f", in {cache.shards} shards" if cache.shards > 1 else ""
     if cache.shards_per_file > 1:
         shards += " that share a file"
-    token_bytes = cache.shard_bytes_per_token * cache.shards
+    token_bytes = cache.stored_bytes_per_token
     if cache.pattern == "paged":
-        tokens = cache.blocking.block_tokens
+        tokens = cache.block_tokens
         size = format_bytes(tokens * token_bytes)
         return f"Paged pattern, {spec.write_policy}: blocks of {tokens} tokens, {size}{shards}."
     reads = "never decoded" if spec.prefill_only else "read again while decoding (a stress pattern)"

@@ -10,14 +10,15 @@ from storagebench.cluster.inventory import allowed_cpus
 from storagebench.errors import BadSetting
 from storagebench.harness.context import RankContext
 from storagebench.storage.target import inspect_target
-from storagebench.units import GIB, format_bytes, format_seconds
+from storagebench.units import format_bytes, format_seconds
 from storagebench.workloads.kvcache.execution import MAX_ACTIVE_REQUESTS, Executor, Limits
-from storagebench.workloads.kvcache.mlperf_tool.io_trace import TraceWriter
-from storagebench.workloads.kvcache.planning.forecast import (
+from storagebench.workloads.kvcache.forecast import (
     PREFILLED_ENTRIES_PER_USER,
     filler_tokens,
+    precondition_bytes,
     seconds_per_token,
 )
+from storagebench.workloads.kvcache.mlperf_tool.io_trace import TraceWriter
 from storagebench.workloads.kvcache.planning.plan import (
     PHASE,
     WINDOW_SHARE_OF_FREE_SPACE,
@@ -116,11 +117,8 @@ class Node:
 
     @contextmanager
     def _executor(self) -> Iterator[Executor]:
-        context, profile, staging_bytes = (
-            self._context,
-            self._plan.profile,
-            self._plan.staging_bytes,
-        )
+        context, profile = self._context, self._plan.profile
+        staging_bytes = self._plan.staging_bytes
         self._storage = StorageTier(
             context.engines,
             context.data_prefix,
@@ -170,7 +168,7 @@ class Node:
         if cache.trace is None:
             library = self._ingest_documents(executor) if spec.enable_rag else None
             prefilled = self._prefill(executor) if spec.decode_only else ()
-            arrivals = cache.users(seed, library=library, prefilled=prefilled)
+            arrivals = cache.users(seed, library, prefilled)
         elif cache.has_arrival_times:
             arrivals = RecordedArrivals(lambda: cache.requests(seed))
         else:
@@ -179,9 +177,9 @@ class Node:
 
     def _precondition(self, executor: Executor) -> None:
         spec, cache = self._spec, self._cache
-        size_bytes = int(spec.precondition_size_gb * GIB) or 2 * self._capacities[STORAGE]
+        size_bytes = precondition_bytes(spec, self._capacities[STORAGE])
         tokens = filler_tokens(spec, cache)
-        count = math.ceil(size_bytes / (tokens * cache.shard_bytes_per_token * cache.shards))
+        count = math.ceil(size_bytes / (tokens * cache.stored_bytes_per_token))
         entries = (Segment(f"precond_{number}", tokens) for number in range(count))
         at_once = spec.precondition_threads or self._context.cpus
         self._write_untimed("preconditioning", executor, entries, self._policy.serve, at_once)

@@ -3,27 +3,14 @@
 import heapq
 import math
 from collections.abc import Callable, Iterable
-from typing import Protocol
 
-from storagebench.workloads.kvcache.execution import (
-    Done,
-    Executor,
-    InFlightRequest,
-    Limits,
-)
+from storagebench.workloads.kvcache.execution import Done, Executor, InFlightRequest, Limits
 from storagebench.workloads.kvcache.policy import IoPlan, Request
 from storagebench.workloads.kvcache.serving.arrivals import Arrivals
+from storagebench.workloads.kvcache.serving.tally import RequestStats
 
 # On a virtual clock, any amount of work can fall between two ticks.
 _MAX_REQUESTS_PER_TICK = 256
-
-
-class Observer(Protocol):
-    def loaded(self, active: InFlightRequest, now: float) -> None: ...
-
-    def stored(self, active: InFlightRequest) -> None: ...
-
-    def answered(self, active: InFlightRequest, now: float, generation_seconds: float) -> None: ...
 
 
 class Server:
@@ -33,13 +20,13 @@ class Server:
         arrivals: Arrivals,
         serve: Callable[[Request], IoPlan],
         limits: Limits,
-        observer: Observer,
+        stats: RequestStats,
     ) -> None:
         self._limits = limits
         self._executor = executor
         self._arrivals = arrivals
         self._serve = serve
-        self._observer = observer
+        self._stats = stats
         self._admitted = 0
         self._active = 0
         self._unanswered: dict[int, float] = {}
@@ -94,17 +81,17 @@ class Server:
         generating, pace = self._generating, self._limits.seconds_per_token
         for at, number, is_deferred, active in finished:
             if is_deferred:
-                self._observer.stored(active)
+                self._stats.stored(active)
                 self._release(active)
             else:
-                self._observer.loaded(active, at)
+                self._stats.loaded(active, at)
                 answered_at = at + active.request.output_tokens * pace
                 heapq.heappush(generating, (answered_at, number, active))
         now = self._executor.now()
         while generating and generating[0][0] <= now:
             at, number, active = heapq.heappop(generating)
             del self._unanswered[number]
-            self._observer.answered(active, at, active.request.output_tokens * pace)
+            self._stats.answered(active, at, active.request.output_tokens * pace)
             self._release(active)
         return now
 

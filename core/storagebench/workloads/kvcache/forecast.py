@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from storagebench.errors import BadSetting
-from storagebench.units import format_seconds, ratio
+from storagebench.units import GIB, format_seconds, ratio
 from storagebench.workloads.kvcache.execution import MAX_ACTIVE_REQUESTS
 from storagebench.workloads.kvcache.policy import UNBOUNDED_BYTES
 from storagebench.workloads.kvcache.scenario import Scenario
@@ -30,8 +30,9 @@ class Forecast(NamedTuple):
     request_limit: int | None
     seconds: float | None  # None where a finite replay is played to its end
     longest_entry_tokens: int
+    # The KV that the timed window makes, and that it and the warm-up make together.
     new_bytes: int
-    warm_up_bytes: int
+    made_bytes: int
 
 
 def seconds_per_token(spec: KvCacheSpec, cache: Scenario) -> float:
@@ -41,7 +42,11 @@ def seconds_per_token(spec: KvCacheSpec, cache: Scenario) -> float:
 def filler_tokens(spec: KvCacheSpec, cache: Scenario) -> int:
     """The length of the entries that preconditioning and --decode-only write beforehand."""
     tokens = max(1, round(FILLER_TOKENS * spec.context_scale))
-    return max(tokens, cache.blocking.block_tokens) if cache.pattern == "paged" else tokens
+    return max(tokens, cache.block_tokens) if cache.pattern == "paged" else tokens
+
+
+def precondition_bytes(spec: KvCacheSpec, storage_capacity_bytes: int) -> int:
+    return int(spec.precondition_size_gb * GIB) or 2 * storage_capacity_bytes
 
 
 def forecast(spec: KvCacheSpec, cache: Scenario) -> Forecast:
@@ -72,14 +77,15 @@ def forecast(spec: KvCacheSpec, cache: Scenario) -> Forecast:
     if spec.precondition or spec.decode_only:
         longest = max(longest, filler_tokens(spec, cache))
     requests = min(limit, served_rate * (seconds or math.inf))
-    request_bytes = context_tokens * cache.shard_bytes_per_token * cache.shards
+    request_bytes = context_tokens * cache.stored_bytes_per_token
+    new_bytes = int(min(requests * request_bytes, UNBOUNDED_BYTES))
     return Forecast(
         requests_per_second=None if rate == math.inf else rate,
         request_limit=None if limit == math.inf else int(limit),
         seconds=seconds,
-        longest_entry_tokens=cache.blocking.block_tokens if cache.pattern == "paged" else longest,
-        new_bytes=int(min(requests * request_bytes, UNBOUNDED_BYTES)),
-        warm_up_bytes=int(spec.warm_up and spec.warm_up * rate * request_bytes),
+        longest_entry_tokens=cache.block_tokens if cache.pattern == "paged" else longest,
+        new_bytes=new_bytes,
+        made_bytes=new_bytes + int(spec.warm_up and spec.warm_up * rate * request_bytes),
     )
 
 
@@ -87,14 +93,13 @@ def window_space_bytes(spec: KvCacheSpec, cache: Scenario, expected: Forecast) -
     """The space that the window after a warm-up takes; None if finding out would take long."""
     count = (expected.requests_per_second or math.inf) * (spec.warm_up + (expected.seconds or 0))
     if cache.pattern == "paged":
-        made_bytes = expected.new_bytes + expected.warm_up_bytes
-        tokens = made_bytes / (cache.shard_bytes_per_token * cache.shards)
-        if cache.blocking.block_tokens < DEFAULT_BLOCK_TOKENS and not cache.layout.window_tokens:
+        tokens = expected.made_bytes / cache.stored_bytes_per_token
+        if cache.block_tokens < DEFAULT_BLOCK_TOKENS and not cache.layout.window_tokens:
             # Larger blocks give nearly the same bytes for far less work.
             coarse = spec.model_copy(update={"block_tokens": DEFAULT_BLOCK_TOKENS})
-            is_slow = tokens / cache.blocking.block_tokens > _MAX_PLAYED_QUICKLY
+            is_slow = tokens / cache.block_tokens > _MAX_PLAYED_QUICKLY
             cache = replace(cache, setup=coarse) if is_slow else cache
-        count += tokens / cache.blocking.block_tokens
+        count += tokens / cache.block_tokens
     else:
         # Each request of this pattern costs about as much as ten blocks.
         count *= 10
