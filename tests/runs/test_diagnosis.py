@@ -62,22 +62,32 @@ def report(rank=0, *, seconds=SECONDS, data=39, count=1000, size=4 * MIB, done=T
     return one
 
 
-def state_of(*reports, threads=4, store=(), location="/data", mount=None, paced=None, hosts=None):
+def state_of(
+    *reports,
+    threads=4,
+    store=(),
+    location="/data",
+    mount=None,
+    paced=None,
+    hosts=None,
+    options=None,
+):
     ranks = len({one.rank for one in reports})
     started = started_once(ranks)
+    planned = {"planned_seconds": paced, "planned_bytes": None}
     plan = started.plan.model_copy(
         update={
             "io": replace(started.plan.io, threads=threads),
             "targets": [TargetInfo(location=location)],
-            "phases": [started.plan.phases[0].model_copy(update={"planned_seconds": paced})],
+            "phases": [started.plan.phases[0].model_copy(update=planned)],
         }
     )
     state, merger = RunState(started.model_copy(update={"plan": plan})), Merger(ranks)
     merger.host_of.update(enumerate(hosts or ["a"] * ranks))
-    unknown = dict.fromkeys(("mount_point", "source", "options", "device", "free_bytes"))
+    unknown = dict.fromkeys(("mount_point", "source", "device", "free_bytes"))
     traits = {"system": "Linux", "kernel": "6", "cpus": 8, "allowed_cpus": 8, "memory_bytes": GIB}
     traits["links"] = [Link(name="eth0.5", bits_per_second=4 * 10**9)]
-    traits["mounts"] = [Mount(location=location, file_system=mount, **unknown)]
+    traits["mounts"] = [Mount(location=location, file_system=mount, options=options, **unknown)]
     described = [Host(name=name, **traits) for name in dict.fromkeys(merger.host_of.values())]
     state.apply(events.HostsJoined(t=0, hosts=described))
     store = {"kind": "file", "io_engine": "native", "io_mode": "direct"} | dict(store)
@@ -191,6 +201,16 @@ CASES = {
         "client",
         {"data": 2, "busy": 2, "counters": {"interpreter_cpu_ns": 9.5 * NS}, **SMALL},
         {"paced": SECONDS},
+    ),
+    "a paced load whose threads have no core": (
+        "client",
+        {"data": 2, "busy": 2, "counters": {"cpu_wait_ns": 7 * NS}},
+        {"paced": SECONDS},
+    ),
+    "a file system that journals data": (
+        "device",
+        {"counters": device(moved=8000 * MIB)},
+        {"options": "rw,data=journal"},
     ),
     "a moment": ("unclear", {"seconds": 0.2, "data": 0.1, "flush": 0.7}, {}),
 }

@@ -77,7 +77,9 @@ def _too_short(facts: PhaseFacts) -> Diagnosis | None:
 
 def _paced(facts: PhaseFacts) -> Diagnosis | None:
     is_paced = facts.planned_seconds or facts.result.requests
-    has_room = facts.share("idle") >= MAIN_SHARE and facts.cpu_use[1] < MAIN_SHARE
+    # A client that is short of CPU leaves the storage idle too.
+    client_share = max(facts.cpu_use[1], facts.cpu_wait_share)
+    has_room = facts.share("idle") >= MAIN_SHARE and client_share < MAIN_SHARE
     if facts.kept_up is False or not (facts.kept_up or (is_paced and has_room)):
         return None
     return facts.diagnosis(
@@ -182,6 +184,9 @@ def _metadata(facts: PhaseFacts) -> Diagnosis | None:
 def _other_load(facts: PhaseFacts) -> Diagnosis | None:
     phase = facts.phase
     if not (phase.device_bytes and facts.busiest_device and _device_took_the_time(facts)):
+        return None
+    # With this option, ext4 itself writes all data a second time.
+    if any("data=journal" in (mount.options or "") for mount in facts.mounts):
         return None
     device_bytes = sum(phase.device_bytes.values())
     # The kernel's count for our processes includes padding and read-ahead.

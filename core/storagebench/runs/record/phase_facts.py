@@ -5,16 +5,13 @@ from functools import cached_property
 
 from pydantic import JsonValue
 
+from storagebench.cluster.inventory import Mount
 from storagebench.harness.result import Cause, DeviceLoad, Diagnosis, HostLoad, Phase, Result
 from storagebench.measure.load import CPU_WAIT_NS
 from storagebench.measure.meters import HIDDEN_REQUESTS, Totals
-from storagebench.runs.record.audit import (
-    client_cpu_shares,
-)
+from storagebench.runs.record.audit import client_cpu_shares
 from storagebench.storage.target import NETWORK_FILE_SYSTEMS
-from storagebench.units import (
-    NS_PER_SECOND,
-)
+from storagebench.units import NS_PER_SECOND
 
 # From this share of time lost to the client, no other cause can be trusted.
 BUSY_CLIENT_SHARE = 0.25
@@ -70,9 +67,12 @@ class PhaseFacts:
         return any(target.is_remote for target in self.result.plan.targets)
 
     @property
+    def mounts(self) -> list[Mount]:
+        return [mount for host in self.result.hosts for mount in host.mounts]
+
+    @property
     def is_networked(self) -> bool:
-        kinds = {mount.file_system for host in self.result.hosts for mount in host.mounts}
-        return self.is_remote or bool(kinds.intersection(NETWORK_FILE_SYSTEMS))
+        return self.is_remote or any(one.file_system in NETWORK_FILE_SYSTEMS for one in self.mounts)
 
     @cached_property
     def busiest_device(self) -> tuple[HostLoad, DeviceLoad] | None:
