@@ -68,6 +68,17 @@ def test_every_check_has_a_case_that_raises_it_and_one_that_does_not():
     assert of_runs - COVERED == set()
 
 
+@covers("measured-extent measured-paced")
+def test_advice_from_a_measured_run():
+    golden = Path(__file__).parents[1] / "stored/golden"
+    ask = partial(storagebench.ask, "checkpointing advise", model="llama3-70b")
+    (given,) = ask(write_speed="1GB/s", read_speed="1GB/s")
+    (flat_out,) = ask(measured=golden / "checkpoint.json")
+    (paced,) = ask(measured=golden / "kvcache.json")
+    pair("measured-extent", flat_out, given, levels=["unchecked"])
+    pair("measured-paced", paced, flat_out)
+
+
 @covers(
     "space memory scaled target-access results-access results-on-target target-in-memory "
     "chunk-size shared-processes idle-ranks resized-reads"
