@@ -35,6 +35,8 @@ def test_a_preset_runs_and_its_result_is_read_back(tmp_path):
 def test_bad_arguments_are_refused(tmp_path):
     with pytest.raises(storagebench.Refused, match="Did you mean checkpoint-size"):
         storagebench.plan("checkpointing", checkpoint_sise=1)
+    with pytest.raises(storagebench.Refused, match="hardware has no effect"):
+        storagebench.plan("objects", hardware="8xh200-tp8")
     with pytest.raises(storagebench.Refused, match="no edition 'v9'"):
         storagebench.validate(tmp_path, edition="v9")
     with pytest.raises(storagebench.Refused, match="no readable run"):

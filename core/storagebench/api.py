@@ -17,7 +17,7 @@ from storagebench.runs.setup.planning import plan_run
 from storagebench.runs.setup.presets import Preset, load_preset
 from storagebench.runs.setup.request import RunRequest, existing_results_dir
 from storagebench.runs.stored.gate import Gate, JudgedComparison
-from storagebench.runs.stored.history import wrap_report_fault
+from storagebench.runs.stored.history import wrap_corrupt_run, wrap_report_fault
 from storagebench.runs.stored.like_runs import select_compared
 from storagebench.runs.stored.refusals import refusal_noted
 from storagebench.runs.stored.trend import Trend, find_trend
@@ -31,21 +31,21 @@ AnyPath = str | os.PathLike[str]
 
 def plan(workload: str, *, hardware: str | None = None, **settings: object) -> PlanDocument:
     """What `--dry-run` shows. A plan that could not run has a failed finding."""
-    (request,) = _requests(Preset.of_workload(workload), hardware, settings)
+    (request,) = Preset.of_workload(workload).requests(_flags(settings), hardware)
     return plan_run(request).document
 
 
 def run(workload: str, *, hardware: str | None = None, **settings: object) -> Result:
     """Run one workload. A run that fails or is stopped returns a result marked `partial`."""
     with refusal_noted(settings.get("results_dir"), None):
-        (result,) = _run_all(_requests(Preset.of_workload(workload), hardware, settings))
+        (result,) = _run_all(Preset.of_workload(workload).requests(_flags(settings), hardware))
     return result
 
 
 def run_preset(preset: AnyPath, *, hardware: str | None = None, **settings: object) -> list[Result]:
     """Run a preset, by name or file, up to its first run that does not complete."""
     with refusal_noted(settings.get("results_dir"), os.fspath(preset)):
-        return _run_all(_requests(load_preset(os.fspath(preset)), hardware, settings))
+        return _run_all(load_preset(os.fspath(preset)).requests(_flags(settings), hardware))
 
 
 def ask(command: str, **settings: object) -> list[Any]:
@@ -53,13 +53,13 @@ def ask(command: str, **settings: object) -> list[Any]:
 
     There is a document for each run of its preset and each point of its sweep, or else one.
     """
-    flags = {flag_name(name): _plain(value) for name, value in settings.items()}
-    return [answer.document for _, answer in answers(find_command(command), flags)]
+    return [answer.document for _, answer in answers(find_command(command), _flags(settings))]
 
 
 def read_result(run_folder: AnyPath) -> Result:
     """The result of a finished run, or of a running or lost one so far."""
-    return RunFolder(Path(run_folder)).result()
+    with wrap_corrupt_run(run_folder):
+        return RunFolder(Path(os.path.expanduser(run_folder))).result()
 
 
 def compare(
@@ -72,12 +72,11 @@ def compare(
     results_dir: AnyPath | None = None,
 ) -> JudgedComparison:
     """Compare stored runs with the first, as `runs compare` does; `fail_below` makes it a gate."""
-    folder = existing_results_dir(None if results_dir is None else os.fspath(results_dir))
     names = [os.fspath(run) for run in runs]
-    selections = select_compared(names, [folder])
-    junit_path = None if junit is None else os.fspath(junit)
+    selections = select_compared(names, [existing_results_dir(_plain(results_dir))])
+    keys = [figures] if isinstance(figures, str) else figures
     with wrap_report_fault(" or ".join(names)):
-        return Gate(fail_below, figures, allow_changes, max_age, junit_path).check(selections)
+        return Gate(fail_below, keys, allow_changes, max_age, _plain(junit)).check(selections)
 
 
 def trend(
@@ -87,9 +86,9 @@ def trend(
     results_dir: AnyPath | None = None,
 ) -> Trend:
     """A figure over time for like runs, with its shifts, as `runs trend` gives it."""
-    folder = existing_results_dir(None if results_dir is None else os.fspath(results_dir))
+    folder = existing_results_dir(_plain(results_dir))
     with wrap_report_fault(folder):
-        return find_trend(words, figure, None if like is None else os.fspath(like), [folder])
+        return find_trend(words, figure, _plain(like), [folder])
 
 
 def validate(path: AnyPath, *, edition: str | None = None) -> Report:
@@ -99,14 +98,12 @@ def validate(path: AnyPath, *, edition: str | None = None) -> Report:
     return check_submission(Path(path), Edition(edition) if edition else None)
 
 
-def _requests(
-    preset: Preset, hardware: str | None, settings: dict[str, object]
-) -> list[RunRequest]:
-    flags = {flag_name(name): _plain(value) for name, value in settings.items()}
-    return preset.requests(flags, hardware)
+def _flags(settings: dict[str, object]) -> dict[str, object]:
+    return {flag_name(name): _plain(value) for name, value in settings.items()}
 
 
-def _plain(value: object) -> object:
+def _plain(value: object) -> Any:
+    """The value with each path in it as text."""
     if isinstance(value, list | tuple):
         return [_plain(member) for member in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -257,5 +257,3 @@ class Settings(BaseModel):
             return BadSetting(setting, f"{name} is required.", "Give it a value.")
         problem, remedy = describe_invalid(name, fault)
         return BadSetting(setting, f"{problem}.", remedy)
-        reason = fault["msg"].replace("Input should", "It should").partition(", unable")[0]
-        return BadSetting(setting, f"{name} cannot be {str(fault['input'])[:80]!r}.", f"{reason}.")

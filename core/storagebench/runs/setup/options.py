@@ -57,8 +57,6 @@ def resolve_runs(flags: Flags, workload: str | None) -> tuple[RunOptions, list[R
         if (flag := flag_name(name.strip().lstrip("-").lower())) in flags:
             raise BadSetting(flag, f"--{flag} is both given and unset.", "Leave one out.")
         preset = preset.without(flag, options.hardware)
-    if options.hardware and not preset.takes_hardware:
-        options.refuse_changed("hardware", reason="on this workload")
     requests = options.requests(preset, settings, options.hardware)
     if options.target_kind:
         for request in requests:

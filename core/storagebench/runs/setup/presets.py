@@ -82,6 +82,9 @@ class Preset:
         for flag in flags:
             if flag not in (known := self.setting_names()):
                 raise BadSetting(flag, f"No run here has --{flag}.", suggest(flag, known))
+        if hardware and not self.takes_hardware:
+            message = "--hardware has no effect on this workload."
+            raise BadSetting("hardware", message, "Leave it out.")
         profile_name = hardware or self.hardware
         profile = load_profile(profile_name) if profile_name else None
         return [
