@@ -51,6 +51,10 @@ def edit(folder, change):
     folder.result_path.write_text(json.dumps(result))
 
 
+def miscounted(result):
+    result["findings"].append({"rule": "planned-bytes", "outcome": "fail", "message": ""})
+
+
 def nights(home, rates, first=1, **started):
     return [store_run(home, run_id(n), rate, **started) for n, rate in enumerate(rates, first)]
 
@@ -65,10 +69,11 @@ def failed(*names, **options):
 
 def test_labels_add_up_over_a_preset_and_its_flags(home):
     Path("p.toml").write_text(
-        'label = ["a=1", "b=1"]\n[[run]]\nworkload = "objects"\nlabel = {b = 2, c = 2}\n'
+        'label = ["a=1", "b=1"]\n[[run]]\nworkload = "objects"\n'
+        "label = {b = 2, c = 2, Git_sha = 4}\n"
     )
     (request,) = resolve_runs({"preset": "p.toml", "label": ["c=3"]}, None)[1]
-    assert request.spec.label == ("a=1", "b=2", "c=3")
+    assert request.spec.label == ("a=1", "b=2", "Git_sha=4", "c=3")
     assert resolve_runs({"preset": "p.toml", "unset": ["label"]}, None)[1][0].spec.label == ()
 
 
@@ -123,6 +128,47 @@ def test_steady_series_raise_few_false_alarms(count):
 )
 def test_planted_shifts_are_found_and_one_odd_run_is_none(levels, starts):
     assert sum(find_levels(noisy(s, levels)).starts == starts for s in range(100)) >= 85
+
+
+@pytest.mark.parametrize(("count", "loss_a_run"), [(60, 0.002), (300, 0.001)])
+def test_a_slow_drift_is_not_called_steady(count, loss_a_run):
+    values = [(1 - loss_a_run) ** number for number in range(count)]
+    assert len(find_levels(values).starts) >= 2
+
+
+def test_a_trend_says_why_it_left_runs_out(home):
+    first, second, third, _ = nights(home, [2, 2, 2, 2])
+    edit(first, lambda result: result["phases"].pop())
+    edit(second, miscounted)
+    edit(third, lambda result: result.update(started_at="yesterday"))
+    trend = storagebench.trend(figure="read_bytes_per_second")
+    assert [point.id for point in trend.points] == [run_id(4)]
+    assert trend.notes == [
+        "Left out: 1 run without read bandwidth.",
+        "Left out: 1 run that did not complete.",
+        "Left out: 1 run whose figures cannot be trusted.",
+    ]
+
+
+def test_a_run_that_miscounted_passes_no_gate_and_is_no_baseline(home, output):
+    edit(nights(home, [2, 9])[-1], miscounted)
+    assert failed() == {"fail-below"}
+    assert "did not move the bytes" in gate().gaps[0]
+    assert "figure_bytes" not in output("runs", "export", "latest", "--format", "openmetrics")
+    store_run(home, run_id(3))
+    assert gate().sections[0].columns[0].counted == [run_id(1)]
+
+
+def test_runs_on_other_servers_are_not_alike_though_no_flag_names_them(home):
+    for folder, server in zip(nights(home, [2, 9, 2]), "aba", strict=True):
+        edit(folder, lambda result, at=server: result.update(store={"endpoints": [at]}))
+    assert gate().sections[0].columns[0].counted == [run_id(1)]
+
+
+def test_a_short_history_is_told_without_a_gate_too(home):
+    nights(home, [2, 2])
+    assert "only 1 of 3" in storagebench.compare("last:3", "latest").sections[0].notes[-1]
+    assert gate(figures="read_p99_seconds").passed
 
 
 def test_a_trend_names_what_changed_at_its_shift(home, output):

@@ -11,11 +11,16 @@ from storagebench.workloads import find_workload
 
 _ENDINGS = {"failed": "failed", "stopped": "was stopped", "lost": "was cut off"}
 # If one of these checks fails, no figure of the run stands.
-_VOIDING = {
+VOIDING = {
     VERIFICATION.id: "the data read back was not what had been written",
     PLANNED_BYTES.id: "it did not move the bytes that it planned to",
     DAMAGED_LOG.id: "its event log is damaged",
 }
+
+
+def why_untrusted(result: Result) -> str | None:
+    """The reason why none of the run's figures can be trusted, if a check found one."""
+    return next((VOIDING[f.rule] for f in failures(result.findings) if f.rule in VOIDING), None)
 
 
 def with_answer(result: Result) -> Result:
@@ -37,13 +42,12 @@ def _answer(result: Result) -> str:
         if not result.phases:
             return f"{ending}, before anything was measured."
         return f"{ending}, so there is no answer and its figures are partial."
-    failed = failures(result.findings)
-    if reason := next((_VOIDING[f.rule] for f in failed if f.rule in _VOIDING), None):
+    if reason := why_untrusted(result):
         return f"The run's figures cannot be trusted: {reason}."
     workload = find_workload(result.workload).workload
     details = workload.details(result)
     sentence = (details is not None and workload.answer(result, details)) or _rates(result)
-    if failed:
+    if failed := failures(result.findings):
         return f"{sentence.removesuffix('.')}; {count_of(len(failed), 'check')} failed."
     return sentence
 

@@ -16,6 +16,7 @@ from storagebench.errors import BadSetting
 from storagebench.harness.labels import metric_key
 from storagebench.harness.result import Latency, Result, Status, Traffic
 from storagebench.harness.spec import listen_address
+from storagebench.runs.record.answer import why_untrusted
 from storagebench.runs.record.figures import figures_of
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.record.summary import build_result
@@ -142,8 +143,8 @@ def _samples(result: Result) -> Iterator[_Sample]:
     for phase in result.phases:
         yield "phase_bytes", "", {"phase": phase.name}, phase.bytes
         yield "phase_duration_seconds", "", {"phase": phase.name}, phase.seconds
-    # The figures of a run that broke off must not be charted beside whole ones.
-    if result.status in ("running", "completed"):
+    # The figures of a run that broke off or miscounted must not be charted beside sound ones.
+    if result.status in ("running", "completed") and not why_untrusted(result):
         for figure, value in figures_of(result).items():
             name, factor = _FIGURE_FAMILIES[figure.unit]
             yield name, "", {"figure": figure.key}, value * factor
@@ -154,8 +155,8 @@ def _samples(result: Result) -> Iterator[_Sample]:
 def _traffic(result: Result) -> Iterator[tuple[dict[str, str], Traffic]]:
     for name, tier in result.tiers.items():
         if not tier.modelled:
-            yield {"tier": name, "direction": "read"}, tier.read
-            yield {"tier": name, "direction": "write"}, tier.write
+            for direction, traffic in tier.by_direction.items():
+                yield {"tier": name, "direction": direction}, traffic
 
 
 def _histogram(labels: dict[str, str], latency: Latency) -> Iterator[_Sample]:

@@ -149,7 +149,8 @@ def _spelled_as_flag(key: str) -> str:
     return flag_name(key.strip().lower()).removeprefix("--")
 
 
-def _normalise(value: Any, source: str, levels: int) -> Any:
+def _normalise(value: Any, source: str, levels: int, *, keep_keys: bool = False) -> Any:
+    """Spell keys as flags, except those of a table of labels, which are the user's own text."""
     if levels < 0:
         raise RecursionError
     if isinstance(value, list):
@@ -160,7 +161,7 @@ def _normalise(value: Any, source: str, levels: int) -> Any:
         return value
     table = {}
     for key, member in value.items():
-        if (name := _spelled_as_flag(key)) in table:
+        if (name := key if keep_keys else _spelled_as_flag(key)) in table:
             raise PresetFault(source, None, f"{name} is set twice.", "Remove one spelling.")
-        table[name] = _normalise(member, source, levels - 1)
+        table[name] = _normalise(member, source, levels - 1, keep_keys=name == "label")
     return table

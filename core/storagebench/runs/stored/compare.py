@@ -1,6 +1,6 @@
 """Comparing runs: what was changed, then each figure's median, spread and ratio.
 
-Only completed runs are counted. A series compares with itself, value against value.
+Partial and untrusted runs are not counted. A series compares with itself, value against value.
 """
 
 import json
@@ -15,12 +15,18 @@ from storagebench.checks import name_checks
 from storagebench.errors import Refused
 from storagebench.harness.labels import user_labels
 from storagebench.harness.result import Record, Result
+from storagebench.runs.record.answer import why_untrusted
 from storagebench.runs.record.figures import figures_of
 from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL, describe_sweep, in_series
 from storagebench.runs.stored.comparison_answer import comparison_answer
 from storagebench.runs.stored.history import Selection
-from storagebench.runs.stored.listing import failed_rules, is_complete, unexpected_warnings
+from storagebench.runs.stored.listing import (
+    failed_rules,
+    is_comparable,
+    is_complete,
+    unexpected_warnings,
+)
 from storagebench.runs.stored.spread import Stats, difference
 from storagebench.runs.stored.time_difference import TimeDifference, time_differences
 from storagebench.units import format_bytes
@@ -108,7 +114,7 @@ class _Group:
 
     @property
     def whole(self) -> list[Result]:
-        return [result for result in self.results if is_complete(result)]
+        return [result for result in self.results if is_comparable(result)]
 
 
 def compare(selections: Sequence[Selection]) -> Comparison:
@@ -124,11 +130,10 @@ def compare(selections: Sequence[Selection]) -> Comparison:
     tables = [table for groups in by_role.values() for table in _tables(groups)]
     gaps = [fault for selection in selections for fault in selection.faults]
     gaps += [
-        f"Run {result.id} is partial ({result.status}), so it is not counted."
-        + (f" {result.error}" if result.status == "failed" else "")
+        _why_left_out(result)
         for selection in selections
         for result in selection.results
-        if not is_complete(result)
+        if not is_comparable(result)
     ]
     for groups in tables:
         gaps += [gap for group in groups for gap in _shortfall(group)]
@@ -139,6 +144,13 @@ def compare(selections: Sequence[Selection]) -> Comparison:
             if side not in present
         ]
     return Comparison(sections=[_section(groups, lettered) for groups in tables], gaps=gaps)
+
+
+def _why_left_out(result: Result) -> str:
+    if is_complete(result):
+        return f"Run {result.id} is not counted: {why_untrusted(result)}."
+    cause = f" {result.error}" if result.status == "failed" else ""
+    return f"Run {result.id} is partial ({result.status}), so it is not counted.{cause}"
 
 
 def groups_of(selection: Selection, side: int = 0) -> list[_Group]:
@@ -191,7 +203,7 @@ def _section(groups: list[_Group], lettered: bool) -> Section:
             source=g.source,
             counted=[result.id for result in g.whole],
             results=g.whole,
-            left_out=[result.id for result in g.results if not is_complete(result)],
+            left_out=[result.id for result in g.results if not is_comparable(result)],
         )
         for g in groups
     ]

@@ -22,10 +22,10 @@ from storagebench.runs.stored.history import Selection
 from storagebench.runs.stored.junit import gate_junit
 from storagebench.runs.stored.like_runs import start_time, unreal_target, work_changes
 from storagebench.runs.stored.refusals import last_refusal
-from storagebench.units import format_seconds, parse_duration
+from storagebench.units import SECONDS_PER_DAY, format_seconds, parse_duration
 
 # Without --max-age, an older `latest` gets a warning.
-STALE_SECONDS = 86_400
+STALE_SECONDS = SECONDS_PER_DAY
 
 
 class JudgedComparison(Comparison):
@@ -55,6 +55,7 @@ class Gate:
         findings: list[Finding] = []
         if self.fail_below is None:
             self._refuse_idle_flags()
+            comparison.sections[0].notes.extend(selections[0].caveats)
         else:
             for section in comparison.sections:
                 for column in section.columns[1:]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -23,19 +24,24 @@ from storagebench.runs.stored.history import (
     read_result,
     select,
 )
-from storagebench.runs.stored.listing import is_complete
+from storagebench.runs.stored.listing import is_comparable
 from storagebench.settings import InputFile, OutputFile, Tuning
 from storagebench.workloads import find_workload
 
 _ROLLING = re.compile(rf"(?i:last):0*([1-9][0-9]{{0,3}})(?::({LABEL.pattern}))?")
 
 
+@cache
+def _setting_kinds(workload: str) -> tuple[set[str], set[str], dict[str, object]]:
+    """The settings that may differ between like runs, those that name inputs, and all defaults."""
+    spec_type = find_workload(workload).spec_type
+    free = spec_type.marked(Tuning).keys() | spec_type.marked(OutputFile).keys()
+    return free, set(spec_type.marked(InputFile)), spec_type.model_construct().to_values()
+
+
 def work_changes(old: Result, new: Result) -> Iterator[str]:
     """Each setting that defines the work and differs, with both values."""
-    spec_type = find_workload(new.workload).spec_type
-    free = spec_type.marked(Tuning).keys() | spec_type.marked(OutputFile).keys()
-    inputs = spec_type.marked(InputFile)
-    defaults = spec_type.model_construct().to_values()
+    free, inputs, defaults = _setting_kinds(new.workload)
     for flag in dict.fromkeys([*old.spec, *new.spec, *new.plan.input_fingerprints]):
         if flag in free:
             continue
@@ -96,7 +102,7 @@ def _same_storage(other: Result, result: Result) -> bool:
     ours, theirs = result.plan.targets, other.plan.targets
     return (
         other.labels.get("system") == result.labels.get("system")
-        and other.spec.get("endpoint") == result.spec.get("endpoint")
+        and _same_endpoints(other, result)
         and unreal_target(other) == unreal_target(result)
         and len(ours) == len(theirs)
         and all(
@@ -106,12 +112,20 @@ def _same_storage(other: Result, result: Result) -> bool:
     )
 
 
+def _same_endpoints(other: Result, result: Result) -> bool:
+    """Compare the servers that were used, since the environment may name them."""
+    ours, theirs = ((run.store or {}).get("endpoints") for run in (result, other))
+    if ours and theirs:
+        return ours == theirs
+    return other.spec.get("endpoint") == result.spec.get("endpoint")
+
+
 def completed_batches(folders: Iterable[RunFolder]) -> list[list[Result]]:
     """The completed runs of each command, oldest first. A copied run counts once."""
     results: dict[str, Result] = {}
     for folder in folders:
         with suppress(Refused):
-            if is_complete(result := read_result(folder)):
+            if is_comparable(result := read_result(folder)):
                 results.setdefault(result.id, result)
     batches: dict[str, list[Result]] = {}
     for result in sorted(results.values(), key=start_time):

@@ -8,6 +8,7 @@ from storagebench.checks import Outcome
 from storagebench.errors import Refused
 from storagebench.harness.labels import has_label
 from storagebench.harness.result import Result
+from storagebench.runs.record.answer import why_untrusted
 from storagebench.runs.record.figures import headline_figures
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.setup.series import describe_place
@@ -122,6 +123,11 @@ def _stamp(folder: RunFolder) -> object:
 
 def is_complete(result: Result) -> bool:
     return result.status == "completed" and not result.partial
+
+
+def is_comparable(result: Result) -> bool:
+    """Whether the run's figures may count in a median, a trend or a gate."""
+    return is_complete(result) and not why_untrusted(result)
 
 
 def failed_rules(result: Result) -> tuple[str, ...]:

@@ -41,8 +41,12 @@ def find_levels(values: Sequence[float]) -> Levels:
     price = max(noise, _MIN_NOISE) * (1.4 * math.log(len(values)) + 1 + 30 / len(values))
     starts = _cheapest_split(scaled, price)
     medians = [statistics.median(scaled[a:b]) for a, b in pairwise([0, *starts, len(scaled)])]
-    steps = zip(starts, pairwise(medians), strict=True)
-    kept = [start for start, (before, after) in steps if abs(after - before) >= _MIN_SHIFT]
+    # Each is measured from the last shift, so that the small steps of a slow drift add up.
+    kept, level = [], medians[0]
+    for start, median in zip(starts, medians[1:], strict=True):
+        if abs(median - level) >= _MIN_SHIFT:
+            kept.append(start)
+            level = median
     return Levels(kept, noise, abs(scaled[-1] - medians[-1]) > price)
 
 

@@ -10,15 +10,16 @@ from pydantic import Field
 
 from storagebench.errors import BadSetting, Refused, suggest
 from storagebench.harness.result import Record, Result
+from storagebench.runs.record.answer import VOIDING
 from storagebench.runs.record.figures import figures_of
 from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import describe_sweep
 from storagebench.runs.stored.compare import Change, run_config
 from storagebench.runs.stored.history import list_folders, select
 from storagebench.runs.stored.like_runs import completed_batches, like_runs, start_time
-from storagebench.runs.stored.listing import ListingCache, is_complete
+from storagebench.runs.stored.listing import Listing, is_complete
 from storagebench.runs.stored.shifts import MIN_VALUES, find_levels
-from storagebench.units import count_of
+from storagebench.units import SECONDS_PER_DAY, count_of
 from storagebench.view import (
     Block,
     Curve,
@@ -36,7 +37,6 @@ MAX_POINTS = 365
 # Noise can place a shift a run early or late, so its changes are looked for this far around it.
 _NEARBY_POINTS = 3
 _ROWS_SHOWN = 10
-_DAY_SECONDS = 86_400
 
 
 class TrendPoint(Record):
@@ -84,28 +84,34 @@ def find_trend(
     words: Sequence[str], key: str | None, like: str | None, results_dirs: Sequence[Path]
 ) -> Trend:
     """The trend of the runs that match `words` and are like `like`, or like the newest of them."""
-    listings = ListingCache().listings(list_folders(results_dirs))
+    listings = map(Listing.of, list_folders(results_dirs))
     matching = [listing for listing in listings if listing.matches(words)]
     batches = completed_batches(listing.folder for listing in matching)
+    where = ", ".join(map(str, results_dirs))
+    none_fits = Refused(
+        f"No completed run in {where} fits.", "storagebench-tui runs list shows what there is."
+    )
     models = [result for batch in batches for result in batch][::-1]
     if like is not None:
         models = [result for result in select(like, results_dirs).results if is_complete(result)]
         if not models:
             raise Refused(f"Run {like} is partial, so it has no figures.", "Name a completed one.")
-    model, metric = _choose(models, key) if batches else (None, None)
-    groups = [
-        measured
-        for group in (like_runs(batches, model) if model else ())
-        if (measured := [result for result in group if metric in figures_of(result)])
-    ]
-    if not (groups and model and metric):
-        where = ", ".join(map(str, results_dirs))
-        remedy = "storagebench-tui runs list shows what there is."
-        raise Refused(f"No completed run in {where} fits.", remedy)
+    if not batches:
+        raise none_fits
+    model, metric = _choose(models, key)
+    alike = list(like_runs(batches, model))
+    measured = ([result for result in group if metric in figures_of(result)] for group in alike)
+    if not (groups := list(filter(None, measured))):
+        raise none_fits
+    completed, like_it, charted = (sum(map(len, runs)) for runs in (batches, alike, groups))
     left_out = {
-        "with other work or storage; choose them with words or --like": sum(map(len, batches))
-        - sum(map(len, groups)),
-        "that did not complete": sum(listing.status != "completed" for listing in matching),
+        "with other work or storage; choose them with words or --like": completed - like_it,
+        f"without {metric.label}": like_it - charted,
+        "that did not complete": sum(one.status != "completed" for one in matching),
+        "whose figures cannot be trusted": sum(
+            one.status == "completed" and not VOIDING.keys().isdisjoint(one.failed_rules)
+            for one in matching
+        ),
         f"before the newest {MAX_POINTS}": sum(map(len, groups[:-MAX_POINTS])),
     }
     notes = [f"Left out: {count_of(n, 'run')} {why}." for why, n in left_out.items() if n]
@@ -223,7 +229,7 @@ def trend_blocks(trend: Trend) -> Iterator[Block]:
     """The report: the answer, the chart, earlier shifts, and the newest runs."""
     metric, points = Metric(trend.figure, trend.label, trend.unit), trend.points
     yield Headline(trend.answer)
-    in_days = trend.start_times[-1] - trend.start_times[0] > 2 * _DAY_SECONDS
+    in_days = trend.start_times[-1] - trend.start_times[0] > 2 * SECONDS_PER_DAY
     ticks = [p.started_at[5:10] if in_days else _when(p.started_at)[5:] for p in points]
     if len(points) > 1:
         yield Curve(
