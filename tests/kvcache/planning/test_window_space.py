@@ -44,7 +44,7 @@ def test_a_window_too_long_to_play_through_is_not_taken_to_fit(settings):
 
 
 def test_a_window_that_is_cut_short_still_knows_its_whole_need(settings):
-    cache = plan_run(*Preset.of_workload("kvcache").requests(settings)).plan.cache
+    cache = plan_run(*Preset.of_workload("kvcache").requests(settings)).plan.scenario
     policy = cache.policy(cache.capacities())
     window = prepare_window(policy, cache.requests(0), 60, 10, 4 * BLOCK_BYTES, lambda: None)
     assert (window.seconds, window.space_bytes) == (2, 4 * BLOCK_BYTES)

@@ -22,14 +22,14 @@ def test_only_entries_that_the_window_reads_are_created_or_deleted():
         (STORAGE, "old3"),
         (STORAGE, "old4"),
     ]
-    deleted = [op.key for s in prepared.services for op in s.awaited if op.action is DELETE]
+    deleted = [op.key for s in prepared.io_plans for op in s.awaited if op.action is DELETE]
     assert deleted == ["old3"]
     assert (prepared.read_bytes, prepared.write_bytes, prepared.space_bytes) == (30, 40, 50)
 
 
 def test_the_window_ends_at_the_first_request_that_does_not_fit():
     prepared = window(space_limit_bytes=49)
-    assert (prepared.seconds, prepared.is_cut_short, len(prepared.services)) == (1.5, True, 1)
+    assert (prepared.seconds, prepared.is_cut_short, len(prepared.io_plans)) == (1.5, True, 1)
     assert (prepared.write_bytes, prepared.space_bytes) == (10, 30)
 
 

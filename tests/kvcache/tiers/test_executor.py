@@ -25,7 +25,7 @@ from storagebench.workloads.kvcache.policy import (
 )
 from storagebench.workloads.kvcache.serving.arrivals import OnDemandArrivals
 from storagebench.workloads.kvcache.serving.server import Server
-from storagebench.workloads.kvcache.serving.tally import RequestStats
+from storagebench.workloads.kvcache.serving.stats import RequestStats
 from storagebench.workloads.kvcache.tiers.executor import RealExecutor
 from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
 from storagebench.workloads.kvcache.traffic.blocks import BlockSplitter

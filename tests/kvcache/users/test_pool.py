@@ -9,8 +9,8 @@ from storagebench.workloads.kvcache.mlperf_tool.config_file import load_config, 
 from storagebench.workloads.kvcache.policy import Qos, Request, Segment
 from storagebench.workloads.kvcache.serving.arrivals import OnDemandArrivals, RecordedArrivals
 from storagebench.workloads.kvcache.users.pool import Behaviour, Users
-from storagebench.workloads.kvcache.users.rag import Library
-from storagebench.workloads.kvcache.users.rng import Draws
+from storagebench.workloads.kvcache.users.rag import Corpus
+from storagebench.workloads.kvcache.users.rng import Rng
 
 CONFIG = load_config(None)
 
@@ -27,8 +27,8 @@ def drain(pool, now):
     return list(iter(lambda: pool.take(now), None))
 
 
-def library(count=10, model="llama3.1-8b", **rag):
-    return Library(parse_config({"rag": rag}, "test").rag, count, KV_MODELS[model], 1, seed=1)
+def corpus(count=10, model="llama3.1-8b", **rag):
+    return Corpus(parse_config({"rag": rag}, "test").rag, count, KV_MODELS[model], 1, seed=1)
 
 
 def test_the_mix_is_mlperfs():
@@ -62,7 +62,7 @@ def test_higher_classes_are_taken_first_and_the_config_can_turn_that_round():
 
 
 def test_trap_7_the_backlog_is_counted_without_being_taken():
-    pool = users(library=library())
+    pool = users(corpus=corpus())
     offered = sum(pool.offered(30))
     assert pool.first_waiting() < 1
     assert offered == len(drain(pool, 30))
@@ -102,8 +102,8 @@ def test_decode_only_users_ask_for_prefilled_entries():
 
 @pytest.mark.parametrize(("distribution", "is_skewed"), [("zipfian", True), ("uniform", False)])
 def test_retrieval_takes_distinct_chunks_by_the_chosen_weights(distribution, is_skewed):
-    documents, draws = library(1, retrieval_distribution=distribution), Draws(1)
-    picks = [documents.retrieve(draws) for _ in range(2000)]
+    documents, rng = corpus(1, retrieval_distribution=distribution), Rng(1)
+    picks = [documents.retrieve(rng) for _ in range(2000)]
     assert {len(set(chunks)) for chunks in picks} == {5}
     counts = Counter(chunk for chunks in picks for chunk in chunks)
     chunks = documents.kept[0].chunks
@@ -111,9 +111,9 @@ def test_retrieval_takes_distinct_chunks_by_the_chosen_weights(distribution, is_
 
 
 def test_documents_past_the_limit_evict_the_oldest_and_large_models_get_short_ones():
-    assert [d.key for d in library(5, max_documents=2).kept] == ["rag_doc_0003", "rag_doc_0004"]
-    assert max(d.tokens for d in library(50, "llama3.1-70b-instruct").kept) <= 4096
-    assert library(1, max_chunk_bytes=131_072 * 100).kept[0].chunks[0].tokens == 100
+    assert [d.key for d in corpus(5, max_documents=2).kept] == ["rag_doc_0003", "rag_doc_0004"]
+    assert max(d.tokens for d in corpus(50, "llama3.1-70b-instruct").kept) <= 4096
+    assert corpus(1, max_chunk_bytes=131_072 * 100).kept[0].chunks[0].tokens == 100
 
 
 def test_recorded_requests_wait_for_their_time_and_untimed_ones_do_not():

@@ -107,20 +107,20 @@ STORAGE_OUT_OF_REACH = Check(
 )
 
 
-def check_scenario(cache: Scenario) -> Iterator[Finding]:
-    if isinstance(cache.model, ConfiguredModel):
-        yield from _about_the_model(cache.model)
-    if (ranks := cache.setup.tensor_parallel).bit_count() > 1:
+def check_scenario(scenario: Scenario) -> Iterator[Finding]:
+    if isinstance(scenario.model, ConfiguredModel):
+        yield from _about_the_model(scenario.model)
+    if (ranks := scenario.setup.tensor_parallel).bit_count() > 1:
         yield TENSOR_PARALLEL.flag(
             f"TP={ranks} is not a power of two, which few models can be split by."
         )
-    if cache.pattern == "paged" and cache.setup.gpu_mem_gb:
-        yield from _about_gpu_room(cache)
-    for caveat in cache.trace.caveats if cache.trace else ():
+    if scenario.pattern == "paged" and scenario.setup.gpu_mem_gb:
+        yield from _about_gpu_room(scenario)
+    for caveat in scenario.trace.caveats if scenario.trace else ():
         yield TRACE_ASSUMED.flag(caveat.message, remedy=caveat.remedy)
-    if cache.pattern == "paged" and cache.setup.write_policy == "write-through":
-        yield from _about_small_tiers(cache)
-    yield from _about_the_trace(cache)
+    if scenario.pattern == "paged" and scenario.setup.write_policy == "write-through":
+        yield from _about_small_tiers(scenario)
+    yield from _about_the_trace(scenario)
 
 
 def _about_the_model(model: ConfiguredModel) -> Iterator[Finding]:
@@ -136,22 +136,23 @@ def _about_the_model(model: ConfiguredModel) -> Iterator[Finding]:
         )
 
 
-def _about_gpu_room(cache: Scenario) -> Iterator[Finding]:
-    if cache.model.weights_size is None:
+def _about_gpu_room(scenario: Scenario) -> Iterator[Finding]:
+    if scenario.model.weights_size is None:
         yield WEIGHTS_UNKNOWN.flag(
-            f"The size of {cache.model.name}'s weights is not known, so the GPU tier is too large."
+            f"The size of {scenario.model.name}'s weights is not known, so the GPU tier is "
+            "too large."
         )
-    elif not cache.capacities()[GPU]:
+    elif not scenario.capacities()[GPU]:
         yield NO_GPU_ROOM.flag(
-            f"The weights take {format_bytes(cache.layout.weights_bytes)} of each GPU, which "
+            f"The weights take {format_bytes(scenario.layout.weights_bytes)} of each GPU, which "
             f"leaves no room for KV within {GPU_MEMORY_SHARE:.0%} of its memory."
         )
 
 
-def _about_small_tiers(cache: Scenario) -> Iterator[Finding]:
+def _about_small_tiers(scenario: Scenario) -> Iterator[Finding]:
     """Warn of a write-through tier that is no larger than a faster one, and so adds no hits."""
-    gpu_bytes, cpu_bytes = cache.memory_tier_bytes()
-    gpu, storage_bytes = (gpu_bytes, "GPU"), cache.capacities()[STORAGE]
+    gpu_bytes, cpu_bytes = scenario.memory_tier_bytes()
+    gpu, storage_bytes = (gpu_bytes, "GPU"), scenario.capacities()[STORAGE]
     tiers = (
         ("CPU", "cpu-mem-gb", cpu_bytes, gpu),
         ("storage", "storage-capacity-gb", storage_bytes, max(gpu, (cpu_bytes, "CPU"))),
@@ -166,16 +167,16 @@ def _about_small_tiers(cache: Scenario) -> Iterator[Finding]:
             )
 
 
-def _about_the_trace(cache: Scenario) -> Iterator[Finding]:
-    setup, trace = cache.setup, cache.trace
+def _about_the_trace(scenario: Scenario) -> Iterator[Finding]:
+    setup, trace = scenario.setup, scenario.trace
     if trace is None or not trace.has_times:
         return
-    if cache.pattern == "paged" and not trace.block_tokens:
+    if scenario.pattern == "paged" and not trace.block_tokens:
         yield NO_REUSE_DATA.flag(
             "This trace does not say which prompts share a prefix, so no token is reused: "
             "reads are too low and writes too high."
         )
-    if cache.pattern == "mlperf" and trace.block_tokens:
+    if scenario.pattern == "mlperf" and trace.block_tokens:
         yield NO_REUSE_DATA.flag(
             "The mlperf pattern ignores this trace's block ids, so no prompt token is reused.",
             remedy="Use --pattern paged.",
@@ -191,13 +192,13 @@ def _about_the_trace(cache: Scenario) -> Iterator[Finding]:
 
 def check_plan(
     spec: KvCacheSpec,
-    cache: Scenario,
+    scenario: Scenario,
     storage_bytes: int,
     expected: Forecast,
     targets: Sequence[TargetInfo],
     space_bytes: int,
 ) -> Iterator[Finding]:
-    yield from check_scenario(cache)
+    yield from check_scenario(scenario)
     if spec.warm_up and targets and not space_bytes:
         yield SPACE.unchecked(
             "The plan found no figure for the space that the window needs. "
@@ -208,24 +209,24 @@ def check_plan(
         yield SHARED_DRIVE.flag(
             "Some of the cache folders are on one file system, so their figures are one drive's."
         )
-    yield from _storage_out_of_reach(spec, cache, storage_bytes, expected)
+    yield from _storage_out_of_reach(spec, scenario, storage_bytes, expected)
 
 
 def _storage_out_of_reach(
-    spec: KvCacheSpec, cache: Scenario, storage_bytes: int, expected: Forecast
+    spec: KvCacheSpec, scenario: Scenario, storage_bytes: int, expected: Forecast
 ) -> Iterator[Finding]:
     made_bytes = expected.made_bytes
     if spec.decode_only:
         entries = PREFILLED_ENTRIES_PER_USER * spec.num_users
-        tokens = entries * filler_tokens(spec, cache)
-        made_bytes = int(tokens * cache.stored_bytes_per_token)
+        tokens = entries * filler_tokens(spec, scenario)
+        made_bytes = int(tokens * scenario.stored_bytes_per_token)
     if spec.precondition:
         made_bytes += precondition_bytes(spec, storage_bytes)
-    verb, absorbed_bytes = "reach", sum(cache.memory_tier_bytes())
-    if cache.pattern == "mlperf":
-        absorbed_bytes = int(absorbed_bytes * cache.watermarks[0])
+    verb, absorbed_bytes = "reach", sum(scenario.memory_tier_bytes())
+    if scenario.pattern == "mlperf":
+        absorbed_bytes = int(absorbed_bytes * scenario.watermarks[0])
     elif spec.write_policy != "write-back":
-        verb, absorbed_bytes = "read from", max(cache.memory_tier_bytes())
+        verb, absorbed_bytes = "read from", max(scenario.memory_tier_bytes())
     if made_bytes < absorbed_bytes:
         yield STORAGE_OUT_OF_REACH.flag(
             f"The run will hardly {verb} storage: it makes about {format_bytes(made_bytes)} of "

@@ -100,7 +100,7 @@ class Verdict(Record):
     drive_life_years: float | None = None
 
 
-class ServingEngine(Record):
+class ServingEngineRecord(Record):
     """The profile as it ran. `changed` names the parts that are not the engine's own."""
 
     name: str
@@ -175,7 +175,7 @@ class KvDetails(Record):
     verdict: Verdict | None
     autoscaling: list[ScalingEvent]
     trace: TraceFile | None
-    serving_engine: ServingEngine | None = None
+    serving_engine: ServingEngineRecord | None = None
     # None where each write was flushed. It is a part of `seconds`.
     final_flush_seconds: float | None = None
     dropped_stores: DroppedStores | None = None

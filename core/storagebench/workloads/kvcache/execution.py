@@ -13,15 +13,15 @@ MAX_ACTIVE_REQUESTS = 500
 class InFlightRequest:
     """A request from its admission until it is answered and its deferred writes are done."""
 
-    __slots__ = ("admitted_at", "holds", "io_seconds", "number", "request", "service")
+    __slots__ = ("admitted_at", "holds", "io_plan", "io_seconds", "number", "request")
 
-    def __init__(self, number: int, request: Request, service: IoPlan, now: float) -> None:
+    def __init__(self, number: int, request: Request, io_plan: IoPlan, now: float) -> None:
         self.number = number
         self.request = request
-        self.service = service
+        self.io_plan = io_plan
         self.admitted_at = now
         self.io_seconds = 0.0  # summed over the awaited operations and their shards
-        self.holds = 2 if service.deferred else 1
+        self.holds = 2 if io_plan.deferred else 1
 
 
 class Done(NamedTuple):
@@ -61,7 +61,7 @@ class Limits:
     active_requests: int
     seconds: float = math.inf
     # The run lasts this long even if the requests run out.
-    least_seconds: float = 0
+    min_seconds: float = 0
     requests: float = math.inf
     seconds_per_token: float = 0
     # Whether a request counts as active while it generates its answer.

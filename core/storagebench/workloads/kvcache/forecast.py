@@ -35,35 +35,35 @@ class Forecast(NamedTuple):
     made_bytes: int
 
 
-def seconds_per_token(spec: KvCacheSpec, cache: Scenario) -> float:
-    return float(getattr(cache.config.generation_timing, spec.generation_mode))
+def seconds_per_token(spec: KvCacheSpec, scenario: Scenario) -> float:
+    return float(getattr(scenario.config.generation_timing, spec.generation_mode))
 
 
-def filler_tokens(spec: KvCacheSpec, cache: Scenario) -> int:
+def filler_tokens(spec: KvCacheSpec, scenario: Scenario) -> int:
     """The length of the entries that preconditioning and --decode-only write beforehand."""
     tokens = max(1, round(FILLER_TOKENS * spec.context_scale))
-    return max(tokens, cache.block_tokens) if cache.pattern == "paged" else tokens
+    return max(tokens, scenario.block_tokens) if scenario.pattern == "paged" else tokens
 
 
 def precondition_bytes(spec: KvCacheSpec, storage_capacity_bytes: int) -> int:
     return int(spec.precondition_size_gb * GIB) or 2 * storage_capacity_bytes
 
 
-def forecast(spec: KvCacheSpec, cache: Scenario) -> Forecast:
+def forecast(spec: KvCacheSpec, scenario: Scenario) -> Forecast:
     limit, seconds = spec.max_requests or math.inf, spec.window_seconds
-    if cache.trace is None:
-        users = cache.users(spec.seed)
+    if scenario.trace is None:
+        users = scenario.users(spec.seed)
         rate = served_rate = users.requests_per_second
         context_tokens, output_tokens = users.mean_tokens
-        if not spec.warm_up and (pace := seconds_per_token(spec, cache)):
+        if not spec.warm_up and (pace := seconds_per_token(spec, scenario)):
             slots = min(spec.num_users, MAX_ACTIVE_REQUESTS)
             served_rate = min(rate, slots / (output_tokens * pace))
-        lengths = [template.context_range[1] for template in cache.config.user_templates.all]
+        lengths = [template.context_range[1] for template in scenario.config.user_templates.all]
         if spec.enable_rag:
-            lengths.append(document_lengths(cache.config.rag, cache.model)[1])
+            lengths.append(document_lengths(scenario.config.rag, scenario.model)[1])
         longest = max(math.ceil(max(lengths) * spec.context_scale), SYSTEM_PROMPTS[-1].tokens)
     else:
-        summary = cache.trace.summary()
+        summary = scenario.trace.summary()
         context_tokens = summary.prompt_tokens / summary.requests
         longest = summary.longest_prompt_tokens
         rate = spec.request_rate or math.inf
@@ -75,38 +75,38 @@ def forecast(spec: KvCacheSpec, cache: Scenario) -> Forecast:
         if spec.warm_up and (spec.cycles or rate == math.inf):
             seconds = _window_within_the_trace(spec, summary.requests, summary.seconds)
     if spec.precondition or spec.decode_only:
-        longest = max(longest, filler_tokens(spec, cache))
+        longest = max(longest, filler_tokens(spec, scenario))
     requests = min(limit, served_rate * (seconds or math.inf))
-    request_bytes = context_tokens * cache.stored_bytes_per_token
+    request_bytes = context_tokens * scenario.stored_bytes_per_token
     new_bytes = int(min(requests * request_bytes, UNBOUNDED_BYTES))
     return Forecast(
         requests_per_second=None if rate == math.inf else rate,
         request_limit=None if limit == math.inf else int(limit),
         seconds=seconds,
-        longest_entry_tokens=cache.block_tokens if cache.pattern == "paged" else longest,
+        longest_entry_tokens=scenario.block_tokens if scenario.pattern == "paged" else longest,
         new_bytes=new_bytes,
         made_bytes=new_bytes + int(spec.warm_up and spec.warm_up * rate * request_bytes),
     )
 
 
-def window_space_bytes(spec: KvCacheSpec, cache: Scenario, expected: Forecast) -> int | None:
+def window_space_bytes(spec: KvCacheSpec, scenario: Scenario, expected: Forecast) -> int | None:
     """The space that the window after a warm-up takes; None if finding out would take long."""
     count = (expected.requests_per_second or math.inf) * (spec.warm_up + (expected.seconds or 0))
-    if cache.pattern == "paged":
-        tokens = expected.made_bytes / cache.stored_bytes_per_token
-        if cache.block_tokens < DEFAULT_BLOCK_TOKENS and not cache.layout.window_tokens:
+    if scenario.pattern == "paged":
+        tokens = expected.made_bytes / scenario.stored_bytes_per_token
+        if scenario.block_tokens < DEFAULT_BLOCK_TOKENS and not scenario.layout.window_tokens:
             # Larger blocks give nearly the same bytes for far less work.
             coarse = spec.model_copy(update={"block_tokens": DEFAULT_BLOCK_TOKENS})
-            is_slow = tokens / cache.block_tokens > _MAX_PLAYED_QUICKLY
-            cache = replace(cache, setup=coarse) if is_slow else cache
-        count += tokens / cache.block_tokens
+            is_slow = tokens / scenario.block_tokens > _MAX_PLAYED_QUICKLY
+            scenario = replace(scenario, setup=coarse) if is_slow else scenario
+        count += tokens / scenario.block_tokens
     else:
         # Each request of this pattern costs about as much as ten blocks.
         count *= 10
     if count > (_MAX_PLAYED if spec.duration else _MAX_PLAYED_QUICKLY):
         return None
-    policy = cache.policy(cache.capacities(), decodes=not spec.prefill_only)
-    requests, seconds = cache.requests(spec.seed), spec.window_seconds or 0
+    policy = scenario.policy(scenario.capacities(), decodes=not spec.prefill_only)
+    requests, seconds = scenario.requests(spec.seed), spec.window_seconds or 0
     window = prepare_window(policy, requests, spec.warm_up, seconds, UNBOUNDED_BYTES, lambda: None)
     return window.space_bytes
 

@@ -18,7 +18,7 @@ from storagebench.workloads.kvcache.settings import PAGED_SETTINGS, CacheSetup
 from storagebench.workloads.kvcache.traffic.blocks import DEFAULT_BLOCK_TOKENS, BlockSplitter
 from storagebench.workloads.kvcache.traffic.reader import RequestTrace, Stated, open_request_trace
 from storagebench.workloads.kvcache.users.pool import Behaviour, Users
-from storagebench.workloads.kvcache.users.rag import Library
+from storagebench.workloads.kvcache.users.rag import Corpus
 from storagebench.workloads.kvcache.waterfall import WaterfallPolicy, WaterfallRules
 
 DEFAULT_CONVERSATIONS = 500
@@ -46,14 +46,14 @@ class Scenario:
             trace = open_request_trace(setup.trace_path, conversations, stated)
         is_in_blocks = setup.serving_engine or (trace and trace.block_tokens)
         pattern = setup.pattern or ("paged" if is_in_blocks else "mlperf")
-        cache = cls(setup, config, model, trace, pattern)
+        scenario = cls(setup, config, model, trace, pattern)
         if pattern == "paged":
-            cache._check_paged_settings()
+            scenario._check_paged_settings()
         else:
-            cache._check_mlperf_settings()
+            scenario._check_mlperf_settings()
         if trace:
             _check_trace_settings(setup, trace)
-        return cache
+        return scenario
 
     @property
     def layout(self) -> RankLayout:
@@ -160,7 +160,7 @@ class Scenario:
         return WaterfallPolicy(capacities, rules)
 
     def users(
-        self, seed: int, library: Library | None = None, prefilled: tuple[Segment, ...] = ()
+        self, seed: int, corpus: Corpus | None = None, prefilled: tuple[Segment, ...] = ()
     ) -> Users:
         is_paged = self.pattern == "paged"
         behaviour = Behaviour(
@@ -169,7 +169,7 @@ class Scenario:
             context_scale=self.setup.context_scale,
             multi_turn=not self.setup.disable_multi_turn,
             system_prompts=not self.setup.disable_prefix_caching,
-            library=library,
+            corpus=corpus,
             prefilled=prefilled,
             whole_prompts=is_paged,
             max_context_tokens=self.model.max_context_tokens if is_paged else None,

@@ -25,7 +25,7 @@ class WarmWindow:
     seconds: float
     # With times from the window's start, and in the same order, what each costs.
     requests: list[Request] = field(default_factory=list)
-    services: list[IoPlan] = field(default_factory=list)
+    io_plans: list[IoPlan] = field(default_factory=list)
     # Writes for the entries that the window reads and the warm-up would have stored.
     to_create: list[Operation] = field(default_factory=list)
     read_bytes: int = 0
@@ -49,7 +49,7 @@ def prepare_window(
 ) -> WarmWindow:
     """Pass the warm-up through the policy, and collect the requests and the I/O of the window."""
     window = WarmWindow(window_seconds)
-    real = _RealEntries()
+    real = _StoredEntries()
     arrival = 0.0
     operations_left = _MAX_OPERATIONS_PAST_THE_LIMIT
     for request in requests:
@@ -57,21 +57,21 @@ def prepare_window(
         arrival = request.arrival_seconds - warm_up_seconds
         if arrival >= window_seconds:
             break
-        service = policy.serve(request)
+        io_plan = policy.serve(request)
         if arrival < 0:
             continue
-        awaited, deferred = real.follow(service.awaited), real.follow(service.deferred)
+        awaited, deferred = real.follow(io_plan.awaited), real.follow(io_plan.deferred)
         window.needed_bytes = real.space_bytes
         if real.space_bytes > space_limit_bytes:
             window.seconds, window.is_cut_short = min(window.seconds, arrival), True
             real.take_new_fill()
-            operations_left -= 1 + len(service.awaited) + len(service.deferred)
+            operations_left -= 1 + len(io_plan.awaited) + len(io_plan.deferred)
             if operations_left < 0:
                 window.is_need_exact = False
                 break
             continue
         window.requests.append(request._replace(arrival_seconds=arrival))
-        window.services.append(service._replace(awaited=awaited, deferred=deferred))
+        window.io_plans.append(io_plan._replace(awaited=awaited, deferred=deferred))
         window.to_create += real.take_new_fill()
         window.read_bytes, window.write_bytes = real.read_bytes, real.write_bytes
         window.space_bytes = real.space_bytes
@@ -81,7 +81,7 @@ def prepare_window(
     return window
 
 
-class _RealEntries:
+class _StoredEntries:
     """Which of the storage tier's entries have to exist, as the window's operations go by."""
 
     def __init__(self) -> None:

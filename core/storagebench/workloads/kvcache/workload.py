@@ -37,9 +37,9 @@ class KvCacheWorkload(Workload[KvCacheSpec, KvPlan, KvDetails]):
 
     def run(self, plan: KvPlan, context: "RankContext") -> None:
         # Only ranks need numpy, which it brings.
-        from storagebench.workloads.kvcache.serving.node import Node
+        from storagebench.workloads.kvcache.serving.rank import RankRun
 
-        Node(plan, context).run()
+        RankRun(plan, context).run()
 
     def summarize(self, spec: KvCacheSpec, result: Result, measured: Measured) -> Summary:
         details = build_details(spec, result, measured)

@@ -35,13 +35,13 @@ def _lower_case(value: object) -> object:
 
 
 _Number = BeforeValidator(_not_a_switch)
-CheckpointFormat = Annotated[float, Field(ge=0, le=1), _Number]
+Probability = Annotated[float, Field(ge=0, le=1), _Number]
 Ratio = Annotated[float, Field(gt=0, le=1), _Number]
 Positive = Annotated[float, Field(gt=0, le=1e9), _Number]
 Pause = Annotated[float, Field(ge=0, le=3600), _Number]
 ThinkTime = Annotated[float, Field(ge=0.001, le=86_400), _Number]
 Count = Annotated[int, Field(ge=1, le=MAX_TOKENS), _Number]
-Users = Annotated[int, Field(ge=1, le=MAX_USERS), _Number]
+UserCount = Annotated[int, Field(ge=1, le=MAX_USERS), _Number]
 
 
 class _Section(BaseModel):
@@ -104,8 +104,8 @@ class QosProfiles(_Section):
 
 
 class QosDistribution(_Section):
-    interactive_probability: CheckpointFormat = 0.15
-    responsive_threshold: CheckpointFormat = 0.5
+    interactive_probability: Probability = 0.15
+    responsive_threshold: Probability = 0.5
 
     @model_validator(mode="after")
     def _check_cumulative(self) -> Self:
@@ -120,14 +120,14 @@ class Eviction(_Section):
 
 
 class PrefixCache(_Section):
-    system_prompt_hit_probability: CheckpointFormat = 0.2
+    system_prompt_hit_probability: Probability = 0.2
 
 
 class Rag(_Section):
     chunk_size_tokens: Count = 512
     top_k_chunks: Count = 5
     max_chunk_bytes: Annotated[int, Field(ge=1), _Number] = 1 << 28
-    request_probability: CheckpointFormat = 0.1
+    request_probability: Probability = 0.1
     retrieval_distribution: Annotated[
         Literal["zipfian", "uniform", "random"], BeforeValidator(_lower_case)
     ] = "zipfian"
@@ -149,12 +149,12 @@ class Rag(_Section):
 
 class Conversation(_Section):
     max_turns_per_conv: Annotated[int, Field(ge=1, le=1000), _Number] = 50
-    end_conversation_probability: CheckpointFormat = 0.2
+    end_conversation_probability: Probability = 0.2
 
 
 class Autoscaling(_Section):
-    min_users: Users = 1
-    max_users: Users = 10_000
+    min_users: UserCount = 1
+    max_users: UserCount = 10_000
     scale_up_factor: Annotated[float, Field(gt=1, le=100)] = 1.2
     scale_down_factor: Annotated[float, Field(gt=0, lt=1)] = 0.8
     consecutive_samples_required: Count = 2

@@ -48,7 +48,7 @@ _TORCH_BYTES = 400 * MIB
 
 @dataclass(frozen=True, kw_only=True)
 class KvPlan(Plan[KvCacheSpec]):
-    cache: Scenario
+    scenario: Scenario
     forecast: Forecast
     modelled: tuple[bool, bool, bool]
     # One rank's.
@@ -59,39 +59,39 @@ class KvPlan(Plan[KvCacheSpec]):
 
 
 def plan_run(spec: KvCacheSpec, environment: Environment) -> KvPlan:
-    cache = Scenario.of(spec)
+    scenario = Scenario.of(spec)
     ranks = default_ranks(spec, 1)
-    _refuse_what_cannot_run(spec, cache, ranks, environment)
+    _refuse_what_cannot_run(spec, scenario, ranks, environment)
     locations = () if spec.io_trace_log else locations_of(spec.cache_dir, environment)
     spec = spec.model_copy(update={"cache_dir": tuple(map(str, locations))})
     spec, profile = _with_profile(spec, locations)
     targets = [environment.target(location) for location in locations]
     free_bytes = usable_bytes(targets)
-    capacities = _capacities(spec, cache, free_bytes, ranks)
+    capacities = _capacities(spec, scenario, free_bytes, ranks)
     is_virtual = spec.io_trace_log is not None
     modelled = (spec.gpu_device is None, is_virtual or bool(spec.warm_up), is_virtual)
-    expected = forecast(spec, cache)
-    io = _storage_io(spec, cache, profile, locations, expected)
+    expected = forecast(spec, scenario)
+    io = _storage_io(spec, scenario, profile, locations, expected)
     engine = spec.serving_engine
     staging_bytes = (capacities[CPU] or None) if engine and locations else None
     if spec.staging_size:
-        staging_bytes = math.ceil(spec.staging_size / cache.share_divisor)
+        staging_bytes = math.ceil(spec.staging_size / scenario.share_divisor)
     if any(capacities[tier] and not modelled[tier] for tier in (GPU, CPU)):
         # Copies to and from a real memory tier can use other cores.
         io = replace(io, suits_one_core=False)
-    space_bytes = _space_bytes(spec, cache, capacities[STORAGE], expected, free_bytes)
-    prefill = node_prefill(spec, cache.model, spec.num_gpus) if spec.warm_up else None
+    space_bytes = _space_bytes(spec, scenario, capacities[STORAGE], expected, free_bytes)
+    prefill = node_prefill(spec, scenario.model, spec.num_gpus) if spec.warm_up else None
     is_open_ended = is_virtual or spec.warm_up or expected.request_limit
     plan = KvPlan(
         profile=profile,
         staging_bytes=staging_bytes,
         spec=spec,
-        cache=cache,
+        scenario=scenario,
         forecast=expected,
         modelled=modelled,
         capacities=capacities,
-        title=f"{cache.model.name} | {hardware_line(spec)}",
-        summary=summary_lines(spec, cache, profile, capacities, ranks, expected),
+        title=f"{scenario.model.name} | {hardware_line(spec)}",
+        summary=summary_lines(spec, scenario, profile, capacities, ranks, expected),
         ranks=ranks,
         locations=locations,
         io=io,
@@ -109,40 +109,40 @@ def plan_run(spec: KvCacheSpec, environment: Environment) -> KvPlan:
         ),
         key_pattern=_KEY_PATTERN if locations else None,
         space_needed_bytes=space_bytes * ranks,
-        rank_memory_bytes=_memory_bytes(spec, cache, capacities, modelled, expected),
+        rank_memory_bytes=_memory_bytes(spec, scenario, capacities, modelled, expected),
         memory_remedy="Lower --cpu-mem-gb, --num-processes or --num-buffers.",
         figures={
-            "model": cache.model.name,
-            "pattern": cache.pattern,
-            "bytes_per_token": cache.model.bytes_per_token,
-            "bytes_per_token_per_rank": cache.shard_bytes_per_token,
-            "shards": cache.shards,
+            "model": scenario.model.name,
+            "pattern": scenario.pattern,
+            "bytes_per_token": scenario.model.bytes_per_token,
+            "bytes_per_token_per_rank": scenario.shard_bytes_per_token,
+            "shards": scenario.shards,
             "serving_engine": describe_engine(engine, profile) if engine else None,
             "staging_bytes": staging_bytes,
-            "trace": cache.trace.reading.model_dump() if cache.trace else None,
+            "trace": scenario.trace.reading.model_dump() if scenario.trace else None,
             **({"prefill": prefill.model_dump()} if prefill else {}),
-            "sla_seconds": {qos.label: cache.config.qos_profiles.of(qos).sla for qos in Qos},
+            "sla_seconds": {qos.label: scenario.config.qos_profiles.of(qos).sla for qos in Qos},
         },
         findings=tuple(
-            check_plan(spec, cache, capacities[STORAGE], expected, targets, space_bytes)
+            check_plan(spec, scenario, capacities[STORAGE], expected, targets, space_bytes)
         ),
     )
     return check_compliance(plan, environment)
 
 
 def _capacities(
-    spec: KvCacheSpec, cache: Scenario, free_bytes: int | None, ranks: int
+    spec: KvCacheSpec, scenario: Scenario, free_bytes: int | None, ranks: int
 ) -> tuple[int, int, int]:
     # With a warm-up the tier's size is only modelled, so the drive at hand does not bound it.
     if free_bytes is not None and not spec.warm_up:
-        return cache.capacities(default_capacity(free_bytes, ranks))
+        return scenario.capacities(default_capacity(free_bytes, ranks))
     if spec.precondition and not (spec.precondition_size_gb or spec.storage_capacity_gb):
         raise BadSetting(
             "precondition-size-gb",
             "Preconditioning writes twice the storage tier, whose size is not known here.",
             "Give --precondition-size-gb or --storage-capacity-gb.",
         )
-    return cache.capacities()
+    return scenario.capacities()
 
 
 def _with_profile(
@@ -168,18 +168,18 @@ def _with_profile(
 
 def _storage_io(
     spec: KvCacheSpec,
-    cache: Scenario,
+    scenario: Scenario,
     profile: IoProfile,
     locations: Sequence[Location],
     expected: Forecast,
 ) -> IoConfig:
     if not locations:
         return IoConfig()
-    shard_bytes = math.ceil(expected.longest_entry_tokens * cache.shard_bytes_per_token)
-    file_bytes = shard_bytes * cache.shards_per_file
+    shard_bytes = math.ceil(expected.longest_entry_tokens * scenario.shard_bytes_per_token)
+    file_bytes = shard_bytes * scenario.shards_per_file
     if spec.serving_engine and not spec.chunk_size and not locations[0].kind.is_remote:
         spec = spec.model_copy(update={"chunk_size": min(file_bytes, _LARGEST_CALL_BYTES)})
-    threads = PAGED_IO_THREADS if cache.pattern == "paged" else DEFAULT_IO_THREADS
+    threads = PAGED_IO_THREADS if scenario.pattern == "paged" else DEFAULT_IO_THREADS
     return replace(
         io_shape(spec, locations, file_bytes, threads),
         flushes=profile.flush == "each",
@@ -226,7 +226,7 @@ def io_shape(
 
 def _space_bytes(
     spec: KvCacheSpec,
-    cache: Scenario,
+    scenario: Scenario,
     capacity_bytes: int,
     expected: Forecast,
     free_bytes: int | None,
@@ -245,7 +245,7 @@ def _space_bytes(
     if least_bytes >= limit_bytes:
         return limit_bytes
     # The run works out the exact figure, and checks it, before its first write.
-    needed_bytes = window_space_bytes(spec, cache, expected)
+    needed_bytes = window_space_bytes(spec, scenario, expected)
     if needed_bytes is None:
         needed_bytes = least_bytes if spec.duration else estimate_bytes
     return min(needed_bytes, limit_bytes)
@@ -253,7 +253,7 @@ def _space_bytes(
 
 def _memory_bytes(
     spec: KvCacheSpec,
-    cache: Scenario,
+    scenario: Scenario,
     capacities: Sequence[int],
     modelled: Sequence[bool],
     expected: Forecast,
@@ -261,17 +261,17 @@ def _memory_bytes(
     memory_bytes = spec.num_users * _BYTES_PER_USER + (0 if modelled[CPU] else capacities[CPU])
     if spec.gpu_device:
         memory_bytes += _TORCH_BYTES + (capacities[GPU] if spec.gpu_device == "cpu" else 0)
-    if cache.pattern == "paged":
-        block_bytes = cache.block_tokens * cache.stored_bytes_per_token
+    if scenario.pattern == "paged":
+        block_bytes = scenario.block_tokens * scenario.stored_bytes_per_token
         held_bytes = sum(min(capacity, expected.made_bytes) for capacity in capacities)
         memory_bytes += int(held_bytes / block_bytes) * _BYTES_PER_BLOCK
     return memory_bytes
 
 
 def _refuse_what_cannot_run(
-    spec: KvCacheSpec, cache: Scenario, ranks: int, environment: Environment
+    spec: KvCacheSpec, scenario: Scenario, ranks: int, environment: Environment
 ) -> None:
-    if cache.pattern == "paged":
+    if scenario.pattern == "paged":
         reason = "on the paged pattern, where decoding reads no tier and prefixes are the reuse"
         spec.refuse_changed("prefill_only", "decode_only", "enable_rag", reason=reason)
         if spec.write_policy == "selective":
@@ -284,7 +284,7 @@ def _refuse_what_cannot_run(
         if ranks > 1 and getattr(spec, name):
             message = f"--{flag_name(name)} models one node in one process, not {ranks}."
             raise BadSetting("num-processes", message, "Use --num-processes 1.")
-    if spec.warm_up and not cache.has_arrival_times:
+    if spec.warm_up and not scenario.has_arrival_times:
         message = "--warm-up judges a drive at the traffic's pace, and this traffic has none."
         raise BadSetting("warm-up", message, "Give it one with --request-rate.")
     if (ending := os.path.splitext(spec.io_trace_log or "")[1].lower()) in _OTHER_COMPRESSIONS:
@@ -296,4 +296,4 @@ def _refuse_what_cannot_run(
         if spec.gpu_device == "cuda":
             from storagebench.workloads.kvcache.tiers.gpu import find_devices
 
-            find_devices(spec.gpu_device, spec.num_gpus // cache.share_divisor)
+            find_devices(spec.gpu_device, spec.num_gpus // scenario.share_divisor)

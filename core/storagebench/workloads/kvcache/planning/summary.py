@@ -22,28 +22,28 @@ def hardware_line(setup: CacheSetup) -> str:
 
 def summary_lines(
     spec: KvCacheSpec,
-    cache: Scenario,
+    scenario: Scenario,
     profile: IoProfile,
     capacities: Sequence[int],
     ranks: int,
     expected: Forecast,
 ) -> tuple[str, ...]:
     return (
-        _traffic(spec, cache, ranks, expected),
-        *([f"Trace: {cache.trace.reading.description}."] if cache.trace else []),
-        _pattern(spec, cache),
+        _traffic(spec, scenario, ranks, expected),
+        *([f"Trace: {scenario.trace.reading.description}."] if scenario.trace else []),
+        _pattern(spec, scenario),
         *_engine(spec, profile),
         _tiers(spec, capacities, ranks),
-        *_modes(spec, cache),
+        *_modes(spec, scenario),
     )
 
 
-def _traffic(spec: KvCacheSpec, cache: Scenario, ranks: int, expected: Forecast) -> str:
+def _traffic(spec: KvCacheSpec, scenario: Scenario, ranks: int, expected: Forecast) -> str:
     source = count_of(spec.num_users * ranks, "synthetic user")
-    if cache.trace:
-        source = f"{os.path.basename(spec.trace_path or '')} ({cache.trace.format})"
+    if scenario.trace:
+        source = f"{os.path.basename(spec.trace_path or '')} ({scenario.trace.format})"
     if ranks > 1:
-        source += f" {'on each of' if cache.trace else 'over'} {ranks} ranks"
+        source += f" {'on each of' if scenario.trace else 'over'} {ranks} ranks"
     pace = "as fast as requests are served"
     if expected.requests_per_second:
         pace = f"about {expected.requests_per_second * ranks:,.1f} requests a second"
@@ -55,13 +55,13 @@ def _traffic(spec: KvCacheSpec, cache: Scenario, ranks: int, expected: Forecast)
     return f"Serve {source}, {pace}, for {' or '.join(ends)}."
 
 
-def _pattern(spec: KvCacheSpec, cache: Scenario) -> str:
-    shards = f", in {cache.shards} shards" if cache.shards > 1 else ""
-    if cache.shards_per_file > 1:
+def _pattern(spec: KvCacheSpec, scenario: Scenario) -> str:
+    shards = f", in {scenario.shards} shards" if scenario.shards > 1 else ""
+    if scenario.shards_per_file > 1:
         shards += " that share a file"
-    token_bytes = cache.stored_bytes_per_token
-    if cache.pattern == "paged":
-        tokens = cache.block_tokens
+    token_bytes = scenario.stored_bytes_per_token
+    if scenario.pattern == "paged":
+        tokens = scenario.block_tokens
         size = format_bytes(tokens * token_bytes)
         return f"Paged pattern, {spec.write_policy}: blocks of {tokens} tokens, {size}{shards}."
     reads = "never decoded" if spec.prefill_only else "read again while decoding (a stress pattern)"
@@ -109,11 +109,12 @@ def _tiers(spec: KvCacheSpec, capacities: Sequence[int], ranks: int) -> str:
     return f"Tiers: {' > '.join(tiers)}."
 
 
-def _modes(spec: KvCacheSpec, cache: Scenario) -> Iterator[str]:
+def _modes(spec: KvCacheSpec, scenario: Scenario) -> Iterator[str]:
     if spec.tensor_parallel > 1 and spec.tp_ranks == "one":
         yield f"One TP rank of {spec.tensor_parallel} is modelled, with its share of each tier."
-    elif cache.shards > 1 and cache.pattern == "mlperf":
-        yield f"All shards count: {cache.shards} times the bytes of MLPerf's tool, which logs one."
+    elif scenario.shards > 1 and scenario.pattern == "mlperf":
+        shards = scenario.shards
+        yield f"All shards count: {shards} times the bytes of MLPerf's tool, which logs one."
     if spec.warm_up:
         yield f"First warm the tiers with {format_seconds(spec.warm_up)} of traffic and no I/O."
     if spec.warm_up and not spec.io_trace_log:

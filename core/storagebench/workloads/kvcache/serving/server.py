@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from storagebench.workloads.kvcache.execution import Done, Executor, InFlightRequest, Limits
 from storagebench.workloads.kvcache.policy import IoPlan, Request
 from storagebench.workloads.kvcache.serving.arrivals import Arrivals
-from storagebench.workloads.kvcache.serving.tally import RequestStats
+from storagebench.workloads.kvcache.serving.stats import RequestStats
 
 # On a virtual clock, any amount of work can fall between two ticks.
 _MAX_REQUESTS_PER_TICK = 256
@@ -53,9 +53,9 @@ class Server:
                 next_tick, ticked_at_request = now + executor.tick_seconds, self._admitted
             until = self._admit(now)
             if until == math.inf and not self._active:
-                if now >= limits.least_seconds:
+                if now >= limits.min_seconds:
                     break
-                until = limits.least_seconds
+                until = limits.min_seconds
             if self._generating and self._generating[0][0] < until:
                 until = self._generating[0][0]
             now = self._settle(executor.wait(min(until, limits.seconds)))

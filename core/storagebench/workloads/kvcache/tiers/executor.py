@@ -29,7 +29,7 @@ class RealExecutor:
 
     def submit(self, active: InFlightRequest) -> None:
         priority = active.request.qos * _QOS_PRIORITY + active.number
-        awaited, deferred = active.service[:2]
+        awaited, deferred = active.io_plan[:2]
         afterwards = (
             (OpBatch(active, priority + _DEFERRED_PRIORITY), deferred) if deferred else None
         )

@@ -46,7 +46,7 @@ class SimulatedExecutor:
         return False
 
     def submit(self, active: InFlightRequest) -> None:
-        awaited, deferred = active.service.awaited, active.service.deferred
+        awaited, deferred = active.io_plan.awaited, active.io_plan.deferred
         loaded_at, active.io_seconds = self._issue(awaited)
         heapq.heappush(self._finishing, Done(loaded_at, active.number, False, active))
         if deferred:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from storagebench.workloads.kvcache.mlperf_tool.config import WorkloadConfig
 from storagebench.workloads.kvcache.policy import Qos, Request, Segment
-from storagebench.workloads.kvcache.users.rag import Library
-from storagebench.workloads.kvcache.users.rng import Draws
+from storagebench.workloads.kvcache.users.rag import Corpus
+from storagebench.workloads.kvcache.users.rng import Rng
 
 SYSTEM_PROMPTS = tuple(Segment(f"system_prompt_{n}", tokens) for n, tokens in enumerate((5, 6, 9)))
 RAG_ANSWER_TOKENS = (50, 200)
@@ -26,7 +26,7 @@ class Behaviour:
     context_scale: float = 1
     multi_turn: bool = True
     system_prompts: bool = True
-    library: Library | None = None
+    corpus: Corpus | None = None
     prefilled: tuple[Segment, ...] = ()  # if given, every request decodes one of these
     # As on a real engine: a conversation keeps its system prompt and ends at the context limit.
     whole_prompts: bool = False
@@ -34,30 +34,30 @@ class Behaviour:
 
     @property
     def rag_probability(self) -> float:
-        return self.config.rag.request_probability if self.library else 0
+        return self.config.rag.request_probability if self.corpus else 0
 
 
 class _Schedule:
     """When one user submits. Two schedules of the same user give the same times."""
 
-    __slots__ = ("_draws", "_jitter", "_rag_probability", "_think_seconds", "at", "is_rag_question")
+    __slots__ = ("_jitter", "_rag_probability", "_rng", "_think_seconds", "at", "is_rag_question")
 
     def __init__(self, user: "_User", start: float, think_seconds: float) -> None:
-        self._draws = Draws(user.behaviour.seed, "schedule", user.number)
+        self._rng = Rng(user.behaviour.seed, "schedule", user.number)
         self._think_seconds = think_seconds
         self._rag_probability = user.behaviour.rag_probability
-        self.at = start + self._draws.share() * think_seconds
-        self._jitter = self._draws.share()
+        self.at = start + self._rng.random() * think_seconds
+        self._jitter = self._rng.random()
         self.is_rag_question = False
 
     def advance(self, past: float = -math.inf) -> int:
         """Go on to the next request, and further until after `past`; gives the steps taken."""
-        share, rag_probability, at = self._draws.share, self._rag_probability, self.at
+        random, rag_probability, at = self._rng.random, self._rag_probability, self.at
         shortest, spread = 0.8 * self._think_seconds, 0.4 * self._think_seconds
         is_question, jitter, steps = self.is_rag_question, self._jitter, 0
         while not steps or at <= past:
             steps += 1
-            is_question = rag_probability > 0 and not is_question and share() < rag_probability
+            is_question = rag_probability > 0 and not is_question and random() < rag_probability
             if not is_question:
                 jitter = (jitter + _GOLDEN_STEP) % 1.0
                 at += shortest + spread * jitter
@@ -68,8 +68,8 @@ class _Schedule:
 class _User:
     __slots__ = (
         "_conversations",
-        "_draws",
         "_name",
+        "_rng",
         "_submitted",
         "_system_prompt",
         "_turns",
@@ -87,15 +87,15 @@ class _User:
         self.behaviour = behaviour
         self.leaves_at = math.inf
         self._name = f"user_{number:04}"
-        self._draws = draws = Draws(behaviour.seed, "user", number)
+        self._rng = rng = Rng(behaviour.seed, "user", number)
         templates = behaviour.config.user_templates.all
-        template = templates[draws.between(0, len(templates) - 1)]
-        context_tokens = draws.between(*template.context_range) * behaviour.context_scale
+        template = templates[rng.randint(0, len(templates) - 1)]
+        context_tokens = rng.randint(*template.context_range) * behaviour.context_scale
         self.context_tokens = max(1, round(context_tokens))
-        self.output_tokens = draws.between(*template.generation_range)
+        self.output_tokens = rng.randint(*template.generation_range)
         shortest, longest = template.think_time_range
-        self.think_seconds = shortest + (longest - shortest) * draws.share()
-        classes, share = behaviour.config.qos_distribution, draws.share()
+        self.think_seconds = shortest + (longest - shortest) * rng.random()
+        classes, share = behaviour.config.qos_distribution, rng.random()
         self.qos = Qos(
             (share >= classes.interactive_probability) + (share >= classes.responsive_threshold)
         )
@@ -104,21 +104,21 @@ class _User:
         self._conversations = 0
         self._submitted = 0
 
-    def ask_about_a_document(self, at: float, library: Library) -> Request:
-        document = library.pick(self._draws)
-        output_tokens = self._draws.between(*RAG_ANSWER_TOKENS)
+    def ask_about_a_document(self, at: float, corpus: Corpus) -> Request:
+        document = corpus.pick(self._rng)
+        output_tokens = self._rng.randint(*RAG_ANSWER_TOKENS)
         return Request(at, document.key, document.tokens, output_tokens, self.qos)
 
     def submit(self, at: float) -> Request:
-        behaviour, draws = self.behaviour, self._draws
-        output = draws.between(self.output_tokens // 4 or 1, self.output_tokens)
+        behaviour, rng = self.behaviour, self._rng
+        output = rng.randint(self.output_tokens // 4 or 1, self.output_tokens)
         chunks: tuple[Segment, ...] = ()
-        if behaviour.library and draws.share() < behaviour.rag_probability:
-            chunks = behaviour.library.retrieve(draws)
+        if behaviour.corpus and rng.random() < behaviour.rag_probability:
+            chunks = behaviour.corpus.retrieve(rng)
         if behaviour.prefilled:
-            key, context = behaviour.prefilled[draws.between(0, len(behaviour.prefilled) - 1)]
+            key, context = behaviour.prefilled[rng.randint(0, len(behaviour.prefilled) - 1)]
             return Request(at, key, context, output, self.qos, None, (), chunks)
-        context = draws.between(self.context_tokens // 4 or 1, self.context_tokens)
+        context = rng.randint(self.context_tokens // 4 or 1, self.context_tokens)
         earlier = self._earlier_turns(context) if behaviour.multi_turn else ()
         if not (earlier and behaviour.whole_prompts):
             self._system_prompt = self._pick_system_prompt()
@@ -134,15 +134,15 @@ class _User:
 
     def _pick_system_prompt(self) -> Segment | None:
         probability = self.behaviour.config.prefix_cache.system_prompt_hit_probability
-        if self.behaviour.system_prompts and self._draws.share() < probability:
-            return SYSTEM_PROMPTS[self._draws.between(0, len(SYSTEM_PROMPTS) - 1)]
+        if self.behaviour.system_prompts and self._rng.random() < probability:
+            return SYSTEM_PROMPTS[self._rng.randint(0, len(SYSTEM_PROMPTS) - 1)]
         return None
 
     def _earlier_turns(self, new_tokens: int) -> tuple[Segment, ...]:
         limits, room = self.behaviour.config.conversation, self.behaviour.max_context_tokens
         if (
             0 < len(self._turns) < limits.max_turns_per_conv
-            and self._draws.share() >= limits.end_conversation_probability
+            and self._rng.random() >= limits.end_conversation_probability
             and (room is None or sum(turn.tokens for turn in self._turns) + new_tokens <= room)
         ):
             return self._turns
@@ -230,8 +230,8 @@ class Users:
 
     def _take_from(self, queue: _Upcoming) -> Request:
         at, _, schedule, user = queue[0]
-        if schedule.is_rag_question and self._behaviour.library:
-            request = user.ask_about_a_document(at, self._behaviour.library)
+        if schedule.is_rag_question and self._behaviour.corpus:
+            request = user.ask_about_a_document(at, self._behaviour.corpus)
         else:
             request = user.submit(at)
         _advance(queue)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from storagebench.mlperf.kv_models import KvModel
 from storagebench.workloads.kvcache.mlperf_tool.config import Rag
 from storagebench.workloads.kvcache.policy import Segment
-from storagebench.workloads.kvcache.users.rng import Draws
+from storagebench.workloads.kvcache.users.rng import Rng
 
 
 class Document(NamedTuple):
@@ -22,7 +22,7 @@ def document_lengths(rag: Rag, model: KvModel) -> tuple[int, int]:
     return rag.small_model_doc_tokens_min, rag.small_model_doc_tokens_max
 
 
-class Library:
+class Corpus:
     def __init__(
         self, rag: Rag, count: int, model: KvModel, context_scale: float, seed: int
     ) -> None:
@@ -30,9 +30,9 @@ class Library:
         lengths = document_lengths(rag, model)
         chunk_tokens = min(rag.chunk_size_tokens, rag.max_chunk_bytes // model.bytes_per_token)
         chunk_tokens = max(1, round(chunk_tokens * context_scale))
-        draws = Draws(seed, "documents")
+        rng = Rng(seed, "documents")
         self.ingested = [
-            _document(index, max(1, round(draws.between(*lengths) * context_scale)), chunk_tokens)
+            _document(index, max(1, round(rng.randint(*lengths) * context_scale)), chunk_tokens)
             for index in range(count)
         ]
         # Past the limit, each new document evicts the oldest.
@@ -45,15 +45,15 @@ class Library:
             new.chunks[0].key: old.chunks for old, new in zip(self.ingested, later, strict=False)
         }
 
-    def pick(self, draws: Draws) -> Document:
-        return self.kept[draws.between(0, len(self.kept) - 1)]
+    def pick(self, rng: Rng) -> Document:
+        return self.kept[rng.randint(0, len(self.kept) - 1)]
 
-    def retrieve(self, draws: Draws) -> tuple[Segment, ...]:
+    def retrieve(self, rng: Rng) -> tuple[Segment, ...]:
         """Distinct chunks of one document; chunk i weighs 1 / (i + 1) if zipfian."""
-        chunks = self.pick(draws).chunks
+        chunks = self.pick(rng).chunks
         is_zipfian = self._rag.retrieval_distribution == "zipfian"
         # The largest of u ** (1 / weight) are a weighted sample without replacement.
-        scores = [draws.share() ** (i + 1 if is_zipfian else 1) for i in range(len(chunks))]
+        scores = [rng.random() ** (i + 1 if is_zipfian else 1) for i in range(len(chunks))]
         best = heapq.nlargest(self._rag.top_k_chunks, range(len(chunks)), scores.__getitem__)
         return tuple(chunks[index] for index in best)
 

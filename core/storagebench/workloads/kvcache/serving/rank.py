@@ -44,7 +44,7 @@ from storagebench.workloads.kvcache.serving.arrivals import (
     RecordedArrivals,
 )
 from storagebench.workloads.kvcache.serving.server import Server
-from storagebench.workloads.kvcache.serving.tally import RequestStats
+from storagebench.workloads.kvcache.serving.stats import RequestStats
 from storagebench.workloads.kvcache.tiers.executor import RealExecutor
 from storagebench.workloads.kvcache.tiers.memory import HostMemory, Memory, MemoryTier
 from storagebench.workloads.kvcache.tiers.scheduler import Scheduler
@@ -53,7 +53,7 @@ from storagebench.workloads.kvcache.tiers.virtual import SimulatedExecutor
 from storagebench.workloads.kvcache.tiers.write_back import WriteBack
 from storagebench.workloads.kvcache.users.autoscaler import Autoscaler, LoadControl
 from storagebench.workloads.kvcache.users.pool import Users
-from storagebench.workloads.kvcache.users.rag import Library
+from storagebench.workloads.kvcache.users.rag import Corpus
 from storagebench.workloads.kvcache.warm_window import CREATING, WarmWindow, prepare_window
 from storagebench.workloads.kvcache.waterfall import WaterfallPolicy
 
@@ -65,19 +65,19 @@ _CATCH_UP_FACTOR, _CATCH_UP_SECONDS = 2, 5
 Serve = Callable[[Request], IoPlan]
 
 
-class Node:
+class RankRun:
     def __init__(self, plan: KvPlan, context: RankContext) -> None:
         self._plan = plan
         self._spec = spec = plan.spec
-        self._cache = cache = plan.cache
+        self._scenario = scenario = plan.scenario
         self._context = context
         self._seed = spec.seed + context.group.rank
         self._free_bytes = usable_bytes([inspect_target(at) for at in plan.locations])
         self._capacities = plan.capacities
         # Planning could not see the drives of ranks on other hosts.
         if plan.capacities[STORAGE] == UNBOUNDED_BYTES and self._free_bytes and not spec.warm_up:
-            self._capacities = cache.capacities(default_capacity(self._free_bytes, plan.ranks))
-        self._policy = cache.policy(self._capacities, decodes=not spec.prefill_only)
+            self._capacities = scenario.capacities(default_capacity(self._free_bytes, plan.ranks))
+        self._policy = scenario.policy(self._capacities, decodes=not spec.prefill_only)
         self._occupancy: Callable[[TierLevel], Occupancy] = self._policy.occupancy
         self._storage: StorageTier | None = None
         self._write_back = None if plan.io.flushes else WriteBack(context.stores, context.engines)
@@ -85,22 +85,24 @@ class Node:
             active_requests=min(spec.num_users, MAX_ACTIVE_REQUESTS),
             seconds=spec.window_seconds or math.inf,
             requests=plan.forecast.request_limit or math.inf,
-            seconds_per_token=seconds_per_token(spec, cache),
+            seconds_per_token=seconds_per_token(spec, scenario),
         )
 
     def run(self) -> None:
         # No rank may write before every rank has seen how much space is free.
         self._context.barrier()
         window = self._warm_up() if self._spec.warm_up else None
-        with self._virtual_machine() if self._spec.io_trace_log else self._executor() as executor:
+        with (
+            self._simulated_executor() if self._spec.io_trace_log else self._executor() as executor
+        ):
             if window:
                 self._play_window(executor, window)
             else:
                 self._serve_traffic(executor)
 
     @contextmanager
-    def _virtual_machine(self) -> Iterator[Executor]:
-        spec, divisor = self._spec, self._cache.share_divisor
+    def _simulated_executor(self) -> Iterator[Executor]:
+        spec, divisor = self._spec, self._scenario.share_divisor
         upper = (spec.gpu_speed / divisor, spec.cpu_speed / divisor)
         trace = TraceWriter(Path(spec.io_trace_log or ""))
         try:
@@ -132,9 +134,9 @@ class Node:
                 memory and stack.enter_context(closing(memory))
                 for memory in map(self._memory_tier, (GPU, CPU))
             )
-            backends, most_writes = (gpu, cpu, self._storage), self._spec.max_concurrent_allocs
+            backends, max_writes = (gpu, cpu, self._storage), self._spec.max_concurrent_allocs
             scheduler = Scheduler(
-                backends, self._capacities, context.meters, most_writes, profile.reads_per_request
+                backends, self._capacities, context.meters, max_writes, profile.reads_per_request
             )
             if not self._spec.warm_up:
                 self._occupancy = scheduler.occupancy
@@ -152,7 +154,7 @@ class Node:
         else:
             from storagebench.workloads.kvcache.tiers.gpu import GpuMemory, find_devices
 
-            count = self._spec.num_gpus // self._cache.share_divisor
+            count = self._spec.num_gpus // self._scenario.share_divisor
             names = find_devices(self._spec.gpu_device or "", count, context.group.rank)
             devices = [GpuMemory(name, -(-size_bytes // count)) for name in names]
         threads = max(len(devices), min(allowed_cpus(), _MAX_MEMORY_THREADS))
@@ -161,61 +163,61 @@ class Node:
         )
 
     def _serve_traffic(self, executor: Executor) -> None:
-        spec, cache, seed = self._spec, self._cache, self._seed
+        spec, scenario, seed = self._spec, self._scenario, self._seed
         if spec.precondition:
             self._precondition(executor)
         arrivals: Arrivals
-        if cache.trace is None:
-            library = self._ingest_documents(executor) if spec.enable_rag else None
+        if scenario.trace is None:
+            corpus = self._ingest_documents(executor) if spec.enable_rag else None
             prefilled = self._prefill(executor) if spec.decode_only else ()
-            arrivals = cache.users(seed, library, prefilled)
-        elif cache.has_arrival_times:
-            arrivals = RecordedArrivals(lambda: cache.requests(seed))
+            arrivals = scenario.users(seed, corpus, prefilled)
+        elif scenario.has_arrival_times:
+            arrivals = RecordedArrivals(lambda: scenario.requests(seed))
         else:
-            arrivals = OnDemandArrivals(cache.requests(seed))
+            arrivals = OnDemandArrivals(scenario.requests(seed))
         self._serve_timed(executor, arrivals, self._policy.serve, self._limits)
 
     def _precondition(self, executor: Executor) -> None:
-        spec, cache = self._spec, self._cache
+        spec, scenario = self._spec, self._scenario
         size_bytes = precondition_bytes(spec, self._capacities[STORAGE])
-        tokens = filler_tokens(spec, cache)
-        count = math.ceil(size_bytes / (tokens * cache.stored_bytes_per_token))
+        tokens = filler_tokens(spec, scenario)
+        count = math.ceil(size_bytes / (tokens * scenario.stored_bytes_per_token))
         entries = (Segment(f"precond_{number}", tokens) for number in range(count))
         at_once = spec.precondition_threads or self._context.cpus
         self._write_untimed("preconditioning", executor, entries, self._policy.serve, at_once)
 
     def _prefill(self, executor: Executor) -> tuple[Segment, ...]:
-        tokens = filler_tokens(self._spec, self._cache)
+        tokens = filler_tokens(self._spec, self._scenario)
         count = PREFILLED_ENTRIES_PER_USER * self._spec.num_users
         entries = tuple(Segment(f"prepop_{number}", tokens) for number in range(count))
         self._write_untimed("prefilling", executor, entries, self._policy.serve)
         return entries
 
-    def _ingest_documents(self, executor: Executor) -> Library:
-        spec, cache, policy = self._spec, self._cache, self._policy
+    def _ingest_documents(self, executor: Executor) -> Corpus:
+        spec, scenario, policy = self._spec, self._scenario, self._policy
         assert isinstance(policy, WaterfallPolicy)
-        library = Library(
-            cache.config.rag, spec.rag_num_docs, cache.model, spec.context_scale, self._seed
+        corpus = Corpus(
+            scenario.config.rag, spec.rag_num_docs, scenario.model, spec.context_scale, self._seed
         )
-        evicted_by = library.evicted_by_first_chunk()
+        evicted_by = corpus.evicted_by_first_chunk()
 
         def ingest(request: Request) -> IoPlan:
             deletes = [
                 op for key, _ in evicted_by.get(request.key, ()) for op in policy.discard(key)
             ]
-            service = policy.serve(request)
-            return service._replace(awaited=[*deletes, *service.awaited])
+            io_plan = policy.serve(request)
+            return io_plan._replace(awaited=[*deletes, *io_plan.awaited])
 
-        chunks = (chunk for document in library.ingested for chunk in document.chunks)
+        chunks = (chunk for document in corpus.ingested for chunk in document.chunks)
         self._write_untimed("ingesting documents", executor, chunks, ingest)
-        return library
+        return corpus
 
     def _warm_up(self) -> WarmWindow:
         spec, free_bytes = self._spec, self._free_bytes
         self._context.untimed("warming up")
         share = 1 if spec.duration else WINDOW_SHARE_OF_FREE_SPACE
         limit_bytes = UNBOUNDED_BYTES if free_bytes is None else int(free_bytes * share)
-        requests, seconds = self._cache.requests(self._seed), self._limits.seconds
+        requests, seconds = self._scenario.requests(self._seed), self._limits.seconds
         window = prepare_window(
             self._policy, requests, spec.warm_up, seconds, limit_bytes, self._keep_going
         )
@@ -246,17 +248,17 @@ class Node:
             fill = (IoPlan((operation,), (), 0, (0, 0, 0)) for operation in window.to_create)
             entries = (Segment(operation.key, 0) for operation in window.to_create)
             self._write_untimed(CREATING, executor, entries, lambda _: next(fill))
-        services = iter(window.services)
+        io_plans = iter(window.io_plans)
         limits = replace(
             self._limits,
             requests=len(window.requests) or 1,
-            least_seconds=window.seconds,
+            min_seconds=window.seconds,
             seconds=window.seconds * _CATCH_UP_FACTOR + _CATCH_UP_SECONDS,
             # Only the drive may hold the traffic up, as it alone is judged.
             counts_generating=False,
         )
         arrivals = RecordedArrivals(lambda: iter(window.requests))
-        self._serve_timed(executor, arrivals, lambda _: next(services), limits)
+        self._serve_timed(executor, arrivals, lambda _: next(io_plans), limits)
 
     def _serve_timed(
         self, executor: Executor, arrivals: Arrivals, serve: Serve, limits: Limits
@@ -294,9 +296,9 @@ class Node:
         is_timed: bool,
     ) -> None:
         context, plan = self._context, self._plan
-        slas = [self._cache.config.qos_profiles.of(qos).sla for qos in Qos]
-        tally = RequestStats(context.meters, plan.modelled, slas, self._occupancy)
-        server = Server(executor, arrivals, serve, limits, tally)
+        slas = [self._scenario.config.qos_profiles.of(qos).sla for qos in Qos]
+        stats = RequestStats(context.meters, plan.modelled, slas, self._occupancy)
+        server = Server(executor, arrivals, serve, limits, stats)
         control = self._load_control(arrivals, limits)
 
         def tick(now: float) -> None:
@@ -305,8 +307,8 @@ class Node:
             # Any count shows progress, and requests go on arriving at a drive that has hung.
             if not executor.is_held_up():
                 context.mark_progress()
-                tally.publish(now, offered, server.oldest_unanswered())
-            if control and (decision := control.tick(now, tally.output_tokens)):
+                stats.publish(now, offered, server.oldest_unanswered())
+            if control and (decision := control.tick(now, stats.output_tokens)):
                 context.record("scaling", decision)
             if is_timed and self._write_back and self._spec.warm_up:
                 self._write_back.keep_up()
@@ -321,7 +323,7 @@ class Node:
         spec = self._spec
         if not (spec.enable_autoscaling and isinstance(arrivals, Users) and self._storage):
             return None
-        scaler = Autoscaler(spec.autoscaler_mode, spec.target_saturation, self._cache.config)
+        scaler = Autoscaler(spec.autoscaler_mode, spec.target_saturation, self._scenario.config)
         reads = self._storage.recent_read_ns
         return LoadControl(scaler, spec.autoscaler_interval, arrivals, limits, reads)
 

@@ -53,19 +53,19 @@ class RequestStats:
         self._not_yet_due: list[deque[tuple[float, int]]] = [deque() for _ in Qos]
 
     def loaded(self, active: InFlightRequest, now: float) -> None:
-        batch, service = self._batch, active.service
-        self._count(service.awaited)
+        batch, io_plan = self._batch, active.io_plan
+        self._count(io_plan.awaited)
         batch.histogram("load").record(int((now - active.admitted_at) * NS_PER_SECOND))
         self._longest_wait = max(
             self._longest_wait, active.admitted_at - active.request.arrival_seconds
         )
-        self._prompts.append((service.prompt_tokens, *service.reused_tokens))
+        self._prompts.append((io_plan.prompt_tokens, *io_plan.reused_tokens))
         counts = self._policy_counts
-        for name, count in service.counts.items():
+        for name, count in io_plan.counts.items():
             counts[name] = counts.get(name, 0) + count
 
     def stored(self, active: InFlightRequest) -> None:
-        self._count(active.service.deferred)
+        self._count(active.io_plan.deferred)
 
     def answered(self, active: InFlightRequest, now: float, generation_seconds: float) -> None:
         batch, request = self._batch, active.request
