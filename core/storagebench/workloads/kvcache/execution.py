@@ -1,4 +1,4 @@
-"""What the serving loop shares with the executors that carry out its I/O."""
+"""The interface between the serving loop and the executors that do its I/O."""
 
 import math
 from collections.abc import Iterable
@@ -21,6 +21,7 @@ class InFlightRequest:
         self.io_plan = io_plan
         self.admitted_at = now
         self.io_seconds = 0.0  # summed over the awaited operations and their shards
+        # What must still end: the answer, and any deferred writes.
         self.holds = 2 if io_plan.deferred else 1
 
 

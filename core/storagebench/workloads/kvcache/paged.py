@@ -1,4 +1,4 @@
-"""What LMCache and vLLM do: token blocks keyed by prefix, shared, and loaded once on a hit."""
+"""The paged cache policy: token blocks keyed by prefix, shared, and loaded once on a hit."""
 
 from collections import OrderedDict
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The seam between traffic, a cache policy and whatever carries the policy's decisions out.
+"""The types that traffic, cache policies and executors exchange.
 
 A policy does no I/O and has no clock, so the same requests in the same order give the same
 operations in a real run, in trace mode and in sizing.

@@ -1,4 +1,4 @@
-"""What is particular to a KV-cache run: reuse, requests, object sizes, drives and the verdict."""
+"""The report and the live panes of a KV-cache run."""
 
 from collections.abc import Iterator, Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""From settings to the model, the tiers' sizes, the policy and the traffic that they describe."""
+"""Builds the model, the tier sizes, the policy and the traffic from the settings."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -135,7 +135,7 @@ class Scenario:
     def policy(
         self, capacities: tuple[int, int, int], *, decodes: bool = True, counts_only: bool = False
     ) -> Policy:
-        """With `counts_only`, operations may lack their key, phase and order, and deletes."""
+        """Build the policy. With `counts_only` it is faster, but only its byte counts hold."""
         if self.pattern == "paged":
             return PagedPolicy(
                 capacities,

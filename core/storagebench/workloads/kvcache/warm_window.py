@@ -82,7 +82,7 @@ def prepare_window(
 
 
 class _StoredEntries:
-    """Which of the storage tier's entries have to exist, as the window's operations go by."""
+    """Tracks which entries of the storage tier must exist as files, and the space they take."""
 
     def __init__(self) -> None:
         self.read_bytes = 0

@@ -1,4 +1,4 @@
-"""MLPerf's cache: an entry lives in one tier and falls to the next when it is least recent."""
+"""MLPerf's cache policy: an entry is in one tier, and is demoted when least recently used."""
 
 import heapq
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""`kvcache run`, as the supervisor sees it."""
+"""The `Workload` of `kvcache run`."""
 
 import json
 from pathlib import Path

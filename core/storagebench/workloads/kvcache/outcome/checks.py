@@ -1,4 +1,4 @@
-"""What a KV run's figures mean: its verdict, its health, and its warnings."""
+"""The checks of a finished KV-cache run: the drive verdict, MLPerf's health, and warnings."""
 
 from collections.abc import Iterator
 
@@ -161,7 +161,7 @@ def _check_verdict(verdict: Verdict, details: KvDetails, result: Result) -> Iter
     if is_tight and has_threads_to_spare(verdict.mean_depth, threads):
         yield NEVER_IDLE.flag(
             f"The storage was hardly ever idle, but had only {verdict.mean_depth:.1f} of "
-            f"{threads} objects under way on average, so its headroom may be far larger.",
+            f"{threads} objects in flight on average, so its headroom may be far larger.",
             expected=threads,
             found=verdict.mean_depth,
         )

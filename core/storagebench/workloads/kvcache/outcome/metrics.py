@@ -1,4 +1,4 @@
-"""From what the ranks counted to the `details` of the result."""
+"""Builds the result's `details` from the ranks' counters."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -33,9 +33,9 @@ WRITE_P95_LIMIT_MS = 500
 READ_P95_LIMIT_MS = 200
 CPU_P95_LIMIT_MS = 150
 MIN_HIT_RATE = 0.3
-LATE_END_SECONDS = 1.0
-# Of the window: what any storage may run over, and what the most distant may.
-LATE_END_SHARES = (0.02, 0.25)
+MAX_OVERRUN_SECONDS = 1.0
+# The least and the most overrun that is allowed, as fractions of the window.
+OVERRUN_SHARES = (0.02, 0.25)
 
 
 def build_details(spec: KvCacheSpec, result: Result, measured: Measured) -> KvDetails:
@@ -202,7 +202,7 @@ def _verdict(
     kept_up = None
     if done_share is not None and _is_judged(result):
         only_answered_late = has_threads_to_spare(mean_depth, result.plan.io.threads) and (
-            busiest.busy_seconds - window["seconds"] <= _late_end_seconds(latencies, window)
+            busiest.busy_seconds - window["seconds"] <= _allowed_overrun_seconds(latencies, window)
         )
         kept_up = done_share >= 1 and ((headroom or 0) >= 1 or only_answered_late)
     load_rate = break_even = writes_per_day = None
@@ -229,9 +229,10 @@ def _verdict(
 
 
 def _load_rate(spec: KvCacheSpec, timed: Totals, busiest: Drive) -> float | None:
-    """The higher of two cautious rates: reads over load time, and all bytes over busy time.
+    """Estimate the rate at which hits load, as the higher of two cautious rates.
 
-    The first counts a wait twice where loads overlap; the second includes slower writes.
+    Bytes read over load time counts a wait twice where loads overlap. All bytes over busy time
+    includes the slower writes.
     """
     if not (read_bytes := timed[READ_BYTES]):
         return None
@@ -266,7 +267,10 @@ def _drive_writes_per_day(
 
 
 def _dropped_stores(staging_bytes: int, timed: Totals, verdict: Verdict | None) -> DroppedStores:
-    """Reads go first, so all that a slow drive cannot move is taken from the writes."""
+    """Count the dropped stores, and estimate them for a longer run.
+
+    Reads go first, so all that a slow drive cannot move is taken from the writes.
+    """
     seconds_until_full = lasting_share = None
     if verdict and verdict.kept_up is False and (writes := verdict.needed_write_bytes_per_second):
         needed = verdict.needed_read_bytes_per_second + writes
@@ -283,14 +287,14 @@ def _dropped_stores(staging_bytes: int, timed: Totals, verdict: Verdict | None) 
     )
 
 
-def _late_end_seconds(latencies: tuple[Latency, Latency], window: dict[str, Any]) -> float:
-    """How long after the window high-latency storage may finish: a read and a write.
+def _allowed_overrun_seconds(latencies: tuple[Latency, Latency], window: dict[str, Any]) -> float:
+    """How long after the window high-latency storage may finish: the time of a read and a write.
 
-    The fastest object tells the distance: the others' latency may be a backlog.
+    That time is taken from the fastest object, as the others' latency may include queueing.
     """
     fastest_seconds = max((side.buckets[0][0] for side in latencies if side.buckets), default=0)
-    least, most = (share * float(window["seconds"]) for share in LATE_END_SHARES)
-    return min(max(2 * fastest_seconds, least), most, LATE_END_SECONDS)
+    least, most = (share * float(window["seconds"]) for share in OVERRUN_SHARES)
+    return min(max(2 * fastest_seconds, least), most, MAX_OVERRUN_SECONDS)
 
 
 def has_threads_to_spare(mean_depth: float | None, threads: int) -> bool:

@@ -53,7 +53,7 @@ add = partial(RULES.add, scope=Scope.KV_RUN)
 
 
 class PlannedTrial:
-    """One trial of one option, which is what a run of ours rehearses."""
+    """A plan as the rules see it: one trial of one option."""
 
     path = None
     edition = Edition.V3

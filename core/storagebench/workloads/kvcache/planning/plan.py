@@ -1,4 +1,4 @@
-"""What a KV run will do: tier sizes, space, memory, and what is knowably wrong with it."""
+"""Plans a KV-cache run: tier sizes, I/O settings, space and memory."""
 
 import importlib.util
 import math

@@ -1,4 +1,4 @@
-"""A KV plan in sentences."""
+"""Describes a KV-cache plan in sentences."""
 
 import os
 from collections.abc import Iterator, Sequence

@@ -1,1 +1,1 @@
-"""A rank at work: the queue, the request loop, and what is counted of it."""
+"""What a rank runs: the request queue, the serving loop and its counters."""

@@ -1,4 +1,4 @@
-"""The queue in front of the cache. Waiting requests are not stored: they are made when taken."""
+"""Request queues. A waiting request is not stored, but generated when it is taken."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence

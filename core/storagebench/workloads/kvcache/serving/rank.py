@@ -66,6 +66,8 @@ Serve = Callable[[Request], IoPlan]
 
 
 class RankRun:
+    """One rank's part of the run. Each rank is an inference node with its own tiers and users."""
+
     def __init__(self, plan: KvPlan, context: RankContext) -> None:
         self._plan = plan
         self._spec = spec = plan.spec

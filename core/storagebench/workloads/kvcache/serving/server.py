@@ -1,4 +1,4 @@
-"""The loop that admits requests and sees them through, on a real clock or a virtual one."""
+"""The serving loop: admits requests and tracks them to their end, on a real or virtual clock."""
 
 import heapq
 import math

@@ -1,4 +1,4 @@
-"""What is counted of requests and of modelled tiers. Real tiers count their own I/O."""
+"""Counts requests, and the bytes of modelled tiers. Real tiers count their own I/O."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
