@@ -12,10 +12,11 @@ from storagebench.submission.locate import locate
 from storagebench.submission.registry import RULES
 from storagebench.submission.report import Report
 from storagebench.submission.results import ResultRow, rows_of
-from storagebench.submission.runs import is_measured
+from storagebench.submission.runs import Run, is_measured
+from storagebench.submission.workloads import WorkloadDir
 from storagebench.version import __version__
 
-_PLACES = (tree.Submitter, tree.System, tree.WorkloadDir)
+_PLACES = (tree.Submitter, tree.System, WorkloadDir)
 
 Progress = Callable[[int, int], None]
 """Called with the runs checked so far and their total. It may raise to cancel the check."""
@@ -45,13 +46,13 @@ def check_submission(
         for scope in subject.scopes:
             for rule, found in by_scope[scope]:
                 found.extend(rule.apply(subject))
-        if isinstance(subject, tree.WorkloadDir):
+        if isinstance(subject, WorkloadDir):
             try:
                 rows.extend(rows_of(subject))
             except Exception as error:  # noqa: BLE001 - the findings still stand without this row
                 table_faults.append(Finding(rule="TABLES", **fault(error, subject.path)._asdict()))
         elif isinstance(subject, tree.System):
-            for run in subject.all_runs:
+            for run in subject.find_all(Run):
                 run.release()
         elif progress and is_measured(subject):
             runs_done += 1

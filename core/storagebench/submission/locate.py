@@ -13,12 +13,22 @@ from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.mlperf.editions import TRAINING_MODELS_IN_ROUND, Division, Edition
 from storagebench.mlperf.rulebook import each_known, known
 from storagebench.submission import tree
+from storagebench.submission.base import DIVISIONS, Context, TreeDir
 from storagebench.submission.code_images import is_pool
 from storagebench.submission.dlio_runs import DlioRun
 from storagebench.submission.folders import Folder
 from storagebench.submission.records import CheckpointSummary, DlioSummary, KvSummary
 from storagebench.submission.runs import Run, VectorRun, is_run_folder, time_in_name
-from storagebench.submission.tree import DIVISIONS, PHASES, WORKLOADS, Context, Coverage
+from storagebench.submission.workloads import (
+    PHASES,
+    WORKLOADS,
+    Coverage,
+    KvCache,
+    Training,
+    VectorDatabase,
+    WorkloadDir,
+    most_common,
+)
 
 _SAMPLED_RUNS = 24
 _SEARCHED_FOLDERS = 300
@@ -33,9 +43,9 @@ def locate(path: Path, edition: Edition | None) -> tree.CheckedPath:
     if probe.listing.error:
         raise Refused(f"Cannot read {path}: {probe.listing.error}.", "Check its permissions.")
     checked = _upper_level(location, probe) or _workload_level(location, probe)
-    sample = checked.all_runs if checked else []
+    sample = checked.find_all(Run) if checked else []
     sample = sample[:: len(sample) // _SAMPLED_RUNS + 1]
-    stated = tree.most_common(run.tool_edition for run in sample)
+    stated = most_common(run.tool_edition for run in sample)
     if checked is None:
         _refuse_parent_folder(path, probe)
     nearby = Folder(str(location.parent)) if location.name == "systems" else probe
@@ -51,8 +61,8 @@ def locate(path: Path, edition: Edition | None) -> tree.CheckedPath:
             "validate --example shows one.",
         )
     context = checked.context
-    context.recorded_division = tree.most_common(map(_recorded_division, sample))
-    if found := edition or stated or tree.most_common(_edition_hints(checked, sample)):
+    context.recorded_division = most_common(map(_recorded_division, sample))
+    if found := edition or stated or most_common(_edition_hints(checked, sample)):
         context.edition, context.edition_basis = found, "given" if edition else "detected"
     return checked
 
@@ -132,7 +142,7 @@ class _Ancestors:
     def system(self, location: Path) -> tree.System:
         return tree.System(self.folder(location), self.context, self.submitter)
 
-    def checked(self, location: Path, *nodes: tree.TreeDir) -> tree.CheckedPath:
+    def checked(self, location: Path, *nodes: TreeDir) -> tree.CheckedPath:
         return tree.CheckedPath(self.folder(location), self.context, nodes)
 
 
@@ -209,7 +219,7 @@ def _below_category(location: Path, coverage: Coverage) -> tree.CheckedPath | No
             path = ancestors.folder(location).path
             found = system.workloads_in(ancestors.folder(category))
             inside = [each for each in found if f"{each.path}/".startswith(f"{path}/")]
-            if any(workload.all_runs for workload in inside) or system.submitter:
+            if any(workload.find_all(Run) for workload in inside) or system.submitter:
                 return ancestors.checked(location, *inside)
         elif phase := _phase_in(category.name, rest, coverage):
             folder = ancestors.folder(category.joinpath(*model))
@@ -235,7 +245,7 @@ class _Identity(NamedTuple):
 
 
 def _identify(folder: Folder) -> _Identity | None:
-    place = tree.WorkloadDir(folder, tree.System(folder, Context(None), None), "")
+    place = WorkloadDir(folder, tree.System(folder, Context(None), None), "")
     run = DlioRun(folder, place)
     configured = str(known(lambda: run.settings.get("model.name")) or "")
     model = known(lambda: run.metadata.model) or configured.replace("llama_", "llama3-")
@@ -278,14 +288,12 @@ def _start_of(run: Run) -> datetime:
 def _edition_hints(checked: tree.CheckedPath, sample: list[Run]) -> Iterator[Edition]:
     """Yields the edition that each name, description and date suggests, for want of metadata."""
     for node in checked.walk():
-        if isinstance(node, tree.KvCache | tree.VectorDatabase | tree.Pool):
+        if isinstance(node, KvCache | VectorDatabase | tree.Pool):
             yield Edition.V3
-        elif isinstance(node, tree.Training):
+        elif isinstance(node, Training):
             rounds = [e for e, models in TRAINING_MODELS_IN_ROUND.items() if node.model in models]
             yield from rounds if len(rounds) == 1 else ()
-        if isinstance(node, tree.WorkloadDir | tree.SystemFiles) and node.description.has(
-            "content"
-        ):
+        if isinstance(node, WorkloadDir | tree.SystemFiles) and node.description.has("content"):
             yield Edition.V3 if "system_under_test" in node.description.content else Edition.V2
     for time in filter(None, each_known(_start_of, sample)):
         yield Edition.V3 if time.year >= _FIRST_YEAR_OF_V3 else Edition.V2

@@ -12,11 +12,17 @@ from storagebench.mlperf.dlio import CHECKPOINTS, OPERATIONS, Operation
 from storagebench.mlperf.editions import KV_OPTIONS, Edition
 from storagebench.mlperf.rulebook import MissingInput, each_known, known
 from storagebench.mlperf.training import TIMED_RUNS
-from storagebench.submission import tree
+from storagebench.submission.base import AnyDir
 from storagebench.submission.descriptions import Description
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
 from storagebench.submission.runs import VECTOR_RUNS, KvOptionRun, OtherCommand, Run, VectorRun
-from storagebench.submission.tree import AnyRun
+from storagebench.submission.workloads import (
+    CheckpointDir,
+    KvCache,
+    Training,
+    VectorDatabase,
+    WorkloadDir,
+)
 from storagebench.units import GIB, MIB
 
 Metrics = Mapping[str, Callable[[], Cell]]
@@ -56,7 +62,7 @@ def _cells(metrics: Metrics) -> dict[str, Cell]:
     return {name: printable(c) if isinstance(c, str) else c for name, c in cells.items()}
 
 
-def _mean(read: Callable[[AnyRun], float], runs: Sequence[AnyRun]) -> float | None:
+def _mean(read: Callable[[AnyDir], float], runs: Sequence[AnyDir]) -> float | None:
     return fmean(map(read, runs)) if runs else None
 
 
@@ -81,7 +87,7 @@ def _system_columns(description: Description, edition: Edition) -> Metrics:
 
 
 def _row(
-    workload: tree.WorkloadDir,
+    workload: WorkloadDir,
     metrics: Metrics,
     used: Sequence[Run],
     dropped: Mapping[Run, str],
@@ -134,7 +140,7 @@ def _training_metrics(runs: Sequence[TrainingRun]) -> Metrics:
     }
 
 
-def _training_rows(workload: tree.Training) -> Iterator[ResultRow]:
+def _training_rows(workload: Training) -> Iterator[ResultRow]:
     for series in workload.series:
         used, earlier = series[-TIMED_RUNS:], series[:-TIMED_RUNS]
         dropped: dict[Run, str] = dict.fromkeys(earlier[:-1], "before the last six")
@@ -193,7 +199,7 @@ def _checkpoint_shortfall(runs: Sequence[CheckpointRun]) -> str | None:
     return ", ".join(filter(None, (writes, reads))) or None
 
 
-def _checkpoint_rows(workload: tree.CheckpointDir) -> Iterator[ResultRow]:
+def _checkpoint_rows(workload: CheckpointDir) -> Iterator[ResultRow]:
     if runs := workload.runs:
         used = [run for run in runs if run.operations]
         dropped: dict[Run, str] = {run: "no figures" for run in runs if not run.operations}
@@ -216,7 +222,7 @@ def _kv_option_metrics(number: str, option: Callable[[], KvOptionRun]) -> Metric
     }
 
 
-def _kv_rows(workload: tree.KvCache) -> Iterator[ResultRow]:
+def _kv_rows(workload: KvCache) -> Iterator[ResultRow]:
     if not workload.runs:
         return
     chosen = ([run for run in workload.runs if run.is_complete] or workload.runs)[-1]
@@ -261,7 +267,7 @@ def _vector_metrics(run: VectorRun) -> Metrics:
     }
 
 
-def _vector_rows(workload: tree.VectorDatabase) -> Iterator[ResultRow]:
+def _vector_rows(workload: VectorDatabase) -> Iterator[ResultRow]:
     if runs := workload.runs:
         dropped: dict[Run, str] = dict.fromkeys(runs[1:], "only the first is published")
         each: dict[Run, Metrics] = {run: _vector_metrics(run) for run in runs}
@@ -269,14 +275,14 @@ def _vector_rows(workload: tree.VectorDatabase) -> Iterator[ResultRow]:
         yield _row(workload, each[runs[0]], runs[:1], dropped, shortfall, each)
 
 
-def rows_of(workload: tree.WorkloadDir) -> list[ResultRow]:
+def rows_of(workload: WorkloadDir) -> list[ResultRow]:
     match workload:
-        case tree.Training():
+        case Training():
             return list(_training_rows(workload))
-        case tree.CheckpointDir():
+        case CheckpointDir():
             return list(_checkpoint_rows(workload))
-        case tree.KvCache():
+        case KvCache():
             return list(_kv_rows(workload))
-        case tree.VectorDatabase():
+        case VectorDatabase():
             return list(_vector_rows(workload))
     return []

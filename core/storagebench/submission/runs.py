@@ -3,14 +3,17 @@
 import re
 from datetime import datetime
 from functools import cached_property, reduce
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
-from storagebench.mlperf.editions import Division, Edition
+from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import MissingInput, Scope, known
 from storagebench.submission import records
-from storagebench.submission.descriptions import Description
+from storagebench.submission.base import TreeDir
 from storagebench.submission.fields import State
 from storagebench.submission.folders import Folder
+
+if TYPE_CHECKING:
+    from storagebench.submission.workloads import WorkloadDir
 
 _TIMESTAMP = re.compile(r"2\d{7}_\d{6}", re.ASCII)
 METADATA_SUFFIX = "_metadata.json"
@@ -42,44 +45,18 @@ def is_run_folder(folder: Folder) -> bool:
     )
 
 
-class RunContext(Protocol):
-    """What a run needs to know about its workload, system and submitter."""
-
-    @property
-    def edition(self) -> Edition: ...
-    @property
-    def division(self) -> Division: ...
-    @property
-    def model(self) -> str: ...
-    @property
-    def description(self) -> Description: ...
-    @property
-    def pools(self) -> list[Folder]: ...
-    @property
-    def vector_load(self) -> "VectorLoad | None": ...
-
-
-class Run:
+class Run(TreeDir):
     """One timestamped folder, of any workload and phase."""
 
     scopes: tuple[Scope, ...] = (Scope.ANY_RUN,)
 
-    def __init__(self, folder: Folder, place: RunContext) -> None:
-        self.folder = folder
+    def __init__(self, folder: Folder, place: "WorkloadDir") -> None:
+        super().__init__(folder, place.context)
         self.place = place
-        self.path = folder.path
-
-    @property
-    def edition(self) -> Edition:
-        return self.place.edition
-
-    @property
-    def division(self) -> Division:
-        return self.place.division
 
     def release(self) -> None:
         """Frees the cached files that later rules do not need, so that a round fits in memory."""
-        kept = ("folder", "place", "path", "pointer", "provenance")
+        kept = ("folder", "context", "place", "path", "pointer", "provenance")
         self.__dict__ = {name: value for name, value in vars(self).items() if name in kept}
 
     @cached_property

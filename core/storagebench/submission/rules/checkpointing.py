@@ -14,10 +14,10 @@ from storagebench.mlperf.rulebook import (
     known,
     require,
 )
-from storagebench.submission import tree
 from storagebench.submission.dlio_runs import CheckpointRun
 from storagebench.submission.fields import State
 from storagebench.submission.rules.shared import RESTORE, separate_filesystems
+from storagebench.submission.workloads import CheckpointDir
 
 RULES = Rulebook()
 MAX_GAP_SECONDS = 30
@@ -33,7 +33,7 @@ def _describe_gap(earlier: CheckpointRun, later: CheckpointRun) -> str:
 
 
 def _write_and_read_runs(
-    workload: tree.CheckpointDir,
+    workload: CheckpointDir,
 ) -> tuple[CheckpointRun, CheckpointRun] | None:
     """The write run and the read run after it, if the result is split."""
     pairs = pairwise(workload.runs)
@@ -46,7 +46,7 @@ def _write_and_read_runs(
     Scope.CHECKPOINT_FOLDER,
     "Start the second command as soon as the first ends.",
 )
-def checkpoint_gap(workload: tree.CheckpointDir) -> Verdicts:
+def checkpoint_gap(workload: CheckpointDir) -> Verdicts:
     """The time between two checkpoint runs must be shorter than the longer of them."""
     for pair in pairwise(workload.runs):
         longer = max((run.ended.time - run.started.time).total_seconds() for run in pair)
@@ -78,7 +78,7 @@ def checkpoint_filesystems(run: CheckpointRun) -> Verdicts:
     "Start the read command from a script, straight after clearing the caches.",
     only=Edition.V3,
 )
-def handover_gap(workload: tree.CheckpointDir) -> Verdicts:
+def handover_gap(workload: CheckpointDir) -> Verdicts:
     """When writes and reads are separate commands, the reads start at most 30 seconds after the
     writes end, and the two do not overlap. The finding names the timestamps used. A negative gap
     is taken for clock skew and warns, unless the summaries too overlap by more than 30 seconds.
@@ -114,7 +114,7 @@ def handover_gap(workload: tree.CheckpointDir) -> Verdicts:
 @RULES.add(
     "4.7.2", "The total time can be worked out.", Scope.CHECKPOINT_FOLDER, RESTORE, only=Edition.V3
 )
-def total_time(workload: tree.CheckpointDir) -> Verdicts:
+def total_time(workload: CheckpointDir) -> Verdicts:
     """The time from the first write's start to the last read's end is reported. It has no limit,
     but the summaries must give it."""
     if workload.runs:
@@ -136,7 +136,7 @@ def total_time(workload: tree.CheckpointDir) -> Verdicts:
     Scope.CHECKPOINT_FOLDER,
     "Declare the real remap time, and remap the storage between the write and read commands.",
 )
-def remap_time(workload: tree.CheckpointDir) -> Verdicts:
+def remap_time(workload: CheckpointDir) -> Verdicts:
     """Storage that another host cannot read at once declares that delay. The gap between the write
     and read commands must be at least half of it. v2.0 adds the delay to the read time but has no
     key for it, so there a person must look."""
@@ -165,7 +165,7 @@ def remap_time(workload: tree.CheckpointDir) -> Verdicts:
     Scope.CHECKPOINT_FOLDER,
     "State the three flags under capabilities (shared_capabilities in v2.0).",
 )
-def shared_access(workload: tree.CheckpointDir) -> Verdicts:
+def shared_access(workload: CheckpointDir) -> Verdicts:
     """The system description says whether several hosts can use the storage, and whether they can
     write and read at the same time. In v3.0 a false simultaneous flag is flagged. v2.0 has no
     schema, so flags that are stated in another way are left to a person."""

@@ -98,7 +98,7 @@ def image_is_intact(pool: tree.Pool) -> Verdicts:
 )
 def image_is_used(root: tree.Root) -> Verdicts:
     """Some run must point at each image in a pool."""
-    lines = each_known(lambda run: run.pointer.line, root.all_runs)
+    lines = each_known(lambda run: run.pointer.line, root.find_all(Run))
     used = {image_name(line.partition(":")[2]) for line in lines if line}
     for pool in root.pools:
         for image in images_in(pool.folder):

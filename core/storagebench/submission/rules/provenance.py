@@ -63,7 +63,7 @@ def manifest_is_current(submitter: tree.Submitter) -> Verdicts:
 
     def problems() -> Verdicts:
         yield from file_errors(manifest)
-        runs = submitter.all_runs
+        runs = submitter.find_all(Run)
         held = {_below_results(run.path) for run in runs}
         if differing := sorted(held.symmetric_difference(map(_below_results, manifest.leaves))):
             problem = "The manifest and the tree list different runs."

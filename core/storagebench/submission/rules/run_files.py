@@ -9,7 +9,6 @@ from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.mlperf.editions import TRAINING_MODELS_IN_ROUND, Edition
 from storagebench.mlperf.rulebook import Rulebook, Ruling, Scope, Verdicts, known, or_pass, require
 from storagebench.mlperf.training import TIMED_RUNS, TRAINING_MODELS
-from storagebench.submission import tree
 from storagebench.submission.dlio_runs import (
     STATISTICS_SUFFIX,
     CheckpointRun,
@@ -29,6 +28,7 @@ from storagebench.submission.rules.shared import (
     required_file_errors,
     unexpected_entries,
 )
+from storagebench.submission.workloads import CheckpointDir, Training, WorkloadDir
 
 RULES = Rulebook()
 SERIES_RUNS = TIMED_RUNS + 1
@@ -42,7 +42,7 @@ _ENDS_BYTES = 64
     Scope.TRAINING,
     "Submit one of the round's models, in a folder of exactly that name.",
 )
-def training_model(workload: tree.Training) -> Verdicts:
+def training_model(workload: Training) -> Verdicts:
     """v2.0 has unet3d, resnet50 and cosmoflow; v3.0 has unet3d and retinanet. The drafts dlrm and
     flux draw a warning: their runs are judged by their own figures, but cannot be published."""
     in_round = TRAINING_MODELS_IN_ROUND[workload.edition]
@@ -63,7 +63,7 @@ def training_model(workload: tree.Training) -> Verdicts:
     Scope.TRAINING_FOLDER,
     "Keep datagen and run, and in v3.0 datasize, directly in the model's folder.",
 )
-def training_phases(workload: tree.Training) -> Verdicts:
+def training_phases(workload: Training) -> Verdicts:
     """A training model's folder holds `datagen` and `run`, and in v3.0 `datasize`. The review let
     a missing `datasize` through, so it fails only for runs with a provenance stamp."""
     folder, is_v3 = workload.folder, workload.edition is Edition.V3
@@ -92,7 +92,7 @@ def training_phases(workload: tree.Training) -> Verdicts:
     Scope.TRAINING_FOLDER,
     "Keep only the datagen run that made the dataset which was read.",
 )
-def one_datagen(workload: tree.Training) -> Verdicts:
+def one_datagen(workload: Training) -> Verdicts:
     """`datagen` holds exactly one timestamped folder."""
     folder, count = workload.phase_folder("datagen"), len(workload.datagens)
     yield from misnamed_runs(folder)
@@ -150,7 +150,7 @@ RULES.add("2.1.26", "The checkpoint run has its configuration.", Scope.CHECKPOIN
 )
 
 
-def result_table(workload: tree.WorkloadDir) -> Verdicts:
+def result_table(workload: WorkloadDir) -> Verdicts:
     """The `results.json` that mlpstorage's report command writes lies beside the run folders."""
     yield from or_pass(required_file_errors(workload.result_table, Outcome.WARNING))
 
@@ -170,7 +170,7 @@ RULES.add("2.1.22", "The checkpoint runs have results.json.", Scope.CHECKPOINT_F
     Scope.TRAINING_SERIES,
     "Keep six consecutive runs with the same accelerators, and remove the rest.",
 )
-def run_count(workload: tree.Training) -> Verdicts:
+def run_count(workload: Training) -> Verdicts:
     """A training result is six runs with the same type and number of accelerators; the earliest is
     the warm-up. v3.0 wants exactly six. Published v2.0 folders hold several series, and some only
     the five timed runs: each series is counted apart, five is left to a person, and spare runs
@@ -201,7 +201,7 @@ def run_count(workload: tree.Training) -> Verdicts:
     Scope.TRAINING_SERIES,
     "Run the six back to back, as --loops does.",
 )
-def run_gap(workload: tree.Training) -> Verdicts:
+def run_gap(workload: Training) -> Verdicts:
     """The idle time between two runs must be shorter than a run. It is the distance between the
     folders' names less the earlier run's length, and is compared with the shortest run. MLCommons'
     checker takes the shortest length for both; where only that reading objects, this warns."""
@@ -270,7 +270,7 @@ def training_files(run: TrainingRun) -> Verdicts:
     Scope.CHECKPOINT_FOLDER,
     "Name the folder exactly as the model that ran.",
 )
-def checkpoint_model(workload: tree.CheckpointDir) -> Verdicts:
+def checkpoint_model(workload: CheckpointDir) -> Verdicts:
     """`checkpointing` holds folders named llama3-8b, llama3-70b, llama3-405b or llama3-1t, each
     with runs of that model."""
     name = workload.model
@@ -289,7 +289,7 @@ def checkpoint_model(workload: tree.CheckpointDir) -> Verdicts:
     Scope.CHECKPOINT_FOLDER,
     "Keep the one run, or the write run and the read run, and remove the rest.",
 )
-def checkpoint_count(workload: tree.CheckpointDir) -> Verdicts:
+def checkpoint_count(workload: CheckpointDir) -> Verdicts:
     """A model's folder holds one or two timestamped runs in v3.0, and at least one in v2.0."""
     count, is_v3 = len(workload.runs), workload.edition is Edition.V3
     yield from misnamed_runs(workload.folder)

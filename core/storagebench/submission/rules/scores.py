@@ -22,20 +22,20 @@ from storagebench.mlperf.rulebook import (
     known,
     or_pass,
 )
-from storagebench.submission import tree
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
 from storagebench.submission.fields import BadValue, FieldSet, count, number, positive, same_setting
 from storagebench.submission.folders import Folder
 from storagebench.submission.records import KvRankResult, VectorSummary
 from storagebench.submission.results import ResultRow, rows_of
 from storagebench.submission.rules.shared import RESTORE, file_errors
-from storagebench.submission.runs import KvRun, VectorRun
+from storagebench.submission.runs import KvRun, Run, VectorRun
 from storagebench.submission.submitted_tables import (
     SCORE_COLUMNS,
     TABLE_NAMES,
     ResultTable,
     TableRow,
 )
+from storagebench.submission.workloads import CheckpointDir, Coverage, Training, WorkloadDir
 from storagebench.units import MIB
 
 RULES = Rulebook()
@@ -51,7 +51,7 @@ Scores = Mapping[str, Cell]
 """Recomputed scores, by the name of the table's column."""
 
 
-def _tables(workload: tree.WorkloadDir) -> Iterator[tuple[ResultTable, bool]]:
+def _tables(workload: WorkloadDir) -> Iterator[tuple[ResultTable, bool]]:
     """The tables from the runs' folder up to the root, and whether each is the workload's own."""
     folder: Folder | None = workload.phase_folder("run")
     while folder:
@@ -131,7 +131,7 @@ def _table_verdicts(table: ResultTable, is_own: bool, row: ResultRow, outcome: O
     )
 
 
-def _check_tables(workload: tree.WorkloadDir, outcome: Outcome) -> Verdicts:
+def _check_tables(workload: WorkloadDir, outcome: Outcome) -> Verdicts:
     rows = rows_of(workload)
     for table, is_own in _tables(workload):
         # Rules 2.1.16 and 2.1.22 report damage to the table that they require.
@@ -142,12 +142,12 @@ def _check_tables(workload: tree.WorkloadDir, outcome: Outcome) -> Verdicts:
             problems = [verdict for verdict in verdicts if verdict.outcome is not Outcome.PASS]
             yield from problems or verdicts[:1]
             runs = {_run_path(listed)[-1] for listed in table.rows if is_own and "runid" in listed}
-            if absent := sorted(runs - {run.folder.name for run in workload.all_runs}):
+            if absent := sorted(runs - {run.folder.name for run in workload.find_all(Run)}):
                 problem = "The table lists runs that are not here."
                 yield Ruling(Outcome.UNCHECKED, problem, None, absent, table.path, _REPORT)
 
 
-def _check_required_tables(workload: tree.WorkloadDir) -> Verdicts:
+def _check_required_tables(workload: WorkloadDir) -> Verdicts:
     verdicts = list(_check_tables(workload, Outcome.FAIL))
     if not verdicts:
         raise MissingInput("No result table lists a score for these runs.", remedy=_REPORT)
@@ -155,7 +155,7 @@ def _check_required_tables(workload: tree.WorkloadDir) -> Verdicts:
 
 
 @RULES.add("3.3.8", "The training tables follow from the runs.", Scope.TRAINING_SERIES, _REPORT)
-def training_tables(workload: tree.Training) -> Verdicts:
+def training_tables(workload: Training) -> Verdicts:
     """The published read bandwidth is the mean of the five timed runs' MiB a second, divided by
     1024; the warm-up is left out, and no other run is. Each score in a `results.json` or
     `results.csv`, here or above, must be what the runs give. v2.0 tables list each run."""
@@ -163,17 +163,17 @@ def training_tables(workload: tree.Training) -> Verdicts:
 
 
 @RULES.add("4.3.6", "The checkpoint tables follow from the runs.", Scope.CHECKPOINT_FOLDER, _REPORT)
-def checkpoint_tables(workload: tree.CheckpointDir) -> Verdicts:
+def checkpoint_tables(workload: CheckpointDir) -> Verdicts:
     """The published write bandwidth and duration are means over the runs that wrote, and the read
     figures over those that read. Each score in a `results.json` or `results.csv`, here or above,
     must be what the runs give. v2.0 tables list each run."""
     yield from _check_required_tables(workload)
 
 
-def other_tables(workload: tree.WorkloadDir) -> Verdicts:
+def other_tables(workload: WorkloadDir) -> Verdicts:
     """Each KV-cache or vector database score in a `results.json` or `results.csv` must be what the
     runs give. No rule of MLPerf says so, so a difference only warns."""
-    if workload.coverage is not tree.Coverage.ONE_RUN:
+    if workload.coverage is not Coverage.ONE_RUN:
         yield from _check_tables(workload, Outcome.WARNING)
 
 

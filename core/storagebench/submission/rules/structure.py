@@ -8,6 +8,7 @@ from storagebench.mlperf.rulebook import Rulebook, Ruling, Scope, Verdicts, or_p
 from storagebench.submission import tree
 from storagebench.submission.code_images import images_in
 from storagebench.submission.rules.shared import misnamed_runs, missing_folders, unexpected_entries
+from storagebench.submission.workloads import WORKLOADS, Coverage, KvCache, VectorDatabase
 
 RULES = Rulebook()
 _ILLEGAL_IN_NAME = re.compile(r"[^\w.+-]")
@@ -75,7 +76,7 @@ def division_shape(division: tree.DivisionFolder) -> Verdicts:
     """`open` is laid out exactly as `closed` is, with submitters at its first level. Either may be
     absent, but not empty."""
     names = division.folder.folder_names
-    is_shaped = names and not {"results", "systems", *tree.WORKLOADS}.intersection(names)
+    is_shaped = names and not {"results", "systems", *WORKLOADS}.intersection(names)
     yield require(is_shaped, "The division has no level of submitters.", "submitters", names)
 
 
@@ -161,9 +162,9 @@ def categories(system: tree.System) -> Verdicts:
     "Keep kv_cache/<model>/run/<timestamp> as mlpstorage made it.",
     only=Edition.V3,
 )
-def kv_cache_layout(workload: tree.KvCache) -> Verdicts:
+def kv_cache_layout(workload: KvCache) -> Verdicts:
     """A KV-cache model's `run` folder holds at least one timestamped run."""
-    if workload.coverage is not tree.Coverage.ONE_RUN:
+    if workload.coverage is not Coverage.ONE_RUN:
         yield from misnamed_runs(workload.phase_folder("run"))
         yield require(workload.runs, "There is no run.", "at least one", len(workload.runs))
 
@@ -175,9 +176,9 @@ def kv_cache_layout(workload: tree.KvCache) -> Verdicts:
     "Keep datagen/<timestamp> beside run, as mlpstorage made it.",
     only=Edition.V3,
 )
-def vector_layout(workload: tree.VectorDatabase) -> Verdicts:
+def vector_layout(workload: VectorDatabase) -> Verdicts:
     """An index's `datagen` folder holds the run that loaded the collection, which rules 5.1.2 to
     5.2.2 read."""
-    if workload.coverage is tree.Coverage.WHOLE:
+    if workload.coverage is Coverage.WHOLE:
         count, path = len(workload.datagens), workload.phase_folder("datagen").path
         yield require(count, "There is no datagen run.", "at least one", count, path=path)

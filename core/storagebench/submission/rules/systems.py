@@ -14,6 +14,7 @@ from storagebench.mlperf.rulebook import (
 from storagebench.submission import tree
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
 from storagebench.submission.rules.shared import required_file_errors, unexpected_entries
+from storagebench.submission.runs import Run
 
 RULES = Rulebook()
 _MAX_MEMORY_RATIO = 1.05
@@ -126,7 +127,9 @@ def systems_are_described(submitter: tree.Submitter) -> Verdicts:
 def same_system(system: tree.System) -> Verdicts:
     """One system name stands for one hardware and software setup. Files show only the clients'
     processors and memory: a difference there warns, and the rest needs a person."""
-    summaries = [r.summary for r in system.all_runs if isinstance(r, TrainingRun | CheckpointRun)]
+    summaries = [
+        r.summary for r in system.find_all(Run) if isinstance(r, TrainingRun | CheckpointRun)
+    ]
     processors = sorted(set(filter(None, each_known(lambda s: s.cpu_model, summaries))))
     memories = sorted(filter(None, each_known(lambda s: s.total_memory_gib / s.hosts, summaries)))
     problem = "The runs of this system had different clients."
