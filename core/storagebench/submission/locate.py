@@ -23,9 +23,9 @@ from storagebench.submission.workloads import (
     PHASES,
     WORKLOADS,
     Coverage,
-    KvCache,
-    Training,
-    VectorDatabase,
+    KvCacheDir,
+    TrainingDir,
+    VectorDir,
     WorkloadDir,
     most_common,
 )
@@ -153,7 +153,7 @@ def _upper_level(location: Path, probe: Folder) -> tree.CheckedPath | None:
     if location.name.lower() in DIVISIONS and any(map(_is_submitter, probe.folders)):
         ancestors = _Ancestors(location / "any", location)
         return ancestors.checked(
-            location, tree.DivisionFolder(ancestors.folder(location), ancestors.context)
+            location, tree.DivisionDir(ancestors.folder(location), ancestors.context)
         )
     is_part = location.name in ("results", "systems") and os.path.isdir(location / "../systems")
     if is_part or _is_submitter(probe):
@@ -164,7 +164,7 @@ def _upper_level(location: Path, probe: Folder) -> tree.CheckedPath | None:
             parts = ancestors.submitter.systems if is_results else ancestors.submitter.system_files
             return ancestors.checked(location, *parts)
         pools = [
-            tree.Pool(own, ancestors.context)
+            tree.CodePool(own, ancestors.context)
             for own in ancestors.submitter.pools[1:]
             if is_pool(own)
         ]
@@ -288,9 +288,9 @@ def _start_of(run: Run) -> datetime:
 def _edition_hints(checked: tree.CheckedPath, sample: list[Run]) -> Iterator[Edition]:
     """Yields the edition that each name, description and date suggests, for want of metadata."""
     for node in checked.walk():
-        if isinstance(node, KvCache | VectorDatabase | tree.Pool):
+        if isinstance(node, KvCacheDir | VectorDir | tree.CodePool):
             yield Edition.V3
-        elif isinstance(node, Training):
+        elif isinstance(node, TrainingDir):
             rounds = [e for e, models in TRAINING_MODELS_IN_ROUND.items() if node.model in models]
             yield from rounds if len(rounds) == 1 else ()
         if isinstance(node, WorkloadDir | tree.SystemFiles) and node.description.has("content"):

@@ -18,9 +18,9 @@ from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
 from storagebench.submission.runs import VECTOR_RUNS, KvOptionRun, OtherCommand, Run, VectorRun
 from storagebench.submission.workloads import (
     CheckpointDir,
-    KvCache,
-    Training,
-    VectorDatabase,
+    KvCacheDir,
+    TrainingDir,
+    VectorDir,
     WorkloadDir,
 )
 from storagebench.units import GIB, MIB
@@ -140,7 +140,7 @@ def _training_metrics(runs: Sequence[TrainingRun]) -> Metrics:
     }
 
 
-def _training_rows(workload: Training) -> Iterator[ResultRow]:
+def _training_rows(workload: TrainingDir) -> Iterator[ResultRow]:
     for series in workload.series:
         used, earlier = series[-TIMED_RUNS:], series[:-TIMED_RUNS]
         dropped: dict[Run, str] = dict.fromkeys(earlier[:-1], "before the last six")
@@ -222,7 +222,7 @@ def _kv_option_metrics(number: str, option: Callable[[], KvOptionRun]) -> Metric
     }
 
 
-def _kv_rows(workload: KvCache) -> Iterator[ResultRow]:
+def _kv_rows(workload: KvCacheDir) -> Iterator[ResultRow]:
     if not workload.runs:
         return
     chosen = ([run for run in workload.runs if run.is_complete] or workload.runs)[-1]
@@ -267,7 +267,7 @@ def _vector_metrics(run: VectorRun) -> Metrics:
     }
 
 
-def _vector_rows(workload: VectorDatabase) -> Iterator[ResultRow]:
+def _vector_rows(workload: VectorDir) -> Iterator[ResultRow]:
     if runs := workload.runs:
         dropped: dict[Run, str] = dict.fromkeys(runs[1:], "only the first is published")
         each: dict[Run, Metrics] = {run: _vector_metrics(run) for run in runs}
@@ -277,12 +277,12 @@ def _vector_rows(workload: VectorDatabase) -> Iterator[ResultRow]:
 
 def rows_of(workload: WorkloadDir) -> list[ResultRow]:
     match workload:
-        case Training():
+        case TrainingDir():
             return list(_training_rows(workload))
         case CheckpointDir():
             return list(_checkpoint_rows(workload))
-        case KvCache():
+        case KvCacheDir():
             return list(_kv_rows(workload))
-        case VectorDatabase():
+        case VectorDir():
             return list(_vector_rows(workload))
     return []

@@ -9,7 +9,7 @@ from storagebench.submission.code_images import SHARED_POOL, is_pool
 from storagebench.submission.descriptions import Description
 from storagebench.submission.fields import State
 from storagebench.submission.folders import Folder
-from storagebench.submission.workloads import WORKLOADS, VectorDatabase, WorkloadDir
+from storagebench.submission.workloads import WORKLOADS, VectorDir, WorkloadDir
 
 
 def require_pools(pools: list[Folder]) -> list[Folder]:
@@ -50,7 +50,7 @@ class System(TreeDir):
 
     def workloads_in(self, category: Folder) -> list[WorkloadDir]:
         kind = WORKLOADS[category.name]
-        if kind is VectorDatabase:
+        if kind is VectorDir:
             indexes = [(engine, index) for engine in category.folders for index in engine.folders]
             return [kind(index, self, f"{engine.name}/{index.name}") for engine, index in indexes]
         return [kind(folder, self, folder.name) for folder in category.folders]
@@ -110,7 +110,7 @@ class Submitter(TreeDir):
         return [*self.systems, *self.system_files]
 
 
-class DivisionFolder(TreeDir):
+class DivisionDir(TreeDir):
     scopes = (Scope.DIVISION,)
 
     @cached_property
@@ -118,7 +118,7 @@ class DivisionFolder(TreeDir):
         return [Submitter(folder, self.context) for folder in self.folder.folders]
 
 
-class Pool(TreeDir):
+class CodePool(TreeDir):
     scopes = (Scope.CODE_POOL,)
 
 
@@ -126,14 +126,14 @@ class Root(TreeDir):
     scopes = (Scope.ROOT,)
 
     @cached_property
-    def divisions(self) -> list[DivisionFolder]:
+    def divisions(self) -> list[DivisionDir]:
         folders = (f for f in self.folder.folders if f.name.lower() in DIVISIONS)
-        return [DivisionFolder(folder, self.context) for folder in folders]
+        return [DivisionDir(folder, self.context) for folder in folders]
 
     @cached_property
-    def pools(self) -> list[Pool]:
+    def pools(self) -> list[CodePool]:
         others = (f for f in self.folder.folders if f.name.lower() not in DIVISIONS)
-        return [Pool(folder, self.context) for folder in others if is_pool(folder)]
+        return [CodePool(folder, self.context) for folder in others if is_pool(folder)]
 
     @property
     def children(self) -> Sequence[TreeDir]:

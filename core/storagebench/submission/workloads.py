@@ -112,7 +112,7 @@ class WorkloadDir(TreeDir):
         return self.context.table(self.phase_folder("run"), "results.json")
 
 
-class Training(WorkloadDir):
+class TrainingDir(WorkloadDir):
     category = "training"
     phases: ClassVar = {"datasize": DatasizeRun, "datagen": DatagenRun, "run": TrainingRun}
     scopes_by_coverage = (
@@ -181,7 +181,7 @@ class CheckpointDir(WorkloadDir):
         return self.runs_of("run", CheckpointRun)
 
 
-class KvCache(WorkloadDir):
+class KvCacheDir(WorkloadDir):
     category = "kv_cache"
     phases: ClassVar = {"datasize": OtherCommand, "run": KvRun}
     scopes_by_coverage = ((Scope.KV_CACHE, Coverage.ONE_RUN),)
@@ -191,7 +191,7 @@ class KvCache(WorkloadDir):
         return self.runs_of("run", KvRun)
 
 
-class VectorDatabase(WorkloadDir):
+class VectorDir(WorkloadDir):
     """One vector index's runs. Its `model` is `<engine>/<INDEX>`."""
 
     category = "vector_database"
@@ -217,4 +217,4 @@ class VectorDatabase(WorkloadDir):
         return next((run for run in reversed(loads) if not run.other_command("datagen")), None)
 
 
-WORKLOADS = {kind.category: kind for kind in (Training, CheckpointDir, KvCache, VectorDatabase)}
+WORKLOADS = {kind.category: kind for kind in (TrainingDir, CheckpointDir, KvCacheDir, VectorDir)}

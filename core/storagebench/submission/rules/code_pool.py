@@ -67,7 +67,7 @@ def pointer_resolves(run: Run) -> Verdicts:
     Scope.CODE_POOL,
     "Restore the image: no file in it may be added, changed or removed.",
 )
-def image_is_intact(pool: tree.Pool) -> Verdicts:
+def image_is_intact(pool: tree.CodePool) -> Verdicts:
     """An image's name, and an MD5 over its paths and bytes, must agree with its `.code-hash.json`.
     Review staff removed a file from every published v3.0 image, so those all fail."""
     for image in images_in(pool.folder):
@@ -109,7 +109,7 @@ def image_is_used(root: tree.Root) -> Verdicts:
 
 
 @add("CHECK-04", "The pool is marked and holds images.", Scope.CODE_POOL, _POOL)
-def pool_is_marked(pool: tree.Pool) -> Verdicts:
+def pool_is_marked(pool: tree.CodePool) -> Verdicts:
     """A folder of code images has a `.mlps-image-pool` marker. A pool without images warns."""
     images = len(images_in(pool.folder))
     if images and POOL_MARKER not in pool.folder.files:

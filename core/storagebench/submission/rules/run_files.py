@@ -28,7 +28,7 @@ from storagebench.submission.rules.shared import (
     required_file_errors,
     unexpected_entries,
 )
-from storagebench.submission.workloads import CheckpointDir, Training, WorkloadDir
+from storagebench.submission.workloads import CheckpointDir, TrainingDir, WorkloadDir
 
 RULES = Rulebook()
 SERIES_RUNS = TIMED_RUNS + 1
@@ -42,7 +42,7 @@ _ENDS_BYTES = 64
     Scope.TRAINING,
     "Submit one of the round's models, in a folder of exactly that name.",
 )
-def training_model(workload: Training) -> Verdicts:
+def training_model(workload: TrainingDir) -> Verdicts:
     """v2.0 has unet3d, resnet50 and cosmoflow; v3.0 has unet3d and retinanet. The drafts dlrm and
     flux draw a warning: their runs are judged by their own figures, but cannot be published."""
     in_round = TRAINING_MODELS_IN_ROUND[workload.edition]
@@ -63,7 +63,7 @@ def training_model(workload: Training) -> Verdicts:
     Scope.TRAINING_FOLDER,
     "Keep datagen and run, and in v3.0 datasize, directly in the model's folder.",
 )
-def training_phases(workload: Training) -> Verdicts:
+def training_phases(workload: TrainingDir) -> Verdicts:
     """A training model's folder holds `datagen` and `run`, and in v3.0 `datasize`. The review let
     a missing `datasize` through, so it fails only for runs with a provenance stamp."""
     folder, is_v3 = workload.folder, workload.edition is Edition.V3
@@ -92,7 +92,7 @@ def training_phases(workload: Training) -> Verdicts:
     Scope.TRAINING_FOLDER,
     "Keep only the datagen run that made the dataset which was read.",
 )
-def one_datagen(workload: Training) -> Verdicts:
+def one_datagen(workload: TrainingDir) -> Verdicts:
     """`datagen` holds exactly one timestamped folder."""
     folder, count = workload.phase_folder("datagen"), len(workload.datagens)
     yield from misnamed_runs(folder)
@@ -170,7 +170,7 @@ RULES.add("2.1.22", "The checkpoint runs have results.json.", Scope.CHECKPOINT_F
     Scope.TRAINING_SERIES,
     "Keep six consecutive runs with the same accelerators, and remove the rest.",
 )
-def run_count(workload: Training) -> Verdicts:
+def run_count(workload: TrainingDir) -> Verdicts:
     """A training result is six runs with the same type and number of accelerators; the earliest is
     the warm-up. v3.0 wants exactly six. Published v2.0 folders hold several series, and some only
     the five timed runs: each series is counted apart, five is left to a person, and spare runs
@@ -201,7 +201,7 @@ def run_count(workload: Training) -> Verdicts:
     Scope.TRAINING_SERIES,
     "Run the six back to back, as --loops does.",
 )
-def run_gap(workload: Training) -> Verdicts:
+def run_gap(workload: TrainingDir) -> Verdicts:
     """The idle time between two runs must be shorter than a run. It is the distance between the
     folders' names less the earlier run's length, and is compared with the shortest run. MLCommons'
     checker takes the shortest length for both; where only that reading objects, this warns."""

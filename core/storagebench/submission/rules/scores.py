@@ -35,7 +35,7 @@ from storagebench.submission.submitted_tables import (
     ResultTable,
     TableRow,
 )
-from storagebench.submission.workloads import CheckpointDir, Coverage, Training, WorkloadDir
+from storagebench.submission.workloads import CheckpointDir, Coverage, TrainingDir, WorkloadDir
 from storagebench.units import MIB
 
 RULES = Rulebook()
@@ -155,7 +155,7 @@ def _check_required_tables(workload: WorkloadDir) -> Verdicts:
 
 
 @RULES.add("3.3.8", "The training tables follow from the runs.", Scope.TRAINING_SERIES, _REPORT)
-def training_tables(workload: Training) -> Verdicts:
+def training_tables(workload: TrainingDir) -> Verdicts:
     """The published read bandwidth is the mean of the five timed runs' MiB a second, divided by
     1024; the warm-up is left out, and no other run is. Each score in a `results.json` or
     `results.csv`, here or above, must be what the runs give. v2.0 tables list each run."""

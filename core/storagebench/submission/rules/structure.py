@@ -8,7 +8,7 @@ from storagebench.mlperf.rulebook import Rulebook, Ruling, Scope, Verdicts, or_p
 from storagebench.submission import tree
 from storagebench.submission.code_images import images_in
 from storagebench.submission.rules.shared import misnamed_runs, missing_folders, unexpected_entries
-from storagebench.submission.workloads import WORKLOADS, Coverage, KvCache, VectorDatabase
+from storagebench.submission.workloads import WORKLOADS, Coverage, KvCacheDir, VectorDir
 
 RULES = Rulebook()
 _ILLEGAL_IN_NAME = re.compile(r"[^\w.+-]")
@@ -72,7 +72,7 @@ def top_level(root: tree.Root) -> Verdicts:
     Scope.DIVISION,
     "Use <division>/<submitter>/results and <division>/<submitter>/systems.",
 )
-def division_shape(division: tree.DivisionFolder) -> Verdicts:
+def division_shape(division: tree.DivisionDir) -> Verdicts:
     """`open` is laid out exactly as `closed` is, with submitters at its first level. Either may be
     absent, but not empty."""
     names = division.folder.folder_names
@@ -87,7 +87,7 @@ def division_shape(division: tree.DivisionFolder) -> Verdicts:
     "Keep only the submitter's folder there.",
     only=Edition.V3,
 )
-def submitter_folder(division: tree.DivisionFolder) -> Verdicts:
+def submitter_folder(division: tree.DivisionDir) -> Verdicts:
     """A submission has one submitter's folder, named as the top folder is; a merged round has
     many. A top folder of another name only warns, as working copies are often renamed."""
     names = division.folder.folder_names
@@ -162,7 +162,7 @@ def categories(system: tree.System) -> Verdicts:
     "Keep kv_cache/<model>/run/<timestamp> as mlpstorage made it.",
     only=Edition.V3,
 )
-def kv_cache_layout(workload: KvCache) -> Verdicts:
+def kv_cache_layout(workload: KvCacheDir) -> Verdicts:
     """A KV-cache model's `run` folder holds at least one timestamped run."""
     if workload.coverage is not Coverage.ONE_RUN:
         yield from misnamed_runs(workload.phase_folder("run"))
@@ -176,7 +176,7 @@ def kv_cache_layout(workload: KvCache) -> Verdicts:
     "Keep datagen/<timestamp> beside run, as mlpstorage made it.",
     only=Edition.V3,
 )
-def vector_layout(workload: VectorDatabase) -> Verdicts:
+def vector_layout(workload: VectorDir) -> Verdicts:
     """An index's `datagen` folder holds the run that loaded the collection, which rules 5.1.2 to
     5.2.2 read."""
     if workload.coverage is Coverage.WHOLE:

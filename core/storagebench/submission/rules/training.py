@@ -21,7 +21,7 @@ from storagebench.mlperf.training import DatasetMinimum, may_change
 from storagebench.submission.dlio_runs import DatagenRun, DatasetRun, DatasizeRun, TrainingRun
 from storagebench.submission.fields import count, same_setting
 from storagebench.submission.rules.shared import missing_evidence_severity, separate_filesystems
-from storagebench.submission.workloads import Training
+from storagebench.submission.workloads import TrainingDir
 
 RULES = Rulebook()
 _MIN_SINGLE_HOST_ACCELERATORS = 4
@@ -81,7 +81,7 @@ def dataset_size(run: TrainingRun) -> Verdicts:
         yield require(run.summary.total_memory_gib, "", least, files)
 
 
-def _latest_datagen(workload: Training) -> DatagenRun:
+def _latest_datagen(workload: TrainingDir) -> DatagenRun:
     if not workload.datagens:
         raise MissingInput("There is no datagen run to compare with.", remedy="See rule 2.1.13.")
     return workload.datagens[-1]
@@ -94,7 +94,7 @@ def _latest_datagen(workload: Training) -> DatagenRun:
     "Generate at least what datasize asks for, and include that datagen run.",
     only=Edition.V3,
 )
-def generated_enough(workload: Training) -> Verdicts:
+def generated_enough(workload: TrainingDir) -> Verdicts:
     """Files times samples times sample size of the datagen run must be at least that of the
     datasize run for its data folder. Without a datasize run, each training run stands in for it."""
     datagen = _latest_datagen(workload)
@@ -109,7 +109,7 @@ def generated_enough(workload: Training) -> Verdicts:
     yield from check_each(check, [sizing] if sizing else workload.runs)
 
 
-def _datasize_for(run: DatasetRun, workload: Training) -> DatasizeRun | None:
+def _datasize_for(run: DatasetRun, workload: TrainingDir) -> DatasizeRun | None:
     """The latest datasize run for the same data folder, or else the latest of all."""
     same = [sizing for sizing in workload.datasizes if sizing.data_folder == run.data_folder]
     return next(reversed(same or workload.datasizes), None)
@@ -122,7 +122,7 @@ def _datasize_for(run: DatasetRun, workload: Training) -> DatasizeRun | None:
     "Read at least the files that datasize asks for, and no more than datagen made.",
     only=Edition.V3,
 )
-def file_counts_agree(workload: Training) -> Verdicts:
+def file_counts_agree(workload: TrainingDir) -> Verdicts:
     """A run reads at least as many files as `datasize` asked for, and at most as many as the latest
     `datagen` made, from the same number of subfolders. There is one datasize run for each data
     folder, and it records the files, subfolders and bytes. Missing evidence fails only for runs
@@ -147,7 +147,7 @@ def _records(sizing: DatasizeRun, key: str) -> bool:
     return key in sizing.settings or f"dataset.{key}" in sizing.settings
 
 
-def _compare_with_dataset(run: TrainingRun, workload: Training) -> Verdicts:
+def _compare_with_dataset(run: TrainingRun, workload: TrainingDir) -> Verdicts:
     sizing = _datasize_for(run, workload)
     if sizing and run.files < sizing.files:
         problem = "The run reads fewer files than datasize asked for."

@@ -28,7 +28,7 @@ from storagebench.submission.rules.shared import (
     uses_object_api,
 )
 from storagebench.submission.runs import VECTOR_RUNS, VectorRun
-from storagebench.submission.workloads import VectorDatabase
+from storagebench.submission.workloads import VectorDir
 
 RULES = Rulebook()
 add = partial(RULES.add, only=Edition.V3)
@@ -68,7 +68,7 @@ def _no_threshold(what: str, found: object) -> Ruling:
     )
 
 
-def _datagen_summary(workload: VectorDatabase) -> VectorSummary:
+def _datagen_summary(workload: VectorDir) -> VectorSummary:
     if workload.vector_load is None:
         raise MissingInput("There is no datagen run to compare with.", remedy="Include it.")
     return workload.vector_load.summary
@@ -95,7 +95,7 @@ def scale(run: VectorRun) -> Verdicts:
     Scope.VECTOR_FOLDER,
     "Query the collection that datagen loaded.",
 )
-def same_dimension(workload: VectorDatabase) -> Verdicts:
+def same_dimension(workload: VectorDir) -> Verdicts:
     """Each run's vector dimension is the datagen run's."""
     expected = _datagen_summary(workload).dimension
 
@@ -109,7 +109,7 @@ def same_dimension(workload: VectorDatabase) -> Verdicts:
 
 
 @add("5.2.1", "The collection was fully loaded.", Scope.VECTOR_FOLDER, "Run datagen to its end.")
-def populated(workload: VectorDatabase) -> Verdicts:
+def populated(workload: VectorDir) -> Verdicts:
     """Datagen must have inserted at least as many vectors as the dataset has."""
     loaded = _datagen_summary(workload)
     yield from file_errors(loaded)
@@ -129,7 +129,7 @@ def populated(workload: VectorDatabase) -> Verdicts:
     Scope.VECTOR_FOLDER,
     "Build and query one index type.",
 )
-def index_was_built(workload: VectorDatabase) -> Verdicts:
+def index_was_built(workload: VectorDir) -> Verdicts:
     """Datagen must name the index type that it built, and each run must use it."""
     loaded = _datagen_summary(workload)
     if _missing_keys(loaded, {"index_type": "index_type"}):
@@ -144,7 +144,7 @@ def index_was_built(workload: VectorDatabase) -> Verdicts:
 
 
 @add("5.3.1", "There are five runs.", Scope.VECTOR_FOLDER, "Keep exactly five runs.")
-def five_runs(workload: VectorDatabase) -> Verdicts:
+def five_runs(workload: VectorDir) -> Verdicts:
     """`run` holds exactly five timestamped runs."""
     yield from misnamed_runs(workload.phase_folder("run"))
     found = len(workload.runs)
