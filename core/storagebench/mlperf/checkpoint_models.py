@@ -113,8 +113,15 @@ class CheckpointModel(Settings):
         ]
 
     def checkpoint_bytes(self, ranks: int) -> int:
-        files = (file for rank in range(ranks) for file in self.rank_files(rank, ranks))
-        return sum(file.size_bytes for file in files)
+        """The size of one checkpoint. Replicas after the first are alike, so two are computed."""
+        width = self.replica_ranks
+        sizes = [
+            sum(file.size_bytes for file in self.rank_files(rank, ranks))
+            for rank in range(min(ranks, 2 * width))
+        ]
+        more_replicas, more_ranks = divmod(max(ranks - width, 0), width)
+        first, second = sizes[:width], sizes[width:]
+        return sum(first) + more_replicas * sum(second) + sum(second[:more_ranks])
 
     def _layer_matrices(self) -> tuple[int, ...]:
         hidden, ffn = self.hidden_size, self.ffn_hidden_size

@@ -116,7 +116,6 @@ def cache_pressure(run: Invocation) -> Verdicts:
             "Reads could come from client memory unless the caches are cleared first.",
             f"a checkpoint of {CACHE_MULTIPLE}x host memory or more",
             f"{multiple:.2f}x",
-            otherwise=Outcome.WARNING,
         )
 
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import partial
+from functools import partial, wraps
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from pydantic import JsonValue
@@ -115,6 +115,11 @@ def or_pass(problems: Iterable[Ruling]) -> Verdicts:
         yield Ruling(Outcome.PASS, "")
 
 
+def passes_if_clean(check: Callable[[Item], Verdicts]) -> Callable[[Item], Verdicts]:
+    """Decorates a check that yields only problems, so that it passes when there are none."""
+    return wraps(check)(lambda subject: or_pass(check(subject)))
+
+
 def check_each(check: Callable[[Item], Verdicts], items: Iterable[Item]) -> Verdicts:
     """Checks every item, continuing past those with a missing input."""
     for item in items:
@@ -193,6 +198,8 @@ class Rule:
 
     def finding(self, verdict: Ruling, subject_path: str | None) -> Finding:
         outcome, message, expected, found, path, remedy = verdict
+        if outcome is Outcome.FAIL:
+            outcome = self.worst
         # Set only the fields with a value, for speed: most of a round's findings are passes.
         details: dict[str, Any] = {"message": self.title}
         if outcome is not Outcome.PASS:
@@ -225,7 +232,10 @@ class Rulebook(list[Rule]):
         worst: Outcome = Outcome.FAIL,
         needs_person: bool = False,
     ) -> Callable[[Check], Check]:
-        """Registers a check; its docstring is the rule's explanation."""
+        """Registers a check; its docstring is the rule's explanation.
+
+        `worst` is the outcome of its failures, so that a rule declared to warn can never fail.
+        """
 
         def register(check: Check) -> Check:
             text = " ".join((check.__doc__ or "").replace("`", "").split())

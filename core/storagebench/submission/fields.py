@@ -141,8 +141,7 @@ class Field(Generic[Value]):
         self.confirmed = confirmed
 
     def __get__(self, record: "FieldSet", owner: type) -> Value:
-        if record.state is not State.READ:
-            raise MissingInput(record.problem, record.path)
+        record.require_readable()
         raise MissingInput(f"{record.label} has no usable {self.label}.", record.path)
 
 
@@ -230,6 +229,10 @@ class FieldSet:
 
     def has(self, name: str) -> bool:
         return name in vars(self)
+
+    def require_readable(self) -> None:
+        if self.state is not State.READ:
+            raise MissingInput(self.problem, self.path)
 
     @property
     def problem(self) -> str:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _TIMESTAMP = re.compile(r"2\d{7}_\d{6}", re.ASCII)
 METADATA_SUFFIX = "_metadata.json"
 VECTOR_RUNS = 5
+RANK_FILES_MISSING = "Rank files are missing, so the summary cannot be recomputed."
 # Where the vector benchmark writes its own figures, in the order that mlpstorage looks.
 _VECTOR_STATISTICS = (
     "statistics.json",
@@ -143,7 +144,7 @@ class KvOptionRun(NamedTuple):
         results = self.results
         accounted = len(results) + self.declared_missing
         if not results or accounted < self.summary.ranks * self.summary.trials:
-            raise MissingInput("Rank files are missing, so the summary cannot be recomputed.")
+            raise MissingInput(RANK_FILES_MISSING)
         return results
 
 

@@ -7,14 +7,21 @@ from statistics import fmean, median
 from storagebench.checks import Outcome
 from storagebench.mlperf.checkpoint_rules import official_model
 from storagebench.mlperf.dlio import VERBS
-from storagebench.mlperf.rulebook import Rulebook, Ruling, Scope, Verdicts, known, or_pass
-from storagebench.mlperf.rulebook import require as require_or_fail
+from storagebench.mlperf.rulebook import (
+    Rulebook,
+    Ruling,
+    Scope,
+    Verdicts,
+    known,
+    or_pass,
+    passes_if_clean,
+    require,
+)
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
 from storagebench.units import GIB, MIB
 
 RULES = Rulebook()
 add = partial(RULES.add, worst=Outcome.WARNING)
-require = partial(require_or_fail, otherwise=Outcome.WARNING)
 
 _CACHED_SPEED_UP = 2.5
 _CACHED_READ_TO_WRITE = 3
@@ -68,25 +75,22 @@ def cached_checkpoint_reads(run: CheckpointRun) -> Verdicts:
 
 
 @add("AUDIT-01", "Training reads show no sign of a cache.", Scope.TRAINING_RUN, _CLEAR_CACHES)
+@passes_if_clean
 def cached_training_reads(run: TrainingRun) -> Verdicts:
     """Warns when training reads outrun the clients' network in the same way, when DLIO flags a host
     whose memory could hold its data, or when later epochs are 1.5 times as fast as the first."""
-
-    def signs() -> Verdicts:
-        summary = run.summary
-        yield from _network_limit(run, summary.mib_per_second * MIB / GIB)
-        # DLIO can credit one host with the memory of all, so its flag needs confirming.
-        if any(known(lambda: summary.potential_caching) or ()):
-            multiple = run.dataset_bytes / GIB / summary.total_memory_gib
-            if multiple < 1:
-                problem = "Reads look cached: the dataset fits in the hosts' memory."
-                yield Ruling(Outcome.WARNING, problem, "5x memory", f"{multiple:.2f}x")
-        first, *later = summary.samples_by_epoch
-        if later and median(later) > first * _CACHED_EPOCH_SPEED_UP:
-            problem = "Reads look cached: later epochs are far faster than the first."
-            yield Ruling(Outcome.WARNING, problem, first, median(later))
-
-    yield from or_pass(signs())
+    summary = run.summary
+    yield from _network_limit(run, summary.mib_per_second * MIB / GIB)
+    # DLIO can credit one host with the memory of all, so its flag needs confirming.
+    if any(known(lambda: summary.potential_caching) or ()):
+        multiple = run.dataset_bytes / GIB / summary.total_memory_gib
+        if multiple < 1:
+            problem = "Reads look cached: the dataset fits in the hosts' memory."
+            yield Ruling(Outcome.WARNING, problem, "5x memory", f"{multiple:.2f}x")
+    first, *later = summary.samples_by_epoch
+    if later and median(later) > first * _CACHED_EPOCH_SPEED_UP:
+        problem = "Reads look cached: later epochs are far faster than the first."
+        yield Ruling(Outcome.WARNING, problem, first, median(later))
 
 
 @add(
@@ -134,15 +138,7 @@ def _checkpoint_gib(model_name: str, ranks: int, is_subset: bool) -> float:
     model = official_model(model_name)
     if not is_subset:
         model = model.model_copy(update={"data_parallel": max(1, ranks // model.replica_ranks)})
-    # All replicas after the first are the same size, so only two are computed.
-    width = model.replica_ranks
-    sizes = [
-        sum(file.size_bytes for file in model.rank_files(rank, ranks))
-        for rank in range(min(ranks, 2 * width))
-    ]
-    more_replicas, more_ranks = divmod(max(ranks - width, 0), width)
-    first, second = sizes[:width], sizes[width:]
-    return (sum(first) + more_replicas * sum(second) + sum(second[:more_ranks])) / GIB
+    return model.checkpoint_bytes(ranks) / GIB
 
 
 @add(

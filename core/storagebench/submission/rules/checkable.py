@@ -1,7 +1,15 @@
 """Our own TREE rules, which check that the path can be read as a submission."""
 
 from storagebench.checks import Outcome
-from storagebench.mlperf.rulebook import Rulebook, Ruling, Scope, Verdicts, known, or_pass, require
+from storagebench.mlperf.rulebook import (
+    Rulebook,
+    Ruling,
+    Scope,
+    Verdicts,
+    known,
+    passes_if_clean,
+    require,
+)
 from storagebench.submission import tree
 from storagebench.submission.dlio_runs import CheckpointRun
 from storagebench.submission.runs import Run, is_measured
@@ -15,28 +23,25 @@ RULES = Rulebook()
     Scope.ANY_PATH,
     "Put a real file or folder in its place, or remove it.",
 )
+@passes_if_clean
 def readable_tree(checked: tree.CheckedPath) -> Verdicts:
     """Not one of MLPerf's rules. A folder that cannot be listed fails, as it may hide results.
     Links are followed only to files inside the tree, and pipes and devices are never opened."""
-
-    def problems() -> Verdicts:
-        for folder in checked.folder.listed_folders():
-            listing = folder.listing
-            if listing.error:
-                remedy = "Make it readable."
-                problem = "A folder cannot be listed."
-                yield Ruling(Outcome.FAIL, problem, "a listing", listing.error, folder.path, remedy)
-            for name, reason in listing.unusable.items():
-                problem = "A link or special file was not opened."
+    for folder in checked.folder.listed_folders():
+        listing = folder.listing
+        if listing.error:
+            remedy = "Make it readable."
+            problem = "A folder cannot be listed."
+            yield Ruling(Outcome.FAIL, problem, "a listing", listing.error, folder.path, remedy)
+        for name, reason in listing.unusable.items():
+            problem = "A link or special file was not opened."
+            path = folder.path_of(name)
+            yield Ruling(Outcome.WARNING, problem, "a file or folder", reason, path)
+        for name in (*listing.folders, *listing.files):
+            if not name.isprintable():
+                problem = "A name holds control characters, or bytes that are not UTF-8."
                 path = folder.path_of(name)
-                yield Ruling(Outcome.WARNING, problem, "a file or folder", reason, path)
-            for name in (*listing.folders, *listing.files):
-                if not name.isprintable():
-                    problem = "A name holds control characters, or bytes that are not UTF-8."
-                    path = folder.path_of(name)
-                    yield Ruling(Outcome.WARNING, problem, "plain text", name, path, "Rename it.")
-
-    yield from or_pass(problems())
+                yield Ruling(Outcome.WARNING, problem, "plain text", name, path, "Rename it.")
 
 
 @RULES.add(
@@ -51,8 +56,7 @@ def one_edition(run: Run) -> Verdicts:
     this warns of a run whose files were written by the other edition's tool."""
     if tool_edition := run.tool_edition:
         problem = "The run was made by another edition's tool."
-        is_same = tool_edition is run.edition
-        yield require(is_same, problem, run.edition, tool_edition, otherwise=Outcome.WARNING)
+        yield require(tool_edition is run.edition, problem, run.edition, tool_edition)
 
 
 @RULES.add(

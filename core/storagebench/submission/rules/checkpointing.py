@@ -15,7 +15,6 @@ from storagebench.mlperf.rulebook import (
     require,
 )
 from storagebench.submission.dlio_runs import CheckpointRun
-from storagebench.submission.fields import State
 from storagebench.submission.rules.shared import RESTORE, separate_filesystems
 from storagebench.submission.workloads import CheckpointDir
 
@@ -170,8 +169,7 @@ def shared_access(workload: CheckpointDir) -> Verdicts:
     write and read at the same time. In v3.0 a false simultaneous flag is flagged. v2.0 has no
     schema, so flags that are stated in another way are left to a person."""
     description = workload.description
-    if description.state is not State.READ:
-        raise MissingInput(description.problem, description.path)
+    description.require_readable()
     flags = ["multi_host", "simultaneous_write", "simultaneous_read"]
     stated = [flag for flag in flags if description.has(flag)]
     if workload.edition is Edition.V2 and stated != flags and all(map(description.mentions, flags)):

@@ -5,11 +5,11 @@ from functools import partial
 from storagebench.checks import Outcome
 from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import (
-    MissingInput,
     Rulebook,
     Ruling,
     Scope,
     Verdicts,
+    check_each,
     each_known,
     require,
 )
@@ -70,24 +70,20 @@ def pointer_resolves(run: Run) -> Verdicts:
 def image_is_intact(pool: tree.CodePool) -> Verdicts:
     """An image's name, and an MD5 over its paths and bytes, must agree with its `.code-hash.json`.
     Review staff removed a file from every published v3.0 image, so those all fail."""
-    for image in images_in(pool.folder):
-        recorded = ImageHash.read(image, ImageHash.label)
-        if not recorded.has("digest"):
-            yield from required_file_errors(recorded)
-        elif (name := image_name(recorded.digest)) != image.name:
-            yield Ruling(
-                Outcome.FAIL, "The image is not named for its hash.", name, image.name, image.path
-            )
-        else:
-            try:
-                digest = hash_image(image)
-            except MissingInput as missing:
-                yield missing.verdict()
-                continue
-            problem = "The image's files do not give its recorded hash."
-            yield require(
-                digest == recorded.digest, problem, recorded.digest, digest, path=image.path
-            )
+    yield from check_each(_compare_with_hash, images_in(pool.folder))
+
+
+def _compare_with_hash(image: Folder) -> Verdicts:
+    recorded = ImageHash.read(image, ImageHash.label)
+    if not recorded.has("digest"):
+        yield from required_file_errors(recorded)
+    elif (name := image_name(recorded.digest)) != image.name:
+        problem = "The image is not named for its hash."
+        yield Ruling(Outcome.FAIL, problem, name, image.name, image.path)
+    else:
+        digest = hash_image(image)
+        problem = "The image's files do not give its recorded hash."
+        yield require(digest == recorded.digest, problem, recorded.digest, digest, path=image.path)
 
 
 @add(

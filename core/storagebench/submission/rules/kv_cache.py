@@ -25,11 +25,12 @@ from storagebench.mlperf.rulebook import (
     each_known,
     known,
     or_pass,
+    passes_if_clean,
     require,
 )
 from storagebench.submission.fields import State, same_setting
 from storagebench.submission.rules.shared import RESTORE, file_errors, required_file_errors
-from storagebench.submission.runs import KvOptionRun, KvRun
+from storagebench.submission.runs import RANK_FILES_MISSING, KvOptionRun, KvRun
 
 RULES = Rulebook()
 add = partial(RULES.add, only=Edition.V3)
@@ -145,39 +146,30 @@ def full_load(run: KvRun) -> Verdicts:
     for number, option in run.options.items():
         yield from file_errors(option.summary)
         problem = f"Option {number[:8]} ran on another number of clients."
-        yield require(
-            option.summary.ranks == run.summary.ranks,
-            problem,
-            run.summary.ranks,
-            option.summary.ranks,
-        )
+        found, expected = option.summary.ranks, run.summary.ranks
+        yield require(found == expected, problem, expected, found)
 
 
 @add("6.3.3.3", "Each rank has its own result file.", Scope.KV_RUN, RESTORE)
+@passes_if_clean
 def rank_files(run: KvRun) -> Verdicts:
     """Each rank of each trial writes one result file in a `rank_<n>` folder of its own. Files
     that the summary itself reports as missing are left to rule 6.3.3.4, and a file that review
     staff pruned only warns."""
-
-    def problems() -> Verdicts:
-        expected = run.summary.ranks * run.summary.trials
-        for number, option in run.options.items():
-            path = run.folder.path_of(f"option_{number[:8]}")
-            files = [len(rank) for trial in option.trials.values() for rank in trial.values()]
-            if max(files, default=0) > 1:
-                yield Ruling(
-                    Outcome.FAIL, "A rank's folder has several results.", 1, max(files), path
-                )
-            if not expected - option.declared_missing <= (found := len(option.results)) <= expected:
-                problem = (
-                    "Rank files are missing." if found < expected else "There are spare rank files."
-                )
-                yield Ruling(Outcome.FAIL, problem, expected, found, path)
-            for result in option.results:
-                is_pruned = result.state is State.PRUNED
-                yield from file_errors(result, Outcome.WARNING if is_pruned else Outcome.FAIL)
-
-    yield from or_pass(problems())
+    expected = run.summary.ranks * run.summary.trials
+    for number, option in run.options.items():
+        path = run.folder.path_of(f"option_{number[:8]}")
+        files = [len(rank) for trial in option.trials.values() for rank in trial.values()]
+        if max(files, default=0) > 1:
+            yield Ruling(Outcome.FAIL, "A rank's folder has several results.", 1, max(files), path)
+        if not expected - option.declared_missing <= (found := len(option.results)) <= expected:
+            problem = (
+                "Rank files are missing." if found < expected else "There are spare rank files."
+            )
+            yield Ruling(Outcome.FAIL, problem, expected, found, path)
+        for result in option.results:
+            is_pruned = result.state is State.PRUNED
+            yield from file_errors(result, Outcome.WARNING if is_pruned else Outcome.FAIL)
 
 
 @add(
@@ -204,7 +196,6 @@ def _recompute(
     run: KvRun,
     metrics: dict[str, str],
     combine: Callable[[KvOptionRun, list[float]], float],
-    otherwise: Outcome,
 ) -> Verdicts:
     """Compares each option's summary fields with the combined values of its rank files."""
     for number, option in run.options.items():
@@ -223,7 +214,7 @@ def _recompute(
                 continue
             problem = f"Option {number[:8]}'s {wording} is not what its rank files give."
             holds = math.isclose(stated, value, rel_tol=_TOLERANCE)
-            yield require(holds, problem, value, stated, otherwise=otherwise)
+            yield require(holds, problem, value, stated)
 
 
 def _mean_of_sums(option: KvOptionRun, values: list[float]) -> float:
@@ -235,7 +226,7 @@ def _mean_of_sums(option: KvOptionRun, values: list[float]) -> float:
 def bandwidth(run: KvRun) -> Verdicts:
     """An option's read and write bandwidth is the sum over its ranks, averaged over its trials."""
     metrics = {"read_rate": "read bandwidth", "write_rate": "write bandwidth"}
-    yield from _recompute(run, metrics, _mean_of_sums, Outcome.FAIL)
+    yield from _recompute(run, metrics, _mean_of_sums)
 
 
 @add("6.3.4.2", "Tokens a second follow from the rank files.", Scope.KV_RUN, RESTORE)
@@ -243,7 +234,7 @@ def tokens_per_second(run: KvRun) -> Verdicts:
     """An option's tokens a second, by wall time and by storage time, are the sum over its ranks,
     averaged over its trials."""
     metrics = {"tokens_per_second": "throughput", "storage_tokens_per_second": "storage throughput"}
-    yield from _recompute(run, metrics, _mean_of_sums, Outcome.FAIL)
+    yield from _recompute(run, metrics, _mean_of_sums)
 
 
 @add(
@@ -261,7 +252,7 @@ def device_p95(run: KvRun) -> Verdicts:
         "device_read_p95_ms": "device read P95",
         "device_write_p95_ms": "device write P95",
     }
-    yield from _recompute(run, metrics, lambda _, values: max(values), Outcome.WARNING)
+    yield from _recompute(run, metrics, lambda _, values: max(values))
 
 
 @add(
@@ -283,8 +274,7 @@ def storage_was_used(run: KvRun) -> Verdicts:
             found = sum(filter(None, entries))
             yield require(found, problem, "entries on storage", found, otherwise=outcome)
         else:
-            problem = "Rank files are missing, so the summary cannot be recomputed."
-            yield MissingInput(problem).verdict()
+            yield MissingInput(RANK_FILES_MISSING).verdict()
 
 
 @add(

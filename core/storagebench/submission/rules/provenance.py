@@ -122,7 +122,7 @@ def edition_is_known(run: Run) -> Verdicts:
         found = run.provenance.edition
         holds = found in editions.KNOWN_EDITIONS
         problem = "The stamp names an edition that we do not know."
-        yield require(holds, problem, editions.KNOWN_EDITIONS, found, otherwise=Outcome.WARNING)
+        yield require(holds, problem, editions.KNOWN_EDITIONS, found)
 
 
 def _provenance_value(run: Run, value: str) -> str:
@@ -152,7 +152,7 @@ def declared_configuration(run: Run) -> Verdicts:
                 "We know no declared configuration for this workload.", run
             )
         problem = "The configuration is not one that we know to be declared."
-        yield require(found in declared, problem, declared, found, otherwise=Outcome.WARNING)
+        yield require(found in declared, problem, declared, found)
 
 
 @add(
@@ -169,7 +169,7 @@ def listed_dlio(run: Run) -> Verdicts:
         found = _provenance_value(run, run.provenance.dlio_commit)
         holds = found.startswith(editions.DLIO_COMMITS)
         problem = "The DLIO commit is not on the edition's list."
-        yield require(holds, problem, "a listed commit", found, otherwise=Outcome.WARNING)
+        yield require(holds, problem, "a listed commit", found)
 
 
 @add(

@@ -7,7 +7,16 @@ from itertools import pairwise
 from storagebench.checks import Outcome
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.mlperf.editions import TRAINING_MODELS_IN_ROUND, Edition
-from storagebench.mlperf.rulebook import Rulebook, Ruling, Scope, Verdicts, known, or_pass, require
+from storagebench.mlperf.rulebook import (
+    Rulebook,
+    Ruling,
+    Scope,
+    Verdicts,
+    known,
+    or_pass,
+    passes_if_clean,
+    require,
+)
 from storagebench.mlperf.training import TIMED_RUNS, TRAINING_MODELS
 from storagebench.submission.dlio_runs import (
     STATISTICS_SUFFIX,
@@ -34,6 +43,7 @@ RULES = Rulebook()
 SERIES_RUNS = TIMED_RUNS + 1
 _CONFIG_FILES = ("config.yaml", "hydra.yaml", "overrides.yaml")
 _ENDS_BYTES = 64
+_REPORT = "Write it with mlpstorage reports reportgen."
 
 
 @RULES.add(
@@ -63,27 +73,23 @@ def training_model(workload: TrainingDir) -> Verdicts:
     Scope.TRAINING_FOLDER,
     "Keep datagen and run, and in v3.0 datasize, directly in the model's folder.",
 )
+@passes_if_clean
 def training_phases(workload: TrainingDir) -> Verdicts:
     """A training model's folder holds `datagen` and `run`, and in v3.0 `datasize`. The review let
     a missing `datasize` through, so it fails only for runs with a provenance stamp."""
     folder, is_v3 = workload.folder, workload.edition is Edition.V3
     required = ["datagen", "training" if workload.is_nested else "run"]
-    problems = [
-        *missing_folders(folder, required),
-        *unexpected_entries(folder, required + ["datasize"] * is_v3),
-    ]
+    yield from missing_folders(folder, required)
+    yield from unexpected_entries(folder, required + ["datasize"] * is_v3)
     if workload.is_nested:
         problem = "The runs are a level too deep."
         outcome = Outcome.FAIL if is_v3 else Outcome.WARNING
-        problems.append(Ruling(outcome, problem, "run/", "training/run/"))
+        yield Ruling(outcome, problem, "run/", "training/run/")
     if is_v3 and not workload.datasizes:
         outcome = missing_evidence_severity(any(run.has_provenance for run in workload.runs))
         remedy = "Run mlpstorage's datasize command and include it: the tool now requires it."
         path = folder.path_of("datasize")
-        problems.append(
-            Ruling(outcome, "There is no datasize run.", "datasize/", "nothing", path, remedy)
-        )
-    yield from or_pass(problems)
+        yield Ruling(outcome, "There is no datasize run.", "datasize/", "nothing", path, remedy)
 
 
 @RULES.add(
@@ -121,47 +127,33 @@ def datasize_files(run: DatasizeRun) -> Verdicts:
     yield from or_pass(required_file_errors(run.metadata))
 
 
+@RULES.add("2.1.15", "The datagen run has its configuration.", Scope.DATAGEN, RESTORE)
+@RULES.add("2.1.20", "The training run has its configuration.", Scope.TRAINING_RUN, RESTORE)
+@RULES.add("2.1.26", "The checkpoint run has its configuration.", Scope.CHECKPOINT_RUN, RESTORE)
+@passes_if_clean
 def config_files(run: DlioRun) -> Verdicts:
     """`dlio_config` holds exactly `config.yaml`, `hydra.yaml` and `overrides.yaml`. v2.0 also
     accepts the name `.hydra_config` for the folder."""
     folder = run.config_folder
-    problems = [
-        *required_file_errors(run.config),
-        *required_file_errors(run.override_file),
-        *required_file_errors(HydraSettings.read(folder, HydraSettings.label), Outcome.WARNING),
-    ]
+    yield from required_file_errors(run.config)
+    yield from required_file_errors(run.override_file)
+    hydra = HydraSettings.read(folder, HydraSettings.label)
+    yield from required_file_errors(hydra, Outcome.WARNING)
     for name in (*sorted(folder.files), *folder.folder_names):
         if name not in _CONFIG_FILES and not name.startswith("."):
             problem = "dlio_config holds something else."
             path = folder.path_of(name)
-            problems.append(Ruling(Outcome.FAIL, problem, _CONFIG_FILES, name, path, "Remove it."))
+            yield Ruling(Outcome.FAIL, problem, _CONFIG_FILES, name, path, "Remove it.")
     if folder.name != "dlio_config" and run.edition is Edition.V3:
         problem = "The configuration folder has its v2.0 name."
-        problems.append(Ruling(Outcome.FAIL, problem, "dlio_config", folder.name, folder.path))
-    yield from or_pass(problems)
+        yield Ruling(Outcome.FAIL, problem, "dlio_config", folder.name, folder.path)
 
 
-RULES.add("2.1.15", "The datagen run has its configuration.", Scope.DATAGEN, RESTORE)(config_files)
-RULES.add("2.1.20", "The training run has its configuration.", Scope.TRAINING_RUN, RESTORE)(
-    config_files
-)
-RULES.add("2.1.26", "The checkpoint run has its configuration.", Scope.CHECKPOINT_RUN, RESTORE)(
-    config_files
-)
-
-
+@RULES.add("2.1.16", "The training runs have results.json.", Scope.TRAINING_SERIES, _REPORT)
+@RULES.add("2.1.22", "The checkpoint runs have results.json.", Scope.CHECKPOINT_FOLDER, _REPORT)
 def result_table(workload: WorkloadDir) -> Verdicts:
     """The `results.json` that mlpstorage's report command writes lies beside the run folders."""
     yield from or_pass(required_file_errors(workload.result_table, Outcome.WARNING))
-
-
-_REPORT = "Write it with mlpstorage reports reportgen."
-RULES.add("2.1.16", "The training runs have results.json.", Scope.TRAINING_SERIES, _REPORT)(
-    result_table
-)
-RULES.add("2.1.22", "The checkpoint runs have results.json.", Scope.CHECKPOINT_FOLDER, _REPORT)(
-    result_table
-)
 
 
 @RULES.add(
@@ -299,14 +291,14 @@ def checkpoint_count(workload: CheckpointDir) -> Verdicts:
 
 
 @RULES.add("2.1.25", "The checkpoint run has its files.", Scope.CHECKPOINT_RUN, RESTORE)
+@passes_if_clean
 def checkpoint_files(run: CheckpointRun) -> Verdicts:
     """A checkpoint run holds the same files as a training run does under rule 2.1.19. A summary
     with no figures for a phase that was to run warns."""
-    problems = list(_run_files(run, "checkpointing_run", run.statistics.values()))
+    yield from _run_files(run, "checkpointing_run", run.statistics.values())
     for operation in run.operations if run.summary.has("metrics") else ():
         if not known(partial(run.summary.speed, operation)):
             problem = "The summary has no figures for a phase that was to run."
             expected, remedy = f"{operation}_checkpoint_*", "Check that the run came to its end."
             path = run.summary.path
-            problems.append(Ruling(Outcome.WARNING, problem, expected, "nothing", path, remedy))
-    yield from or_pass(problems)
+            yield Ruling(Outcome.WARNING, problem, expected, "nothing", path, remedy)

@@ -21,6 +21,7 @@ from storagebench.mlperf.rulebook import (
     check_each,
     known,
     or_pass,
+    passes_if_clean,
 )
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
 from storagebench.submission.fields import BadValue, FieldSet, count, number, positive, same_setting
@@ -38,14 +39,15 @@ from storagebench.submission.submitted_tables import (
 from storagebench.submission.workloads import CheckpointDir, Coverage, TrainingDir, WorkloadDir
 from storagebench.units import MIB
 
-RULES = Rulebook()
-add_audit = partial(RULES.add, "AUDIT-04", remedy=RESTORE, worst=Outcome.WARNING)
-
 _TOLERANCE = 0.005
 # Published tables round to two decimals.
 _TABLE_ROUNDING = 0.0051
 _STEP_TOLERANCE = 1.1
 _REPORT = "Write the tables again with mlpstorage reports reportgen."
+
+RULES = Rulebook()
+add_audit = partial(RULES.add, "AUDIT-04", remedy=RESTORE, worst=Outcome.WARNING)
+add_table_audit = partial(RULES.add, remedy=_REPORT, only=Edition.V3, worst=Outcome.WARNING)
 
 Scores = Mapping[str, Cell]
 """Recomputed scores, by the name of the table's column."""
@@ -170,21 +172,13 @@ def checkpoint_tables(workload: CheckpointDir) -> Verdicts:
     yield from _check_required_tables(workload)
 
 
+@add_table_audit("AUDIT-06", "The KV-cache tables follow from the runs.", Scope.KV_CACHE)
+@add_table_audit("AUDIT-07", "The vector database tables follow from the runs.", Scope.VECTOR)
 def other_tables(workload: WorkloadDir) -> Verdicts:
     """Each KV-cache or vector database score in a `results.json` or `results.csv` must be what the
     runs give. No rule of MLPerf says so, so a difference only warns."""
     if workload.coverage is not Coverage.ONE_RUN:
         yield from _check_tables(workload, Outcome.WARNING)
-
-
-for _number, _what, _scope in (
-    ("AUDIT-06", "KV-cache", Scope.KV_CACHE),
-    ("AUDIT-07", "vector database", Scope.VECTOR),
-):
-    _title = f"The {_what} tables follow from the runs."
-    RULES.add(_number, _title, _scope, _REPORT, only=Edition.V3, worst=Outcome.WARNING)(
-        other_tables
-    )
 
 
 def _disagreement(what: str, derived: float, stated: float, path: str | None = None) -> Verdicts:
@@ -242,7 +236,11 @@ def checkpoint_summary_agrees(run: CheckpointRun) -> Verdicts:
         yield from or_pass(check_each(partial(_checkpoint_disagreements, run), operations))
 
 
-def _training_disagreements(run: TrainingRun) -> Verdicts:
+@add_audit("The training summary agrees with its epochs.", Scope.TRAINING_RUN)
+@passes_if_clean
+def training_summary_agrees(run: TrainingRun) -> Verdicts:
+    """Recomputes a training summary's samples and MiB a second from its per-epoch figures. The
+    samples may not outrun what the batch size and the step time allow."""
     summary = run.summary
     samples = fmean(summary.samples_by_epoch)
     yield from _disagreement("summary's sample rate", samples, summary.samples_mean)
@@ -255,13 +253,6 @@ def _training_disagreements(run: TrainingRun) -> Verdicts:
         if samples > limit * _STEP_TOLERANCE:
             problem = "The summary has more samples a second than its accelerators can compute."
             yield Ruling(Outcome.WARNING, problem, f"at most {limit:.1f}", samples)
-
-
-@add_audit("The training summary agrees with its epochs.", Scope.TRAINING_RUN)
-def training_summary_agrees(run: TrainingRun) -> Verdicts:
-    """Recomputes a training summary's samples and MiB a second from its per-epoch figures. The
-    samples may not outrun what the batch size and the step time allow."""
-    yield from or_pass(_training_disagreements(run))
 
 
 def _kv_rank_disagreements(rank: KvRankResult) -> Verdicts:
@@ -305,7 +296,11 @@ def _both(source: VectorSummary, summary: VectorSummary, name: str) -> tuple[flo
     return getattr(source, name), getattr(summary, name)
 
 
-def _vector_disagreements(run: VectorRun) -> Verdicts:
+@add_audit("The vector summary agrees with its statistics.", Scope.VECTOR_RUN, only=Edition.V3)
+@passes_if_clean
+def vector_summary_agrees(run: VectorRun) -> Verdicts:
+    """Compares a vector run's summary with the benchmark's own statistics and recall files, and
+    recomputes its query rate, read bandwidth and recall from the counts in them."""
     summary, load = run.summary, run.place.vector_load
     pairs: list[Pair] = [
         (what, partial(_both, run.statistics, summary, name))
@@ -334,10 +329,3 @@ def _vector_disagreements(run: VectorRun) -> Verdicts:
         yield Ruling(Outcome.WARNING, "The recall is above 100%.", "0 to 1", recall, summary.path)
     queries = summary.queries_per_second * summary.seconds
     yield from _disagreement("query count", queries, summary.queries, summary.path)
-
-
-@add_audit("The vector summary agrees with its statistics.", Scope.VECTOR_RUN, only=Edition.V3)
-def vector_summary_agrees(run: VectorRun) -> Verdicts:
-    """Compares a vector run's summary with the benchmark's own statistics and recall files, and
-    recomputes its query rate, read bandwidth and recall from the counts in them."""
-    yield from or_pass(_vector_disagreements(run))

@@ -4,7 +4,15 @@ import re
 
 from storagebench.checks import Outcome
 from storagebench.mlperf.editions import CATEGORIES, Division, Edition
-from storagebench.mlperf.rulebook import Rulebook, Ruling, Scope, Verdicts, or_pass, require
+from storagebench.mlperf.rulebook import (
+    Rulebook,
+    Ruling,
+    Scope,
+    Verdicts,
+    or_pass,
+    passes_if_clean,
+    require,
+)
 from storagebench.submission import tree
 from storagebench.submission.code_images import images_in
 from storagebench.submission.rules.shared import misnamed_runs, missing_folders, unexpected_entries
@@ -87,17 +95,17 @@ def division_shape(division: tree.DivisionDir) -> Verdicts:
     "Keep only the submitter's folder there.",
     only=Edition.V3,
 )
+@passes_if_clean
 def submitter_folder(division: tree.DivisionDir) -> Verdicts:
     """A submission has one submitter's folder, named as the top folder is; a merged round has
     many. A top folder of another name only warns, as working copies are often renamed."""
     names = division.folder.folder_names
     top = division.folder.top.name
-    problems = list(unexpected_entries(division.folder, names))
+    yield from unexpected_entries(division.folder, names)
     if len(names) == 1 and names != [top]:
         problem = "The top folder is not named after the submitter."
         remedy = "Give it the submitter's name before you upload it."
-        problems.append(Ruling(Outcome.WARNING, problem, names[0], top, remedy=remedy))
-    yield from or_pass(problems)
+        yield Ruling(Outcome.WARNING, problem, names[0], top, remedy=remedy)
 
 
 @RULES.add(
@@ -106,12 +114,12 @@ def submitter_folder(division: tree.DivisionDir) -> Verdicts:
     Scope.SUBMITTER,
     "Keep exactly results and systems there, and in v2.0 also code.",
 )
+@passes_if_clean
 def submitter_folders(submitter: tree.Submitter) -> Verdicts:
     """A submitter's folder holds `results` and `systems`, and in v2.0 also `code`."""
     names = ("results", "systems", *(("code",) if submitter.edition is Edition.V2 else ()))
-    yield from or_pass(
-        (*missing_folders(submitter.folder, names), *unexpected_entries(submitter.folder, names))
-    )
+    yield from missing_folders(submitter.folder, names)
+    yield from unexpected_entries(submitter.folder, names)
 
 
 @RULES.add(
@@ -140,19 +148,19 @@ def code_is_included(submitter: tree.Submitter) -> Verdicts:
     Scope.SYSTEM,
     "Keep the folders as mlpstorage made them; names are case-sensitive.",
 )
+@passes_if_clean
 def categories(system: tree.System) -> Verdicts:
     """A system holds `training` and `checkpointing`, and in v3.0 `kv_cache` and `vector_database`:
     at least one of them, and none empty."""
-    problems = list(unexpected_entries(system.folder, CATEGORIES[system.edition]))
+    yield from unexpected_entries(system.folder, CATEGORIES[system.edition])
     if not system.folder.folder_names:
-        problems.append(Ruling(Outcome.FAIL, "The system has no results.", "a workload", "none"))
+        yield Ruling(Outcome.FAIL, "The system has no results.", "a workload", "none")
     for category in system.folder.folders:
         if category.name in CATEGORIES[system.edition]:
-            problems.extend(unexpected_entries(category, category.folder_names))
+            yield from unexpected_entries(category, category.folder_names)
             if not system.workloads_in(category):
                 problem = "A category holds no workload."
-                problems.append(Ruling(Outcome.FAIL, problem, "a model", "none", category.path))
-    yield from or_pass(problems)
+                yield Ruling(Outcome.FAIL, problem, "a model", "none", category.path)
 
 
 @RULES.add(

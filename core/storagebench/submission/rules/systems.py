@@ -10,11 +10,11 @@ from storagebench.mlperf.rulebook import (
     Verdicts,
     each_known,
     or_pass,
+    passes_if_clean,
 )
 from storagebench.submission import tree
 from storagebench.submission.dlio_runs import CheckpointRun, TrainingRun
 from storagebench.submission.rules.shared import required_file_errors, unexpected_entries
-from storagebench.submission.runs import Run
 
 RULES = Rulebook()
 _MAX_MEMORY_RATIO = 1.05
@@ -26,23 +26,18 @@ _MAX_MEMORY_RATIO = 1.05
     Scope.DESCRIPTION,
     "Put <system>.yaml and <system>.pdf side by side in systems.",
 )
+@passes_if_clean
 def description_pair(files: tree.SystemFiles) -> Verdicts:
     """Each system is described by a YAML file and a PDF of the same name."""
     name = f"{files.name}.pdf"
     path = files.folder.path_of(name)
-    problems = list(
-        required_file_errors(
-            files.description, Outcome.WARNING if files.edition is Edition.V2 else Outcome.FAIL
-        )
-    )
+    if_damaged = Outcome.WARNING if files.edition is Edition.V2 else Outcome.FAIL
+    yield from required_file_errors(files.description, if_damaged)
     if name not in files.folder.files:
-        problems.append(Ruling(Outcome.FAIL, "The system's PDF is missing.", name, "nothing", path))
+        yield Ruling(Outcome.FAIL, "The system's PDF is missing.", name, "nothing", path)
     elif b"%PDF" not in files.folder.head_and_tail(name, 1024)[0]:
         problem = "The system's PDF is not a PDF file."
-        problems.append(
-            Ruling(Outcome.WARNING, problem, "%PDF", "other bytes", path, "Export it again.")
-        )
-    yield from or_pass(problems)
+        yield Ruling(Outcome.WARNING, problem, "%PDF", "other bytes", path, "Export it again.")
 
 
 @RULES.add(
@@ -98,21 +93,19 @@ RULES.add_manual(
     Scope.SUBMITTER,
     "Name each folder in results exactly as its files in systems.",
 )
+@passes_if_clean
 def systems_are_described(submitter: tree.Submitter) -> Verdicts:
     """`results` holds at least one system, and each has its YAML and PDF files in `systems`."""
     results, described = submitter.folder / "results", (submitter.folder / "systems").files
-    problems = list(unexpected_entries(results, results.folder_names))
+    yield from unexpected_entries(results, results.folder_names)
     if not submitter.systems:
-        problems.append(
-            Ruling(Outcome.FAIL, "There are no results.", "a system", "none", results.path)
-        )
+        yield Ruling(Outcome.FAIL, "There are no results.", "a system", "none", results.path)
     for system in submitter.systems:
         pair = [f"{system.folder.name}.yaml", f"{system.folder.name}.pdf"]
         if not described.issuperset(pair):
             found = [name for name in pair if name in described] or "neither"
             problem = "The system lacks its description files."
-            problems.append(Ruling(Outcome.FAIL, problem, pair, found, system.path))
-    yield from or_pass(problems)
+            yield Ruling(Outcome.FAIL, problem, pair, found, system.path)
 
 
 @RULES.add(
@@ -127,9 +120,7 @@ def systems_are_described(submitter: tree.Submitter) -> Verdicts:
 def same_system(system: tree.System) -> Verdicts:
     """One system name stands for one hardware and software setup. Files show only the clients'
     processors and memory: a difference there warns, and the rest needs a person."""
-    summaries = [
-        r.summary for r in system.find_all(Run) if isinstance(r, TrainingRun | CheckpointRun)
-    ]
+    summaries = [r.summary for r in system.walk() if isinstance(r, TrainingRun | CheckpointRun)]
     processors = sorted(set(filter(None, each_known(lambda s: s.cpu_model, summaries))))
     memories = sorted(filter(None, each_known(lambda s: s.total_memory_gib / s.hosts, summaries)))
     problem = "The runs of this system had different clients."

@@ -180,23 +180,22 @@ def au_floor(run: TrainingRun) -> Verdicts:
     85% for retinanet, and 70% for cosmoflow and dlrm. The summary's own mean is cross-checked."""
     summary, floor = run.summary, run.model.au_floor_percent
     stated = known(lambda: summary.au_mean)
-    means = [fmean(summary.au_by_epoch)] if summary.has("au_by_epoch") else []
-    lowest = min(means + ([] if stated is None else [stated]), default=floor)
+    computed = known(lambda: fmean(summary.au_by_epoch))
+    means = [mean for mean in (computed, stated) if mean is not None]
+    disagree = len(means) == 2 and max(means) - min(means) > _AU_TOLERANCE_PERCENT
     verdict = known(lambda: summary.au_verdict) or "success"
-    if lowest < floor:
-        yield Ruling(
-            Outcome.FAIL, "Mean accelerator utilisation is below the floor.", floor, lowest
-        )
+    if means and min(means) < floor:
+        problem = "Mean accelerator utilisation is below the floor."
+        yield Ruling(Outcome.FAIL, problem, floor, min(means))
     elif verdict.lower() != "success":
         yield Ruling(Outcome.FAIL, "DLIO's own verdict on AU is not success.", "success", verdict)
-    else:
-        mean = fmean(summary.au_by_epoch)
-        if stated is None or abs(stated - mean) <= _AU_TOLERANCE_PERCENT:
-            yield Ruling(Outcome.PASS, "", floor, mean)
-    if means and stated is not None and abs(stated - means[0]) > _AU_TOLERANCE_PERCENT:
+    elif not disagree:
+        # Without the per-epoch figures this raises MissingInput: a stated mean alone never passes.
+        yield Ruling(Outcome.PASS, "", floor, fmean(summary.au_by_epoch))
+    if disagree:
         problem = "The summary's mean AU disagrees with its own per-epoch figures."
         remedy = "Restore summary.json as DLIO wrote it."
-        yield Ruling(Outcome.WARNING, problem, means[0], stated, summary.path, remedy)
+        yield Ruling(Outcome.WARNING, problem, computed, stated, summary.path, remedy)
 
 
 @RULES.add(
@@ -213,9 +212,7 @@ def small_single_host(run: TrainingRun) -> Verdicts:
         found = run.summary.accelerators
         problem = "A single host runs very few accelerators."
         holds = found >= _MIN_SINGLE_HOST_ACCELERATORS
-        yield require(
-            holds, problem, _MIN_SINGLE_HOST_ACCELERATORS, found, otherwise=Outcome.WARNING
-        )
+        yield require(holds, problem, _MIN_SINGLE_HOST_ACCELERATORS, found)
 
 
 @RULES.add(
@@ -293,7 +290,6 @@ def similar_hosts(run: TrainingRun) -> Verdicts:
         "The hosts differ widely in memory or cores.",
         f"at most {_MAX_HOST_RATIO}x",
         f"{ratio:.2f}x",
-        otherwise=Outcome.WARNING,
     )
 
 

@@ -14,6 +14,7 @@ from storagebench.mlperf.rulebook import (
     check_each,
     known,
     or_pass,
+    passes_if_clean,
     require,
 )
 from storagebench.submission.fields import FieldSet, State
@@ -56,8 +57,7 @@ _METRICS = {
 
 
 def _missing_keys(record: FieldSet, fields: dict[str, str]) -> list[str]:
-    if record.state is not State.READ:
-        raise MissingInput(record.problem, record.path)
+    record.require_readable()
     return [key for key, name in fields.items() if not record.has(name)]
 
 
@@ -132,7 +132,8 @@ def populated(workload: VectorDir) -> Verdicts:
 def index_was_built(workload: VectorDir) -> Verdicts:
     """Datagen must name the index type that it built, and each run must use it."""
     loaded = _datagen_summary(workload)
-    if _missing_keys(loaded, {"index_type": "index_type"}):
+    loaded.require_readable()
+    if not loaded.has("index_type"):
         yield Ruling(Outcome.FAIL, "Datagen names no index.", "index_type", "nothing", loaded.path)
         return
 
@@ -205,15 +206,12 @@ def enough_queries(run: VectorRun) -> Verdicts:
 
 
 @add("5.3.4", "Throughput and latencies are reported.", Scope.VECTOR_RUN, RESTORE)
+@passes_if_clean
 def metrics_are_filled(run: VectorRun) -> Verdicts:
     """The summary has queries a second, and the mean, P95, P99 and P99.9 latency."""
     absent = _missing_keys(run.summary, _METRICS)
-    yield require(
-        not absent,
-        "The summary lacks a required figure.",
-        absent or None,
-        "nothing" if absent else None,
-    )
+    if absent:
+        yield Ruling(Outcome.FAIL, "The summary lacks a required figure.", absent, "nothing")
 
 
 @add(
@@ -248,11 +246,8 @@ def vector_paths(run: VectorRun) -> Verdicts:
     if not uses_object_api(run):
         root = run.metadata.argument("storage_root")
         verdict = distinct_folders(root, run.metadata.argument("results_dir"))
-        yield (
-            verdict
-            if root
-            else verdict._replace(outcome=missing_evidence_severity(run.has_provenance))
-        )
+        if_unset = missing_evidence_severity(run.has_provenance)
+        yield verdict if root else verdict._replace(outcome=if_unset)
 
 
 @add(
