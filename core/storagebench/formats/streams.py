@@ -2,8 +2,6 @@
 
 import io
 import lzma
-import os
-import stat
 import zipfile
 from collections.abc import Generator, Iterator
 from functools import partial
@@ -13,7 +11,7 @@ import webencodings
 from xopen import xopen
 
 from storagebench.errors import Refused
-from storagebench.formats.text import BAD_BYTE, SAVE_AS_UTF8, refuse_binary
+from storagebench.formats.text import BAD_BYTE, SAVE_AS_UTF8, open_regular, refuse_binary
 from storagebench.units import KIB, MIB, format_bytes
 
 MAX_LINE_CHARS = 16 * MIB
@@ -77,28 +75,22 @@ def read_lines(path: Path) -> Generator[str, None, None]:
 
 
 def _read_expanded(path: Path) -> Iterator[bytes]:
-    try:
-        # Without O_NONBLOCK, opening a pipe waits for its writer.
-        with open(path, "rb", opener=lambda name, how: os.open(name, how | os.O_NONBLOCK)) as file:
-            if not stat.S_ISREG(os.fstat(descriptor := file.fileno()).st_mode):
-                raise Refused(f"{path} is not a regular file.", "Name a file.")
-            # Opened again without its name, or xopen would go by the suffix.
-            with open(descriptor, "rb", closefd=False) as packed:
-                expanded_bytes = 0
-                for piece in _expand(packed, path):
-                    expanded_bytes += len(piece)
-                    if expanded_bytes > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed.tell()):
-                        raise Refused(
-                            f"{path} expands more than the limit of {MAX_EXPANSION} times.",
-                            "If it is the right file, decompress it first.",
-                        )
-                    yield piece
-    except Refused:
-        raise
-    except Exception as error:  # Each library behind xopen has error classes of its own.
-        if isinstance(error, OSError) and error.strerror:
-            raise Refused(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
-        raise Refused(f"{path} is damaged or cut short ({error}).", "Copy it again.") from error
+    # The file object has no name, or xopen would go by the suffix.
+    with open_regular(path) as (descriptor, _), open(descriptor, "rb", closefd=False) as packed:
+        expanded_bytes = 0
+        try:
+            for piece in _expand(packed, path):
+                expanded_bytes += len(piece)
+                if expanded_bytes > max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed.tell()):
+                    raise Refused(
+                        f"{path} expands more than the limit of {MAX_EXPANSION} times.",
+                        "If it is the right file, decompress it first.",
+                    )
+                yield piece
+        except Exception as error:  # Each library behind xopen has error classes of its own.
+            if isinstance(error, Refused) or getattr(error, "strerror", None):
+                raise
+            raise Refused(f"{path} is damaged or cut short ({error}).", "Copy it again.") from error
 
 
 def _expand(file: io.BufferedReader, path: Path) -> Iterator[bytes]:

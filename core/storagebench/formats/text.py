@@ -3,6 +3,8 @@
 import io
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import webencodings
@@ -15,29 +17,39 @@ BAD_BYTE = "\ufffd"
 SAVE_AS_UTF8 = "Save the file as UTF-8."
 
 
-def read_bytes(path: Path | str, limit_bytes: int) -> bytes:
-    """A regular file's content. Pipes and devices are refused, as reading them may never end."""
+@contextmanager
+def open_regular(path: Path | str) -> Iterator[tuple[int, int]]:
+    """Opens a regular file, and gives its descriptor and size. Any `OSError` becomes a refusal.
+
+    Pipes and devices are refused, as reading them may never end.
+    """
     try:
+        # Without O_NONBLOCK, opening a pipe waits for its writer.
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
                 raise Refused(f"{path} is not a regular file.", "Name a file.")
-            if status.st_size > limit_bytes:
-                raise Refused(
-                    f"{path} is larger than the limit of {format_bytes(limit_bytes)}.",
-                    "Check that it is the right file.",
-                )
-            content = os.read(descriptor, status.st_size)
-            while len(content) < status.st_size and (
-                more := os.read(descriptor, status.st_size - len(content))
-            ):
-                content += more
-            return content
+            yield descriptor, status.st_size
         finally:
             os.close(descriptor)
     except OSError as error:
         raise Refused(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+
+
+def read_bytes(path: Path | str, limit_bytes: int) -> bytes:
+    with open_regular(path) as (descriptor, size_bytes):
+        if size_bytes > limit_bytes:
+            raise Refused(
+                f"{path} is larger than the limit of {format_bytes(limit_bytes)}.",
+                "Check that it is the right file.",
+            )
+        content = b""
+        while len(content) < size_bytes and (
+            more := os.read(descriptor, size_bytes - len(content))
+        ):
+            content += more
+        return content
 
 
 def read_text(path: Path | str, limit_bytes: int) -> str:

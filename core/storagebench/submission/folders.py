@@ -6,7 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from storagebench.errors import Refused
 from storagebench.formats.tables import printable
+from storagebench.formats.text import open_regular
 
 
 class FolderListing(NamedTuple):
@@ -72,16 +74,12 @@ class Folder:
     def head_and_tail(self, name: str, size_bytes: int) -> tuple[bytes, bytes]:
         """The first and last bytes of a file that may be too large to read; empty if unreadable."""
         try:
-            descriptor = os.open(self.location_of(name), os.O_RDONLY | os.O_NONBLOCK)
-            try:
+            with open_regular(self.location_of(name)) as (descriptor, file_bytes):
                 head = os.read(descriptor, size_bytes)
-                if len(head) < size_bytes:
+                if file_bytes <= size_bytes:
                     return head, head
-                last = os.fstat(descriptor).st_size - size_bytes
-                return head, os.pread(descriptor, size_bytes, last)
-            finally:
-                os.close(descriptor)
-        except OSError:
+                return head, os.pread(descriptor, size_bytes, file_bytes - size_bytes)
+        except Refused:
             return b"", b""
 
     @cached_property
