@@ -27,6 +27,14 @@ def test_more_ranks_than_closed_raise_the_data_parallelism():
     assert CHECKPOINT_MODELS["llama3-70b"].checkpoint_bytes(2048) == 979381747712
 
 
+@pytest.mark.parametrize("name", ["llama3-70b", "llama3-405b"])
+@pytest.mark.parametrize("ranks", [3, 12, 300, 900])
+def test_a_checkpoint_is_the_sum_of_every_ranks_files(name, ranks):
+    model = CHECKPOINT_MODELS[name]
+    files = (file for rank in range(ranks) for file in model.rank_files(rank, ranks))
+    assert model.checkpoint_bytes(ranks) == sum(file.size_bytes for file in files)
+
+
 def test_file_names_follow_the_zero_stage():
     assert [file.name for file in CHECKPOINT_MODELS["llama3-70b"].rank_files(9, 64)] == [
         "zero_pp_rank_1_mp_rank_1_model_states.pt",

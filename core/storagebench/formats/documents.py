@@ -34,9 +34,9 @@ _WRONG_FILE = "Check that it is the right file."
 _ODD_SPACE = re.compile(r"^[ \t-]*+(?:[\w.-]++:)?([\xa0\u2000-\u200b\u202f\u3000])", re.MULTILINE)
 
 
-def load_yaml(path: Path, limit_bytes: int = MAX_YAML_BYTES) -> Any:
+def load_yaml(path: Path) -> Any:
     """A YAML file of settings as a value, or None if it has none. Keys and dates stay text."""
-    text = read_text(path, limit_bytes)
+    text = read_text(path, MAX_YAML_BYTES)
     if odd := _ODD_SPACE.search(text):
         line = text.count("\n", 0, odd.start()) + 1
         name = unicodedata.name(odd[1]).lower()

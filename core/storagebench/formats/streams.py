@@ -88,7 +88,7 @@ def _read_expanded(path: Path) -> Iterator[bytes]:
                     )
                 yield piece
         except Exception as error:  # Each library behind xopen has error classes of its own.
-            if isinstance(error, Refused) or getattr(error, "strerror", None):
+            if isinstance(error, Refused) or (isinstance(error, OSError) and error.strerror):
                 raise
             raise Refused(f"{path} is damaged or cut short ({error}).", "Copy it again.") from error
 

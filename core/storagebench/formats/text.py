@@ -29,7 +29,8 @@ def open_regular(path: Path | str) -> Iterator[tuple[int, int]]:
         try:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
-                raise Refused(f"{path} is not a regular file.", "Name a file.")
+                what = "a directory, not" if stat.S_ISDIR(status.st_mode) else "not"
+                raise Refused(f"{path} is {what} a regular file.", "Name a file.")
             yield descriptor, status.st_size
         finally:
             os.close(descriptor)
@@ -45,9 +46,7 @@ def read_bytes(path: Path | str, limit_bytes: int) -> bytes:
                 "Check that it is the right file.",
             )
         content = b""
-        while len(content) < size_bytes and (
-            more := os.read(descriptor, size_bytes - len(content))
-        ):
+        while (left := size_bytes - len(content)) and (more := os.read(descriptor, left)):
             content += more
         return content
 

@@ -39,9 +39,9 @@ class RankLayout:
         in_window = min(tokens, self.window_tokens)
         return tokens * self.full_bytes_per_token + in_window * self.window_bytes_per_token
 
-    def gpu_room_bytes(self, gpu_bytes: int, share: float = GPU_MEMORY_SHARE) -> int:
+    def gpu_room_bytes(self, gpu_bytes: int) -> int:
         """One GPU's room for KV beside its part of the weights; 0 if they leave none."""
-        return max(0, int(gpu_bytes * share) - self.weights_bytes)
+        return max(0, int(gpu_bytes * GPU_MEMORY_SHARE) - self.weights_bytes)
 
 
 class CacheGroup(Settings):
