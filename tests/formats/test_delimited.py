@@ -77,6 +77,12 @@ def test_spellings_of_a_time(text):
     assert CellReader().seconds(text, "Time") == 1_700_158_546.5
 
 
+@pytest.mark.parametrize("time", ["24:15", "10:75", "10:15:99", "13:15 AM"])
+def test_a_time_that_no_clock_shows_is_refused(time):
+    with pytest.raises(ValueError, match=f"Time is '11/16/2023 {time}'"):
+        CellReader().seconds(f"11/16/2023 {time}", "Time")
+
+
 def test_an_ambiguous_date_is_refused_only_when_it_matters():
     cells = CellReader()
     start = cells.seconds("01/02/2024 23:00", "Time")

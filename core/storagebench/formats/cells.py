@@ -23,8 +23,8 @@ _SPELLINGS = {
 }
 _MAX_CELL_CHARS = 64
 _CLOCK = re.compile(
-    r"(?P<date>.+?)[,\sT]+(?P<hour>\d{1,2}):(?P<minute>\d\d)"
-    r"(?::(?P<second>\d\d(?:[.,]\d+)?))?\s*(?P<half>[ap]m)?\s*(?:z|utc)?",
+    r"(?P<date>.+?)[,\sT]+(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>(?:[0-5]\d|60)(?:[.,]\d+)?))?\s*(?P<half>[ap]m)?\s*(?:z|utc)?",
     re.IGNORECASE,
 )
 # Excel shows and saves a time that has fractions of a second as mm:ss.0.
@@ -99,11 +99,13 @@ class CellReader:
             raise BadRow(cause, CUT_BY_SPREADSHEET)
         clock = _CLOCK.fullmatch(text[:_MAX_CELL_CHARS])
         midnight = self._midnight(clock["date"], column) if clock else None
-        if clock is None or midnight is None or int(clock["hour"]) > 23:
+        if clock is None or midnight is None:
             raise ValueError(f"{column} is {text[:40]!r}, not a time like 2023-11-16 18:15:46.68")
         hour = int(clock["hour"])
-        if clock["half"]:
-            hour = hour % 12 + 12 * (clock["half"].lower() == "pm")
+        if half := (clock["half"] or "").lower():
+            if half == "am" and hour > 12:
+                raise ValueError(f"{column} is {text[:40]!r}, whose hour is not in the morning")
+            hour = hour % 12 + 12 * (half == "pm")
         second = float((clock["second"] or "0").replace(",", "."))
         return midnight + 3600 * hour + 60 * int(clock["minute"]) + second
 
