@@ -39,6 +39,7 @@ ALIASES = {
     "-sn": ["--system-name"],
     "-u": ["--ssh-username"],
 }
+_SWITCHES = ("--what-if", "--o-direct", "--file", "--object")
 
 # These only steer mlpstorage's log, and run.log has one level. By flag: whether it takes a value.
 LOGGING_FLAGS = {
@@ -182,6 +183,8 @@ def _flags_translated(tokens: list[str]) -> Iterator[str]:
                 raise Refused(f"{flag} needs a value.", "Give it one, or leave it out.")
         elif token == "--object=s3":
             yield from ALIASES[flag]
+        elif equals and flag in _SWITCHES:
+            raise Refused(f"{flag} takes no value.", f"Give {flag} alone, or leave it out.")
         elif flag in ALIASES:
             yield from (*ALIASES[flag], *([value] if equals else []))
         elif (previous, token) != ("--object", "s3"):
