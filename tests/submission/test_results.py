@@ -129,3 +129,11 @@ def test_a_report_is_not_written_into_the_tree_or_in_an_unknown_format(tree, tmp
         with pytest.raises(Refused, match=cause):
             write_report(report, path)
         assert not path.exists()
+
+
+def test_a_row_says_that_its_runs_had_different_hosts(tree):
+    for run in (tree.train, tree.read):
+        summary(run, {"num_hosts": 4})
+    report = tree.check()
+    for workload in ("training", "checkpointing"):
+        assert row_of(report, workload).shortfall == "runs with different numbers of hosts"

@@ -122,6 +122,11 @@ def _too_few(found: int, needed: int, what: str) -> str | None:
     return f"{found} of {needed} {what}" if found < needed else None
 
 
+def _differing(read: Callable[[AnyDir], int], runs: Sequence[AnyDir], what: str) -> str | None:
+    sizes = set(each_known(read, runs)) - {None}
+    return f"runs with different numbers of {what}" if len(sizes) > 1 else None
+
+
 def _training_metrics(runs: Sequence[TrainingRun]) -> Metrics:
     def au(run: TrainingRun) -> float:
         summary = run.summary
@@ -146,7 +151,11 @@ def _training_rows(workload: TrainingDir) -> Iterator[ResultRow]:
         dropped: dict[Run, str] = dict.fromkeys(earlier[:-1], "before the last six")
         dropped |= dict.fromkeys(earlier[-1:], "warm-up")
         each: dict[Run, Metrics] = {run: _training_metrics([run]) for run in series}
-        shortfall = None if earlier else _too_few(len(used), TIMED_RUNS, "runs") or "no warm-up run"
+        shortfall = (
+            _too_few(len(used), TIMED_RUNS, "runs")
+            or _differing(lambda run: run.summary.hosts, used, "hosts")
+            or (None if earlier else "no warm-up run")
+        )
         yield _row(workload, _training_metrics(used), used, dropped, shortfall, each)
 
 
@@ -190,9 +199,7 @@ def _published_replicas(run: CheckpointRun) -> int:
     return 1 if model.replica_ranks == 1 else model.data_parallel
 
 
-def _checkpoint_shortfall(runs: Sequence[CheckpointRun]) -> str | None:
-    if len(set(each_known(lambda run: run.ranks, runs)) - {None}) > 1:
-        return "runs with different numbers of processes"
+def _missing_checkpoints(runs: Sequence[CheckpointRun]) -> str | None:
     counts = [run.counts for run in runs]
     writes = _too_few(sum(count.writes for count in counts), CHECKPOINTS, "writes")
     reads = _too_few(sum(count.reads for count in counts), CHECKPOINTS, "reads")
@@ -204,7 +211,11 @@ def _checkpoint_rows(workload: CheckpointDir) -> Iterator[ResultRow]:
         used = [run for run in runs if run.operations]
         dropped: dict[Run, str] = {run: "no figures" for run in runs if not run.operations}
         each: dict[Run, Metrics] = {run: _checkpoint_metrics([run]) for run in runs}
-        shortfall = known(partial(_checkpoint_shortfall, runs))
+        shortfall = (
+            _differing(lambda run: run.ranks, runs, "processes")
+            or known(partial(_missing_checkpoints, runs))
+            or _differing(lambda run: run.hosts, runs, "hosts")
+        )
         yield _row(workload, _checkpoint_metrics(runs), used, dropped, shortfall, each)
 
 
