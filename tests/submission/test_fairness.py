@@ -119,7 +119,23 @@ def edit_unrecorded(run, key):
     edit(config(run), {f"workload.{key}": 1})
 
 
+def first_option_lacks_its_ranks(tree):
+    summary(tree.kv, {"options.1.rank_count": REMOVE, "options.2.rank_count": 1})
+
+
+def datasize_lacks_its_settings(tree):
+    config(tree.datasize).unlink()
+    edit(metadata(tree.datasize), {"parameters": REMOVE})
+    override(tree.datagen, "dataset.num_files_train", 100)
+
+
 FAULTS = {
+    "seed, no commands": (
+        lambda t: edit(metadata(t.kv), {"args.seed": 7, "command_output_files": []}),
+        "6.3.2.1",
+    ),
+    "behind an option's gap": (first_option_lacks_its_ranks, "6.3.3.2"),
+    "behind a datasize run's gap": (datasize_lacks_its_settings, "3.3.1"),
     "reads overlap writes": (overlap, "4.7.1"),
     "fsync is null": (
         lambda t: edit(config(t.write), {"workload.checkpoint.fsync": None}),

@@ -11,6 +11,7 @@ from storagebench.mlperf.rulebook import (
     Ruling,
     Scope,
     Verdicts,
+    check_each,
     known,
     require,
 )
@@ -47,7 +48,8 @@ def _write_and_read_runs(
 )
 def checkpoint_gap(workload: CheckpointDir) -> Verdicts:
     """The time between two checkpoint runs must be shorter than the longer of them."""
-    for pair in pairwise(workload.runs):
+
+    def check(pair: tuple[CheckpointRun, CheckpointRun]) -> Verdicts:
         longer = max((run.ended.time - run.started.time).total_seconds() for run in pair)
         yield require(
             _gap_seconds(*pair) < longer,
@@ -56,6 +58,8 @@ def checkpoint_gap(workload: CheckpointDir) -> Verdicts:
             _describe_gap(*pair),
             path=pair[1].path,
         )
+
+    yield from check_each(check, pairwise(workload.runs))
 
 
 @RULES.add(

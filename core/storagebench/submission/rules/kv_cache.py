@@ -3,7 +3,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from storagebench.checks import Outcome
@@ -22,6 +22,7 @@ from storagebench.mlperf.rulebook import (
     Ruling,
     Scope,
     Verdicts,
+    check_each,
     each_known,
     known,
     or_pass,
@@ -60,9 +61,13 @@ def _option_of(flags: dict[str, str]) -> str:
     return match[1] if match else ""
 
 
-def _deduplicate(verdicts: Iterator[Ruling]) -> list[Ruling]:
-    """Keeps one verdict per message, as every trial repeats its option's command."""
-    return list({verdict.message: verdict for verdict in verdicts}.values())
+def _deduplicate(verdicts: Verdicts) -> Verdicts:
+    """Keeps the first verdict with each message, as trials repeat commands and share gaps."""
+    messages = set()
+    for verdict in verdicts:
+        if verdict.message not in messages:
+            messages.add(verdict.message)
+            yield verdict
 
 
 @add("6.3.1.1", "The three fixed options ran.", Scope.KV_RUN, _RERUN, division=Division.CLOSED)
@@ -143,11 +148,14 @@ def full_load(run: KvRun) -> Verdicts:
     holds all three options."""
     if run.division is Division.CLOSED and sorted(run.options) != list(KV_OPTIONS):
         yield Ruling(Outcome.FAIL, "The summary lacks an option.", [*KV_OPTIONS], [*run.options])
-    for number, option in run.options.items():
-        yield from file_errors(option.summary)
+
+    def check(number: str) -> Verdicts:
+        option = run.options[number].summary
+        yield from file_errors(option)
         problem = f"Option {number[:8]} ran on another number of clients."
-        found, expected = option.summary.ranks, run.summary.ranks
-        yield require(found == expected, problem, expected, found)
+        yield require(option.ranks == run.summary.ranks, problem, run.summary.ranks, option.ranks)
+
+    yield from check_each(check, run.options)
 
 
 @add("6.3.3.3", "Each rank has its own result file.", Scope.KV_RUN, RESTORE)
@@ -198,23 +206,17 @@ def _recompute(
     combine: Callable[[KvOptionRun, list[float]], float],
 ) -> Verdicts:
     """Compares each option's summary fields with the combined values of its rank files."""
+
+    def compare(number: str, option: KvOptionRun, name: str) -> Verdicts:
+        # Without this figure in the summary, the result row takes it from the rank files.
+        if name != "read_p95_ms" or option.summary.has(name):
+            stated = getattr(option.summary, name)
+            value = combine(option, [getattr(rank, name) for rank in option.every_result()])
+            problem = f"Option {number[:8]}'s {metrics[name]} is not what its rank files give."
+            yield require(math.isclose(stated, value, rel_tol=_TOLERANCE), problem, value, stated)
+
     for number, option in run.options.items():
-        gaps: list[Ruling] = []
-        for name, wording in metrics.items():
-            # Without this figure in the summary, the result row takes it from the rank files.
-            if name == "read_p95_ms" and not option.summary.has(name):
-                continue
-            try:
-                stated = getattr(option.summary, name)
-                value = combine(option, [getattr(rank, name) for rank in option.every_result()])
-            except MissingInput as missing:
-                if (verdict := missing.verdict()) not in gaps:
-                    gaps.append(verdict)
-                    yield verdict
-                continue
-            problem = f"Option {number[:8]}'s {wording} is not what its rank files give."
-            holds = math.isclose(stated, value, rel_tol=_TOLERANCE)
-            yield require(holds, problem, value, stated)
+        yield from _deduplicate(check_each(partial(compare, number, option), metrics))
 
 
 def _mean_of_sums(option: KvOptionRun, values: list[float]) -> float:

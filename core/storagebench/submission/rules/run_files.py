@@ -12,6 +12,7 @@ from storagebench.mlperf.rulebook import (
     Ruling,
     Scope,
     Verdicts,
+    check_each,
     known,
     or_pass,
     passes_if_clean,
@@ -197,12 +198,11 @@ def run_gap(workload: TrainingDir) -> Verdicts:
     """The idle time between two runs must be shorter than a run. It is the distance between the
     folders' names less the earlier run's length, and is compared with the shortest run. MLCommons'
     checker takes the shortest length for both; where only that reading objects, this warns."""
-    for series in workload.series:
-        runs = series[-SERIES_RUNS:]
-        if len(runs) > 1:
-            yield from or_pass(_pauses(runs))
+    last_runs = [series[-SERIES_RUNS:] for series in workload.series if len(series) > 1]
+    yield from check_each(_pauses, last_runs)
 
 
+@passes_if_clean
 def _pauses(runs: list[TrainingRun]) -> Verdicts:
     lengths = [(run.summary.end - run.summary.start).total_seconds() for run in runs]
     shortest = min(lengths)

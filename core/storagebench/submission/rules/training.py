@@ -135,21 +135,20 @@ def file_counts_agree(workload: TrainingDir) -> Verdicts:
         found = max(Counter(folders).values(), default=0)
         problem = "There is not exactly one datasize run for the data folder."
         yield Ruling(lenient, problem, 1, found, remedy=remedy)
-    for sizing in sizings.values():
-        if absent := [key for key in _DATASIZE_KEYS if not _records(sizing, key)]:
+
+    def check_record(sizing: DatasizeRun) -> Verdicts:
+        recorded = {key.removeprefix("dataset.") for key in sizing.settings}
+        if absent := [key for key in _DATASIZE_KEYS if key not in recorded]:
             problem = "The datasize run does not record all that it should."
             yield Ruling(lenient, problem, absent, "nothing", sizing.path, remedy)
 
+    yield from check_each(check_record, sizings.values())
     yield from check_each(lambda run: _compare_with_dataset(run, workload), workload.runs)
-
-
-def _records(sizing: DatasizeRun, key: str) -> bool:
-    return key in sizing.settings or f"dataset.{key}" in sizing.settings
 
 
 def _compare_with_dataset(run: TrainingRun, workload: TrainingDir) -> Verdicts:
     sizing = _datasize_for(run, workload)
-    if sizing and run.files < sizing.files:
+    if sizing and known(lambda: run.files < sizing.files):
         problem = "The run reads fewer files than datasize asked for."
         yield Ruling(Outcome.FAIL, problem, sizing.files, run.files, run.path)
         return
