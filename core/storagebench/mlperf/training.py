@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from storagebench.mlperf.editions import Division, Edition
+from storagebench.errors import BadSetting, suggest
+from storagebench.mlperf.editions import ACCELERATORS_IN_ROUND, Division, Edition
 from storagebench.units import GIB
 
 MINIMUM_STEPS = 500
@@ -49,6 +50,12 @@ class TrainingModel:
     @property
     def default_accelerator(self) -> str:
         return "b200" if "b200" in self.steps else "h100"
+
+    def step_on(self, accelerator: str) -> Step:
+        if accelerator not in self.steps:
+            message = f"No batch size is published for {self.name} on {accelerator!r}."
+            raise BadSetting("accelerator-type", message, f"Choose from {', '.join(self.steps)}.")
+        return self.steps[accelerator]
 
     def template(self, accelerator: str) -> dict[str, object]:
         """The settings that define the workload, keyed as in DLIO's config."""
@@ -111,6 +118,20 @@ _MODELS = (
     ),
 )  # fmt: skip
 TRAINING_MODELS = {model.name: model for model in _MODELS}
+
+
+def find_training_model(name: str) -> TrainingModel:
+    name = name.strip().lower()
+    if name not in TRAINING_MODELS:
+        message = f"There is no training model {name!r}."
+        raise BadSetting("model", message, suggest(name, TRAINING_MODELS))
+    return TRAINING_MODELS[name]
+
+
+def edition_of(accelerator: str) -> Edition:
+    """The round that an accelerator belongs to."""
+    return next(edition for edition, has in ACCELERATORS_IN_ROUND.items() if accelerator in has)
+
 
 _CLOSED_SETTINGS = frozenset(
     [

@@ -11,13 +11,8 @@ from storagebench.cluster.placement import place_ranks
 from storagebench.errors import BadSetting
 from storagebench.harness.compliance import with_compliance
 from storagebench.mlperf.checkpoint_rules import SettingChange
-from storagebench.mlperf.editions import (
-    ACCELERATORS_IN_ROUND,
-    TRAINING_MODELS_IN_ROUND,
-    Division,
-    Edition,
-)
-from storagebench.mlperf.training import TRAINING_MODELS
+from storagebench.mlperf.editions import TRAINING_MODELS_IN_ROUND, Division, Edition
+from storagebench.mlperf.training import TRAINING_MODELS, edition_of
 from storagebench.submission.fields import same_setting
 from storagebench.submission.rules.training import RULES
 from storagebench.units import GIB
@@ -44,8 +39,7 @@ class PlannedTraining:
     def __init__(self, plan: DatagenPlan | TrainingPlan) -> None:
         spec, self.model = plan.spec, TRAINING_MODELS[plan.spec.model or ""]
         self.accelerator = getattr(spec, "accelerator_type", self.model.default_accelerator)
-        own_round = next(e for e, has in ACCELERATORS_IN_ROUND.items() if self.accelerator in has)
-        self.edition = Edition(spec.edition or own_round)
+        self.edition = Edition(spec.edition or edition_of(self.accelerator))
         self.division = Division.CLOSED if spec.closed else Division.OPEN
         self.place = SimpleNamespace(model=self.model.name)
         folders = {"data_dir": spec.data_dir, "results_dir": spec.results_dir or "the default"}
