@@ -1,6 +1,7 @@
 """DLIO's settings, as mlpstorage's `--params` gives them: each becomes a flag or is refused."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 
 from storagebench.errors import BadSetting, suggest
 
@@ -29,6 +30,7 @@ FLAG_OF_KEY = {
     "train.seed": "seed",
     "train.total_training_steps": "max-steps",
 }
+_IO_MODES = {"true": "direct", "false": "buffered"}
 _LEAVE_OUT = "Leave it out."
 # The reason and the remedy.
 _REFUSED = {
@@ -71,7 +73,7 @@ def with_params_as_flags(values: Mapping[str, object], flags: Collection[str]) -
     for text in given if isinstance(given, list | tuple) else [given]:
         key, _, value = map(str.strip, str(text).partition("="))
         key = key.lower().lstrip("+").removeprefix("workload.")
-        if not value:
+        if not (key and value):
             remedy = "Write it like --params dataset.num_files_train=1000."
             raise BadSetting("params", f"--params {text} is not KEY=VALUE.", remedy)
         flag, value = _flag_of(key, flags), _translated(key, value)
@@ -88,17 +90,23 @@ def _flag_of(key: str, flags: Collection[str]) -> str:
     if key not in FLAG_OF_KEY:
         raise BadSetting("params", f"--params has no key {key}.", suggest(key, FLAG_OF_KEY))
     if FLAG_OF_KEY[key] not in flags:
-        raise BadSetting("params", f"--params {key} has no effect on datagen.", _LEAVE_OUT)
+        remedy = f"Leave it out; for a preset that also trains, give --{FLAG_OF_KEY[key]}."
+        raise BadSetting("params", f"--params {key} has no effect on datagen.", remedy)
     return FLAG_OF_KEY[key]
 
 
 def _translated(key: str, value: str) -> str:
-    try:
-        if key == "reader.odirect":
-            return {"true": "direct", "false": "buffered"}[value.lower()]
-        if key == "metric.au":
-            return f"{100 * float(value):.10g}"
-    except (KeyError, ValueError):
-        remedy = "Give a fraction, such as 0.9." if key == "metric.au" else "Give true or false."
-        raise BadSetting("params", f"--params {key} cannot be {value!r}.", remedy) from None
+    """A value as its flag takes it."""
+    if key == "reader.odirect":
+        if value.lower() not in _IO_MODES:
+            raise BadSetting(
+                "params", f"--params {key} cannot be {value!r}.", "Give true or false."
+            )
+        return _IO_MODES[value.lower()]
+    if key == "metric.au":
+        with suppress(ValueError):
+            if 0 < float(value) <= 1:
+                return f"{100 * float(value):.10g}"
+        remedy = "Give a fraction, such as 0.9."
+        raise BadSetting("params", f"--params {key} cannot be {value!r}.", remedy)
     return value.strip("[]") if key == "storage.storage_options.columns" else value
