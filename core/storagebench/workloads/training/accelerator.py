@@ -5,11 +5,16 @@ it tells the others when it will be done, and all go on at the latest of those t
 barrier's own messages travel during the computation, and do not count against the storage.
 """
 
+import math
 import time
-from array import array
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from operator import sub
+from statistics import fmean
 
+import psutil
+
+from storagebench.cluster.inventory import allowed_cpu_numbers, cpu_quota
 from storagebench.engine.base import TICK_SECONDS
 from storagebench.harness.context import RankContext
 from storagebench.units import NS_PER_SECOND
@@ -44,8 +49,31 @@ class EpochTimes:
     seconds: float = 0
     data_wait_seconds: float = 0
     barrier_seconds: float = 0
-    # Each step's wait for its batch, if asked for.
-    waits: "array[float]" = field(default_factory=lambda: array("f"))
+    # How busy the client was; see `CpuUse`.
+    cpu_share: float = 0
+
+
+class CpuUse:
+    """Measures how busy the client is, from the moment that it is created."""
+
+    def __init__(self, has_native_engine: bool, ranks_on_host: int) -> None:
+        # Python's threads share one core; the native engine's do not.
+        self._python_seconds = time.thread_time if has_native_engine else time.process_time
+        self._ranks_on_host = ranks_on_host
+        self._began = self._clocks()
+        psutil.cpu_percent(percpu=True)
+
+    def _clocks(self) -> tuple[float, float, float]:
+        return time.monotonic(), self._python_seconds(), time.process_time()
+
+    def share(self) -> float:
+        """The greatest use of: Python's one core, the cores that we may run on, and a CPU quota."""
+        seconds, python_seconds, own_seconds = map(sub, self._clocks(), self._began)
+        allowed, percents = allowed_cpu_numbers(), psutil.cpu_percent(percpu=True)
+        ours = [percent for number, percent in enumerate(percents) if number in allowed]
+        # The ranks of a host do the same work, and share its quota.
+        quota_share = own_seconds / seconds * self._ranks_on_host / (cpu_quota() or math.inf)
+        return min(max(python_seconds / seconds, fmean(ours or percents) / 100, quota_share), 1)
 
 
 class Accelerator:
@@ -64,13 +92,14 @@ class Accelerator:
         loader: Loader | None,
         steps: int,
         *,
-        limit_seconds: float = float("inf"),
-        keeps_waits: bool = False,
+        limit_seconds: float = math.inf,
+        waits: list[float] | None = None,
         progress: tuple[float, float] = (0, 0),
     ) -> EpochTimes:
-        """A rank without a loader only joins the barriers. All end once the limit has passed.
+        """Run the steps, or as many as fit the limit. Without a loader, only join the barriers.
 
-        `progress` is the share of the run that is done before this epoch, and after it.
+        Each step's wait for its batch is added to `waits`. `progress` is the share of the run
+        that is done before this epoch, and after it.
         """
         context, times = self._context, EpochTimes()
         # Ranks compare times as seconds since their own `origin`, since hosts share no clock.
@@ -86,8 +115,8 @@ class Accelerator:
             late_seconds = max(time.monotonic() - origin - all_done, 0)
             origin += late_seconds
             wait_seconds, released = started - released, origin + all_done
-            if keeps_waits:
-                times.waits.append(wait_seconds)
+            if waits is not None:
+                waits.append(wait_seconds)
             if step:
                 self._note_slowest(slowest, all_done - done_before - self._compute_seconds)
             else:
@@ -119,7 +148,7 @@ class Accelerator:
         return self._context.maximum(own) if self._context.group.size > 1 else own
 
     def _compute_until(self, deadline: float, loader: Loader, batches: int) -> None:
-        """Sleep, but note when that many batches have arrived."""
+        """Sleep until the deadline, but note the time at which that many batches have arrived."""
         context = self._context
         while (left_seconds := deadline - time.monotonic()) > 0:
             if loader.batches_ready < batches:

@@ -12,6 +12,8 @@ from storagebench.workloads.training import accelerator, checks
 from storagebench.workloads.training.plan import PHASE
 from storagebench.workloads.training.spec import TrainingSpec
 
+# The host of each rank.
+HOSTS_FACT = "training.hosts"
 EPOCH_FACT = "training.epoch"
 TRIAL_FACT = "training.trial"
 # An accelerator's number, the epoch's, and then each step's wait for data in microseconds.
@@ -109,7 +111,7 @@ def training_details(spec: TrainingSpec, result: Result, measured: Measured) -> 
         steps_per_epoch=epochs[0].steps if epochs else figures["steps_per_epoch"],
         data_wait_share=data_share,
         rank_wait_share=rank_share,
-        slowest=_slowest(result, measured),
+        slowest=_slowest(measured),
         epochs=epochs,
         max_accelerators=most,
         limit=limit,
@@ -126,14 +128,12 @@ def _search_outcome(trials: list[Trial]) -> tuple[int, Limit]:
     return most, "client" if nearest.is_client_bound else "storage"
 
 
-def _slowest(result: Result, measured: Measured) -> Slowest | None:
+def _slowest(measured: Measured) -> Slowest | None:
     if not (seconds := measured.gauges.get(accelerator.SLOWEST_SECONDS)):
         return None
     rank = int(measured.gauges.get(accelerator.SLOWEST_RANK, 0))
-    hosts = [host for host, ranks in result.plan.ranks_by_host.items() for _ in range(ranks)]
-    return Slowest(
-        rank=rank, host=hosts[rank] if rank < len(hosts) else None, held_up_seconds=seconds
-    )
+    hosts: Any = next((fact.value for fact in measured.facts if fact.name == HOSTS_FACT), None)
+    return Slowest(rank=rank, host=hosts[rank] if hosts else None, held_up_seconds=seconds)
 
 
 def training_findings(

@@ -43,31 +43,33 @@ def answer(result: Result, details: TrainingDetails) -> str | None:
         return f"With no compute time, {count} read {rate:,.1f} samples a second."
     verdict = "fed" if au >= details.au_floor_percent else "could not feed"
     limit = f"; {describe_limit(details).lower()}" if details.limit else "."
-    most = "at most " * (details.limit == "storage" and verdict == "fed")
+    # After a full run that failed, the search may have stepped down by more than one.
+    failed = {trial.accelerators for trial in details.trials if not trial.passed}
+    is_most = details.limit == "storage" and verdict == "fed" and details.accelerators + 1 in failed
+    most = "at most " * is_most
     return (
         f"This storage {verdict} {most}{count}: {au:.1f}% busy against a floor of "
         f"{details.au_floor_percent:g}%, at {rate:,.1f} samples a second{limit}"
     )
 
 
-def _slowest_name(details: TrainingDetails) -> str:
-    slowest = details.slowest
-    return f"rank {slowest.rank} on {slowest.host}" if slowest else "none"
-
-
 def report(result: Result, details: TrainingDetails) -> Iterator[Block]:
     phase = next((phase for phase in result.phases if phase.name == PHASE), None)
     if phase and details.au_percent is not None:
         rows = [
-            ("Utilization", f"{details.au_percent:.1f}% (floor {details.au_floor_percent:g}%)"),
             ("Samples", SAMPLES.format(details.samples_per_second)),
             ("Really read", f"{format_bytes(phase.bytes)}, {format_rate(phase.bytes_per_second)}"),
             ("Waiting for data", format_share(details.data_wait_share)),
-            ("Waiting for ranks", format_share(details.rank_wait_share)),
         ]
-        if details.slowest and details.accelerators > 1:
-            held_up = format_seconds(details.slowest.held_up_seconds)
-            rows.append(("Slowest", f"{_slowest_name(details)}, which cost all {held_up}"))
+        if result.spec.get("computation-time"):
+            au = f"{details.au_percent:.1f}% (floor {details.au_floor_percent:g}%)"
+            rows.insert(0, ("Utilization", au))
+        if details.accelerators > 1:
+            rows.append(("Waiting for ranks", format_share(details.rank_wait_share)))
+            if slowest := details.slowest:
+                name = f"rank {slowest.rank}" + (f" on {slowest.host}" if slowest.host else "")
+                held_up = format_seconds(slowest.held_up_seconds)
+                rows.append(("Slowest", f"{name}, which cost all {held_up}"))
         yield Pairs(rows)
     if details.trials:
         trials = [

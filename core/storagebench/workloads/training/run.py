@@ -1,19 +1,17 @@
 """One rank's part of a training run: the search for the most accelerators, and the epochs."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Callable
 from statistics import fmean
-from typing import NamedTuple
 
 import numpy as np
-import psutil
 
 from storagebench.harness.context import RankContext
 from storagebench.workloads.training import datagen
 from storagebench.workloads.training.accelerator import (
     Accelerator,
+    CpuUse,
     EpochTimes,
     au_percent,
     samples_per_second,
@@ -21,6 +19,7 @@ from storagebench.workloads.training.accelerator import (
 from storagebench.workloads.training.dataset import OurDataset
 from storagebench.workloads.training.details import (
     EPOCH_FACT,
+    HOSTS_FACT,
     TRIAL_FACT,
     WAITS_FACT,
     Epoch,
@@ -35,17 +34,6 @@ MAX_KEPT_STEPS = 200_000
 # A trial lasts at least this many read-ahead windows, since its first step fills one untimed.
 _TRIAL_WINDOWS = 25
 _BUSY_CPU_SHARE = 0.85
-
-
-class _Outcome(NamedTuple):
-    """One accelerator's epoch, as the ranks share it."""
-
-    steps: int
-    seconds: float
-    data_wait_seconds: float
-    barrier_seconds: float
-    # Of the host's cores, or of the one core that a rank's Python has, whichever is greater.
-    cpu_share: float
 
 
 def most_that_pass(passes: Callable[[int], bool], limit: int) -> int:
@@ -63,11 +51,15 @@ class Training:
         self._compute_seconds = plan.spec.computation_time or 0
         self._floor_percent = plan.spec.au_floor or 0
         self._accelerator = Accelerator(context, self._compute_seconds, plan.loading.batches_ahead)
+        self._hosts = context.gather(context.group.host)
+        # This rank's accelerator number.
         self._place = context.group.rank
         self._trials = 0
 
     def run(self) -> None:
         plan, context = self._plan, self._context
+        if context.group.rank == 0:
+            context.record(HOSTS_FACT, list(self._hosts))
         if self._spec.generate and isinstance(plan.dataset, OurDataset):
             numbers = np.arange(context.group.rank, plan.dataset.files, plan.ranks, dtype=np.uint32)
             shape = plan.dataset.shape
@@ -90,7 +82,7 @@ class Training:
         """This rank's accelerator number, dealt round-robin over hosts to spread any count."""
         seen: Counter[str] = Counter()
         turns = []
-        for rank, host in enumerate(self._context.gather(self._context.group.host)):
+        for rank, host in enumerate(self._hosts):
             turns.append((seen[host], rank))
             seen[host] += 1
         return sorted(turns).index(turns[self._context.group.rank])
@@ -107,13 +99,14 @@ class Training:
         self._context.barrier()
         # Past this time, the trial can no longer reach the floor.
         limit_seconds = (steps - 1) * self._compute_seconds * 100 / self._floor_percent
-        cpu = _CpuUse(self._context)
+        cpu = self._cpu_use(count)
         times = self._accelerator.run_epoch(loader, steps, limit_seconds=limit_seconds)
-        outcomes = self._share(times, loader, cpu.share())
+        times.cpu_share = cpu.share()
+        outcomes = self._gather(times if loader else None)
         self._context.engines[0].cancel()
         return self._record_trial(count, outcomes, is_full_run=False).passed
 
-    def _run_in_full(self, count: int) -> list[_Outcome]:
+    def _run_in_full(self, count: int) -> list[EpochTimes]:
         spec, context, steps = self._spec, self._context, self._plan.steps(count)
         epochs, outcomes = spec.epochs or 1, []
         keeps_waits = count * steps * epochs <= MAX_KEPT_STEPS
@@ -121,22 +114,21 @@ class Training:
         for epoch in range(1, epochs + 1):
             context.untimed("shuffling")
             loader = self._loader(count, steps, epoch, spec.seed)
+            waits: list[float] | None = [] if loader and keeps_waits else None
             with context.step(PHASE, idle=loader is None):
-                cpu, progress = _CpuUse(context), ((epoch - 1) / epochs, epoch / epochs)
-                times = self._accelerator.run_epoch(
-                    loader, steps, keeps_waits=keeps_waits, progress=progress
-                )
+                cpu, progress = self._cpu_use(count), ((epoch - 1) / epochs, epoch / epochs)
+                times = self._accelerator.run_epoch(loader, steps, waits=waits, progress=progress)
                 # A streaming reader may have asked for a little more than the last batch took.
                 while loader and loader.engine.pending:
                     loader.poll(0.1)
                     context.check_stop()
-                cpu_share = cpu.share()
-            own = self._share(times, loader, cpu_share)
+                times.cpu_share = cpu.share()
+            own = self._gather(times if loader else None)
             outcomes += own
             if context.group.rank == 0:
                 context.record(EPOCH_FACT, self._epoch(epoch, own).model_dump(mode="json"))
-            if loader and keeps_waits:
-                microseconds = [round(wait * 1e6) for wait in times.waits]
+            if waits:
+                microseconds = [round(wait * 1e6) for wait in waits]
                 context.record(WAITS_FACT, [self._place, epoch, *microseconds])
         return outcomes
 
@@ -153,19 +145,20 @@ class Training:
         series_keys = plan.dataset.series_keys(context)
         return open_loader(plan.loading, context.engines[0], file_at, numbers, series_keys)
 
-    def _share(self, times: EpochTimes, loader: Loader | None, cpu_share: float) -> list[_Outcome]:
-        """Gather the outcomes of all accelerators in use, in accelerator order."""
-        own = _Outcome(
-            times.steps, times.seconds, times.data_wait_seconds, times.barrier_seconds, cpu_share
-        )
-        placed = self._context.gather((self._place, own) if loader else None)
-        return [outcome for _, outcome in sorted(filter(None, placed))]
+    def _cpu_use(self, count: int) -> CpuUse:
+        ranks_on_host = math.ceil(count / len(set(self._hosts)))
+        return CpuUse(self._context.engines[0].name == "native", ranks_on_host)
 
-    def _mean_au(self, outcomes: list[_Outcome]) -> float:
+    def _gather(self, own: EpochTimes | None) -> list[EpochTimes]:
+        """Gather the times of all accelerators in use, in accelerator order."""
+        by_place = dict(self._context.gather((self._place, own)))
+        return [times for _, times in sorted(by_place.items()) if times]
+
+    def _mean_au(self, outcomes: list[EpochTimes]) -> float:
         compute = self._compute_seconds
         return fmean(au_percent((one.steps - 1) * compute, one.seconds) for one in outcomes)
 
-    def _epoch(self, number: int, outcomes: list[_Outcome]) -> Epoch:
+    def _epoch(self, number: int, outcomes: list[EpochTimes]) -> Epoch:
         steps, batch_size = outcomes[0].steps, self._plan.loading.batch_size
         seconds = fmean(one.seconds for one in outcomes)
         compute_seconds = (steps - 1) * self._compute_seconds
@@ -186,7 +179,7 @@ class Training:
             seconds_by_accelerator=[one.seconds for one in outcomes],
         )
 
-    def _record_trial(self, count: int, outcomes: list[_Outcome], *, is_full_run: bool) -> Trial:
+    def _record_trial(self, count: int, outcomes: list[EpochTimes], *, is_full_run: bool) -> Trial:
         au = self._mean_au(outcomes)
         cpu_share = max(one.cpu_share for one in outcomes)
         barrier_percent = 100 * fmean(one.barrier_seconds / one.seconds for one in outcomes)
@@ -203,19 +196,3 @@ class Training:
         if self._context.group.rank == 0:
             self._context.record(TRIAL_FACT, trial.model_dump(mode="json"))
         return trial
-
-
-class _CpuUse:
-    """Measures the client's CPU use from the moment it is created."""
-
-    def __init__(self, context: RankContext) -> None:
-        # Python's threads share one core; the native engine's do not.
-        is_native = context.engines[0].name == "native"
-        self._python_seconds = time.thread_time if is_native else time.process_time
-        self._began = time.monotonic(), self._python_seconds()
-        psutil.cpu_percent()
-
-    def share(self) -> float:
-        seconds = time.monotonic() - self._began[0]
-        python_share = (self._python_seconds() - self._began[1]) / seconds
-        return min(max(python_share, psutil.cpu_percent() / 100), 1)
