@@ -1,14 +1,15 @@
-"""Planning training: mlpstorage's command lines, refusals, the rules, and the read patterns."""
+"""Planning training: mlpstorage's command lines, refusals, the rules, and finding datasets."""
 
+import io
 import shutil
-from itertools import islice
 
+import numpy as np
 import pytest
 
 import storagebench
 from storagebench.errors import Refused
-from storagebench.workloads.training import loader
-from storagebench.workloads.training.dataset import File
+from storagebench.storage.posix.store import FileStore
+from storagebench.units import format_seconds
 from storagebench.workloads.training.params import FLAG_OF_KEY
 from storagebench.workloads.training.spec import TrainingSpec
 from storagebench_tui.cli.main import run
@@ -51,6 +52,10 @@ def test_each_key_of_params_is_a_flag_and_overrides_a_preset():
         ({"params": "reader.batch_size=many"}, "batch-size cannot be 'many'"),
         ({"params": "reader.computation_threads=2"}, "not decoded"),
         ({"params": "reader.odirect=maybe"}, "true or false"),
+        ({"params": "=3"}, "not KEY=VALUE"),
+        ({"params": "metric.au=90"}, "metric.au cannot be '90'.*a fraction"),
+        ({"params": "metric.au=high"}, "a fraction"),
+        ({"record_length_bytes": 1, "record_length_bytes_stdev": 2e9}, "terabytes"),
         ({"params": "train.epochs=2", "epochs": 3}, "differ"),
         ({"num_files_train": 27, "num_accelerators": 2}, "too small.*take 28"),
         ({"accelerator_type": "mi355"}, "No batch size is published"),
@@ -92,6 +97,79 @@ def test_a_dataset_that_memory_could_cache_is_flagged():
     pair("small-dataset", plan(client_host_memory_in_gb=512), plan(client_host_memory_in_gb=8))
 
 
+def test_a_key_that_only_a_run_has_points_datagen_to_its_flag():
+    with pytest.raises(Refused, match=r"no effect on datagen.*give --read-threads"):
+        storagebench.plan("training-datagen", data_dir="null://", params="reader.read_threads=8")
+
+
+def test_the_plan_says_how_long_a_trial_takes():
+    search = {"model": "retinanet", "find_max_accelerators": True, "computation_time": 0.1}
+    for settings, seconds in (({}, 10), ({"read_threads": 8}, 20), ({"max_steps": 30}, 3)):
+        assert f"up to {format_seconds(seconds)} of" in plan(**search, **settings).summary[1]
+
+
+def dlio_dataset(folder, files, content, ending="jpeg", subfolders=0):
+    """Files under the names that DLIO's datagen gives them."""
+    for number in range(files):
+        inside = str(number % subfolders).zfill(len(str(subfolders))) if subfolders > 1 else ""
+        name = f"img_{str(number).zfill(len(str(files)))}_of_{files}.{ending}"
+        (folder / "train" / inside).mkdir(parents=True, exist_ok=True)
+        (folder / "train" / inside / name).write_bytes(content)
+    return folder
+
+
+@covers("other-dataset")
+def test_a_dataset_that_is_not_the_models_is_flagged(tmp_path):
+    real = {"data_dir": dlio_dataset(tmp_path / "retinanet", 2, bytes(322624)), "batch_size": 1}
+    assert plan(**real).title == "retinanet on 1 x b200"
+    pair("other-dataset", plan(model="unet3d", **real), plan(**real))
+    small = real | {"data_dir": dlio_dataset(tmp_path / "small/retinanet", 2, bytes(4900))}
+    pair("other-dataset", plan(**small), plan(record_length_bytes=5000, **small))
+    assert storagebench.plan("training-datagen", data_dir=tmp_path / "flux").title[:4] == "flux"
+
+
+def test_what_is_said_of_dlios_files_must_be_true_of_them(tmp_path):
+    npz = io.BytesIO()
+    np.savez(npz, x=np.zeros((100, 100, 3), np.uint8), y=[0] * 3)
+    dlio_dataset(tmp_path / "unet3d", 4, npz.getvalue(), "npz")
+    dlio_dataset(tmp_path / "retinanet", 4, bytes(4900))
+    place = {"data_dir": tmp_path, "batch_size": 1}
+    figures = plan(record_length_bytes=10_000, **place).model_extra
+    assert (figures["samples_per_file"], figures["sample_bytes"]) == (3, 10_000)
+    for settings, words in (
+        ({"num_samples_per_file": 50}, "has num-samples-per-file 3, not 50"),
+        ({"num_samples_per_file": 50, "model": "retinanet"}, "has num-samples-per-file 1, not 50"),
+        ({"record_length_bytes": 146600628}, r"have about 10,\d+ bytes"),
+    ):
+        with pytest.raises(Refused, match=words):
+            plan(**place, **settings)
+
+
+@pytest.mark.parametrize("subfolders", [1, 10, 100])
+def test_a_part_of_a_dataset_is_found_by_its_names_without_listing_it(
+    tmp_path, monkeypatch, subfolders
+):
+    dlio_dataset(tmp_path / "retinanet", 200, b"x", subfolders=subfolders)
+    listed, list_keys = set(), FileStore.list_keys
+    monkeypatch.setattr(
+        FileStore, "list_keys", lambda *given: (listed.add(k) or k for k in list_keys(*given))
+    )
+    figures = plan(model="retinanet", data_dir=tmp_path, num_files_train=150).model_extra
+    assert (figures["files"], len(listed)) == (150, 1)
+
+
+def test_own_data_is_sized_by_all_its_files_and_what_is_left_out_is_told(tmp_path):
+    for number in range(100):
+        (tmp_path / f"{number:03}").write_bytes(bytes(100_000 if number == 1 else 10))
+    (tmp_path / "more").symlink_to(tmp_path.parent)
+    own = {"own_data": True, "data_dir": tmp_path, "batch_size": 1, "computation_time": 1}
+    document = plan(**own)
+    assert document.model_extra["sample_bytes"] == 1009.9
+    assert "left out (1)" in document.summary[0]
+    with pytest.raises(Refused, match="cannot hold 2,000 samples"):
+        plan(num_samples_per_file=2000, **own)
+
+
 def test_fifty_million_files_are_planned_without_a_list(tmp_path):
     many = {"model": "retinanet", "num_files_train": 50_000_000}
     document = plan(num_accelerators=8, **many)
@@ -122,23 +200,3 @@ def test_dlios_datasets_have_dlios_steps(test_data, tmp_path, kind, settings, st
     sorted(folder.rglob(f"*.{kind}"))[1].unlink()
     with pytest.raises(Refused, match="is missing"):
         plan(data_dir=tmp_path, **settings)
-
-
-def test_a_batch_goes_whole_to_one_reader():
-    loading = loader.Loading("whole files", 3, 2, 1, 2)
-    batches = loader._whole_files(loading, lambda at: File(str(at), 10, None), 10)
-    assert [[(op.key, op.lane) for op in ops] for ops in batches] == [
-        [(str(3 * batch + at), batch % 2) for at in range(3)] for batch in range(3)
-    ]
-
-
-def test_tfrecord_files_are_read_side_by_side_in_order_and_in_whole_chunks():
-    loading, reached = loader.Loading("interleaved", 4, 2, 10, 2), {}
-    batches = loader._interleaved(loading, lambda at: File(str(at), 1000, None), 3, 256)
-    for number, ops in enumerate(islice(batches, 7)):
-        for op in ops:
-            ((offset, length),) = op.ranges.each()
-            assert (offset, offset % 256) == (reached.get(op.key, 0), 0)
-            reached[op.key] = offset + length
-        assert number or reached == {"0": 256, "1": 256}
-    assert reached == {"0": 1000, "1": 1000, "2": 1000}

@@ -6,6 +6,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 
 import storagebench
@@ -13,7 +14,7 @@ from storagebench.errors import Refused
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.stored.mlperf_export import mlperf_files
 from tests.pairs import covers, pair
-from tests.product import command, finish, outcomes, run_workload, start, wait_for
+from tests.product import command, finish, outcomes, run_workload, start, wait_for, wait_for_state
 from tests.s3_proxy import share_link, take
 from tests.simulated_hosts import needs_mpi, two_hosts_flags
 
@@ -58,13 +59,13 @@ def test_a_dataset_is_written_read_cold_repaired_and_cleaned(go, disk_path, tmp_
     os.truncate(cut, 100)
     with pytest.raises(Refused, match=r"img_05_of_24\.npz holds 100 bytes.*datagen"):
         go(**settings)
-    with pytest.raises(Refused, match="has num-files-train 24, not 25"):
+    with pytest.raises(Refused, match=r"has num-files-train 24, not 25.*runs clean \S+/unet3d/"):
         go("training-datagen", data_dir=disk_path, **SMALL | {"num_files_train": 25})
     assert go("training-datagen", data_dir=disk_path, **SMALL).details["files_written"] == 1
     assert cut.read_bytes() == before["unet3d/train/img_05_of_24.npz"]
 
     (disk_path / "unet3d/train/notes.txt").write_text("theirs")
-    assert command("runs", "clean", disk_path, "--yes").code == 0
+    assert command("runs", "clean", f"{disk_path}/unet3d/", "--yes").code == 0
     assert set(contents(disk_path)) == {"theirs.txt", "unet3d/train/notes.txt"}
     with pytest.raises(Refused, match=r"holds other data, such as train/notes\.txt"):
         go("training-datagen", data_dir=disk_path, **SMALL)
@@ -116,6 +117,33 @@ def test_behind_a_link_au_is_what_its_rate_allows_and_the_search_finds_it(go, bu
     capped = go(num_accelerators=1, **search | {"max_steps": 3})
     assert capped.details["limit"] == "search"
     pair("search-limit", capped, two if is_busy else found)
+
+
+def test_a_slow_read_holds_up_every_rank_and_its_own_is_named(go, bucket, proxy):
+    for number in range(8):
+        bucket.put(f"data/retinanet/train/img_{number}_of_8.jpeg", bytes(900))
+    proxy.on(lambda request: request.method == "GET" and "img_7_" in request.path, take(2))
+    settings = QUICK | {"model": "retinanet", "batch_size": 1, "epochs": 1, "file_shuffle": "off"}
+    settings |= {"data_dir": bucket.location, "endpoint": proxy.endpoint}
+    result = go(num_accelerators=2, **settings)
+    slowest, (epoch,) = result.details["slowest"], result.details["epochs"]
+    assert (slowest["rank"], slowest["host"]) == (1, result.phases[0].ranks[1].host)
+    # One of the two waited for data, and the other for it.
+    assert min(epoch["data_wait_seconds"], epoch["rank_wait_seconds"]) > 0.4
+
+
+def test_ranks_use_no_shared_memory_that_a_logout_could_remove(tmp_path):
+    line = "training run -m retinanet -na 2 -dd null:// --num-files-train 100000 --json"
+    process = start(*line.split(), "-rd", tmp_path)
+    try:
+        wait_for_state(tmp_path, lambda state: "train" in state.totals)
+        ranks = psutil.Process(process.pid).children(recursive=True)
+        mapped = {region.path for rank in ranks for region in rank.memory_maps()}
+    finally:
+        process.send_signal(signal.SIGINT)
+        outcome = finish(process)
+    assert (outcome.code, len(ranks) >= 2) == (130, True)
+    assert not [path for path in mapped if path.startswith(("/dev/shm", "/SYSV"))]
 
 
 @covers("step-barrier")

@@ -28,6 +28,13 @@ SMALL_DATASET = Check(
     "the dataset is under five times the memory that --client-host-memory-in-gb states",
     "MLPerf would not accept it; training datasize gives the minimum.",
 )
+OTHER_DATASET = Check(
+    TOPIC,
+    "other-dataset",
+    "The model's dataset",
+    "the dataset that was found has another format or sample size than the model's",
+    "AU on it says little about that model; give the --model that it was generated for.",
+)
 STEP_BARRIER = Check(
     TOPIC,
     "step-barrier",

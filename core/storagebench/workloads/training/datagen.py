@@ -18,15 +18,18 @@ from storagebench.harness.context import RankContext
 from storagebench.harness.kept_data import inspect_store
 from storagebench.harness.plan import FOLDER_MARKER_NAME, PhasePlan, Plan
 from storagebench.measure.payload import Payload
-from storagebench.mlperf.training import TRAINING_MODELS
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.storage.store import ALIGNMENT_BYTES, SMALL_REQUEST_BYTES, Store
 from storagebench.units import MIB, count_of, format_bytes
 from storagebench.workloads.training import formats
-from storagebench.workloads.training.discovery import dataset_prefix, refuse_other_shape
+from storagebench.workloads.training.discovery import (
+    choose_model,
+    dataset_prefix,
+    refuse_other_shape,
+)
 from storagebench.workloads.training.shape import MANIFEST_NAME, DatasetManifest, Numbers, Shape
-from storagebench.workloads.training.spec import DEFAULT_MODEL, DatagenSpec
+from storagebench.workloads.training.spec import DatagenSpec
 
 PHASE = "datagen"
 # A small file's write is mostly the wait for its flush.
@@ -70,8 +73,10 @@ def space_needed(location: Location, files: int, total_bytes: int) -> int:
 
 def plan_datagen(spec: DatagenSpec, environment: Environment) -> DatagenPlan:
     spec.refuse_changed("seed", "verify", reason="on datagen, which reads nothing")
-    model = TRAINING_MODELS[spec.model or DEFAULT_MODEL]
+    if not (spec.closed or spec.open):
+        spec.refuse_changed("edition", reason="without --closed or --open")
     location = Location.parse(spec.data_dir) if spec.data_dir else environment.default_location()
+    model = choose_model(spec, location)
     shape, prefix = Shape.of(spec, model, model.default_files), dataset_prefix(location, model)
     manifest = inspect_store(location, spec, partial(_earlier_dataset, shape, prefix))
     files, done = shape.num_files_train, manifest.files_done if manifest else 0
@@ -109,7 +114,7 @@ def _earlier_dataset(
     """The manifest of a dataset to resume. A folder with anything else in it is refused."""
     path = store.location.describe(prefix)
     if manifest := DatasetManifest.read(store, prefix):
-        remedy = f"Choose another --data-dir, or remove it first: runs clean {store.location}"
+        remedy = f"Choose another --data-dir, or remove it first: runs clean {path}"
         refuse_other_shape(shape.model_dump(), manifest.shape, path, remedy)
         return manifest
     for key in store.list_keys(prefix):

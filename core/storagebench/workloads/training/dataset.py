@@ -18,10 +18,7 @@ from storagebench.measure.payload import Content, Payload
 from storagebench.storage.store import Store
 from storagebench.workloads.training import formats
 from storagebench.workloads.training.parquet import ParquetLayout, ReadPlan, read_footer
-from storagebench.workloads.training.shape import (
-    Numbers,
-    Shape,
-)
+from storagebench.workloads.training.shape import Numbers, Shape
 from storagebench.workloads.training.spec import FileFormat, TrainingSpec
 
 REPAIR = "Run the dataset's datagen command again."
@@ -52,6 +49,10 @@ class Dataset(ABC):
     origin: str
     # What a rank holds of it besides its order.
     memory_bytes: int = 0
+
+    @property
+    def total_bytes(self) -> float:
+        return self.files * self.samples_per_file * self.sample_bytes
 
     @abstractmethod
     def prepare(self, numbers: Numbers, context: RankContext, spec: TrainingSpec) -> FileAt:

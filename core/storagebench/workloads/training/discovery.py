@@ -1,5 +1,6 @@
 """Finding the dataset at a location while planning. Nothing here changes one."""
 
+import math
 import os
 import re
 import statistics
@@ -36,7 +37,7 @@ from storagebench.workloads.training.shape import (
     Shape,
     given_shape,
 )
-from storagebench.workloads.training.spec import FILE_PREFIX, FileFormat, TrainingSpec
+from storagebench.workloads.training.spec import FILE_PREFIX, DatagenSpec, FileFormat, TrainingSpec
 
 MAX_OWN_FILES = 10_000_000
 # How many files planning looks at, the first and the last among them.
@@ -44,11 +45,25 @@ _PROBED_FILES = 32
 _DLIO_NAME = re.compile(
     rf"{TRAIN_FOLDER}(\d+/)?({FILE_PREFIX})_\d+_of_([1-9]\d{{0,8}})\.({'|'.join(get_args(FileFormat))})"
 )
+_DEFAULT_MODEL = "unet3d"
+# An NPZ file of DLIO's starts with the header of an array whose last side counts the samples.
+_NPZ_SAMPLES = re.compile(rb"'shape': \(\d+, \d+, (\d{1,8})\)")
+_NPZ_HEADER_BYTES = 256
+
+
+def _model_in_name(location: Location) -> TrainingModel | None:
+    return TRAINING_MODELS.get(location.path.rpartition("/")[2])
+
+
+def choose_model(spec: DatagenSpec, location: Location) -> TrainingModel:
+    if spec.model:
+        return TRAINING_MODELS[spec.model]
+    return _model_in_name(location) or TRAINING_MODELS[_DEFAULT_MODEL]
 
 
 def dataset_prefix(location: Location, model: TrainingModel) -> str:
     """The model's folder, unless the location already ends in a model's name."""
-    return "" if location.path.rpartition("/")[2] in TRAINING_MODELS else f"{model.name}/"
+    return "" if _model_in_name(location) else f"{model.name}/"
 
 
 def refuse_other_shape(asked: dict[str, object], found: Shape, path: str, remedy: str) -> None:
@@ -71,7 +86,8 @@ def find_dataset(
                 return _dlio(spec, model, name, store, prefix, progress)
     raise NothingToRead(
         f"There is no generated {model.name} dataset in {store.location}.",
-        "Make one with training datagen, add --generate, or read other files with --own-data.",
+        "Check --model. Make one with training datagen, add --generate, "
+        "or read other files with --own-data.",
     )
 
 
@@ -121,16 +137,21 @@ def _dlio(
     progress: Progress,
 ) -> Dataset:
     subfolder, file_prefix, generated, file_format = name.groups()
-    path, stdev_bytes = store.location.describe(prefix), spec.record_length_bytes_stdev
+    spec.refuse_changed("parquet_columns", reason="on a dataset that DLIO made")
+    path = store.location.describe(prefix)
+    nominal_bytes = spec.record_length_bytes or model.sample_bytes
+    stdev_bytes = spec.record_length_bytes_stdev
+    if stdev_bytes is None:
+        stdev_bytes = (model.sample_stdev_bytes or 0) * nominal_bytes / model.sample_bytes
     shape = Shape.model_validate(
         {
             "file_format": file_format,
             "file_prefix": file_prefix,
             "num_files_train": generated,
             "num_subfolders_train": _count_subfolders(spec, store, prefix) if subfolder else 0,
-            "num_samples_per_file": spec.num_samples_per_file or 1,
-            "record_length_bytes": spec.record_length_bytes or model.sample_bytes,
-            "record_length_bytes_stdev": stdev_bytes or 0,
+            "num_samples_per_file": 1,
+            "record_length_bytes": nominal_bytes,
+            "record_length_bytes_stdev": stdev_bytes,
         }
     )
     files = _files_to_read(spec, shape.num_files_train, path)
@@ -138,36 +159,61 @@ def _dlio(
     for key in keys:
         progress()
         sizes.append(stored_size(store, key))
-    if stdev_bytes is None:
-        stdev_bytes = model.sample_stdev_bytes or 0
     file_bytes = None if stdev_bytes or file_format == "parquet" else max(sizes)
     for key in keys if file_bytes else ():
         stored_size(store, key, file_bytes)
-    samples = per_read = shape.num_samples_per_file
-    if file_format == "parquet":
-        groups = parquet_plan(store, keys[0], sizes[0], spec.read_columns).groups
-        samples, per_read = sum(g.rows for g in groups), max((g.rows for g in groups), default=0)
-    elif file_format == "tfrecord" and sizes[0] >= formats.RECORD_FRAMING_BYTES:
-        samples = per_read = sizes[0] // tfrecord_bytes(read_range(store, keys[0], sizes[0], 0, 8))
-    if not samples or not min(sizes):
+    reads = _samples_by_read(spec, file_format, store, keys[0], sizes[0])
+    if not (samples := sum(reads)) or not min(sizes):
         shortest = store.location.describe(keys[sizes.index(min(sizes)) if samples else 0])
         raise Refused(f"{shortest} holds no whole sample.", REPAIR)
-    _refuse_unlike(spec, shape.model_copy(update={"num_samples_per_file": samples}), path)
+    group_rows = max(reads) if file_format == "parquet" else None
+    found = {"num_samples_per_file": samples, "row_group_size": group_rows}
+    _refuse_unlike(spec, shape.model_copy(update=found), path)
+    # DLIO records no nominal size. The given one, or else the model's, holds if the files fit it.
     sample_bytes = statistics.fmean(sizes) / samples
-    # DLIO records no nominal size. The model's holds if the files fit it.
-    if abs(sample_bytes - model.sample_bytes) <= 0.02 * model.sample_bytes + stdev_bytes / 2:
-        sample_bytes = model.sample_bytes
+    if _fits(sample_bytes, shape, len(sizes)):
+        sample_bytes = nominal_bytes
+    elif spec.record_length_bytes:
+        message = f"The samples in {path} have about {sample_bytes:,.0f} bytes."
+        raise BadSetting("record-length-bytes", message, "Leave the setting out.")
     return DlioDataset(
         file_format=shape.file_format,
         files=files,
         samples_per_file=samples,
-        sample_bytes=spec.record_length_bytes or sample_bytes,
-        samples_per_read=per_read,
+        sample_bytes=sample_bytes,
+        samples_per_read=max(reads),
         origin="written by DLIO, so they cannot be verified",
         shape=shape,
         prefix=prefix,
         file_bytes=file_bytes,
     )
+
+
+def _samples_by_read(
+    spec: TrainingSpec, file_format: str, store: Store, key: str, size_bytes: int
+) -> list[int]:
+    """The samples in one of DLIO's files: those of each Parquet row group, or else of the whole."""
+    if file_format == "parquet":
+        plan = parquet_plan(store, key, size_bytes, spec.read_columns)
+        return [group.rows for group in plan.groups]
+    if file_format == "jpeg":
+        return [1]
+    if size_bytes < formats.RECORD_FRAMING_BYTES:
+        return []
+    start = read_range(store, key, size_bytes, 0, min(size_bytes, _NPZ_HEADER_BYTES))
+    if file_format == "tfrecord":
+        return [size_bytes // tfrecord_bytes(start)]
+    # A compressed file does not show its header.
+    stated = _NPZ_SAMPLES.search(start)
+    return [int(stated[1]) if stated else spec.num_samples_per_file or 1]
+
+
+def _fits(mean_bytes: float, shape: Shape, files: int) -> bool:
+    """Whether the samples of so many files, if DLIO made them in this shape, can have this mean."""
+    rounding_bytes = 0.02 * shape.record_length_bytes + 2 * shape.mean_side
+    chance_bytes = shape.record_length_bytes_stdev * min(3 / math.sqrt(files), 1)
+    slack_bytes = rounding_bytes + chance_bytes + formats.NPZ_FRAMING_BYTES
+    return abs(mean_bytes - shape.record_length_bytes) <= slack_bytes
 
 
 def _count_subfolders(spec: TrainingSpec, store: Store, prefix: str) -> int:
@@ -178,30 +224,40 @@ def _count_subfolders(spec: TrainingSpec, store: Store, prefix: str) -> int:
 
 def list_own_data(spec: TrainingSpec, store: Store, progress: Progress) -> Dataset:
     """Every file under a location, at any depth, in the order of their names."""
-    location, keys = store.location, []
+    location, keys, left_out = store.location, [], 0
+    is_local = location.kind.is_local_path
     for key in store.list_keys(""):
         progress()
-        # Not pipes, links to folders, or the empty objects that stand for folders.
-        if location.kind.is_local_path:
-            is_file = os.path.isfile(os.path.join(location.path, key))
-        else:
-            is_file = not key.endswith("/")
-        if is_file:
+        if is_local and not os.path.isfile(os.path.join(location.path, key)):
+            left_out += 1
+        elif not key.endswith("/"):  # such objects stand for folders
             keys.append(os.fsencode(key))
         if len(keys) > MAX_OWN_FILES:
             raise Refused(f"{location} has over {MAX_OWN_FILES:,} files.", "Name a part of it.")
     if not keys:
-        raise Refused(f"There is no file in {location}.", "Check --data-dir.")
+        remedy = "Links to folders are not followed." if left_out else "Check --data-dir."
+        raise Refused(f"There is no file in {location}.", remedy)
     keys = sorted(keys)[: _files_to_read(spec, len(keys), str(location))]
-    sizes = [stored_size(store, os.fsdecode(keys[number])) for number in _probed(len(keys))]
-    starts, samples = np.cumsum([0, *map(len, keys)]), spec.num_samples_per_file or 1
+    # A few large files may hold most of the bytes. Only an object's size takes a request.
+    sized, total_bytes = range(len(keys)) if is_local else _probed(len(keys)), 0
+    for number in sized:
+        progress()
+        total_bytes += stored_size(store, os.fsdecode(keys[number]))
+    samples, file_bytes = spec.num_samples_per_file or 1, total_bytes / len(sized)
+    if samples > max(file_bytes, 1):
+        message = f"Files of about {file_bytes:,.0f} bytes cannot hold {samples:,} samples."
+        raise BadSetting("num-samples-per-file", message, "Lower it.")
+    origin = "your own, which are only read"
+    if left_out:
+        origin += f"; links to folders, broken links and pipes are left out ({left_out:,})"
+    starts = np.cumsum([0, *map(len, keys)])
     return OwnDataset(
         file_format=None,
         files=len(keys),
         samples_per_file=samples,
-        sample_bytes=max(statistics.fmean(sizes) / samples, 1),
+        sample_bytes=max(file_bytes / samples, 1),
         samples_per_read=samples,
-        origin="your own, which are only read",
+        origin=origin,
         memory_bytes=int(starts[-1]) + starts.nbytes,
         keys=b"".join(keys),
         starts=starts,

@@ -15,13 +15,13 @@ from storagebench.workloads.training.shape import Shape
 
 # No ZIP64 is written.
 NPZ_LIMIT_BYTES = (1 << 32) - 1
+NPZ_FRAMING_BYTES = 450
 ZIP_END = b"PK\5\6"
 ZIP_END_BYTES = 22
 # A TFRecord's length and its checksum come before the message, and its own checksum after.
 RECORD_FRAMING_BYTES = 16
 _NPY_HEADER_BYTES = 128
 _NPZ_PAYLOAD_START = 163
-_NPZ_FRAMING_BYTES = 450
 _LABEL_BYTES = 8
 
 Pieces = Iterator[tuple[int, bytes]]
@@ -63,7 +63,7 @@ def file_bytes(shape: Shape, sample_bytes: Any) -> Any:
     if shape.file_format == "jpeg":
         return sample_bytes
     if shape.file_format == "npz":
-        return _NPZ_FRAMING_BYTES + samples * (sample_bytes + _LABEL_BYTES)
+        return NPZ_FRAMING_BYTES + samples * (sample_bytes + _LABEL_BYTES)
     if shape.file_format == "parquet":
         return 0 * sample_bytes + ParquetLayout.of(shape).size_bytes
     # The nesting of `_tfrecord_pieces`.

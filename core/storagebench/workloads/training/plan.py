@@ -12,21 +12,18 @@ from storagebench.errors import BadSetting
 from storagebench.harness.base import Environment
 from storagebench.harness.kept_data import inspect_store
 from storagebench.harness.plan import PhasePlan, Plan
-from storagebench.mlperf.training import MEMORY_MULTIPLE, TRAINING_MODELS, Step, TrainingModel
+from storagebench.mlperf.training import MEMORY_MULTIPLE, TrainingModel
 from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.storage.store import IoConfig
 from storagebench.units import GIB, KIB, MIB, count_of, format_bytes, format_rate, format_seconds
 from storagebench.workloads.training import checks, datagen
 from storagebench.workloads.training.dataset import Dataset, OurDataset
-from storagebench.workloads.training.discovery import (
-    find_dataset,
-    list_own_data,
-)
+from storagebench.workloads.training.discovery import choose_model, find_dataset, list_own_data
 from storagebench.workloads.training.loader import Loading, Pattern
 from storagebench.workloads.training.parquet import ParquetLayout
 from storagebench.workloads.training.shape import Shape
-from storagebench.workloads.training.spec import DEFAULT_MODEL, TrainingSpec
+from storagebench.workloads.training.spec import TrainingSpec
 
 PHASE = "train"
 _OWN_DATA_FLOOR_PERCENT = 90
@@ -38,6 +35,8 @@ _FILE_MEMORY_BYTES = 16
 # Unless told, a search tries so many accelerators for each core, and at most the second number.
 _SEARCH_PER_CORE, _SEARCH_MOST = 8, 128
 _SEARCH_RANK_BYTES = 256 * MIB
+# A trial lasts at least this many read-ahead windows, since its first step fills one untimed.
+_TRIAL_WINDOWS = 25
 _HOW: dict[Pattern, str] = {
     "whole files": "each reading one batch's files in turn",
     "interleaved": "each going through one file in order",
@@ -53,6 +52,9 @@ class TrainingPlan(Plan[TrainingSpec]):
     def steps(self, accelerators: int) -> int:
         return _steps(self.spec, self.dataset, accelerators)
 
+    def trial_steps(self, accelerators: int) -> int:
+        return _trial_steps(self.spec, self.dataset, self.loading, accelerators)
+
 
 def _steps(spec: TrainingSpec, dataset: Dataset, accelerators: int) -> int:
     """Steps in an epoch. Files and samples that are left over are not read."""
@@ -60,10 +62,15 @@ def _steps(spec: TrainingSpec, dataset: Dataset, accelerators: int) -> int:
     return min(steps, spec.max_steps or steps)
 
 
+def _trial_steps(spec: TrainingSpec, dataset: Dataset, loading: Loading, accelerators: int) -> int:
+    by_time = math.ceil(spec.trial_time / (spec.computation_time or math.inf))
+    wanted = max(by_time, _TRIAL_WINDOWS * loading.batches_ahead)
+    return min(wanted, _steps(spec, dataset, accelerators))
+
+
 def plan_training(spec: TrainingSpec, environment: Environment) -> TrainingPlan:
     location = Location.parse(spec.data_dir) if spec.data_dir else environment.default_location()
-    name = spec.model or (None if spec.own_data else DEFAULT_MODEL)
-    model = TRAINING_MODELS[name] if name else None
+    model = choose_model(spec, location) if spec.model or not spec.own_data else None
     spec = _with_defaults(spec, model)
     dataset = _dataset(spec, model, location)
     loading = _loading(spec, dataset, location)
@@ -77,12 +84,12 @@ def plan_training(spec: TrainingSpec, environment: Environment) -> TrainingPlan:
     shape = dataset.shape if isinstance(dataset, OurDataset) and spec.generate else None
     written_bytes = datagen.measure(shape)[0] if shape else 0
     space_bytes = datagen.space_needed(location, dataset.files, written_bytes)
-    io = _io_shape(spec, dataset, loading, location)
+    io = _io_config(spec, dataset, loading, location)
     chosen = {"data_dir": str(location), "num_files_train": dataset.files}
     who = f"{'up to ' * spec.find_max_accelerators}{ranks:,} x {spec.accelerator_type}"
     return TrainingPlan(
         spec=spec.model_copy(update=chosen | {"num_accelerators": ranks}),
-        title=f"{'Your data' if spec.own_data else name} on "
+        title=f"{'Your data' if spec.own_data else spec.model} on "
         + (who if model else count_of(ranks, "accelerator")),
         summary=tuple(_summary(spec, dataset, loading, io, steps)),
         ranks=ranks,
@@ -109,7 +116,7 @@ def plan_training(spec: TrainingSpec, environment: Environment) -> TrainingPlan:
             "batches_ahead": loading.batches_ahead,
             "reads_run": dataset.run_id if isinstance(dataset, OurDataset) else None,
         },
-        findings=tuple(_check_dataset_size(spec, dataset, hosts)),
+        findings=(*_check_dataset_size(spec, dataset, hosts), *_check_model(spec, dataset, model)),
         dataset=dataset,
         loading=loading,
     )
@@ -118,10 +125,7 @@ def plan_training(spec: TrainingSpec, environment: Environment) -> TrainingPlan:
 def _with_defaults(spec: TrainingSpec, model: TrainingModel | None) -> TrainingSpec:
     if model:
         accelerator = spec.accelerator_type or model.default_accelerator
-        if accelerator not in model.steps:
-            message = f"No batch size is published for {model.name} on {accelerator!r}."
-            raise BadSetting("accelerator-type", message, f"Choose from {', '.join(model.steps)}.")
-        step: Step = model.steps[accelerator]
+        step = model.step_on(accelerator)
         defaults = {"model": model.name, "accelerator_type": accelerator, "epochs": model.epochs}
         defaults |= {"batch_size": step.batch_size, "computation_time": step.seconds}
         defaults |= {"read_threads": step.read_threads, "au_floor": float(model.au_floor_percent)}
@@ -176,7 +180,7 @@ def _loading(spec: TrainingSpec, dataset: Dataset, location: Location) -> Loadin
     return Loading(pattern, batch_size, readers, dataset.samples_per_file, ahead)
 
 
-def _io_shape(
+def _io_config(
     spec: TrainingSpec, dataset: Dataset, loading: Loading, location: Location
 ) -> IoConfig:
     # Room for the format's framing, and for files above the mean.
@@ -228,10 +232,13 @@ def _summary(
     spec: TrainingSpec, dataset: Dataset, loading: Loading, io: IoConfig, steps: int
 ) -> Iterator[str]:
     files = count_of(dataset.files, f"{dataset.file_format or ''} file".strip())
-    total_bytes = dataset.files * dataset.samples_per_file * dataset.sample_bytes
-    yield f"Read {files} (about {format_bytes(total_bytes)}), {dataset.origin}."
+    yield f"Read {files} (about {format_bytes(dataset.total_bytes)}), {dataset.origin}."
     if spec.find_max_accelerators:
-        yield "Short trials find the most accelerators that hold the floor; those then run in full."
+        trial_seconds = _trial_steps(spec, dataset, loading, 1) * (spec.computation_time or 0)
+        yield (
+            f"Trials of up to {format_seconds(trial_seconds)} of compute find the most "
+            "accelerators that hold the floor; those then run in full."
+        )
     yield (
         f"{count_of(spec.epochs or 1, 'epoch')} of {'at least ' * spec.find_max_accelerators}"
         f"{count_of(steps, 'step')}, each of {count_of(loading.batch_size, 'sample')} "
@@ -246,11 +253,35 @@ def _summary(
         yield f"Fully busy, each reads {demand}. It must be busy {spec.au_floor:g}% of the time."
 
 
+def _check_model(
+    spec: TrainingSpec, dataset: Dataset, model: TrainingModel | None
+) -> Iterator[Finding]:
+    """Check that a dataset is the model's, apart from what this run's own settings change."""
+    if model is None or spec.own_data:
+        return
+    is_alike = (
+        dataset.file_format == (spec.file_format or model.file_format)
+        and dataset.samples_per_file == (spec.num_samples_per_file or model.samples_per_file)
+        and (
+            dataset.sample_bytes == (spec.record_length_bytes or model.sample_bytes)
+            or spec.parquet_columns
+        )
+    )
+    found = _contents(dataset.file_format, dataset.samples_per_file, dataset.sample_bytes)
+    expected = _contents(model.file_format, model.samples_per_file, model.sample_bytes)
+    message = f"The dataset has {found}; {model.name} has {expected}."
+    yield checks.OTHER_DATASET.require(bool(is_alike), message, expected=expected, found=found)
+
+
+def _contents(file_format: str | None, samples: int, sample_bytes: float) -> str:
+    return f"{file_format} files with {count_of(samples, 'sample')} of {format_bytes(sample_bytes)}"
+
+
 def _check_dataset_size(spec: TrainingSpec, dataset: Dataset, hosts: int) -> Iterator[Finding]:
     """Check the dataset against the hosts' memory, unless a division's rule does so."""
     if spec.client_host_memory_in_gb and not (spec.closed or spec.open):
         memory_bytes = spec.client_host_memory_in_gb * hosts * GIB
-        times = dataset.files * dataset.samples_per_file * dataset.sample_bytes / memory_bytes
+        times = dataset.total_bytes / memory_bytes
         message = f"The dataset is {times:.2f} times the hosts' memory."
         yield checks.SMALL_DATASET.require(
             times >= MEMORY_MULTIPLE, message, expected=MEMORY_MULTIPLE, found=times

@@ -31,8 +31,6 @@ from storagebench.workloads.training.plan import PHASE, TrainingPlan
 
 # Each step's wait is kept for the MLPerf export, up to this many in a run.
 MAX_KEPT_STEPS = 200_000
-# A trial lasts at least this many read-ahead windows, since its first step fills one untimed.
-_TRIAL_WINDOWS = 25
 _BUSY_CPU_SHARE = 0.85
 
 
@@ -88,11 +86,7 @@ class Training:
         return sorted(turns).index(turns[self._context.group.rank])
 
     def _passes_trial(self, count: int) -> bool:
-        wanted = max(
-            math.ceil(self._spec.trial_time / self._compute_seconds),
-            _TRIAL_WINDOWS * self._plan.loading.batches_ahead,
-        )
-        steps = min(wanted, self._plan.steps(count))
+        steps = self._plan.trial_steps(count)
         # Each trial reads other files, which a server's cache is less likely to hold.
         self._trials += 1
         loader = self._loader(count, steps, 1, self._spec.seed + 1000 * self._trials)

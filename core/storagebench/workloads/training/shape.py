@@ -26,6 +26,7 @@ from storagebench.workloads.training.spec import (
 MANIFEST_NAME = "storagebench-dataset.json"
 TRAIN_FOLDER = "train/"
 _SIZE_SEED = 10
+_MAX_SIDE_STDEV = 1 << 18
 _FILES_IN_A_DRAW = 1 << 19
 _MAX_PARQUET_CHUNKS = 1 << 20
 
@@ -77,12 +78,16 @@ class Shape(BaseModel, frozen=True):
             raise BadSetting("num-samples-per-file", message, "Use --num-samples-per-file 1.")
         if file_format != "parquet":
             spec.refuse_changed("parquet_columns", "row_group_size", reason=f"on {file_format}")
-        return cls.model_validate(
+        shape = cls.model_validate(
             {"file_format": file_format, "num_files_train": default_files}
             | {"num_samples_per_file": samples}
             | (_parquet_values(spec, model, samples) if file_format == "parquet" else values)
             | given_shape(spec)
         )
+        if shape.side_stdev > _MAX_SIDE_STDEV:
+            message = "With this deviation, samples of that size would reach terabytes."
+            raise BadSetting("record-length-bytes-stdev", message, "Lower it.")
+        return shape
 
     @cached_property
     def columns(self) -> list[Column]:

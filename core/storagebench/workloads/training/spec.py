@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from storagebench.cluster.host_list import MAX_RANKS
-from storagebench.errors import BadSetting, suggest
+from storagebench.errors import BadSetting
 from storagebench.harness.spec import RunSpec
-from storagebench.mlperf.training import TRAINING_MODELS
+from storagebench.mlperf.training import TRAINING_MODELS, find_training_model
 from storagebench.settings import (
     Gibibytes,
     Primary,
@@ -29,7 +29,6 @@ MAX_SAMPLES_PER_FILE = 1 << 26
 MAX_SAMPLE_BYTES = 1 << 31
 FILE_PREFIX = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 DLIO_SEED = 123
-DEFAULT_MODEL = "unet3d"
 _COLUMN = re.compile(r"\w{1,64}:(int8|int32|int64|float16|float32|float64)(:[1-9]\d{0,8})?")
 _MAX_COLUMNS = 1000
 
@@ -59,7 +58,9 @@ class DatagenSpec(RunSpec):
     section = "Dataset"
 
     model: Annotated[str | None, Primary(), Unit("NAME")] = Field(
-        default=None, description=f"{', '.join(TRAINING_MODELS)}; unet3d unless given."
+        default=None,
+        description=f"{', '.join(TRAINING_MODELS)}. Unless given, the one that --data-dir ends in, "
+        "or else unet3d.",
     )
     data_dir: Annotated[LocationText | None, Primary(), Target(), Tuning()] = Field(
         default=None,
@@ -127,11 +128,7 @@ class DatagenSpec(RunSpec):
     @field_validator("model")
     @classmethod
     def _known_model(cls, given: str | None) -> str | None:
-        name = given and given.strip().lower()
-        if name is not None and name not in TRAINING_MODELS:
-            message = f"There is no training model {name!r}."
-            raise BadSetting("model", message, suggest(name, TRAINING_MODELS))
-        return name
+        return None if given is None else find_training_model(given).name
 
     @model_validator(mode="after")
     def _one_division(self) -> Self:

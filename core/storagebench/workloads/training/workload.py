@@ -1,7 +1,7 @@
 """The two training workloads: writing a dataset, and feeding accelerators from one."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from storagebench.harness.base import Environment, Exporter, Measured, Summary, Workload
 from storagebench.harness.context import RankContext
@@ -20,6 +20,8 @@ from storagebench.workloads.training.plan import TrainingPlan, plan_training
 from storagebench.workloads.training.run import Training
 from storagebench.workloads.training.spec import DatagenSpec, TrainingSpec
 
+AnyPlan = TypeVar("AnyPlan", DatagenPlan, TrainingPlan)
+
 
 class TrainingWorkload(Workload[TrainingSpec, TrainingPlan, TrainingDetails]):
     details_type = TrainingDetails
@@ -31,8 +33,7 @@ class TrainingWorkload(Workload[TrainingSpec, TrainingPlan, TrainingDetails]):
     live = staticmethod(views.live)
 
     def plan(self, spec: TrainingSpec, environment: Environment) -> TrainingPlan:
-        plan: TrainingPlan = _held_to_rules(plan_training(spec, environment))
-        return plan
+        return _held_to_rules(plan_training(spec, environment))
 
     def run(self, plan: TrainingPlan, context: RankContext) -> None:
         Training(plan, context).run()
@@ -53,8 +54,7 @@ class DatagenWorkload(Workload[DatagenSpec, DatagenPlan, DatagenDetails]):
     report = staticmethod(views.datagen_report)
 
     def plan(self, spec: DatagenSpec, environment: Environment) -> DatagenPlan:
-        plan: DatagenPlan = _held_to_rules(datagen.plan_datagen(spec, environment))
-        return plan
+        return _held_to_rules(datagen.plan_datagen(spec, environment))
 
     def run(self, plan: DatagenPlan, context: RankContext) -> None:
         datagen.run_datagen(plan, context)
@@ -72,10 +72,8 @@ class DatagenWorkload(Workload[DatagenSpec, DatagenPlan, DatagenDetails]):
         return Summary(details.model_dump(mode="json"))
 
 
-def _held_to_rules(plan: Any) -> Any:
+def _held_to_rules(plan: AnyPlan) -> AnyPlan:
     if not (plan.spec.closed or plan.spec.open):
-        if isinstance(plan, DatagenPlan):
-            plan.spec.refuse_changed("edition", reason="without --closed or --open")
         return plan
     # The checker is slow to import, and ranks never need it.
     from storagebench.workloads.training.compliance import check_compliance
