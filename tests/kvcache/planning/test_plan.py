@@ -19,7 +19,9 @@ KV_PRESETS = (
 def plan(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rows = "".join(f"2023-11-16 18:15:{second:02}.0,100,10\n" for second in range(20))
-    (tmp_path / "azure.csv").write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n" + rows)
+    header = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
+    (tmp_path / "azure.csv").write_text(header + rows)
+    (tmp_path / "burst.csv").write_text(header + "2023-11-16 18:15:00.0,100,10\n" * 3)
 
     def plan(line="", hardware=None):
         pairs = (word.partition("=") for word in line.split())
@@ -94,6 +96,9 @@ def test_drives_fill_evenly_so_the_fullest_sets_the_total():
         ),
         ("warm-up=1 io-trace-log=t.csv drive-dwpd=3", "gives no drive verdict"),
         ("request-trace=azure.csv request-rate=0.5 warm-up=39", "The trace ends after 38"),
+        ("serving-engine=vllm storage-capacity-gb=0.001", "cannot hold one block of 8.00 MiB"),
+        ("enable-autoscaling num-users=20000", "allows 10,000 users"),
+        ("request-trace=burst.csv replay-cycles=0 warm-up=1", "this traffic has none"),
         ("low-watermark=0.9", "above the high one"),
         ("request-trace=azure.csv enable-rag", "on a request trace"),
         ("request-trace=azure.csv max-conversations=3", "not ShareGPT"),

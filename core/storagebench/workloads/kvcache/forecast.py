@@ -70,9 +70,12 @@ def forecast(spec: KvCacheSpec, scenario: Scenario) -> Forecast:
         if spec.trace_speedup and summary.seconds:
             rate = min(rate, summary.requests / summary.seconds * spec.trace_speedup)
         served_rate = rate
+        if spec.warm_up and rate == math.inf:
+            message = "--warm-up judges a drive at the traffic's pace, and this traffic has none."
+            raise BadSetting("warm-up", message, "Give it one with --request-rate.")
         if spec.cycles:
             limit = min(limit, summary.requests * spec.cycles)
-        if spec.warm_up and (spec.cycles or rate == math.inf):
+        if spec.cycles and spec.warm_up:
             seconds = _window_within_the_trace(spec, summary.requests, summary.seconds)
     if spec.precondition or spec.decode_only:
         longest = max(longest, filler_tokens(spec, scenario))

@@ -71,6 +71,11 @@ class Scenario:
         return self.blocking.block_tokens
 
     @property
+    def block_bytes(self) -> int:
+        """Over all the shards of the CPU and storage tiers."""
+        return self.layout.sequence_bytes(self.block_tokens) * self.shards
+
+    @property
     def shards_per_file(self) -> int:
         return self.shards if self._profile.rank_files == "shared" else 1
 
@@ -206,8 +211,7 @@ class Scenario:
                 "--tp-ranks one cannot model a file that holds every rank's shard.",
                 "Leave it out, or add --rank-files separate.",
             )
-        block_bytes = self.layout.sequence_bytes(self.block_tokens) * self.shards
-        if setup.write_policy == "selective" and max(self.memory_tier_bytes()) < block_bytes:
+        if setup.write_policy == "selective" and max(self.memory_tier_bytes()) < self.block_bytes:
             raise BadSetting(
                 "write-policy",
                 "--write-policy selective stores a block once it is reused from memory, and "

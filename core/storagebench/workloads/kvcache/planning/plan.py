@@ -18,7 +18,7 @@ from storagebench.storage.location import Location
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import IoConfig
 from storagebench.storage.target import TargetInfo
-from storagebench.units import MIB
+from storagebench.units import MIB, format_bytes
 from storagebench.workloads.kvcache.checks import check_plan
 from storagebench.workloads.kvcache.forecast import Forecast, forecast, window_space_bytes
 from storagebench.workloads.kvcache.planning.compliance import check_compliance
@@ -68,6 +68,7 @@ def plan_run(spec: KvCacheSpec, environment: Environment) -> KvPlan:
     targets = [environment.target(location) for location in locations]
     free_bytes = usable_bytes(targets)
     capacities = _capacities(spec, scenario, free_bytes, ranks)
+    _refuse_a_tier_without_room(scenario, capacities[STORAGE])
     is_virtual = spec.io_trace_log is not None
     modelled = (spec.gpu_device is None, is_virtual or bool(spec.warm_up), is_virtual)
     expected = forecast(spec, scenario)
@@ -262,9 +263,8 @@ def _memory_bytes(
     if spec.gpu_device:
         memory_bytes += _TORCH_BYTES + (capacities[GPU] if spec.gpu_device == "cpu" else 0)
     if scenario.pattern == "paged":
-        block_bytes = scenario.block_tokens * scenario.stored_bytes_per_token
         held_bytes = sum(min(capacity, expected.made_bytes) for capacity in capacities)
-        memory_bytes += int(held_bytes / block_bytes) * _BYTES_PER_BLOCK
+        memory_bytes += held_bytes // scenario.block_bytes * _BYTES_PER_BLOCK
     return memory_bytes
 
 
@@ -284,9 +284,11 @@ def _refuse_what_cannot_run(
         if ranks > 1 and getattr(spec, name):
             message = f"--{flag_name(name)} models one node in one process, not {ranks}."
             raise BadSetting("num-processes", message, "Use --num-processes 1.")
-    if spec.warm_up and not scenario.has_arrival_times:
-        message = "--warm-up judges a drive at the traffic's pace, and this traffic has none."
-        raise BadSetting("warm-up", message, "Give it one with --request-rate.")
+    max_users = scenario.config.autoscaler.max_users
+    if spec.enable_autoscaling and spec.num_users > max_users:
+        message = f"The autoscaler allows {max_users:,} users, not {spec.num_users:,}."
+        remedy = "Lower --num-users, or raise autoscaler.max_users in --config."
+        raise BadSetting("num-users", message, remedy)
     if (ending := os.path.splitext(spec.io_trace_log or "")[1].lower()) in _OTHER_COMPRESSIONS:
         message = f"A trace cannot be written as {ending}."
         raise BadSetting("io-trace-log", message, "End its name in .csv, or .csv.zst to compress.")
@@ -297,3 +299,13 @@ def _refuse_what_cannot_run(
             from storagebench.workloads.kvcache.tiers.gpu import find_devices
 
             find_devices(spec.gpu_device, spec.num_gpus // scenario.share_divisor)
+
+
+def _refuse_a_tier_without_room(scenario: Scenario, storage_bytes: int) -> None:
+    if scenario.pattern == "paged" and storage_bytes < scenario.block_bytes:
+        raise BadSetting(
+            "storage-capacity-gb",
+            f"A rank's storage tier of {format_bytes(storage_bytes)} cannot hold one block of "
+            f"{format_bytes(scenario.block_bytes)}.",
+            "Raise --storage-capacity-gb, or lower --block-tokens.",
+        )

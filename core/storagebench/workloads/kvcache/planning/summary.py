@@ -59,13 +59,12 @@ def _pattern(spec: KvCacheSpec, scenario: Scenario) -> str:
     shards = f", in {scenario.shards} shards" if scenario.shards > 1 else ""
     if scenario.shards_per_file > 1:
         shards += " that share a file"
-    token_bytes = scenario.stored_bytes_per_token
     if scenario.pattern == "paged":
-        tokens = scenario.block_tokens
-        size = format_bytes(tokens * token_bytes)
+        tokens, size = scenario.block_tokens, format_bytes(scenario.block_bytes)
         return f"Paged pattern, {spec.write_policy}: blocks of {tokens} tokens, {size}{shards}."
+    size = format_bytes(scenario.stored_bytes_per_token)
     reads = "never decoded" if spec.prefill_only else "read again while decoding (a stress pattern)"
-    return f"MLPerf pattern: an entry a turn, {format_bytes(token_bytes)} a token{shards}, {reads}."
+    return f"MLPerf pattern: an entry a turn, {size} a token{shards}, {reads}."
 
 
 def _engine(spec: KvCacheSpec, profile: IoProfile) -> Iterator[str]:
@@ -118,7 +117,7 @@ def _modes(spec: KvCacheSpec, scenario: Scenario) -> Iterator[str]:
     if spec.warm_up:
         yield f"First warm the tiers with {format_seconds(spec.warm_up)} of traffic and no I/O."
     if spec.warm_up and not spec.io_trace_log:
-        shorter = "" if spec.duration else ", which is shortened if space is short"
+        shorter = "" if spec.duration else "; the window is cut if space is short"
         yield f"Create only what the timed window reads{shorter}."
     if spec.precondition:
         size = f"{spec.precondition_size_gb:g} GiB" if spec.precondition_size_gb else None
