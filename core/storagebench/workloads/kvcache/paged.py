@@ -89,7 +89,7 @@ class PagedPolicy:
         self,
         capacities: Sequence[int],
         layout: RankLayout,
-        blocking: BlockSplitter,
+        splitter: BlockSplitter,
         *,
         all_ranks: bool = True,
         write_policy: WritePolicy = "write-through",
@@ -97,7 +97,7 @@ class PagedPolicy:
         counts_only: bool = False,
     ) -> None:
         make = _KeylessPool if counts_only else _Pool
-        shard_bytes = layout.sequence_bytes(blocking.block_tokens)
+        shard_bytes = layout.sequence_bytes(splitter.block_tokens)
 
         def pool_of(tier: TierLevel) -> _Pool:
             shards = _shards_in(tier, layout) if all_ranks else 1
@@ -114,9 +114,9 @@ class PagedPolicy:
             for upper, lower in zip(self._pools, self._pools[1:], strict=False):
                 upper.below = lower
         self._place = self._write_back if write_back else self._write_through
-        self._blocking = blocking
+        self._splitter = splitter
         has_only_windows = not layout.full_bytes_per_token
-        window_blocks = -(-layout.window_tokens // blocking.block_tokens)
+        window_blocks = -(-layout.window_tokens // splitter.block_tokens)
         self._window_blocks = window_blocks if has_only_windows else None
 
     def occupancy(self, tier: TierLevel) -> Occupancy:
@@ -124,7 +124,7 @@ class PagedPolicy:
         return Occupancy(len(pool.blocks), len(pool.blocks) * pool.shard_bytes * pool.shards)
 
     def serve(self, request: Request) -> IoPlan:
-        keys, prompt_tokens = self._blocking.split(request)
+        keys, prompt_tokens = self._splitter.split(request)
         awaited: list[Operation] = []
         deferred: list[Operation] = []
         hits = passed = self._pass_outside_window(keys)
@@ -137,7 +137,7 @@ class PagedPolicy:
                     if pool.tier > holder:
                         self._keep(pool, key, deferred)
 
-        block_tokens = self._blocking.block_tokens
+        block_tokens = self._splitter.block_tokens
         reused_tokens = [hits.count(tier) * block_tokens for tier in TierLevel]
         if hits:
             reused_tokens[hits[-1]] -= max(0, len(hits) * block_tokens - prompt_tokens)

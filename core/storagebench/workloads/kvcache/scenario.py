@@ -60,7 +60,7 @@ class Scenario:
         return self.model.rank_layout(self.setup.tensor_parallel)
 
     @property
-    def blocking(self) -> BlockSplitter:
+    def splitter(self) -> BlockSplitter:
         recorded = self.trace.block_tokens if self.trace else None
         return BlockSplitter(
             self._profile.block_tokens or recorded or DEFAULT_BLOCK_TOKENS, recorded
@@ -68,7 +68,7 @@ class Scenario:
 
     @property
     def block_tokens(self) -> int:
-        return self.blocking.block_tokens
+        return self.splitter.block_tokens
 
     @property
     def block_bytes(self) -> int:
@@ -145,7 +145,7 @@ class Scenario:
             return PagedPolicy(
                 capacities,
                 self.layout,
-                self.blocking,
+                self.splitter,
                 all_ranks=self.setup.tp_ranks == "all",
                 counts_only=counts_only,
                 write_policy=self.setup.write_policy,

@@ -28,7 +28,7 @@ class NodeTraffic:
     def __init__(self, cache: Scenario, requests: Sequence[Request]) -> None:
         self._cache = cache
         self._requests = requests
-        self._reuse = Reuse.of(requests, cache.blocking)
+        self._reuse = Reuse.of(requests, cache.splitter)
         self.arrival_seconds = self._reuse.arrival_seconds
         self.prompt_tokens = self._reuse.prompt_tokens
         # By CPU bytes and write policy: a storage capacity that never filled, and its demands.
@@ -59,7 +59,7 @@ class NodeTraffic:
     def spread(self, nodes: int, prefill: Prefill, by_prefix: bool = True) -> list["NodeTraffic"]:
         if nodes == 1:
             return [self]
-        routed = _route(self._requests, nodes, self._cache.blocking, prefill, by_prefix)
+        routed = _route(self._requests, nodes, self._cache.splitter, prefill, by_prefix)
         return [NodeTraffic(self._cache, requests) for requests in routed]
 
 
@@ -103,7 +103,7 @@ def shares_without_offload(
 def _route(
     requests: Sequence[Request],
     nodes: int,
-    blocking: BlockSplitter,
+    splitter: BlockSplitter,
     prefill: Prefill,
     by_prefix: bool,
 ) -> list[list[Request]]:
@@ -116,9 +116,9 @@ def _route(
     free_at = np.zeros(nodes)
     node_of: dict[int, int] = {}
     for request in requests:
-        ids, tokens = blocking.split(request)
+        ids, tokens = splitter.split(request)
         known = next((n for n, block in enumerate(ids) if block not in node_of), len(ids))
-        known_tokens = min(tokens, known * blocking.block_tokens)
+        known_tokens = min(tokens, known * splitter.block_tokens)
         now, node = request.arrival_seconds, int(free_at.argmin())
         seconds = prefill.seconds(tokens)
         if known and known_tokens >= _FOLLOWED_SHARE * tokens:

@@ -43,11 +43,11 @@ class Reuse:
     distinct_blocks: int
 
     @classmethod
-    def of(cls, requests: Iterable[Request], blocking: BlockSplitter) -> Self:
+    def of(cls, requests: Iterable[Request], splitter: BlockSplitter) -> Self:
         arrivals, prompts, counts, previous = array("d"), array("q"), array("q"), array("q")
         last_use: dict[int, int] = {}
         for request in requests:
-            ids, prompt_tokens = blocking.split(request)
+            ids, prompt_tokens = splitter.split(request)
             uses = range(len(previous), len(previous) + len(ids))
             if uses.stop + len(counts) > MAX_REFERENCES:
                 raise Refused(
@@ -70,7 +70,7 @@ class Reuse:
         blocks, prompt_lengths = np.asarray(counts), np.asarray(prompts)
         request_of = np.repeat(np.arange(len(blocks)), blocks)
         position = np.arange(len(previous)) - (np.cumsum(blocks) - blocks)[request_of]
-        tokens_left = prompt_lengths[request_of] - position * blocking.block_tokens
+        tokens_left = prompt_lengths[request_of] - position * splitter.block_tokens
         distance = _stack_distances(np.asarray(previous))
         # Lifting each request above the one before makes one running maximum serve them all.
         lift = request_of * (2 * NEVER)
@@ -78,7 +78,7 @@ class Reuse:
             arrival_seconds=np.asarray(arrivals),
             prompt_tokens=prompt_lengths,
             request_of=request_of,
-            tokens=np.clip(tokens_left, 0, blocking.block_tokens),
+            tokens=np.clip(tokens_left, 0, splitter.block_tokens),
             distance=distance,
             hit_capacity=np.maximum.accumulate(distance + lift) - lift,
             distinct_blocks=distinct_blocks,

@@ -27,7 +27,7 @@ class Demand:
 
 
 def block_bytes_by_tier(cache: Scenario) -> list[int]:
-    shard_bytes = max(1, round(cache.shard_bytes_per_token * cache.blocking.block_tokens))
+    shard_bytes = max(1, round(cache.shard_bytes_per_token * cache.block_tokens))
     return [shard_bytes * count for count in (cache.gpu_shards, cache.shards, cache.shards)]
 
 

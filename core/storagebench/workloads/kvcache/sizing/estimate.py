@@ -58,14 +58,14 @@ class _Estimate:
         self._cache = cache
         self._capacities = cache.capacities()
         self._is_paged = cache.pattern == "paged"
-        self._block_tokens = cache.blocking.block_tokens
+        self._block_tokens = cache.block_tokens
         self._block_bytes = block_bytes_by_tier(cache)
         if not cache.has_arrival_times:
             spec.refuse_changed("duration", "peak_window", reason="on requests without times")
             if not spec.cycles:
                 message = "An endless replay of requests without times has no size."
                 raise BadSetting("replay-cycles", message, "Give a number of cycles.")
-        self._reuse = Reuse.of(self._requests(), cache.blocking)
+        self._reuse = Reuse.of(self._requests(), cache.splitter)
         self._curve = HitCurve(self._reuse)
         self._prompt_tokens = int(self._reuse.prompt_tokens.sum())
         if not self._prompt_tokens:
