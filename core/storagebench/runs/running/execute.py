@@ -20,9 +20,14 @@ from storagebench.runs.record import events
 from storagebench.runs.record.event_log import EventWriter
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.record.summary import build_result
-from storagebench.runs.running.cleanup import clean_up, data_places
 from storagebench.runs.running.rank import RankTask, run_rank
-from storagebench.runs.running.run_data import Marker, folder_marker, open_for_clean_up
+from storagebench.runs.running.run_data import (
+    Marker,
+    clean_up,
+    data_places,
+    folder_marker,
+    open_for_clean_up,
+)
 from storagebench.runs.running.stopping import CancelToken
 from storagebench.runs.running.supervisor import Supervisor
 from storagebench.runs.setup.planning import PlannedRun
@@ -63,9 +68,10 @@ def execute(
         finally:
             error = supervisor.error
             kept = task.keeps_data(completed=error is None)
-            lost = supervisor.lost_ranks
-            if error and (leftovers := clean_up(task, stop, kept=kept, lost_ranks=lost)):
-                log.append(events.FindingEvent(t=supervisor.t, finding=leftovers))
+            if error and task.marker:
+                elsewhere = supervisor.lost_ranks and not task.on_this_host
+                if left := clean_up(plan, task.marker, stop, kept=kept, on_other_hosts=elsewhere):
+                    log.append(events.FindingEvent(t=supervisor.t, finding=left))
             for path in new_folders:
                 with suppress(OSError):
                     path.rmdir()
@@ -74,7 +80,7 @@ def execute(
                 t=supervisor.t,
                 status=_status(error),
                 error=str(error) if error else None,
-                kept_data=data_places(task) if kept else [],
+                kept_data=data_places(plan, task.marker) if kept else [],
                 dashboard_cpu_seconds=supervisor.dashboard.seconds,
             )
         )

@@ -20,6 +20,7 @@ from storagebench.harness.plan import DATA_FOLDER_START, data_prefix
 from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.running.run_data import (
+    MARKER_FORMAT,
     MARKER_NAME,
     Marker,
     folder_marker,
@@ -205,10 +206,7 @@ def _inspect(
     except (ValidationError, re.error, Refused):
         yield Leftover(place, run_id, None, f"Its {MARKER_NAME} cannot be read.")
         return
-    if (
-        marker.prefix != data_prefix(run_id)
-        or marker.format > Marker.model_fields["format"].default
-    ):
+    if marker.prefix != data_prefix(run_id) or marker.format > MARKER_FORMAT:
         yield Leftover(place, run_id, None, "It was renamed, or a newer release wrote it.")
         return
     yield _measure(place, store, marker, liveness, progress)
