@@ -21,11 +21,15 @@ from storagebench.harness.plan import Plan, data_prefix
 from storagebench.measure.load import LoadProbe
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
-from storagebench.runs.running.host_checks import check_access_and_memory, check_free_space
+from storagebench.runs.running.host_checks import (
+    check_access_and_memory,
+    check_free_space,
+    mark_target,
+    target_created_first,
+)
 from storagebench.runs.running.host_inventory import describe_this_host
 from storagebench.runs.running.packing import Packer
 from storagebench.runs.running.run_data import Marker, remove_run_data
-from storagebench.runs.running.shared_target import mark_target, target_created_first
 from storagebench.storage.backends import open_store
 from storagebench.storage.store import StoreContext
 from storagebench.storage.target import inspect_target
