@@ -5,14 +5,15 @@ import pytest
 from storagebench.errors import BadSetting, Refused, Stopped
 from storagebench.runs.running.batch import Batch, plan_all, refuse_if_blocked
 from storagebench.runs.running.stopping import CancelToken
+from storagebench.runs.setup.options import RunOptions
 from storagebench.runs.setup.presets import Preset, load_preset
-from storagebench.runs.setup.series import Series, describe_place
+from storagebench.runs.setup.series import describe_place
 
 CHECKPOINTING = Preset.of_workload("checkpointing")
 
 
 def requests(preset=CHECKPOINTING, flags=None, **series):
-    return Series.parse(series).requests(preset, flags)
+    return RunOptions.parse(series).requests(preset, flags or {})
 
 
 def test_each_repeat_goes_through_all_values():

@@ -54,9 +54,9 @@ class PlannedRun:
             raise Refused(message, " ".join(finding.remedy or "" for finding in blockers).strip())
 
 
-def plan_run(request: RunRequest, environment: Environment | None = None) -> PlannedRun:
+def plan_run(request: RunRequest) -> PlannedRun:
     """Plan a run without writing. Raises `Refused`, or returns a plan that may have blockers."""
-    environment = environment or Environment(on_this_host=runs_on_this_host(request.spec))
+    environment = Environment(on_this_host=runs_on_this_host(request.spec))
     _refuse_silent_folders(request, environment)
     guard_run_outputs([request])
     plan = find_workload(request.workload).workload.plan(request.spec, environment)
@@ -97,11 +97,10 @@ def plan_run(request: RunRequest, environment: Environment | None = None) -> Pla
 
 def _refuse_silent_folders(request: RunRequest, environment: Environment) -> None:
     """Refuse folders that do not answer in time, as planning would hang on a dead mount."""
-    given = request.spec.to_values().get(find_workload(request.workload).location_setting) or []
-    targets = [given] if isinstance(given, str) else given
+    targets = request.targets if environment.on_this_host else []
     least_seconds, most_seconds = _FOLDER_ANSWER_SECONDS
     seconds = min(max(request.spec.stall_timeout, least_seconds), most_seconds)
-    for place in (*(targets if environment.on_this_host else ()), str(request.results_dir)):
+    for place in (*targets, str(request.results_dir)):
         try:
             run_bounded(partial(_look_at, Location.parse(place)), seconds, place)
         except RunFailed as silence:

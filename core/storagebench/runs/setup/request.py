@@ -11,6 +11,7 @@ from storagebench.errors import Refused
 from storagebench.harness.spec import RunSpec
 from storagebench.settings import absolute_path
 from storagebench.user_folders import user_path
+from storagebench.workloads import find_workload
 
 _RUN_ID = re.compile(r"(\d{8}-\d{6}-[0-9a-f]{6})(?:-\d+)?")
 
@@ -50,6 +51,12 @@ class RunRequest:
     pause_seconds: float = 0
     # Files that the settings came from and no longer name, each with the flag that named it.
     sources: dict[Path, str] = field(default_factory=dict, compare=False)
+
+    @property
+    def targets(self) -> list[str]:
+        """The locations that its settings name; none if it takes the default."""
+        given = self.spec.to_values().get(find_workload(self.workload).location_setting) or []
+        return [given] if isinstance(given, str) else given
 
     @property
     def results_dir(self) -> Path:
