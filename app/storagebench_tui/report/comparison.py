@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from storagebench import view
 from storagebench.checks import Finding, Outcome, failures
-from storagebench.runs.stored.compare import Cell, Comparison, Row, Section
+from storagebench.runs.stored.comparison import Cell, Comparison, Row, Section
 from storagebench.runs.stored.spread import Stats, difference, spread_text
 from storagebench.units import count_of
 from storagebench.view import (

@@ -10,7 +10,8 @@ from storagebench.formats.outputs import guard_outputs, write_atomically
 from storagebench.formats.tables import Table, render
 from storagebench.harness.command import Answer
 from storagebench.runs.setup.request import default_results_dir
-from storagebench.runs.stored.compare import Comparison, compare
+from storagebench.runs.stored.compare import compare
+from storagebench.runs.stored.comparison import Comparison
 from storagebench.runs.stored.history import Selection, wrap_report_fault
 from storagebench.runs.stored.junit import runs_junit
 from storagebench.runs.stored.mlperf_export import mlperf_files

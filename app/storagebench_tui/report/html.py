@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from storagebench.harness.result import NOTICE
 from storagebench.runs.setup.series import describe_place
-from storagebench.runs.stored.compare import Comparison
+from storagebench.runs.stored.comparison import Comparison
 from storagebench.runs.stored.history import Selection, StoredRun
 from storagebench.units import count_of
 from storagebench.version import APP_NAME, __version__

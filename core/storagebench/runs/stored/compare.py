@@ -7,19 +7,24 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
-
-from pydantic import Field, computed_field
 
 from storagebench.checks import name_checks
 from storagebench.errors import Refused
 from storagebench.harness.labels import user_labels
-from storagebench.harness.result import Record, Result
+from storagebench.harness.result import Result
 from storagebench.runs.record.answer import why_untrusted
 from storagebench.runs.record.figures import figures_of
 from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL, describe_sweep, in_series
-from storagebench.runs.stored.comparison_answer import comparison_answer
+from storagebench.runs.stored.comparison import (
+    Cell,
+    Change,
+    Column,
+    Comparison,
+    Judgement,
+    Row,
+    Section,
+)
 from storagebench.runs.stored.history import Selection
 from storagebench.runs.stored.listing import (
     failed_rules,
@@ -28,77 +33,11 @@ from storagebench.runs.stored.listing import (
     unexpected_warnings,
 )
 from storagebench.runs.stored.spread import Stats, difference
-from storagebench.runs.stored.time_difference import TimeDifference, time_differences
+from storagebench.runs.stored.time_difference import time_differences
 from storagebench.units import format_bytes
-from storagebench.view import Direction, Metric, MetricUnit
+from storagebench.view import Metric
 
-COMPARISON_FORMAT = 1
 _NOT_CONFIG = ("results-dir", "label")
-Judgement = Literal["better", "worse", "within noise", "too few repeats to tell", "one run each"]
-
-
-class Column(Record):
-    """Runs of the same settings. `name` is a letter, a swept value, or both."""
-
-    name: str
-    source: str
-    counted: list[str]
-    left_out: list[str]
-    # The counted runs themselves, for the gate.
-    results: list[Result] = Field(default=[], exclude=True, repr=False)
-
-
-class Change(Record):
-    """A setting, or a fact about the tool or the machine, with its value in each column."""
-
-    name: str
-    values: list[str]
-
-
-class Cell(Record):
-    """`ratio` is against the first column, and above 1 is better: for times it is inverted."""
-
-    spread: Stats | None
-    ratio: float | None = None
-    judgement: Judgement | None = None
-
-
-class Row(Record):
-    key: str
-    label: str
-    unit: MetricUnit
-    headline: bool
-    direction: Direction = Field(default="read", exclude=True)
-    cells: list[Cell]
-
-    @property
-    def figure(self) -> Metric:
-        return Metric(self.key, self.label, self.unit, self.headline, self.direction)
-
-
-class Section(Record):
-    """The comparison of one workload's runs. The first column is the baseline."""
-
-    title: str
-    workload: str
-    columns: list[Column]
-    changes: list[Change]
-    rows: list[Row]
-    notes: list[str]
-    time_differences: list[TimeDifference] = Field(default_factory=list)
-
-
-class Comparison(Record):
-    format: int = COMPARISON_FORMAT
-    sections: list[Section]
-    # Runs that are partial or unreadable, or have no counterpart: none of them passes a gate.
-    gaps: list[str]
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def answer(self) -> str:
-        """What the headline figures show, in one plain sentence."""
-        return comparison_answer(self.sections)
 
 
 @dataclass

@@ -17,7 +17,8 @@ from storagebench.runs.stored.checks import (
     SHORT_HISTORY,
     UNREAL_TARGET,
 )
-from storagebench.runs.stored.compare import Column, Comparison, Row, Section, compare
+from storagebench.runs.stored.compare import compare
+from storagebench.runs.stored.comparison import Column, Comparison, Row, Section
 from storagebench.runs.stored.history import Selection
 from storagebench.runs.stored.junit import gate_junit
 from storagebench.runs.stored.like_runs import start_time, unreal_target, work_changes

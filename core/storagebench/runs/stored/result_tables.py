@@ -8,7 +8,7 @@ from storagebench.harness.labels import user_labels
 from storagebench.harness.result import Result
 from storagebench.runs.record.figures import figures_of
 from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL
-from storagebench.runs.stored.compare import Comparison
+from storagebench.runs.stored.comparison import Comparison
 from storagebench.runs.stored.listing import failed_rules, is_complete, unexpected_warnings
 
 _Record = dict[str, Cell]

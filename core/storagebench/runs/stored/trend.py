@@ -14,7 +14,8 @@ from storagebench.runs.record.answer import VOIDING
 from storagebench.runs.record.figures import figures_of
 from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import describe_sweep
-from storagebench.runs.stored.compare import Change, run_config
+from storagebench.runs.stored.compare import run_config
+from storagebench.runs.stored.comparison import Change
 from storagebench.runs.stored.history import list_folders, select
 from storagebench.runs.stored.like_runs import completed_batches, like_runs, start_time
 from storagebench.runs.stored.listing import Listing, is_complete

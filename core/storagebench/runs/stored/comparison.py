@@ -1,18 +1,86 @@
-"""What a comparison, a sweep or a repeat found, in one plain sentence."""
+"""A comparison as `runs compare --json` prints it, with its answer in one plain sentence."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Literal
 
-from storagebench.runs.stored.spread import difference, spread_text
+from pydantic import Field, computed_field
+
+from storagebench.harness.result import Record, Result
+from storagebench.runs.stored.spread import Stats, difference, spread_text
+from storagebench.runs.stored.time_difference import TimeDifference
 from storagebench.units import count_of, listed
+from storagebench.view import Direction, Metric, MetricUnit
 
-if TYPE_CHECKING:
-    from storagebench.runs.stored.compare import Cell, Row, Section
-
+COMPARISON_FORMAT = 1
+Judgement = Literal["better", "worse", "within noise", "too few repeats to tell", "one run each"]
 _ONE_RUN_EACH = "one run each cannot show the noise"
 
 
-def comparison_answer(sections: "Sequence[Section]") -> str:
+class Column(Record):
+    """Runs of the same settings. `name` is a letter, a swept value, or both."""
+
+    name: str
+    source: str
+    counted: list[str]
+    left_out: list[str]
+    # The counted runs themselves, for the gate.
+    results: list[Result] = Field(default=[], exclude=True, repr=False)
+
+
+class Change(Record):
+    """A setting, or a fact about the tool or the machine, with its value in each column."""
+
+    name: str
+    values: list[str]
+
+
+class Cell(Record):
+    """`ratio` is against the first column, and above 1 is better: for times it is inverted."""
+
+    spread: Stats | None
+    ratio: float | None = None
+    judgement: Judgement | None = None
+
+
+class Row(Record):
+    key: str
+    label: str
+    unit: MetricUnit
+    headline: bool
+    direction: Direction = Field(default="read", exclude=True)
+    cells: list[Cell]
+
+    @property
+    def figure(self) -> Metric:
+        return Metric(self.key, self.label, self.unit, self.headline, self.direction)
+
+
+class Section(Record):
+    """The comparison of one workload's runs. The first column is the baseline."""
+
+    title: str
+    workload: str
+    columns: list[Column]
+    changes: list[Change]
+    rows: list[Row]
+    notes: list[str]
+    time_differences: list[TimeDifference] = Field(default_factory=list)
+
+
+class Comparison(Record):
+    format: int = COMPARISON_FORMAT
+    sections: list[Section]
+    # Runs that are partial or unreadable, or have no counterpart: none of them passes a gate.
+    gaps: list[str]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def answer(self) -> str:
+        """What the headline figures show, in one plain sentence."""
+        return _answer(self.sections)
+
+
+def _answer(sections: Sequence[Section]) -> str:
     clauses = [
         f"for {section.title}, {clause}" if len(sections) > 1 else clause
         for section in sections
@@ -27,14 +95,14 @@ def comparison_answer(sections: "Sequence[Section]") -> str:
     return f"{sentence[0].upper()}{sentence[1:]}."
 
 
-def _judged(section: "Section") -> "list[Row]":
+def _judged(section: Section) -> list[Row]:
     """The headline rows that enough columns have."""
     needed = min(len(section.columns), 2)
     rows = (row for row in section.rows if row.headline)
     return [row for row in rows if sum(bool(cell.spread) for cell in row.cells) >= needed]
 
 
-def _clause(section: "Section") -> str:
+def _clause(section: Section) -> str:
     rows, names = _judged(section), [column.name for column in section.columns]
     if not rows:
         return ""
@@ -46,13 +114,13 @@ def _clause(section: "Section") -> str:
     return f"of the {len(names)} compared, {_best(rows, names)}"
 
 
-def _median(row: "Row") -> str:
+def _median(row: Row) -> str:
     spread = row.cells[0].spread
     median = row.figure.format(spread.median if spread else None)
     return f"{row.label} {median} {spread_text(spread)}".rstrip()
 
 
-def _against_baseline(rows: "list[Row]", names: list[str]) -> str:
+def _against_baseline(rows: list[Row], names: list[str]) -> str:
     labels: dict[str, list[str]] = {}
     for row in rows:
         if (cell := row.cells[1]).ratio is not None:
@@ -62,7 +130,7 @@ def _against_baseline(rows: "list[Row]", names: list[str]) -> str:
     return f"against {names[0]}, {names[1]} is {', and '.join(parts)}" if parts else ""
 
 
-def _standing(cell: "Cell") -> str:
+def _standing(cell: Cell) -> str:
     if cell.judgement in ("better", "worse", "within noise"):
         return cell.judgement
     if round(cell.ratio or 1, 2) == 1:
@@ -71,7 +139,7 @@ def _standing(cell: "Cell") -> str:
     return side if cell.judgement == "one run each" else f"perhaps {side}"
 
 
-def _best(rows: "list[Row]", names: list[str]) -> str:
+def _best(rows: list[Row], names: list[str]) -> str:
     labels: dict[str, list[str]] = {}
     for row in rows:
         spreads = {n: cell.spread for n, cell in zip(names, row.cells, strict=True) if cell.spread}
