@@ -59,12 +59,10 @@ class Annotation(NamedTuple):
 
 
 class Reporter:
+    """Sends a rank's counters to the supervisor, twice a second and at each change of stage."""
+
     def __init__(
-        self,
-        group: Group,
-        meters: Meters,
-        probe: LoadProbe,
-        pack: Callable[[RankReport], object] = lambda heartbeat: heartbeat,
+        self, group: Group, meters: Meters, probe: LoadProbe, pack: Callable[[RankReport], object]
     ) -> None:
         self.stage = Stage("setup")
         self.waiting = False

@@ -31,7 +31,7 @@ def data_calls(totals: Totals) -> Histogram:
 
 
 def call_times(plan: PlanDocument, totals: Totals, steps: int, seconds: float) -> CallTimes:
-    """Empty for a phase without calls, and for runs stored before calls were timed by kind."""
+    """A phase's time by kind of call. Empty without calls, and for runs of earlier versions."""
     if DATA_CALLS_NS not in totals.counters and OPEN_CALLS not in totals.histograms:
         return CallTimes()
     histograms = {

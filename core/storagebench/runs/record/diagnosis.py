@@ -277,7 +277,7 @@ def _lossy_network(facts: PhaseFacts) -> Diagnosis | None:
 
 
 def _concurrency(facts: PhaseFacts) -> Diagnosis | None:
-    """Every slot was in use, yet calls did not queue: the fastest took nearly the usual time."""
+    """Too little in flight: all threads were in use, yet the calls did not queue."""
     plan, calls = facts.result.plan, data_calls(facts.totals)
     slots = plan.ranks * plan.io.threads * len(plan.targets)
     median = calls.percentile_seconds(50)

@@ -1,8 +1,8 @@
 """A result's figures for each endpoint of an object store."""
 
 from storagebench.harness.result import EndpointRow, Latency, Phase, Traffic
-from storagebench.measure.histogram import Histogram
 from storagebench.measure.meters import RETRIES, Direction, Totals
+from storagebench.runs.record.call_times import merged
 from storagebench.storage.s3.endpoints import ENDPOINT_MARK
 from storagebench.units import ratio
 
@@ -34,7 +34,7 @@ def _row(url: str, phases: list[Phase], by_stage: dict[str, Totals], timed: Tota
         moving = [p for p in phases if by_stage[p.name][f"storage.{direction}.bytes"]]
         seconds = sum(phase.seconds for phase in moving)
         moved_bytes = timed[f"{direction}.bytes{suffix}"]
-        latency = Latency.of(timed.histograms.get(direction + suffix) or Histogram())
+        latency = Latency.of(merged(timed, direction + suffix))
         return Traffic(
             bytes=moved_bytes,
             ops=latency.count,

@@ -14,7 +14,7 @@ from storagebench.workloads import find_workload
 
 
 def figures_of(result: Result) -> dict[Metric, float]:
-    """Only what the run measured, headline figures first."""
+    """The figures that the run measured, headline ones first."""
     workload = find_workload(result.workload).workload
     readings = [
         *_bandwidths(result, workload),

@@ -10,7 +10,7 @@ from storagebench.runs.record.state import RunState
 
 
 def host_loads(state: RunState, phase: str) -> list[HostLoad]:
-    """Counters come by host once a step ends; until then, one row holds the hosts' mean."""
+    """A row for each host. Within an unfinished step there is one row, with the hosts' mean."""
     by_host: dict[str, Counters] = {}
     for ended in state.phase_steps(phase):
         for name, counters in ended.hosts.items():

@@ -53,7 +53,7 @@ def untimed_spans(state: RunState) -> list[tuple[float, float]]:
 
 
 def stretches(state: RunState, tier: str) -> Iterator[Stretch]:
-    """The whole run, in order. Each timed step's area is its bytes, however short it is."""
+    """A tier's rates over the whole run. Each timed step's area is its bytes, however short."""
     points, phases = state.timeline.points, {phase.name for phase in state.started.plan.phases}
     counters: dict[str, str] = {way: f"{tier}.{way}.bytes" for way in DIRECTIONS}
     ends = [point.t for point in points]

@@ -5,6 +5,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from storagebench.harness.result import Phase, Slowdown
+from storagebench.measure.meters import Totals
 from storagebench.runs.record.call_times import busy_seconds
 from storagebench.runs.record.state import RunState
 
@@ -53,12 +54,12 @@ def find_drop(intervals: list[Interval]) -> Slowdown | None:
 
 
 def _busy_intervals(state: RunState, phase: Phase) -> list[Interval]:
-    """Those in which all ranks had work, so that a pause or a finished rank is no drop."""
+    """The intervals in which all ranks had work, so that a pause or a finished rank is no drop."""
     intervals, seconds, moved_bytes = [], 0.0, 0
     plan = state.started.plan
     points = [point for point in state.timeline.points if point.stage == phase.name]
     for at, point in enumerate(points):
-        own_bytes = sum(point.counters.get(f"storage.{way}.bytes", 0) for way in ("read", "write"))
+        own_bytes = Totals(point.counters).storage_bytes
         is_busy = busy_seconds(plan, point.counters) >= _FULLY_BUSY_SHARE * point.seconds > 0
         # The first and last point may hold bytes of the stages beside the phase.
         if is_busy and 0 < at < len(points) - 1:

@@ -40,7 +40,7 @@ from storagebench.measure.meters import (
 )
 from storagebench.runs.record.answer import with_answer
 from storagebench.runs.record.audit import audit, own_caches
-from storagebench.runs.record.call_times import call_times
+from storagebench.runs.record.call_times import call_times, merged
 from storagebench.runs.record.diagnosis import diagnose
 from storagebench.runs.record.endpoints import endpoint_rows, untimed_retries
 from storagebench.runs.record.host_load import host_loads
@@ -220,16 +220,14 @@ def _tier(state: RunState, plan: TierPlan, phases: list[Phase], timed: Totals) -
     def traffic(direction: Direction) -> Traffic:
         stream = f"{plan.name}.{direction}"
         per_request = plan.name == "storage" and state.started.plan.latency_of == "request"
-        histogram = timed.histograms.get(f"{stream}.request" if per_request else stream)
+        histogram = merged(timed, f"{stream}.request" if per_request else stream)
         # Over the phases in which the bytes moved: a restore does not dilute the write rate.
         seconds = sum(p.seconds for p in phases if state.totals[p.name][f"{stream}.bytes"])
         return Traffic(
             bytes=timed[f"{stream}.bytes"],
             ops=timed[f"{stream}.requests" if per_request else f"{stream}.ops"],
             bytes_per_second=None if plan.modelled else ratio(timed[f"{stream}.bytes"], seconds),
-            latency_seconds=Latency.of(
-                histogram if histogram and not plan.modelled else Histogram()
-            ),
+            latency_seconds=Latency.of(Histogram() if plan.modelled else histogram),
         )
 
     lookups = timed["misses"] + sum(timed[f"{t.name}.hits"] for t in state.started.plan.tiers)
@@ -254,5 +252,5 @@ def _requests(state: RunState, timed: Totals) -> Requests | None:
         completed=timed[COMPLETED],
         unfinished=unfinished,
         oldest_unfinished_seconds=oldest_seconds if unfinished else None,
-        latency_seconds=Latency.of(timed.histograms.get("requests", Histogram())),
+        latency_seconds=Latency.of(merged(timed, "requests")),
     )

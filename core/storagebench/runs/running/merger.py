@@ -131,6 +131,8 @@ def _rank_row(number: int, rank: _RankInStep, seconds: float) -> RankRow:
 
 
 class Merger:
+    """Adds up the ranks' reports into samples, and into a `StepEnded` once all have left a step."""
+
     def __init__(self, size: int) -> None:
         self.host_of: dict[int, str] = {}
         self._size = size

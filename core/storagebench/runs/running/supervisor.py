@@ -24,6 +24,8 @@ _STOP_POLL_SECONDS = 0.1
 
 
 class Supervisor:
+    """Logs what the ranks send, and stops the job on an error, a stall or a request."""
+
     def __init__(
         self, log: EventWriter, stall_seconds: float, stop: CancelToken, dashboard_pid: int | None
     ) -> None:

@@ -15,10 +15,13 @@ from storagebench.workloads import WORKLOADS
 
 # How many drives the profile's two storage speeds are the sum of. Only sizing uses it.
 DRIVES = "storage-drives"
+# The share of memory for the CPU tier. The rest is for the system, the ranks and their buffers.
+CPU_TIER_SHARE = 0.5
+_GPU_QUERY = ("nvidia-smi", "--query-gpu=memory.total,name", "--format=csv,noheader,nounits")
 
 
 def hardware_settings() -> list[str]:
-    """What a profile may give. A workload takes those that it has a setting for."""
+    """The settings that a profile may give. A workload takes those that it has a setting for."""
     marked = (entry.spec_type.marked(FromHardware) for entry in WORKLOADS.values())
     return list(dict.fromkeys(flag for flags in marked for flag in flags))
 
@@ -41,13 +44,8 @@ def check_profile(profile: TomlDocument) -> TomlDocument:
     return profile
 
 
-# The rest is left to the system, the ranks and their buffers.
-CPU_TIER_SHARE = 0.5
-_GPU_QUERY = ("nvidia-smi", "--query-gpu=memory.total,name", "--format=csv,noheader,nounits")
-
-
 def _nvidia_gpus() -> list[tuple[int, str]]:
-    """Each one's memory in MiB and its name; none without a driver that answers."""
+    """Each GPU's memory in MiB and its name; none without a driver that answers."""
     with suppress(OSError, ValueError, subprocess.SubprocessError):
         answer = subprocess.run(_GPU_QUERY, capture_output=True, text=True, timeout=10, check=True)
         rows = (row.partition(",") for row in answer.stdout.splitlines() if row.strip())

@@ -63,7 +63,7 @@ class Selection:
 
 @contextmanager
 def wrap_corrupt_run(place: object) -> Iterator[None]:
-    """For loading only: stored files can be well-formed yet senseless."""
+    """Report an error while loading as a damaged run. Well-formed files can still be senseless."""
     try:
         yield
     except BrokenPipeError:
@@ -77,7 +77,7 @@ def wrap_corrupt_run(place: object) -> Iterator[None]:
 
 @contextmanager
 def wrap_report_fault(place: object) -> Iterator[None]:
-    """For using a result that loaded: a fault here is ours, and the run need not be repeated."""
+    """Report an error in using a loaded result as our fault, since the run itself is sound."""
     try:
         yield
     except _DATA_ERRORS as error:
@@ -143,7 +143,7 @@ def list_folders(results_dirs: Iterable[Path]) -> list[RunFolder]:
 
 
 def _start_stamp(members: list[RunFolder]) -> str:
-    """A sort key for a run's start: the time in its id, then the file's time."""
+    """A batch's start as a sort key: the time in its id, or else that of its spec.toml."""
     if batch := batch_id(members[0].id):
         return batch.rpartition("-")[0]
     return time.strftime(_STAMP_FORMAT, time.localtime(_made_at(members)))
@@ -206,7 +206,8 @@ def _newest_labelled(label: str, folders: Sequence[RunFolder]) -> list[RunFolder
         labelled = []
         for folder in members:
             with suppress(Refused):
-                labelled += [folder] * has_label(read_result(folder).labels, label)
+                if has_label(read_result(folder).labels, label):
+                    labelled.append(folder)
         if labelled:
             return labelled
     raise Refused(f"No run has the label {label}.", _LIST_THEM)

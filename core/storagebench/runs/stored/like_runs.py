@@ -98,7 +98,10 @@ def _same_work(other: Result, result: Result) -> bool:
 
 
 def _same_storage(other: Result, result: Result) -> bool:
-    """A job may use a new folder each night, and a folder may come to be on a new mount."""
+    """Whether the system and endpoints match, and each target's folder or its mount point.
+
+    Either will do: a job may use a new folder each night, or its folder may be mounted anew.
+    """
     ours, theirs = result.plan.targets, other.plan.targets
     return (
         other.labels.get("system") == result.labels.get("system")
@@ -205,7 +208,7 @@ def _rolling_baseline(
 
 
 def _closest(result: Result, newest_first: Sequence[Sequence[Result]]) -> Result | None:
-    """The run itself if any earlier one is like it; else the nearest, for the gate to judge."""
+    """The run that the baseline must be like: this one if possible, else the nearest."""
     others = [other for batch in newest_first for other in batch if _same_kind(other, result)]
     if any(is_like(other, result) for other in others):
         return result

@@ -51,7 +51,7 @@ def find_levels(values: Sequence[float]) -> Levels:
 
 
 def _noise(values: Sequence[float]) -> float:
-    """From the steps between neighbours, without the largest, which shifts and odd values make."""
+    """Estimate the deviation from the steps between neighbours. The largest may be shifts."""
     steps = sorted(abs(after - before) for before, after in pairwise(values))
     return statistics.fmean(steps[: len(steps) * 4 // 5]) / _MEAN_SMALL_STEP
 

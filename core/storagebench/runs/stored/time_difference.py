@@ -32,7 +32,7 @@ class TimeDifference(Record):
 def time_differences(
     baseline: Sequence[Result], name: str, results: Sequence[Result]
 ) -> Iterator[TimeDifference]:
-    """Phase by phase, between each side's median run. Runs of earlier versions give nothing."""
+    """Compare each phase of the two sides' median runs. Runs of earlier versions give nothing."""
     theirs = _median_phases(results)
     for phase, before in _median_phases(baseline).items():
         after = theirs.get(phase)

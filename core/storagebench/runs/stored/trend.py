@@ -176,7 +176,7 @@ def _trend(groups: Sequence[Sequence[Result]], metric: Metric, notes: list[str])
 
 
 def _changes(before: Sequence[Result], after: Sequence[Result]) -> Iterator[Change]:
-    """The facts whose usual value differs between two levels. Each starts at the shift."""
+    """The facts whose usual value differs across a shift. Each side lists the nearest run first."""
     sides = [[run_config(result) for result in side[:_NEARBY_POINTS]] for side in (before, after)]
     for name in dict.fromkeys(name for side in sides for facts in side for name in facts):
         seen = [[facts.get(name, "unset") for facts in side] for side in sides]
