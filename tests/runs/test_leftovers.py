@@ -149,7 +149,7 @@ def test_a_live_run_keeps_its_data_even_without_its_folder_until_it_is_killed(tm
 
 def test_data_stays_while_a_run_that_started_after_the_survey_reads_it(kept):
     cleaner = Cleaner([kept.runs])
-    survey = cleaner.survey(places_of([kept.folder]))
+    survey = cleaner.scan(places_of([kept.folder]))
     assert survey.removable
     reads = ["--num-checkpoints-write=0", "--num-checkpoints-read=2", LONG_RUN[-1]]
     reader = start(*LONG_RUN[:2], *reads, "--target", kept.target, "--results-dir", kept.runs)
@@ -192,7 +192,7 @@ def test_a_place_that_cannot_be_searched_hides_no_other(kept, tmp_path):
     gone = named_place(str(tmp_path), StoreSettings())
     tmp_path.rmdir()
     tmp_path.write_text("now a file")
-    survey = Cleaner([kept.runs]).survey([gone, *places_of([kept.folder])])
+    survey = Cleaner([kept.runs]).scan([gone, *places_of([kept.folder])])
     assert (len(survey.faults), len(survey.removable)) == (1, 1)
 
 

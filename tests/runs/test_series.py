@@ -100,7 +100,7 @@ def test_a_stop_ends_the_pause_between_runs(tmp_path):
     results = batch.run(stop)
     assert next(results).labels == {"repeat": "1/2"}
     assert batch.folders[0].batch_is_running()
-    threading.Timer(0.2, stop.press).start()
+    threading.Timer(0.2, stop.request).start()
     with pytest.raises(Stopped):
         next(results)
     assert list(tmp_path.iterdir()) == [batch.folders[0].path]

@@ -55,7 +55,7 @@ def _clean(flags: Flags, terminal: Terminal) -> int:
         options.refuse_changed("yes", reason="with --dry-run")
     results_dir = existing_results_dir(options.results_dir)
     cleaner = Cleaner([results_dir], options.ended)
-    survey = cleaner.survey(_places(options, results_dir))
+    survey = cleaner.scan(_places(options, results_dir))
     asks = bool(survey.removable) and terminal.interactive and not (options.yes or options.dry_run)
     agreed = options.yes or (asks and _ask(survey, terminal))
     if agreed:

@@ -4,7 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from storagebench import view
 from storagebench.checks import Finding, Outcome, failures
-from storagebench.runs.stored.comparison import Cell, Comparison, Row, Section
+from storagebench.runs.stored.comparison import (
+    Comparison,
+    ComparisonCell,
+    ComparisonRow,
+    ComparisonSection,
+)
 from storagebench.runs.stored.spread import Stats, difference, spread_text
 from storagebench.units import count_of
 from storagebench.view import (
@@ -50,24 +55,24 @@ def comparison_blocks(comparison: Comparison, gate: Sequence[Finding] = ()) -> l
     return [view.Section(opening), *sorted(blocks, key=is_detail)]
 
 
-def _difference(cell: Cell) -> view.Cell:
+def _difference(cell: ComparisonCell) -> view.Cell:
     if cell.ratio is None:
         return ""
     tone = _JUDGEMENT_TONES.get(cell.judgement, "dim")
     return [Note(f"{cell.ratio:.2f}x "), Note(cell.judgement or "", tone)]
 
 
-def _value(row: Row, cell: Cell) -> view.Cell:
+def _value(row: ComparisonRow, cell: ComparisonCell) -> view.Cell:
     median = row.figure.format(cell.spread.median if cell.spread else None)
     return [Note(median), Note(f" {spread_text(cell.spread)}".rstrip(), "dim")]
 
 
-def _bar(row: Row, label: str, spread: Stats | None, remark: view.Cell = "") -> Bar:
+def _bar(row: ComparisonRow, label: str, spread: Stats | None, remark: view.Cell = "") -> Bar:
     figure = row.figure.format(spread.median if spread else None)
     return Bar(label, spread.values if spread else (), figure, spread_text(spread), remark)
 
 
-def _bars(row: Row, bars: Sequence[Bar], by: str = "") -> Bars:
+def _bars(row: ComparisonRow, bars: Sequence[Bar], by: str = "") -> Bars:
     hint = "" if row.figure.higher_is_better else " (less is better)"
     return Bars(row.label[0].upper() + row.label[1:] + by + hint, bars, row.direction)
 
@@ -76,7 +81,7 @@ def _warnings(messages: Sequence[str]) -> Findings:
     return Findings([Finding(rule="", outcome=Outcome.WARNING, message=m) for m in messages])
 
 
-def _section_blocks(section: Section) -> Iterator[Block]:
+def _section_blocks(section: ComparisonSection) -> Iterator[Block]:
     yield view.Section(list(_sources(section)), title=section.title)
     if len(section.columns) == 1:
         yield from _repeats(section)
@@ -91,7 +96,7 @@ def _section_blocks(section: Section) -> Iterator[Block]:
         yield folded(f"Other figures of {section.title}", *_other_figures(section, others))
 
 
-def _headline_figures(section: Section) -> Iterator[Block]:
+def _headline_figures(section: ComparisonSection) -> Iterator[Block]:
     by, names = _headings(section, "")
     for row in (row for row in section.rows if row.headline):
         remarks = [Note("baseline", "dim"), *map(_difference, row.cells[1:])]
@@ -103,7 +108,7 @@ def _headline_figures(section: Section) -> Iterator[Block]:
         yield view.Section([_bars(row, bars, by), *_outcome(section, row)])
 
 
-def _sources(section: Section) -> Iterator[Note]:
+def _sources(section: ComparisonSection) -> Iterator[Note]:
     counts: dict[tuple[str, str], int] = {}
     one_source = len({column.source for column in section.columns}) == 1
     for column in section.columns:
@@ -118,7 +123,7 @@ def _slices(count: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))
 
 
-def _headings(section: Section, title: str) -> tuple[str, list[str]]:
+def _headings(section: ComparisonSection, title: str) -> tuple[str, list[str]]:
     """A sweep over one setting names it once, so that its values make short headings."""
     names = [column.name for column in section.columns]
     flags = {name.partition("=")[0] for name in names}
@@ -127,7 +132,7 @@ def _headings(section: Section, title: str) -> tuple[str, list[str]]:
     return f"{title}, by {flags.pop()}", [name.partition("=")[2] for name in names]
 
 
-def _changes(section: Section) -> Iterator[Block]:
+def _changes(section: ComparisonSection) -> Iterator[Block]:
     names = [column.name for column in section.columns]
     # A swept setting is in the columns' names already.
     changes = [c for c in section.changes if not all(f" {c.name}=" in f" {n}" for n in names)]
@@ -139,7 +144,7 @@ def _changes(section: Section) -> Iterator[Block]:
         yield Table((title, *names[some]), rows, labels=len(names) + 1)
 
 
-def _outcome(section: Section, row: Row) -> Iterator[Note]:
+def _outcome(section: ComparisonSection, row: ComparisonRow) -> Iterator[Note]:
     """For a sweep: the best value, and where more stops paying."""
     pairs = zip(section.columns, row.cells, strict=True)
     spreads = {column.name: cell.spread for column, cell in pairs if cell.spread}
@@ -165,7 +170,7 @@ def _outcome(section: Section, row: Row) -> Iterator[Note]:
     yield Note(f"{words}.")
 
 
-def _other_figures(section: Section, rows: list[Row]) -> Iterator[Table]:
+def _other_figures(section: ComparisonSection, rows: list[ComparisonRow]) -> Iterator[Table]:
     title, names = _headings(section, "Figure")
     if len(names) == 2:
         cells = [
@@ -179,7 +184,7 @@ def _other_figures(section: Section, rows: list[Row]) -> Iterator[Table]:
         yield Table((title, *names[some]), cells)
 
 
-def _repeats(section: Section) -> Iterator[Block]:
+def _repeats(section: ComparisonSection) -> Iterator[Block]:
     spreads = [(row, spread) for row in section.rows if (spread := row.cells[0].spread)]
 
     def table(*, headline: bool) -> Table:

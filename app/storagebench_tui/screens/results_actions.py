@@ -109,7 +109,7 @@ def clean(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
     def search(places: Callable[[], list[Place]], names: list[str]) -> None:
         twin = ["runs", "clean", *names]
         screen.present("Clean up", lambda: plain("Looking for our data...", "dim"), twin)
-        screen.background("clean", lambda: cleaner.survey(places()), lambda s: offer(s, twin))
+        screen.background("clean", lambda: cleaner.scan(places()), lambda s: offer(s, twin))
 
     def offer(survey: CleanupScan, twin: list[str]) -> None:
         screen.present("Clean up", lambda: leftovers_report(survey), twin)

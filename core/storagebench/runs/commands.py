@@ -18,12 +18,12 @@ from storagebench.runs.setup.request import existing_results_dir
 from storagebench.runs.setup.series import MAX_RUNS, parse_sweep, swept_values
 
 # A point of a sweep: each swept flag's value, as typed.
-Point = dict[str, str]
+SweepPoint = dict[str, str]
 
 
 def answers(
     command: Command, flags: Mapping[str, Any], output: Path | None = None
-) -> Iterator[tuple[Point, Answer]]:
+) -> Iterator[tuple[SweepPoint, Answer]]:
     """An answer for each run of the preset, at each point of the sweep.
 
     `output` is a file that the caller will write: it is refused if it would replace an input.
@@ -37,7 +37,7 @@ def answers(
 
 def _questions(
     command: Command, flags: Mapping[str, Any]
-) -> Iterator[tuple[Point, Question, dict[Path, str]]]:
+) -> Iterator[tuple[SweepPoint, Question, dict[Path, str]]]:
     """Each question with its point, and the files that it reads with their flags."""
     fields = command.settings_type.fields()
     for flag in flags:
@@ -72,7 +72,7 @@ def _check_sweep(command: Command, swept: dict[str, list[str]], flags: Mapping[s
 
 def _about_runs(
     command: Command, flags: dict[str, Any], options: dict[str, Any]
-) -> Iterator[tuple[Point, Question, dict[Path, str]]]:
+) -> Iterator[tuple[SweepPoint, Question, dict[Path, str]]]:
     question = Question(flags, flags, _stored_results, profile={})
     if command.workload is None:
         yield {}, question, {}

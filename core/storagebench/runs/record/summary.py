@@ -98,21 +98,21 @@ def build_result(state: RunState, *, live: bool = True) -> Result:
         findings=[],
         expected_warnings=started.expected_warnings,
     )
-    conclusion = _conclude(result, Measured(timed, state.totals, state.sample.gauges, state.facts))
-    result = diagnose(result, state, conclusion.kept_up)
+    summary = _summarize(result, Measured(timed, state.totals, state.sample.gauges, state.facts))
+    result = diagnose(result, state, summary.kept_up)
     # What planning could not check from here, the ranks have checked on their hosts.
     settled = {(finding.rule, Outcome.UNCHECKED) for finding in state.findings}
     findings = (
         *state.findings,
-        *conclusion.findings,
+        *summary.findings,
         *audit(result, state),
         *(f for f in started.plan.findings if (f.rule, f.outcome) not in settled),
     )
-    concluded = {"details": conclusion.details, "findings": worst_first(findings)}
-    return with_answer(result.model_copy(update=concluded))
+    summarized = {"details": summary.details, "findings": worst_first(findings)}
+    return with_answer(result.model_copy(update=summarized))
 
 
-def _conclude(result: Result, measured: Measured) -> Summary:
+def _summarize(result: Result, measured: Measured) -> Summary:
     entry = find_workload(result.workload)
     try:
         spec: Any = entry.spec_type.parse(result.spec)

@@ -76,24 +76,24 @@ class Batch:
         self, stop: CancelToken, dashboard_pid: int | None = None
     ) -> Generator[Result, None, None]:
         """Execute the runs until one does not complete. Refuses first if any is blocked."""
-        with stop.at_once(self._stopped_before(self.folders[0])):
+        with stop.interruptible(self._stopped_before(self.folders[0])):
             plans = plan_all(self.requests)
         refuse_if_blocked(plans)
         following = (*self.folders[1:], None)
-        with ExitStack() as going_on:
+        with ExitStack() as resources:
             for address in {request.spec.metrics_listen for request in self.requests}:
                 if address:
                     from storagebench.runs.record.metrics import serve_metrics
 
-                    going_on.enter_context(serve_metrics(address, self.folders))
+                    resources.enter_context(serve_metrics(address, self.folders))
             if len(self.folders) > 1:
-                _lock_while_running(self.folders[0], going_on)
+                _lock_while_running(self.folders[0], resources)
             for request, folder, next_folder in zip(
                 self.requests, self.folders, following, strict=True
             ):
                 _pause(request.pause_seconds, stop)
                 # Later runs are planned again, as earlier ones may have changed the target.
-                with stop.at_once(self._stopped_before(folder)):
+                with stop.interruptible(self._stopped_before(folder)):
                     planned = plans[0] if folder is self.folders[0] else plan_run(request)
                 result = execute(
                     planned, folder, stop, next_folder=next_folder, dashboard_pid=dashboard_pid
@@ -113,10 +113,10 @@ def _pause(seconds: float, stop: CancelToken) -> None:
         time.sleep(min(left_seconds, _STOP_POLL_SECONDS))
 
 
-def _lock_while_running(folder: RunFolder, marks: ExitStack) -> None:
+def _lock_while_running(folder: RunFolder, resources: ExitStack) -> None:
     """Lock the batch's file, so that it can be watched and stopped between runs too."""
     with suppress(OSError):
         folder.path.parent.mkdir(parents=True, exist_ok=True)
-        mark = marks.enter_context(folder.batch_lock_path.open("wb"))
-        marks.callback(folder.batch_lock_path.unlink, missing_ok=True)
-        fcntl.flock(mark, fcntl.LOCK_EX)
+        lock = resources.enter_context(folder.batch_lock_path.open("wb"))
+        resources.callback(folder.batch_lock_path.unlink, missing_ok=True)
+        fcntl.flock(lock, fcntl.LOCK_EX)

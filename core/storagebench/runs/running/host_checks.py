@@ -129,19 +129,19 @@ def mark_target(plan: Plan[Any], marker: Marker | None, context: RankContext) ->
         if written and group.first_on_host and group.rank:
             # That all endpoints see one bucket is checked before the ranks start.
             folders = [store for store in stores if store.location.kind.is_local_path]
-            hidden = _hidden(folders, key, context, patient=plan.needs_shared_target)
-        blind = context.gather((group.host, [str(store.location) for store in hidden]))
+            hidden = _hidden(folders, key, context, wait_long=plan.needs_shared_target)
+        hidden_by_host = context.gather((group.host, [str(store.location) for store in hidden]))
     finally:
         if group.rank == 0 and marker is None:
-            _take_back(stores, key, context.data_prefix)
-    findings = list(_sharing_findings(plan, blind, written=written)) if on_folders else []
+            _remove_probe(stores, key, context.data_prefix)
+    findings = list(_sharing_findings(plan, hidden_by_host, written=written)) if on_folders else []
     if failed := failures(findings):
         raise Refused(failed[0].message, failed[0].remedy or "")
     for finding in findings if group.rank == 0 else ():
         context.report(finding)
     if marker:
         _write_marker(hidden, marker, key)
-    return not any(locations for _, locations in blind)
+    return not any(locations for _, locations in hidden_by_host)
 
 
 def _write_marker(stores: Sequence[Store], marker: Marker | None, key: str) -> bool:
@@ -158,15 +158,15 @@ def _write_marker(stores: Sequence[Store], marker: Marker | None, key: str) -> b
     return True
 
 
-def _take_back(stores: Sequence[Store], key: str, prefix: str) -> None:
+def _remove_probe(stores: Sequence[Store], key: str, prefix: str) -> None:
     for store in stores:
         if store.size(key) is not None:
             store.delete(key)
             store.prune(prefix)
 
 
-def _hidden(stores: list[Store], key: str, context: RankContext, *, patient: bool) -> list[Store]:
-    deadline = time.monotonic() + (VISIBLE_SECONDS if patient else 4 * _LOOK_SECONDS)
+def _hidden(stores: list[Store], key: str, context: RankContext, *, wait_long: bool) -> list[Store]:
+    deadline = time.monotonic() + (VISIBLE_SECONDS if wait_long else 4 * _LOOK_SECONDS)
     while (stores := [s for s in stores if s.size(key) is None]) and time.monotonic() < deadline:
         context.pause(_LOOK_SECONDS)
         for store in stores:
@@ -175,12 +175,12 @@ def _hidden(stores: list[Store], key: str, context: RankContext, *, patient: boo
 
 
 def _sharing_findings(
-    plan: Plan[Any], blind: list[tuple[str, list[str]]], *, written: bool
+    plan: Plan[Any], hidden_by_host: list[tuple[str, list[str]]], *, written: bool
 ) -> Iterator[Finding]:
-    hosts = list(dict.fromkeys(host for host, _ in blind))
+    hosts = list(dict.fromkeys(host for host, _ in hidden_by_host))
     if len(hosts) == 1:
         return
-    unseen = {host: locations[0] for host, locations in blind if locations}
+    unseen = {host: locations[0] for host, locations in hidden_by_host if locations}
     if not written:
         yield SHARED_TARGET.unchecked("The target is read-only, so it may not be shared.")
     elif not unseen:

@@ -66,18 +66,18 @@ class _OpenStep:
         return max(rank.clock_ns - started_ns, 0) / NS_PER_SECOND
 
     def slowest_ranks(self) -> list[RankProgress]:
-        standings = (
-            _Standing(rank.done, rank.totals.storage_bytes, self.seconds(rank), number, rank.host)
+        progresses = (
+            _Progress(rank.done, rank.totals.storage_bytes, self.seconds(rank), number, rank.host)
             for number, rank in self.ranks.items()
         )
-        return _slowest(standings)
+        return _slowest(progresses)
 
     def slowest_hosts(self) -> list[RankProgress]:
         by_host: dict[str, list[_RankInStep]] = {}
         for rank in self.ranks.values():
             by_host.setdefault(rank.host, []).append(rank)
         return _slowest(
-            _Standing(
+            _Progress(
                 all(rank.done for rank in ranks),
                 sum(rank.totals.storage_bytes for rank in ranks),
                 max(map(self.seconds, ranks)),
@@ -88,7 +88,7 @@ class _OpenStep:
         )
 
 
-class _Standing(NamedTuple):
+class _Progress(NamedTuple):
     done: bool
     bytes: int
     seconds: float
@@ -96,14 +96,14 @@ class _Standing(NamedTuple):
     host: str
 
 
-def _slowest(standings: Iterable[_Standing]) -> list[RankProgress]:
+def _slowest(progresses: Iterable[_Progress]) -> list[RankProgress]:
     """The slowest first: unfinished ones by fewest bytes, then finished ones by longest time."""
     slowest = heapq.nsmallest(
         SLOWEST_SHOWN,
-        standings,
+        progresses,
         key=lambda one: (one.done, -one.seconds if one.done else one.bytes),
     )
-    return [RankProgress(**standing._asdict()) for standing in slowest]
+    return [RankProgress(**progress._asdict()) for progress in slowest]
 
 
 def _rank_row(number: int, rank: _RankInStep, seconds: float) -> RankRow:

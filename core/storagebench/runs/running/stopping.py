@@ -19,11 +19,11 @@ class CancelToken:
         self.count = 0
         self._interrupts = False
 
-    def press(self) -> None:
+    def request(self) -> None:
         self.count += 1
 
     @contextmanager
-    def at_once(self, stopped: Stopped) -> Iterator[None]:
+    def interruptible(self, stopped: Stopped) -> Iterator[None]:
         """Let a stop interrupt the work inside at once. For work with nothing to clean up."""
         # Not `Stopped` itself, which the work could take for a fault of its own.
         with suppress(_Interrupted):
@@ -38,7 +38,7 @@ class CancelToken:
             raise stopped
 
     def on_signal(self, *_: object) -> None:
-        self.press()
+        self.request()
         if self._interrupts:
             self._interrupts = False
             raise _Interrupted
@@ -46,16 +46,16 @@ class CancelToken:
 
 @contextmanager
 def stop_on_signals() -> Iterator[CancelToken]:
-    switch = CancelToken()
+    token = CancelToken()
     numbers = [signal.SIGINT, signal.SIGTERM]
     # Under nohup, a hang-up must stay ignored.
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         numbers.append(signal.SIGHUP)
     if threading.current_thread() is not threading.main_thread():
         numbers = []
-    before = {number: signal.signal(number, switch.on_signal) for number in numbers}
+    before = {number: signal.signal(number, token.on_signal) for number in numbers}
     try:
-        yield switch
+        yield token
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -17,13 +17,13 @@ from storagebench.runs.record.figures import figures_of
 from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import PART_LABEL, REPEAT_LABEL, describe_sweep, in_series
 from storagebench.runs.stored.comparison import (
-    Cell,
     Change,
-    Column,
     Comparison,
+    ComparisonCell,
+    ComparisonColumn,
+    ComparisonRow,
+    ComparisonSection,
     Judgement,
-    Row,
-    Section,
 )
 from storagebench.runs.stored.history import Selection
 from storagebench.runs.stored.listing import (
@@ -52,7 +52,7 @@ class _Group:
     results: list[Result] = field(default_factory=list)
 
     @property
-    def whole(self) -> list[Result]:
+    def counted(self) -> list[Result]:
         return [result for result in self.results if is_comparable(result)]
 
 
@@ -132,25 +132,25 @@ def column_letter(side: int) -> str:
     return (column_letter(side // 26 - 1) if side >= 26 else "") + chr(ord("A") + side % 26)
 
 
-def _section(groups: list[_Group], lettered: bool) -> Section:
+def _section(groups: list[_Group], lettered: bool) -> ComparisonSection:
     points_differ = len({group.point for group in groups}) > 1
     columns = [
-        Column(
+        ComparisonColumn(
             name=" ".join(
                 filter(None, (column_letter(g.side) * lettered, g.point * points_differ))
             ),
             source=g.source,
-            counted=[result.id for result in g.whole],
-            results=g.whole,
+            counted=[result.id for result in g.counted],
+            results=g.counted,
             left_out=[result.id for result in g.results if not is_comparable(result)],
         )
         for g in groups
     ]
-    changes = _changes([(group.whole or group.results)[0] for group in groups])
+    changes = _changes([(group.counted or group.results)[0] for group in groups])
     notes = list(_warning_lines(groups, columns))
     if any(change.name == "version" for change in changes):
         notes.insert(0, "The tool's version differs, which can move figures on the same storage.")
-    return Section(
+    return ComparisonSection(
         title=_title(groups),
         workload=groups[0].role[0],
         columns=columns,
@@ -165,12 +165,12 @@ def _section(groups: list[_Group], lettered: bool) -> Section:
     )
 
 
-def _warning_lines(groups: list[_Group], columns: list[Column]) -> Iterator[str]:
+def _warning_lines(groups: list[_Group], columns: list[ComparisonColumn]) -> Iterator[str]:
     """The runs' warnings, each stated once with the columns that it applies to."""
     kinds = {
-        "Checks failed on": [{rule for r in g.whole for rule in failed_rules(r)} for g in groups],
+        "Checks failed on": [{rule for r in g.counted for rule in failed_rules(r)} for g in groups],
         "There are warnings about": [
-            {rule for r in g.whole for rule in unexpected_warnings(r)} for g in groups
+            {rule for r in g.counted for rule in unexpected_warnings(r)} for g in groups
         ],
     }
     for words, warnings in kinds.items():
@@ -187,18 +187,21 @@ def _warning_lines(groups: list[_Group], columns: list[Column]) -> Iterator[str]
 
 def _shortfall(group: _Group) -> Iterator[str]:
     planned = group.results[0].labels.get(REPEAT_LABEL, "").partition("/")[2]
-    if group.is_whole_series and planned not in ("", str(len(group.whole))):
+    if group.is_whole_series and planned not in ("", str(len(group.counted))):
         at = f" at {group.point}" if group.point else ""
-        yield f"{group.source} has only {len(group.whole)} of its {planned} repeats{at}."
+        yield f"{group.source} has only {len(group.counted)} of its {planned} repeats{at}."
 
 
-def _rows(groups: list[_Group]) -> Iterator[Row]:
-    readings = [[figures_of(result) for result in group.whole] for group in groups]
+def _rows(groups: list[_Group]) -> Iterator[ComparisonRow]:
+    readings = [[figures_of(result) for result in group.counted] for group in groups]
     figures = dict.fromkeys(figure for runs in readings for run in runs for figure in run)
     for figure in sorted(figures, key=lambda figure: not figure.headline):
         spreads = [_spread(figure, runs) for runs in readings]
-        cells = [Cell(spread=spreads[0]), *(_cell(figure, spreads[0], s) for s in spreads[1:])]
-        yield Row(**figure._asdict(), cells=cells)
+        cells = [
+            ComparisonCell(spread=spreads[0]),
+            *(_cell(figure, spreads[0], s) for s in spreads[1:]),
+        ]
+        yield ComparisonRow(**figure._asdict(), cells=cells)
 
 
 def _spread(figure: Metric, runs: list[dict[Metric, float]]) -> Stats | None:
@@ -206,16 +209,18 @@ def _spread(figure: Metric, runs: list[dict[Metric, float]]) -> Stats | None:
     return Stats.of(values) if values else None
 
 
-def _cell(figure: Metric, baseline: Stats | None, spread: Stats | None) -> Cell:
+def _cell(figure: Metric, baseline: Stats | None, spread: Stats | None) -> ComparisonCell:
     if baseline is None or spread is None:
-        return Cell(spread=spread)
+        return ComparisonCell(spread=spread)
     above, below = (spread, baseline) if figure.higher_is_better else (baseline, spread)
     if not below.median:
-        return Cell(spread=spread)
+        return ComparisonCell(spread=spread)
     ratio = above.median / below.median
     found = difference(baseline, spread)
     direction: Judgement = "better" if ratio > 1 else "worse"
-    return Cell(spread=spread, ratio=ratio, judgement=direction if found == "differs" else found)
+    return ComparisonCell(
+        spread=spread, ratio=ratio, judgement=direction if found == "differs" else found
+    )
 
 
 def run_config(result: Result) -> dict[str, str]:

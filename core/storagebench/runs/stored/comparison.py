@@ -16,7 +16,7 @@ Judgement = Literal["better", "worse", "within noise", "too few repeats to tell"
 _ONE_RUN_EACH = "one run each cannot show the noise"
 
 
-class Column(Record):
+class ComparisonColumn(Record):
     """Runs of the same settings. `name` is a letter, a swept value, or both."""
 
     name: str
@@ -34,7 +34,7 @@ class Change(Record):
     values: list[str]
 
 
-class Cell(Record):
+class ComparisonCell(Record):
     """`ratio` is against the first column, and above 1 is better: for times it is inverted."""
 
     spread: Stats | None
@@ -42,34 +42,34 @@ class Cell(Record):
     judgement: Judgement | None = None
 
 
-class Row(Record):
+class ComparisonRow(Record):
     key: str
     label: str
     unit: MetricUnit
     headline: bool
     direction: Direction = Field(default="read", exclude=True)
-    cells: list[Cell]
+    cells: list[ComparisonCell]
 
     @property
     def figure(self) -> Metric:
         return Metric(self.key, self.label, self.unit, self.headline, self.direction)
 
 
-class Section(Record):
+class ComparisonSection(Record):
     """The comparison of one workload's runs. The first column is the baseline."""
 
     title: str
     workload: str
-    columns: list[Column]
+    columns: list[ComparisonColumn]
     changes: list[Change]
-    rows: list[Row]
+    rows: list[ComparisonRow]
     notes: list[str]
     time_differences: list[TimeDifference] = Field(default_factory=list)
 
 
 class Comparison(Record):
     format: int = COMPARISON_FORMAT
-    sections: list[Section]
+    sections: list[ComparisonSection]
     # Runs that are partial or unreadable, or have no counterpart: none of them passes a gate.
     gaps: list[str]
 
@@ -80,7 +80,7 @@ class Comparison(Record):
         return _answer(self.sections)
 
 
-def _answer(sections: Sequence[Section]) -> str:
+def _answer(sections: Sequence[ComparisonSection]) -> str:
     clauses = [
         f"for {section.title}, {clause}" if len(sections) > 1 else clause
         for section in sections
@@ -95,14 +95,14 @@ def _answer(sections: Sequence[Section]) -> str:
     return f"{sentence[0].upper()}{sentence[1:]}."
 
 
-def _judged(section: Section) -> list[Row]:
+def _judged(section: ComparisonSection) -> list[ComparisonRow]:
     """The headline rows that enough columns have."""
     needed = min(len(section.columns), 2)
     rows = (row for row in section.rows if row.headline)
     return [row for row in rows if sum(bool(cell.spread) for cell in row.cells) >= needed]
 
 
-def _clause(section: Section) -> str:
+def _clause(section: ComparisonSection) -> str:
     rows, names = _judged(section), [column.name for column in section.columns]
     if not rows:
         return ""
@@ -114,13 +114,13 @@ def _clause(section: Section) -> str:
     return f"of the {len(names)} compared, {_best(rows, names)}"
 
 
-def _median(row: Row) -> str:
+def _median(row: ComparisonRow) -> str:
     spread = row.cells[0].spread
     median = row.figure.format(spread.median if spread else None)
     return f"{row.label} {median} {spread_text(spread)}".rstrip()
 
 
-def _against_baseline(rows: list[Row], names: list[str]) -> str:
+def _against_baseline(rows: list[ComparisonRow], names: list[str]) -> str:
     labels: dict[str, list[str]] = {}
     for row in rows:
         if (cell := row.cells[1]).ratio is not None:
@@ -130,7 +130,7 @@ def _against_baseline(rows: list[Row], names: list[str]) -> str:
     return f"against {names[0]}, {names[1]} is {', and '.join(parts)}" if parts else ""
 
 
-def _standing(cell: Cell) -> str:
+def _standing(cell: ComparisonCell) -> str:
     if cell.judgement in ("better", "worse", "within noise"):
         return cell.judgement
     if round(cell.ratio or 1, 2) == 1:
@@ -139,7 +139,7 @@ def _standing(cell: Cell) -> str:
     return side if cell.judgement == "one run each" else f"perhaps {side}"
 
 
-def _best(rows: list[Row], names: list[str]) -> str:
+def _best(rows: list[ComparisonRow], names: list[str]) -> str:
     labels: dict[str, list[str]] = {}
     for row in rows:
         spreads = {n: cell.spread for n, cell in zip(names, row.cells, strict=True) if cell.spread}

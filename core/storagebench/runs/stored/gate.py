@@ -18,7 +18,12 @@ from storagebench.runs.stored.checks import (
     UNREAL_TARGET,
 )
 from storagebench.runs.stored.compare import compare
-from storagebench.runs.stored.comparison import Column, Comparison, Row, Section
+from storagebench.runs.stored.comparison import (
+    Comparison,
+    ComparisonColumn,
+    ComparisonRow,
+    ComparisonSection,
+)
 from storagebench.runs.stored.history import Selection
 from storagebench.runs.stored.junit import gate_junit
 from storagebench.runs.stored.like_runs import start_time, unreal_target, work_changes
@@ -108,7 +113,9 @@ def _fail_if(fails: bool) -> Outcome:
     return Outcome.FAIL if fails else Outcome.WARNING
 
 
-def _check_column(baseline: Column, column: Column, allow_changes: bool) -> Iterator[Finding]:
+def _check_column(
+    baseline: ComparisonColumn, column: ComparisonColumn, allow_changes: bool
+) -> Iterator[Finding]:
     if not (baseline.results and column.results):
         return
     if same := [run_id for run_id in column.counted if run_id in baseline.counted]:
@@ -184,7 +191,9 @@ def _failure(message: str) -> Finding:
     return FAIL_BELOW.flag(message, remedy=None)
 
 
-def _check_row(section: Section, row: Row, min_ratio: float) -> Iterator[Finding]:
+def _check_row(
+    section: ComparisonSection, row: ComparisonRow, min_ratio: float
+) -> Iterator[Finding]:
     baseline = row.cells[0].spread
     for column, cell in list(zip(section.columns, row.cells, strict=True))[1:]:
         if not (column.counted and section.columns[0].counted):

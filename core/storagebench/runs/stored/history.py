@@ -262,8 +262,8 @@ def _read_file(path: Path) -> list[Result]:
 
 def running_folders(folders: Iterable[RunFolder]) -> list[RunFolder]:
     """For each batch that has not ended, its running run, or between runs the last one."""
-    going = (folder for folder in folders if folder.is_live() or folder.batch_is_running())
-    return [members[-1] for members in by_batch(going).values()]
+    running = (folder for folder in folders if folder.is_live() or folder.batch_is_running())
+    return [members[-1] for members in by_batch(running).values()]
 
 
 def following_folder(folder: RunFolder) -> RunFolder | None:
@@ -273,10 +273,10 @@ def following_folder(folder: RunFolder) -> RunFolder | None:
         return None
     following = RunFolder(folder.path.with_name(Path(state.started.next_folder).name))
     while True:
-        goes_on = folder.batch_is_running()
+        is_running = folder.batch_is_running()
         if following.reader().advance(0):
             return following
-        if not goes_on:
+        if not is_running:
             return None
         time.sleep(POLL_SECONDS)
 

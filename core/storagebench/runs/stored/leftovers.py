@@ -124,11 +124,11 @@ def places_of(folders: Iterable[RunFolder]) -> list[Place]:
                 # A run that never opened its object store wrote nothing, and names no server.
                 reached = result.store is not None or bool(result.spec.get("endpoint"))
                 if location.kind.is_local_path or (location.kind.is_remote and reached):
-                    ids.setdefault((location, _way_in(result)), set()).add(result.id)
+                    ids.setdefault((location, _access_settings(result)), set()).add(result.id)
     return [Place(*where, frozenset(run_ids)) for where, run_ids in ids.items()]
 
 
-def _way_in(result: Result) -> StoreSettings:
+def _access_settings(result: Result) -> StoreSettings:
     """The store settings that the run used, whatever the environment says now."""
     values = {name: result.spec[name] for name in ACCESS_SETTINGS if name in result.spec}
     if endpoints := (result.store or {}).get("endpoints"):
@@ -143,9 +143,9 @@ class Cleaner:
     results_dirs: Sequence[Path]
     ended: Collection[str] = ()
 
-    def survey(self, places: Iterable[Place]) -> CleanupScan:
+    def scan(self, places: Iterable[Place]) -> CleanupScan:
         """Find leftover data, without changing anything."""
-        survey, liveness = CleanupScan(), Liveness(self.results_dirs, self.ended)
+        scan, liveness = CleanupScan(), Liveness(self.results_dirs, self.ended)
         found: dict[object, Leftover] = {}
         for place in places:
             try:
@@ -154,14 +154,14 @@ class Cleaner:
                     server = place.settings.to_values().get("endpoint") or ()
                     found.setdefault((place.location.path, *server, leftover.run_id), leftover)
             except StorageBenchError as error:
-                survey.faults.append(str(error))
-        survey.leftovers = sorted(found.values(), key=lambda leftover: leftover.run_id)
-        return survey
+                scan.faults.append(str(error))
+        scan.leftovers = sorted(found.values(), key=lambda leftover: leftover.run_id)
+        return scan
 
-    def remove(self, survey: CleanupScan) -> CleanupScan:
+    def remove(self, scan: CleanupScan) -> CleanupScan:
         """Remove what the scan found, checking again since a reader may have started."""
-        after = CleanupScan(faults=list(survey.faults))
-        for leftover in survey.leftovers:
+        after = CleanupScan(faults=list(scan.faults))
+        for leftover in scan.leftovers:
             if leftover.marker and not leftover.reason_to_keep:
                 reason = Liveness(self.results_dirs, self.ended).reason_to_keep(leftover.marker)
                 try:

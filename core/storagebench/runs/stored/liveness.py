@@ -31,7 +31,7 @@ class Liveness:
     def __init__(self, results_dirs: Sequence[Path], ended: Collection[str] = ()) -> None:
         self._results_dirs = results_dirs
         self._ended = ended
-        self._going_in = cache(_going_in)
+        self._running_in = cache(_running_in)
 
     def reason_to_keep(self, marker: Marker) -> str | None:
         if marker.user not in (None, psutil.Process().username()):
@@ -40,7 +40,7 @@ class Liveness:
         folders = [RunFolder(Path(marker.run_folder)), *(RunFolder(h / marker.id) for h in homes)]
         if any(folder.is_live() for folder in folders):
             return "The run is live."
-        for folder, result in (going for home in homes for going in self._going_in(home)):
+        for folder, result in (run for home in homes for run in self._running_in(home)):
             if result and marker.id in _runs_read_by(result):
                 return f"Run {folder.id} is reading it."
             if batch_id(folder.id) == (batch_id(marker.id) or marker.id):
@@ -78,7 +78,7 @@ def _result(folder: RunFolder) -> Result | None:
     return None
 
 
-def _going_in(results_dir: Path) -> list[tuple[RunFolder, Result | None]]:
+def _running_in(results_dir: Path) -> list[tuple[RunFolder, Result | None]]:
     with suppress(Refused):
         return [
             (folder, _result(folder)) for folder in running_folders(list_folders([results_dir]))
