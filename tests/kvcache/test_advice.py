@@ -167,6 +167,26 @@ def test_buy_no_drive_is_an_answer_with_its_reason(trace, settings, reason):
     assert advice.option(advice.recommended).drives == 0
 
 
+def test_drives_get_no_credit_for_what_their_policy_finds_in_ram(trace):
+    # The GPU holds 120 of the 160 blocks. The RAM is as large, so write-through wastes it.
+    tiers = {"gpu_mem_gb": 25, "cpu_mem_gb": 7.5}
+    advice = advise(trace, **GOOD_DRIVE, **tiers)
+    through, back, drive = map(
+        advice.option, ("RAM alone", "RAM alone, write-back", "1 drive, write-through")
+    )
+    assert through.token_hit_ratio == advice.option("no offload").token_hit_ratio
+    assert through.token_hit_ratio < back.token_hit_ratio < drive.token_hit_ratio
+    assert "against RAM alone with the write-back policy" in advice.answer
+    saving = back.cost_per_month - advice.option(advice.recommended).cost_per_month
+    assert f"you save ${saving:,.0f} a month" in advice.answer
+    dear = advise(trace, **GOOD_DRIVE | {"drive_cost": 5000}, **tiers)
+    assert dear.recommended == "RAM alone, write-back"
+    only_through = advise(
+        trace, **GOOD_DRIVE | {"drive_cost": 5000}, **tiers, write_policy="write-through"
+    )
+    assert only_through.recommended == "1 drive, write-through"
+
+
 def test_the_answer_says_when_the_traffic_cannot_support_it(tmp_path):
     trace = tmp_path / "azure.csv"
     rows = (f"2023-11-16 18:15:{second:02}.0,900,1\n" for second in range(0, 60, 5))

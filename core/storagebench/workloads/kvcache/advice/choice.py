@@ -16,10 +16,10 @@ _COST_MARGIN = 0.02
 
 
 def best_without_drives(options: Sequence[Option]) -> Option:
-    """RAM alone, unless it saves nothing or only slows the first token down."""
+    """RAM alone under its best policy, unless it adds no hits or slows the first token down."""
     no_offload, *others = (option for option in options if not option.drives)
-    adding_hits = (ram for ram in others if ram.token_hit_ratio > no_offload.token_hit_ratio)
-    return next((option for option in adding_hits if not _delay(option, no_offload)), no_offload)
+    usable = [no_offload, *(option for option in others if not _delay(option, no_offload))]
+    return max(usable, key=lambda option: option.token_hit_ratio)
 
 
 def with_obstacles(options: Sequence[Option], min_drive_years: float) -> list[Option]:
@@ -48,7 +48,9 @@ def answer(options: Sequence[Option], nodes: int, traffic: TrafficSizing) -> str
 
 def _purchase(options: Sequence[Option], nodes: int) -> str:
     chosen, baseline = recommend(options), best_without_drives(options)
-    without = "RAM alone" if baseline.cpu_bytes else "no offload"
+    without = "RAM alone" if baseline.cpu_bytes else "GPU memory alone"
+    if baseline.write_policy:
+        without += f" with the {baseline.write_policy} policy"
     if not chosen.drives:
         where = f" for the {nodes:,} nodes that share this traffic" if nodes > 1 else ""
         return (

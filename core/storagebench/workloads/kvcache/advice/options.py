@@ -48,11 +48,23 @@ class Fleet:
     def options(self, cpu_bytes: int, write_policies: Sequence[str]) -> Iterator[Option]:
         yield self._option(NO_OFFLOAD, 0, 0, None)
         if cpu_bytes:
-            yield self._option(RAM_ALONE, cpu_bytes, 0, None)
+            yield from self._ram_alone(cpu_bytes, *write_policies)
         for policy in write_policies:
             for drives in range(1, self.spec.max_drives + 1):
                 name = f"{count_of(drives, 'drive')}, {policy}"
                 yield self._option(name, cpu_bytes, drives, policy)
+
+    def _ram_alone(self, cpu_bytes: int, policy: str, *others: str) -> Iterator[Option]:
+        """RAM alone under one policy, and under each other one that reuses more.
+
+        Otherwise drives would get the credit for hits that their policy finds in the RAM.
+        """
+        first = self._option(RAM_ALONE, cpu_bytes, 0, None if policy == "write-through" else policy)
+        yield first
+        for other in others:
+            option = self._option(f"{RAM_ALONE}, {other}", cpu_bytes, 0, other)
+            if option.token_hit_ratio > first.token_hit_ratio:
+                yield option
 
     def _option(self, name: str, cpu_bytes: int, drives: int, policy: str | None) -> Option:
         spec, drive = self.spec, self.drive

@@ -71,7 +71,7 @@ def records(advice: KvAdvice) -> list[dict[str, Cell]]:
 def _by_policy(advice: KvAdvice) -> dict[str, list[Option]]:
     groups: dict[str, list[Option]] = {}
     for option in advice.options:
-        if option.write_policy:
+        if option.drives and option.write_policy:
             groups.setdefault(option.write_policy, []).append(option)
     return groups
 
@@ -87,11 +87,14 @@ def _short_list(advice: KvAdvice) -> list[Option]:
 
 def _chart(advice: KvAdvice) -> Curve:
     """Each policy's line starts from the option that has the RAM and no drive."""
-    without = [option for option in advice.options if not option.drives][-1]
+    without = {option.write_policy: option for option in advice.options if not option.drives}
+    usual = without.get(None)
     return Curve(
         "Median time to first token, by drives in each node",
         {
-            policy: [(option.drives, option.ttft_seconds.p50) for option in (without, *options)]
+            policy: [
+                (o.drives, o.ttft_seconds.p50) for o in (without.get(policy, usual), *options) if o
+            ]
             for policy, options in _by_policy(advice).items()
         },
         format_x=_format_drives,

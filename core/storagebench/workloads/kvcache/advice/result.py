@@ -18,7 +18,7 @@ class Option(Record):
     name: str
     cpu_bytes: int
     drives: int
-    # None without drives.
+    # Without drives, None stands for write-through.
     write_policy: str | None
     token_hit_ratio: float
     ttft_seconds: Percentiles
