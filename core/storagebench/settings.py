@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
@@ -11,6 +12,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     ValidationError,
     ValidationInfo,
@@ -112,6 +114,15 @@ def _size_from_text(value: object) -> object:
     return parse_size(value) if isinstance(value, str) else value
 
 
+def _without_per_second(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    # Sizes ignore letter case, which would read a link's 100Gb/s as eight times too fast.
+    if re.search(r"[KMGT]i?b/s|bit/s|bps", value):
+        raise ValueError(f"{value[:80]!r} is in bits; give bytes, such as 12.5GB/s for 100 Gb/s")
+    return re.sub(r"/[sS]\s*$", "", value)
+
+
 def _seconds_from_text(value: object) -> object:
     return parse_duration(value) if isinstance(value, str) else value
 
@@ -126,6 +137,8 @@ Size = Annotated[
     PlainSerializer(format_exact_size, when_used="json-unless-none"),
     Unit("SIZE"),
 ]
+# Bytes a second, typed as 14GB/s or 2GiB.
+Speed = Annotated[Size, BeforeValidator(_without_per_second), Field(ge=1)]
 Seconds = Annotated[float, BeforeValidator(_seconds_from_text), Unit("SECONDS")]
 Gibibytes = Annotated[float, Unit("GIB")]
 FilePath = Annotated[str, AfterValidator(absolute_path), Unit("PATH")]

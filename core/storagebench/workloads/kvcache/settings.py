@@ -15,7 +15,7 @@ from storagebench.settings import (
     Primary,
     Seconds,
     Settings,
-    Size,
+    Speed,
     Tuning,
     Unit,
     absolute_path,
@@ -27,7 +27,6 @@ from storagebench.workloads.kvcache.serving_engines import EngineName, RankFiles
 
 DEFAULT_DURATION_SECONDS = 60.0
 PAGED_SETTINGS = ("serving_engine", "block_tokens", "rank_files", "write_policy")
-Speed = Annotated[Size, Field(ge=1)]
 
 
 def _absolute_if_a_file(model: str) -> str:
