@@ -147,6 +147,17 @@ def test_caveats(rule, settings):
     pair(rule, ask(**settings), ask())
 
 
+def test_an_assumed_write_speed_is_named_in_the_answer():
+    assert ask(write_speed=None).answer.endswith("The write speed, 10.0 GiB/s, is only an example.")
+    assert "example" not in ask().answer
+
+
+def test_a_days_writes_are_a_checkpoint_for_each_interval_and_stall():
+    mode = ask(mtbf="1000d", restart_time=0).sync
+    saves = 86_400 / (mode.interval_seconds + mode.stall_seconds)
+    assert mode.written_bytes_per_day == pytest.approx(saves * LLAMA_70B_BYTES, rel=0.001)
+
+
 def test_saves_that_outlast_failures_are_the_answer():
     assert ask(write_speed="10MB/s").answer.startswith("A save takes 27.2 h, longer than the 7.2 h")
 
@@ -190,6 +201,8 @@ def test_a_run_that_cannot_serve_is_refused(measured):
     only_wrote = result.model_copy(update={"phases": result.phases[:1]})
     with pytest.raises(BadSetting, match="measured no speed that is not also given"):
         advise(CheckpointAdviceSpec.parse({"write-speed": "1GB/s"}), only_wrote)
+    with pytest.raises(BadSetting, match="measured no speed of plain reads or writes"):
+        advise(CheckpointAdviceSpec(), result.model_copy(update={"phases": []}))
 
 
 def test_a_paced_runs_speeds_are_its_rates_while_busy(measured):

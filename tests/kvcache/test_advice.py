@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import re
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 import storagebench
 from storagebench.errors import BadSetting, Refused
+from storagebench.harness.advice import format_money
 from storagebench.mlperf.kv_models import KV_MODELS
 from storagebench.units import GIB
 from storagebench.workloads.kvcache.advice.clock import Speeds, play
@@ -178,7 +180,7 @@ def test_drives_get_no_credit_for_what_their_policy_finds_in_ram(trace):
     assert through.token_hit_ratio < back.token_hit_ratio < drive.token_hit_ratio
     assert "against RAM alone with the write-back policy" in advice.answer
     saving = back.cost_per_month - advice.option(advice.recommended).cost_per_month
-    assert f"you save ${saving:,.0f} a month" in advice.answer
+    assert f"you save {format_money(saving)} a month" in advice.answer
     dear = advise(trace, **GOOD_DRIVE | {"drive_cost": 5000}, **tiers)
     assert dear.recommended == "RAM alone, write-back"
     only_through = advise(
@@ -219,6 +221,7 @@ def test_a_measured_run_gives_the_speeds_and_its_caveats(trace, tmp_path):
         speed = inputs[f"--drive-{phase.name}-speed"]
         assert (speed.origin, speed.value) == ("measured", phase.bytes_per_second)
     assert "measured-extent" in {finding.rule for finding in advice.findings}
+    assert advice.answer.endswith("but the speeds are extrapolated from a small run.")
     pair("drives-extrapolated", advice, advise(trace))
     # Every advice says what its times leave out; sizing gives no times.
     (sizing,) = storagebench.ask("kvcache datasize", request_trace=trace)
@@ -290,6 +293,51 @@ def test_without_stated_traffic_the_load_is_a_modest_example():
     assert advice.nodes < 10
     (load,) = (each for each in advice.assumptions if each.flag == "--request-rate")
     assert load.origin == "assumed" and "example" in load.source
+
+
+def test_each_input_is_marked_by_its_own_flag(trace):
+    (advice,) = storagebench.ask(
+        "kvcache advise", request_trace=trace, hardware="8xh200-tp8", gpu_mem_gb=80, trace_speedup=2
+    )
+    inputs = {one.flag: (one.value, one.origin, one.source) for one in advice.assumptions}
+    assert inputs["--gpu-mem-gb"] == (80 * GIB, "given", "")
+    assert inputs["--trace-speedup"] == (pytest.approx(200 / 995), "given", "")
+    assert inputs["--num-gpus"] == (8, "assumed", "the hardware profile")
+    assert inputs["--drive-read-speed"] == (6e9, "assumed", "the hardware profile")
+
+
+def test_a_tiers_speed_is_typed_like_a_drives(trace):
+    (sizing,) = storagebench.ask("kvcache datasize", request_trace=trace, cpu_speed="50GB/s")
+    assert sizing.tiers["cpu"].read_speed_bytes_per_second == 50e9
+    with pytest.raises(BadSetting, match="is in bits"):
+        advise(trace, cpu_speed="400Gb/s")
+
+
+def test_a_default_speed_is_not_divided_by_the_profiles_drives(trace):
+    unset = ["storage-read-speed", "storage-write-speed"]
+    advice = advise(trace, hardware="8xh200-tp8", unset=unset)
+    (speed,) = (one for one in advice.assumptions if one.flag == "--drive-read-speed")
+    assert (speed.value, speed.source) == (6 * GIB, "the default")
+
+
+@pytest.mark.parametrize(
+    ("cpu_mem_gb", "expected"),
+    [
+        (1, ["Median time to first token, by", "The purchase is 1 drive of 15.36TB for $100"]),
+        (100, ["Prompt tokens reused, by the size", "Ruled out: drives would add no hits."]),
+    ],
+)
+def test_the_page_charts_what_explains_the_answer(trace, tmp_path, cpu_mem_gb, expected):
+    settings = NODE | GOOD_DRIVE | {"cpu_mem_gb": cpu_mem_gb, "request_trace": trace}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    assert run(["kvcache", "advise", *flags, "--output", str(tmp_path / "a.html")]) == 0
+    page = (tmp_path / "a.html").read_text()
+    assert [words for words in expected if words not in page] == []
+    # Without offload, 200 prompts of 4.096 s in 1,990 s take 9.9 GPU-hours a day.
+    assert ">9.9<" in page
+    first_line = re.findall(r'points="([^"]*)"', page)[0]
+    heights = [float(point.split(",")[1]) for point in first_line.split()]
+    assert max(heights) - min(heights) > 100
 
 
 def test_a_config_that_does_not_say_how_many_experts_are_active_names_the_key(trace, tmp_path):

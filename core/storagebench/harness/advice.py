@@ -1,9 +1,10 @@
-"""What the advise commands share: where each figure came from, and speeds from a stored run."""
+"""What the advise commands share: where each input came from, and speeds from a stored run."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue
 
@@ -11,31 +12,26 @@ from storagebench.checks import Finding, Outcome, failures
 from storagebench.errors import BadSetting
 from storagebench.harness.checks import MEASURED_EXTENT, MEASURED_PACED
 from storagebench.harness.command import Question
-from storagebench.harness.result import Latency, Record, Result
-from storagebench.settings import FilePath, InputFile, Settings, Size, Unit, flag_name
-from storagebench.units import count_of, format_bytes, format_seconds
+from storagebench.harness.result import Record, Result
+from storagebench.settings import FilePath, InputFile, Settings, Speed, Unit, flag_name
+from storagebench.units import count_of, format_bytes, format_seconds, ratio
 from storagebench.view import Block, Direction, Findings, Note, Pairs, Section
 
-GPU_HOUR_COST = 2.5
-GPU_HOUR_COST_SOURCE = "a round figure for a rented H100"
 # Findings that say nothing about a run's speeds.
 _NOT_ABOUT_SPEED = ("few-samples", "new-target", "manifest", "leftovers")
 
+Origin = Literal["measured", "given", "assumed"]
 
-def _without_per_second(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    # Sizes ignore letter case, which would read a link's 100Gb/s as eight times too fast.
-    if re.search(r"[KMGT]i?b/s|bit/s|bps", value):
-        raise ValueError(f"{value[:80]!r} is in bits; give bytes, such as 12.5GB/s for 100 Gb/s")
-    if re.fullmatch(r"\s*\d{1,5}(\.\d*)?\s*", value) and float(value):
+
+def _needs_unit(value: object) -> object:
+    if isinstance(value, str) and re.fullmatch(r"\s*\d{1,5}(\.\d*)?\s*", value) and float(value):
         number = value.strip()
         raise ValueError(f"{number} would be bytes a second; add a unit, such as {number}GB/s")
-    return re.sub(r"/[sS]\s*$", "", value)
+    return value
 
 
-# Bytes a second, typed as 14GB/s or 2GiB.
-Speed = Annotated[Size, BeforeValidator(_without_per_second), Field(ge=1, le=1 << 60)]
+# A speed off a data sheet, where a bare 14 would mean 14GB/s.
+StatedSpeed = Annotated[Speed, BeforeValidator(_needs_unit), Field(le=1 << 60)]
 
 
 class AdviceSettings(Settings):
@@ -49,7 +45,7 @@ class AdviceSettings(Settings):
         default=None, description="Where that run's folder is; your data folder unless given."
     )
     gpu_hour_cost: float = Field(
-        default=GPU_HOUR_COST, ge=0, le=1e9, description="What one GPU costs an hour, in dollars."
+        default=2.5, ge=0, le=1e9, description="What one GPU costs an hour, in dollars."
     )
 
     def measured_result(self, question: Question) -> Result | None:
@@ -73,28 +69,47 @@ class Assumption(Record):
     name: str
     value: JsonValue
     shown: str
-    origin: Literal["measured", "given", "assumed"]
+    origin: Origin
     # The run that measured it, or why it is assumed. Empty if it was given.
     source: str
     flag: str
 
-    @classmethod
-    def of(
-        cls, spec: Settings, field: str, name: str, value: JsonValue, shown: str, source: str
-    ) -> Self:
-        """Given if the user set `field`, and otherwise assumed for the reason in `source`."""
-        is_given = field in spec.model_fields_set and getattr(spec, field) is not None
-        return cls(
-            name=name,
-            value=value,
-            shown=shown,
-            origin="given" if is_given else "assumed",
-            source="" if is_given else source,
-            flag=f"--{flag_name(field)}",
+
+class Inputs:
+    """Collects an advice's inputs, and marks each as measured, given or assumed."""
+
+    def __init__(self, spec: AdviceSettings, inherited: Mapping[str, str] | None = None) -> None:
+        """`inherited` gives the source of each setting that has a value but was not typed."""
+        self.assumptions: list[Assumption] = []
+        self._spec = spec
+        self.inherited = inherited or {}
+
+    def add(
+        self,
+        field: str,
+        name: str,
+        value: JsonValue,
+        shown: str,
+        source: str = "the default",
+        measured_by: "MeasuredRun | None" = None,
+    ) -> None:
+        """`source` says why the value is assumed, if the setting `field` has none."""
+        flag = flag_name(field)
+        origin: Origin = "assumed"
+        if measured_by:
+            origin, source = "measured", measured_by.description
+        elif field in self._spec.model_fields_set and getattr(self._spec, field) is not None:
+            source = self.inherited.get(flag, "")
+            origin = "assumed" if source else "given"
+        self.assumptions.append(
+            Assumption(
+                name=name, value=value, shown=shown, origin=origin, source=source, flag=f"--{flag}"
+            )
         )
 
-    def measured_by(self, run: "MeasuredRun") -> Self:
-        return self.model_copy(update={"origin": "measured", "source": run.description})
+    def add_gpu_hour_cost(self) -> None:
+        cost, source = self._spec.gpu_hour_cost, "a round figure for a rented H100"
+        self.add("gpu_hour_cost", "A GPU-hour", cost, format_money(cost), source)
 
 
 class Advice(Record):
@@ -107,17 +122,27 @@ class Advice(Record):
 
 def advice_report(advice: Advice, figures: Sequence[Block]) -> list[Block]:
     """The answer, the figures behind it, its caveats, and where each input came from."""
-    inputs = []
-    for one in advice.assumptions:
-        origin = f"{one.origin}: {one.source}" if one.source else one.origin
-        inputs.append((one.name, f"{one.shown}, {origin} ({one.flag})"))
     caveats = [Section([Note("Caveats", "heading"), Findings(advice.findings)])]
     return [
         Note(advice.answer, "heading"),
         *figures,
         *(caveats if advice.findings else []),
-        Section([Note("What it rests on", "heading"), Pairs(inputs)]),
+        Section([Note("What it rests on", "heading"), Pairs(list(_input_rows(advice)))]),
     ]
+
+
+def _input_rows(advice: Advice) -> Iterator[tuple[str, str]]:
+    """A row for each input. Three or more with one source share a row, to keep to one page."""
+    counts = Counter(one.source for one in advice.assumptions)
+    shared: dict[str, list[str]] = {}
+    for one in advice.assumptions:
+        if one.origin == "assumed" and counts[one.source] >= 3:
+            shared.setdefault(one.source, []).append(f"{one.name} {one.shown} ({one.flag})")
+        else:
+            origin = f"{one.origin}: {one.source}" if one.source else one.origin
+            yield one.name, f"{one.shown}, {origin} ({one.flag})"
+    for source, inputs in shared.items():
+        yield "Also assumed", f"{source}: {'; '.join(inputs)}"
 
 
 def format_span(seconds: float) -> str:
@@ -162,12 +187,26 @@ class MeasuredRun:
         """Whether requests arrived on a schedule, so that the run's rates are only its load."""
         return bool(self.result.details.get("drives"))
 
+    @property
+    def is_small(self) -> bool:
+        """Whether the run itself warned that it was scaled down or too short."""
+        warnings = (one for one in self.result.findings if one.outcome is Outcome.WARNING)
+        return any(warning.rule in ("scaled", "too-short") for warning in warnings)
+
     def bytes_per_second(self, direction: Direction) -> float | None:
         """The storage's speed in one direction; None if the run moved nothing that way."""
         if self.is_paced:
             return self._rate_while_busy(direction)
         phases = {phase.name: phase.bytes_per_second for phase in self.result.phases}
         return phases.get(direction) or None
+
+    def speeds_not_in(self, given: Mapping[Direction, int | None]) -> dict[Direction, float]:
+        """The measured speeds that the user has not replaced. Refuses a run that adds none."""
+        measured = {way: self.bytes_per_second(way) for way in given if not given[way]}
+        if not any(measured.values()):
+            which = "that is not also given" if any(given.values()) else "of plain reads or writes"
+            raise self.unusable(f"measured no speed {which}")
+        return {way: speed for way, speed in measured.items() if speed}
 
     def caveats(self) -> Iterator[Finding]:
         """The run's own warnings, and what its size and kind leave open."""
@@ -193,32 +232,16 @@ class MeasuredRun:
     def _rate_while_busy(self, direction: Direction) -> float | None:
         """The drives' speed while busy. Reads and writes share that time as their calls do."""
         total = 0.0
-        for drive in _Drives.model_validate(self.result.details).drives:
-            side = drive.read if direction == "read" else drive.write
-            if side.call_seconds and drive.busy_seconds:
-                share = side.call_seconds / (drive.read.call_seconds + drive.write.call_seconds)
-                total += side.bytes / (drive.busy_seconds * share)
+        drives: Any = self.result.details["drives"]
+        for drive in drives:
+            latencies = {way: drive[way]["latency_seconds"] for way in ("read", "write")}
+            calls = {way: (one["mean"] or 0) * one["count"] for way, one in latencies.items()}
+            if busy_seconds := drive["busy_seconds"] * (
+                ratio(calls[direction], sum(calls.values())) or 0
+            ):
+                total += drive[direction]["bytes"] / busy_seconds
         return total or None
 
     def unusable(self, reason: str) -> BadSetting:
         message = f"Run {self.result.id} {reason}, so --measured cannot use it."
         return BadSetting("measured", message, "Name another run, or give the speeds.")
-
-
-class _DriveSide(Record):
-    bytes: int
-    latency_seconds: Latency
-
-    @property
-    def call_seconds(self) -> float:
-        return (self.latency_seconds.mean or 0) * self.latency_seconds.count
-
-
-class _Drive(Record):
-    busy_seconds: float
-    read: _DriveSide
-    write: _DriveSide
-
-
-class _Drives(Record):
-    drives: list[_Drive]

@@ -32,18 +32,28 @@ def _advise(question: Question) -> Answer:
     from storagebench.workloads.kvcache.advice.advise import advise
     from storagebench.workloads.kvcache.advice.report import records, report
     from storagebench.workloads.kvcache.sizing.checks import left_out_of
+    from storagebench.workloads.kvcache.sizing.estimate import size_cache
 
     run, flags = question.run, question.flags
     assert isinstance(run, KvCacheSpec)
     # A preset's traffic is taken as sizing takes it: its warm-up and its window together.
     sized = SizingSpec.of_run(run)
-    traffic: dict[str, object] = {"duration": sized.duration, "request-trace": sized.request_trace}
+    saved = {**question.values, "duration": sized.duration, "request-trace": sized.request_trace}
+    source = "the preset or its hardware" if question.preset else "the hardware profile"
+    sources = dict.fromkeys(saved, source)
+    # Such as a value of the profile that --unset has removed.
+    at_default = run.fields().keys() - run.to_values(changed_only=True)
+    sources |= dict.fromkeys(at_default & question.profile.keys(), "the default")
     if not (question.preset or sized.request_trace or {"num-users", "request-rate"} & {*flags}):
-        traffic |= EXAMPLE_LOAD
-    spec = KvAdviceSpec.layered({**question.values, **traffic}, flags)
-    advice = advise(spec, spec.measured_result(question), flags)
-    advice.findings.extend(left_out_of(run))
-    return Answer(advice, report(advice), records(advice))
+        saved |= EXAMPLE_LOAD
+        sources |= dict.fromkeys(EXAMPLE_LOAD, "an example")
+    spec = KvAdviceSpec.layered(saved, flags).on_drives_of(question.profile, flags)
+    measured = spec.measured_result(question)
+    sizing = size_cache(spec, flags)
+    sizing.findings.extend(left_out_of(run))
+    inherited = {flag: source for flag, source in sources.items() if flag not in flags}
+    advice = advise(spec, sizing, measured, flags, inherited)
+    return Answer(advice, report(advice, sizing), records(advice))
 
 
 COMMANDS = (

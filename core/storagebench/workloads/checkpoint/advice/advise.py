@@ -1,17 +1,17 @@
 """Works out what checkpoints cost a training job, and the write speed that it needs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from pydantic import Field
 
 from storagebench.checks import Finding, worst_first
 from storagebench.harness.advice import (
-    GPU_HOUR_COST_SOURCE,
     Advice,
     Assumption,
+    Inputs,
     MeasuredRun,
     format_money,
     format_span,
@@ -19,6 +19,7 @@ from storagebench.harness.advice import (
 from storagebench.harness.result import Record, Result
 from storagebench.mlperf.checkpoint_models import CheckpointModel
 from storagebench.units import GIB, SECONDS_PER_DAY, count_of, format_bytes, format_rate
+from storagebench.view import Direction
 from storagebench.workloads.checkpoint.advice import checks
 from storagebench.workloads.checkpoint.advice.goodput import FASTEST_BYTES_PER_SECOND, Job
 from storagebench.workloads.checkpoint.advice.spec import CheckpointAdviceSpec
@@ -48,6 +49,8 @@ class SaveMode(Record):
     lost_cost_per_day: float
     # The part of that cost that infinitely fast storage would save.
     storage_cost_per_day: float
+    # By the saves that complete: what the storage's endurance must allow.
+    written_bytes_per_day: float
     required_write_bytes_per_second: int | None
     # (write bytes a second, goodput), ascending.
     goodput_curve: list[tuple[float, float]]
@@ -66,7 +69,7 @@ class CheckpointAdvice(Advice):
     capacity_bytes: int
     target_goodput: float
     sync: SaveMode
-    async_: SaveMode = Field(alias="async")
+    async_: SaveMode = Field(validation_alias="async", serialization_alias="async")
 
 
 def format_goodput(share: float) -> str:
@@ -82,7 +85,7 @@ def advise(spec: CheckpointAdviceSpec, measured: Result | None = None) -> Checkp
     """Work out goodput and cost. `measured` is the run that `spec.measured` names."""
     model, run = spec.architecture, MeasuredRun(measured) if measured else None
     size_bytes, nodes = _checkpoint_bytes(model), math.ceil(spec.num_gpus / _GPUS_PER_NODE)
-    speeds = _measured_speeds(spec, run) if run else {}
+    speeds = run.speeds_not_in({"write": spec.write_speed, "read": spec.read_speed}) if run else {}
     sync = Job(
         checkpoint_bytes=size_bytes,
         write_bytes_per_second=spec.write_speed or speeds.get("write") or _WRITE_BYTES_PER_SECOND,
@@ -98,36 +101,32 @@ def advise(spec: CheckpointAdviceSpec, measured: Result | None = None) -> Checkp
     modes = [_mode(spec, *pair, curve_speeds) for pair in zip(jobs, required, strict=True)]
 
     sentences = [_cost_sentence(spec, model, sync, modes), _speed_sentence(spec, sync, modes)]
-    assumptions = list(_assumptions(spec, model, jobs[1]))
     findings = [*model_findings(model), *_findings(spec, sync, nodes, required)]
     if run:
-        flags = {f"--{direction}-speed" for direction in speeds}
-        assumptions = [one.measured_by(run) if one.flag in flags else one for one in assumptions]
         findings += [*_extrapolations(run, size_bytes, nodes), *run.caveats()]
         if 0 < _step_bytes(run) < size_bytes / 2:
             sentences.append("The speeds are extrapolated from a small run.")
     if not (spec.write_speed or "write" in speeds):
         message = f"The write speed, {format_rate(_WRITE_BYTES_PER_SECOND)}, is only an example."
         findings.append(checks.SPEED_ASSUMED.flag(message))
-    return CheckpointAdvice.model_validate(
-        {
-            "answer": " ".join(sentences),
-            "assumptions": assumptions,
-            "findings": worst_first(findings),
-            "model": model.name,
-            "parameters": model.parameters,
-            "num_gpus": spec.num_gpus,
-            "checkpoint_bytes": size_bytes,
-            "write_bytes_per_second": sync.write_bytes_per_second,
-            "read_bytes_per_second": _read_speed(sync),
-            "save_seconds": sync.save_seconds,
-            "restore_seconds": sync.restore_seconds,
-            "mtbf_seconds": sync.mtbf_seconds,
-            "capacity_bytes": spec.keep * size_bytes,
-            "target_goodput": spec.target_goodput,
-            "sync": modes[0],
-            "async": modes[1],
-        }
+        sentences.append(message)
+    return CheckpointAdvice(
+        answer=" ".join(sentences),
+        assumptions=_assumptions(spec, model, jobs[1], dict.fromkeys(speeds, run)),
+        findings=worst_first(findings),
+        model=model.name,
+        parameters=model.parameters,
+        num_gpus=spec.num_gpus,
+        checkpoint_bytes=size_bytes,
+        write_bytes_per_second=sync.write_bytes_per_second,
+        read_bytes_per_second=sync.restore_bytes_per_second,
+        save_seconds=sync.save_seconds,
+        restore_seconds=sync.restore_seconds,
+        mtbf_seconds=sync.mtbf_seconds,
+        capacity_bytes=spec.keep * size_bytes,
+        target_goodput=spec.target_goodput,
+        sync=modes[0],
+        async_=modes[1],
     )
 
 
@@ -135,21 +134,6 @@ def advise(spec: CheckpointAdviceSpec, measured: Result | None = None) -> Checkp
 def _checkpoint_bytes(model: CheckpointModel) -> int:
     """One checkpoint's size, as `datasize` gives it. Cached, since it visits every rank."""
     return model.checkpoint_bytes(model.closed_ranks)
-
-
-def _read_speed(job: Job) -> float:
-    return job.read_bytes_per_second or job.write_bytes_per_second
-
-
-def _measured_speeds(spec: CheckpointAdviceSpec, run: MeasuredRun) -> dict[str, float]:
-    """The speeds that the run measured and the user did not give, by direction."""
-    speeds = {
-        "write": None if spec.write_speed else run.bytes_per_second("write"),
-        "read": None if spec.read_speed else run.bytes_per_second("read"),
-    }
-    if not any(speeds.values()):
-        raise run.unusable("measured no speed that is not also given")
-    return {direction: speed for direction, speed in speeds.items() if speed}
 
 
 def _curve_speeds(now: float, required: list[int | None]) -> list[float]:
@@ -163,6 +147,7 @@ def _mode(
     spec: CheckpointAdviceSpec, job: Job, required: int | None, curve_speeds: list[float]
 ) -> SaveMode:
     gpu_hours = 24 * spec.num_gpus
+    saves_per_day = job.goodput * SECONDS_PER_DAY / job.interval_seconds
     instant = replace(job, read_bytes_per_second=None).writing_at(FASTEST_BYTES_PER_SECOND)
     return SaveMode(
         stall_seconds=job.stall_seconds,
@@ -171,6 +156,7 @@ def _mode(
         lost_gpu_hours_per_day=(1 - job.goodput) * gpu_hours,
         lost_cost_per_day=(1 - job.goodput) * gpu_hours * spec.gpu_hour_cost,
         storage_cost_per_day=(instant.goodput - job.goodput) * gpu_hours * spec.gpu_hour_cost,
+        written_bytes_per_day=saves_per_day * job.checkpoint_bytes,
         required_write_bytes_per_second=required,
         goodput_curve=[(speed, job.writing_at(speed).goodput) for speed in curve_speeds],
     )
@@ -233,30 +219,33 @@ def _speed_sentence(spec: CheckpointAdviceSpec, job: Job, modes: list[SaveMode])
 
 
 def _assumptions(
-    spec: CheckpointAdviceSpec, model: CheckpointModel, job: Job
-) -> Iterator[Assumption]:
-    of = partial(Assumption.of, spec)
+    spec: CheckpointAdviceSpec,
+    model: CheckpointModel,
+    job: Job,
+    measured_by: Mapping[Direction, MeasuredRun | None],
+) -> list[Assumption]:
+    inputs = Inputs(spec)
+    add = inputs.add
     size = f"{model.name} with {model.parameters / 1e9:.4g} billion parameters"
-    yield of("model", "Model", model.name, size, "MLPerf's smallest")
-    optimizer = model.optimizer_bytes
-    field, shown = "optimizer_bytes", f"{optimizer} bytes a parameter"
-    yield of(field, "Optimizer", optimizer, shown, "Adam in fp32, beside 16-bit weights")
-    yield of("num_gpus", "GPUs", spec.num_gpus, f"{spec.num_gpus:,}", "an example")
-    for field, name, speed, source in (
-        ("write_speed", "Write speed", job.write_bytes_per_second, "an example"),
-        ("read_speed", "Read speed", _read_speed(job), "the same as the write speed"),
-    ):
-        yield of(field, name, speed, format_rate(speed), source)
+    add("model", "Model", model.name, size, "MLPerf's smallest")
+    optimizer, source = model.optimizer_bytes, "Adam in fp32, beside 16-bit weights"
+    add("optimizer_bytes", "Optimizer", optimizer, f"{optimizer} bytes a parameter", source)
+    add("num_gpus", "GPUs", spec.num_gpus, f"{spec.num_gpus:,}", "an example")
+    speed, run = job.write_bytes_per_second, measured_by.get("write")
+    add("write_speed", "Write speed", speed, format_rate(speed), "an example", run)
+    speed, run = job.restore_bytes_per_second, measured_by.get("read")
+    add("read_speed", "Read speed", speed, format_rate(speed), "the same as the write speed", run)
     for field, name, seconds, source in (
         ("mtbf", "Time between failures", job.mtbf_seconds, _MTBF_SOURCE),
         ("restart_time", "Restart", job.restart_seconds, "5 to 20 minutes in arXiv 2410.21680"),
         ("async_stall", "Asynchronous stall", job.stall_seconds, _ASYNC_STALL_SOURCE),
     ):
-        yield of(field, name, seconds, format_span(seconds), source)
-    yield of("keep", "Checkpoints kept", spec.keep, f"{spec.keep:,}", "two, and one being written")
-    target, cost = spec.target_goodput, spec.gpu_hour_cost
-    yield of("target_goodput", "Target goodput", target, format_target(target), "an example")
-    yield of("gpu_hour_cost", "A GPU-hour", cost, format_money(cost), GPU_HOUR_COST_SOURCE)
+        add(field, name, seconds, format_span(seconds), source)
+    add("keep", "Checkpoints kept", spec.keep, f"{spec.keep:,}", "two, and one being written")
+    target = spec.target_goodput
+    add("target_goodput", "Target goodput", target, format_target(target), "an example")
+    inputs.add_gpu_hour_cost()
+    return inputs.assumptions
 
 
 def _findings(

@@ -26,8 +26,12 @@ class Job:
         return self.checkpoint_bytes / self.write_bytes_per_second
 
     @property
+    def restore_bytes_per_second(self) -> float:
+        return self.read_bytes_per_second or self.write_bytes_per_second
+
+    @property
     def restore_seconds(self) -> float:
-        return self.checkpoint_bytes / (self.read_bytes_per_second or self.write_bytes_per_second)
+        return self.checkpoint_bytes / self.restore_bytes_per_second
 
     @property
     def stall_seconds(self) -> float:

@@ -24,16 +24,18 @@ def report(advice: CheckpointAdvice) -> list[Block]:
         "Goodput: time spent on useful training": lambda mode: format_goodput(mode.goodput),
         "GPU-hours lost a day": lambda mode: f"{mode.lost_gpu_hours_per_day:,.1f}",
         "Money lost a day": lambda mode: format_money(mode.lost_cost_per_day),
-        "The most that faster storage could save": lambda m: format_money(m.storage_cost_per_day),
+        "The most of it that faster storage saves": lambda m: format_money(m.storage_cost_per_day),
+        "Written a day": lambda mode: format_bytes(mode.written_bytes_per_day),
         f"Write speed for {target} goodput": _required_speed,
     }
     table = Table(
         ("Saves", *modes), [(label, *map(cell, modes.values())) for label, cell in rows.items()]
     )
+    kept = advice.capacity_bytes // advice.checkpoint_bytes
     sizes = Note(
         f"A checkpoint of {format_bytes(advice.checkpoint_bytes)} takes "
         f"{format_span(advice.save_seconds)} to write and {format_span(advice.restore_seconds)} to "
-        f"restore. Those kept need {format_bytes(advice.capacity_bytes)}."
+        f"restore. Keeping {kept:,} needs {format_bytes(advice.capacity_bytes)}."
     )
     lowest = min(advice.target_goodput, *(mode.goodput_curve[0][1] for mode in modes.values()))
     chart = Curve(

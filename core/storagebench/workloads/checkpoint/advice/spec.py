@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from storagebench.harness.advice import AdviceSettings, Speed
+from storagebench.harness.advice import AdviceSettings, StatedSpeed
 from storagebench.settings import Primary, Seconds
 from storagebench.workloads.checkpoint.spec import ModelSettings
 
@@ -23,12 +23,12 @@ class CheckpointAdviceSpec(ModelSettings, AdviceSettings):
     num_gpus: Annotated[int, Primary()] = Field(
         default=1024, ge=1, le=10_000_000, description="The job's GPUs, 8 to a node."
     )
-    write_speed: Annotated[Speed | None, Primary()] = Field(
+    write_speed: Annotated[StatedSpeed | None, Primary()] = Field(
         default=None,
         description="What the storage writes for the whole job, such as 40GB/s; "
         "10GiB/s unless given or measured.",
     )
-    read_speed: Annotated[Speed | None, Primary()] = Field(
+    read_speed: Annotated[StatedSpeed | None, Primary()] = Field(
         default=None,
         description="What it reads for the whole job; the write speed unless given or measured.",
     )

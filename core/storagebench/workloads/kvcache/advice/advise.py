@@ -1,25 +1,17 @@
 """Settings to KV-cache advice. It reads the files that they name and does no other I/O."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Mapping
 from itertools import islice
 from typing import get_args
 
-from pydantic import JsonValue
-
-from storagebench.checks import Finding, worst_first
+from storagebench.checks import worst_first
 from storagebench.errors import BadSetting, Refused
-from storagebench.harness.advice import (
-    GPU_HOUR_COST_SOURCE,
-    Assumption,
-    MeasuredRun,
-    format_span,
-)
+from storagebench.harness.advice import Inputs, MeasuredRun, format_money, format_span
 from storagebench.harness.result import Result
-from storagebench.settings import flag_name
-from storagebench.units import count_of, format_bytes, format_rate, format_share
+from storagebench.units import GIB, format_bytes, format_rate, format_share, listed, shortest_size
 from storagebench.view import Direction
 from storagebench.workloads.kvcache.advice import choice
-from storagebench.workloads.kvcache.advice.checks import DRIVES_EXTRAPOLATED, caveats
+from storagebench.workloads.kvcache.advice.checks import caveats, measured_caveats
 from storagebench.workloads.kvcache.advice.nodes import (
     MAX_PREFILL_LOAD,
     NodeTraffic,
@@ -38,26 +30,28 @@ from storagebench.workloads.kvcache.prefill import (
     node_prefill,
 )
 from storagebench.workloads.kvcache.scenario import Scenario
-from storagebench.workloads.kvcache.sizing.estimate import size_cache
 from storagebench.workloads.kvcache.sizing.result import Sizing
 
 DRIVE_CAPACITY_BYTES = 15_360_000_000_000
 DRIVE_COST_PER_BYTE = 100 / 1e12
-_EXAMPLE = {"source": "an example, or the preset's"}
 # Sizing's findings about its own storage tier, which the options replace.
 _OF_ONE_STORAGE_TIER = ("storage-not-reached", "storage-too-slow", "speeds-of-several-drives")
 
 
-def advise(spec: KvAdviceSpec, measured: Result | None, flags: Container[str]) -> KvAdvice:
+def advise(
+    spec: KvAdviceSpec,
+    sizing: Sizing,
+    measured: Result | None,
+    flags: Container[str],
+    inherited: Mapping[str, str],
+) -> KvAdvice:
     """Compare the offload options and recommend one.
 
-    `flags` names the settings that were typed, as opposed to those of a profile or preset.
+    `flags` names the settings that were typed, and `inherited` says where the others came from.
     """
     cache = Scenario.of(spec)
     run = MeasuredRun(measured) if measured else None
-    inputs = _Inputs(spec, flags)
-    prefill, drive = inputs.prefill(cache), inputs.drive(run)
-    sizing = size_cache(spec, flags)
+    prefill, drive = _prefill(spec, cache, flags), _drive(spec, run)
     if not (seconds := sizing.traffic.seconds):
         message = "The requests all arrive at once, so there is no load to advise on."
         raise BadSetting("request-rate", message, "Give --request-rate, or a trace with times.")
@@ -86,13 +80,19 @@ def advise(spec: KvAdviceSpec, measured: Result | None, flags: Container[str]) -
     fleet = Fleet(spec, nodes, shares, bare_shares, seconds, prefill, drive)
     options = list(fleet.options(cache.capacities()[CPU], policies))
     options = choice.with_obstacles(options, spec.min_drive_years)
-    inputs.note_the_rest(sizing, cache, tokens_per_second, nodes)
+    inputs = Inputs(spec, inherited)
+    _add_traffic(inputs, spec, sizing)
+    _add_node(inputs, spec, nodes, prefill, tokens_per_second)
+    _add_drive(inputs, spec, drive, run)
+    source = "your engine offers them" if policies[1:] else "no tier is above the drives"
+    inputs.add("write_policy", "Write policies", [*policies], listed([*policies]), source)
     advice = KvAdvice(
-        answer=choice.answer(options, nodes, sizing.traffic),
+        answer=choice.answer(options, nodes, sizing.traffic, bool(run and run.is_small)),
         model=sizing.model,
         traffic=sizing.traffic,
         prefill_tokens_per_second=tokens_per_second,
         break_even_bytes_per_second=tokens_per_second * sizing.block_bytes / sizing.block_tokens,
+        drive_capacity_bytes=drive.capacity_bytes,
         nodes_needed=nodes_needed,
         nodes=nodes,
         recommended=choice.recommend(options).name,
@@ -103,7 +103,7 @@ def advise(spec: KvAdviceSpec, measured: Result | None, flags: Container[str]) -
     findings = [
         *caveats(advice, drive.read_speed),
         *(finding for finding in sizing.findings if finding.rule not in _OF_ONE_STORAGE_TIER),
-        *(_about_the_run(run) if run else ()),
+        *(measured_caveats(run, _drives_in(run)) if run else ()),
     ]
     return advice.model_copy(update={"findings": worst_first(findings)})
 
@@ -117,115 +117,109 @@ def _drives_in(run: MeasuredRun) -> int:
     return len(run.result.plan.targets) * run.hosts
 
 
-def _about_the_run(run: MeasuredRun) -> Iterator[Finding]:
-    yield from run.caveats()
-    yield DRIVES_EXTRAPOLATED.flag(
-        f"The measured run's storage is counted as {count_of(_drives_in(run), 'drive')}, one for "
-        "each target on each host. Speeds are assumed to add up over drives and nodes, which "
-        "they do not on shared storage or behind one link."
+def _prefill(spec: KvAdviceSpec, cache: Scenario, flags: Container[str]) -> Prefill:
+    if spec.prefill_tokens_per_second and "gpu-tflops" in flags:
+        spec.refuse_changed("gpu_tflops", reason="with --prefill-tokens-per-second")
+    if prefill := node_prefill(spec, cache.model, spec.num_gpus):
+        return prefill
+    which, cause = "parameters", ""
+    if cache.model.total_parameters:
+        which, cause = "active parameters", " without num_experts_per_tok"
+    raise BadSetting(
+        "prefill-tokens-per-second",
+        f"The {which} of {cache.model.name} are not known{cause}, so its prefill speed "
+        "cannot be derived.",
+        "Give --prefill-tokens-per-second, or the model's active_parameters in --config.",
     )
 
 
-class _Inputs:
-    """Settles each input's value, and notes where it came from."""
-
-    def __init__(self, spec: KvAdviceSpec, flags: Container[str]) -> None:
-        self.assumptions: list[Assumption] = []
-        self._spec = spec
-        self._flags = flags
-
-    def prefill(self, cache: Scenario) -> Prefill:
-        spec = self._spec
-        prefill = node_prefill(spec, cache.model, spec.replicas * spec.tensor_parallel)
-        if prefill is None:
-            which, cause = "parameters", ""
-            if cache.model.total_parameters:
-                which, cause = "active parameters", " without num_experts_per_tok"
-            raise BadSetting(
-                "prefill-tokens-per-second",
-                f"The {which} of {cache.model.name} are not known{cause}, so its prefill speed "
-                "cannot be derived.",
-                "Give --prefill-tokens-per-second, or the model's active_parameters in --config.",
-            )
-        if prefill.active_parameters is None:
-            if "gpu-tflops" in self._flags:
-                spec.refuse_changed("gpu_tflops", reason="with --prefill-tokens-per-second")
-            return prefill
-        tflops, dtype = spec.gpu_tflops or H100_TFLOPS, prefill.compute_dtype
-        self._note("gpu_tflops", "GPU peak", tflops, f"{tflops:,g} TFLOPS", "an H100 in 16 bits")
-        self._note("compute_dtype", "Computed in", dtype, str(dtype), "the weights' type")
-        share, source = prefill.utilization, "near published rates"
-        self._note("gpu_utilization", "Share of peak", share, format_share(share), source)
-        return prefill
-
-    def drive(self, run: MeasuredRun | None) -> Drive:
-        spec = self._spec
-        if run and spec.drive_read_speed and spec.drive_write_speed:
+def _drive(spec: KvAdviceSpec, run: MeasuredRun | None) -> Drive:
+    """The drive on offer. Its speeds are given, else measured, else the hardware profile's."""
+    given: dict[Direction, int | None] = {
+        "read": spec.drive_read_speed,
+        "write": spec.drive_write_speed,
+    }
+    totals: dict[Direction, float] = {
+        "read": spec.storage_read_speed,
+        "write": spec.storage_write_speed,
+    }
+    drives = spec.storage_drives
+    if run:
+        if all(given.values()):
             spec.refuse_changed("measured", reason="when both drive speeds are given")
-        capacity = spec.drive_capacity or DRIVE_CAPACITY_BYTES
-        self._note(
-            "drive_capacity", "Drive size", capacity, format_bytes(capacity), "a usual 15.36 TB"
-        )
-        read_speed = self._speed("read", spec.drive_read_speed, spec.storage_read_speed, run)
-        write_speed = self._speed("write", spec.drive_write_speed, spec.storage_write_speed, run)
-        dwpd = spec.drive_dwpd or DEFAULT_DWPD
-        self._note("drive_dwpd", "Drive writes a day", dwpd, f"{dwpd:g}", "a read-intensive drive")
-        cost = capacity * DRIVE_COST_PER_BYTE if spec.drive_cost is None else spec.drive_cost
-        self._note("drive_cost", "Drive price", cost, f"${cost:,.0f}", "a round $100 a TB")
-        return Drive(capacity, read_speed, write_speed, dwpd, cost)
+        totals, drives = run.speeds_not_in(given), _drives_in(run)
+        for direction in given:
+            if not (given[direction] or direction in totals):
+                raise BadSetting(
+                    "measured",
+                    f"Run {run.result.id} measured no {direction}s.",
+                    f"Give --drive-{direction}-speed as well, or name another run.",
+                )
+    capacity = spec.drive_capacity or DRIVE_CAPACITY_BYTES
+    return Drive(
+        capacity_bytes=capacity,
+        read_speed=given["read"] or totals["read"] / drives,
+        write_speed=given["write"] or totals["write"] / drives,
+        dwpd=spec.drive_dwpd or DEFAULT_DWPD,
+        cost=capacity * DRIVE_COST_PER_BYTE if spec.drive_cost is None else spec.drive_cost,
+    )
 
-    def note_the_rest(
-        self, sizing: Sizing, cache: Scenario, tokens_per_second: float, nodes: int
-    ) -> None:
-        spec, note, traffic = self._spec, self._note, sizing.traffic
-        years, price = spec.min_drive_years, spec.gpu_hour_cost
-        note("min_drive_years", "Least drive life", years, f"{years:g} years", "a usual lease")
-        note("gpu_hour_cost", "GPU hour", price, f"${price:,.2f}", GPU_HOUR_COST_SOURCE)
-        rate, source = f"{tokens_per_second:,.0f} tokens/s", "from the model and the GPUs"
-        note("prefill_tokens_per_second", "A node's prefill", tokens_per_second, rate, source)
-        note("model", "Model", sizing.model, sizing.model)
-        note("request_trace", "Traffic", traffic.source, traffic.source, "MLPerf's users")
-        if traffic.synthetic and traffic.seconds:
-            per_second = traffic.requests / traffic.seconds
-            load = f"{per_second:,.1f} a second for {format_span(traffic.seconds)}"
-            note("request_rate", "Requests", per_second, load, "the users' own pace")
-            if self.assumptions[-1].origin == "assumed" and spec.request_rate:
-                self.assumptions[-1] = self.assumptions[-1].model_copy(update=_EXAMPLE)
-        source = f"keeps prefill under {MAX_PREFILL_LOAD:.0%} busy"
-        note("num_nodes", "Nodes", nodes, f"{nodes:,}", source)
-        gpus = f"{spec.num_gpus} of {spec.gpu_mem_gb:g} GiB, TP={spec.tensor_parallel}"
-        note("num_gpus", "A node's GPUs", spec.num_gpus, gpus)
-        cpu_bytes = cache.capacities()[CPU]
-        note("cpu_mem_gb", "A node's RAM for KV", cpu_bytes, format_bytes(cpu_bytes))
-        note("cpu_speed", "RAM to GPU", spec.cpu_speed, format_rate(spec.cpu_speed))
 
-    def _speed(
-        self, direction: Direction, given: int | None, of_tier: int, run: MeasuredRun | None
-    ) -> float:
-        measured = run.bytes_per_second(direction) if run and not given else None
-        speed = given or of_tier / self._spec.storage_drives
-        source = "a PCIe 4 NVMe drive"
-        if f"storage_{direction}_speed" in self._spec.model_fields_set:
-            source = "the hardware profile"
-        if run and measured:
-            speed = measured / _drives_in(run)
-        elif run and not given:
-            raise BadSetting(
-                "measured",
-                f"Run {run.result.id} measured no {direction}s.",
-                f"Give --drive-{direction}-speed as well, or name another run.",
-            )
-        field = f"drive_{direction}_speed"
-        self._note(field, f"Drive {direction}s", speed, format_rate(speed), source)
-        if run and measured:
-            self.assumptions[-1] = self.assumptions[-1].measured_by(run)
-        return speed
+def _add_traffic(inputs: Inputs, spec: KvAdviceSpec, sizing: Sizing) -> None:
+    add, traffic = inputs.add, sizing.traffic
+    add("model", "Model", sizing.model, sizing.model)
+    size = sizing.bytes_per_token
+    add("kv_dtype", "A token's KV", size, format_bytes(size), "the model's own type")
+    add("request_trace", "Traffic", traffic.source, traffic.source, "MLPerf's users")
+    assert traffic.seconds
+    rate = traffic.requests / traffic.seconds
+    load = f"{rate:,.{1 if rate >= 0.95 else 3}f} a second for {format_span(traffic.seconds)}"
+    field = "request_rate" if traffic.synthetic or spec.request_rate else "trace_speedup"
+    add(field, "Requests", rate, load, "the traffic's own pace")
 
-    def _note(
-        self, field: str, name: str, value: JsonValue, shown: str, source: str = "the default"
-    ) -> None:
-        noted = Assumption.of(self._spec, field, name, value, shown, source)
-        if noted.origin == "given" and flag_name(field) not in self._flags:
-            inherited = {"origin": "assumed", "source": "profile or preset"}
-            noted = noted.model_copy(update=inherited)
-        self.assumptions.append(noted)
+
+def _add_node(
+    inputs: Inputs, spec: KvAdviceSpec, nodes: int, prefill: Prefill, tokens_per_second: float
+) -> None:
+    add = inputs.add
+    add(
+        "num_nodes",
+        "Nodes",
+        nodes,
+        f"{nodes:,}",
+        f"keeps prefill under {MAX_PREFILL_LOAD:.0%} busy",
+    )
+    add("num_gpus", "A node's GPUs", spec.num_gpus, f"{spec.num_gpus}")
+    add("tensor_parallel", "Tensor parallelism", spec.tensor_parallel, f"{spec.tensor_parallel}")
+    for field, name, size in (
+        ("gpu_mem_gb", "A GPU's memory", int(spec.gpu_mem_gb * GIB)),
+        ("cpu_mem_gb", "A node's RAM for KV", int(spec.cpu_mem_gb * GIB)),
+    ):
+        add(field, name, size, format_bytes(size))
+    add("cpu_speed", "RAM to GPU", spec.cpu_speed, format_rate(spec.cpu_speed))
+    if prefill.active_parameters:
+        tflops, dtype = spec.gpu_tflops or H100_TFLOPS, prefill.compute_dtype
+        add("gpu_tflops", "GPU peak", tflops, f"{tflops:,g} TFLOPS", "an H100 in 16 bits")
+        add("compute_dtype", "Computed in", dtype, str(dtype), "the weights' type")
+        share = prefill.utilization
+        add("gpu_utilization", "Share of peak", share, format_share(share), "near published rates")
+    rate, source = f"{tokens_per_second:,.0f} tokens/s", "from the model and the GPUs"
+    add("prefill_tokens_per_second", "A node's prefill", tokens_per_second, rate, source)
+    inputs.add_gpu_hour_cost()
+
+
+def _add_drive(inputs: Inputs, spec: KvAdviceSpec, drive: Drive, run: MeasuredRun | None) -> None:
+    add, size = inputs.add, drive.capacity_bytes
+    add("drive_capacity", "Drive size", size, shortest_size(size), "a usual size")
+    for direction, speed, given in (
+        ("read", drive.read_speed, spec.drive_read_speed),
+        ("write", drive.write_speed, spec.drive_write_speed),
+    ):
+        source = inputs.inherited.get(f"storage-{direction}-speed", "a PCIe 4 NVMe drive")
+        field, name = f"drive_{direction}_speed", f"Drive {direction}s"
+        add(field, name, speed, format_rate(speed), source, None if given else run)
+    rating = f"{drive.dwpd:g} DWPD (drive writes a day)"
+    add("drive_dwpd", "Drive endurance", drive.dwpd, rating, "a read-intensive drive")
+    add("drive_cost", "Drive price", drive.cost, format_money(drive.cost), "a round $100 a TB")
+    years = spec.min_drive_years
+    add("min_drive_years", "Least drive life", years, f"{years:g} years", "a usual lease")

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from storagebench.checks import Check, Finding
-from storagebench.units import count_of, format_rate, format_seconds, format_share
+from storagebench.harness.advice import MeasuredRun, format_span
+from storagebench.units import count_of, format_rate, format_share
 from storagebench.workloads.kvcache.advice.result import KvAdvice
 
 TOPIC = "KV-cache advice"
@@ -55,6 +56,15 @@ DRIVES_EXTRAPOLATED = Check(
 )
 
 
+def measured_caveats(run: MeasuredRun, drives: int) -> Iterator[Finding]:
+    yield from run.caveats()
+    yield DRIVES_EXTRAPOLATED.flag(
+        f"The measured run's storage is counted as {count_of(drives, 'drive')}, one for "
+        "each target on each host. Speeds are assumed to add up over drives and nodes, which "
+        "they do not on shared storage or behind one link."
+    )
+
+
 def caveats(advice: KvAdvice, read_speed: float) -> Iterator[Finding]:
     """The caveats on an advice. `read_speed` is one drive's."""
     traffic, chosen = advice.traffic, advice.option(advice.recommended)
@@ -83,7 +93,7 @@ def caveats(advice: KvAdvice, read_speed: float) -> Iterator[Finding]:
     if traffic.requests < MIN_REQUESTS or (traffic.seconds or 0) < MIN_TRAFFIC_SECONDS:
         yield SHORT_TRAFFIC.flag(
             f"The advice rests on {count_of(traffic.requests, 'request')} in "
-            f"{format_seconds(traffic.seconds)}, from empty caches. Longer traffic may reuse "
+            f"{format_span(traffic.seconds or 0)}, from empty caches. Longer traffic may reuse "
             "more, and fill tiers that this does not."
         )
     yield TTFT_MODELLED.flag(

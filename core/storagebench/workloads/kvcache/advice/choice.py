@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from storagebench.units import count_of, format_seconds, format_share
+from storagebench.harness.advice import format_money
+from storagebench.units import count_of, format_seconds, format_share, listed
 from storagebench.workloads.kvcache.advice.result import Option
 from storagebench.workloads.kvcache.prefill import describe_life
 from storagebench.workloads.kvcache.sizing.result import TrafficSizing
@@ -36,14 +37,20 @@ def recommend(options: Sequence[Option]) -> Option:
     return _cheapest([best_without_drives(options), *usable])
 
 
-def answer(options: Sequence[Option], nodes: int, traffic: TrafficSizing) -> str:
+def answer(
+    options: Sequence[Option], nodes: int, traffic: TrafficSizing, is_run_small: bool
+) -> str:
     if traffic.trace and traffic.trace.format != "sharegpt" and not traffic.trace.block_tokens:
         return (
             "Buy no drive on this evidence: the trace does not say which prompts share a prefix, "
             "so it cannot show what a cache would save."
         )
-    caveat = ", but these users are synthetic" if traffic.synthetic else ""
-    return f"{_purchase(options, nodes)}{caveat}."
+    caveats = []
+    if is_run_small:
+        caveats.append("the speeds are extrapolated from a small run")
+    if traffic.synthetic:
+        caveats.append("these users are synthetic")
+    return _purchase(options, nodes) + (f", but {listed(caveats)}." if caveats else ".")
 
 
 def _purchase(options: Sequence[Option], nodes: int) -> str:
@@ -66,7 +73,7 @@ def _purchase(options: Sequence[Option], nodes: int) -> str:
         f"{format_share(chosen.token_hit_ratio)}, the median first token takes "
         f"{format_seconds(chosen.ttft_seconds.p50)} instead of "
         f"{format_seconds(baseline.ttft_seconds.p50)}, and you save "
-        f"${baseline.cost_per_month - chosen.cost_per_month:,.0f} a month"
+        f"{format_money(baseline.cost_per_month - chosen.cost_per_month)} a month"
         + (f", with a drive life of {describe_life(life)}" if life else "")
     )
 
@@ -114,7 +121,7 @@ def _against_drives(options: Sequence[Option], baseline: Option) -> str:
     if usable := [option for option in helpful if not option.obstacle]:
         extra = min(option.cost_per_month for option in usable) - baseline.cost_per_month
         if extra > 0:
-            return f"drives would cost ${extra:,.0f} a month more than they save"
+            return f"drives would cost {format_money(extra)} a month more than they save"
         return f"drives would save under {_COST_MARGIN:.0%} of the cost"
     closest = max(helpful, key=lambda option: (option.drives, option.drive_life_years or 0))
     drives = count_of(closest.drives, "drive")

@@ -11,11 +11,7 @@ from storagebench.workloads.kvcache.advice.nodes import NodeTraffic
 from storagebench.workloads.kvcache.advice.result import Option, Percentiles
 from storagebench.workloads.kvcache.advice.spec import KvAdviceSpec
 from storagebench.workloads.kvcache.policy import STORAGE
-from storagebench.workloads.kvcache.prefill import (
-    RATED_YEARS,
-    Prefill,
-    drive_life_years,
-)
+from storagebench.workloads.kvcache.prefill import RATED_YEARS, Prefill, drive_life_years
 from storagebench.workloads.kvcache.sizing.demand import Amounts
 
 HOURS_PER_MONTH = 730
@@ -92,6 +88,7 @@ class Fleet:
         life_years = drive_life_years(writes_per_day or 0, drive.dwpd)
         gpu_seconds = sum(work_seconds) * replicas * spec.tensor_parallel
         gpu_cost = gpu_seconds / self.seconds * HOURS_PER_MONTH * spec.gpu_hour_cost
+        purchase_cost = self.nodes * drives * drive.cost
         months_of_use = 12 * min(life_years or RATED_YEARS, RATED_YEARS)
         return Option(
             name=name,
@@ -106,7 +103,8 @@ class Fleet:
             drive_load=max(drive_loads) if drives else None,
             drive_writes_per_day=writes_per_day,
             drive_life_years=life_years,
-            cost_per_month=gpu_cost + self.nodes * drives * drive.cost / months_of_use,
+            purchase_cost=purchase_cost,
+            cost_per_month=gpu_cost + purchase_cost / months_of_use,
         )
 
     def _writing_seconds(self, arrivals: Amounts, write_bytes: Amounts) -> float:

@@ -31,6 +31,9 @@ class Option(Record):
     # For each drive of the node that writes most. A drive that is never written has no life.
     drive_writes_per_day: float | None
     drive_life_years: float | None
+    # What all the nodes' drives cost to buy.
+    purchase_cost: float
+    # Prefill GPU time, and that price spread over the drives' life.
     cost_per_month: float
     # Why it cannot be recommended at any price, as a clause.
     obstacle: str | None = None
@@ -43,6 +46,7 @@ class KvAdvice(Advice):
     # One node's, on this traffic's prompts without hits.
     prefill_tokens_per_second: float
     break_even_bytes_per_second: float
+    drive_capacity_bytes: int
     nodes_needed: int
     # What the options are worked out for: `nodes_needed`, unless --num-nodes was given.
     nodes: int

@@ -7,7 +7,7 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from storagebench.errors import BadSetting
-from storagebench.harness.advice import AdviceSettings, Speed
+from storagebench.harness.advice import AdviceSettings, StatedSpeed
 from storagebench.settings import Primary
 from storagebench.workloads.kvcache.prefill import WorthSettings
 from storagebench.workloads.kvcache.sizing.spec import SizingSpec
@@ -24,7 +24,7 @@ _NOT_TAKEN = {
 }
 # What a preset says about its own run's storage tier and pattern does not limit the options.
 _NOT_INHERITED = (
-    *("write-policy", "storage-capacity-gb", "tp-ranks"),
+    *("write-policy", "storage-capacity-gb", "storage-drives", "tp-ranks"),
     *("pattern", "high-watermark", "low-watermark"),
 )
 
@@ -32,11 +32,11 @@ _NOT_INHERITED = (
 class KvAdviceSpec(WorthSettings, AdviceSettings, SizingSpec):
     section = "Drives and nodes"
 
-    drive_read_speed: Annotated[Speed | None, Primary()] = Field(
+    drive_read_speed: Annotated[StatedSpeed | None, Primary()] = Field(
         default=None,
         description="What one drive reads a second. Default: a drive of the hardware profile.",
     )
-    drive_write_speed: Annotated[Speed | None, Primary()] = Field(
+    drive_write_speed: Annotated[StatedSpeed | None, Primary()] = Field(
         default=None,
         description="What one drive writes a second. Default: a drive of the hardware profile.",
     )

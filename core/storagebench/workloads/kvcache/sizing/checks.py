@@ -88,8 +88,8 @@ def check_sizing(sizing: Sizing, cache: Scenario, flags: Container[str]) -> Iter
 def _about_traffic(sizing: Sizing, cache: Scenario) -> Iterator[Finding]:
     if cache.trace is None:
         yield SYNTHETIC_TRAFFIC.flag(
-            "The curve and the rates are those of MLPerf's synthetic users, who never wait for "
-            "an answer. They say little about real traffic."
+            "These figures are for MLPerf's synthetic users, who never wait for an answer. "
+            "They say little about real traffic."
         )
     if sizing.traffic.seconds is None:
         yield NO_ARRIVAL_TIMES.flag("The requests all arrive at once, so there are no rates.")
@@ -140,14 +140,15 @@ def _about_length(sizing: Sizing) -> Iterator[Finding]:
     knee, half_bytes = sizing.knees[-1], sizing.half_traffic_knee_bytes
     if knee.capacity_bytes > _SETTLED_GROWTH * half_bytes:
         cause = (
-            f"{knee.share_of_best:.0%} of the best takes {format_bytes(knee.capacity_bytes)} for "
-            f"all of it, but {format_bytes(half_bytes)} for its first half"
+            f"{knee.share_of_best:.0%} of the best reuse takes "
+            f"{format_bytes(knee.capacity_bytes)} for all of it, but {format_bytes(half_bytes)} "
+            "for its first half"
         )
     elif knee.capacity_blocks > sizing.traffic.distinct_blocks / 2:
         cause = "the curve rises until the cache holds most of it"
     else:
         return
     yield CURVE_STILL_RISING.flag(
-        f"The capacities depend on the traffic's length: {cause}. Longer traffic would "
+        f"The useful cache size depends on the traffic's length: {cause}. Longer traffic would "
         "reward a larger cache than this shows."
     )

@@ -1,27 +1,14 @@
 """A sizing answer: the model, the hit curve with the tiers on it, and what each must sustain."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from storagebench.units import (
-    count_of,
-    format_bytes,
-    format_rate,
-    format_seconds,
-    format_share,
-)
-from storagebench.view import (
-    Block,
-    Curve,
-    Findings,
-    Note,
-    Pairs,
-    Section,
-    Table,
-)
+from storagebench.units import count_of, format_bytes, format_rate, format_seconds, format_share
+from storagebench.view import Block, Curve, Findings, Note, Pairs, Section, Table
 from storagebench.workloads.kvcache.sizing.result import CurvePoint, Sizing
 
 # The chart starts where the curve leaves the floor.
 _FLOOR_SHARE_OF_BEST = 0.02
+_TIER_LABELS = {"gpu": "GPU", "cpu": "CPU", "storage": "Storage"}
 
 
 def sizing_report(sizing: Sizing) -> list[Block]:
@@ -35,12 +22,10 @@ def sizing_report(sizing: Sizing) -> list[Block]:
     ]
 
 
-def hit_curve(sizing: Sizing, title: str) -> Curve:
-    """The share of prompt tokens reused, by cache size, with a mark for each tier."""
-    marks = {
-        float(tier.curve_blocks * sizing.block_bytes): "Storage"
-        if name == "storage"
-        else name.upper()
+def hit_curve(sizing: Sizing, title: str, marks: Mapping[float, str] | None = None) -> Curve:
+    """The share of prompt tokens reused, by cache size. The marks are the tiers unless given."""
+    marks = marks or {
+        float(tier.curve_blocks * sizing.block_bytes): _TIER_LABELS[name]
         for name, tier in sizing.tiers.items()
         if tier.curve_blocks
     }
