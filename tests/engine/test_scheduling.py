@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from storagebench.engine.base import Op, Ranges, reap_any
+from storagebench.engine.base import Op, Ranges, wait_for_any
 from storagebench.errors import RunFailed
 from tests.engine.conftest import CHUNK
 from tests.engine.rig import PAYLOAD, Rig, path_of, replaced
@@ -259,5 +259,6 @@ def test_closing_ends_the_threads_and_frees_the_buffers(engine, disk_path):
 def test_one_wait_serves_several_engines(new_rig):
     idle, busy = new_rig(), new_rig()
     busy.engine.submit([busy.op("write", "object", 1)])
-    (done,) = reap_any([idle.engine, busy.engine], 200)
+    wait_for_any([idle.engine, busy.engine], 200)
+    (done,) = busy.engine.take()
     assert done.op.key == "object"

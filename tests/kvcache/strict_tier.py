@@ -9,7 +9,6 @@ from storagebench.engine.threads import ThreadEngine
 from storagebench.measure.meters import Meters
 from storagebench.measure.payload import Payload
 from storagebench.measure.verifier import Verifier
-from storagebench.workloads.kvcache.tiers.scheduler import Transfer
 
 CONTENT = Payload("strict").content(0, "")
 
@@ -28,10 +27,10 @@ class StrictTier:
         self.engines = [ThreadEngine(self, Verifier("off", meters, str), setup)]
 
     def start(self, operation, shard):
-        return Transfer(0, f"{operation.key}/{shard}", CONTENT, False)
+        return 0, f"{operation.key}/{shard}", CONTENT, False
 
     def count(self, done, drive, totals):
-        return done.latency_ns
+        return [each.latency_ns for each in done]
 
     def open_writer(self, key, size_bytes):
         with self.lock:

@@ -98,7 +98,7 @@ def test_cpu_hits_storage_reads_and_files_are_the_real_engines(
     assert {op.shard_bytes * op.shards for op in operations} == {CHUNK_BYTES}
     if engine == "vllm":
         tier = StorageTier([None], "", 0, PAYLOAD, "hashed")
-        keys = [tier.start(op, 0).key for op in operations if op[:2] == (WRITE, STORAGE)]
+        keys = [tier.start(op, 0)[1] for op in operations if op[:2] == (WRITE, STORAGE)]
         folders = {key.rsplit("/", levels)[0] for key in keys for levels in (1, 2)}
         assert len(folders) == pytest.approx(30_324, rel=0.01)
 
@@ -266,6 +266,22 @@ def test_reads_of_one_request_in_flight(rig, limit, most_files):
         scheduler.submit(OpBatch(None), [op._replace(action=READ) for op in writes])
         finish(scheduler)
     assert len(pending) == 12 and max(pending) == most_files
+
+
+def test_a_batch_of_mixed_kinds_and_sizes_is_counted_by_each(rig):
+    tier = StorageTier([rig.engine], "", 0, PAYLOAD)
+    scheduler = Scheduler([None, None, tier], [0, 0, MIB], rig.meters)
+    sizes = [4096, 4096, 65536, 4096, 65536]
+    writes = [Operation(WRITE, STORAGE, f"k{n}", size, 1, PREFILL) for n, size in enumerate(sizes)]
+    batch = OpBatch(None)
+    scheduler.submit(batch, [*writes, *(op._replace(action=READ, times=2) for op in writes)])
+    finish(scheduler)
+    found = rig.meters.drain().histograms
+    for kind, times in (("write", 1), ("read", 2)):
+        by_size = [found[f"storage.{kind}.up_to.{size}"].count for size in (4096, 65536)]
+        assert by_size == [3 * times, 2 * times]
+    reads = [found[f"storage.read{part}"].sum_ns for part in ("", ".device", ".host")]
+    assert reads[0] == reads[1] + reads[2] == batch.io_ns - found["storage.write"].sum_ns
 
 
 def test_write_back_of_buffered_writes_counts_as_busy_time(rig, monkeypatch):

@@ -153,7 +153,22 @@ class IoEngine(ABC):
             self.pending += len(ops)
 
     def reap(self, timeout_seconds: float, batch: int = 1) -> list[Completion]:
-        return reap_any((self,), timeout_seconds, batch)
+        """What has completed, waiting at most the timeout for `batch` completions."""
+        wait_for_any((self,), timeout_seconds, batch)
+        return self.take()
+
+    def take(self) -> list[Completion]:
+        """What has completed, without waiting."""
+        if not self.pending:
+            return []
+        ended, completions, error = self._take()
+        self.pending -= ended
+        if error:
+            self.cancel()
+            if isinstance(error, RunFailed):
+                self.setup.meters.add(ERRORS)
+            raise error
+        return completions
 
     def halt(self) -> None:
         """Drop the queued operations. Open ones end as usual, and must still be reaped."""
@@ -164,7 +179,7 @@ class IoEngine(ABC):
         self._stop(abort=True)
         deadline = time.monotonic() + self.setup.stall_seconds
         while self.pending and not self._is_hung:
-            _wait((self,), TICK_SECONDS, 1)
+            wait_for_any((self,), TICK_SECONDS)
             if dropped := self._take()[0]:
                 self.pending -= dropped
                 deadline = time.monotonic() + self.setup.stall_seconds
@@ -189,16 +204,6 @@ class IoEngine(ABC):
             self.close()
             raise
 
-    def _collect(self) -> list[Completion]:
-        ended, completions, error = self._take()
-        self.pending -= ended
-        if error:
-            self.cancel()
-            if isinstance(error, RunFailed):
-                self.setup.meters.add(ERRORS)
-            raise error
-        return completions
-
     def _free(self) -> None:
         os.close(self._bell_read)
         os.close(self._bell_write)
@@ -222,19 +227,10 @@ class IoEngine(ABC):
     def _end_workers(self) -> None: ...
 
 
-def reap_any(
-    engines: Sequence[IoEngine], timeout_seconds: float, batch: int = 1
-) -> list[Completion]:
-    """What has completed on any engine, waiting at most the timeout for `batch` completions.
-
-    The wait ends sooner if an engine is running out of queued operations.
-    """
-    if timeout_seconds > 0:
-        _wait(engines, timeout_seconds, batch)
-    return [done for engine in engines if engine.pending for done in engine._collect()]
-
-
-def _wait(engines: Sequence[IoEngine], timeout_seconds: float, batch: int) -> None:
+def wait_for_any(engines: Sequence[IoEngine], timeout_seconds: float, batch: int = 1) -> None:
+    """Wait until an engine has `batch` completions, or is running out of queued operations."""
+    if timeout_seconds <= 0:
+        return
     bells = select.poll()
     for engine in engines:
         if engine.pending:

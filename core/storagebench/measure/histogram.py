@@ -27,13 +27,15 @@ class Histogram:
     sum_ns: int = 0
     max_ns: int = 0
 
-    def record(self, duration_ns: int) -> None:
-        shift = duration_ns.bit_length() - _SUB_BUCKET_BITS - 1
-        bucket = (shift << _SUB_BUCKET_BITS) + (duration_ns >> shift) if shift > 0 else duration_ns
-        self.counts[bucket] = self.counts.get(bucket, 0) + 1
-        self.sum_ns += duration_ns
-        if duration_ns > self.max_ns:
-            self.max_ns = duration_ns
+    def record(self, *durations_ns: int) -> None:
+        counts = self.counts
+        for ns in durations_ns:
+            shift = ns.bit_length() - _SUB_BUCKET_BITS - 1
+            bucket = (shift << _SUB_BUCKET_BITS) + (ns >> shift) if shift > 0 else ns
+            counts[bucket] = counts.get(bucket, 0) + 1
+            self.sum_ns += ns
+            if ns > self.max_ns:
+                self.max_ns = ns
 
     def merge(self, other: "Histogram") -> None:
         counts = self.counts

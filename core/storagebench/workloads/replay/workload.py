@@ -3,7 +3,7 @@
 import math
 import time
 from bisect import bisect_right
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
 
 from storagebench.checks import Finding, Outcome
@@ -27,6 +27,7 @@ from storagebench.workloads.replay.spec import ReplaySpec
 LAG = "replay.lag"
 # Steps that wait for their key hold up no other, as long as there are fewer than this.
 LOOKAHEAD_STEPS = 1024
+_FLAT_OUT_BATCH_STEPS = 32
 _ACTIONS = (Action.READ, Action.WRITE, Action.DELETE)
 
 
@@ -42,18 +43,20 @@ class Player:
         self._meters = meters
         self._offered = 0
         self._submitted = 0
-        self._in_flight: set[int] = set()
-        self._by_age: deque[int] = deque()
+        self._ended = 0
+        # The first step of each batch in flight, oldest first.
+        self._in_flight: OrderedDict[int, None] = OrderedDict()
 
     def play(self, on_tick: Callable[[bool], None]) -> None:
         """Play every step. `on_tick` is told whether the player is only waiting for the next."""
-        began, steps, next_tick = time.monotonic(), len(self._schedule), 0.0
-        # Without a schedule nothing is late, so completions can be taken in large batches.
+        began, next_tick = time.monotonic(), 0.0
+        # Without a schedule nothing is late, so steps are submitted and reaped in large batches.
+        batch_steps = 1 if self._speedup else _FLAT_OUT_BATCH_STEPS
         completions = 1 if self._speedup else LOOKAHEAD_STEPS // 4
-        while self._submitted < steps or self._in_flight:
+        while self._ended < len(self._schedule):
             now = time.monotonic() - began
             while self._next_due() <= now:
-                self._submit()
+                self._submit(batch_steps)
             if now >= next_tick:
                 next_tick = now + TICK_SECONDS
                 self._publish(now)
@@ -62,8 +65,9 @@ class Player:
             finished = self._scheduler.wait(timeout_seconds, completions)
             now = time.monotonic() - began
             for batch in finished:
-                step = batch.tag
-                self._in_flight.remove(step)
+                step = batch.tag.start
+                del self._in_flight[step]
+                self._ended += len(batch.tag)
                 if self._speedup and self._schedule.actions[step] != DELETE:
                     self._count(now - self._due(step), batch.io_ns / NS_PER_SECOND)
         self._publish(time.monotonic() - began)
@@ -72,18 +76,22 @@ class Player:
         return self._schedule.seconds[step] / self._speedup if self._speedup else 0
 
     def _next_due(self) -> float:
-        if self._submitted == len(self._schedule) or len(self._in_flight) >= LOOKAHEAD_STEPS:
+        is_full = self._submitted - self._ended >= LOOKAHEAD_STEPS
+        if is_full or self._submitted == len(self._schedule):
             return math.inf
         return self._due(self._submitted)
 
-    def _submit(self) -> None:
-        schedule, step = self._schedule, self._submitted
-        action, key = _ACTIONS[schedule.actions[step]], f"object_{schedule.keys[step]}"
-        operation = Operation(action, STORAGE, key, schedule.size_bytes[step], 1, PREFILL)
-        self._scheduler.submit(OpBatch(step, step), (operation,))
-        self._in_flight.add(step)
-        self._by_age.append(step)
-        self._submitted += 1
+    def _submit(self, count: int) -> None:
+        schedule = self._schedule
+        actions, keys, sizes = schedule.actions, schedule.keys, schedule.size_bytes
+        steps = range(self._submitted, min(self._submitted + count, len(schedule)))
+        operations = [
+            Operation(_ACTIONS[actions[n]], STORAGE, f"object_{keys[n]}", sizes[n], 1, PREFILL)
+            for n in steps
+        ]
+        self._scheduler.submit(OpBatch(steps, steps.start), operations)
+        self._in_flight[steps.start] = None
+        self._submitted = steps.stop
 
     def _count(self, latency_seconds: float, io_seconds: float) -> None:
         if self._submitted > self._offered:
@@ -99,14 +107,12 @@ class Player:
 
     def _publish(self, now: float) -> None:
         self._meters.set_gauge("storage.used_bytes", self._scheduler.occupancy(STORAGE).used_bytes)
-        while self._by_age and self._by_age[0] not in self._in_flight:
-            self._by_age.popleft()
         if not self._speedup:
             return
         due_steps = bisect_right(range(len(self._schedule)), now, key=self._due)
         if due_steps > self._offered:
             self._offer(due_steps)
-        waited_seconds = now - self._due(self._by_age[0]) if self._by_age else 0
+        waited_seconds = now - self._due(next(iter(self._in_flight))) if self._in_flight else 0
         self._meters.set_gauge(OLDEST_UNFINISHED, waited_seconds)
 
 

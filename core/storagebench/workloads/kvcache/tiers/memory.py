@@ -199,14 +199,14 @@ class MemoryTier:
         if operation.action is WRITE:
             self._contents[key] = self._payload.content(0, self._name, next(self._generations))
         content = self._contents.pop(key) if operation.action is DELETE else self._contents[key]
-        return Transfer(0, key, content, False)
+        return 0, key, content, False
 
-    def count(self, done: Completion, drive: int, totals: Totals) -> int:
-        name = f"{self._name}.{done.op.kind}"
-        totals.add(f"{name}.bytes", done.op.size_bytes)
-        totals.add(f"{name}.ops", 1)
-        totals.histogram(name).record(done.call_ns)
-        return done.call_ns
+    def count(self, done: Sequence[Completion], drive: int, totals: Totals) -> list[int]:
+        name, latencies = f"{self._name}.{done[0].op.kind}", [each.call_ns for each in done]
+        totals.add(f"{name}.bytes", done[0].op.size_bytes * len(done))
+        totals.add(f"{name}.ops", len(done))
+        totals.histogram(name).record(*latencies)
+        return latencies
 
     def close(self) -> None:
         self.engines[0].close()

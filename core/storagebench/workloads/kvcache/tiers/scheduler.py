@@ -7,9 +7,10 @@ import heapq
 import itertools
 from collections import deque
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from operator import attrgetter
+from typing import Any, Protocol
 
-from storagebench.engine.base import Completion, IoEngine, Kind, Op, reap_any
+from storagebench.engine.base import Completion, IoEngine, Kind, Op, wait_for_any
 from storagebench.measure.meters import Meters, Totals
 from storagebench.measure.payload import Content
 from storagebench.workloads.kvcache.policy import (
@@ -24,15 +25,9 @@ from storagebench.workloads.kvcache.policy import (
 )
 
 _KINDS: dict[Action, Kind] = {READ: "read", WRITE: "write", DELETE: "delete"}
-
-
-class Transfer(NamedTuple):
-    """Where and how one shard of an operation is moved."""
-
-    drive: int
-    key: str
-    content: Content | None
-    shared: bool
+_KIND_AND_SIZE = attrgetter("op.kind", "op.size_bytes")
+# Where and how one shard is moved: its drive, its key, its content, and whether it is `Op.shared`.
+Transfer = tuple[int, str, Content | None, bool]
 
 
 class Backend(Protocol):
@@ -44,8 +39,8 @@ class Backend(Protocol):
     def start(self, operation: Operation, shard: int) -> Transfer:
         """Begin one shard's transfer, once the operation's dependencies are met."""
 
-    def count(self, done: Completion, drive: int, totals: Totals) -> int:
-        """Count a finished read or write, and give its latency in nanoseconds."""
+    def count(self, done: Sequence[Completion], drive: int, totals: Totals) -> list[int]:
+        """Count reads, or writes, of one size, and give their latencies in nanoseconds."""
 
 
 class OpBatch:
@@ -124,11 +119,17 @@ class Scheduler:
         self._backends = backends
         self._meters = meters
         self._gates = [_CapacityGate(capacity) for capacity in capacity_bytes]
-        self._engines = [engine for backend in backends if backend for engine in backend.engines]
+        self._drives = [
+            (backend, drive, engine)
+            for backend in filter(None, backends)
+            for drive, engine in enumerate(backend.engines)
+        ]
+        self._engines = [engine for *_, engine in self._drives]
         # What is ready for each engine, until the next `wait` submits it in one call.
         self._ready: dict[IoEngine, list[Op]] = {engine: [] for engine in self._engines}
-        self._last_change: dict[tuple[TierLevel, str], _Node] = {}
-        self._readers: dict[tuple[TierLevel, str], dict[_Node, None]] = {}
+        # By tier and key: the last write or delete that has not ended, and such reads since.
+        self._last_changes: list[dict[str, _Node]] = [{} for _ in backends]
+        self._readers: list[dict[str, dict[_Node, None]]] = [{} for _ in backends]
         self._writes_allowed = max_writes or float("inf")
         self._held_writes: list[tuple[int, int, IoEngine, Op]] = []
         self._numbers = itertools.count()
@@ -191,54 +192,57 @@ class Scheduler:
                 ops.clear()
 
     def _collect(self, timeout_seconds: float, completions: int) -> None:
-        if not (reaped := reap_any(self._engines, timeout_seconds, completions)):
-            return
-        self._has_moved = True
+        wait_for_any(self._engines, timeout_seconds, completions)
         totals, relieved = Totals(), deque[_Node]()
-        for done in reaped:
-            if done.op.kind == "flush":
-                # Submitted by `WriteBack`, whose tag is a function to call.
-                done.op.tag()
-                continue
-            node, backend, drive = done.op.tag
-            if done.op.kind != "delete":
-                node.batch.io_ns += backend.count(done, drive, totals)
-                self._writes_allowed += done.op.kind == "write"
-            node.ops_left -= 1
-            if not node.ops_left:
-                relieved += self._end_node(node)
+        for backend, drive, engine in self._drives:
+            for (kind, _), group in itertools.groupby(engine.take(), _KIND_AND_SIZE):
+                self._has_moved = True
+                alike = list(group)
+                if kind == "flush":
+                    # Submitted by `WriteBack`, whose tag is a function to call.
+                    for done in alike:
+                        done.op.tag()
+                    continue
+                if kind == "write":
+                    self._writes_allowed += len(alike)
+                is_timed = kind != "delete"
+                latencies = backend.count(alike, drive, totals) if is_timed else [0] * len(alike)
+                for done, latency_ns in zip(alike, latencies, strict=True):
+                    node = done.op.tag
+                    node.batch.io_ns += latency_ns
+                    node.ops_left -= 1
+                    if not node.ops_left:
+                        relieved += self._end_node(node)
         self._meters.merge(totals)
         self._advance(relieved)
 
     def _link(self, batch: OpBatch, operations: Sequence[Operation]) -> list[_Node]:
+        """Make each operation wait for those that `Operation` says it must."""
         batch.left = len(operations)
         nodes: list[_Node] = []
         for operation in operations:
+            action, tier, key, shard_bytes, shards, _, follows, _ = operation
             node = _Node(operation, batch)
-            if operation.follows and nodes:
+            if follows and nodes:
                 node.wait_for(nodes[-1])
-            if self._backends[operation.tier]:
-                self._keep_order(node)
             nodes.append(node)
+            if not self._backends[tier]:
+                continue
+            if key in self._last_changes[tier]:
+                node.wait_for(self._last_changes[tier][key])
+            if action is READ:
+                self._readers[tier].setdefault(key, {})[node] = None
+                continue
+            for reader in self._readers[tier].pop(key, ()):
+                node.wait_for(reader)
+            self._last_changes[tier][key] = node
+            if action is WRITE:
+                self._gates[tier].claim(node, shard_bytes * shards)
         if self._reads_per_batch:
             reads = [node for node in nodes if node.operation[:2] == (READ, STORAGE)]
             for earlier, later in zip(reads, reads[self._reads_per_batch :], strict=False):
                 later.wait_for(earlier)
         return nodes
-
-    def _keep_order(self, node: _Node) -> None:
-        operation = node.operation
-        entry = operation[1:3]
-        if change := self._last_change.get(entry):
-            node.wait_for(change)
-        if operation.action is READ:
-            self._readers.setdefault(entry, {})[node] = None
-            return
-        for reader in self._readers.pop(entry, ()):
-            node.wait_for(reader)
-        self._last_change[entry] = node
-        if operation.action is WRITE:
-            self._gates[operation.tier].claim(node, operation.shard_bytes * operation.shards)
 
     def _advance(self, relieved: deque[_Node]) -> None:
         """Take one dependency off each node, and start those that have none left."""
@@ -247,42 +251,39 @@ class Scheduler:
             node.waits -= 1
             if node.waits:
                 continue
-            if backend := self._backends[node.operation.tier]:
-                self._dispatch(node, backend)
-            else:
+            action, tier, _, size_bytes, shards, _, _, times = operation = node.operation
+            if not (backend := self._backends[tier]):
                 relieved += self._end_node(node)
-
-    def _dispatch(self, node: _Node, backend: Backend) -> None:
-        operation, priority = node.operation, node.batch.priority
-        kind, size_bytes, times = _KINDS[operation.action], operation.shard_bytes, operation.times
-        for shard in range(operation.shards):
-            drive, key, content, shared = backend.start(operation, shard)
-            # A repeated read runs in a lane, so that each repeat follows the one before.
-            lane = next(self._numbers) if times > 1 else None
-            op = Op(kind, key, size_bytes, content, (node, backend, drive), priority, lane, shared)
-            engine = backend.engines[drive]
-            if kind == "write":
-                heapq.heappush(self._held_writes, (priority, next(self._numbers), engine, op))
-            else:
-                self._ready[engine] += [op] * times
+                continue
+            priority = node.batch.priority
+            for shard in range(shards):
+                drive, key, content, shared = backend.start(operation, shard)
+                # A repeated read runs in a lane, so that each repeat follows the one before.
+                lane = next(self._numbers) if times > 1 else None
+                op = Op(_KINDS[action], key, size_bytes, content, node, priority, lane, shared)
+                engine = backend.engines[drive]
+                if action is WRITE:
+                    heapq.heappush(self._held_writes, (priority, next(self._numbers), engine, op))
+                else:
+                    self._ready[engine] += (op,) * times
 
     def _end_node(self, node: _Node) -> list[_Node]:
         """Account for a finished operation, and give the nodes that were waiting for it."""
-        operation, relieved = node.operation, node.dependents
-        entry = operation[1:3]
-        if operation.action is WRITE:
-            self._gates[operation.tier].fill(operation.shard_bytes * operation.shards)
-        elif operation.action is DELETE:
-            relieved += self._gates[operation.tier].free(operation.shard_bytes * operation.shards)
-        if self._last_change.get(entry) is node:
-            del self._last_change[entry]
-        elif readers := self._readers.get(entry):
+        action, tier, key, shard_bytes, shards, _, _, _ = node.operation
+        relieved, batch = node.dependents, node.batch
+        if action is WRITE:
+            self._gates[tier].fill(shard_bytes * shards)
+        elif action is DELETE:
+            relieved += self._gates[tier].free(shard_bytes * shards)
+        elif readers := self._readers[tier].get(key):
             readers.pop(node, None)
             if not readers:
-                del self._readers[entry]
-        node.batch.left -= 1
-        if not node.batch.left:
-            relieved += self._end_batch(node.batch)
+                del self._readers[tier][key]
+        if action is not READ and self._last_changes[tier].get(key) is node:
+            del self._last_changes[tier][key]
+        batch.left -= 1
+        if not batch.left:
+            relieved += self._end_batch(batch)
         return relieved
 
     def _end_batch(self, batch: OpBatch) -> Sequence[_Node]:

@@ -1,10 +1,10 @@
 """The storage tier: an object per shard, spread over one or more drives."""
 
 import itertools
+import operator
 import zlib
 from collections import deque
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 
 from storagebench.engine.base import Completion, IoEngine
 from storagebench.measure.meters import Meters, Totals
@@ -20,12 +20,6 @@ _RECENT_READS = 10_000
 def size_class(size_bytes: int) -> int:
     """The smallest power of four that holds the size."""
     return 1 << ((size_bytes - 1).bit_length() + 1) // 2 * 2
-
-
-@lru_cache(maxsize=64)
-def _histogram_names(direction: str, size_bytes: int) -> tuple[str, str, str]:
-    stream = f"storage.{direction}"
-    return f"{stream}.device", f"{stream}.host", f"{stream}.up_to.{size_class(size_bytes)}"
 
 
 class Staging:
@@ -76,46 +70,44 @@ class StorageTier:
         self._placements: dict[str, int] = {}
 
     def start(self, operation: Operation, shard: int) -> Transfer:
-        name, drives = f"{operation.key}.tp{shard}", len(self.engines)
-        if operation.action is WRITE:
+        action, name, drives = operation.action, f"{operation.key}.tp{shard}", len(self.engines)
+        if action is WRITE:
             if self._staging and not shard:
                 self._staging.offer(operation.shard_bytes * operation.shards)
             drive = self._drive_bytes.index(min(self._drive_bytes))
             self._drive_bytes[drive] += operation.shard_bytes
             self._placements[name] = next(self._writes) * drives + drive
         write_number, drive = divmod(self._placements[name], drives)
-        key = f"{self._folder}{self._subfolder(name, write_number)}{name}"
-        if operation.action is DELETE:
-            self._drive_bytes[drive] -= operation.shard_bytes
-            del self._placements[name]
-            return Transfer(drive, key, None, False)
-        # A key that is written again gets new content, so that a stale copy cannot verify.
-        content = self._first_content.following(write_number)
-        return Transfer(drive, key, content, operation.action is WRITE)
-
-    def count(self, done: Completion, drive: int, totals: Totals) -> int:
-        op, latency_ns, host_ns = done[:3]
-        device, host, by_size = _histogram_names(op.kind, op.size_bytes)
-        # A chunk is made while the store writes another, so a write's device time is all of it.
-        device_ns = latency_ns
-        if op.kind == "read":
-            device_ns -= host_ns
-            self.recent_read_ns.append(latency_ns)
-        elif self._staging:
-            self._staging.release(op.size_bytes)
-        totals.histogram(device).record(device_ns)
-        totals.histogram(host).record(host_ns)
-        totals.histogram(by_size).record(latency_ns)
-        if len(self.engines) > 1:
-            totals.add(f"drive.{drive}.{op.kind}.bytes", op.size_bytes)
-            totals.histogram(f"drive.{drive}.{op.kind}").record(latency_ns)
-        return latency_ns
-
-    def _subfolder(self, name: str, write_number: int) -> str:
         if self._layout == "numbered":
             # One folder for all would reach ext4's limit on entries at some millions of objects.
-            return f"{write_number // OBJECTS_PER_FOLDER}/"
-        if self._layout == "hashed":
+            key = f"{self._folder}{write_number // OBJECTS_PER_FOLDER}/{name}"
+        elif self._layout == "hashed":
             digits = f"{zlib.crc32(name.encode()):08x}"
-            return f"{digits[:3]}/{digits[3:5]}/"
-        return ""
+            key = f"{self._folder}{digits[:3]}/{digits[3:5]}/{name}"
+        else:
+            key = self._folder + name
+        if action is DELETE:
+            self._drive_bytes[drive] -= operation.shard_bytes
+            del self._placements[name]
+            return drive, key, None, False
+        # A key that is written again gets new content, so that a stale copy cannot verify.
+        return drive, key, self._first_content.following(write_number), action is WRITE
+
+    def count(self, done: Sequence[Completion], drive: int, totals: Totals) -> list[int]:
+        kind, size_bytes = done[0].op.kind, done[0].op.size_bytes
+        latencies = [each.latency_ns for each in done]
+        host_times = [each.host_ns for each in done]
+        # A chunk is made while the store writes another, so a write's device time is all of it.
+        device_times: Iterable[int] = latencies
+        if kind == "read":
+            device_times = map(operator.sub, latencies, host_times)
+            self.recent_read_ns += latencies
+        elif self._staging:
+            self._staging.release(size_bytes * len(done))
+        totals.histogram(f"storage.{kind}.device").record(*device_times)
+        totals.histogram(f"storage.{kind}.host").record(*host_times)
+        totals.histogram(f"storage.{kind}.up_to.{size_class(size_bytes)}").record(*latencies)
+        if len(self.engines) > 1:
+            totals.add(f"drive.{drive}.{kind}.bytes", size_bytes * len(done))
+            totals.histogram(f"drive.{drive}.{kind}").record(*latencies)
+        return latencies

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from storagebench.engine.base import TICK_SECONDS, IoEngine, Op, reap_any
+from storagebench.engine.base import TICK_SECONDS, IoEngine, Op
 from storagebench.storage.store import Store
 
 _FLUSH_INTERVAL_SECONDS = 1.0
@@ -42,6 +42,7 @@ class WriteBack:
         return time.monotonic() - began
 
     def _wait(self, check_stop: Callable[[], None]) -> None:
-        while any(engine.pending for engine in self._engines):
-            check_stop()
-            reap_any(self._engines, TICK_SECONDS)
+        for engine in self._engines:
+            while engine.pending:
+                check_stop()
+                engine.reap(TICK_SECONDS)
