@@ -110,6 +110,7 @@ def test_max_age_holds_for_any_run_but_the_baseline(home):
     ("options", "cause"),
     [
         ({"max_age": "1h"}, "no effect without --fail-below"),
+        ({"junit": ""}, "no effect without --fail-below"),
         ({"allow_changes": True}, "no effect without --fail-below"),
         ({"fail_below": 1, "max_age": "soon"}, "not a duration"),
         ({"fail_below": 1, "max_age": 0}, "cannot be 0"),

@@ -165,6 +165,17 @@ def test_runs_on_other_servers_are_not_alike_though_no_flag_names_them(home):
     assert gate().sections[0].columns[0].counted == [run_id(1)]
 
 
+def test_a_rolling_baseline_in_the_wrong_place_is_explained(home):
+    nights(home, [2, 2])
+    with pytest.raises(Refused, match="as its first name"):
+        gate("latest", "last:1")
+
+
+def test_an_empty_system_name_is_refused():
+    with pytest.raises(Refused, match="system-name"):
+        resolve_runs({"system-name": ""}, "objects")
+
+
 def test_a_short_history_is_told_without_a_gate_too(home):
     nights(home, [2, 2])
     assert "only 1 of 3" in storagebench.compare("last:3", "latest").sections[0].notes[-1]

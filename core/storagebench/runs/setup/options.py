@@ -49,7 +49,9 @@ class RunOptions(Settings):
         default=None, description="Refuse a target that is not of this kind."
     )
     system_name: str | None = Field(
-        default=None, description="A name for the storage system, kept with the result."
+        default=None,
+        min_length=1,
+        description="A name for the storage system, kept with the result.",
     )
     dry_run: bool = Field(default=False, description="Show the plan and do nothing.")
     repeat: int = Field(

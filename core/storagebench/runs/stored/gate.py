@@ -81,9 +81,14 @@ class Gate:
         return JudgedComparison(**dict(comparison), passed=passed, findings=findings)
 
     def _refuse_idle_flags(self) -> None:
-        flags = {"figure": self.figures, "allow-changes": self.allow_changes}
-        for flag, value in (flags | {"max-age": self.max_age, "junit": self.junit}).items():
-            if value:
+        is_given = {
+            "figure": bool(self.figures),
+            "allow-changes": self.allow_changes,
+            "max-age": self.max_age is not None,
+            "junit": self.junit is not None,
+        }
+        for flag, given in is_given.items():
+            if given:
                 message = f"--{flag} has no effect without --fail-below."
                 raise BadSetting(flag, message, "Leave it out.")
 

@@ -192,6 +192,9 @@ def find_folders(name: str, results_dirs: Sequence[Path]) -> list[RunFolder]:
     if len(matches) > 1:
         some = ", ".join(matches[-3:])
         raise Refused(f"{name} fits {len(matches)} runs, such as {some}.", "Give more of the id.")
+    if word.startswith("last:"):
+        message = f"{name} is a rolling baseline, which only runs compare takes, as its first name."
+        raise Refused(message, f"Write it like: storagebench-tui runs compare {name} latest")
     if not matches:
         raise Refused(f"There is no run {name} in {where}.", _LIST_THEM)
     return known[matches[0]]
