@@ -12,8 +12,7 @@ from storagebench.models.model import read_model
 from storagebench.units import MIB
 from storagebench.workloads.checkpoint.own_model import read_own_model
 from storagebench.workloads.checkpoint.reshard.layout import Layout
-from storagebench.workloads.checkpoint.reshard.sharding import shard
-from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
+from storagebench.workloads.checkpoint.reshard.tensors import Dimensions, shard
 from tests.models import configs
 from tests.pairs import covers, pair
 from tests.product import outcomes, run_workload

@@ -6,7 +6,7 @@ from pathlib import Path
 from storagebench.cluster import inventory
 from storagebench.engine.base import Ranges
 from storagebench.runs.running.rank import run_rank
-from storagebench.workloads.checkpoint.reshard.requests import Requests
+from storagebench.workloads.checkpoint.reshard.pieces import Requests
 
 
 def inject(monkeypatch, rank, *arguments):

@@ -12,14 +12,17 @@ from hypothesis import strategies as st
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.units import KIB, MIB
 from storagebench.workloads.checkpoint.reshard import pieces as pieces_module
-from storagebench.workloads.checkpoint.reshard.blocks import BlockFinder
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import Layout
-from storagebench.workloads.checkpoint.reshard.pieces import held_bytes, saved_pieces, wanted_pieces
+from storagebench.workloads.checkpoint.reshard.pieces import (
+    Requests,
+    held_bytes,
+    saved_pieces,
+    wanted_pieces,
+)
 from storagebench.workloads.checkpoint.reshard.plan import restore_stats
-from storagebench.workloads.checkpoint.reshard.requests import Requests
-from storagebench.workloads.checkpoint.reshard.sharding import first_ranks, shard
-from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
+from storagebench.workloads.checkpoint.reshard.tensors import Dimensions, first_ranks, shard
+from storagebench.workloads.checkpoint.reshard.values import BlockFinder
 
 layouts = st.builds(Layout, st.integers(1, 3), st.integers(1, 2), st.integers(1, 3))
 gaps = st.sampled_from([0, 3, 8, 40, 10_000])

@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from storagebench.measure.payload import BLOCK_BYTES, ROW_BYTES, Payload
-from storagebench.workloads.checkpoint.reshard.blocks import Block
 from storagebench.workloads.checkpoint.reshard.tensors import Tensor
-from storagebench.workloads.checkpoint.reshard.values import TensorValues
+from storagebench.workloads.checkpoint.reshard.values import Block, TensorValues
 
 PAYLOAD = Payload("nonce", sample_seed=300)
 TENSORS = [

@@ -16,12 +16,11 @@ from torch.distributed.checkpoint.planner_helpers import create_read_items_for_c
 
 from storagebench.measure.verifier import Verifier
 from storagebench.workloads.checkpoint.pytorch.storage import MeteredFiles
-from storagebench.workloads.checkpoint.reshard.blocks import Block
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench.workloads.checkpoint.reshard.pieces import held_chunks
 from storagebench.workloads.checkpoint.reshard.tensors import Tensor
-from storagebench.workloads.checkpoint.reshard.values import TensorValues
+from storagebench.workloads.checkpoint.reshard.values import Block, TensorValues
 
 _DTYPES = {1: torch.uint8, 2: torch.bfloat16, 4: torch.float32, 8: torch.float64}
 

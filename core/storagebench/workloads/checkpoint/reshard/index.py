@@ -14,8 +14,7 @@ from storagebench.mlperf.checkpoint_models import CheckpointModel
 from storagebench.storage.store import Store
 from storagebench.workloads.checkpoint.own_model import OwnModel
 from storagebench.workloads.checkpoint.reshard.layout import Layout
-from storagebench.workloads.checkpoint.reshard.sharding import Sharding, first_ranks, shard
-from storagebench.workloads.checkpoint.reshard.tensors import Tensor
+from storagebench.workloads.checkpoint.reshard.tensors import Sharding, Tensor, first_ranks, shard
 
 INDEX_NAME = "index.json"
 SHARD_FILE_PATTERN = r"rank_\d+\.shards"

@@ -25,11 +25,11 @@ from storagebench.workloads.checkpoint.reshard.figures import (
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import MAX_RANKS, Layout
 from storagebench.workloads.checkpoint.reshard.pieces import (
+    Requests,
     held_bytes,
     wanted_pieces,
     whole_chunk_sizes,
 )
-from storagebench.workloads.checkpoint.reshard.requests import Requests
 from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
 from storagebench.workloads.checkpoint.spec import LARGEST_CHECKPOINT_BYTES, CheckpointSpec
 

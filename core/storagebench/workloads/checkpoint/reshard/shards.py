@@ -6,18 +6,17 @@ from time import perf_counter_ns
 from storagebench.harness.context import RankContext
 from storagebench.measure.payload import Payload
 from storagebench.workloads.checkpoint.formats import FileIo
-from storagebench.workloads.checkpoint.reshard.blocks import BlockFinder
 from storagebench.workloads.checkpoint.reshard.figures import PLANNING_STAGE
 from storagebench.workloads.checkpoint.reshard.index import INDEX_NAME, ShardIndex, shard_file_name
 from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench.workloads.checkpoint.reshard.pieces import (
+    Requests,
     ranks_of_process,
     saved_pieces,
     wanted_pieces,
 )
 from storagebench.workloads.checkpoint.reshard.plan import Resharding
-from storagebench.workloads.checkpoint.reshard.requests import Requests
-from storagebench.workloads.checkpoint.reshard.values import ShardFile, TensorValues
+from storagebench.workloads.checkpoint.reshard.values import BlockFinder, ShardFile, TensorValues
 
 
 class Shards:

@@ -1,10 +1,12 @@
-"""The value that each byte of a tensor has by its place in the whole tensor, on any layout.
+"""Fills and verifies shard files: which tensors a range holds, and the value of each byte.
 
-A vector is its own stream of the run's payload. Row r of a matrix is the front of row r of its
-stream, so a slice of many rows takes one XOR. Kept checkpoints are verified against this, so a
-change here needs a new index format.
+A byte's value follows from its place in the whole tensor, so it is the same on any layout. A vector
+is its own stream of the run's payload. Row r of a matrix is the front of row r of its stream, so a
+slice of many rows takes one XOR. Kept checkpoints are verified against this, so a change here needs
+a new index format.
 """
 
+import bisect
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +16,7 @@ from numpy.typing import NDArray
 
 from storagebench.measure.payload import BLOCK_BYTES, ROW_BYTES, WORD_BYTES, Payload, Words
 from storagebench.units import KIB
-from storagebench.workloads.checkpoint.reshard.blocks import Block, BlockFinder
+from storagebench.workloads.checkpoint.reshard.pieces import Pieces
 from storagebench.workloads.checkpoint.reshard.tensors import Tensor
 
 # Each further ROW_BYTES of a very wide matrix starts this many rows on in the stream.
@@ -23,6 +25,56 @@ _BAND_ROWS = 1 << 32
 _SMALL_BYTES = 32 * KIB
 
 Bytes = NDArray[np.uint8]
+
+
+class Block(NamedTuple):
+    """A rectangle of a tensor's bytes, seen in place in an I/O buffer."""
+
+    tensor: int
+    row: int
+    column_bytes: int
+    file_offset: int
+    data: NDArray[np.uint8]  # (rows, bytes)
+
+
+class BlockFinder:
+    """Looks ranges up among one rank's pieces."""
+
+    def __init__(self, pieces: Pieces) -> None:
+        self._ends = list(zip(pieces.file.tolist(), pieces.end.tolist(), strict=True))
+        self._pieces: list[list[int]] = np.array(pieces).T.tolist()
+
+    def blocks(self, file: int, offset: int, buffer: memoryview) -> Iterator[Block]:
+        """The blocks in `buffer`, which stands for `file` from `offset` on."""
+        stop = offset + len(buffer)
+        for number in range(bisect.bisect(self._ends, (file, offset)), len(self._ends)):
+            _, its_file, first, runs, run_bytes, stride, tensor, row, column = self._pieces[number]
+            if its_file != file or first >= stop:
+                return
+            window = max(0, offset - first), min(stop - first, runs * stride)
+            for run, count, skipped, width in _rectangles(*window, run_bytes, stride):
+                at = first + run * stride + skipped
+                data = np.ndarray((count, width), np.uint8, buffer, at - offset, (stride, 1))
+                yield Block(tensor, row + run, column + skipped, at, data)
+
+
+def _rectangles(
+    start: int, stop: int, run_bytes: int, stride: int
+) -> Iterator[tuple[int, int, int, int]]:
+    """The runs within [start, stop): a cut one, the whole ones, and another cut one.
+
+    Each is (first run, runs, bytes skipped at the front, bytes in each).
+    """
+    run, skipped = divmod(start, stride)
+    if skipped:
+        if skipped < run_bytes:
+            yield run, 1, skipped, min(run_bytes - skipped, stop - start)
+        run += 1
+    if (whole := (stop - run_bytes) // stride + 1 - run) > 0:
+        yield run, whole, 0, run_bytes
+        run += whole
+    if run * stride < stop:
+        yield run, 1, 0, stop - run * stride
 
 
 class _Band(NamedTuple):
