@@ -6,7 +6,7 @@ from pathlib import Path
 from storagebench.cluster import inventory
 from storagebench.engine.base import Ranges
 from storagebench.runs.running.rank import run_rank
-from storagebench.workloads.checkpoint.reshard.pieces import Requests
+from storagebench.workloads.checkpoint.reshard.pieces import ReadRequests
 
 
 def inject(monkeypatch, rank, *arguments):
@@ -15,13 +15,13 @@ def inject(monkeypatch, rank, *arguments):
 
 
 def skipping_each_last_range(task, group):
-    by_file = Requests.by_file
+    by_file = ReadRequests.by_file
 
     def fewer(requests):
         for file, ranges in by_file(requests):
             yield file, Ranges(*(column[:-1] for column in ranges))
 
-    Requests.by_file = fewer
+    ReadRequests.by_file = fewer
     run_rank(task, group)
 
 

@@ -15,7 +15,7 @@ from storagebench.workloads.checkpoint.reshard import pieces as pieces_module
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench.workloads.checkpoint.reshard.pieces import (
-    Requests,
+    ReadRequests,
     held_bytes,
     saved_pieces,
     wanted_pieces,
@@ -53,7 +53,7 @@ def place(block, whole):
 
 
 def requests_of(pieces, gap, largest):
-    by_file = Requests(pieces, gap, largest).by_file()
+    by_file = ReadRequests(pieces, gap, largest).by_file()
     return [
         (file, offset, min(largest, start + length - offset))
         for file, ranges in by_file

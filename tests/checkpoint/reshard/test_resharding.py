@@ -11,7 +11,7 @@ from storagebench.harness.base import Measured
 from storagebench.measure.meters import Totals
 from storagebench.runs.record.folder import RunFolder
 from storagebench.units import GIB, MIB
-from storagebench.workloads.checkpoint.reshard import figures as conclusion
+from storagebench.workloads.checkpoint.reshard import figures
 from storagebench.workloads.checkpoint.reshard.figures import PLANNING_STAGE
 from tests.product import command, outcomes, run_workload
 from tests.simulated_hosts import needs_mpi, two_hosts
@@ -178,7 +178,7 @@ def test_a_restore_that_leaves_a_piece_out_fails_its_coverage(grown):
     _, result = grown
     short = [p.model_copy(update={"verified_bytes": p.verified_bytes - 2}) for p in result.phases]
     measured = Measured(Totals(), defaultdict(Totals), {}, [])
-    findings = conclusion.conclude_resharding(result.model_copy(update={"phases": short}), measured)
+    findings = figures.summarize_resharding(result.model_copy(update={"phases": short}), measured)
     assert {(f.rule, f.outcome) for f in findings.findings} == {("restore-coverage", "fail")}
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from storagebench.measure.payload import BLOCK_BYTES, ROW_BYTES, Payload
 from storagebench.workloads.checkpoint.reshard.tensors import Tensor
-from storagebench.workloads.checkpoint.reshard.values import Block, TensorValues
+from storagebench.workloads.checkpoint.reshard.values import TensorBlock, TensorValues
 
 PAYLOAD = Payload("nonce", sample_seed=300)
 TENSORS = [
@@ -18,7 +18,7 @@ VALUES = TensorValues(PAYLOAD, TENSORS, checkpoint=1)
 
 
 def made(tensor, row, column, shape, values=VALUES):
-    block = Block(tensor, row, column, 0, np.zeros(shape, np.uint8))
+    block = TensorBlock(tensor, row, column, 0, np.zeros(shape, np.uint8))
     values.fill(block)
     return block
 
@@ -33,7 +33,7 @@ def blocks(draw):
     rows = draw(st.integers(1, len(WHOLE[tensor]) - row))
     column = draw(st.integers(0, 20) | st.integers(ROW_BYTES - 20, ROW_BYTES + 20))
     width = draw(st.integers(1, 40) | st.integers(20_000, 40_000))
-    return Block(tensor, row, column, 0, WHOLE[tensor].copy()[row:, column:][:rows, :width])
+    return TensorBlock(tensor, row, column, 0, WHOLE[tensor].copy()[row:, column:][:rows, :width])
 
 
 @given(blocks(), st.booleans())

@@ -25,7 +25,7 @@ READ_PHASE = "read"
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckpointLayout:
+class FormatPlan:
     title: str
     processes: int
     io: IoConfig
@@ -103,11 +103,11 @@ def lay_out_files(model: CheckpointModel, ranks: int, size_bytes: int | None) ->
     return files if size_bytes is None else _scale(files, size_bytes)
 
 
-def outline_files(spec: CheckpointSpec, location: Location, files: FilesByRank) -> CheckpointLayout:
+def plan_files(spec: CheckpointSpec, location: Location, files: FilesByRank) -> FormatPlan:
     model, ranks = spec.architecture, len(files)
     sizes = [file.size_bytes for own in files for file in own]
     subset = model.is_subset(ranks)
-    return CheckpointLayout(
+    return FormatPlan(
         title=f"{model.name} on {count_of(ranks, 'rank')}{', subset' if subset else ''}",
         processes=ranks,
         io=plan_io(spec, location, max(sizes), objects_at_once=1),

@@ -16,21 +16,21 @@ from storagebench.workloads.checkpoint.checks import MANIFEST, SCALED
 from storagebench.workloads.checkpoint.formats import (
     FILE_PATTERN,
     WRITE_PHASE,
-    CheckpointLayout,
     FilesByRank,
+    FormatPlan,
     lay_out_files,
-    outline_files,
+    plan_files,
 )
 from storagebench.workloads.checkpoint.manifest import CheckpointManifest, find_manifest
 from storagebench.workloads.checkpoint.own_model import OwnModel, model_findings
 from storagebench.workloads.checkpoint.pytorch.plan import (
     MEMORY_REMEDY,
     TORCH_FILE_PATTERN,
-    outline_for_torch,
+    plan_for_torch,
     settle_for_torch,
 )
 from storagebench.workloads.checkpoint.reshard.index import INDEX_NAME, SHARD_FILE_PATTERN
-from storagebench.workloads.checkpoint.reshard.plan import Resharding, outline_shards
+from storagebench.workloads.checkpoint.reshard.plan import Resharding, plan_shards
 from storagebench.workloads.checkpoint.spec import DEFAULT_MODEL, CheckpointSpec
 
 _FILE_PATTERNS = {"native": f"{FILE_PATTERN}|{SHARD_FILE_PATTERN}", "pytorch": TORCH_FILE_PATTERN}
@@ -55,29 +55,29 @@ def plan_checkpointing(spec: CheckpointSpec, environment: Environment) -> Checkp
     if spec.sharded:
         resharding = Resharding.of(spec, source.read_index(location, spec) if source else None)
         files: FilesByRank = ()
-        outline = outline_shards(spec, location, resharding)
+        format_plan = plan_shards(spec, location, resharding)
         if spec.framework == "pytorch":
-            outline = outline_for_torch(spec, location, resharding, outline)
+            format_plan = plan_for_torch(spec, location, resharding, format_plan)
     else:
         spec.refuse_changed("merge_gap", reason="on checkpoints that were saved without a layout")
         ranks = len(source.files) if source else default_ranks(spec, model.closed_ranks)
         resharding = None
         files = source.files if source else lay_out_files(model, ranks, spec.checkpoint_size)
-        outline = outline_files(spec, location, files)
+        format_plan = plan_files(spec, location, files)
 
-    spec = spec.model_copy(update={"num_processes": outline.processes})
+    spec = spec.model_copy(update={"num_processes": format_plan.processes})
     reads = spec.num_checkpoints_read or 0
-    checkpoint_bytes = sum(outline.file_sizes)
+    checkpoint_bytes = sum(format_plan.file_sizes)
     steps = [(WRITE_PHASE, spec.writes, checkpoint_bytes)]
-    steps += [(phase, reads, size_bytes) for phase, size_bytes in outline.read_bytes.items()]
-    stored_bytes = sum(map(align_up, outline.file_sizes)) + align_up(outline.note_bytes)
+    steps += [(phase, reads, size_bytes) for phase, size_bytes in format_plan.read_bytes.items()]
+    stored_bytes = sum(map(align_up, format_plan.file_sizes)) + align_up(format_plan.note_bytes)
     return CheckpointPlan(
         spec=spec,
-        title=outline.title + (", scaled" if spec.checkpoint_size else ""),
-        summary=tuple(_summary(spec, outline, source)),
-        ranks=outline.processes,
+        title=format_plan.title + (", scaled" if spec.checkpoint_size else ""),
+        summary=tuple(_summary(spec, format_plan, source)),
+        ranks=format_plan.processes,
         locations=(location,),
-        io=outline.io,
+        io=format_plan.io,
         phases=tuple(
             PhasePlan(name=name, steps=count, planned_bytes=count * size_bytes)
             for name, count, size_bytes in steps
@@ -88,18 +88,22 @@ def plan_checkpointing(spec: CheckpointSpec, environment: Environment) -> Checkp
         keeps_data=reads == 0,
         needs_shared_target=spec.shift_restore or spec.sharded,
         space_needed_bytes=spec.writes * stored_bytes if location.kind.keeps_data else 0,
-        rank_memory_bytes=outline.rank_memory_bytes,
+        rank_memory_bytes=format_plan.rank_memory_bytes,
         memory_remedy=MEMORY_REMEDY if spec.framework == "pytorch" else None,
         figures={
             "model": model.name,
             "parameters": model.parameters,
             "checkpoint_bytes": checkpoint_bytes,
-            "files": len(outline.file_sizes),
+            "files": len(format_plan.file_sizes),
             "scaled": bool(spec.checkpoint_size),
             "from_run": spec.from_run,
-            **outline.figures,
+            **format_plan.figures,
         },
-        findings=(*model_findings(model), *_findings(spec, outline, faults), *outline.findings),
+        findings=(
+            *model_findings(model),
+            *_findings(spec, format_plan, faults),
+            *format_plan.findings,
+        ),
         model=model,
         files=files,
         resharding=resharding,
@@ -143,10 +147,10 @@ def _name_if_bundled(model: CheckpointModel) -> str | CheckpointModel:
 
 
 def _summary(
-    spec: CheckpointSpec, outline: CheckpointLayout, source: CheckpointManifest | None
+    spec: CheckpointSpec, format_plan: FormatPlan, source: CheckpointManifest | None
 ) -> Iterator[str]:
-    checkpoint_bytes = sum(outline.file_sizes)
-    each = f"{format_bytes(checkpoint_bytes)} in {count_of(len(outline.file_sizes), 'file')}"
+    checkpoint_bytes = sum(format_plan.file_sizes)
+    each = f"{format_bytes(checkpoint_bytes)} in {count_of(len(format_plan.file_sizes), 'file')}"
     reads = spec.num_checkpoints_read or 0
     if source:
         yield f"Read {reads} x {each}, cold, that run {source.run_id} kept."
@@ -160,8 +164,8 @@ def _summary(
             f"{model.name} has {model.parameters:,} parameters{experts}; each takes "
             f"{WEIGHT_BYTES} bytes of weights and {model.optimizer_bytes} of optimizer state."
         )
-    yield from outline.summary
-    if spec.writes + reads * len(outline.read_bytes) > 1 and spec.time_between_checkpoints:
+    yield from format_plan.summary
+    if spec.writes + reads * len(format_plan.read_bytes) > 1 and spec.time_between_checkpoints:
         yield f"Pause {format_seconds(spec.time_between_checkpoints)} between steps, untimed."
     if spec.client_host_memory_in_gb:
         hosts = len(place_ranks(spec, spec.num_processes or 1).ranks_by_host)
@@ -173,12 +177,12 @@ def _summary(
 
 
 def _findings(
-    spec: CheckpointSpec, outline: CheckpointLayout, faults: list[str]
+    spec: CheckpointSpec, format_plan: FormatPlan, faults: list[str]
 ) -> Iterator[Finding]:
     for fault in faults:
         yield MANIFEST.flag(f"Passed over: {fault}", remedy=None)
     if spec.checkpoint_size:
-        full_bytes, checkpoint_bytes = outline.unscaled_bytes, sum(outline.file_sizes)
+        full_bytes, checkpoint_bytes = format_plan.unscaled_bytes, sum(format_plan.file_sizes)
         yield SCALED.flag(
             f"Checkpoints are scaled from {format_bytes(full_bytes)} "
             f"to {format_bytes(checkpoint_bytes)}.",

@@ -24,9 +24,9 @@ from storagebench.workloads.checkpoint.formats import (
 from storagebench.workloads.checkpoint.manifest import CheckpointManifest
 from storagebench.workloads.checkpoint.mlperf_export import mlperf_files
 from storagebench.workloads.checkpoint.plan import CheckpointPlan, plan_checkpointing
-from storagebench.workloads.checkpoint.pytorch.plan import conclude_torch, require_torch
-from storagebench.workloads.checkpoint.reshard.figures import conclude_resharding
-from storagebench.workloads.checkpoint.reshard.shards import Shards
+from storagebench.workloads.checkpoint.pytorch.plan import require_torch, summarize_torch
+from storagebench.workloads.checkpoint.reshard.figures import summarize_resharding
+from storagebench.workloads.checkpoint.reshard.shards import ShardFiles
 from storagebench.workloads.checkpoint.spec import CheckpointSpec
 
 
@@ -47,10 +47,10 @@ class Checkpointing(Workload[CheckpointSpec, CheckpointPlan, views.CheckpointDet
             _restore_all(plan, context, checkpointer, manifest)
 
     def summarize(self, spec: CheckpointSpec, result: Result, measured: Measured) -> Summary:
-        conclusion = conclude_resharding(result, measured) if spec.sharded else Summary()
+        summary = summarize_resharding(result, measured) if spec.sharded else Summary()
         if spec.framework == "pytorch":
-            conclusion.details.update(conclude_torch(spec, result, measured))
-        return conclusion
+            summary.details.update(summarize_torch(spec, result, measured))
+        return summary
 
 
 WORKLOAD = Checkpointing()
@@ -66,7 +66,7 @@ def _open_checkpointer(
 
         return torch_checkpointer(plan, context, payload)
     share: CheckpointFormat = (
-        Shards(plan.resharding, context, payload)
+        ShardFiles(plan.resharding, context, payload)
         if plan.resharding
         else WholeFiles(plan.files, context, payload, shift_restore=plan.spec.shift_restore)
     )

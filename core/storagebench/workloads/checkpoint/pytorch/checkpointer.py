@@ -30,7 +30,11 @@ from storagebench.workloads.checkpoint.pytorch.state import (
     make_shards,
     state_dict,
 )
-from storagebench.workloads.checkpoint.pytorch.storage import Bucket, Folder, MeteredFiles
+from storagebench.workloads.checkpoint.pytorch.storage import (
+    BucketTarget,
+    FolderTarget,
+    MeteredFiles,
+)
 from storagebench.workloads.checkpoint.reshard.figures import PLANNING_STAGE
 from storagebench.workloads.checkpoint.reshard.index import INDEX_NAME
 from storagebench.workloads.checkpoint.reshard.layout import Layout
@@ -96,7 +100,9 @@ class TorchCheckpointer:
         self._context = context
         self._payload = payload
         self._location = location = plan.locations[0]
-        self._target = (Bucket if location.kind.is_remote else Folder)(location, plan.io, context)
+        self._target = (BucketTarget if location.kind.is_remote else FolderTarget)(
+            location, plan.io, context
+        )
         self._saved: Shards = {}
         # Processes that a layout does not need stay out of its collectives.
         size = context.group.size

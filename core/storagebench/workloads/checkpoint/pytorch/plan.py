@@ -15,7 +15,7 @@ from storagebench.storage.location import Location
 from storagebench.storage.s3.part_size import MAX_PARTS, crt_queue_bytes
 from storagebench.storage.store import IoConfig, align_up
 from storagebench.units import KIB, MIB, NS_PER_SECOND, format_bytes
-from storagebench.workloads.checkpoint.formats import WRITE_PHASE, CheckpointLayout
+from storagebench.workloads.checkpoint.formats import WRITE_PHASE, FormatPlan
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench.workloads.checkpoint.reshard.pieces import held_bytes, ranks_of_process
@@ -72,9 +72,9 @@ def settle_for_torch(spec: CheckpointSpec, location: Location) -> dict[str, obje
     return {"storage_library": None} if location.kind.is_remote else {"io_mode": "buffered"}
 
 
-def outline_for_torch(
-    spec: CheckpointSpec, location: Location, resharding: Resharding, native: CheckpointLayout
-) -> CheckpointLayout:
+def plan_for_torch(
+    spec: CheckpointSpec, location: Location, resharding: Resharding, native: FormatPlan
+) -> FormatPlan:
     """The same tensors and restores as our own I/O has, with PyTorch's files and memory."""
     index, processes, threads = resharding.index, native.processes, spec.io_threads or 1
     shares = [ranks_of_process(index.layout, process, processes) for process in range(processes)]
@@ -134,7 +134,7 @@ def _largest_chunk_bytes(index: ShardIndex) -> int:
     return max(elements[entry.sharding] * entry.tensor.element_bytes for entry in index.tensors)
 
 
-def conclude_torch(
+def summarize_torch(
     spec: CheckpointSpec, result: Result, measured: Measured
 ) -> dict[str, JsonValue]:
     """Times are the slowest rank's, averaged over the saves; None until all saves have ended."""

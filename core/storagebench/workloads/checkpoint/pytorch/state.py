@@ -20,7 +20,7 @@ from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench.workloads.checkpoint.reshard.pieces import held_chunks
 from storagebench.workloads.checkpoint.reshard.tensors import Tensor
-from storagebench.workloads.checkpoint.reshard.values import Block, TensorValues
+from storagebench.workloads.checkpoint.reshard.values import TensorBlock, TensorValues
 
 _DTYPES = {1: torch.uint8, 2: torch.bfloat16, 4: torch.float32, 8: torch.float64}
 
@@ -31,11 +31,11 @@ class Shard(NamedTuple):
     chunk: Any  # ChunkStorageMetadata
     data: Any  # torch.Tensor
 
-    def block(self, data: Any, within: Iterable[int] = (0, 0)) -> Block:
+    def block(self, data: Any, within: Iterable[int] = (0, 0)) -> TensorBlock:
         """The bytes of `data`, a view that begins at `within` in this shard."""
         *row, column = (at + more for at, more in zip(self.chunk.offsets, within, strict=False))
         rows = torch.atleast_2d(data).view(torch.uint8).numpy()
-        return Block(self.number, sum(row), column * self.tensor.element_bytes, 0, rows)
+        return TensorBlock(self.number, sum(row), column * self.tensor.element_bytes, 0, rows)
 
 
 Shards = dict[str, Shard]
@@ -134,7 +134,7 @@ class ShardLoader(dcp.DefaultLoadPlanner):  # type: ignore[misc]
 class _Piece(NamedTuple):
     """The `Content` of a restored piece. It checks its own block, not a buffer."""
 
-    block: Block
+    block: TensorBlock
     values: TensorValues
 
     def fill(self, buffer: memoryview, offset: int) -> None:

@@ -26,10 +26,10 @@ from storagebench.storage.store import IoConfig
 _WRITER_OPTIONS = {"per_thread_copy_ahead": 0}
 
 
-class Folder:
-    def __init__(self, location: Location, shape: IoConfig, context: RankContext) -> None:
+class FolderTarget:
+    def __init__(self, location: Location, io: IoConfig, context: RankContext) -> None:
         self._location = location
-        self._threads = shape.threads
+        self._threads = io.threads
         self.count_request = context.meters.request
         self.description: dict[str, JsonValue] = {"fadvise": "none"}
 
@@ -45,8 +45,8 @@ class Folder:
         return failure(action, path, error) if isinstance(error, OSError) else None
 
 
-class Bucket:
-    def __init__(self, location: Location, shape: IoConfig, context: RankContext) -> None:
+class BucketTarget:
+    def __init__(self, location: Location, io: IoConfig, context: RankContext) -> None:
         from s3torchconnector import S3ClientConfig
         from s3torchconnector._s3client import S3Client
 
@@ -55,9 +55,9 @@ class Bucket:
         endpoint = access.endpoints[context.group.rank % len(access.endpoints)]
         self._remote = Remote(location, endpoint, context.meters, access.keys_from)
         self._region = access.region
-        self._threads = shape.threads
+        self._threads = io.threads
         config = S3ClientConfig(
-            part_size=shape.chunk_bytes,
+            part_size=io.chunk_bytes,
             force_path_style=access.path_style,
             # Its backoff doubles from 0.5 s; all attempts must fit in the stall timeout.
             max_attempts=min(max(int(context.engines[0].setup.stall_seconds).bit_length(), 2), 10),
@@ -113,7 +113,7 @@ class MeteredFiles:
     def __init__(
         self,
         storage: Any,
-        target: Folder | Bucket,
+        target: FolderTarget | BucketTarget,
         folder: str,
         io: ExternalIo,
         cached_shares: Mapping[str, float | None],

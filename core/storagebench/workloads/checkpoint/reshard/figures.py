@@ -98,7 +98,7 @@ class ReshardingMeasured(BaseModel, frozen=True):
 _SHARED_CACHE_LIMIT = 0.02
 
 
-def conclude_resharding(result: Result, measured: Measured) -> Summary:
+def summarize_resharding(result: Result, measured: Measured) -> Summary:
     """Summarize the cost of resharding, from the phases that finished."""
     figures = result.plan.model_extra or {}
     planned = ReshardingPlanned.model_validate(figures[SECTION])

@@ -175,7 +175,7 @@ def _sorted(tables: list[Ints]) -> Pieces:
     return Pieces(*table.take(np.lexsort((pieces.offset, pieces.file, pieces.rank)), axis=1))
 
 
-class Requests:
+class ReadRequests:
     """The requests that fetch pieces: sorted, merged across small gaps, and cut to size.
 
     They are kept as repeating extents, so that billions fit in memory.

@@ -13,7 +13,7 @@ from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.units import count_of, format_bytes
 from storagebench.workloads.checkpoint.checks import SHARED_PROCESSES
-from storagebench.workloads.checkpoint.formats import READ_PHASE, CheckpointLayout
+from storagebench.workloads.checkpoint.formats import READ_PHASE, FormatPlan
 from storagebench.workloads.checkpoint.own_model import OwnModel
 from storagebench.workloads.checkpoint.reshard.figures import (
     SAME_LAYOUT_PHASE,
@@ -25,7 +25,7 @@ from storagebench.workloads.checkpoint.reshard.figures import (
 from storagebench.workloads.checkpoint.reshard.index import ShardIndex
 from storagebench.workloads.checkpoint.reshard.layout import MAX_RANKS, Layout
 from storagebench.workloads.checkpoint.reshard.pieces import (
-    Requests,
+    ReadRequests,
     held_bytes,
     wanted_pieces,
     whole_chunk_sizes,
@@ -49,7 +49,7 @@ def restore_stats(
     piece_count = range_count = 0
     for first in range(0, layout.ranks, _RANKS_AT_A_TIME):
         pieces = wanted_pieces(index, layout, range(first, first + _RANKS_AT_A_TIME))
-        sizes += Requests(pieces, merge_gap_bytes, largest_bytes).sizes()
+        sizes += ReadRequests(pieces, merge_gap_bytes, largest_bytes).sizes()
         piece_count += len(pieces.rank)
         range_count += pieces.range_count
     chunk_sizes = whole_chunk_sizes(index, layout)
@@ -98,23 +98,21 @@ class Resharding:
         return cls(index, restores, spec.merge_gap)
 
 
-def outline_shards(
-    spec: CheckpointSpec, location: Location, resharding: Resharding
-) -> CheckpointLayout:
+def plan_shards(spec: CheckpointSpec, location: Location, resharding: Resharding) -> FormatPlan:
     index = resharding.index
     ranks = max(layout.ranks for layout in (index.layout, *resharding.restores.values()))
     processes = spec.num_processes or min(default_ranks(spec, ranks), ranks)
     findings = tuple(_check_processes(processes, ranks))
     sizes = index.file_sizes()
     io = plan_io(spec, location, max(sizes), objects_at_once=1)
-    planned = _survey(resharding, io.chunk_bytes)
+    planned = _plan_restores(resharding, io.chunk_bytes)
     restores = planned.by_phase()
     pieces = sum(len(index.arrays[entry.sharding].ranks) for entry in index.tensors)
     pieces += max((figures.pieces for figures in restores.values()), default=0)
     fewest_ranks = min(layout.ranks for layout in spec.layouts)
     weights = (entry.tensor for entry in index.tensors if entry.tensor.parallelism != "flat")
     restored_on = f", restored on {planned.restore.ranks}" if planned.restore else ""
-    return CheckpointLayout(
+    return FormatPlan(
         title=f"{index.model.name} saved on {count_of(planned.save_ranks, 'rank')}{restored_on}",
         processes=processes,
         io=io,
@@ -134,7 +132,7 @@ def outline_shards(
     )
 
 
-def _survey(resharding: Resharding, largest_request_bytes: int) -> ReshardingPlanned:
+def _plan_restores(resharding: Resharding, largest_request_bytes: int) -> ReshardingPlanned:
     index, gap_bytes = resharding.index, resharding.merge_gap_bytes
     started = time.perf_counter()
     restores = {

@@ -10,7 +10,7 @@ from storagebench.workloads.checkpoint.reshard.figures import PLANNING_STAGE
 from storagebench.workloads.checkpoint.reshard.index import INDEX_NAME, ShardIndex, shard_file_name
 from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench.workloads.checkpoint.reshard.pieces import (
-    Requests,
+    ReadRequests,
     ranks_of_process,
     saved_pieces,
     wanted_pieces,
@@ -19,7 +19,7 @@ from storagebench.workloads.checkpoint.reshard.plan import Resharding
 from storagebench.workloads.checkpoint.reshard.values import BlockFinder, ShardFile, TensorValues
 
 
-class Shards:
+class ShardFiles:
     def __init__(self, resharding: Resharding, context: RankContext, payload: Payload) -> None:
         self._resharding = resharding
         self._context = context
@@ -59,7 +59,7 @@ class Shards:
         for rank in self._own_ranks(layout):
             started_ns = perf_counter_ns()
             pieces = wanted_pieces(index, layout, range(rank, rank + 1))
-            requests = Requests(
+            requests = ReadRequests(
                 pieces, self._resharding.merge_gap_bytes, context.engines[0].setup.chunk_bytes
             )
             finder = BlockFinder(pieces)

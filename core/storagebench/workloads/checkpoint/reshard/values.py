@@ -27,7 +27,7 @@ _SMALL_BYTES = 32 * KIB
 Bytes = NDArray[np.uint8]
 
 
-class Block(NamedTuple):
+class TensorBlock(NamedTuple):
     """A rectangle of a tensor's bytes, seen in place in an I/O buffer."""
 
     tensor: int
@@ -44,7 +44,7 @@ class BlockFinder:
         self._ends = list(zip(pieces.file.tolist(), pieces.end.tolist(), strict=True))
         self._pieces: list[list[int]] = np.array(pieces).T.tolist()
 
-    def blocks(self, file: int, offset: int, buffer: memoryview) -> Iterator[Block]:
+    def blocks(self, file: int, offset: int, buffer: memoryview) -> Iterator[TensorBlock]:
         """The blocks in `buffer`, which stands for `file` from `offset` on."""
         stop = offset + len(buffer)
         for number in range(bisect.bisect(self._ends, (file, offset)), len(self._ends)):
@@ -55,7 +55,7 @@ class BlockFinder:
             for run, count, skipped, width in _rectangles(*window, run_bytes, stride):
                 at = first + run * stride + skipped
                 data = np.ndarray((count, width), np.uint8, buffer, at - offset, (stride, 1))
-                yield Block(tensor, row + run, column + skipped, at, data)
+                yield TensorBlock(tensor, row + run, column + skipped, at, data)
 
 
 def _rectangles(
@@ -95,7 +95,7 @@ class TensorValues:
         self._streams = [payload.content(0, tensor.name, checkpoint) for tensor in tensors]
         self._payload = payload
 
-    def fill(self, block: Block) -> None:
+    def fill(self, block: TensorBlock) -> None:
         if self._is_long_vector(block):
             self._streams[block.tensor].fill(block.data[0].data, block.column_bytes)
             return
@@ -106,7 +106,7 @@ class TensorValues:
             for data, expected in self._tiles(band):
                 data[:] = expected
 
-    def first_mismatch(self, block: Block, *, sampled: bool) -> tuple[int, int] | None:
+    def first_mismatch(self, block: TensorBlock, *, sampled: bool) -> tuple[int, int] | None:
         """The row and the byte in it, counted from the block's corner."""
         if self._is_long_vector(block):
             stream, start = self._streams[block.tensor], block.column_bytes
@@ -121,10 +121,10 @@ class TensorValues:
         self.fill(block._replace(data=expected))
         return divmod(int((block.data != expected).argmax()), len(expected[0]))
 
-    def _is_long_vector(self, block: Block) -> bool:
+    def _is_long_vector(self, block: TensorBlock) -> bool:
         return block.data.size > _SMALL_BYTES and len(self.tensors[block.tensor].shape) == 1
 
-    def _bands(self, block: Block) -> Iterator[_Band]:
+    def _bands(self, block: TensorBlock) -> Iterator[_Band]:
         band_rows = _BAND_ROWS if len(self.tensors[block.tensor].shape) > 1 else 1
         rows, width = block.data.shape
         done = 0
