@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import TypeVar
 
 import psutil
 
@@ -13,16 +12,14 @@ from storagebench.harness.compliance import (
     require_real_storage,
     with_compliance,
 )
-from storagebench.harness.plan import Plan
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.mlperf.checkpoint_rules import RULES, Counts, SettingChange
 from storagebench.mlperf.dlio import SECONDS_BETWEEN_CHECKPOINTS
 from storagebench.mlperf.editions import LATEST_EDITION, Division, Edition
 from storagebench.mlperf.rulebook import MissingInput, known
 from storagebench.units import GIB, format_bytes
-from storagebench.workloads.checkpoint.spec import CheckpointSpec
-
-AnyPlan = TypeVar("AnyPlan", bound=Plan[CheckpointSpec])
+from storagebench.workloads.checkpoint.formats import total_bytes
+from storagebench.workloads.checkpoint.plan import CheckpointPlan
 
 
 class PlannedCommand:
@@ -33,10 +30,10 @@ class PlannedCommand:
     has_provenance = False
     is_complete = False
 
-    def __init__(self, plan: Plan[CheckpointSpec]) -> None:
+    def __init__(self, plan: CheckpointPlan) -> None:
         self.plan = plan
         spec = self.spec = plan.spec
-        model = spec.architecture
+        model = plan.model
         self.location = plan.locations[0]
         self.placement = place_ranks(spec, plan.ranks)
         self.runs = [self]
@@ -49,7 +46,7 @@ class PlannedCommand:
         self.hosts = len(self.placement.ranks_by_host)
         self.counts = Counts(spec.writes, spec.num_checkpoints_read or 0)
         self.is_subset = model.is_subset(plan.ranks)
-        self.checkpoint_gib = int(str(plan.figures["checkpoint_bytes"])) / GIB
+        self.checkpoint_gib = total_bytes(plan.files) / GIB
         self.data_and_results_folders = str(self.location), spec.results_dir or "the default"
 
     @property
@@ -101,7 +98,7 @@ class PlannedCommand:
         return mlpstorage_phrases(self.plan, start, [*pairs, end])
 
 
-def check_compliance(plan: AnyPlan) -> AnyPlan:
+def check_compliance(plan: CheckpointPlan) -> CheckpointPlan:
     """Adds the rules' findings and the mlpstorage command to a plan that names a division."""
     if not (plan.spec.closed or plan.spec.open):
         return plan

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from pydantic import JsonValue
 
 from storagebench.checks import Finding
 from storagebench.cluster.host_list import MAX_RANKS
-from storagebench.engine.base import Completion, Op, Ranges
+from storagebench.engine.base import Completion, Kind, Op, Ranges
 from storagebench.errors import BadSetting
 from storagebench.harness.context import RankContext
 from storagebench.measure.payload import Content, Payload
@@ -26,6 +26,8 @@ READ_PHASE = "read"
 
 @dataclass(frozen=True, kw_only=True)
 class FormatPlan:
+    """The part of a run's plan that depends on the checkpoint's format."""
+
     title: str
     processes: int
     io: IoConfig
@@ -40,31 +42,29 @@ class FormatPlan:
     findings: tuple[Finding, ...] = ()
 
 
-class FileIo(NamedTuple):
-    name: str
-    size_bytes: int
-    content: Content
-    # What a restore reads of it; all unless given.
-    ranges: Ranges | None = None
-
-
-class CheckpointFormat(Protocol):
-    """What a process writes and reads. All make each call, before the step's clock starts."""
-
-    def writes(self, number: int) -> list[FileIo]: ...
-
-    def notes(self) -> dict[str, bytes]:
-        """Small files that each checkpoint has besides its data, by name."""
-
-    def reads(self, phase: str, folder: str, number: int) -> list[FileIo]: ...
-
-
 class Checkpointer(Protocol):
     """Saves or restores one checkpoint, in one timed step. Every process makes each call."""
 
     def save(self, folder: str, number: int) -> None: ...
 
     def restore(self, phase: str, folder: str, number: int) -> None: ...
+
+
+def file_op(
+    kind: Kind, key: str, size_bytes: int, content: Content, ranges: Ranges | None = None
+) -> Op:
+    """An operation on one file. A rank runs these in turn, each with its whole queue depth."""
+    return Op(kind, key, size_bytes, content, lane=0, shared=True, ranges=ranges)
+
+
+def read_cold(phase: str, reads: list[Op], context: RankContext) -> None:
+    """Evict the files, then read them as one timed step."""
+    context.untimed("eviction")
+    cached_shares = evict({op.key for op in reads}, context)
+    with context.step(phase, idle=not reads):
+        context.run_all(
+            op._replace(is_evicted=True, cached_share=cached_shares[op.key]) for op in reads
+        )
 
 
 def evict(keys: set[str], context: RankContext) -> dict[str, float | None]:
@@ -79,7 +79,7 @@ FILE_PATTERN = r"[\w-]+_states\.pt"
 
 
 def checkpoint_folder(number: int) -> str:
-    """Checkpoints are counted from 1, as in MLPerf."""
+    """The folder of a checkpoint. They are counted from 1, as in MLPerf."""
     return f"global_epoch1_step{number}/"
 
 
@@ -123,7 +123,8 @@ def plan_files(spec: CheckpointSpec, location: Location, files: FilesByRank) -> 
 
 
 def _scale(files: FilesByRank, size_bytes: int) -> FilesByRank:
-    """Scaling each file's end, not its length, makes the sizes add up exactly."""
+    """Scale the files to a total size."""
+    # Scaling each file's end, not its length, makes the sizes add up exactly.
     full_bytes = total_bytes(files)
     full_end = scaled_end = 0
 
@@ -137,31 +138,34 @@ def _scale(files: FilesByRank, size_bytes: int) -> FilesByRank:
 
 
 class WholeFiles:
+    """The `Checkpointer` of MLPerf's files."""
+
     def __init__(
         self, files: FilesByRank, context: RankContext, payload: Payload, *, shift_restore: bool
     ) -> None:
         self._files = files
+        self._context = context
         self._payload = payload
         self._rank = context.group.rank
         self._writer = _rank_on_another_host(context) if shift_restore else self._rank
 
-    def writes(self, number: int) -> list[FileIo]:
-        return self._written_by(self._rank, number)
+    def save(self, folder: str, number: int) -> None:
+        writes = self._ops("write", self._rank, folder, number)
+        with self._context.step(WRITE_PHASE):
+            self._context.run_all(writes)
 
-    def notes(self) -> dict[str, bytes]:
-        return {}
+    def restore(self, phase: str, folder: str, number: int) -> None:
+        read_cold(phase, self._ops("read", self._writer, folder, number), self._context)
 
-    def reads(self, phase: str, folder: str, number: int) -> list[FileIo]:
-        return self._written_by(self._writer, number)
-
-    def _written_by(self, rank: int, number: int) -> list[FileIo]:
+    def _ops(self, kind: Kind, writer: int, folder: str, number: int) -> list[Op]:
         return [
-            FileIo(file.name, file.size_bytes, self._payload.content(rank, file.name, number))
-            for file in self._files[rank]
+            file_op(kind, folder + name, size_bytes, self._payload.content(writer, name, number))
+            for name, size_bytes, _ in self._files[writer]
         ]
 
 
 def _rank_on_another_host(context: RankContext) -> int:
+    """The rank whose files this one restores. Each rank's files get exactly one reader."""
     hosts = context.gather(context.group.host)
     by_host = sorted(range(len(hosts)), key=hosts.__getitem__)
     most_on_a_host = max(Counter(hosts).values())

@@ -35,7 +35,7 @@ class Weight(NamedTuple):
 
 
 class OwnModel(CheckpointModel):
-    """Its layers may differ, and its checkpoint is spread over however many ranks run."""
+    """A model from a config. Its layers may differ, and any number of ranks save it whole."""
 
     # Each distinct list of weights, and for each layer which of those it has.
     layer_kinds: tuple[tuple[Weight, ...], ...]
@@ -79,7 +79,7 @@ class OwnModel(CheckpointModel):
 
 
 def model_findings(model: CheckpointModel) -> Iterator[Finding]:
-    """What the config's reader did not understand."""
+    """Warn of what the config's reader did not understand."""
     if isinstance(model, OwnModel) and model.warnings:
         yield PARAMETERS_UNCERTAIN.flag(
             f"{model.name} may be sized wrongly, at {model.parameters:,} parameters. "
@@ -97,7 +97,7 @@ def read_own_model(name: str) -> OwnModel:
 
 @lru_cache(maxsize=8)
 def _read(path: Path, changed_ns: int) -> OwnModel:
-    """Cached, since a form asks for the model at every key."""
+    """Build the model from its config. Cached, since a form asks for it at every keystroke."""
     model = read_model(path)
     if not model.total_parameters:
         reason = f"Its parameters cannot be counted. {model.uncounted_reason}"

@@ -61,12 +61,16 @@ class CheckpointDetails(Record):
     format_bytes: dict[str, int] | None = None
 
 
+def _async_stall_seconds(result: Result, details: CheckpointDetails) -> float | None:
+    return details.stall_seconds if result.spec.get("async-save") else None
+
+
 def metrics(result: Result, details: CheckpointDetails) -> Iterator[Reading]:
     if details.reshard and (restore := details.reshard.restore):
         yield Metric("restore_seconds", "restore time", "seconds", headline=True), restore.seconds
         yield Metric("reshard_slowdown", "reshard slowdown", "slowdown"), details.reshard.slowdown
-    if details.stall_seconds and result.spec.get("async-save"):
-        yield Metric("stall_seconds", "save stall", "seconds", headline=True), details.stall_seconds
+    if stall_seconds := _async_stall_seconds(result, details):
+        yield Metric("stall_seconds", "save stall", "seconds", headline=True), stall_seconds
 
 
 def answer(result: Result, details: CheckpointDetails) -> str | None:
@@ -75,23 +79,23 @@ def answer(result: Result, details: CheckpointDetails) -> str | None:
         f"({format_rate(phase.bytes_per_second)})"
         for phase in result.phases
     }
-    deeds = []
+    clauses = []
     if "write" in times:
-        deeds.append(f"saved in {times['write']}")
-        if details.stall_seconds and result.spec.get("async-save"):
-            deeds[0] += f", stalling training for {format_seconds(details.stall_seconds)},"
+        clauses.append(f"saved in {times['write']}")
+        if stall_seconds := _async_stall_seconds(result, details):
+            clauses[0] += f", stalling training for {format_seconds(stall_seconds)},"
     if details.reshard and (restore := details.reshard.restore):
         words = f"restored on {restore.layout} in {format_seconds(restore.seconds)}"
         if slowdown := details.reshard.slowdown:
             words += f", {slowdown:.2f}x the time on the same layout"
-        deeds.append(words)
+        clauses.append(words)
     elif "read" in times:
-        deeds.append(f"restored in {times['read']}")
-    if not deeds:
+        clauses.append(f"restored in {times['read']}")
+    if not clauses:
         return None
     size_bytes = (result.plan.model_extra or {}).get("checkpoint_bytes")
     size = f" of {format_bytes(size_bytes)}" if size_bytes else ""
-    return f"A checkpoint{size} is {' and '.join(deeds).rstrip(',')}."
+    return f"A checkpoint{size} is {' and '.join(clauses).rstrip(',')}."
 
 
 def report(result: Result, details: CheckpointDetails) -> Iterator[Block]:
@@ -107,8 +111,8 @@ def report(result: Result, details: CheckpointDetails) -> Iterator[Block]:
     figures: list[Block] = []
     if rows:
         figures.append(Table(("Checkpoints", "Mean time", "Slowest", "Bandwidth"), rows))
-    if details.stall_seconds and result.spec.get("async-save"):
-        stall, durable = map(format_seconds, (details.stall_seconds, details.durable_seconds))
+    if stall_seconds := _async_stall_seconds(result, details):
+        stall, durable = map(format_seconds, (stall_seconds, details.durable_seconds))
         figures.append(Note(f"A save stalls training for {stall}, and is durable after {durable}."))
     if (measured := details.reshard) and measured.slowdown and measured.io_slowdown:
         factors = f"{measured.slowdown:.2f}x ({measured.io_slowdown:.2f}x in I/O alone)"

@@ -85,7 +85,7 @@ class ModelSettings(Settings):
 
     @property
     def architecture(self) -> CheckpointModel:
-        """Reads the config, if `--model` names one, so ranks use their plan's `model` instead."""
+        """The model with its changes. This may read a config, so ranks use their plan's."""
         model = self.model or DEFAULT_MODEL
         if isinstance(model, str):
             model = CHECKPOINT_MODELS.get(model) or read_own_model(model)
@@ -176,7 +176,7 @@ class CheckpointSpec(ModelSettings, RunSpec):
 
     @classmethod
     def layered(cls, saved: Mapping[str, object], flags: Mapping[str, object]) -> Self:
-        """One preset serves a run that only writes and the later one that only reads."""
+        """Apply flags over a preset, which may serve both a write-only and a read-only run."""
         set_aside: list[str] = []
         if flags.get("from-run"):
             set_aside += ["num-checkpoints-write", "async-save"]

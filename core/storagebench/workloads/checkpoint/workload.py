@@ -4,7 +4,6 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from typing import ClassVar
 
-from storagebench.engine.base import Kind, Op
 from storagebench.harness.base import Environment, Measured, Summary, Workload
 from storagebench.harness.context import RankContext
 from storagebench.harness.plan import data_prefix
@@ -15,11 +14,8 @@ from storagebench.workloads.checkpoint.compliance import check_compliance
 from storagebench.workloads.checkpoint.formats import (
     WRITE_PHASE,
     Checkpointer,
-    CheckpointFormat,
-    FileIo,
     WholeFiles,
     checkpoint_folder,
-    evict,
 )
 from storagebench.workloads.checkpoint.manifest import CheckpointManifest
 from storagebench.workloads.checkpoint.mlperf_export import mlperf_files
@@ -65,37 +61,10 @@ def _open_checkpointer(
         from storagebench.workloads.checkpoint.pytorch.checkpointer import torch_checkpointer
 
         return torch_checkpointer(plan, context, payload)
-    share: CheckpointFormat = (
-        ShardFiles(plan.resharding, context, payload)
-        if plan.resharding
-        else WholeFiles(plan.files, context, payload, shift_restore=plan.spec.shift_restore)
-    )
-    return nullcontext(_NativeCheckpointer(share, context))
-
-
-class _NativeCheckpointer:
-    """Moves a format's files through our own engine."""
-
-    def __init__(self, share: CheckpointFormat, context: RankContext) -> None:
-        self._share = share
-        self._context = context
-
-    def save(self, folder: str, number: int) -> None:
-        context, files, notes = self._context, self._share.writes(number), self._share.notes()
-        with context.step(WRITE_PHASE, idle=not files):
-            context.run_all(_in_turn("write", folder, file) for file in files)
-            for name, content in notes.items():
-                context.stores[0].write_note(folder + name, content)
-
-    def restore(self, phase: str, folder: str, number: int) -> None:
-        context, files = self._context, self._share.reads(phase, folder, number)
-        context.untimed("eviction")
-        cached_shares = evict({folder + file.name for file in files}, context)
-        with context.step(phase, idle=not files):
-            reads = (_in_turn("read", folder, file) for file in files)
-            context.run_all(
-                op._replace(is_evicted=True, cached_share=cached_shares[op.key]) for op in reads
-            )
+    if plan.resharding:
+        return nullcontext(ShardFiles(plan.resharding, context, payload))
+    shift_restore = plan.spec.shift_restore
+    return nullcontext(WholeFiles(plan.files, context, payload, shift_restore=shift_restore))
 
 
 def _pause(plan: CheckpointPlan, context: RankContext) -> None:
@@ -141,9 +110,3 @@ def _restore_all(
         if done or plan.spec.writes:
             _pause(plan, context)
         checkpointer.restore(phase, folder, number)
-
-
-def _in_turn(kind: Kind, folder: str, file: FileIo) -> Op:
-    """A rank moves one file at a time, with its whole queue depth."""
-    name, size_bytes, content, ranges = file
-    return Op(kind, folder + name, size_bytes, content, lane=0, shared=True, ranges=ranges)

@@ -35,7 +35,7 @@ from storagebench.workloads.checkpoint.pytorch.storage import (
     FolderTarget,
     MeteredFiles,
 )
-from storagebench.workloads.checkpoint.reshard.figures import PLANNING_STAGE
+from storagebench.workloads.checkpoint.reshard.figures import PLANNING_STAGE, count_planning
 from storagebench.workloads.checkpoint.reshard.index import INDEX_NAME
 from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench.workloads.checkpoint.reshard.pieces import ranks_of_process
@@ -72,7 +72,7 @@ def torch_checkpointer(
 
 
 def _join_process_group(context: RankContext, timeout: timedelta, stack: ExitStack) -> None:
-    """Ranks on one machine meet through a file and stay on loopback; others meet at rank 0."""
+    """Start the gloo group: through a file and loopback on one machine, or else at rank 0."""
     rank, size = context.group.rank, context.group.size
     hosts, firsts = zip(
         *context.gather((context.group.host, context.group.first_on_machine)), strict=True
@@ -90,6 +90,8 @@ def _join_process_group(context: RankContext, timeout: timedelta, stack: ExitSta
 
 
 class TorchCheckpointer:
+    """The `Checkpointer` that holds real tensors, and has PyTorch save and load them."""
+
     def __init__(
         self, plan: CheckpointPlan, context: RankContext, payload: Payload, timeout: timedelta
     ) -> None:
@@ -141,7 +143,7 @@ class TorchCheckpointer:
         gc.collect()
 
     def restore(self, phase: str, folder: str, number: int) -> None:
-        """A process that plays several ranks loads for each in turn."""
+        """Load a checkpoint. A process that plays several ranks loads for each in turn."""
         context, layout = self._context, self._restores[phase]
         context.untimed(TENSOR_STAGE)
         self._saved.clear()
@@ -160,14 +162,12 @@ class TorchCheckpointer:
             ]
         for shards in by_turn:
             shards.clear()
-        if context.group.rank == 0:
-            context.untimed(PLANNING_STAGE)
-            for index_ns, planning_ns in times_ns:
-                context.meters.add(f"{phase}.index_ns", index_ns)
-                context.meters.add(f"{phase}.planning_ns", planning_ns)
+        context.untimed(PLANNING_STAGE)
+        for index_ns, planning_ns in times_ns:
+            count_planning(context, phase, index_ns, planning_ns)
 
     def _save_own(self, writer: Any, folder: str) -> int:
-        """Return once the checkpoint is durable, with the time for which training would wait."""
+        """Save until durable. Returns the nanoseconds for which training would wait."""
         with self._metered("save", writer, self._index.layout, folder, {}) as files:
             options = {
                 "storage_writer": writer,

@@ -77,18 +77,17 @@ def plan_for_torch(
 ) -> FormatPlan:
     """The same tensors and restores as our own I/O has, with PyTorch's files and memory."""
     index, processes, threads = resharding.index, native.processes, spec.io_threads or 1
-    shares = [ranks_of_process(index.layout, process, processes) for process in range(processes)]
-    process_sizes = [sum(native.file_sizes[own.start : own.stop]) for own in shares if own]
-    saving = _tensor_bytes(index, index.layout, processes) if spec.writes else 0
-    restoring = max(
-        (_tensor_bytes(index, layout, processes) for layout in resharding.restores.values()),
-        default=0,
-    )
-    chunks = sum(len(index.arrays[entry.sharding].ranks) for entry in index.tensors)
+    process_sizes = _by_process(native.file_sizes, index.layout, processes)
+
+    def most_held_bytes(layout: Layout) -> int:
+        return max(_by_process(held_bytes(index, layout), layout, processes))
+
+    saving = most_held_bytes(index.layout) if spec.writes else 0
+    restoring = max(map(most_held_bytes, resharding.restores.values()), default=0)
     # A load keeps one chunk while it reads the next, and the S3 reader has a copy of its own.
     loading_bytes = _largest_chunk_bytes(index) * (3 if location.kind.is_remote else 2)
     peak_bytes = max(saving * (1 + spec.async_save), restoring and restoring + loading_bytes)
-    tensor_bytes = max(saving, restoring)
+    tensor_bytes, metadata_bytes = max(saving, restoring), index.chunk_count * _CHUNK_MEMORY_BYTES
     copied = ", and an asynchronous save copies them" if spec.async_save else ""
     return replace(
         native,
@@ -96,8 +95,8 @@ def plan_for_torch(
         io=_plan_io(spec, location, max(process_sizes)),
         # Each of the writer's threads has a file, of about equal size.
         file_sizes=[(size + at) // threads for size in process_sizes for at in range(threads)],
-        note_bytes=native.note_bytes + chunks * _CHUNK_FORMAT_BYTES,
-        rank_memory_bytes=_TORCH_LOADED_BYTES + chunks * _CHUNK_MEMORY_BYTES + peak_bytes,
+        note_bytes=native.note_bytes + index.chunk_count * _CHUNK_FORMAT_BYTES,
+        rank_memory_bytes=_TORCH_LOADED_BYTES + metadata_bytes + peak_bytes,
         figures=native.figures | {"tensor_bytes_per_rank": tensor_bytes},
         summary=(
             *native.summary,
@@ -108,7 +107,7 @@ def plan_for_torch(
 
 
 def _plan_io(spec: CheckpointSpec, location: Location, largest_file_bytes: int) -> IoConfig:
-    """`threads` are those of PyTorch's writer. `chunk_bytes` is the largest call, or S3's part."""
+    """PyTorch's I/O: its writer's threads, and as the chunk its largest call or S3's part."""
     # This refuses the settings that the location ignores, and a part size that S3 would.
     plan_io(spec, location, largest_file_bytes, objects_at_once=1)
     threads = spec.io_threads or 1
@@ -122,11 +121,10 @@ def _plan_io(spec: CheckpointSpec, location: Location, largest_file_bytes: int) 
     return IoConfig(threads, part_bytes, 1, 32 * MIB + queue_bytes + copy_bytes, forced_copies=1)
 
 
-def _tensor_bytes(index: ShardIndex, layout: Layout, processes: int) -> int:
-    """The tensors of the process that holds most."""
-    held = held_bytes(index, layout)
+def _by_process(by_rank: list[int], layout: Layout, processes: int) -> list[int]:
+    """Sum a figure over the ranks of each process that has any."""
     shares = (ranks_of_process(layout, process, processes) for process in range(processes))
-    return max(sum(held[ranks.start : ranks.stop]) for ranks in shares)
+    return [sum(by_rank[ranks.start : ranks.stop]) for ranks in shares if ranks]
 
 
 def _largest_chunk_bytes(index: ShardIndex) -> int:
@@ -137,7 +135,10 @@ def _largest_chunk_bytes(index: ShardIndex) -> int:
 def summarize_torch(
     spec: CheckpointSpec, result: Result, measured: Measured
 ) -> dict[str, JsonValue]:
-    """Times are the slowest rank's, averaged over the saves; None until all saves have ended."""
+    """The details of a run with PyTorch.
+
+    Times are the slowest rank's, averaged over the saves; None until all saves have ended.
+    """
     write = next((p for p in result.phases if p.name == WRITE_PHASE and p.complete), None)
     stall_seconds = durable_seconds = write.seconds / len(write.steps) if write else None
     if write and spec.async_save:

@@ -148,7 +148,4 @@ class _Piece(NamedTuple):
         return self.block.data.size
 
     def describe(self, offset: int) -> str:
-        row, column = divmod(offset, len(self.block.data[0]))
-        tensor = self.values.tensors[self.block.tensor]
-        place = [self.block.row + row, (self.block.column_bytes + column) // tensor.element_bytes]
-        return f"{tensor.name}{place[-len(tensor.shape) :]}"
+        return self.values.element_name(self.block, *divmod(offset, len(self.block.data[0])))

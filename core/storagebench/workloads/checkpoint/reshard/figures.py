@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from storagebench.checks import Finding
 from storagebench.harness.base import Measured, Summary
+from storagebench.harness.context import RankContext
 from storagebench.harness.result import Phase, Result
 from storagebench.measure.meters import Totals
 from storagebench.units import NS_PER_SECOND, format_share
@@ -19,6 +20,7 @@ from storagebench.workloads.checkpoint.formats import READ_PHASE
 SECTION = "reshard"
 SAME_LAYOUT_PHASE = "same-layout read"
 PLANNING_STAGE = "restore planning"
+_SHARED_CACHE_LIMIT = 0.02
 
 
 class RequestSizes(BaseModel, frozen=True):
@@ -95,7 +97,11 @@ class ReshardingMeasured(BaseModel, frozen=True):
     io_slowdown: float | None
 
 
-_SHARED_CACHE_LIMIT = 0.02
+def count_planning(context: RankContext, phase: str, index_ns: int, planning_ns: int) -> None:
+    """Count rank 0's times for a restore's index and plan. Call it in `PLANNING_STAGE`."""
+    if context.group.rank == 0:
+        context.meters.add(f"{phase}.index_ns", index_ns)
+        context.meters.add(f"{phase}.planning_ns", planning_ns)
 
 
 def summarize_resharding(result: Result, measured: Measured) -> Summary:
@@ -127,12 +133,10 @@ def summarize_resharding(result: Result, measured: Measured) -> Summary:
 def _restore(
     phase: Phase, planned: RestoreFigures, measured: Measured, *, in_step: bool
 ) -> RestoreMeasured:
-    """`in_step` says that reading the index and planning were part of the timed step."""
+    """Average a phase's restores. With `in_step`, its time includes the index and planning."""
     count = len(phase.steps)
-    totals, planning = (
-        measured.by_stage[phase.name],
-        measured.by_stage.get(PLANNING_STAGE, Totals()),
-    )
+    totals = measured.by_stage[phase.name]
+    planning = measured.by_stage.get(PLANNING_STAGE, Totals())
     index_seconds = planning[f"{phase.name}.index_ns"] / NS_PER_SECOND / count
     planning_seconds = planning[f"{phase.name}.planning_ns"] / NS_PER_SECOND / count
     io_seconds = phase.seconds / count - in_step * (index_seconds + planning_seconds)

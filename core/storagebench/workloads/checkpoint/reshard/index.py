@@ -88,6 +88,10 @@ class ShardIndex(BaseModel, frozen=True):
     def layout(self) -> Layout:
         return Layout.of(self.model)
 
+    @property
+    def chunk_count(self) -> int:
+        return sum(len(self.shardings[entry.sharding].ranks) for entry in self.tensors)
+
     def to_bytes(self) -> bytes:
         return self.model_dump_json().encode()
 

@@ -117,7 +117,7 @@ def whole_chunk_sizes(index: ShardIndex, layout: Layout) -> Counter[int]:
 
 
 def ranks_of_process(layout: Layout, process: int, processes: int) -> range:
-    """Spread evenly: several ranks for each process, or a rank for some of them."""
+    """The ranks that a process plays. Spread evenly, that is several, one or none."""
     return range(*(-(-at * layout.ranks // processes) for at in (process, process + 1)))
 
 

@@ -34,6 +34,8 @@ from storagebench.workloads.checkpoint.reshard.tensors import Dimensions
 from storagebench.workloads.checkpoint.spec import LARGEST_CHECKPOINT_BYTES, CheckpointSpec
 
 _RANKS_AT_A_TIME = 64
+# A piece in a process's tables and look-up lists.
+_PIECE_MEMORY_BYTES = 640
 
 
 def restore_stats(
@@ -44,7 +46,7 @@ def restore_stats(
     *,
     whole_chunks: bool = False,
 ) -> RestoreFigures:
-    """With `whole_chunks`, the requests are PyTorch's: a saved chunk for each piece."""
+    """Count a restore's bytes and requests; with `whole_chunks`, as PyTorch makes them."""
     sizes: Counter[int] = Counter()
     piece_count = range_count = 0
     for first in range(0, layout.ranks, _RANKS_AT_A_TIME):
@@ -67,12 +69,10 @@ def restore_stats(
     )
 
 
-# A piece in a process's tables and look-up lists.
-_PIECE_MEMORY_BYTES = 640
-
-
 @dataclass(frozen=True)
 class Resharding:
+    """A run's named tensors, and the layouts that it restores them on."""
+
     index: ShardIndex
     # By phase.
     restores: dict[str, Layout]
@@ -86,12 +86,7 @@ class Resharding:
         for flag, layout in ("save-layout", saved), ("restore-layout", wanted):
             _check_layout(flag, layout, spec)
         restores = {READ_PHASE: wanted} | ({} if wanted == saved else {SAME_LAYOUT_PHASE: saved})
-        if not kept and _dimensions(spec).checkpoint_bytes > LARGEST_CHECKPOINT_BYTES:
-            limit = format_bytes(LARGEST_CHECKPOINT_BYTES)
-            raise BadSetting("model", f"A checkpoint may have {limit}.", "Give --checkpoint-size.")
-        index = kept or ShardIndex.build(
-            saved.apply_to(spec.architecture), _dimensions(spec).tensors()
-        )
+        index = kept or _build_index(spec, saved)
         restores = restores if spec.num_checkpoints_read else {}
         if spec.framework == "pytorch":
             return cls(index, restores, merge_gap_bytes=0, whole_chunks=True)
@@ -107,8 +102,7 @@ def plan_shards(spec: CheckpointSpec, location: Location, resharding: Resharding
     io = plan_io(spec, location, max(sizes), objects_at_once=1)
     planned = _plan_restores(resharding, io.chunk_bytes)
     restores = planned.by_phase()
-    pieces = sum(len(index.arrays[entry.sharding].ranks) for entry in index.tensors)
-    pieces += max((figures.pieces for figures in restores.values()), default=0)
+    pieces = index.chunk_count + max((figures.pieces for figures in restores.values()), default=0)
     fewest_ranks = min(layout.ranks for layout in spec.layouts)
     weights = (entry.tensor for entry in index.tensors if entry.tensor.parallelism != "flat")
     restored_on = f", restored on {planned.restore.ranks}" if planned.restore else ""
@@ -187,6 +181,14 @@ def _summary(spec: CheckpointSpec, planned: ReshardingPlanned) -> Iterator[str]:
         if spec.framework == "native" and (figures.whole_chunk_bytes or 0) > figures.needed_bytes:
             whole = format_bytes(figures.whole_chunk_bytes)
             yield f"Reading whole chunks, as PyTorch does, would fetch {whole}."
+
+
+def _build_index(spec: CheckpointSpec, layout: Layout) -> ShardIndex:
+    dimensions = _dimensions(spec)
+    if dimensions.checkpoint_bytes > LARGEST_CHECKPOINT_BYTES:
+        limit = format_bytes(LARGEST_CHECKPOINT_BYTES)
+        raise BadSetting("model", f"A checkpoint may have {limit}.", "Give --checkpoint-size.")
+    return ShardIndex.build(layout.apply_to(spec.architecture), dimensions.tensors())
 
 
 def _dimensions(spec: CheckpointSpec) -> Dimensions:

@@ -1,12 +1,13 @@
-"""A process's share of a sharded checkpoint: the ranks that it plays in each layout."""
+"""Saving and restoring named tensors with our own I/O."""
 
 from collections.abc import Iterator
 from time import perf_counter_ns
 
+from storagebench.engine.base import Op
 from storagebench.harness.context import RankContext
 from storagebench.measure.payload import Payload
-from storagebench.workloads.checkpoint.formats import FileIo
-from storagebench.workloads.checkpoint.reshard.figures import PLANNING_STAGE
+from storagebench.workloads.checkpoint.formats import WRITE_PHASE, file_op, read_cold
+from storagebench.workloads.checkpoint.reshard.figures import PLANNING_STAGE, count_planning
 from storagebench.workloads.checkpoint.reshard.index import INDEX_NAME, ShardIndex, shard_file_name
 from storagebench.workloads.checkpoint.reshard.layout import Layout
 from storagebench.workloads.checkpoint.reshard.pieces import (
@@ -20,27 +21,34 @@ from storagebench.workloads.checkpoint.reshard.values import BlockFinder, ShardF
 
 
 class ShardFiles:
+    """The `Checkpointer` of shard files. A process may play several ranks of a layout."""
+
     def __init__(self, resharding: Resharding, context: RankContext, payload: Payload) -> None:
         self._resharding = resharding
         self._context = context
         self._payload = payload
         self._saved: dict[int, BlockFinder] = {}
 
-    def writes(self, number: int) -> list[FileIo]:
-        index = self._resharding.index
+    def save(self, folder: str, number: int) -> None:
+        context, index = self._context, self._resharding.index
         if not self._saved:
             ranks = self._own_ranks(index.layout)
             self._saved = {rank: BlockFinder(saved_pieces(index, rank)) for rank in ranks}
         values, sizes = self._values(index, number), index.file_sizes()
-        return [
-            FileIo(shard_file_name(rank), sizes[rank], ShardFile(rank, finder, values))
-            for rank, finder in self._saved.items()
-        ]
+        writes = []
+        for file, finder in self._saved.items():
+            key, content = folder + shard_file_name(file), ShardFile(file, finder, values)
+            writes.append(file_op("write", key, sizes[file], content))
+        index_bytes = index.to_bytes() if context.group.rank == 0 else None
+        with context.step(WRITE_PHASE, idle=not writes):
+            context.run_all(writes)
+            if index_bytes:
+                context.stores[0].write_note(folder + INDEX_NAME, index_bytes)
 
-    def notes(self) -> dict[str, bytes]:
-        return {} if self._context.group.rank else {INDEX_NAME: self._resharding.index.to_bytes()}
+    def restore(self, phase: str, folder: str, number: int) -> None:
+        read_cold(phase, self._plan_reads(phase, folder, number), self._context)
 
-    def reads(self, phase: str, folder: str, number: int) -> list[FileIo]:
+    def _plan_reads(self, phase: str, folder: str, number: int) -> list[Op]:
         """Plan this rank's reads from the stored index, as a real restart does."""
         context, layout = self._context, self._resharding.restores[phase]
         store, index = context.stores[0], self._resharding.index
@@ -64,14 +72,14 @@ class ShardFiles:
             )
             finder = BlockFinder(pieces)
             for file, ranges in requests.by_file():
-                content = ShardFile(file, finder, values)
-                reads.append(FileIo(shard_file_name(file), sizes[file], content, ranges))
+                key, content = folder + shard_file_name(file), ShardFile(file, finder, values)
+                reads.append(file_op("read", key, sizes[file], content, ranges))
             planning_ns = max(planning_ns, perf_counter_ns() - started_ns)
 
-        times_ns = context.gather((index_ns, planning_ns))
-        if context.group.rank == 0:
-            context.meters.add(f"{phase}.index_ns", max(time_ns for time_ns, _ in times_ns))
-            context.meters.add(f"{phase}.planning_ns", max(time_ns for _, time_ns in times_ns))
+        index_times_ns, planning_times_ns = zip(
+            *context.gather((index_ns, planning_ns)), strict=True
+        )
+        count_planning(context, phase, max(index_times_ns), max(planning_times_ns))
         return reads
 
     def _own_ranks(self, layout: Layout) -> Iterator[int]:

@@ -107,7 +107,7 @@ class TensorValues:
                 data[:] = expected
 
     def first_mismatch(self, block: TensorBlock, *, sampled: bool) -> tuple[int, int] | None:
-        """The row and the byte in it, counted from the block's corner."""
+        """The first wrong byte's row and place in it, counted from the block's corner."""
         if self._is_long_vector(block):
             stream, start = self._streams[block.tensor], block.column_bytes
             found = stream.first_mismatch(block.data[0].data, start, sampled=sampled)
@@ -120,6 +120,12 @@ class TensorValues:
         expected = np.empty_like(block.data)
         self.fill(block._replace(data=expected))
         return divmod(int((block.data != expected).argmax()), len(expected[0]))
+
+    def element_name(self, block: TensorBlock, row: int = 0, column_bytes: int = 0) -> str:
+        """Name the element at a place in the block, such as model.norm.weight[12]."""
+        tensor = self.tensors[block.tensor]
+        place = [block.row + row, (block.column_bytes + column_bytes) // tensor.element_bytes]
+        return f"{tensor.name}{place[-len(tensor.shape) :]}"
 
     def _is_long_vector(self, block: TensorBlock) -> bool:
         return block.data.size > _SMALL_BYTES and len(self.tensors[block.tensor].shape) == 1
@@ -183,8 +189,5 @@ class ShardFile:
         return sum(block.data.size for block in self._blocks(offset, data))
 
     def describe(self, offset: int) -> str:
-        """Name the offset and its element, such as model.norm.weight[12]."""
         block = next(self._blocks(offset, memoryview(b"?")))
-        tensor = self._values.tensors[block.tensor]
-        place = [block.row, block.column_bytes // tensor.element_bytes]
-        return f"offset {offset}, restoring {tensor.name}{place[-len(tensor.shape) :]}"
+        return f"offset {offset}, restoring {self._values.element_name(block)}"
