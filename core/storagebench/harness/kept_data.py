@@ -16,7 +16,8 @@ from storagebench.storage.location import Location
 from storagebench.storage.store import Store
 
 MANIFEST_FORMAT = 1
-_ANSWER_SECONDS = 60
+# The stall timeout bounds each answer, within these limits.
+_MIN_ANSWER_SECONDS, _MAX_ANSWER_SECONDS = 5, 60
 
 Value = TypeVar("Value")
 
@@ -68,8 +69,9 @@ def inspect_store(
         with closing(open_store(location, spec)) as store:
             return look(store, progress)
 
+    seconds = min(max(spec.stall_timeout, _MIN_ANSWER_SECONDS), _MAX_ANSWER_SECONDS)
     try:
-        return run_bounded(work, min(spec.stall_timeout, _ANSWER_SECONDS), location)
+        return run_bounded(work, seconds, location)
     except Refused:
         raise
     except StorageBenchError as error:
