@@ -31,9 +31,12 @@ from storagebench.workloads.checkpoint.pytorch.state import (
     state_dict,
 )
 from storagebench.workloads.checkpoint.pytorch.storage import (
+    Action,
     BucketTarget,
     FolderTarget,
     MeteredFiles,
+    first_sentence,
+    torch_failure,
 )
 from storagebench.workloads.checkpoint.reshard.figures import PLANNING_STAGE, count_planning
 from storagebench.workloads.checkpoint.reshard.index import INDEX_NAME
@@ -61,7 +64,7 @@ def torch_checkpointer(
     except RuntimeError as error:
         context.check_stop()
         raise RunFailed(
-            f"PyTorch's ranks cannot reach each other: {_first_line(error)}.",
+            f"PyTorch's ranks cannot reach each other: {first_sentence(error)}.",
             "Allow TCP between the hosts, and name their interface in GLOO_SOCKET_IFNAME.",
         ) from None
     else:
@@ -204,7 +207,7 @@ class TorchCheckpointer:
     @contextmanager
     def _metered(
         self,
-        action: str,
+        action: Action,
         storage: Any,
         layout: Layout,
         folder: str,
@@ -213,26 +216,24 @@ class TorchCheckpointer:
         """Meter a call of PyTorch's, and turn its failure into one message from one rank."""
         context = self._context
         with context.external_io(self._target.count_request) as io:
-            files = MeteredFiles(storage, self._target, folder, io, cached_shares)
+            files = MeteredFiles(action, storage, self._target, folder, io, cached_shares)
             try:
                 yield files
             except (dcp.CheckpointException, RuntimeError) as error:
                 if not files.error:
-                    raise self._failure(action, files.key, layout, error) from None
+                    raise self._failure(action, folder, layout, error) from None
             if files.error:
                 raise files.error
 
-    def _failure(self, action: str, key: str, layout: Layout, error: BaseException) -> RunFailed:
+    def _failure(
+        self, action: Action, folder: str, layout: Layout, error: BaseException
+    ) -> RunFailed:
         if own := getattr(error, "failures", {}).get(dist.get_rank(self._groups[layout])):
             error = own[0]
         else:
             # Another rank failed or died, and its own message will stop the run.
             self._context.pause(STOP_GRACE_SECONDS)
-        remedy = "The file may be cut short or damaged; save the checkpoint again."
-        return RunFailed(
-            f"PyTorch could not {action} {self._location.describe(key)}: {_first_line(error)}.",
-            remedy if action == "load" and own else "Look in run.log.",
-        )
+        return torch_failure(action, self._location.describe(folder), error, own=bool(own))
 
     def _evict(self, folder: str) -> dict[str, float | None]:
         """One rank on each host evicts every file. Gives the share of each that stayed there."""
@@ -251,7 +252,3 @@ class TorchCheckpointer:
     def _progress(self) -> None:
         self._context.check_stop()
         self._context.mark_progress()
-
-
-def _first_line(error: BaseException) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0].partition(". ")[0][:200]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, Literal
 
 import torch.distributed.checkpoint as dcp
 from pydantic import JsonValue
@@ -22,26 +22,27 @@ from storagebench.storage.s3.endpoints import Remote
 from storagebench.storage.s3.errors import diagnose_library
 from storagebench.storage.store import IoConfig
 
+Action = Literal["save", "load"]
 # PyTorch would use its GPU copy stream wherever there is a GPU, but our tensors are in host memory.
 _WRITER_OPTIONS = {"per_thread_copy_ahead": 0}
 
 
 class FolderTarget:
     def __init__(self, location: Location, io: IoConfig, context: RankContext) -> None:
-        self._location = location
+        self.location = location
         self._threads = io.threads
         self.count_request = context.meters.request
         self.description: dict[str, JsonValue] = {"fadvise": "none"}
 
     def writer(self, folder: str) -> Any:
-        path = self._location.describe(folder)
+        path = self.location.describe(folder)
         return dcp.FileSystemWriter(path, thread_count=self._threads, **_WRITER_OPTIONS)
 
     def reader(self, folder: str) -> Any:
-        return dcp.FileSystemReader(self._location.describe(folder))
+        return dcp.FileSystemReader(self.location.describe(folder))
 
     def explain(self, action: str, key: str, error: Exception) -> RunFailed | None:
-        path = self._location.describe(key)
+        path = self.location.describe(key)
         return failure(action, path, error) if isinstance(error, OSError) else None
 
 
@@ -50,6 +51,7 @@ class BucketTarget:
         from s3torchconnector import S3ClientConfig
         from s3torchconnector._s3client import S3Client
 
+        self.location = location
         access: Access = context.access
         access.export()
         endpoint = access.endpoints[context.group.rank % len(access.endpoints)]
@@ -100,8 +102,7 @@ class BucketTarget:
         return self._remote.failure(action, key, diagnose_library("s3torchconnector", error))
 
     def _url(self, folder: str) -> str:
-        location = self._remote.location
-        return f"s3://{location.bucket}/{location.object_name(folder)}"
+        return f"s3://{self.location.bucket}/{self.location.object_name(folder)}"
 
 
 class MeteredFiles:
@@ -112,6 +113,7 @@ class MeteredFiles:
 
     def __init__(
         self,
+        action: Action,
         storage: Any,
         target: FolderTarget | BucketTarget,
         folder: str,
@@ -122,12 +124,14 @@ class MeteredFiles:
         # The file that was opened last, for messages.
         self.key = self._folder = folder
         self._files, storage.fs = storage.fs, self
+        self._action = action
         self._target = target
         self._io = io
         self._cached_shares = cached_shares
         self._open = threading.local()
 
     def concat_path(self, path: object, name: str) -> object:
+        # Not metered, as it does no I/O.
         return self._files.concat_path(path, name)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -151,7 +155,7 @@ class MeteredFiles:
             stream.end_item(self._open.chunk_bytes)
 
     def begin_write(self, chunk_bytes: int) -> None:
-        """This thread is about to write a chunk, so the one before it has ended."""
+        """Count this thread's last chunk, as it is about to write the next."""
         self._open.stream.end_item(self._open.chunk_bytes)
         self._open.chunk_bytes = chunk_bytes
 
@@ -174,5 +178,22 @@ class MeteredFiles:
             self.error = self.error or error
             raise
         except Exception as error:
-            self.error = self.error or self._target.explain(action, key, error)
+            path = self._target.location.describe(key)
+            explained = self._target.explain(action, key, error)
+            self.error = self.error or explained or torch_failure(self._action, path, error)
             raise
+
+
+def torch_failure(
+    action: Action, path: str, error: BaseException, *, own: bool = True
+) -> RunFailed:
+    """Explain an error of PyTorch's own code. `own` says that this rank raised it."""
+    remedy = "The file may be cut short or damaged; save the checkpoint again."
+    return RunFailed(
+        f"PyTorch could not {action} {path}: {first_sentence(error)}.",
+        remedy if action == "load" and own else "Look in run.log.",
+    )
+
+
+def first_sentence(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0].partition(". ")[0][:200]
