@@ -116,3 +116,15 @@ def test_a_model_with_more_ranks_than_a_run_may_have_is_refused():
     degrees = dict.fromkeys(["tensor-parallel", "pipeline-parallel", "data-parallel"], 4096)
     with pytest.raises(Refused, match="a run may have 16,384"):
         plan(model=sizes | degrees | {"num-attention-heads": 1, "num-kv-heads": 1})
+
+
+def test_a_hosts_part_is_compared_with_its_memory_in_plain_digits():
+    plan = storagebench.plan("checkpointing", target="null://", client_host_memory_in_gb=1)
+    assert plan.summary[-1].endswith("is 105 GiB, 104.70x its stated memory.")
+
+
+@pytest.mark.parametrize("size_bytes", [None, 1000])
+def test_a_model_whose_files_would_all_be_empty_is_refused(size_bytes):
+    tiny = {"hidden_size": 1, "ffn_hidden_size": 1, "vocab_size": 1, "optimizer_bytes": 0}
+    with pytest.raises(Refused, match="would all be empty"):
+        lay_out_files(CHECKPOINT_MODELS["llama3-8b"].model_copy(update=tiny), 8, size_bytes)

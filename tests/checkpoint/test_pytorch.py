@@ -155,6 +155,14 @@ def test_damage_stops_every_rank_with_a_message_that_names_the_file(kept, tmp_pa
     assert cause[damage] in result.error and str(file) in result.error
 
 
+def test_damaged_metadata_is_named_and_not_the_file_that_pytorch_tries_next(kept, tmp_path):
+    file = kept / ".metadata"
+    file.write_bytes(file.read_bytes()[:300])
+    result = run(tmp_path, num_checkpoints_write=0, num_processes=1)
+    assert f"PyTorch could not load {file}: " in result.error
+    assert "cut short or damaged" in result.error
+
+
 def test_the_plan_counts_the_tensors_and_refuses_what_will_not_fit(tmp_path):
     layout = {"model": "llama3-70b", "save_layout": "tp=2", "num_checkpoints_read": 0}
     plain, copied = plan(**layout), plan(**layout, async_save=True)
@@ -170,6 +178,7 @@ def test_the_plan_counts_the_tensors_and_refuses_what_will_not_fit(tmp_path):
     [
         ({"framework": "native", "async_save": True}, "without --framework pytorch"),
         ({"num_checkpoints_write": 0, "async_save": True}, "without writes"),
+        ({"num_checkpoints_read": 0, "restore_layout": "tp=2"}, "without reads"),
         ({"io_mode": "direct"}, "no direct I/O"),
         ({"chunk_size": "1MiB"}, "--chunk-size has no effect"),
         ({"io_engine": "threads"}, "--io-engine has no effect"),

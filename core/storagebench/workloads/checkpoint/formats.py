@@ -100,6 +100,9 @@ def lay_out_files(model: CheckpointModel, ranks: int, size_bytes: int | None) ->
             f"Use {fewer} or {fewer + model.replica_ranks}.",
         )
     files = tuple(tuple(model.rank_files(rank, ranks)) for rank in range(ranks))
+    if not total_bytes(files):
+        message = f"{model.name} is so small that its files on {ranks:,} ranks would all be empty."
+        raise BadSetting("model", message, "Make it larger, or lower its degrees of parallelism.")
     return files if size_bytes is None else _scale(files, size_bytes)
 
 

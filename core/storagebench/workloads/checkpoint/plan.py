@@ -169,9 +169,11 @@ def _summary(
         yield f"Pause {format_seconds(spec.time_between_checkpoints)} between steps, untimed."
     if spec.client_host_memory_in_gb:
         hosts = len(place_ranks(spec, spec.num_processes or 1).ranks_by_host)
-        share = checkpoint_bytes / hosts / (spec.client_host_memory_in_gb * GIB)
+        host_bytes = checkpoint_bytes / hosts
+        share = host_bytes / (spec.client_host_memory_in_gb * GIB)
         yield (
-            f"A host's part of a checkpoint is {share:.2g}x its stated memory"
+            f"A host's part of a checkpoint is {format_bytes(host_bytes)}, "
+            f"{share:,.2f}x its stated memory"
             + ("; under 3x, MLPerf wants caches cleared, as we do." if share < 3 else ".")
         )
 

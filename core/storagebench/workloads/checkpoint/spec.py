@@ -185,7 +185,8 @@ class CheckpointSpec(ModelSettings, RunSpec):
         spec = cls.parse({**{key: saved[key] for key in saved if key not in set_aside}, **flags})
         if spec.num_checkpoints_read == 0:
             spec.refuse_changed(*_OF_READS, reason="without reads")
-            if spec.save_layout and "restore-layout" in flags:
+            # Given alone, it still chooses named tensors over MLPerf's files.
+            if (spec.save_layout or spec.framework == "pytorch") and "restore-layout" in flags:
                 spec.refuse_changed("restore_layout", reason="without reads")
         return spec
 

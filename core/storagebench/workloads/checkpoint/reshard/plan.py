@@ -171,10 +171,11 @@ def _summary(spec: CheckpointSpec, planned: ReshardingPlanned) -> Iterator[str]:
         yield f"Scaled to hidden size {hidden:,}, feed-forward {ffn:,} and vocabulary {vocab:,}."
     for phase, figures in planned.by_phase().items():
         sizes = figures.request_bytes
+        ranges, requests = count_of(figures.ranges, "range"), count_of(figures.requests, "request")
         yield (
             f"{'Restore' if phase == READ_PHASE else 'To compare, restore'} on {figures.layout}: "
-            f"{format_bytes(figures.needed_bytes)} needed in {figures.ranges:,} ranges, "
-            f"{format_bytes(figures.fetched_bytes)} fetched in {figures.requests:,} requests of "
+            f"{format_bytes(figures.needed_bytes)} needed in {ranges}, "
+            f"{format_bytes(figures.fetched_bytes)} fetched in {requests} of "
             f"{format_bytes(sizes.min)} to {format_bytes(sizes.max)} "
             f"(median {format_bytes(sizes.p50)})."
         )
