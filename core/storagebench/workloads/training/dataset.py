@@ -17,7 +17,7 @@ from storagebench.harness.context import RankContext
 from storagebench.measure.payload import Content, Payload
 from storagebench.storage.store import Store
 from storagebench.workloads.training import formats
-from storagebench.workloads.training.parquet import ParquetLayout, ReadPlan, read_footer
+from storagebench.workloads.training.parquet import ParquetLayout, ParquetReads, read_footer
 from storagebench.workloads.training.shape import Numbers, Shape
 from storagebench.workloads.training.spec import FileFormat, TrainingSpec
 
@@ -28,7 +28,7 @@ class File(NamedTuple):
     key: str
     size_bytes: int
     content: Content | None
-    parquet: ReadPlan | None = None
+    parquet: ParquetReads | None = None
 
 
 # Gives the file at a position of a rank's order.
@@ -137,7 +137,7 @@ class DlioDataset(Dataset):
 
     def _read_plan(
         self, key: str, size_bytes: int, context: RankContext, spec: TrainingSpec
-    ) -> ReadPlan:
+    ) -> ParquetReads:
         context.check_stop()
         store = context.stores[0]
         plan = parquet_plan(store, key, size_bytes, spec.read_columns)
@@ -212,7 +212,7 @@ def read_range(store: Store, key: str, size_bytes: int, offset: int, length: int
         return bytes(reader.read(offset, length, allocate_buffers(1, length)[0]))
 
 
-def parquet_plan(store: Store, key: str, size_bytes: int, columns: Collection[str]) -> ReadPlan:
+def parquet_plan(store: Store, key: str, size_bytes: int, columns: Collection[str]) -> ParquetReads:
     read = partial(read_range, store, key, size_bytes)
     return read_footer(store.location.describe(key), size_bytes, read, columns)
 

@@ -35,7 +35,7 @@ class RowGroup(NamedTuple):
     ranges: Ranges
 
 
-class ReadPlan(NamedTuple):
+class ParquetReads(NamedTuple):
     """What a reader asks of one file."""
 
     footer: Ranges
@@ -172,13 +172,13 @@ class ParquetLayout:
                     yield offset + len(chunk.head) + chunk.payload_bytes, chunk.tail
         yield self._footer_offset, self._footer
 
-    def read_plan(self, wanted: Collection[str]) -> ReadPlan:
+    def read_plan(self, wanted: Collection[str]) -> ParquetReads:
         chosen = _chosen([column.name for column in self._columns], wanted)
         groups = [
             RowGroup(rows, _joined((placed[at][0], placed[at][1].size_bytes) for at in chosen))
             for rows, placed in self._groups()
         ]
-        return ReadPlan(_footer_ranges(self.size_bytes, len(self._footer)), groups)
+        return ParquetReads(_footer_ranges(self.size_bytes, len(self._footer)), groups)
 
     def _groups(self) -> Iterator[tuple[int, list[tuple[int, _Chunk]]]]:
         """Each row group's rows, and its chunks with their offsets."""
@@ -193,7 +193,7 @@ class ParquetLayout:
 
 def read_footer(
     path: str, size_bytes: int, read: Callable[[int, int], bytes], wanted: Collection[str]
-) -> ReadPlan:
+) -> ParquetReads:
     """The read plan of a file that another tool wrote. `read` takes an offset and a length."""
     try:
         import pyarrow
@@ -221,7 +221,7 @@ def read_footer(
         if not wanted:
             spans = [(min(spans)[0], sum(max(spans)) - min(spans)[0])]
         groups.append(RowGroup(group.num_rows, _joined(sorted(spans))))
-    return ReadPlan(_footer_ranges(size_bytes, footer_bytes), groups)
+    return ParquetReads(_footer_ranges(size_bytes, footer_bytes), groups)
 
 
 def _chosen(names: list[str], wanted: Collection[str]) -> list[int]:
