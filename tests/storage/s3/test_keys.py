@@ -15,7 +15,7 @@ from storagebench.errors import Refused, RunFailed
 from storagebench.storage.backends import open_store, preflight
 from storagebench.storage.location import Location
 from storagebench.storage.s3 import access as access_module
-from storagebench.storage.s3 import connection, key_renewal
+from storagebench.storage.s3 import connection
 from storagebench.storage.s3.access import find_access
 from storagebench.storage.s3.keys import Keys
 from storagebench.storage.settings import StoreSettings
@@ -60,7 +60,7 @@ def printed(config, tmp_path):
 
 @pytest.fixture
 def eager(monkeypatch):
-    monkeypatch.setattr(key_renewal, "RENEWAL_CHECK_SECONDS", 0.02)
+    monkeypatch.setattr(access_module, "RENEWAL_CHECK_SECONDS", 0.02)
     monkeypatch.setattr(connection, "FIRST_PAUSE_SECONDS", 0.0001)
 
 

@@ -1,13 +1,18 @@
-"""Finding the servers, region and keys: from flags, then AWS_* variables, then a profile."""
+"""Finding the servers, region and keys, and renewing keys that expire.
 
+Flags come first, then AWS_* variables, then a profile.
+"""
+
+import logging
 import os
 import re
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from storagebench.bounded import run_bounded
-from storagebench.errors import Refused, RunFailed, suggest
+from storagebench.errors import Refused, RunFailed, StorageBenchError, suggest
 from storagebench.storage.s3.endpoints import (
     is_aws_s3,
     is_ip_address,
@@ -15,15 +20,14 @@ from storagebench.storage.s3.endpoints import (
     region_of,
     regional_endpoint,
 )
-from storagebench.storage.s3.keys import (
-    FIRST_FETCH_SECONDS,
-    HOST_ROLE,
-    Keys,
-    KeySource,
-)
-from storagebench.storage.s3.profiles import read_aws_config
+from storagebench.storage.s3.keys import GIVE_KEYS, HOST_ROLE, Keys, KeySource, read_aws_config
 from storagebench.storage.settings import StoreSettings
 
+FIRST_FETCH_SECONDS = 60.0
+# botocore renews keys five minutes or more before they expire, so this gives it ten tries.
+RENEWAL_CHECK_SECONDS = 30.0
+# How long a rank that already holds the supervisor's keys waits for its own.
+SPARE_FETCH_SECONDS = 10.0
 # Variables that libraries read themselves, in each rank.
 _LIBRARY_VARIABLES = ("S3DLIO_", "AZURE_", "AWS_EC2_METADATA_DISABLED")
 _ROLE_VARIABLES = (
@@ -179,3 +183,46 @@ def _with_keys(access: Access, source: KeySource) -> Access:
         return replace(access, keys_from=HOST_ROLE, key_source=role)
     renewal = source if chain.expires else None
     return replace(access, keys=keys, keys_from=chain.origin, key_source=renewal)
+
+
+class KeyHolder:
+    """Holds the current keys. A thread renews them, so no request waits for a renewal."""
+
+    def __init__(self, keys: Keys | None, source: KeySource | None) -> None:
+        self.renews = source is not None
+        self.last_failure = "their source has given no new ones yet"
+        self._keys = keys
+        self._error: StorageBenchError | None = None
+        self._tried = threading.Event()
+        self._closed = threading.Event()
+        if source:
+            threading.Thread(target=self._renew, args=(source,), name="keys", daemon=True).start()
+            # Loading botocore takes CPU time, which must not fall into a timed step.
+            self._tried.wait(SPARE_FETCH_SECONDS if keys else FIRST_FETCH_SECONDS)
+        if not self._keys:
+            self.close()
+            message = f"No keys for S3 came from {HOST_ROLE} in {FIRST_FETCH_SECONDS:g} s."
+            raise self._error or Refused(message, GIVE_KEYS)
+
+    @property
+    def current(self) -> Keys:
+        assert self._keys
+        return self._keys
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _renew(self, source: KeySource) -> None:
+        from storagebench.storage.s3.key_chain import KeyChain
+
+        chain = KeyChain(source)
+        while True:
+            try:
+                self._keys = chain.fetch()
+            except StorageBenchError as error:
+                # The keys in hand stay in use: they usually last for several more tries.
+                self._error, self.last_failure = error, error.message.rstrip(".")
+                logging.getLogger(__name__).info("Keys were not renewed. %s", error.message)
+            self._tried.set()
+            if self._closed.wait(RENEWAL_CHECK_SECONDS):
+                return

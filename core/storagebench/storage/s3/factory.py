@@ -9,12 +9,11 @@ from pydantic import JsonValue
 
 from storagebench.errors import Refused
 from storagebench.storage.location import Location
-from storagebench.storage.s3.access import Access, find_access
+from storagebench.storage.s3.access import Access, KeyHolder, find_access
 from storagebench.storage.s3.azure import AzureStore
 from storagebench.storage.s3.bucket import S3Store
 from storagebench.storage.s3.connection import Connection
 from storagebench.storage.s3.endpoints import NO_S3_EXPRESS, Remote, is_aws_s3
-from storagebench.storage.s3.key_renewal import KeyHolder
 from storagebench.storage.s3.minio_transport import MinioTransport
 from storagebench.storage.s3.part_size import library_for, refuse_gcs, spread_for
 from storagebench.storage.s3.s3dlio_transport import S3dlioTransport

@@ -15,8 +15,7 @@ from botocore.exceptions import PartialCredentialsError
 from botocore.session import Session
 
 from storagebench.errors import Refused, StorageBenchError
-from storagebench.storage.s3.keys import GIVE_KEYS, HOST_ROLE, Keys, KeySource
-from storagebench.storage.s3.profiles import read_aws_config
+from storagebench.storage.s3.keys import GIVE_KEYS, HOST_ROLE, Keys, KeySource, read_aws_config
 
 _KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _HOST_ROLE_METHODS = ("container-role", "iam-role")

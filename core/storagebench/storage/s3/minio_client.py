@@ -26,7 +26,7 @@ from minio.error import InvalidResponseError, MinioException, S3Error, ServerErr
 from minio.helpers import DictType
 
 from storagebench.errors import Refused
-from storagebench.storage.s3.access import Access
+from storagebench.storage.s3.access import Access, KeyHolder
 from storagebench.storage.s3.errors import (
     CHECK_ENDPOINT,
     BadAnswer,
@@ -37,7 +37,6 @@ from storagebench.storage.s3.errors import (
     wrong_length,
     wrong_size,
 )
-from storagebench.storage.s3.key_renewal import KeyHolder
 
 CLIENT_ERRORS = (
     BadAnswer,
