@@ -50,7 +50,7 @@ class Location:
         if scheme in ("http", "https"):
             raise ValueError("give the server as --endpoint, and here s3://bucket/prefix")
         raise ValueError(
-            f"{scheme}:// is not known; give a path, file://, direct://, s3://, az://, gs:// "
+            f"{scheme}:// is not known; give a path, file://, direct://, s3://, az:// "
             f"or null://. If it is a file server, {_MOUNT_IT}"
         )
 

@@ -104,6 +104,7 @@ def test_a_damaged_file_is_named_without_quoting_it(files):
         ({}, {"endpoint": "http://127.0.0.1", "addressing_style": "virtual"}, "has none"),
         ({}, {"endpoint": "https://s3.eu-west-1.amazonaws.com", "region": "x"}, "in eu-west-1"),
         ({"AWS_ENDPOINT_URL": "http://me:hunter2@host"}, {}, "user or password"),
+        ({"AWS_S3_ADDRESSING_STYLE": "virtual-hosted"}, {}, "no addressing style"),
         ({}, {"region": "a/b"}, "not the name of a region"),
         ({}, {"endpoint": "http://a", "ca_bundle": "ca.pem"}, "without an https://"),
     ],

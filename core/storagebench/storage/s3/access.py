@@ -156,11 +156,14 @@ def _is_path_style(
     endpoints: tuple[str, ...],
 ) -> bool:
     style = settings.addressing_style or variables.get("AWS_S3_ADDRESSING_STYLE")
-    style = (style or profile.get("addressing_style", "")).lower()
+    style = (style or profile.get("addressing_style") or "auto").lower()
+    if style not in ("auto", "path", "virtual"):
+        message = f"{style!r} in AWS_S3_ADDRESSING_STYLE or the profile is no addressing style."
+        raise Refused(message, "Use path, virtual or auto.")
     if style == "virtual" and any(map(is_ip_address, endpoints)):
         message = "Virtual addressing puts the bucket in a host name, but the endpoint has none."
         raise Refused(message, "Give the server's name, or use --addressing-style path.")
-    return style == "path" if style in ("path", "virtual") else not all(map(is_aws_s3, endpoints))
+    return not all(map(is_aws_s3, endpoints)) if style == "auto" else style == "path"
 
 
 def _with_keys(access: Access, source: KeySource) -> Access:
