@@ -1,31 +1,37 @@
-"""The untimed operations on an S3 bucket: metadata objects, listing, deleting, aborting uploads.
+"""The Store on an S3 bucket.
 
-These always use minio, because the other libraries cannot list uploads and have no timeouts.
+Its untimed calls always use minio: the other libraries cannot list uploads and have no timeouts.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from pydantic import JsonValue
+
 from storagebench.checks import Finding
 from storagebench.storage.checks import LEFTOVERS
 from storagebench.storage.s3.connection import Answer, Connection
-from storagebench.storage.s3.endpoints import NOT_ALLOWED, RequestFailed
+from storagebench.storage.s3.errors import NOT_ALLOWED, RequestFailed, ignoring
 from storagebench.storage.s3.minio_client import Upload, UploadMarker
-from storagebench.storage.store import NOTE_LIMIT_BYTES
+from storagebench.storage.s3.store import ObjectStore, Transport
 
 PAGE_KEYS = 1000
 
 
-class S3Store:
+class S3Store(ObjectStore):
     def __init__(
-        self, connections: Sequence[Connection], report: Callable[[Finding], None]
+        self,
+        connections: Sequence[Connection],
+        report: Callable[[Finding], None],
+        transports: Sequence[Transport],
+        description: dict[str, JsonValue],
     ) -> None:
+        super().__init__(connections[0].location, transports, description)
         self._connections = connections
-        self._location = connections[0].location
         self._report = report
 
     def size(self, key: str) -> int | None:
-        name = self._location.object_name(key)
+        name = self.location.object_name(key)
         return self._unless_missing("inspect", key, lambda via: via.client.size(name))
 
     def list_keys(self, prefix: str) -> Iterator[str]:
@@ -35,20 +41,14 @@ class S3Store:
         return (key[:-1] for key in self._list("", delimiter="/") if key.endswith("/"))
 
     def delete(self, key: str) -> None:
-        name = self._location.object_name(key)
+        name = self.location.object_name(key)
         self._unless_missing("delete", key, lambda via: via.client.delete(name))
 
     def write_note(self, key: str, content: bytes) -> None:
-        name = self._location.object_name(key)
+        name = self.location.object_name(key)
         self._call("write", key, lambda via: via.client.put(name, content))
 
-    def read_note(self, key: str) -> bytes | None:
-        name = self._location.object_name(key)
-        return self._unless_missing(
-            "read", key, lambda via: via.client.get(name, NOTE_LIMIT_BYTES + 1)
-        )
-
-    def prune(self, prefix: str) -> None:
+    def prune(self, prefix: str, on_progress: Callable[[], None] = lambda: None) -> None:
         """Abort the open uploads under a prefix.
 
         Every endpoint is asked, because a MinIO node lists only the uploads that it started.
@@ -76,12 +76,16 @@ class S3Store:
         for connection in self._connections:
             connection.close()
 
+    def _read_start(self, key: str, limit_bytes: int) -> bytes | None:
+        name = self.location.object_name(key)
+        return self._unless_missing("read", key, lambda via: via.client.get(name, limit_bytes))
+
     def _answering(self) -> Sequence[Connection]:
         """The connections that have not timed out, or the first one if all have."""
         return [via for via in self._connections if not via.gave_up] or self._connections[:1]
 
     def _list(self, prefix: str, delimiter: str) -> Iterator[str]:
-        root = self._location.object_name("")
+        root = self.location.object_name("")
         token: str | None = None
 
         def fetch(via: Connection) -> tuple[list[str], str | None]:
@@ -94,15 +98,12 @@ class S3Store:
                 return
 
     def _open_uploads(self, via: Connection, prefix: str) -> list[Upload]:
-        ours = self._location.object_name(prefix)
+        ours = self.location.object_name(prefix)
         uploads = list(self._list_uploads(via, prefix, ours))
         if not uploads:
             # MinIO lists uploads only for an exact key or the whole bucket, so try the bucket.
-            try:
+            with ignoring(*NOT_ALLOWED):
                 uploads = list(self._list_uploads(via, prefix, ""))
-            except RequestFailed as error:
-                if error.code not in NOT_ALLOWED:
-                    raise
         return [upload for upload in uploads if upload.name.startswith(ours)]
 
     def _list_uploads(self, via: Connection, prefix: str, asked: str) -> Iterator[Upload]:
@@ -113,22 +114,16 @@ class S3Store:
             yield from uploads
 
     def _abort(self, via: Connection, upload: Upload) -> None:
-        key = upload.name.removeprefix(self._location.object_name(""))
-        try:
+        key = upload.name.removeprefix(self.location.object_name(""))
+        with ignoring("NoSuchUpload"):
             via.call("abort the upload of", key, partial(via.client.abort_upload, upload))
-        except RequestFailed as error:
-            if error.code != "NoSuchUpload":
-                raise
 
     def _unless_missing(
         self, action: str, key: str, request: Callable[[Connection], Answer]
     ) -> Answer | None:
-        try:
+        with ignoring("NoSuchKey"):
             return self._call(action, key, request)
-        except RequestFailed as error:
-            if error.code == "NoSuchKey":
-                return None
-            raise
+        return None
 
     def _call(self, action: str, key: str, request: Callable[[Connection], Answer]) -> Answer:
         """Send a request to the first endpoint that answers, so clean-up survives a dead server."""

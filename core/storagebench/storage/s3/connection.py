@@ -8,8 +8,7 @@ from typing import TypeVar
 
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access, KeyHolder
-from storagebench.storage.s3.endpoints import Remote
-from storagebench.storage.s3.errors import Fault
+from storagebench.storage.s3.errors import Fault, Remote
 from storagebench.storage.s3.minio_client import CLIENT_ERRORS, MinioClient, diagnose
 from storagebench.storage.store import StoreContext
 

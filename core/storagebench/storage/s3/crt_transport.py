@@ -12,7 +12,12 @@ from storagebench.errors import RunFailed
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.connection import Connection
 from storagebench.storage.s3.endpoints import COPY_NS
-from storagebench.storage.s3.part_size import SMALLEST_PART_BYTES, crt_connections, crt_queue_bytes
+from storagebench.storage.s3.part_size import (
+    SMALLEST_PART_BYTES,
+    crt_attempts,
+    crt_connections,
+    crt_queue_bytes,
+)
 from storagebench.storage.s3.transport import InOrder, NativeCalls
 from storagebench.storage.store import StoreContext
 from storagebench.units import KIB
@@ -39,8 +44,7 @@ class CrtTransport:
                 force_path_style=access.path_style,
                 part_size=part_bytes,
                 throughput_target_gbps=(connections - 0.5) * _GIGABITS_PER_CONNECTION,
-                # Its backoff doubles from 0.5 s; all attempts must fit in the stall timeout.
-                max_attempts=min(max(int(context.stall_seconds).bit_length(), 2), 10),
+                max_attempts=crt_attempts(context.stall_seconds),
             )
 
     def open_writer(self, key: str, size_bytes: int) -> "_CrtUpload":

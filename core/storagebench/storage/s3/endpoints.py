@@ -1,11 +1,10 @@
-"""Endpoints: parsing their URLs, counting their traffic and naming them in errors."""
+"""Endpoints: parsing their URLs and counting their traffic."""
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from storagebench.errors import BadSetting, RunFailed
+from storagebench.errors import BadSetting
 from storagebench.measure.meters import (
     DIRECTIONS,
     HIDDEN_REQUESTS,
@@ -15,11 +14,6 @@ from storagebench.measure.meters import (
     Direction,
     Meters,
 )
-from storagebench.storage.location import Location
-
-if TYPE_CHECKING:
-    # Every command imports this file, and that one loads ssl.
-    from storagebench.storage.s3.errors import Fault
 
 NO_S3_EXPRESS = (
     "S3 Express needs session authentication, which minio lacks, "
@@ -42,9 +36,6 @@ READ_TRANSFER = "calls.read_transfer"
 COPY_NS = "copy_ns"
 # Separates a meter's name from its endpoint, as in `retries@http://host`.
 ENDPOINT_MARK = "@"
-
-# Error codes that mean an optional request is forbidden or not supported.
-NOT_ALLOWED = ("AccessDenied", "NotImplemented")
 
 
 def parse_endpoint(text: str) -> str:
@@ -157,28 +148,3 @@ class EndpointStats:
         """Mark the request and retry counts as unknown, for a library that does not report them."""
         for name in (HIDDEN_REQUESTS, HIDDEN_RETRIES, "hidden" + self._suffix):
             self.meters.add(name)
-
-
-class RequestFailed(RunFailed):
-    """A request that failed for good. `code` is S3's name for the error, if it gave one."""
-
-    code: str | None = None
-
-
-class Remote:
-    """A location at one endpoint: counts its traffic and builds its error messages."""
-
-    def __init__(self, location: Location, endpoint: str, meters: Meters, keys_from: str) -> None:
-        self.location = location
-        self.endpoint = endpoint
-        self.stats = EndpointStats(meters, endpoint)
-        self._keys_from = keys_from
-
-    def failure(self, action: str, key: str, fault: "Fault") -> RequestFailed:
-        self.stats.failed()
-        error = RequestFailed(
-            f"Cannot {action} {self.location.describe(key)} at {self.endpoint}: {fault.cause}.",
-            fault.remedy.format(keys_from=self._keys_from),
-        )
-        error.code = fault.code
-        return error

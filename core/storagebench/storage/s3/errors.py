@@ -4,13 +4,21 @@ import html
 import re
 import socket
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
+from storagebench.errors import RunFailed
+from storagebench.measure.meters import Meters
+from storagebench.storage.location import Location
+from storagebench.storage.s3.endpoints import EndpointStats
 from storagebench.units import format_seconds
 
 CHECK_ENDPOINT = "Check --endpoint: its host, its port, and http:// or https://."
 CHECK_SERVER = "Check the server and the network."
 WRONG_LENGTH = "WrongLength"
+# Error codes that mean an optional request is forbidden or not supported.
+NOT_ALLOWED = ("AccessDenied", "NotImplemented")
 _CHECK_KEYS = "Check the keys in {keys_from}."
 _CHECK_REGION = "Give the bucket's own --region."
 _EASE_OFF = "The server is overloaded or throttles us; use fewer ranks or --io-threads."
@@ -78,6 +86,41 @@ class BadAnswer(Exception):
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
+
+
+class RequestFailed(RunFailed):
+    """A request that failed for good. `code` is S3's name for the error, if it gave one."""
+
+    code: str | None = None
+
+
+class Remote:
+    """A location at one endpoint: counts its traffic and builds its error messages."""
+
+    def __init__(self, location: Location, endpoint: str, meters: Meters, keys_from: str) -> None:
+        self.location = location
+        self.endpoint = endpoint
+        self.stats = EndpointStats(meters, endpoint)
+        self._keys_from = keys_from
+
+    def failure(self, action: str, key: str, fault: Fault) -> RequestFailed:
+        self.stats.failed()
+        error = RequestFailed(
+            f"Cannot {action} {self.location.describe(key)} at {self.endpoint}: {fault.cause}.",
+            fault.remedy.format(keys_from=self._keys_from),
+        )
+        error.code = fault.code
+        return error
+
+
+@contextmanager
+def ignoring(*codes: str) -> Iterator[None]:
+    """Suppress a `RequestFailed` that has one of these codes."""
+    try:
+        yield
+    except RequestFailed as error:
+        if error.code not in codes:
+            raise
 
 
 def s3_fault(status: int, code: str, message: str | None) -> Fault:

@@ -1,8 +1,6 @@
-"""Building an ObjectStore from a location and its settings."""
+"""Opening an object store from a location and its settings."""
 
-import re
 from collections.abc import Sequence
-from functools import partial
 from importlib.metadata import version
 
 from pydantic import JsonValue
@@ -13,30 +11,30 @@ from storagebench.storage.s3.access import Access, KeyHolder, find_access
 from storagebench.storage.s3.azure import AzureStore
 from storagebench.storage.s3.bucket import S3Store
 from storagebench.storage.s3.connection import Connection
-from storagebench.storage.s3.endpoints import NO_S3_EXPRESS, Remote, is_aws_s3
+from storagebench.storage.s3.endpoints import NO_S3_EXPRESS, is_aws_s3
 from storagebench.storage.s3.minio_transport import MinioTransport
 from storagebench.storage.s3.part_size import library_for, refuse_gcs, spread_for
 from storagebench.storage.s3.s3dlio_transport import S3dlioTransport
-from storagebench.storage.s3.store import ObjectStore, Transport
+from storagebench.storage.s3.store import Transport
 from storagebench.storage.s3.transport import keep_heap
 from storagebench.storage.settings import Library, StoreSettings
-from storagebench.storage.store import IoConfig, StoreContext
+from storagebench.storage.store import IoConfig, Store, StoreContext
 
 _PACKAGES = {"s3torchconnector": "s3torchconnectorclient"}
 
 
 def open_object_store(
     location: Location, settings: StoreSettings, context: StoreContext | None
-) -> ObjectStore:
-    """Open the store. With a context, load its library now, outside any timed step."""
-    given, context = context, context or StoreContext()
+) -> Store:
+    """Open the store and load its library, so that no timed step does."""
+    refuse_gcs(location)
+    if context is None:
+        # Listing needs no native S3 library, and this host may lack the run's.
+        context, settings = StoreContext(), settings.model_copy(update={"storage_library": None})
     access = context.access or find_access(settings, s3=location.scheme == "s3")
-    if location.scheme != "s3":
-        return _open_azure(location, context, access)
-    store = _open_s3(location, settings, context, access)
-    if given:
-        store.transports  # noqa: B018
-    return store
+    if location.scheme == "s3":
+        return _open_s3(location, settings, context, access)
+    return AzureStore(location, access, context, _describe(location, "s3dlio", context.shape))
 
 
 def connect(
@@ -56,7 +54,7 @@ def connect(
 
 def _open_s3(
     location: Location, settings: StoreSettings, context: StoreContext, access: Access
-) -> ObjectStore:
+) -> S3Store:
     library = library_for(location, settings)
     spread = spread_for(library, settings)
     connections = connect(location, settings, context, access)
@@ -75,8 +73,8 @@ def _open_s3(
         "payload_hashed": settings.sign_payload,
         "preflight_retries": access.preflight_retries,
     }
-    open_transports = partial(_open_transports, library, used, settings, context, access)
-    return ObjectStore(location, S3Store(connections, context.report), open_transports, description)
+    transports = _open_transports(library, used, settings, context, access)
+    return S3Store(connections, context.report, transports, description)
 
 
 def _open_transports(
@@ -96,20 +94,6 @@ def _open_transports(
 
         return [CrtTransport(via, access, context) for via in connections]
     return [S3dlioTransport(connections[0], access, context, sign_payload=settings.sign_payload)]
-
-
-def _open_azure(location: Location, context: StoreContext, access: Access) -> ObjectStore:
-    refuse_gcs(location)
-    variables = access.variables
-    url = variables.get("AZURE_STORAGE_ENDPOINT") or variables.get("AZURE_BLOB_ENDPOINT_URL")
-    # Only the scheme, host and port are shown, as the rest may hold a token.
-    server = re.match(r"(\w+://)(?:[^/]*@)?([^/?#\s]*)", url or "")
-    service = "".join(server.groups()) if server else f"{location.scheme}://{location.bucket}"
-    cloud = AzureStore(
-        Remote(location, service, context.meters, "the environment"), access, context
-    )
-    description = _describe(location, "s3dlio", context.shape)
-    return ObjectStore(location, cloud, lambda: [cloud], description)
 
 
 def _describe(location: Location, library: Library, shape: IoConfig) -> dict[str, JsonValue]:

@@ -54,6 +54,11 @@ def crt_connections(threads: int) -> int:
     return max(threads, CRT_FEWEST_CONNECTIONS)
 
 
+def crt_attempts(stall_seconds: float) -> int:
+    """How many tries fit in the stall timeout, with CRT's backoff doubling from 0.5 s."""
+    return min(max(int(stall_seconds).bit_length(), 2), 10)
+
+
 def plan_object_io(
     settings: StoreSettings,
     location: Location,

@@ -11,12 +11,10 @@ from storagebench.measure.meters import RETRIES
 from storagebench.storage.location import Location
 from storagebench.storage.s3.access import Access, find_access
 from storagebench.storage.s3.bucket import S3Store
-from storagebench.storage.s3.endpoints import RequestFailed
-from storagebench.storage.s3.errors import CHECK_ENDPOINT
+from storagebench.storage.s3.errors import CHECK_ENDPOINT, RequestFailed
 from storagebench.storage.s3.factory import connect, open_object_store
-from storagebench.storage.s3.store import Catalog
 from storagebench.storage.settings import StoreSettings
-from storagebench.storage.store import StoreContext
+from storagebench.storage.store import Store, StoreContext
 
 TIMEOUT_SECONDS = 5
 # The timeout for the whole test, since s3dlio's Azure calls take none.
@@ -48,11 +46,11 @@ def _try_s3(
 ) -> None:
     connections = connect(location, settings, context, access)
     with ExitStack() as stack:
-        buckets = {
-            via.endpoint: stack.enter_context(closing(S3Store([via], context.report)))
+        stores = {
+            via.endpoint: stack.enter_context(closing(S3Store([via], context.report, (), {})))
             for via in connections
         }
-        key = _try_catalogs(location, buckets, writes)
+        key = _try_stores(location, stores, writes)
         if writes:
             connections[0].try_upload(key)
 
@@ -60,7 +58,7 @@ def _try_s3(
 def _try_azure(location: Location, settings: StoreSettings, access: Access, writes: bool) -> None:
     def attempt(progress: Progress) -> None:
         store = open_object_store(location, settings, StoreContext(access=access))
-        _try_catalogs(location, {str(location): store}, writes)
+        _try_stores(location, {str(location): store}, writes)
 
     try:
         run_bounded(attempt, AZURE_SECONDS, location)
@@ -70,13 +68,13 @@ def _try_azure(location: Location, settings: StoreSettings, access: Access, writ
         raise Refused(error.message, _SILENT) from None
 
 
-def _try_catalogs(location: Location, by_endpoint: Mapping[str, Catalog], writes: bool) -> str:
+def _try_stores(location: Location, by_endpoint: Mapping[str, Store], writes: bool) -> str:
     """Test listing and reading, and writing and deleting if `writes`. Returns an unused key."""
     folder = f"storagebench-preflight-{secrets.token_hex(8)}/"
     key = folder + "probe"
-    for catalog in by_endpoint.values():
-        list(catalog.list_keys(folder))
-        catalog.read_note(key)
+    for store in by_endpoint.values():
+        list(store.list_keys(folder))
+        store.read_note(key)
     if not writes:
         return key
     first, writer = next(iter(by_endpoint.items()))
@@ -84,8 +82,8 @@ def _try_catalogs(location: Location, by_endpoint: Mapping[str, Catalog], writes
     writer.delete(key)
     writer.write_note(key, b"probe")
     try:
-        for endpoint, catalog in by_endpoint.items():
-            if catalog.read_note(key) != b"probe":
+        for endpoint, store in by_endpoint.items():
+            if store.read_note(key) != b"probe":
                 raise Refused(
                     f"{endpoint} does not see what {first} wrote to {location}.",
                     "Give only endpoints that serve the same bucket.",

@@ -13,8 +13,13 @@ from typing import Any
 
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.connection import Connection
-from storagebench.storage.s3.endpoints import NOT_ALLOWED, Remote, RequestFailed
-from storagebench.storage.s3.errors import CHECK_SERVER, Fault
+from storagebench.storage.s3.errors import (
+    CHECK_SERVER,
+    NOT_ALLOWED,
+    Fault,
+    Remote,
+    ignoring,
+)
 from storagebench.storage.s3.transport import InOrder, NativeCalls, SinglePut
 from storagebench.storage.store import StoreContext, Writer
 
@@ -170,12 +175,9 @@ class _S3dlioUpload:
     def _confirm_parts(self) -> None:
         """Fail if the server lacks a part that s3dlio has released."""
         numbers = set(self._unconfirmed_bytes)
-        try:
-            stored = self._via.stored_parts(self._key, after=min(numbers) - 1) if numbers else None
-        except RequestFailed as error:
-            if error.code not in NOT_ALLOWED:
-                raise
-            return
+        stored = None
+        with ignoring(*NOT_ALLOWED):
+            stored = self._via.stored_parts(self._key, after=min(numbers) - 1)
         if stored is None:
             return
         for number in numbers & stored:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter_ns
 
-from storagebench.storage.s3.endpoints import COPY_NS, EndpointStats, Remote
-from storagebench.storage.s3.errors import diagnose_library, wrong_length
+from storagebench.storage.s3.endpoints import COPY_NS, EndpointStats
+from storagebench.storage.s3.errors import Remote, diagnose_library, wrong_length
 
 # Takes the start and the end of a range, and returns what the object holds of it, in pieces.
 Fetch = Callable[[int, int], Sequence[bytes | memoryview]]

@@ -18,8 +18,8 @@ from storagebench.measure.meters import OPEN_CALLS, OTHER_CALLS, Direction
 from storagebench.storage.location import Location
 from storagebench.storage.posix.files import failure
 from storagebench.storage.s3.access import Access
-from storagebench.storage.s3.endpoints import Remote
-from storagebench.storage.s3.errors import diagnose_library
+from storagebench.storage.s3.errors import Remote, diagnose_library
+from storagebench.storage.s3.part_size import crt_attempts
 from storagebench.storage.store import IoConfig
 
 Action = Literal["save", "load"]
@@ -61,8 +61,7 @@ class BucketTarget:
         config = S3ClientConfig(
             part_size=io.chunk_bytes,
             force_path_style=access.path_style,
-            # Its backoff doubles from 0.5 s; all attempts must fit in the stall timeout.
-            max_attempts=min(max(int(context.engines[0].setup.stall_seconds).bit_length(), 2), 10),
+            max_attempts=crt_attempts(context.engines[0].setup.stall_seconds),
         )
         # The writer and the reader take no endpoint, so each is given this client afterwards.
         self._client = S3Client(access.region, endpoint=endpoint, s3client_config=config)
