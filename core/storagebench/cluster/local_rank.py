@@ -8,11 +8,11 @@ import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from storagebench.cluster.hub_group import ORPHAN_SECONDS, HubGroup, Request
+from storagebench.cluster.group import ORPHAN_SECONDS, Group, Request
 from storagebench.errors import ExitCode, Stopped
 
 
-def _listen(link: Connection, group: HubGroup) -> None:
+def _listen(link: Connection, group: Group) -> None:
     try:
         with suppress(EOFError, OSError):
             while True:
@@ -36,7 +36,7 @@ def main() -> None:
             link.send((request, value))
 
     hosts = [socket.gethostname()] * size
-    group = HubGroup(rank, hosts, hosts, post)
+    group = Group(rank, hosts, hosts, post)
     threading.Thread(target=_listen, args=(link, group), name="supervisor", daemon=True).start()
     with suppress(Stopped):
         group.ask("ready", None)(group)

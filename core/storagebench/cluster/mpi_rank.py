@@ -20,8 +20,7 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Any, NoReturn
 
-from storagebench.cluster.group import STOP_GRACE_SECONDS
-from storagebench.cluster.hub_group import ORPHAN_SECONDS, HubGroup, Request
+from storagebench.cluster.group import ORPHAN_SECONDS, STOP_GRACE_SECONDS, Group, Request
 from storagebench.cluster.shared_memory import MPICH_SEGMENTS, unlink_segments
 from storagebench.cluster.wire import (
     NO_LIBRARY,
@@ -86,7 +85,7 @@ class _Rank:
         self._rank = rank
         self._size = size
         self._outbox: queue.SimpleQueue[Frame] = queue.SimpleQueue()
-        self._group: HubGroup | None = None
+        self._group: Group | None = None
         self._working = False
         self._waiting = False
         self._last_activity = time.monotonic()
@@ -141,7 +140,7 @@ class _Rank:
     def _begin(self, orders: bytes) -> None:
         hosts, machines, environment, work = pickle.loads(orders)
         os.environ.update(environment)
-        self._group = HubGroup(self._rank, hosts, machines, self._post)
+        self._group = Group(self._rank, hosts, machines, self._post)
         self._working = True
         threading.Thread(target=self._work, args=(work,), name="work", daemon=True).start()
 

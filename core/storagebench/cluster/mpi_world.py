@@ -15,8 +15,7 @@ from typing import IO, Self
 
 import psutil
 
-from storagebench.cluster.group import STOP_GRACE_SECONDS
-from storagebench.cluster.hub_group import ORPHAN_SECONDS
+from storagebench.cluster.group import ORPHAN_SECONDS, STOP_GRACE_SECONDS
 from storagebench.cluster.launchers import RANK_COMMAND, Launch
 from storagebench.cluster.local import rank_environment
 from storagebench.cluster.shared_memory import MPICH_SEGMENTS, OPEN_MPI_SEGMENTS, unlink_segments
