@@ -9,10 +9,10 @@ from time import perf_counter_ns
 from typing import Any
 
 from storagebench.engine.base import Completion, EngineSetup, IoEngine, Op
+from storagebench.engine.timers import StallTimer
 from storagebench.measure.meters import (
     CACHED_BYTES,
     DATA_CALLS_NS,
-    DATA_WAIT_NS,
     DIRECTIONS,
     FLUSH_CALLS,
     OPEN_CALLS,
@@ -69,8 +69,7 @@ class ThreadEngine(IoEngine):
         self._last_in_lane: dict[int, _Job] = {}
         # Open jobs that have chunks left for other workers, oldest first.
         self._shared: dict[_Job, None] = {}
-        self._open = self._making = self._in_flight = 0
-        self._busy_since_ns = self._shifted_ns = 0
+        self._timer = StallTimer(setup)
         # Data calls are admitted in the order of their tickets.
         self._tickets = self._calls_ended = self._waiting_for_turn = 0
         self._is_halted = self._is_aborting = self._is_closing = False
@@ -95,7 +94,7 @@ class ThreadEngine(IoEngine):
                     earlier.next_in_lane = job
                 else:
                     heapq.heappush(self._queue, (op.priority, job.number, job))
-            self._has_work.notify(min(len(self._queue), self._depth - self._open))
+            self._has_work.notify(min(len(self._queue), self._depth - self._timer.open))
 
     def _arm(self, batch: int) -> bool:
         with self._lock:
@@ -130,7 +129,7 @@ class ThreadEngine(IoEngine):
             if self._data_ns:
                 calls.counters[DATA_CALLS_NS], self._data_ns = self._data_ns, 0
                 # A long operation's busy time is counted as it goes; a hung one counts nothing.
-                self._shift_open(0)
+                self._timer.shift_open(0)
         return calls
 
     def _free(self) -> None:
@@ -166,7 +165,7 @@ class ThreadEngine(IoEngine):
         is_spare = worker >= self._depth
         with self._lock:
             while not self._is_closing:
-                if self._queue and self._open < self._depth and not is_spare:
+                if self._queue and self._timer.open < self._depth and not is_spare:
                     return self._open_next(), True
                 for job in self._shared:
                     if not is_spare or job.op.kind == "write":
@@ -178,7 +177,7 @@ class ThreadEngine(IoEngine):
     def _open_next(self) -> _Job:
         job = heapq.heappop(self._queue)[2]
         job.workers = 1
-        self._shift_open(1)
+        self._timer.shift_open(1)
         if job.op.kind in DIRECTIONS:
             job.chunks = _chunks(job.op, self.setup.chunk_bytes)
             # An empty object is still opened.
@@ -198,7 +197,7 @@ class ThreadEngine(IoEngine):
             job.chunk, job.taken = next(job.chunks, None), number + 1
             if op.shared and (self.setup.shares_writes or not is_write):
                 self._share(job)
-            making_from_ns = self._shift(making=1) if is_write else 0
+            making_from_ns = self._timer.shift(making=1) if is_write else 0
         if is_write:
             assert op.content
             op.content.fill(buffer[:length], offset)
@@ -210,7 +209,7 @@ class ThreadEngine(IoEngine):
             arrived_ns = perf_counter_ns()
             self._verifier.check(op.key, op.content, offset, data)
             with self._lock:
-                job.last_check_ns = self._shift(making=-1) - arrived_ns
+                job.last_check_ns = self._timer.shift(making=-1) - arrived_ns
                 job.host_ns += job.last_check_ns
         return job.chunk is not None
 
@@ -226,7 +225,7 @@ class ThreadEngine(IoEngine):
         """Wait until the job's earlier chunks are issued and the depth allows one more call."""
         with self._lock:
             if making_from_ns:
-                made_ns = self._shift(making=-1)
+                made_ns = self._timer.shift(making=-1)
                 job.host_ns += made_ns - making_from_ns if number else 0
             while job.issued != number:
                 if self._is_aborting:
@@ -240,7 +239,7 @@ class ThreadEngine(IoEngine):
                 self._wake_for_turn()
             while ticket >= self._calls_ended + self._depth:
                 self._sleep_for_turn()
-            self._shift(in_flight=1)
+            self._timer.shift(in_flight=1)
 
     def _call_store(
         self, job: _Job, number: int, buffer: memoryview, offset: int, length: int, worker: int
@@ -259,7 +258,7 @@ class ThreadEngine(IoEngine):
         finally:
             with self._lock:
                 verifies = data is not None and op.content is not None
-                job.ended_ns = self._shift(making=verifies, in_flight=-1)
+                job.ended_ns = self._timer.shift(making=verifies, in_flight=-1)
                 job.first_chunk_ns = job.first_chunk_ns or job.ended_ns - job.started_ns
                 job.call_ns += call_ns
                 self._data_ns += call_ns
@@ -292,7 +291,7 @@ class ThreadEngine(IoEngine):
             if job.workers:
                 return
             self._shared.pop(job, None)
-            self._shift(in_flight=1)
+            self._timer.shift(in_flight=1)
         called_ns = perf_counter_ns()
         completion = self._close_object(job)
         close_ns = perf_counter_ns() - called_ns
@@ -300,8 +299,8 @@ class ThreadEngine(IoEngine):
             if job.handle:
                 commits = completion and job.op.kind == "write"
                 self._calls.histogram(FLUSH_CALLS if commits else OTHER_CALLS).record(close_ns)
-            self._shift(in_flight=-1)
-            self._shift_open(-1)
+            self._timer.shift(in_flight=-1)
+            self._timer.shift_open(-1)
             if completion and job.member < len(job.submitted.more_keys):
                 self._continue_series(job)
             else:
@@ -377,30 +376,6 @@ class ThreadEngine(IoEngine):
     def _wake_for_turn(self) -> None:
         if self._waiting_for_turn:
             self._has_turn.notify_all()
-
-    def _shift(self, *, making: int = 0, in_flight: int = 0) -> int:
-        """Change the counts of chunks being made or verified and of calls; gives the time.
-
-        The data wait is the time spent making or verifying, times the unused share of the depth.
-        """
-        now_ns = perf_counter_ns()
-        if self._making and self._in_flight < self._depth:
-            idle_ns = (now_ns - self._shifted_ns) * (self._depth - self._in_flight)
-            self._meters.add(DATA_WAIT_NS, idle_ns // (self._depth * self.setup.drives))
-        self._shifted_ns = now_ns
-        self._making += making
-        self._in_flight += in_flight
-        return now_ns
-
-    def _shift_open(self, change: int) -> None:
-        now_ns = perf_counter_ns()
-        if self._open:
-            self._meters.add(self.setup.busy_meter, now_ns - self._busy_since_ns)
-        self._busy_since_ns = now_ns
-        self._open += change
-        if not self._open:
-            # A failed fill or check is never counted off.
-            self._making = 0
 
 
 def _chunks(op: Op, chunk_bytes: int) -> Iterator[tuple[int, int]]:
