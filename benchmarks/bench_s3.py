@@ -46,7 +46,11 @@ class Rig:
 
     def bare(self, library: str) -> dict[str, Speed]:
         command = [sys.executable, "-m", s3_bare.__name__, library, self.bucket.name]
-        times = json.loads(subprocess.check_output(command, env=rank_environment(os.environ)))
+        # A session of its own, as a rank has. Linux shares the cores out by session, and a loop
+        # in the server's session is woken far less often than any separate client.
+        environment = rank_environment(os.environ)
+        output = subprocess.check_output(command, env=environment, start_new_session=True)
+        times = json.loads(output)
         self.bucket.server.client.remove_object(self.bucket.name, s3_bare.KEY)
         return {name: Speed(SIZE_BYTES, *seconds) for name, seconds in times.items()}
 
@@ -139,6 +143,8 @@ def kv_stall(rig: Rig) -> Figure:
 
 def measure() -> Iterator[Figure]:
     with new_rig() as rig:
+        # A new server's first transfers cost it more CPU, and the first pair begins with ours.
+        rig.bare(LIBRARIES[0])
         for library in LIBRARIES:
             yield from speed_and_memory(rig, library)
         for library in LIBRARIES:
