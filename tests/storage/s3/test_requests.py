@@ -209,3 +209,13 @@ def test_s3dlio_may_refuse_a_buffer_that_it_has_just_given_back(bucket, new_rig,
     monkeypatch.setattr(s3dlio, "MultipartUploadWriter", Hesitant)
     rig.write(KEY, TWO_PARTS)
     assert rig.store.size(KEY) == TWO_PARTS
+
+
+def test_s3dlio_refuses_what_its_first_client_would_ignore(bucket, new_rig, proxy):
+    first = {"storage_library": "s3dlio", "endpoint": bucket.endpoint}
+    new_rig(**first)
+    new_rig(**first, io_threads=3)
+    with pytest.raises(Refused, match="cannot change --endpoint"):
+        new_rig(**first | {"endpoint": proxy.endpoint})
+    with pytest.raises(Refused, match="cannot change --sign-payload"):
+        new_rig(**first, sign_payload=True)

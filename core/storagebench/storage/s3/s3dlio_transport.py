@@ -11,6 +11,7 @@ from functools import partial
 from time import perf_counter_ns
 from typing import Any
 
+from storagebench.errors import Refused
 from storagebench.storage.s3.access import Access
 from storagebench.storage.s3.connection import Connection
 from storagebench.storage.s3.errors import (
@@ -25,13 +26,17 @@ from storagebench.storage.store import StoreContext, Writer
 
 LONGEST_UNCONFIRMED_SECONDS = 30
 _MAX_TRIES = 10
+# As many as any later run of this process may need. Only connections that were used stay open.
+_IDLE_CONNECTIONS = 4096
+# The settings of the first S3 client in this process, by flag.
+_first_client: dict[str, object] = {}
 
 
 def load_s3dlio(access: Access, context: StoreContext) -> Any:
     """Set up the environment and import s3dlio, which builds its client from it once."""
     access.export()
     os.environ.update(
-        S3DLIO_POOL_MAX_IDLE_PER_HOST=str(context.shape.buffers),
+        S3DLIO_POOL_MAX_IDLE_PER_HOST=str(_IDLE_CONNECTIONS),
         S3DLIO_OPERATION_TIMEOUT_SECS=str(int(context.stall_seconds)),
     )
     # Block its optional PyTorch and JAX loaders, which would import gigabytes into every rank.
@@ -40,6 +45,25 @@ def load_s3dlio(access: Access, context: StoreContext) -> Any:
     import s3dlio
 
     return s3dlio
+
+
+def _refuse_another_client(endpoint: str, access: Access, sign_payload: bool) -> None:
+    """Refuse settings that s3dlio would ignore, since it keeps its first client for good."""
+    wanted = {
+        "--endpoint": endpoint,
+        "--region": access.region,
+        "--addressing-style": access.path_style,
+        "--ca-bundle": access.ca_bundle,
+        "--aws-profile": access.keys_from,
+        "--sign-payload": sign_payload,
+    }
+    for flag, value in wanted.items():
+        if _first_client.setdefault(flag, value) != value:
+            raise Refused(
+                f"s3dlio cannot change {flag} within a process, and under your own launcher "
+                "all runs share their processes.",
+                "Start each run with a command of its own, or use --hosts instead of the launcher.",
+            )
 
 
 class WholeObjects:
@@ -67,6 +91,7 @@ class S3dlioTransport(WholeObjects):
     def __init__(
         self, via: Connection, access: Access, context: StoreContext, *, sign_payload: bool
     ) -> None:
+        _refuse_another_client(via.endpoint, access, sign_payload)
         os.environ.update(
             AWS_ENDPOINT_URL=via.endpoint,
             AWS_ENDPOINT_URL_S3=via.endpoint,
