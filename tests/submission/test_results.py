@@ -137,3 +137,10 @@ def test_a_row_says_that_its_runs_had_different_hosts(tree):
     report = tree.check()
     for workload in ("training", "checkpointing"):
         assert row_of(report, workload).shortfall == "runs with different numbers of hosts"
+
+
+@pytest.mark.parametrize("changes", [{"partial_failure": True}, {"missing_files": ["rank_1"]}])
+def test_a_kv_run_is_partial_if_one_of_its_options_is(tree, changes):
+    summary(tree.kv, {f"options.2.{key}": value for key, value in changes.items()})
+    (row,) = tree.check(tree.kv).rows
+    assert (row.shortfall, row.metrics["partial_failure"]) == ("some ranks or trials failed", True)

@@ -139,6 +139,10 @@ class KvOptionRun(NamedTuple):
     def declared_missing(self) -> int:
         return len(known(lambda: self.summary.missing_files) or [])
 
+    @property
+    def is_partial(self) -> bool:
+        return known(lambda: self.summary.is_partial) or self.declared_missing > 0
+
     def every_result(self) -> list[records.KvRankResult]:
         """All rank files. Raises if any is absent that the summary does not list as missing."""
         results = self.results
@@ -181,9 +185,12 @@ class KvRun(Run):
 
     @property
     def is_complete(self) -> bool:
+        """Whether the summary reports no failed rank or trial, overall or in any option."""
         summary = self.summary
         failures = (lambda: summary.is_partial, lambda: summary.has_trial_failures)
-        return summary.has("options") and not any(map(known, failures))
+        if not summary.has("options") or any(map(known, failures)):
+            return False
+        return not any(option.is_partial for option in self.options.values())
 
 
 class VectorLoad(Run):

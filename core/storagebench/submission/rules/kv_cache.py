@@ -193,7 +193,7 @@ def shared_results(run: KvRun) -> Verdicts:
     failed trials suggests that it was not."""
     lists = each_known(lambda option: option.summary.missing_files, run.options.values())
     missing = [name for names in lists for name in names or ()]
-    if missing or not run.is_complete:
+    if not run.is_complete:
         problem = "The summary reports missing rank files or failed trials."
         yield Ruling(Outcome.WARNING, problem, "none", missing or "a partial failure")
     else:
