@@ -33,6 +33,15 @@ _TOOL_SETTINGS = re.compile(
 )
 
 
+def changed_settings(template: dict[str, object], settings: dict[str, Any]) -> list[SettingChange]:
+    """The template's settings that ran with another value, or with none."""
+    return [
+        SettingChange(key, value, settings.get(key))
+        for key, value in template.items()
+        if not same_setting(value, settings.get(key))
+    ]
+
+
 class DlioRun(Run):
     """A run with DLIO's configuration beside it."""
 
@@ -73,15 +82,6 @@ class DlioRun(Run):
             return convert(self.settings[key])
         except (KeyError, BadValue):
             raise MissingInput(f"config.yaml has no usable {key}.", self.config.path) from None
-
-    def changes_to(self, template: dict[str, object]) -> list[SettingChange]:
-        """The template's settings that ran with another value, or with none."""
-        settings = self.settings
-        return [
-            SettingChange(key, value, settings.get(key))
-            for key, value in template.items()
-            if not same_setting(value, settings.get(key))
-        ]
 
 
 class DatasetRun(DlioRun):
@@ -258,7 +258,7 @@ class CheckpointRun(DlioRun):
     def changes(self) -> list[SettingChange]:
         model = official_model(self.model_name)
         template = checkpoint_template(model)
-        changes = {change.setting: change for change in self.changes_to(template)}
+        changes = {change.setting: change for change in changed_settings(template, self.settings)}
         template["model.parallelism.data"] = model.data_parallel
         overrides = known(lambda: self.overrides) or {}
         for key, value in [*self.settings.items(), *overrides.items()]:

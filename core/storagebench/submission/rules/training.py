@@ -18,7 +18,13 @@ from storagebench.mlperf.rulebook import (
     require,
 )
 from storagebench.mlperf.training import DatasetMinimum, may_change
-from storagebench.submission.dlio_runs import DatagenRun, DatasetRun, DatasizeRun, TrainingRun
+from storagebench.submission.dlio_runs import (
+    DatagenRun,
+    DatasetRun,
+    DatasizeRun,
+    TrainingRun,
+    changed_settings,
+)
 from storagebench.submission.fields import count, same_setting
 from storagebench.submission.rules.shared import missing_evidence_severity, separate_filesystems
 from storagebench.submission.workloads import TrainingDir
@@ -336,7 +342,8 @@ def _template_edits(run: TrainingRun) -> Verdicts:
     accelerator = known(lambda: run.accelerator)
     step = model.steps.get(accelerator or "")
     overrides = known(lambda: run.overrides) or {}
-    for key, expected, found, _ in run.changes_to(model.template(accelerator or "")):
+    template = model.template(accelerator or "")
+    for key, expected, found, _ in changed_settings(template, run.settings):
         if may_change(key, run.edition, run.division) or key in overrides:
             continue
         is_unconfirmed_step = key in _STEP_KEYS and step and not step.confirmed

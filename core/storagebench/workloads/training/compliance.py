@@ -10,10 +10,8 @@ import psutil
 from storagebench.cluster.placement import place_ranks
 from storagebench.errors import BadSetting
 from storagebench.harness.compliance import with_compliance
-from storagebench.mlperf.checkpoint_rules import SettingChange
 from storagebench.mlperf.editions import TRAINING_MODELS_IN_ROUND, Division, Edition
 from storagebench.mlperf.training import TRAINING_MODELS, edition_of
-from storagebench.submission.fields import same_setting
 from storagebench.submission.rules.training import RULES
 from storagebench.units import GIB
 from storagebench.workloads.training.datagen import DatagenPlan
@@ -102,13 +100,6 @@ class PlannedTraining:
 
     def setting(self, key: str, convert: Callable[[Any], Any]) -> Any:
         return convert(self.settings[key])
-
-    def changes_to(self, template: dict[str, object]) -> list[SettingChange]:
-        return [
-            SettingChange(key, value, self.settings.get(key))
-            for key, value in template.items()
-            if not same_setting(value, self.settings.get(key))
-        ]
 
 
 def check_compliance(plan: AnyPlan) -> AnyPlan:
