@@ -21,9 +21,8 @@ from storagebench.mlperf.rulebook import Rule
 from storagebench.submission.check import check_submission
 from storagebench.submission.example.submission import write_example
 from storagebench.submission.exports import write_report
-from storagebench.submission.outline import Branch, outline
 from storagebench.submission.registry import RULES
-from storagebench.submission.report import Cause, Report
+from storagebench.submission.report import Branch, Cause, Report, outline
 from storagebench.units import count_of
 from storagebench_tui.report.common import plain
 from storagebench_tui.report.glyphs import MUTED, bar, line

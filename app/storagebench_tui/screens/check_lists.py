@@ -8,8 +8,7 @@ from textual.binding import Binding, BindingType
 
 from storagebench.checks import Outcome
 from storagebench.mlperf.rulebook import NEEDS_PERSON
-from storagebench.submission.outline import Branch
-from storagebench.submission.report import Cause, group_by_cause
+from storagebench.submission.report import Branch, Cause, group_by_cause
 from storagebench.submission.results import ResultRow
 from storagebench_tui.report.findings import OUTCOME_STYLES, OUTCOME_WORDS
 from storagebench_tui.report.glyphs import MUTED, TRACK, cut, line

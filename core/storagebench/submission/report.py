@@ -1,6 +1,8 @@
-"""The report of a check: its findings and its result rows."""
+"""The report of a check: its findings and result rows, and their grouping by cause and folder."""
 
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -84,3 +86,47 @@ def group_by_cause(findings: Iterable[Finding]) -> list[Cause]:
     for finding in findings:
         groups.setdefault((finding.outcome, finding.message), []).append(finding)
     return [Cause(*key, grouped) for key, grouped in groups.items()]
+
+
+@dataclass(eq=False)
+class Branch:
+    """A submitter, system, workload or run, with the findings and rows of all that is in it."""
+
+    path: str
+    name: str
+    parent: "Branch | None" = None
+    children: list["Branch"] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    rows: list[ResultRow] = field(default_factory=list)
+    counts: Counter[Outcome] = field(default_factory=Counter)
+
+    @property
+    def lineage(self) -> list["Branch"]:
+        """This branch and those above it."""
+        return [self, *self.parent.lineage] if self.parent else [self]
+
+
+def outline(report: Report) -> Branch:
+    """Arranges a report as a tree, and returns its top."""
+    top = Branch(report.path, report.location.name)
+    lineages = {report.path: [top]}
+
+    def holders(path: str | None) -> list[Branch]:
+        while path and path not in lineages:
+            path = path.rpartition("/")[0]
+        return lineages[path or report.path]
+
+    for path in report.places:
+        if path not in lineages and (report.path == "." or path.startswith(f"{report.path}/")):
+            parent = holders(path)[0]
+            name = path.removeprefix(f"{parent.path}/").removeprefix("results/")
+            parent.children.append(branch := Branch(path, name, parent))
+            lineages[path] = branch.lineage
+    for finding in report.findings:
+        for branch in holders(finding.path):
+            branch.findings.append(finding)
+            branch.counts[finding.outcome] += 1
+    for row in report.rows:
+        for branch in holders(row.path):
+            branch.rows.append(row)
+    return top
