@@ -12,9 +12,9 @@ from storagebench.mlperf.rulebook import (
     MissingInput,
     Rulebook,
     Ruling,
+    Rulings,
     Scope,
     Subject,
-    Verdicts,
     or_pass,
     require,
 )
@@ -106,7 +106,7 @@ def distinct_folders(data: str | None, results: str | None) -> Ruling:
     "Write and read in two commands, and clear the clients' caches between them.",
     worst=Outcome.WARNING,
 )
-def cache_pressure(run: Invocation) -> Verdicts:
+def cache_pressure(run: Invocation) -> Rulings:
     """When a host's share of one checkpoint is under three times its memory, the clients' caches
     must be cleared before reading. Files cannot show that they were, so this is advice."""
     if run.counts.reads:
@@ -120,7 +120,7 @@ def cache_pressure(run: Invocation) -> Verdicts:
 
 
 @RULES.add("4.3.2", "Writes end with fsync.", Scope.CHECKPOINT_RUN, "Run with fsync on.")
-def fsync_is_on(run: Invocation) -> Verdicts:
+def fsync_is_on(run: Invocation) -> Rulings:
     """`checkpoint.fsync` must be true, so that a write is timed until its data is durable."""
     yield require(run.fsync, "Checkpoints are written without fsync.", True, run.fsync)
 
@@ -131,7 +131,7 @@ def fsync_is_on(run: Invocation) -> Verdicts:
     Scope.CHECKPOINT_RUN,
     "Run one of MLPerf's models with --model.",
 )
-def model_is_official(run: Invocation) -> Verdicts:
+def model_is_official(run: Invocation) -> Rulings:
     """The model that ran must be llama3-8b, llama3-70b, llama3-405b or llama3-1t."""
     is_official = run.model_name in CHECKPOINT_MODELS
     yield require(is_official, "The model is not MLPerf's.", [*CHECKPOINT_MODELS], run.model_name)
@@ -143,7 +143,7 @@ def model_is_official(run: Invocation) -> Verdicts:
     Scope.CHECKPOINT_RUN,
     "Use more processes, or name an accelerator with more memory.",
 )
-def accelerator_memory(run: Invocation) -> Verdicts:
+def accelerator_memory(run: Invocation) -> Rulings:
     """Processes times accelerator memory must be at least one checkpoint. A run that names no
     accelerator is given 80 GiB, as in the v3.0 review, and only warns if a larger one would do. A
     run with a provenance stamp must name one."""
@@ -170,7 +170,7 @@ def accelerator_memory(run: Invocation) -> Verdicts:
     Scope.CHECKPOINT_RUN,
     "Run the model's full process count; a run with fewer is a subset run.",
 )
-def subset_mode(run: Invocation) -> Verdicts:
+def subset_mode(run: Invocation) -> Rulings:
     """A subset run stands for one host of a larger job and has exactly 8 processes. v2.0 allows it
     for 70b, 405b and 1t; v3.0 CLOSED for 8b only. The tool labels every undersized run a subset,
     so an OPEN run whose size rule 4.6.4 allows draws only a warning."""
@@ -198,7 +198,7 @@ def subset_mode(run: Invocation) -> Verdicts:
     "Give --checkpoint-folder and --results-dir different folders.",
     only=Edition.V3,
 )
-def checkpoint_paths(run: Invocation) -> Verdicts:
+def checkpoint_paths(run: Invocation) -> Rulings:
     """The checkpoint folder and the results folder must both be set, and differ."""
     yield distinct_folders(*run.data_and_results_folders)
 
@@ -219,7 +219,7 @@ def _is_v2_subset(run: Invocation) -> bool:
     "Run with the expected --num-processes, or in the OPEN division.",
     division=Division.CLOSED,
 )
-def closed_ranks(run: Invocation) -> Verdicts:
+def closed_ranks(run: Invocation) -> Rulings:
     """CLOSED runs use 8, 64, 512 or 1024 processes for 8b, 70b, 405b or 1t. A v2.0 subset run
     uses 8."""
     expected = SUBSET_RANKS if _is_v2_subset(run) else official_model(run.model_name).closed_ranks
@@ -240,7 +240,7 @@ def closed_ranks(run: Invocation) -> Verdicts:
     "Spread the processes over fewer hosts.",
     division=Division.CLOSED,
 )
-def ranks_per_host(run: Invocation) -> Verdicts:
+def ranks_per_host(run: Invocation) -> Rulings:
     """CLOSED runs need more than 4 processes a host. The rules' own table of options allows
     exactly 4, so that case is left to the reviewers."""
     each = run.ranks / run.hosts
@@ -259,7 +259,7 @@ def ranks_per_host(run: Invocation) -> Verdicts:
     "An official CLOSED run must leave it as it is.",
     division=Division.CLOSED,
 )
-def closed_settings(run: Invocation) -> Verdicts:
+def closed_settings(run: Invocation) -> Rulings:
     """A CLOSED run may choose only where its checkpoints go. The tool itself sets the numbers of
     writes and reads, the subset keys and an object store's keys; any other storage key warns. The
     settings that ran are compared too, since a template edited in place leaves no override."""
@@ -276,7 +276,7 @@ def closed_settings(run: Invocation) -> Verdicts:
     "Run with a multiple of TP x PP as --num-processes.",
     division=Division.OPEN,
 )
-def open_ranks(run: Invocation) -> Verdicts:
+def open_ranks(run: Invocation) -> Rulings:
     """OPEN runs use a multiple of tensor times pipeline parallelism: of 1, 8, 256 or 512 for 8b,
     70b, 405b or 1t. A v2.0 subset run is judged by 4.3.5 instead."""
     if not _is_v2_subset(run):
@@ -292,7 +292,7 @@ def open_ranks(run: Invocation) -> Verdicts:
     Scope.CHECKPOINTING,
     "Run 10 writes and 10 reads in one command, or 10 and 0 followed by 0 and 10.",
 )
-def ten_and_ten(series: CheckpointSeries) -> Verdicts:
+def ten_and_ten(series: CheckpointSeries) -> Rulings:
     """A result is 10 writes followed by 10 reads. v3.0 CLOSED takes them in one command, or as
     one command of writes and one of reads; v3.0 OPEN is free. v2.0 takes any split, in both
     divisions. Too few in a single command is a warning, as the other half may follow."""

@@ -1,6 +1,6 @@
 """Defines rules and applies them. A rule with a missing input never passes.
 
-A check is a generator of verdicts about one subject. It yields nothing where the rule does not
+A check is a generator of rulings about one subject. It yields nothing where the rule does not
 apply. Reading an input that is absent raises `MissingInput`, which makes the rule unchecked.
 """
 
@@ -62,7 +62,7 @@ class MissingInput(Exception):
         self.path = path
         self.remedy = remedy or "Restore it as the tool wrote it, then check again."
 
-    def verdict(self) -> "Ruling":
+    def ruling(self) -> "Ruling":
         return Ruling(Outcome.UNCHECKED, self.reason, path=self.path, remedy=self.remedy)
 
 
@@ -89,7 +89,7 @@ class Ruling(NamedTuple):
     remedy: str | None = None
 
 
-Verdicts = Iterator[Ruling]
+Rulings = Iterator[Ruling]
 
 
 def require(
@@ -105,7 +105,7 @@ def require(
     return Ruling(Outcome.PASS if holds else otherwise, problem, expected, found, path, remedy)
 
 
-def or_pass(problems: Iterable[Ruling]) -> Verdicts:
+def or_pass(problems: Iterable[Ruling]) -> Rulings:
     """Yields the problems, or a single pass if there are none."""
     is_clean = True
     for problem in problems:
@@ -115,18 +115,18 @@ def or_pass(problems: Iterable[Ruling]) -> Verdicts:
         yield Ruling(Outcome.PASS, "")
 
 
-def passes_if_clean(check: Callable[[Item], Verdicts]) -> Callable[[Item], Verdicts]:
+def passes_if_clean(check: Callable[[Item], Rulings]) -> Callable[[Item], Rulings]:
     """Decorates a check that yields only problems, so that it passes when there are none."""
     return wraps(check)(lambda subject: or_pass(check(subject)))
 
 
-def check_each(check: Callable[[Item], Verdicts], items: Iterable[Item]) -> Verdicts:
+def check_each(check: Callable[[Item], Rulings], items: Iterable[Item]) -> Rulings:
     """Checks every item, continuing past those with a missing input."""
     for item in items:
         try:
             yield from check(item)
         except MissingInput as missing:
-            yield missing.verdict()
+            yield missing.ruling()
 
 
 class Subject(Protocol):
@@ -176,28 +176,28 @@ class Rule:
     text: str
     remedy: str
     scope: Scope
-    check: Callable[[Any], Verdicts]
+    check: Callable[[Any], Rulings]
     editions: tuple[Edition, ...]
     division: Division | None
     worst: Outcome
     needs_person: bool
 
     def apply(self, subject: Subject) -> list[Finding]:
-        verdicts: list[Ruling] = []
+        rulings: list[Ruling] = []
         try:
             if subject.edition in self.editions and (
                 self.division is None or subject.division is self.division
             ):
-                # extend() keeps the verdicts yielded before an exception.
-                verdicts.extend(self.check(subject))
+                # extend() keeps the rulings yielded before an exception.
+                rulings.extend(self.check(subject))
         except MissingInput as missing:
-            verdicts.append(missing.verdict())
+            rulings.append(missing.ruling())
         except Exception as error:  # noqa: BLE001 - one rule's bug must not hide the other rules
-            verdicts.append(fault(error))
-        return [self.finding(verdict, subject.path) for verdict in verdicts]
+            rulings.append(fault(error))
+        return [self.finding(ruling, subject.path) for ruling in rulings]
 
-    def finding(self, verdict: Ruling, subject_path: str | None) -> Finding:
-        outcome, message, expected, found, path, remedy = verdict
+    def finding(self, ruling: Ruling, subject_path: str | None) -> Finding:
+        outcome, message, expected, found, path, remedy = ruling
         if outcome is Outcome.FAIL:
             outcome = self.worst
         # Set only the fields with a value, for speed: most of a round's findings are passes.
@@ -216,7 +216,7 @@ def fault(error: Exception, path: str | None = None) -> Ruling:
     return Ruling(Outcome.UNCHECKED, CHECKER_FAULT, None, ascii(error), path, remedy)
 
 
-Check = TypeVar("Check", bound=Callable[[Any], Verdicts])
+RuleCheck = TypeVar("RuleCheck", bound=Callable[[Any], Rulings])
 
 
 class Rulebook(list[Rule]):
@@ -231,13 +231,13 @@ class Rulebook(list[Rule]):
         division: Division | None = None,
         worst: Outcome = Outcome.FAIL,
         needs_person: bool = False,
-    ) -> Callable[[Check], Check]:
+    ) -> Callable[[RuleCheck], RuleCheck]:
         """Registers a check; its docstring is the rule's explanation.
 
         `worst` is the outcome of its failures, so that a rule declared to warn can never fail.
         """
 
-        def register(check: Check) -> Check:
+        def register(check: RuleCheck) -> RuleCheck:
             text = " ".join((check.__doc__ or "").replace("`", "").split())
             editions = (only,) if only else tuple(Edition)
             self.append(
@@ -262,7 +262,7 @@ class Rulebook(list[Rule]):
     ) -> None:
         """Registers a rule that only a person can check. Its outcome is always unchecked."""
 
-        def report_unchecked(_: object) -> Verdicts:
+        def report_unchecked(_: object) -> Rulings:
             yield Ruling(Outcome.UNCHECKED, f"{NEEDS_PERSON} {title}", text)
 
         report_unchecked.__doc__ = text

@@ -136,11 +136,11 @@ class TrainingRun(DatasetRun):
 
     @property
     def model(self) -> TrainingModel:
-        if self.place.model not in TRAINING_MODELS:
+        if self.workload.model not in TRAINING_MODELS:
             raise MissingInput(
                 "The rules give no figures for this model.", remedy="See rule 2.1.11."
             )
-        return TRAINING_MODELS[self.place.model]
+        return TRAINING_MODELS[self.workload.model]
 
     @property
     def files(self) -> int:
@@ -201,7 +201,7 @@ class CheckpointRun(DlioRun):
 
     @property
     def model_name(self) -> str:
-        return known(lambda: self.metadata.model) or self.place.model or self.metadata.model
+        return known(lambda: self.metadata.model) or self.workload.model or self.metadata.model
 
     @property
     def ranks(self) -> int:

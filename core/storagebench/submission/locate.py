@@ -245,8 +245,8 @@ class _Identity(NamedTuple):
 
 
 def _identify(folder: Folder) -> _Identity | None:
-    place = WorkloadDir(folder, tree.System(folder, Context(None), None), "")
-    run = DlioRun(folder, place)
+    workload = WorkloadDir(folder, tree.System(folder, Context(None), None), "")
+    run = DlioRun(folder, workload)
     configured = str(known(lambda: run.settings.get("model.name")) or "")
     model = known(lambda: run.metadata.model) or configured.replace("llama_", "llama3-")
     category = known(lambda: run.metadata.category)
@@ -267,7 +267,7 @@ def _category_by_content(run: DlioRun, model: str) -> str | None:
         return "training"
     if KvSummary.read(run.folder, run.summary_name).has("options"):
         return "kv_cache"
-    summary = VectorRun(run.folder, run.place).summary
+    summary = VectorRun(run.folder, run.workload).summary
     is_vector = summary.has("vectors") or summary.has("queries_per_second")
     return "vector_database" if is_vector else None
 

@@ -9,9 +9,9 @@ from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import Rule
 from storagebench.submission.rules import (
     audits,
-    checkable,
     checkpointing,
     code_pool,
+    integrity,
     kv_cache,
     provenance,
     run_files,
@@ -33,7 +33,7 @@ _MODULES = (
     kv_cache,
     code_pool,
     provenance,
-    checkable,
+    integrity,
     audits,
     scores,
 )

@@ -51,13 +51,13 @@ class Run(TreeDir):
 
     scopes: tuple[Scope, ...] = (Scope.ANY_RUN,)
 
-    def __init__(self, folder: Folder, place: "WorkloadDir") -> None:
-        super().__init__(folder, place.context)
-        self.place = place
+    def __init__(self, folder: Folder, workload: "WorkloadDir") -> None:
+        super().__init__(folder, workload.context)
+        self.workload = workload
 
     def release(self) -> None:
         """Frees the cached files that later rules do not need, so that a round fits in memory."""
-        kept = ("folder", "context", "place", "path", "pointer", "provenance")
+        kept = ("folder", "context", "workload", "path", "pointer", "provenance")
         self.__dict__ = {name: value for name, value in vars(self).items() if name in kept}
 
     @cached_property
@@ -234,7 +234,7 @@ class VectorRun(VectorLoad):
 
     @cached_property
     def summary(self) -> records.VectorSummary:
-        load = self.place.vector_load
+        load = self.workload.vector_load
         vectors = load and known(lambda: load.summary.vectors)
         dataset = records.VectorSummary.of({"num_vectors": vectors}, self.path)
         return self._fill_summary(self.statistics, self.arguments, dataset)

@@ -10,8 +10,8 @@ from storagebench.mlperf.dlio import VERBS
 from storagebench.mlperf.rulebook import (
     Rulebook,
     Ruling,
+    Rulings,
     Scope,
-    Verdicts,
     known,
     or_pass,
     passes_if_clean,
@@ -31,10 +31,10 @@ _MAX_RATE_RATIO = 1.15
 _CLEAR_CACHES = "Clear the clients' caches before reading, or use more data than they can hold."
 
 
-def _network_limit(run: CheckpointRun | TrainingRun, gib_per_second: float) -> Verdicts:
+def _network_limit(run: CheckpointRun | TrainingRun, gib_per_second: float) -> Rulings:
     """Warns if reads are faster than the clients' network can carry."""
     limit, what = float(_MAX_HOST_GIB_PER_SECOND * run.summary.hosts), "fast hosts' links"
-    system = known(lambda: run.place.description.schema.system)
+    system = known(lambda: run.workload.description.schema.system)
     is_remote = system and system.solution.architecture.storage_location == "remote"
     if system and is_remote and system.client_gigabits:
         limit, what = system.client_gigabits * 1e9 / 8 / GIB, "the described data ports"
@@ -46,14 +46,14 @@ def _network_limit(run: CheckpointRun | TrainingRun, gib_per_second: float) -> V
 
 
 @add("AUDIT-01", "Checkpoint reads show no sign of a cache.", Scope.CHECKPOINT_RUN, _CLEAR_CACHES)
-def cached_checkpoint_reads(run: CheckpointRun) -> Verdicts:
+def cached_checkpoint_reads(run: CheckpointRun) -> Rulings:
     """Warns when checkpoint reads outrun the clients' described network (or 100 GiB/s a host); when
     they are three times as fast as the writes of a checkpoint that fits in memory; or when some
     are 2.5 times as fast as the median."""
     if "load" not in run.operations:
         return
 
-    def signs() -> Verdicts:
+    def signs() -> Rulings:
         summary = run.summary
         yield from _network_limit(run, summary.load_rate)
         if (written := known(lambda: summary.save_rate)) and (
@@ -76,7 +76,7 @@ def cached_checkpoint_reads(run: CheckpointRun) -> Verdicts:
 
 @add("AUDIT-01", "Training reads show no sign of a cache.", Scope.TRAINING_RUN, _CLEAR_CACHES)
 @passes_if_clean
-def cached_training_reads(run: TrainingRun) -> Verdicts:
+def cached_training_reads(run: TrainingRun) -> Rulings:
     """Warns when training reads outrun the clients' network in the same way, when DLIO flags a host
     whose memory could hold its data, or when later epochs are 1.5 times as fast as the first."""
     summary = run.summary
@@ -99,7 +99,7 @@ def cached_training_reads(run: TrainingRun) -> Verdicts:
     Scope.CHECKPOINT_RUN,
     "Quote bytes over time beside it, and look into why the checkpoints' times vary.",
 )
-def mean_of_rates(run: CheckpointRun) -> Verdicts:
+def mean_of_rates(run: CheckpointRun) -> Rulings:
     """MLPerf's bandwidth is the mean of each checkpoint's rate, which a few fast ones pull up.
     Warns when it is 15% or more from the checkpoint's size over the mean duration."""
     for operation in run.operations:
@@ -119,7 +119,7 @@ def mean_of_rates(run: CheckpointRun) -> Verdicts:
     Scope.CHECKPOINT_RUN,
     "Quote the slowest rank's rate beside it, and look into what holds that rank back.",
 )
-def rank_zero(run: CheckpointRun) -> Verdicts:
+def rank_zero(run: CheckpointRun) -> Rulings:
     """The summary holds rank 0's timings alone, but a job waits for its slowest rank. Warns when
     rank 0's rate is 15% or more above the mean of each checkpoint's slowest."""
     for operation in run.operations:
@@ -147,7 +147,7 @@ def _checkpoint_gib(model_name: str, ranks: int, is_subset: bool) -> float:
     Scope.CHECKPOINT_RUN,
     "Check that the model's template and DLIO are unchanged.",
 )
-def checkpoint_size(run: CheckpointRun) -> Verdicts:
+def checkpoint_size(run: CheckpointRun) -> Rulings:
     """Works out one checkpoint's bytes from the model's architecture and the number of processes,
     and compares it with `checkpoint_size_GB`, which is in GiB."""
     expected = _checkpoint_gib(run.model_name, run.ranks, run.is_subset)

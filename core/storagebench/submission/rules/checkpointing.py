@@ -9,8 +9,8 @@ from storagebench.mlperf.rulebook import (
     MissingInput,
     Rulebook,
     Ruling,
+    Rulings,
     Scope,
-    Verdicts,
     check_each,
     known,
     require,
@@ -46,10 +46,10 @@ def _write_and_read_runs(
     Scope.CHECKPOINT_FOLDER,
     "Start the second command as soon as the first ends.",
 )
-def checkpoint_gap(workload: CheckpointDir) -> Verdicts:
+def checkpoint_gap(workload: CheckpointDir) -> Rulings:
     """The time between two checkpoint runs must be shorter than the longer of them."""
 
-    def check(pair: tuple[CheckpointRun, CheckpointRun]) -> Verdicts:
+    def check(pair: tuple[CheckpointRun, CheckpointRun]) -> Rulings:
         longer = max((run.ended.time - run.started.time).total_seconds() for run in pair)
         yield require(
             _gap_seconds(*pair) < longer,
@@ -69,7 +69,7 @@ def checkpoint_gap(workload: CheckpointDir) -> Verdicts:
     "Put --results-dir on another file system than the one under test.",
     only=Edition.V3,
 )
-def checkpoint_filesystems(run: CheckpointRun) -> Verdicts:
+def checkpoint_filesystems(run: CheckpointRun) -> Rulings:
     """As rule 3.4.2, for the checkpoint folder."""
     yield from separate_filesystems(run, "checkpoint_folder")
 
@@ -81,7 +81,7 @@ def checkpoint_filesystems(run: CheckpointRun) -> Verdicts:
     "Start the read command from a script, straight after clearing the caches.",
     only=Edition.V3,
 )
-def handover_gap(workload: CheckpointDir) -> Verdicts:
+def handover_gap(workload: CheckpointDir) -> Rulings:
     """When writes and reads are separate commands, the reads start at most 30 seconds after the
     writes end, and the two do not overlap. The finding names the timestamps used. A negative gap
     is taken for clock skew and warns, unless the summaries too overlap by more than 30 seconds.
@@ -117,7 +117,7 @@ def handover_gap(workload: CheckpointDir) -> Verdicts:
 @RULES.add(
     "4.7.2", "The total time can be worked out.", Scope.CHECKPOINT_FOLDER, RESTORE, only=Edition.V3
 )
-def total_time(workload: CheckpointDir) -> Verdicts:
+def total_time(workload: CheckpointDir) -> Rulings:
     """The time from the first write's start to the last read's end is reported. It has no limit,
     but the summaries must give it."""
     if workload.runs:
@@ -139,7 +139,7 @@ def total_time(workload: CheckpointDir) -> Verdicts:
     Scope.CHECKPOINT_FOLDER,
     "Declare the real remap time, and remap the storage between the write and read commands.",
 )
-def remap_time(workload: CheckpointDir) -> Verdicts:
+def remap_time(workload: CheckpointDir) -> Rulings:
     """Storage that another host cannot read at once declares that delay. The gap between the write
     and read commands must be at least half of it. v2.0 adds the delay to the read time but has no
     key for it, so there a person must look."""
@@ -168,7 +168,7 @@ def remap_time(workload: CheckpointDir) -> Verdicts:
     Scope.CHECKPOINT_FOLDER,
     "State the three flags under capabilities (shared_capabilities in v2.0).",
 )
-def shared_access(workload: CheckpointDir) -> Verdicts:
+def shared_access(workload: CheckpointDir) -> Rulings:
     """The system description says whether several hosts can use the storage, and whether they can
     write and read at the same time. In v3.0 a false simultaneous flag is flagged. v2.0 has no
     schema, so flags that are stated in another way are left to a person."""

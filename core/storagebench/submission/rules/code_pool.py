@@ -7,8 +7,8 @@ from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import (
     Rulebook,
     Ruling,
+    Rulings,
     Scope,
-    Verdicts,
     check_each,
     each_known,
     require,
@@ -35,12 +35,12 @@ _POOL = "Upload the pool of code images as mlpstorage left it, with its dot file
 def _image_of(run: Run) -> Folder | None:
     match = POINTER.fullmatch(run.pointer.line)
     name = image_name(match[1]) if match else None
-    pools = tree.require_pools(run.place.pools)
+    pools = tree.require_pools(run.workload.pools)
     return next((pool / name for pool in pools if name and name in pool.listing.folders), None)
 
 
 @add("CHECK-01", "The run points at a code image that is there.", Scope.ANY_RUN, _POOL)
-def pointer_resolves(run: Run) -> Verdicts:
+def pointer_resolves(run: Run) -> Rulings:
     """Each run's `.mlps-code-image` holds `md5-tree-v2:` and 32 hex digits. The first eight name an
     image in `code-images`, or in the submitter's own pool, and that pool has its marker file."""
     pointer = run.pointer
@@ -67,13 +67,13 @@ def pointer_resolves(run: Run) -> Verdicts:
     Scope.CODE_POOL,
     "Restore the image: no file in it may be added, changed or removed.",
 )
-def image_is_intact(pool: tree.CodePool) -> Verdicts:
+def image_is_intact(pool: tree.CodePool) -> Rulings:
     """An image's name, and an MD5 over its paths and bytes, must agree with its `.code-hash.json`.
     Review staff removed a file from every published v3.0 image, so those all fail."""
     yield from check_each(_compare_with_hash, images_in(pool.folder))
 
 
-def _compare_with_hash(image: Folder) -> Verdicts:
+def _compare_with_hash(image: Folder) -> Rulings:
     recorded = ImageHash.read(image, ImageHash.label)
     if not recorded.has("digest"):
         yield from required_file_errors(recorded)
@@ -92,7 +92,7 @@ def _compare_with_hash(image: Folder) -> Verdicts:
     Scope.ROOT,
     "Remove the image, or restore the runs that used it.",
 )
-def image_is_used(root: tree.Root) -> Verdicts:
+def image_is_used(root: tree.Root) -> Rulings:
     """Some run must point at each image in a pool."""
     lines = each_known(lambda run: run.pointer.line, root.find_all(Run))
     used = {image_name(line.partition(":")[2]) for line in lines if line}
@@ -105,7 +105,7 @@ def image_is_used(root: tree.Root) -> Verdicts:
 
 
 @add("CHECK-04", "The pool is marked and holds images.", Scope.CODE_POOL, _POOL)
-def pool_is_marked(pool: tree.CodePool) -> Verdicts:
+def pool_is_marked(pool: tree.CodePool) -> Rulings:
     """A folder of code images has a `.mlps-image-pool` marker. A pool without images warns."""
     images = len(images_in(pool.folder))
     if images and POOL_MARKER not in pool.folder.files:
@@ -120,7 +120,7 @@ def pool_is_marked(pool: tree.CodePool) -> Verdicts:
     Scope.SUBMITTER,
     "Let mlpstorage move it into the pool of code images.",
 )
-def no_old_code(submitter: tree.Submitter) -> Verdicts:
+def no_old_code(submitter: tree.Submitter) -> Rulings:
     """A v3.0 submitter has no `code` folder."""
     names = submitter.folder.folder_names
     yield require("code" not in names, "There is a v2.0 code folder.", "no code/", names)

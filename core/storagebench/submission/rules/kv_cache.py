@@ -20,8 +20,8 @@ from storagebench.mlperf.rulebook import (
     MissingInput,
     Rulebook,
     Ruling,
+    Rulings,
     Scope,
-    Verdicts,
     check_each,
     each_known,
     known,
@@ -61,22 +61,22 @@ def _option_of(flags: dict[str, str]) -> str:
     return match[1] if match else ""
 
 
-def _deduplicate(verdicts: Verdicts) -> Verdicts:
-    """Keeps the first verdict with each message, as trials repeat commands and share gaps."""
+def _deduplicate(rulings: Rulings) -> Rulings:
+    """Keeps the first ruling with each message, as trials repeat commands and share gaps."""
     messages = set()
-    for verdict in verdicts:
-        if verdict.message not in messages:
-            messages.add(verdict.message)
-            yield verdict
+    for ruling in rulings:
+        if ruling.message not in messages:
+            messages.add(ruling.message)
+            yield ruling
 
 
 @add("6.3.1.1", "The three fixed options ran.", Scope.KV_RUN, _RERUN, division=Division.CLOSED)
-def fixed_options(run: KvRun) -> Verdicts:
+def fixed_options(run: KvRun) -> Rulings:
     """A CLOSED run does three options of 300 s, with no GPU tier and no generation time: 200 users
     of llama3.1-8b on storage alone; 100 users with 4 GiB of memory; and 70 users of
     llama3.1-70b-instruct. They allow 16, 16 and 4 allocations at once."""
 
-    def problems() -> Verdicts:
+    def problems() -> Rulings:
         commands = _commands(run)
         ran = list(dict.fromkeys(map(_option_of, commands)))
         if ran != list(KV_OPTIONS):
@@ -94,12 +94,12 @@ def fixed_options(run: KvRun) -> Verdicts:
 
 
 @add("6.3.2.1", "The fixed sequence ran.", Scope.KV_RUN, _RERUN, division=Division.CLOSED)
-def fixed_sequence(run: KvRun) -> Verdicts:
+def fixed_sequence(run: KvRun) -> Rulings:
     """CLOSED fixes the seed at 42, three trials of each option and 90 s between options, and takes
     no configuration file but the benchmark's own."""
     fixed = {"seed": KV_SEED, "trials": KV_TRIALS, "inter_option_delay": KV_OPTION_DELAY_SECONDS}
 
-    def problems() -> Verdicts:
+    def problems() -> Rulings:
         for name, value in fixed.items():
             if (found := run.metadata.argument(name)) is None:
                 yield Ruling(Outcome.UNCHECKED, f"The metadata has no {name}.", remedy=RESTORE)
@@ -124,7 +124,7 @@ def fixed_sequence(run: KvRun) -> Verdicts:
 
 
 @add("6.3.2.2", "Autoscaling is off.", Scope.KV_RUN, _RERUN, division=Division.CLOSED)
-def no_autoscaling(run: KvRun) -> Verdicts:
+def no_autoscaling(run: KvRun) -> Rulings:
     """No CLOSED command may carry `--enable-autoscaling`. The metadata's own `enable_autoscaling`
     is an unused default, and is ignored."""
     is_on = any("enable-autoscaling" in flags for flags in _commands(run))
@@ -132,7 +132,7 @@ def no_autoscaling(run: KvRun) -> Verdicts:
 
 
 @add("6.3.3.1", "The summary accounts for its clients.", Scope.KV_RUN, RESTORE)
-def client_count(run: KvRun) -> Verdicts:
+def client_count(run: KvRun) -> Rulings:
     """A client is one rank. The run's summary must be there, and its total must be the ranks on a
     host times the hosts."""
     yield from required_file_errors(run.summary)
@@ -143,13 +143,13 @@ def client_count(run: KvRun) -> Verdicts:
 
 
 @add("6.3.3.2", "Every client ran every option.", Scope.KV_RUN, "Run again with all clients.")
-def full_load(run: KvRun) -> Verdicts:
+def full_load(run: KvRun) -> Rulings:
     """Any number of clients may run, but each carries an option's whole load. A CLOSED summary
     holds all three options."""
     if run.division is Division.CLOSED and sorted(run.options) != list(KV_OPTIONS):
         yield Ruling(Outcome.FAIL, "The summary lacks an option.", [*KV_OPTIONS], [*run.options])
 
-    def check(number: str) -> Verdicts:
+    def check(number: str) -> Rulings:
         option = run.options[number].summary
         yield from file_errors(option)
         problem = f"Option {number[:8]} ran on another number of clients."
@@ -160,7 +160,7 @@ def full_load(run: KvRun) -> Verdicts:
 
 @add("6.3.3.3", "Each rank has its own result file.", Scope.KV_RUN, RESTORE)
 @passes_if_clean
-def rank_files(run: KvRun) -> Verdicts:
+def rank_files(run: KvRun) -> Rulings:
     """Each rank of each trial writes one result file in a `rank_<n>` folder of its own. Files
     that the summary itself reports as missing are left to rule 6.3.3.4, and a file that review
     staff pruned only warns."""
@@ -188,7 +188,7 @@ def rank_files(run: KvRun) -> Verdicts:
     worst=Outcome.WARNING,
     needs_person=True,
 )
-def shared_results(run: KvRun) -> Verdicts:
+def shared_results(run: KvRun) -> Rulings:
     """The results folder must be visible on every host. A summary that lists missing rank files or
     failed trials suggests that it was not."""
     lists = each_known(lambda option: option.summary.missing_files, run.options.values())
@@ -204,10 +204,10 @@ def _recompute(
     run: KvRun,
     metrics: dict[str, str],
     combine: Callable[[KvOptionRun, list[float]], float],
-) -> Verdicts:
+) -> Rulings:
     """Compares each option's summary fields with the combined values of its rank files."""
 
-    def compare(number: str, option: KvOptionRun, name: str) -> Verdicts:
+    def compare(number: str, option: KvOptionRun, name: str) -> Rulings:
         # Without this figure in the summary, the result row takes it from the rank files.
         if name != "read_p95_ms" or option.summary.has(name):
             stated = getattr(option.summary, name)
@@ -225,14 +225,14 @@ def _mean_of_sums(option: KvOptionRun, values: list[float]) -> float:
 
 
 @add("6.3.4.1", "Bandwidth follows from the rank files.", Scope.KV_RUN, RESTORE)
-def bandwidth(run: KvRun) -> Verdicts:
+def bandwidth(run: KvRun) -> Rulings:
     """An option's read and write bandwidth is the sum over its ranks, averaged over its trials."""
     metrics = {"read_rate": "read bandwidth", "write_rate": "write bandwidth"}
     yield from _recompute(run, metrics, _mean_of_sums)
 
 
 @add("6.3.4.2", "Tokens a second follow from the rank files.", Scope.KV_RUN, RESTORE)
-def tokens_per_second(run: KvRun) -> Verdicts:
+def tokens_per_second(run: KvRun) -> Rulings:
     """An option's tokens a second, by wall time and by storage time, are the sum over its ranks,
     averaged over its trials."""
     metrics = {"tokens_per_second": "throughput", "storage_tokens_per_second": "storage throughput"}
@@ -246,7 +246,7 @@ def tokens_per_second(run: KvRun) -> Verdicts:
     RESTORE,
     worst=Outcome.WARNING,
 )
-def device_p95(run: KvRun) -> Verdicts:
+def device_p95(run: KvRun) -> Rulings:
     """An option's read P95, and its device P95 for reads and writes, are the worst over ranks and
     trials. Published summaries do not all have these figures."""
     metrics = {
@@ -263,7 +263,7 @@ def device_p95(run: KvRun) -> Verdicts:
     Scope.KV_RUN,
     "Check that --cache-dir is on the storage under test and can be written.",
 )
-def storage_was_used(run: KvRun) -> Verdicts:
+def storage_was_used(run: KvRun) -> Rulings:
     """An option in which no rank put an entry on storage measured only memory. It fails in CLOSED,
     and warns in OPEN."""
     outcome = Outcome.FAIL if run.division is Division.CLOSED else Outcome.WARNING
@@ -276,7 +276,7 @@ def storage_was_used(run: KvRun) -> Verdicts:
             found = sum(filter(None, entries))
             yield require(found, problem, "entries on storage", found, otherwise=outcome)
         else:
-            yield MissingInput(RANK_FILES_MISSING).verdict()
+            yield MissingInput(RANK_FILES_MISSING).ruling()
 
 
 @add(
@@ -286,7 +286,7 @@ def storage_was_used(run: KvRun) -> Verdicts:
     _RERUN,
     division=Division.CLOSED,
 )
-def closed_freedom(run: KvRun) -> Verdicts:
+def closed_freedom(run: KvRun) -> Rulings:
     """CLOSED may choose the system's name, the cache and results folders, the hosts, the ranks and
     MPI's parameters. The commands may carry no other flag."""
     allowed = {*_WRAPPER_FLAGS, *KV_OPTIONS["1"].flags()}

@@ -9,8 +9,8 @@ from storagebench.mlperf.rulebook import (
     MissingInput,
     Rulebook,
     Ruling,
+    Rulings,
     Scope,
-    Verdicts,
     known,
     or_pass,
     require,
@@ -35,7 +35,7 @@ def _unsupported_provenance(reason: str, run: Run) -> MissingInput:
 
 
 @add("PROV-01", "The provenance stamp names the run's code image.", Scope.ANY_RUN, RESTORE)
-def stamp_is_sound(run: Run) -> Verdicts:
+def stamp_is_sound(run: Run) -> Rulings:
     """Later tools write `provenance.json`. It must be there if the metadata says so, be readable,
     and name the code image that the run points at. Earlier runs are exempt."""
     if run.has_provenance or run.metadata.has("provenance_file"):
@@ -54,14 +54,14 @@ def _below_results(path: str) -> str:
 
 
 @add("PROV-02", "The manifest lists exactly the runs.", Scope.SUBMITTER, _REPORT)
-def manifest_is_current(submitter: tree.Submitter) -> Verdicts:
+def manifest_is_current(submitter: tree.Submitter) -> Rulings:
     """If there is a `submission.yaml`, it lists every run folder and no other, and its edition is
     that of every stamped run."""
     manifest = SubmittedManifest.read(submitter.folder, SubmittedManifest.label)
     if manifest.state is State.MISSING:
         return
 
-    def problems() -> Verdicts:
+    def problems() -> Rulings:
         yield from file_errors(manifest)
         runs = submitter.find_all(Run)
         held = {_below_results(run.path) for run in runs}
@@ -79,7 +79,7 @@ def manifest_is_current(submitter: tree.Submitter) -> Verdicts:
 
 
 @add("LEAF-01", "The run has exactly one metadata file.", Scope.ANY_RUN, RESTORE)
-def one_metadata_file(run: Run) -> Verdicts:
+def one_metadata_file(run: Run) -> Rulings:
     """Only its metadata identifies a KV-cache or vector database run. With none, or with two, the
     run is left out of the published table."""
     if isinstance(run, KvRun | VectorLoad):
@@ -95,7 +95,7 @@ def one_metadata_file(run: Run) -> Verdicts:
     Scope.SUBMITTER,
     _REPORT,
 )
-def tables_agree(submitter: tree.Submitter) -> Verdicts:
+def tables_agree(submitter: tree.Submitter) -> Rulings:
     """If `results/results.json` is there, its Public IDs are exactly those of the `results.json`
     files below it."""
     results = submitter.folder / "results"
@@ -115,7 +115,7 @@ def tables_agree(submitter: tree.Submitter) -> Verdicts:
 
 
 @add("EDN-01", "The stamp's edition exists.", Scope.ANY_RUN, _ASK_THE_TOOL, worst=Outcome.WARNING)
-def edition_is_known(run: Run) -> Verdicts:
+def edition_is_known(run: Run) -> Rulings:
     """A stamped run names an edition of the rules that MLCommons has published. Our list is that
     of September 2026, so another edition only warns; MLCommons' tool rejects one it lacks."""
     if run.has_provenance:
@@ -139,13 +139,13 @@ def _provenance_value(run: Run, value: str) -> str:
     division=Division.CLOSED,
     worst=Outcome.WARNING,
 )
-def declared_configuration(run: Run) -> Verdicts:
+def declared_configuration(run: Run) -> Rulings:
     """A stamped CLOSED training or checkpoint run has the configuration hash that MLCommons
     declares for its model and accelerator. Our list is that of September 2026, so another hash
     only warns; rules 3.6.2 and 4.6.3 judge the settings themselves."""
     if run.has_provenance and isinstance(run, TrainingRun | CheckpointRun):
         accelerator = run.accelerator if isinstance(run, TrainingRun) else None
-        declared = editions.CLOSED_CONFIG_HASHES.get((run.place.model, accelerator))
+        declared = editions.CLOSED_CONFIG_HASHES.get((run.workload.model, accelerator))
         found = _provenance_value(run, run.provenance.config_hash)
         if declared is None:
             raise _unsupported_provenance(
@@ -162,7 +162,7 @@ def declared_configuration(run: Run) -> Verdicts:
     "Install the DLIO version that mlpstorage pins.",
     worst=Outcome.WARNING,
 )
-def listed_dlio(run: Run) -> Verdicts:
+def listed_dlio(run: Run) -> Rulings:
     """A stamped run on a DLIO commit that the edition does not list is flagged. The list is that
     of September 2026."""
     if run.has_provenance and isinstance(run, TrainingRun | CheckpointRun):
@@ -178,7 +178,7 @@ def listed_dlio(run: Run) -> Verdicts:
     Scope.ANY_RUN,
     "Check it with the tools of its own round.",
 )
-def edition_is_checkable(run: Run) -> Verdicts:
+def edition_is_checkable(run: Run) -> Rulings:
     """A run stamped with an edition from before v2.0 cannot be judged by these rules."""
     if (found := known(lambda: run.provenance.edition)) in editions.KNOWN_EDITIONS:
         problem = "The stamp names an edition that cannot be checked."

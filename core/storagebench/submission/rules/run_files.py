@@ -10,8 +10,8 @@ from storagebench.mlperf.editions import TRAINING_MODELS_IN_ROUND, Edition
 from storagebench.mlperf.rulebook import (
     Rulebook,
     Ruling,
+    Rulings,
     Scope,
-    Verdicts,
     check_each,
     known,
     or_pass,
@@ -53,7 +53,7 @@ _REPORT = "Write it with mlpstorage reports reportgen."
     Scope.TRAINING,
     "Submit one of the round's models, in a folder of exactly that name.",
 )
-def training_model(workload: TrainingDir) -> Verdicts:
+def training_model(workload: TrainingDir) -> Rulings:
     """v2.0 has unet3d, resnet50 and cosmoflow; v3.0 has unet3d and retinanet. The drafts dlrm and
     flux draw a warning: their runs are judged by their own figures, but cannot be published."""
     in_round = TRAINING_MODELS_IN_ROUND[workload.edition]
@@ -75,7 +75,7 @@ def training_model(workload: TrainingDir) -> Verdicts:
     "Keep datagen and run, and in v3.0 datasize, directly in the model's folder.",
 )
 @passes_if_clean
-def training_phases(workload: TrainingDir) -> Verdicts:
+def training_phases(workload: TrainingDir) -> Rulings:
     """A training model's folder holds `datagen` and `run`, and in v3.0 `datasize`. The review let
     a missing `datasize` through, so it fails only for runs with a provenance stamp."""
     folder, is_v3 = workload.folder, workload.edition is Edition.V3
@@ -99,14 +99,14 @@ def training_phases(workload: TrainingDir) -> Verdicts:
     Scope.TRAINING_FOLDER,
     "Keep only the datagen run that made the dataset which was read.",
 )
-def one_datagen(workload: TrainingDir) -> Verdicts:
+def one_datagen(workload: TrainingDir) -> Rulings:
     """`datagen` holds exactly one timestamped folder."""
     folder, count = workload.phase_folder("datagen"), len(workload.datagens)
     yield from misnamed_runs(folder)
     yield require(count == 1, "There is not exactly one datagen run.", 1, count, path=folder.path)
 
 
-def _missing_logs(run: DlioRun, command: str) -> Verdicts:
+def _missing_logs(run: DlioRun, command: str) -> Rulings:
     for name in (f"{command}.stdout.log", f"{command}.stderr.log", "dlio.log"):
         if name not in run.folder.files:
             path = run.folder.path_of(name)
@@ -115,7 +115,7 @@ def _missing_logs(run: DlioRun, command: str) -> Verdicts:
 
 
 @RULES.add("2.1.14", "The datagen run has its files.", Scope.DATAGEN, RESTORE)
-def datagen_files(run: DatagenRun) -> Verdicts:
+def datagen_files(run: DatagenRun) -> Rulings:
     """A datagen run holds its stdout and stderr logs, `dlio.log` and `dlio_config`, and in v3.0 its
     metadata. The rules list three more JSON files, which datagen never writes."""
     metadata = required_file_errors if run.edition is Edition.V3 else file_errors
@@ -123,7 +123,7 @@ def datagen_files(run: DatagenRun) -> Verdicts:
 
 
 @RULES.add("2.1.14", "The datasize run has its metadata.", Scope.DATASIZE, RESTORE, only=Edition.V3)
-def datasize_files(run: DatasizeRun) -> Verdicts:
+def datasize_files(run: DatasizeRun) -> Rulings:
     """A datasize run holds the metadata file that rule 3.3.1 reads."""
     yield from or_pass(required_file_errors(run.metadata))
 
@@ -132,7 +132,7 @@ def datasize_files(run: DatasizeRun) -> Verdicts:
 @RULES.add("2.1.20", "The training run has its configuration.", Scope.TRAINING_RUN, RESTORE)
 @RULES.add("2.1.26", "The checkpoint run has its configuration.", Scope.CHECKPOINT_RUN, RESTORE)
 @passes_if_clean
-def config_files(run: DlioRun) -> Verdicts:
+def config_files(run: DlioRun) -> Rulings:
     """`dlio_config` holds exactly `config.yaml`, `hydra.yaml` and `overrides.yaml`. v2.0 also
     accepts the name `.hydra_config` for the folder."""
     folder = run.config_folder
@@ -152,7 +152,7 @@ def config_files(run: DlioRun) -> Verdicts:
 
 @RULES.add("2.1.16", "The training runs have results.json.", Scope.TRAINING_SERIES, _REPORT)
 @RULES.add("2.1.22", "The checkpoint runs have results.json.", Scope.CHECKPOINT_FOLDER, _REPORT)
-def result_table(workload: WorkloadDir) -> Verdicts:
+def result_table(workload: WorkloadDir) -> Rulings:
     """The `results.json` that mlpstorage's report command writes lies beside the run folders."""
     yield from or_pass(required_file_errors(workload.result_table, Outcome.WARNING))
 
@@ -163,7 +163,7 @@ def result_table(workload: WorkloadDir) -> Verdicts:
     Scope.TRAINING_SERIES,
     "Keep six consecutive runs with the same accelerators, and remove the rest.",
 )
-def run_count(workload: TrainingDir) -> Verdicts:
+def run_count(workload: TrainingDir) -> Rulings:
     """A training result is six runs with the same type and number of accelerators; the earliest is
     the warm-up. v3.0 wants exactly six. Published v2.0 folders hold several series, and some only
     the five timed runs: each series is counted apart, five is left to a person, and spare runs
@@ -194,7 +194,7 @@ def run_count(workload: TrainingDir) -> Verdicts:
     Scope.TRAINING_SERIES,
     "Run the six back to back, as --loops does.",
 )
-def run_gap(workload: TrainingDir) -> Verdicts:
+def run_gap(workload: TrainingDir) -> Rulings:
     """The idle time between two runs must be shorter than a run. It is the distance between the
     folders' names less the earlier run's length, and is compared with the shortest run. MLCommons'
     checker takes the shortest length for both; where only that reading objects, this warns."""
@@ -203,7 +203,7 @@ def run_gap(workload: TrainingDir) -> Verdicts:
 
 
 @passes_if_clean
-def _pauses(runs: list[TrainingRun]) -> Verdicts:
+def _pauses(runs: list[TrainingRun]) -> Rulings:
     lengths = [(run.summary.end - run.summary.start).total_seconds() for run in runs]
     shortest = min(lengths)
     expected = f"under {shortest:.0f} s"
@@ -219,7 +219,7 @@ def _pauses(runs: list[TrainingRun]) -> Verdicts:
             )
 
 
-def _output_files(run: DlioRun) -> Verdicts:
+def _output_files(run: DlioRun) -> Rulings:
     """Warns of truncated output.json files. They can be huge, so only their ends are read."""
     for name in run.folder.files_ending("output.json"):
         head, tail = (
@@ -233,7 +233,7 @@ def _output_files(run: DlioRun) -> Verdicts:
 
 def _run_files(
     run: TrainingRun | CheckpointRun, command: str, ranks: Iterable[FieldSet]
-) -> Verdicts:
+) -> Rulings:
     yield from _missing_logs(run, command)
     for suffix in ("output.json", STATISTICS_SUFFIX):
         if not any(name.endswith(suffix) for name in run.folder.files):
@@ -247,7 +247,7 @@ def _run_files(
 
 
 @RULES.add("2.1.19", "The training run has its files.", Scope.TRAINING_RUN, RESTORE)
-def training_files(run: TrainingRun) -> Verdicts:
+def training_files(run: TrainingRun) -> Rulings:
     """A training run holds its stdout and stderr logs, `dlio.log`, `summary.json`, the ranks'
     `output.json` and `per_epoch_stats.json` files, and `dlio_config`. A summary or metadata file
     that cannot be read fails; a rank's file only warns, as review staff pruned many."""
@@ -262,7 +262,7 @@ def training_files(run: TrainingRun) -> Verdicts:
     Scope.CHECKPOINT_FOLDER,
     "Name the folder exactly as the model that ran.",
 )
-def checkpoint_model(workload: CheckpointDir) -> Verdicts:
+def checkpoint_model(workload: CheckpointDir) -> Rulings:
     """`checkpointing` holds folders named llama3-8b, llama3-70b, llama3-405b or llama3-1t, each
     with runs of that model."""
     name = workload.model
@@ -281,7 +281,7 @@ def checkpoint_model(workload: CheckpointDir) -> Verdicts:
     Scope.CHECKPOINT_FOLDER,
     "Keep the one run, or the write run and the read run, and remove the rest.",
 )
-def checkpoint_count(workload: CheckpointDir) -> Verdicts:
+def checkpoint_count(workload: CheckpointDir) -> Rulings:
     """A model's folder holds one or two timestamped runs in v3.0, and at least one in v2.0."""
     count, is_v3 = len(workload.runs), workload.edition is Edition.V3
     yield from misnamed_runs(workload.folder)
@@ -292,7 +292,7 @@ def checkpoint_count(workload: CheckpointDir) -> Verdicts:
 
 @RULES.add("2.1.25", "The checkpoint run has its files.", Scope.CHECKPOINT_RUN, RESTORE)
 @passes_if_clean
-def checkpoint_files(run: CheckpointRun) -> Verdicts:
+def checkpoint_files(run: CheckpointRun) -> Rulings:
     """A checkpoint run holds the same files as a training run does under rule 2.1.19. A summary
     with no figures for a phase that was to run warns."""
     yield from _run_files(run, "checkpointing_run", run.statistics.values())

@@ -16,8 +16,8 @@ from storagebench.mlperf.rulebook import (
     MissingInput,
     Rulebook,
     Ruling,
+    Rulings,
     Scope,
-    Verdicts,
     check_each,
     known,
     or_pass,
@@ -85,7 +85,7 @@ def _run_path(listed: TableRow) -> list[str]:
     return str(listed.get("runid")).strip().rstrip("/").split("/")
 
 
-def _compare(table: ResultTable, listed: TableRow, scores: Scores, outcome: Outcome) -> Verdicts:
+def _compare(table: ResultTable, listed: TableRow, scores: Scores, outcome: Outcome) -> Rulings:
     for column, score in scores.items():
         if (cell := listed.get(plain_word(column))) is None or isinstance(score, str):
             continue
@@ -104,7 +104,7 @@ def _compare(table: ResultTable, listed: TableRow, scores: Scores, outcome: Outc
         yield Ruling(Outcome.PASS if agrees else outcome, problem, score, stated, table.path)
 
 
-def _table_verdicts(table: ResultTable, is_own: bool, row: ResultRow, outcome: Outcome) -> Verdicts:
+def _table_rulings(table: ResultTable, is_own: bool, row: ResultRow, outcome: Outcome) -> Rulings:
     """Compares a result, and each of its runs, with the rows of the table that list them."""
     for listed in table.rows:
         *parents, run = _run_path(listed)
@@ -128,36 +128,38 @@ def _table_verdicts(table: ResultTable, is_own: bool, row: ResultRow, outcome: O
     # A table can list several results of one model, so the closest row is taken for this one.
     yield from min(
         filter(None, comparisons),
-        key=lambda verdicts: sum(verdict.outcome is not Outcome.PASS for verdict in verdicts),
+        key=lambda rulings: sum(ruling.outcome is not Outcome.PASS for ruling in rulings),
         default=[],
     )
 
 
-def _check_tables(workload: WorkloadDir, outcome: Outcome) -> Verdicts:
+def _check_tables(workload: WorkloadDir, outcome: Outcome) -> Rulings:
     rows = rows_of(workload)
     for table, is_own in _tables(workload):
         # Rules 2.1.16 and 2.1.22 report damage to the table that they require.
         if not (outcome is Outcome.FAIL and table is workload.result_table):
             yield from file_errors(table, Outcome.WARNING if is_own else Outcome.UNCHECKED)
         if table.has("rows"):
-            verdicts = [v for row in rows for v in _table_verdicts(table, is_own, row, outcome)]
-            problems = [verdict for verdict in verdicts if verdict.outcome is not Outcome.PASS]
-            yield from problems or verdicts[:1]
+            rulings = [
+                ruling for row in rows for ruling in _table_rulings(table, is_own, row, outcome)
+            ]
+            problems = [ruling for ruling in rulings if ruling.outcome is not Outcome.PASS]
+            yield from problems or rulings[:1]
             runs = {_run_path(listed)[-1] for listed in table.rows if is_own and "runid" in listed}
             if absent := sorted(runs - {run.folder.name for run in workload.find_all(Run)}):
                 problem = "The table lists runs that are not here."
                 yield Ruling(Outcome.UNCHECKED, problem, None, absent, table.path, _REPORT)
 
 
-def _check_required_tables(workload: WorkloadDir) -> Verdicts:
-    verdicts = list(_check_tables(workload, Outcome.FAIL))
-    if not verdicts:
+def _check_required_tables(workload: WorkloadDir) -> Rulings:
+    rulings = list(_check_tables(workload, Outcome.FAIL))
+    if not rulings:
         raise MissingInput("No result table lists a score for these runs.", remedy=_REPORT)
-    yield from verdicts
+    yield from rulings
 
 
 @RULES.add("3.3.8", "The training tables follow from the runs.", Scope.TRAINING_SERIES, _REPORT)
-def training_tables(workload: TrainingDir) -> Verdicts:
+def training_tables(workload: TrainingDir) -> Rulings:
     """The published read bandwidth is the mean of the five timed runs' MiB a second, divided by
     1024; the warm-up is left out, and no other run is. Each score in a `results.json` or
     `results.csv`, here or above, must be what the runs give. v2.0 tables list each run."""
@@ -165,7 +167,7 @@ def training_tables(workload: TrainingDir) -> Verdicts:
 
 
 @RULES.add("4.3.6", "The checkpoint tables follow from the runs.", Scope.CHECKPOINT_FOLDER, _REPORT)
-def checkpoint_tables(workload: CheckpointDir) -> Verdicts:
+def checkpoint_tables(workload: CheckpointDir) -> Rulings:
     """The published write bandwidth and duration are means over the runs that wrote, and the read
     figures over those that read. Each score in a `results.json` or `results.csv`, here or above,
     must be what the runs give. v2.0 tables list each run."""
@@ -174,14 +176,14 @@ def checkpoint_tables(workload: CheckpointDir) -> Verdicts:
 
 @add_table_audit("AUDIT-06", "The KV-cache tables follow from the runs.", Scope.KV_CACHE)
 @add_table_audit("AUDIT-07", "The vector database tables follow from the runs.", Scope.VECTOR)
-def other_tables(workload: WorkloadDir) -> Verdicts:
+def other_tables(workload: WorkloadDir) -> Rulings:
     """Each KV-cache or vector database score in a `results.json` or `results.csv` must be what the
     runs give. No rule of MLPerf says so, so a difference only warns."""
     if workload.coverage is not Coverage.ONE_RUN:
         yield from _check_tables(workload, Outcome.WARNING)
 
 
-def _disagreement(what: str, derived: float, stated: float, path: str | None = None) -> Verdicts:
+def _disagreement(what: str, derived: float, stated: float, path: str | None = None) -> Rulings:
     if not math.isclose(derived, stated, rel_tol=_TOLERANCE):
         problem = f"The {what} disagrees with the data that it comes from."
         yield Ruling(Outcome.WARNING, problem, derived, stated, path)
@@ -191,21 +193,21 @@ Pair = tuple[str, Callable[[], tuple[float, float]]]
 """A figure's name, and a function that gives its derived and its stated value."""
 
 
-def _optional_checks(pairs: Iterable[Pair], path: str) -> Verdicts:
+def _optional_checks(pairs: Iterable[Pair], path: str) -> Rulings:
     """Compares the figures whose inputs are present; tool versions differ in what they write."""
     for what, read in pairs:
         if values := known(read):
             yield from _disagreement(what, *values, path)
 
 
-def _unordered_latencies(record: FieldSet, *names: str) -> Verdicts:
+def _unordered_latencies(record: FieldSet, *names: str) -> Rulings:
     latencies = [getattr(record, name) for name in names if record.has(name)]
     if any(lower > higher * (1 + _TOLERANCE) for lower, higher in pairwise(latencies)):
         problem = "The latency percentiles are not in rising order."
         yield Ruling(Outcome.WARNING, problem, sorted(latencies), latencies, record.path)
 
 
-def _checkpoint_disagreements(run: CheckpointRun, operation: Operation) -> Verdicts:
+def _checkpoint_disagreements(run: CheckpointRun, operation: Operation) -> Rulings:
     verb, stated = VERBS[operation], run.summary.speed(operation)
     configured = run.counts.writes if operation == "save" else run.counts.reads
     asked = known(lambda: run.metadata.argument(f"num_checkpoints_{verb}"))
@@ -229,7 +231,7 @@ def _checkpoint_disagreements(run: CheckpointRun, operation: Operation) -> Verdi
 
 
 @add_audit("The checkpoint summary agrees with rank 0's statistics.", Scope.CHECKPOINT_RUN)
-def checkpoint_summary_agrees(run: CheckpointRun) -> Verdicts:
+def checkpoint_summary_agrees(run: CheckpointRun) -> Rulings:
     """Recomputes a checkpoint summary's rates, durations and counts from rank 0's statistics, and
     every rank's rates from its durations, to within 0.5%."""
     if operations := run.operations:
@@ -238,7 +240,7 @@ def checkpoint_summary_agrees(run: CheckpointRun) -> Verdicts:
 
 @add_audit("The training summary agrees with its epochs.", Scope.TRAINING_RUN)
 @passes_if_clean
-def training_summary_agrees(run: TrainingRun) -> Verdicts:
+def training_summary_agrees(run: TrainingRun) -> Rulings:
     """Recomputes a training summary's samples and MiB a second from its per-epoch figures. The
     samples may not outrun what the batch size and the step time allow."""
     summary = run.summary
@@ -255,7 +257,7 @@ def training_summary_agrees(run: TrainingRun) -> Verdicts:
             yield Ruling(Outcome.WARNING, problem, f"at most {limit:.1f}", samples)
 
 
-def _kv_rank_disagreements(rank: KvRankResult) -> Verdicts:
+def _kv_rank_disagreements(rank: KvRankResult) -> Rulings:
     yield from _unordered_latencies(rank, "read_p50_ms", "read_p95_ms", "read_p99_ms")
     pairs: list[Pair] = [
         ("rank's read bandwidth", lambda: (rank.read_gib / rank.seconds, rank.read_rate)),
@@ -271,7 +273,7 @@ def _kv_rank_disagreements(rank: KvRankResult) -> Verdicts:
 
 
 @add_audit("The KV-cache rank files agree with their totals.", Scope.KV_RUN, only=Edition.V3)
-def kv_ranks_agree(run: KvRun) -> Verdicts:
+def kv_ranks_agree(run: KvRun) -> Rulings:
     """Recomputes each rank's tokens a second and bandwidth from its tokens, bytes and time. Rules
     6.3.4.1 to 6.3.4.3 recompute the summary from these."""
     if ranks := [rank for option in run.options.values() for rank in option.results]:
@@ -298,10 +300,10 @@ def _both(source: VectorSummary, summary: VectorSummary, name: str) -> tuple[flo
 
 @add_audit("The vector summary agrees with its statistics.", Scope.VECTOR_RUN, only=Edition.V3)
 @passes_if_clean
-def vector_summary_agrees(run: VectorRun) -> Verdicts:
+def vector_summary_agrees(run: VectorRun) -> Rulings:
     """Compares a vector run's summary with the benchmark's own statistics and recall files, and
     recomputes its query rate, read bandwidth and recall from the counts in them."""
-    summary, load = run.summary, run.place.vector_load
+    summary, load = run.summary, run.workload.vector_load
     pairs: list[Pair] = [
         (what, partial(_both, run.statistics, summary, name))
         for name, what in _VECTOR_METRICS.items()
@@ -321,7 +323,7 @@ def vector_summary_agrees(run: VectorRun) -> Verdicts:
     if load:
         pairs.append(("number of vectors", partial(_both, load.summary, summary, "vectors")))
     # One edited figure differs from several of its sources; it is reported once.
-    yield from {v.message: v for v in _optional_checks(pairs, summary.path)}.values()
+    yield from {ruling.message: ruling for ruling in _optional_checks(pairs, summary.path)}.values()
     yield from _unordered_latencies(
         summary, "p95_latency_ms", "p99_latency_ms", "p999_latency_ms", "max_latency_ms"
     )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from storagebench.checks import Outcome
-from storagebench.mlperf.rulebook import Ruling, Verdicts, known, require
+from storagebench.mlperf.rulebook import Ruling, Rulings, known, require
 from storagebench.submission.fields import FieldSet, State
 from storagebench.submission.folders import Folder
 from storagebench.submission.runs import Run, time_in_name
@@ -24,7 +24,7 @@ def missing_evidence_severity(has_provenance: bool) -> Outcome:
     return Outcome.FAIL if has_provenance else Outcome.WARNING
 
 
-def unexpected_entries(folder: Folder, allowed: Collection[str]) -> Verdicts:
+def unexpected_entries(folder: Folder, allowed: Collection[str]) -> Rulings:
     """Fails unexpected folders, and warns of unexpected files, which cannot hide results."""
     for name in (*folder.folder_names, *folder.listing.unusable):
         if name not in allowed and not name.startswith("."):
@@ -39,7 +39,7 @@ def unexpected_entries(folder: Folder, allowed: Collection[str]) -> Verdicts:
             )
 
 
-def missing_folders(parent: Folder, names: Iterable[str]) -> Verdicts:
+def missing_folders(parent: Folder, names: Iterable[str]) -> Rulings:
     for name in names:
         if name not in parent.folder_names:
             problem = f"The {name} folder is missing."
@@ -48,7 +48,7 @@ def missing_folders(parent: Folder, names: Iterable[str]) -> Verdicts:
             )
 
 
-def misnamed_runs(parent: Folder) -> Verdicts:
+def misnamed_runs(parent: Folder) -> Rulings:
     names = [folder.name for folder in parent.folders if not time_in_name(folder)]
     for name in (*names, *parent.listing.unusable):
         problem = "This is not a run folder with a timestamp for its name."
@@ -56,7 +56,7 @@ def misnamed_runs(parent: Folder) -> Verdicts:
         yield Ruling(Outcome.FAIL, problem, "YYYYMMDD_HHMMSS", name, parent.path_of(name), remedy)
 
 
-def file_errors(record: FieldSet, outcome: Outcome = Outcome.FAIL) -> Verdicts:
+def file_errors(record: FieldSet, outcome: Outcome = Outcome.FAIL) -> Rulings:
     """Reports an unreadable file or its bad fields. A missing file is not reported."""
     if record.state in (State.DAMAGED, State.PRUNED):
         expected = "the file as the tool wrote it"
@@ -66,7 +66,7 @@ def file_errors(record: FieldSet, outcome: Outcome = Outcome.FAIL) -> Verdicts:
         yield Ruling(outcome, problem, expected, found, record.path, RESTORE)
 
 
-def required_file_errors(record: FieldSet, outcome: Outcome = Outcome.FAIL) -> Verdicts:
+def required_file_errors(record: FieldSet, outcome: Outcome = Outcome.FAIL) -> Rulings:
     """As `file_errors`, but a missing file fails."""
     if record.state is State.MISSING:
         yield Ruling(
@@ -75,7 +75,7 @@ def required_file_errors(record: FieldSet, outcome: Outcome = Outcome.FAIL) -> V
     yield from file_errors(record, outcome)
 
 
-def separate_filesystems(run: Run, data_argument: str) -> Verdicts:
+def separate_filesystems(run: Run, data_argument: str) -> Rulings:
     """Rules 3.4.2, 4.4.2 and 5.4.2: the tool's own probe, or else `df` output in its log."""
     if uses_object_api(run):
         return
@@ -98,7 +98,7 @@ def separate_filesystems(run: Run, data_argument: str) -> Verdicts:
 
 
 def uses_object_api(run: Run) -> bool:
-    described = known(lambda: run.place.description.benchmark_api)
+    described = known(lambda: run.workload.description.benchmark_api)
     return (described or known(lambda: run.metadata.argument("data_access_protocol"))) == "object"
 
 

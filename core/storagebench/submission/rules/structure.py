@@ -7,8 +7,8 @@ from storagebench.mlperf.editions import CATEGORIES, Division, Edition
 from storagebench.mlperf.rulebook import (
     Rulebook,
     Ruling,
+    Rulings,
     Scope,
-    Verdicts,
     or_pass,
     passes_if_clean,
     require,
@@ -53,7 +53,7 @@ RULES.add_manual(
     "Turn each blank or special character of the name into a dash.",
     only=Edition.V3,
 )
-def submitter_name(submitter: tree.Submitter) -> Verdicts:
+def submitter_name(submitter: tree.Submitter) -> Rulings:
     """A submission's folders carry the submitter's name, with a dash for each blank and for each
     character that a file name should not hold."""
     name = submitter.folder.name
@@ -67,7 +67,7 @@ def submitter_name(submitter: tree.Submitter) -> Verdicts:
     Scope.ROOT,
     "Keep only closed, open and code pools there; names are case-sensitive.",
 )
-def top_level(root: tree.Root) -> Verdicts:
+def top_level(root: tree.Root) -> Rulings:
     """The top folder holds `closed`, `open` or both. v3.0 adds pools of code images. Dot entries,
     notes and result tables are let through."""
     pools = [pool.folder.name for pool in root.pools if root.edition is Edition.V3]
@@ -80,7 +80,7 @@ def top_level(root: tree.Root) -> Verdicts:
     Scope.DIVISION,
     "Use <division>/<submitter>/results and <division>/<submitter>/systems.",
 )
-def division_shape(division: tree.DivisionDir) -> Verdicts:
+def division_shape(division: tree.DivisionDir) -> Rulings:
     """`open` is laid out exactly as `closed` is, with submitters at its first level. Either may be
     absent, but not empty."""
     names = division.folder.folder_names
@@ -96,7 +96,7 @@ def division_shape(division: tree.DivisionDir) -> Verdicts:
     only=Edition.V3,
 )
 @passes_if_clean
-def submitter_folder(division: tree.DivisionDir) -> Verdicts:
+def submitter_folder(division: tree.DivisionDir) -> Rulings:
     """A submission has one submitter's folder, named as the top folder is; a merged round has
     many. A top folder of another name only warns, as working copies are often renamed."""
     names = division.folder.folder_names
@@ -115,7 +115,7 @@ def submitter_folder(division: tree.DivisionDir) -> Verdicts:
     "Keep exactly results and systems there, and in v2.0 also code.",
 )
 @passes_if_clean
-def submitter_folders(submitter: tree.Submitter) -> Verdicts:
+def submitter_folders(submitter: tree.Submitter) -> Rulings:
     """A submitter's folder holds `results` and `systems`, and in v2.0 also `code`."""
     names = ("results", "systems", *(("code",) if submitter.edition is Edition.V2 else ()))
     yield from missing_folders(submitter.folder, names)
@@ -128,7 +128,7 @@ def submitter_folders(submitter: tree.Submitter) -> Verdicts:
     Scope.SUBMITTER,
     "Include the benchmark's source: code/ in v2.0, the pool of code images in v3.0.",
 )
-def code_is_included(submitter: tree.Submitter) -> Verdicts:
+def code_is_included(submitter: tree.Submitter) -> Rulings:
     """v2.0 keeps the source that ran in the submitter's `code` folder. v3.0 keeps code images in a
     pool beside the divisions, which rules CHECK-01 to CHECK-04 examine."""
     if submitter.edition is Edition.V2:
@@ -149,7 +149,7 @@ def code_is_included(submitter: tree.Submitter) -> Verdicts:
     "Keep the folders as mlpstorage made them; names are case-sensitive.",
 )
 @passes_if_clean
-def categories(system: tree.System) -> Verdicts:
+def categories(system: tree.System) -> Rulings:
     """A system holds `training` and `checkpointing`, and in v3.0 `kv_cache` and `vector_database`:
     at least one of them, and none empty."""
     yield from unexpected_entries(system.folder, CATEGORIES[system.edition])
@@ -170,7 +170,7 @@ def categories(system: tree.System) -> Verdicts:
     "Keep kv_cache/<model>/run/<timestamp> as mlpstorage made it.",
     only=Edition.V3,
 )
-def kv_cache_layout(workload: KvCacheDir) -> Verdicts:
+def kv_cache_layout(workload: KvCacheDir) -> Rulings:
     """A KV-cache model's `run` folder holds at least one timestamped run."""
     if workload.coverage is not Coverage.ONE_RUN:
         yield from misnamed_runs(workload.phase_folder("run"))
@@ -184,7 +184,7 @@ def kv_cache_layout(workload: KvCacheDir) -> Verdicts:
     "Keep datagen/<timestamp> beside run, as mlpstorage made it.",
     only=Edition.V3,
 )
-def vector_layout(workload: VectorDir) -> Verdicts:
+def vector_layout(workload: VectorDir) -> Rulings:
     """An index's `datagen` folder holds the run that loaded the collection, which rules 5.1.2 to
     5.2.2 read."""
     if workload.coverage is Coverage.WHOLE:

@@ -6,8 +6,8 @@ from storagebench.mlperf.rulebook import (
     NEEDS_PERSON,
     Rulebook,
     Ruling,
+    Rulings,
     Scope,
-    Verdicts,
     each_known,
     or_pass,
     passes_if_clean,
@@ -27,7 +27,7 @@ _MAX_MEMORY_RATIO = 1.05
     "Put <system>.yaml and <system>.pdf side by side in systems.",
 )
 @passes_if_clean
-def description_pair(files: tree.SystemFiles) -> Verdicts:
+def description_pair(files: tree.SystemFiles) -> Rulings:
     """Each system is described by a YAML file and a PDF of the same name."""
     name = f"{files.name}.pdf"
     path = files.folder.path_of(name)
@@ -47,7 +47,7 @@ def description_pair(files: tree.SystemFiles) -> Verdicts:
     "Remove it, or rename it to <system>.yaml or <system>.pdf.",
     only=Edition.V3,
 )
-def only_descriptions(submitter: tree.Submitter) -> Verdicts:
+def only_descriptions(submitter: tree.Submitter) -> Rulings:
     """Besides the pairs, only Markdown notes and dot files may be in `systems`."""
     folder = submitter.folder / "systems"
     names = (*sorted(folder.files), *folder.folder_names)
@@ -67,7 +67,7 @@ def only_descriptions(submitter: tree.Submitter) -> Verdicts:
     "Correct that key under system_under_test.",
     only=Edition.V3,
 )
-def description_schema(files: tree.SystemFiles) -> Verdicts:
+def description_schema(files: tree.SystemFiles) -> Rulings:
     """The YAML file has one root key, `system_under_test`, and no unknown keys outside drives. On
     premises, all hardware states rack units and power, and `total_rack_units` is the sum over
     product nodes and switches; in a cloud none is stated. Storage that is not local needs
@@ -94,7 +94,7 @@ RULES.add_manual(
     "Name each folder in results exactly as its files in systems.",
 )
 @passes_if_clean
-def systems_are_described(submitter: tree.Submitter) -> Verdicts:
+def systems_are_described(submitter: tree.Submitter) -> Rulings:
     """`results` holds at least one system, and each has its YAML and PDF files in `systems`."""
     results, described = submitter.folder / "results", (submitter.folder / "systems").files
     yield from unexpected_entries(results, results.folder_names)
@@ -117,7 +117,7 @@ def systems_are_described(submitter: tree.Submitter) -> Verdicts:
     worst=Outcome.WARNING,
     needs_person=True,
 )
-def same_system(system: tree.System) -> Verdicts:
+def same_system(system: tree.System) -> Rulings:
     """One system name stands for one hardware and software setup. Files show only the clients'
     processors and memory: a difference there warns, and the rest needs a person."""
     summaries = [r.summary for r in system.walk() if isinstance(r, TrainingRun | CheckpointRun)]

@@ -10,8 +10,8 @@ from storagebench.mlperf.rulebook import (
     MissingInput,
     Rulebook,
     Ruling,
+    Rulings,
     Scope,
-    Verdicts,
     check_each,
     known,
     or_pass,
@@ -44,7 +44,7 @@ _DATASIZE_KEYS = ("num_files_train", "num_subfolders_train", "total_disk_bytes")
     "Size the dataset with mlpstorage's datasize command, and keep the metadata unedited.",
     only=Edition.V3,
 )
-def dataset_is_recorded(run: TrainingRun) -> Verdicts:
+def dataset_is_recorded(run: TrainingRun) -> Rulings:
     """The dataset is to be sized with the `datasize` command. What files can show is that the
     run's metadata has a `dataset` block."""
     keys = [key for key in run.metadata.v3_parameters if key.startswith("dataset.")]
@@ -57,7 +57,7 @@ def dataset_is_recorded(run: TrainingRun) -> Verdicts:
     Scope.TRAINING_RUN,
     "Generate and read a larger dataset; storagebench-tui training datasize gives the minimum.",
 )
-def dataset_size(run: TrainingRun) -> Verdicts:
+def dataset_size(run: TrainingRun) -> Rulings:
     """The dataset must hold 500 steps of samples for every accelerator, and five times the summed
     memory of all hosts. v2.0 rounds the file count down. v3.0 rounds up, but its review accepted
     one file fewer. With no stated sample size, only the first bound can be applied."""
@@ -100,13 +100,13 @@ def _latest_datagen(workload: TrainingDir) -> DatagenRun:
     "Generate at least what datasize asks for, and include that datagen run.",
     only=Edition.V3,
 )
-def generated_enough(workload: TrainingDir) -> Verdicts:
+def generated_enough(workload: TrainingDir) -> Rulings:
     """Files times samples times sample size of the datagen run must be at least that of the
     datasize run for its data folder. Without a datasize run, each training run stands in for it."""
     datagen = _latest_datagen(workload)
     sizing = _datasize_for(datagen, workload)
 
-    def check(run: DatasetRun) -> Verdicts:
+    def check(run: DatasetRun) -> Rulings:
         needed, generated = round(run.dataset_bytes), round(datagen.dataset_bytes)
         source = "datasize asked for" if sizing else "the run reads"
         problem = f"Datagen wrote fewer bytes than {source}."
@@ -128,7 +128,7 @@ def _datasize_for(run: DatasetRun, workload: TrainingDir) -> DatasizeRun | None:
     "Read at least the files that datasize asks for, and no more than datagen made.",
     only=Edition.V3,
 )
-def file_counts_agree(workload: TrainingDir) -> Verdicts:
+def file_counts_agree(workload: TrainingDir) -> Rulings:
     """A run reads at least as many files as `datasize` asked for, and at most as many as the latest
     `datagen` made, from the same number of subfolders. There is one datasize run for each data
     folder, and it records the files, subfolders and bytes. Missing evidence fails only for runs
@@ -142,7 +142,7 @@ def file_counts_agree(workload: TrainingDir) -> Verdicts:
         problem = "There is not exactly one datasize run for the data folder."
         yield Ruling(lenient, problem, 1, found, remedy=remedy)
 
-    def check_record(sizing: DatasizeRun) -> Verdicts:
+    def check_record(sizing: DatasizeRun) -> Rulings:
         recorded = {key.removeprefix("dataset.") for key in sizing.settings}
         if absent := [key for key in _DATASIZE_KEYS if key not in recorded]:
             problem = "The datasize run does not record all that it should."
@@ -152,7 +152,7 @@ def file_counts_agree(workload: TrainingDir) -> Verdicts:
     yield from check_each(lambda run: _compare_with_dataset(run, workload), workload.runs)
 
 
-def _compare_with_dataset(run: TrainingRun, workload: TrainingDir) -> Verdicts:
+def _compare_with_dataset(run: TrainingRun, workload: TrainingDir) -> Rulings:
     sizing = _datasize_for(run, workload)
     if sizing and known(lambda: run.files < sizing.files):
         problem = "The run reads fewer files than datasize asked for."
@@ -179,7 +179,7 @@ def _compare_with_dataset(run: TrainingRun, workload: TrainingDir) -> Verdicts:
     Scope.TRAINING_RUN,
     "Run fewer accelerators, or tune reader.read_threads, until every run reaches the floor.",
 )
-def au_floor(run: TrainingRun) -> Verdicts:
+def au_floor(run: TrainingRun) -> Rulings:
     """In every run, the warm-up too, the mean of `train_au_percentage` must reach the workload's
     own floor, and DLIO's verdict must be success. The floor is 90% for unet3d, resnet50 and flux,
     85% for retinanet, and 70% for cosmoflow and dlrm. The summary's own mean is cross-checked."""
@@ -211,7 +211,7 @@ def au_floor(run: TrainingRun) -> Verdicts:
     only=Edition.V3,
     worst=Outcome.WARNING,
 )
-def small_single_host(run: TrainingRun) -> Verdicts:
+def small_single_host(run: TrainingRun) -> Rulings:
     """A result from one host with fewer than four accelerators is flagged for the reviewers."""
     if run.summary.hosts == 1:
         found = run.summary.accelerators
@@ -227,7 +227,7 @@ def small_single_host(run: TrainingRun) -> Verdicts:
     "Give --hosts only the host that runs, or spread the accelerators over all of them.",
     only=Edition.V3,
 )
-def one_client(run: TrainingRun) -> Verdicts:
+def one_client(run: TrainingRun) -> Rulings:
     """When the summary counts one host, the command must have named exactly one."""
     if run.summary.hosts == 1:
         hosts = run.metadata.hosts
@@ -263,7 +263,7 @@ RULES.add_manual(
     Scope.TRAINING_RUN,
     "Use a number of accelerators that the hosts divide.",
 )
-def even_hosts(run: TrainingRun) -> Verdicts:
+def even_hosts(run: TrainingRun) -> Rulings:
     """The number of accelerators must be a multiple of the number of hosts."""
     found, hosts = run.summary.accelerators, run.summary.hosts
     yield require(
@@ -279,7 +279,7 @@ def even_hosts(run: TrainingRun) -> Verdicts:
     only=Edition.V3,
     worst=Outcome.WARNING,
 )
-def similar_hosts(run: TrainingRun) -> Verdicts:
+def similar_hosts(run: TrainingRun) -> Rulings:
     """Hosts whose memory or cores differ by more than a factor of 1.5 are flagged."""
     if run.summary.hosts == 1:
         return
@@ -305,7 +305,7 @@ def similar_hosts(run: TrainingRun) -> Verdicts:
     "Give --data-dir and --results-dir different folders.",
     only=Edition.V3,
 )
-def training_paths(run: TrainingRun) -> Verdicts:
+def training_paths(run: TrainingRun) -> Rulings:
     """The data folder and the results folder must both be set, and differ."""
     yield distinct_folders(run.metadata.argument("data_dir"), run.metadata.argument("results_dir"))
 
@@ -317,27 +317,27 @@ def training_paths(run: TrainingRun) -> Verdicts:
     "Put --results-dir on another file system than the one under test.",
     only=Edition.V3,
 )
-def training_filesystems(run: TrainingRun) -> Verdicts:
+def training_filesystems(run: TrainingRun) -> Rulings:
     """Results must not be written to the storage under test. The evidence is `fs_separation.json`,
     or else `df` output in the stdout log; object storage needs none. Missing evidence fails only
     for runs with a provenance stamp."""
     yield from separate_filesystems(run, "data_dir")
 
 
-def _forbidden_overrides(run: TrainingRun) -> Verdicts:
+def _forbidden_overrides(run: TrainingRun) -> Rulings:
     division = run.division.upper()
     for key, value in run.overrides.items():
         if not may_change(key, run.edition, run.division):
             problem = f"{division} does not allow a change of {key[:120]}."
             yield Ruling(Outcome.FAIL, problem, "the template's value", value)
     settings = run.settings | run.overrides
-    if same_setting(True, settings.get("reader.odirect")) and run.place.model != "unet3d":
+    if same_setting(True, settings.get("reader.odirect")) and run.workload.model != "unet3d":
         yield Ruling(Outcome.FAIL, "reader.odirect is for unet3d only.", False, True)
     if str(prefetch := settings.get("reader.prefetch_size", 0)) not in ("0", "1", "2"):
         yield Ruling(Outcome.FAIL, "reader.prefetch_size is out of range.", [0, 1, 2], prefetch)
 
 
-def _template_edits(run: TrainingRun) -> Verdicts:
+def _template_edits(run: TrainingRun) -> Rulings:
     model = run.model
     accelerator = known(lambda: run.accelerator)
     step = model.steps.get(accelerator or "")
@@ -372,7 +372,7 @@ def _template_edits(run: TrainingRun) -> Verdicts:
     "Run without that change; OPEN allows a few more (rule 3.6.3).",
     division=Division.CLOSED,
 )
-def closed_overrides(run: TrainingRun) -> Verdicts:
+def closed_overrides(run: TrainingRun) -> Rulings:
     """CLOSED may set the dataset's file count, subfolders and place; the reader's threads, transfer
     size, prefetch size (0 to 2) and, for unet3d, O_DIRECT; and the storage's root and type. v3.0
     adds the prefetch window. The settings that ran are compared with the template too, since one
@@ -389,7 +389,7 @@ def closed_overrides(run: TrainingRun) -> Verdicts:
     "Run without that change.",
     division=Division.OPEN,
 )
-def open_overrides(run: TrainingRun) -> Verdicts:
+def open_overrides(run: TrainingRun) -> Rulings:
     """OPEN may change what CLOSED may under rule 3.6.2, and also the framework, the data loader,
     the file format and the samples in a file."""
     yield from closed_overrides(run)

@@ -9,8 +9,8 @@ from storagebench.mlperf.rulebook import (
     MissingInput,
     Rulebook,
     Ruling,
+    Rulings,
     Scope,
-    Verdicts,
     check_each,
     known,
     or_pass,
@@ -75,7 +75,7 @@ def _datagen_summary(workload: VectorDir) -> VectorSummary:
 
 
 @add("5.1.1", "The dataset has a defined scale.", Scope.VECTOR_RUN, RESTORE, needs_person=True)
-def scale(run: VectorRun) -> Verdicts:
+def scale(run: VectorRun) -> Rulings:
     """The summary states the number of vectors and their dimension. Whether they make one of the
     round's scales needs a person: the rules list none."""
     summary = run.summary
@@ -95,11 +95,11 @@ def scale(run: VectorRun) -> Verdicts:
     Scope.VECTOR_FOLDER,
     "Query the collection that datagen loaded.",
 )
-def same_dimension(workload: VectorDir) -> Verdicts:
+def same_dimension(workload: VectorDir) -> Rulings:
     """Each run's vector dimension is the datagen run's."""
     expected = _datagen_summary(workload).dimension
 
-    def check(run: VectorRun) -> Verdicts:
+    def check(run: VectorRun) -> Rulings:
         found = run.summary.dimension
         yield require(
             found == expected, "The dimension is not datagen's.", expected, found, path=run.path
@@ -109,7 +109,7 @@ def same_dimension(workload: VectorDir) -> Verdicts:
 
 
 @add("5.2.1", "The collection was fully loaded.", Scope.VECTOR_FOLDER, "Run datagen to its end.")
-def populated(workload: VectorDir) -> Verdicts:
+def populated(workload: VectorDir) -> Rulings:
     """Datagen must have inserted at least as many vectors as the dataset has."""
     loaded = _datagen_summary(workload)
     yield from file_errors(loaded)
@@ -129,7 +129,7 @@ def populated(workload: VectorDir) -> Verdicts:
     Scope.VECTOR_FOLDER,
     "Build and query one index type.",
 )
-def index_was_built(workload: VectorDir) -> Verdicts:
+def index_was_built(workload: VectorDir) -> Rulings:
     """Datagen must name the index type that it built, and each run must use it."""
     loaded = _datagen_summary(workload)
     loaded.require_readable()
@@ -137,7 +137,7 @@ def index_was_built(workload: VectorDir) -> Verdicts:
         yield Ruling(Outcome.FAIL, "Datagen names no index.", "index_type", "nothing", loaded.path)
         return
 
-    def check(run: VectorRun) -> Verdicts:
+    def check(run: VectorRun) -> Rulings:
         built, found = loaded.index_type, run.summary.index_type
         yield require(found == built, "The index is not datagen's.", built, found, path=run.path)
 
@@ -145,7 +145,7 @@ def index_was_built(workload: VectorDir) -> Verdicts:
 
 
 @add("5.3.1", "There are five runs.", Scope.VECTOR_FOLDER, "Keep exactly five runs.")
-def five_runs(workload: VectorDir) -> Verdicts:
+def five_runs(workload: VectorDir) -> Rulings:
     """`run` holds exactly five timestamped runs."""
     yield from misnamed_runs(workload.phase_folder("run"))
     found = len(workload.runs)
@@ -153,7 +153,7 @@ def five_runs(workload: VectorDir) -> Verdicts:
 
 
 @add("5.3.1", "The run has its summary.", Scope.VECTOR_RUN, RESTORE)
-def has_summary(run: VectorRun) -> Verdicts:
+def has_summary(run: VectorRun) -> Rulings:
     """Each run has a readable `summary.json`. The v3.0 review only warned of a run that has the
     benchmark's own `statistics.json` instead, and published it from that file, so this fails only
     for runs with a provenance stamp."""
@@ -178,7 +178,7 @@ def has_summary(run: VectorRun) -> Verdicts:
     "Run with ground truth, so that recall is measured.",
     needs_person=True,
 )
-def recall(run: VectorRun) -> Verdicts:
+def recall(run: VectorRun) -> Rulings:
     """Recall is in the summary or in `recall_stats.json`, and is above zero. Whether it is high
     enough needs a person: the rules give no target."""
     yield from file_errors(run.recall_statistics)
@@ -197,7 +197,7 @@ def recall(run: VectorRun) -> Verdicts:
     worst=Outcome.UNCHECKED,
     needs_person=True,
 )
-def enough_queries(run: VectorRun) -> Verdicts:
+def enough_queries(run: VectorRun) -> Rulings:
     """Queries a second times the run's length must reach a minimum, which the rules do not give.
     The finding shows the count."""
     yield _no_threshold(
@@ -207,7 +207,7 @@ def enough_queries(run: VectorRun) -> Verdicts:
 
 @add("5.3.4", "Throughput and latencies are reported.", Scope.VECTOR_RUN, RESTORE)
 @passes_if_clean
-def metrics_are_filled(run: VectorRun) -> Verdicts:
+def metrics_are_filled(run: VectorRun) -> Rulings:
     """The summary has queries a second, and the mean, P95, P99 and P99.9 latency."""
     absent = _missing_keys(run.summary, _METRICS)
     if absent:
@@ -220,7 +220,7 @@ def metrics_are_filled(run: VectorRun) -> Verdicts:
     Scope.VECTOR_RUN,
     "Rebuild the ground truth, and run again.",
 )
-def ground_truth(run: VectorRun) -> Verdicts:
+def ground_truth(run: VectorRun) -> Rulings:
     """Recall counts only against ground truth built from every vector, which
     `result_verdict.json` records. Older tools did not write that file, so its absence warns."""
     truth = run.ground_truth
@@ -240,14 +240,14 @@ def ground_truth(run: VectorRun) -> Verdicts:
     Scope.VECTOR_RUN,
     "Give --storage-root and --results-dir different folders.",
 )
-def vector_paths(run: VectorRun) -> Verdicts:
+def vector_paths(run: VectorRun) -> Rulings:
     """With a file API, the storage root must be set and differ from the results folder. An unset
     one fails only for runs with a provenance stamp."""
     if not uses_object_api(run):
         root = run.metadata.argument("storage_root")
-        verdict = distinct_folders(root, run.metadata.argument("results_dir"))
+        ruling = distinct_folders(root, run.metadata.argument("results_dir"))
         if_unset = missing_evidence_severity(run.has_provenance)
-        yield verdict if root else verdict._replace(outcome=if_unset)
+        yield ruling if root else ruling._replace(outcome=if_unset)
 
 
 @add(
@@ -256,7 +256,7 @@ def vector_paths(run: VectorRun) -> Verdicts:
     Scope.VECTOR_RUN,
     "Put --results-dir on another file system than the one under test.",
 )
-def vector_filesystems(run: VectorRun) -> Verdicts:
+def vector_filesystems(run: VectorRun) -> Rulings:
     """As rule 3.4.2, for the database's storage root."""
     yield from separate_filesystems(run, "storage_root")
 
@@ -283,7 +283,7 @@ add_manual(
     "Run Milvus, or submit in OPEN.",
     division=Division.CLOSED,
 )
-def closed_engine(run: VectorRun) -> Verdicts:
+def closed_engine(run: VectorRun) -> Rulings:
     """CLOSED runs use Milvus."""
     engine = run.summary.engine
     yield require(engine.lower() == "milvus", "The engine is not Milvus.", "milvus", engine)
@@ -296,9 +296,9 @@ def closed_engine(run: VectorRun) -> Verdicts:
     "Use an allowed index, in a folder of its name.",
     division=Division.CLOSED,
 )
-def closed_index(run: VectorRun) -> Verdicts:
+def closed_index(run: VectorRun) -> Rulings:
     """CLOSED runs use DISKANN, HNSW or AISAQ, and lie in the folder of that name."""
-    index, folder = run.summary.index_type, run.place.model.partition("/")[2]
+    index, folder = run.summary.index_type, run.workload.model.partition("/")[2]
     if folder and folder != index:
         yield Ruling(Outcome.FAIL, "The run is in another index's folder.", folder, index)
     else:
@@ -314,7 +314,7 @@ def closed_index(run: VectorRun) -> Verdicts:
     "Run without that change, or submit in OPEN.",
     division=Division.CLOSED,
 )
-def vector_closed_overrides(run: VectorRun) -> Verdicts:
+def vector_closed_overrides(run: VectorRun) -> Rulings:
     """CLOSED may set the index's type, metric and build parameters; the search width; the run's
     mode, processes, batch size and report count; the collection's name, shards, chunks, batches
     and vector type; and the storage's root and type."""
@@ -329,7 +329,7 @@ def vector_closed_overrides(run: VectorRun) -> Verdicts:
     "Use an engine, index and settings that OPEN lists.",
     division=Division.OPEN,
 )
-def vector_open(run: VectorRun) -> Verdicts:
+def vector_open(run: VectorRun) -> Rulings:
     """OPEN adds Elasticsearch and pgvector with their own indexes and settings, the database's host
     and port, and for Milvus the IVF_FLAT, IVF_SQ8 and FLAT indexes."""
     engine = run.summary.engine.lower()

@@ -39,7 +39,7 @@ class PlannedTraining:
         self.accelerator = getattr(spec, "accelerator_type", self.model.default_accelerator)
         self.edition = Edition(spec.edition or edition_of(self.accelerator))
         self.division = Division.CLOSED if spec.closed else Division.OPEN
-        self.place = SimpleNamespace(model=self.model.name)
+        self.workload = SimpleNamespace(model=self.model.name)
         folders = {"data_dir": spec.data_dir, "results_dir": spec.results_dir or "the default"}
         self.metadata = SimpleNamespace(argument=folders.get)
         official = Shape.of(DatagenSpec(), self.model, 1).model_dump()

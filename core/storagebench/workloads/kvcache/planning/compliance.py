@@ -25,8 +25,8 @@ from storagebench.mlperf.rulebook import (
     MissingInput,
     Rulebook,
     Ruling,
+    Rulings,
     Scope,
-    Verdicts,
     format_value,
     or_pass,
     require,
@@ -99,7 +99,7 @@ class PlannedTrial:
 @add(
     "6.3.1.1", "The run is one of the three options.", remedy=_USE_PRESET, division=Division.CLOSED
 )
-def _fixed_option(run: PlannedTrial) -> Verdicts:
+def _fixed_option(run: PlannedTrial) -> Rulings:
     from_nearest = min(map(run.differences, KV_OPTIONS), key=len)
     yield from or_pass(from_nearest)
 
@@ -110,7 +110,7 @@ def _fixed_option(run: PlannedTrial) -> Verdicts:
     remedy=_USE_PRESET,
     division=Division.CLOSED,
 )
-def _fixed_sequence(run: PlannedTrial) -> Verdicts:
+def _fixed_sequence(run: PlannedTrial) -> Rulings:
     yield require(run.spec.seed == KV_SEED, "CLOSED fixes the seed.", KV_SEED, run.spec.seed)
     if run.spec.config:
         yield Ruling(Outcome.FAIL, "CLOSED takes no --config.")
@@ -123,12 +123,12 @@ def _fixed_sequence(run: PlannedTrial) -> Verdicts:
 
 
 @add("6.3.2.2", "Autoscaling is off.", remedy=_USE_PRESET, division=Division.CLOSED)
-def _no_autoscaling(run: PlannedTrial) -> Verdicts:
+def _no_autoscaling(run: PlannedTrial) -> Rulings:
     yield require(not run.spec.enable_autoscaling, "CLOSED takes no --enable-autoscaling.")
 
 
 @add("6.3.4.4", "The traffic reaches storage.", remedy="Shrink the GPU and CPU tiers.")
-def _storage_is_used(run: PlannedTrial) -> Verdicts:
+def _storage_is_used(run: PlannedTrial) -> Rulings:
     is_missed = any(finding.rule == STORAGE_OUT_OF_REACH.id for finding in run.plan.findings)
     problem = "An option must put entries on storage, and this one probably will not."
     yield require(not is_missed, problem, otherwise=Outcome.WARNING)
@@ -139,7 +139,7 @@ def _storage_is_used(run: PlannedTrial) -> Verdicts:
     "Cache and results are on different file systems.",
     remedy="Give a --results-dir on another file system than --cache-dir.",
 )
-def _separate_file_systems(run: PlannedTrial) -> Verdicts:
+def _separate_file_systems(run: PlannedTrial) -> Rulings:
     if not run.spec.results_dir:
         raise MissingInput("No results folder was named.", remedy="Give --results-dir.")
     places = (Location.parse(run.spec.results_dir), *run.plan.locations)
@@ -152,12 +152,12 @@ def _separate_file_systems(run: PlannedTrial) -> Verdicts:
 
 
 @add("6.4.2", "Each entry is flushed.", remedy="Leave out --serving-engine and --flush end.")
-def _io_model(run: PlannedTrial) -> Verdicts:
+def _io_model(run: PlannedTrial) -> Rulings:
     yield require(run.plan.io.flushes, "MLPerf flushes each entry as it is written.")
 
 
 @add("6.5.1", "The storage is one mounted folder.", remedy="Give one mount as --cache-dir.")
-def _mounted(run: PlannedTrial) -> Verdicts:
+def _mounted(run: PlannedTrial) -> Rulings:
     require_real_storage(run.plan)
     kind = run.plan.locations[0].kind
     if len(run.plan.locations) > 1:
@@ -169,7 +169,7 @@ def _mounted(run: PlannedTrial) -> Verdicts:
 @add(
     "6.6.1", "Only what CLOSED leaves free is chosen.", remedy=_USE_PRESET, division=Division.CLOSED
 )
-def _closed_freedom(run: PlannedTrial) -> Verdicts:
+def _closed_freedom(run: PlannedTrial) -> Rulings:
     extras = run.changed_flags(besides=(*_OPTION_FLAGS, "config", "enable-autoscaling"))
     yield require(not extras, "The run has flags that CLOSED does not allow.", "none", extras)
 
@@ -180,7 +180,7 @@ def _closed_freedom(run: PlannedTrial) -> Verdicts:
     remedy="Leave them out, or ask the reviewers; the printed command lacks them.",
     division=Division.OPEN,
 )
-def _open_freedom(run: PlannedTrial) -> Verdicts:
+def _open_freedom(run: PlannedTrial) -> Rulings:
     extras = run.changed_flags(besides=_OPEN_FLAGS)
     usual_caps = {0, *(option.max_concurrent_allocs for option in KV_OPTIONS.values())}
     if run.spec.max_concurrent_allocs not in usual_caps:

@@ -4,8 +4,8 @@ from storagebench.checks import Outcome
 from storagebench.mlperf.rulebook import (
     Rulebook,
     Ruling,
+    Rulings,
     Scope,
-    Verdicts,
     known,
     passes_if_clean,
     require,
@@ -24,7 +24,7 @@ RULES = Rulebook()
     "Put a real file or folder in its place, or remove it.",
 )
 @passes_if_clean
-def readable_tree(checked: tree.CheckedPath) -> Verdicts:
+def readable_tree(checked: tree.CheckedPath) -> Rulings:
     """Not one of MLPerf's rules. A folder that cannot be listed fails, as it may hide results.
     Links are followed only to files inside the tree, and pipes and devices are never opened."""
     for folder in checked.folder.listed_folders():
@@ -51,7 +51,7 @@ def readable_tree(checked: tree.CheckedPath) -> Verdicts:
     "Keep each edition in a tree of its own, and check it with the right --edition.",
     worst=Outcome.WARNING,
 )
-def one_edition(run: Run) -> Verdicts:
+def one_edition(run: Run) -> Rulings:
     """Not one of MLPerf's rules. One edition's rules are applied to everything below the path;
     this warns of a run whose files were written by the other edition's tool."""
     if tool_edition := run.tool_edition:
@@ -65,7 +65,7 @@ def one_edition(run: Run) -> Verdicts:
     Scope.CHECKPOINT_RUN,
     "Run the benchmark with MLCommons' mlpstorage: only its results are official.",
 )
-def not_an_imitation(run: CheckpointRun) -> Verdicts:
+def not_an_imitation(run: CheckpointRun) -> Rulings:
     """Not one of MLPerf's rules. Results that storagebench-tui exports in DLIO's shape say so, and
     fail here."""
     if run.summary.has("metrics"):
@@ -79,7 +79,7 @@ def not_an_imitation(run: CheckpointRun) -> Verdicts:
     Scope.ANY_PATH,
     "Name a folder that holds results, or copy them into it.",
 )
-def not_empty(checked: tree.CheckedPath) -> Verdicts:
+def not_empty(checked: tree.CheckedPath) -> Rulings:
     """Not one of MLPerf's rules. A folder with no run and no system description is not valid merely
     because no rule applies to it."""
     holds = any(is_measured(each) or isinstance(each, tree.SystemFiles) for each in checked.walk())
