@@ -168,6 +168,8 @@ def test_own_data_is_sized_by_all_its_files_and_what_is_left_out_is_told(tmp_pat
     assert "left out (1)" in document.summary[0]
     with pytest.raises(Refused, match="cannot hold 2,000 samples"):
         plan(num_samples_per_file=2000, **own)
+    with pytest.raises(Refused, match="part of your data"):
+        plan(results_dir=tmp_path / "results", **own)
 
 
 def test_fifty_million_files_are_planned_without_a_list(tmp_path):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from storagebench.checks import Finding
 from storagebench.cluster.inventory import allowed_cpus
@@ -17,6 +18,7 @@ from storagebench.storage.backends import plan_io
 from storagebench.storage.location import Location
 from storagebench.storage.store import IoConfig
 from storagebench.units import GIB, KIB, MIB, count_of, format_bytes, format_rate, format_seconds
+from storagebench.user_folders import user_path
 from storagebench.workloads.training import checks, datagen
 from storagebench.workloads.training.dataset import Dataset, OurDataset
 from storagebench.workloads.training.discovery import choose_model, find_dataset, list_own_data
@@ -146,6 +148,10 @@ def _with_defaults(spec: TrainingSpec, model: TrainingModel | None) -> TrainingS
 
 def _dataset(spec: TrainingSpec, model: TrainingModel | None, location: Location) -> Dataset:
     if spec.own_data or model is None:
+        results = Path(spec.results_dir or user_path("data")).resolve()
+        if location.kind.is_local_path and results.is_relative_to(Path(location.path).resolve()):
+            message = f"The results would be saved in {results}, which is part of your data."
+            raise BadSetting("results-dir", message, "Give a --results-dir outside --data-dir.")
         return inspect_store(location, spec, partial(list_own_data, spec))
     if spec.generate or not location.kind.keeps_data:
         files = model.steps[spec.accelerator_type or ""].default_files or model.default_files
