@@ -30,7 +30,11 @@ def pytest_collection_modifyitems(items):
         # A fixture that is given an S3 library's name asks for the server only when it runs.
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         on_server = any(isinstance(one, str) and one in (*LIBRARIES, "azure") for one in parameters)
-        if on_server or any(map(is_slow, [item.function, *fixtures])):
+        # Hypothesis wraps a test in a way that `inspect.unwrap` does not see through.
+        test = item.function
+        test = test.hypothesis.inner_test if hasattr(test, "hypothesis") else test
+        functions = [test, *fixtures, *filter(inspect.isfunction, parameters)]
+        if on_server or any(map(is_slow, functions)):
             item.add_marker("slow")
 
 
@@ -48,7 +52,10 @@ def is_slow(function):
             names = set(_names_in(helper.__code__))
             if names & SLOW_NAMES or ("storagebench" in names and names & {"run", "run_preset"}):
                 return True
-            used = map(helper.__globals__.get, names)
+            used = list(map(helper.__globals__.get, names))
+            # A helper may also be named through its module, as in `planted.slow_rank`.
+            modules = [one for one in used if inspect.ismodule(one)]
+            used += [vars(module).get(name) for module in modules for name in names]
         waiting += [one for one in used if inspect.isfunction(one) or inspect.isclass(one)]
     return False
 

@@ -132,6 +132,7 @@ def test_the_form_has_every_setting_once(workload):
     assert own | {entry.location_setting} == set(entry.spec_type.fields())
 
 
+@pytest.mark.slow
 def test_showing_a_bundled_presets_values_changes_none():
     for name in list_files():
         draft = Draft.of_preset(name)

@@ -22,6 +22,7 @@ documents = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(documents)
 def test_what_the_libraries_write_is_read_back(document):
     assert parse_yaml(yaml.safe_dump(document), "f") == document

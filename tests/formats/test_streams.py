@@ -131,6 +131,7 @@ json_values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(
     records=st.lists(st.dictionaries(st.text(max_size=4), json_values, max_size=3), max_size=5),
     piece_bytes=st.integers(4, 100),

@@ -163,6 +163,7 @@ def pair(tmp_path_factory):
     return folder, folder.result_path.read_text()
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(data=st.data())
 def test_a_result_with_a_senseless_value_gives_no_traceback(pair, data):

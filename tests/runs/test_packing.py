@@ -1,6 +1,7 @@
 import pickle
 from dataclasses import replace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -25,6 +26,7 @@ def heartbeats(draw):
     )
 
 
+@pytest.mark.slow
 @given(st.lists(st.lists(heartbeats(), max_size=5), max_size=3))
 def test_packing_changes_no_event(beats):
     plain, packed, packers = Merger(3), Merger(3), [Packer() for _ in range(3)]

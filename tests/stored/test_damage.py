@@ -49,6 +49,7 @@ def plan_reading(folder, **flags):
     return plan_run(*Preset.of_workload("checkpointing").requests(flags)).document
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "name"),
     [("whole", "manifest.json"), ("sharded", "manifest.json"), ("sharded", "index.json")],
@@ -65,6 +66,7 @@ def test_a_manifest_or_an_index(tmp_path, kind, name, data):
         assert plan.checkpoint_bytes >= 0
 
 
+@pytest.mark.slow
 @with_files
 @given(data=st.data())
 def test_an_event_log(tmp_path, data):

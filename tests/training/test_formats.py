@@ -157,6 +157,7 @@ def test_the_order_is_the_observed_one():
     assert epoch_order(7, 2, 1, 3, None).tolist() == [1, 3, 5]
 
 
+@pytest.mark.slow
 @given(st.integers(1, 5), st.integers(5, 40))
 def test_the_order_is_that_of_ranks_that_really_exchange_their_lists(ranks, files):
     lists = [list(range(rank, files, ranks))[: files // ranks] for rank in range(ranks)]

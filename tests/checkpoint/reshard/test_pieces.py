@@ -121,6 +121,7 @@ def merged_run_by_run(pieces, gap, largest):
     ]
 
 
+@pytest.mark.slow
 @given(indexes(), layouts, gaps, st.integers(5, 300))
 def test_requests_and_figures_equal_merging_every_range_one_by_one(index, layout, gap, largest):
     sizes = Counter()

@@ -129,6 +129,7 @@ def test_plan_equals_pytorch(case):
 SQUARE = (6000, 6000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("saved", "wanted"),
     [

@@ -65,6 +65,7 @@ def policy_of(kind, capacities):
     return PagedPolicy(capacities, layout, BlockSplitter(16), write_policy=kind)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["waterfall", "write-through", "write-back", "selective"])
 @settings(max_examples=25)
 @given(
