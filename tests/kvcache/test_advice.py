@@ -206,9 +206,12 @@ def test_traffic_is_spread_over_the_nodes_that_it_needs(trace):
     assert heavy.option("1 drive, write-through").token_hit_ratio > 0.85
     pair("several-nodes", heavy, light)
     pair("short-traffic", heavy, light)
+    assert "too short to be sure" in heavy.answer and "too short" not in light.answer
     crammed = advise(trace, **GOOD_DRIVE, trace_speedup=10, num_nodes=1)
     pair("gpus-overloaded", crammed, light)
-    pair("drives-below-break-even", advise(trace, **GOOD_DRIVE, drive_read_speed="45MB"), light)
+    slow = GOOD_DRIVE | {"drive_read_speed": "45MB"}
+    pair("drives-below-break-even", advise(trace, **slow), light)
+    pair("drives-below-break-even", advise(trace, **slow), advise(trace, **slow, cpu_mem_gb=100))
 
 
 @covers("drives-extrapolated ttft-modelled")

@@ -6,6 +6,7 @@ from storagebench.checks import Check, Finding
 from storagebench.harness.advice import MeasuredRun, format_span
 from storagebench.units import count_of, format_rate, format_share
 from storagebench.workloads.kvcache.advice.result import KvAdvice
+from storagebench.workloads.kvcache.sizing.result import TrafficSizing
 
 TOPIC = "KV-cache advice"
 MIN_REQUESTS = 100
@@ -37,7 +38,8 @@ SLOWER_THAN_RECOMPUTING = Check(
     TOPIC,
     "drives-below-break-even",
     "Drives against recomputing",
-    "the drives recommended, or else the most considered, are slower than recomputing",
+    "drives add hits, and those recommended, or else the most considered, are slower than "
+    "recomputing",
     "Buy more or faster drives if the time to first token matters at quiet times.",
 )
 SHORT_TRAFFIC = Check(
@@ -54,6 +56,10 @@ DRIVES_EXTRAPOLATED = Check(
     "a measured run's speeds are applied to any number of drives",
     "Confirm with a run that has a --cache-dir for each drive that you would buy.",
 )
+
+
+def is_short(traffic: TrafficSizing) -> bool:
+    return traffic.requests < MIN_REQUESTS or (traffic.seconds or 0) < MIN_TRAFFIC_SECONDS
 
 
 def measured_caveats(run: MeasuredRun, drives: int) -> Iterator[Finding]:
@@ -82,7 +88,10 @@ def caveats(advice: KvAdvice, read_speed: float) -> Iterator[Finding]:
             found=named.prefill_load,
         )
     drives = chosen.drives or advice.options[-1].drives
-    if 0 < drives * read_speed < advice.break_even_bytes_per_second:
+    could_help = chosen.drives or any(
+        o.token_hit_ratio > chosen.token_hit_ratio for o in advice.options
+    )
+    if could_help and 0 < drives * read_speed < advice.break_even_bytes_per_second:
         yield SLOWER_THAN_RECOMPUTING.flag(
             f"With {count_of(drives, 'drive')}, a node reads {format_rate(drives * read_speed)}, "
             f"and its GPUs recompute {format_rate(advice.break_even_bytes_per_second)}. A hit "
@@ -90,7 +99,7 @@ def caveats(advice: KvAdvice, read_speed: float) -> Iterator[Finding]:
             expected=advice.break_even_bytes_per_second,
             found=drives * read_speed,
         )
-    if traffic.requests < MIN_REQUESTS or (traffic.seconds or 0) < MIN_TRAFFIC_SECONDS:
+    if is_short(traffic):
         yield SHORT_TRAFFIC.flag(
             f"The advice rests on {count_of(traffic.requests, 'request')} in "
             f"{format_span(traffic.seconds or 0)}, from empty caches. Longer traffic may reuse "

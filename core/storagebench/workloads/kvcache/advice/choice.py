@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from storagebench.harness.advice import format_money
 from storagebench.units import count_of, format_seconds, format_share, listed
+from storagebench.workloads.kvcache.advice.checks import is_short
 from storagebench.workloads.kvcache.advice.result import Option
 from storagebench.workloads.kvcache.prefill import describe_life
 from storagebench.workloads.kvcache.sizing.result import TrafficSizing
@@ -48,6 +49,8 @@ def answer(
     caveats = []
     if is_run_small:
         caveats.append("the speeds are extrapolated from a small run")
+    if is_short(traffic):
+        caveats.append("the traffic is too short to be sure")
     if traffic.synthetic:
         caveats.append("these users are synthetic")
     return _purchase(options, nodes) + (f", but {listed(caveats)}." if caveats else ".")
@@ -55,7 +58,7 @@ def answer(
 
 def _purchase(options: Sequence[Option], nodes: int) -> str:
     chosen, baseline = recommend(options), best_without_drives(options)
-    without = "RAM alone" if baseline.cpu_bytes else "GPU memory alone"
+    without = "RAM alone" if baseline.cpu_bytes else "running without offload"
     if baseline.write_policy:
         without += f" with the {baseline.write_policy} policy"
     if not chosen.drives:
