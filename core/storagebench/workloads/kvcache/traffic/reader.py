@@ -22,9 +22,9 @@ from storagebench.formats.streams import bad_line, read_pieces
 from storagebench.harness import result
 from storagebench.workloads.kvcache.policy import Request
 from storagebench.workloads.kvcache.traffic import inference, records, sessions, sharegpt
-from storagebench.workloads.kvcache.traffic.inference import Turns
+from storagebench.workloads.kvcache.traffic.inference import BlockSize, Caveat, Turns
 from storagebench.workloads.kvcache.traffic.records import Row, TraceRecord
-from storagebench.workloads.kvcache.traffic.scan import BlockSize, Caveat, Scan, settle_block_size
+from storagebench.workloads.kvcache.traffic.scan import Scan
 
 _DATA_FILE = re.compile(r"[^.].*\.(csv|tsv|jsonl?|ndjson)(\.(gz|zst|bz2|xz|zip))?", re.IGNORECASE)
 _KNOWN_FORMATS = (
@@ -237,7 +237,7 @@ def _open_timed(
     clock = inference.common_clock(scans, clocks)
     turns, turn_caveats = inference.settle_turns(scans, stated.turns)
     usual_tokens = records.PUBLISHED_BLOCK_TOKENS.get(trace_format, 0)
-    block = settle_block_size(scans, usual_tokens, stated.block_tokens)
+    block = inference.settle_block_size(scans, usual_tokens, stated.block_tokens)
     if turns == "new" and block is None:
         # Even without ids, a turn reuses its own session's blocks.
         basis: Basis = "stated" if stated.block_tokens else "format"

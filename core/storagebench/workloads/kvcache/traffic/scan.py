@@ -1,29 +1,15 @@
-"""One pass over every row of a request trace's file, and the block size that the rows allow."""
+"""One pass over every row of a request trace's file, to collect its totals and statistics."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import starmap
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
-from storagebench.errors import BadSetting, Refused
-from storagebench.formats.clock import Basis
+from storagebench.errors import Refused
 from storagebench.formats.streams import bad_line
-from storagebench.units import count_of
-from storagebench.workloads.kvcache.traffic.records import MAX_TOKENS, Row, TraceRecord
+from storagebench.workloads.kvcache.traffic.records import Row, TraceRecord
 
 # Logs from several servers are a little out of order; a file that is more so was sorted otherwise.
 MAX_DISORDER_SECONDS = 60
-# If more of the rows have too few ids, the trace probably mixes block sizes.
-_MAX_SHORT_SHARE = 0.1
-_POWERS_OF_TWO = tuple(1 << power for power in range(14))
-
-
-class Caveat(NamedTuple):
-    """Something that was assumed or changed in reading a trace."""
-
-    message: str
-    remedy: str
 
 
 class Scan:
@@ -102,102 +88,3 @@ class Scan:
             self.whole_turns += 1
         elif start is not None and first_start is not None:
             self.turns_with_other_start += 1
-
-
-class BlockSize(NamedTuple):
-    tokens: int
-    basis: Basis
-    caveats: tuple[Caveat, ...] = ()
-
-
-def settle_block_size(scans: Sequence[Scan], usual: int, stated: int | None) -> BlockSize | None:
-    """The tokens that an id stands for in every file; None if no row has ids."""
-    scans = [scan for scan in scans if scan.shapes]
-    if not scans:
-        return None
-    shapes = sum((scan.shapes for scan in scans), Counter[tuple[int, int]]())
-    fitting = _fitting_sizes(shapes)
-    if not fitting:
-        _refuse_files_that_differ(scans, usual)
-    size = stated or _likeliest_size(shapes, usual)
-    caveats = []
-    if size not in fitting:
-        for scan in scans:
-            _check_size(scan, size, is_stated=bool(stated))
-        short = [shape for shape in shapes if size not in _sizes_for(*shape)]
-        rows = sum(shapes[shape] for shape in short)
-        scan = next(scan for scan in scans if short[0] in scan.shapes)
-        message = (
-            f"The ids of {count_of(rows, 'request')} are too few for blocks of {size} tokens, "
-            f"first in {scan.path}, line {scan.shape_lines[short[0]]}."
-        )
-        if not stated and rows > _MAX_SHORT_SHARE * shapes.total():
-            raise Refused(
-                f"No block size fits all requests. {message}",
-                "Split a trace that mixes block sizes. If ids cover only the start of a prompt, "
-                "give --trace-block-tokens.",
-            )
-        remedy = "The rest of those prompts is not cached. Check that the trace has one block size."
-        caveats.append(Caveat(message, remedy))
-    elif not stated and size != usual and _is_ambiguous(size, fitting, shapes):
-        message = (
-            f"The id counts fit blocks of {fitting[0]:,} to {fitting[-1]:,} tokens; "
-            f"{size:,} was taken."
-        )
-        caveats.append(Caveat(message, "Give the size with --trace-block-tokens."))
-    basis: Basis = "stated" if stated else "format" if size == usual else "inferred"
-    return BlockSize(size, basis, tuple(caveats))
-
-
-def _sizes_for(tokens: int, ids: int) -> range:
-    """The block sizes at which a prompt has that many ids, with its partial block or without."""
-    largest = (tokens - 1) // (ids - 1) if ids > 1 else MAX_TOKENS * (tokens > 0)
-    return range(tokens // (ids + 1) + 1, largest + 1)
-
-
-def _fitting_sizes(shapes: Iterable[tuple[int, int]]) -> range:
-    ranges = list(starmap(_sizes_for, shapes))
-    return range(max(sizes.start for sizes in ranges), min(sizes.stop for sizes in ranges))
-
-
-def _likeliest_size(shapes: Counter[tuple[int, int]], usual: int) -> int:
-    """The usual size, a power of two or else the roundest that fits all rows, or else most."""
-    common = (usual, *_POWERS_OF_TWO)
-    if not (fitting := _fitting_sizes(shapes)):
-        rows_by_sizes = [(_sizes_for(*shape), rows) for shape, rows in shapes.items()]
-        return max(common, key=lambda size: sum(n for sizes, n in rows_by_sizes if size in sizes))
-    rounded_up = (-(-fitting.start // step) * step for step in reversed(_POWERS_OF_TWO))
-    return next(size for size in (*common, *rounded_up) if size in fitting)
-
-
-def _is_ambiguous(size: int, fitting: range, shapes: Iterable[tuple[int, int]]) -> bool:
-    """Whether a size over 5% away fits too, unless every prompt is whole blocks of this one."""
-    is_exact = all(tokens == ids * size for tokens, ids in shapes)
-    return not is_exact and max(size - fitting[0], fitting[-1] - size) > size / 20
-
-
-def _refuse_files_that_differ(scans: Sequence[Scan], usual: int) -> None:
-    sizes = [_likeliest_size(scan.shapes, usual) for scan in scans]
-    for scan, size in zip(scans, sizes, strict=True):
-        if size != sizes[0]:
-            raise Refused(
-                f"{scans[0].path} has blocks of {sizes[0]:,} tokens, but {scan.path} has blocks "
-                f"of {size:,}.",
-                "Name one file, or a pattern that matches files of one block size.",
-            )
-
-
-def _check_size(scan: Scan, size: int, is_stated: bool) -> None:
-    """Refuse too many ids, and too few where another size fits every row of the file."""
-    fitting = _fitting_sizes(scan.shapes)
-    for (tokens, ids), line in scan.shape_lines.items():
-        sizes = _sizes_for(tokens, ids)
-        if size >= sizes.stop or (size < sizes.start and fitting):
-            cause = (
-                f"{ids} hash_ids are too {'many' if size >= sizes.stop else 'few'} for an "
-                f"input_length of {tokens} in blocks of {size} tokens"
-            )
-            if is_stated and fitting:
-                message = f"{scan.path}, line {line}: {cause}."
-                raise BadSetting("trace-block-tokens", message, "Correct --trace-block-tokens.")
-            raise bad_line(scan.path, line, cause)
