@@ -13,7 +13,7 @@ import storagebench
 from storagebench.errors import BadSetting
 from storagebench.harness.advice import MeasuredRun
 from storagebench.workloads.checkpoint.advice.advise import advise
-from storagebench.workloads.checkpoint.advice.goodput import Job
+from storagebench.workloads.checkpoint.advice.goodput import TrainingJob
 from storagebench.workloads.checkpoint.advice.report import report
 from storagebench.workloads.checkpoint.advice.spec import CheckpointAdviceSpec
 from storagebench_tui.report.html import blocks_page
@@ -57,7 +57,7 @@ def simulate(job, interval, failures=6000):
     [(30, 20, 11_160, 600), (300, 100, 11_160, 600), (900, 900, 7200, 0), (60, 300, 1000, 600)],
 )
 def test_goodput_is_that_of_simulated_failures(save, restore, mtbf, restart, async_stall):
-    job = Job(9000, 9000 / save, 9000 / restore, mtbf, restart, async_stall)
+    job = TrainingJob(9000, 9000 / save, 9000 / restore, mtbf, restart, async_stall)
     goodput = simulate(job, job.interval_seconds)
     assert job.goodput == pytest.approx(goodput, abs=0.01)
     for factor in (0.5, 2):
@@ -66,7 +66,7 @@ def test_goodput_is_that_of_simulated_failures(save, restore, mtbf, restart, asy
 
 @pytest.mark.parametrize(("stall", "minutes", "goodput"), [(300, 43, 0.74), (60, 19, 0.85)])
 def test_the_interval_is_young_and_dalys(stall, minutes, goodput):
-    job = Job(stall, 1, 1e18, 3.1 * 3600, 600)
+    job = TrainingJob(stall, 1, 1e18, 3.1 * 3600, 600)
     assert (round(job.interval_seconds / 60), round(job.goodput, 2)) == (minutes, goodput)
 
 

@@ -15,9 +15,9 @@ from storagebench.errors import BadSetting, Refused
 from storagebench.harness.advice import format_money
 from storagebench.mlperf.kv_models import KV_MODELS
 from storagebench.units import GIB
-from storagebench.workloads.kvcache.advice.clock import Speeds, play
+from storagebench.workloads.kvcache.advice.clock import Speeds, simulate
 from storagebench.workloads.kvcache.model_config import resolve_model
-from storagebench.workloads.kvcache.prefill import WorthSettings, node_prefill
+from storagebench.workloads.kvcache.prefill import PrefillAndWearSettings, node_prefill
 from storagebench.workloads.kvcache.sizing.demand import Demand
 from storagebench_tui.cli.main import run
 from tests.pairs import covers, pair
@@ -55,7 +55,7 @@ def advise(trace, **settings):
 
 
 def rate(model, gpus, tokens, **settings):
-    return tokens / node_prefill(WorthSettings(**settings), model, gpus).seconds(tokens)
+    return tokens / node_prefill(PrefillAndWearSettings(**settings), model, gpus).seconds(tokens)
 
 
 def test_prefill_is_near_the_published_rates():
@@ -73,7 +73,7 @@ def test_prefill_time_is_the_sum_over_each_token_and_what_it_attends_to(name):
     attended = (model.num_layers - model.window_layers) * positions
     attended += model.window_layers * np.minimum(positions, model.window_tokens)
     flops = 2 * model.active_parameters + 4 * model.num_heads * model.head_dim * attended
-    prefill = node_prefill(WorthSettings(gpu_tflops=1, gpu_utilization=1), model, 1)
+    prefill = node_prefill(PrefillAndWearSettings(gpu_tflops=1, gpu_utilization=1), model, 1)
     assert prefill.seconds(10_000) == pytest.approx(flops.sum() / 1e12)
 
 
@@ -82,7 +82,7 @@ def test_a_config_with_experts_prefills_by_its_active_parameters(tmp_path):
     shape |= {"num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8}
     shape |= {"vocab_size": 32000, "num_local_experts": 8, "num_experts_per_tok": 2}
     (tmp_path / "config.json").write_text(json.dumps(shape))
-    prefill = node_prefill(WorthSettings(), resolve_model(str(tmp_path)), 1)
+    prefill = node_prefill(PrefillAndWearSettings(), resolve_model(str(tmp_path)), 1)
     assert prefill.active_parameters == pytest.approx(12.9e9, rel=0.01)
 
 
@@ -90,7 +90,7 @@ def waits(arrivals, loads, prefills, writes, replicas=1):
     none, loads = np.zeros(len(arrivals)), np.array(loads, float)
     idle, storage = Demand(*[none] * 5), Demand(none, loads, np.array(writes, float), loads, none)
     amounts = np.array(arrivals, float), [idle, idle, storage], np.array(prefills, float)
-    return play(*amounts, Speeds(1, 1, 1), replicas)
+    return simulate(*amounts, Speeds(1, 1, 1), replicas)
 
 
 def test_a_request_that_loads_does_not_hold_up_one_that_does_not():

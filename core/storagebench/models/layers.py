@@ -246,7 +246,7 @@ def _apply_overrides(config: Config, layers: list[Layer]) -> None:
 
 
 def _index_dims(config: Config, count: int) -> list[int]:
-    """By layer; 0 for one that has no indexer, or reuses an earlier layer's choice of tokens."""
+    """Each layer's indexer key size: 0 if it has none, or reuses an earlier layer's choice."""
     if not (dim := config.number("index_head_dim", 0)):
         if "index_head_dim" in config.family.keys:
             config.warn("It has no index_head_dim, so its indexer's cache is not counted.")

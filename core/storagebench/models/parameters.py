@@ -27,7 +27,10 @@ class Part:
 
 
 def count_parts(config: Config, layers: Sequence[Layer]) -> tuple[Part, ...]:
-    """Leaves out biases, draft layers and vision towers. Raises if a shape is missing."""
+    """Count the parameters, without biases, draft layers and vision towers.
+
+    Raises `NotUnderstood` if a shape is missing.
+    """
     return tuple(part for part in _parts(config, layers) if part.parameters)
 
 

@@ -78,7 +78,7 @@ class Quantization:
         return None
 
     def weights_bytes(self, parts: Sequence[Part]) -> int | None:
-        """None if the scheme is not understood."""
+        """The size of the quantised weights. None if the scheme is not understood."""
         try:
             rules = list(self._rules())
         except _UnknownFormat as error:
@@ -92,7 +92,7 @@ class Quantization:
         return int(total_bits / 8)
 
     def _rules(self) -> Iterator[_Bits]:
-        """The most particular first."""
+        """The rules that give each part's bits, the most specific first."""
         scheme = self._scheme
         method = str(scheme.get("quant_method")).lower()
         if listed := mapping("quantized_layers", scheme.get("quantized_layers")):

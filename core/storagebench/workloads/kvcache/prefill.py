@@ -24,8 +24,8 @@ RATED_YEARS = 5
 Tokens = TypeVar("Tokens", bound=Any)
 
 
-class WorthSettings(Settings):
-    """What it takes to say whether a drive is worth having: the GPUs' speed and its endurance."""
+class PrefillAndWearSettings(Settings):
+    """The GPUs' prefill speed and a drive's endurance, which decide whether a drive pays."""
 
     section = "Recomputing and wear"
 
@@ -70,7 +70,7 @@ class WorthSettings(Settings):
 
 
 class Prefill(Record):
-    """A node's prefill time: a part for each token, and one for each pair that attention joins."""
+    """A node's prefill time: linear in the tokens, plus attention for each pair of them."""
 
     seconds_per_token: float
     seconds_per_pair: float = 0
@@ -94,7 +94,7 @@ class Prefill(Record):
         return seconds
 
 
-def node_prefill(settings: WorthSettings, model: KvModel, gpus: int) -> Prefill | None:
+def node_prefill(settings: PrefillAndWearSettings, model: KvModel, gpus: int) -> Prefill | None:
     """The prefill time of `gpus` GPUs together. None if the model's parameters are unknown."""
     if settings.prefill_tokens_per_second:
         reason = "with --prefill-tokens-per-second"

@@ -23,7 +23,7 @@ from storagebench.settings import (
 )
 from storagebench.storage.location import LocationText
 from storagebench.storage.settings import StoreSettings
-from storagebench.workloads.kvcache.prefill import WorthSettings
+from storagebench.workloads.kvcache.prefill import PrefillAndWearSettings
 from storagebench.workloads.kvcache.serving_engines import (
     PARTS,
     Flush,
@@ -188,7 +188,7 @@ class _InheritedSettings(Settings):
 class KvCacheSpec(
     CacheSetup,
     _WorkloadSettings,
-    WorthSettings,
+    PrefillAndWearSettings,
     _EngineSettings,
     _OutputSettings,
     RunSpec,
@@ -237,7 +237,7 @@ class KvCacheSpec(
             # Every hardware profile has speeds, so only typed ones are refused.
             speeds = [name for name in TierSpeeds.model_fields if flag_name(name) in flags]
             spec.refuse_changed(*speeds, reason="without the virtual clock of --io-trace-log")
-        typed = [name for name in WorthSettings.model_fields if flag_name(name) in flags]
+        typed = [name for name in PrefillAndWearSettings.model_fields if flag_name(name) in flags]
         if not spec.warm_up:
             spec.refuse_changed(*typed, reason="without the drive verdict of --warm-up")
         elif spec.io_trace_log:

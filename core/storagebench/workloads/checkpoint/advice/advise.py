@@ -21,7 +21,7 @@ from storagebench.mlperf.checkpoint_models import CheckpointModel
 from storagebench.units import GIB, SECONDS_PER_DAY, count_of, format_bytes, format_rate
 from storagebench.view import Direction
 from storagebench.workloads.checkpoint.advice import checks
-from storagebench.workloads.checkpoint.advice.goodput import FASTEST_BYTES_PER_SECOND, Job
+from storagebench.workloads.checkpoint.advice.goodput import FASTEST_BYTES_PER_SECOND, TrainingJob
 from storagebench.workloads.checkpoint.advice.spec import CheckpointAdviceSpec
 from storagebench.workloads.checkpoint.own_model import model_findings
 
@@ -86,7 +86,7 @@ def advise(spec: CheckpointAdviceSpec, measured: Result | None = None) -> Checkp
     model, run = spec.architecture, MeasuredRun(measured) if measured else None
     size_bytes, nodes = _checkpoint_bytes(model), math.ceil(spec.num_gpus / _GPUS_PER_NODE)
     speeds = run.speeds_not_in({"write": spec.write_speed, "read": spec.read_speed}) if run else {}
-    sync = Job(
+    sync = TrainingJob(
         checkpoint_bytes=size_bytes,
         write_bytes_per_second=spec.write_speed or speeds.get("write") or _WRITE_BYTES_PER_SECOND,
         read_bytes_per_second=spec.read_speed or speeds.get("read"),
@@ -144,7 +144,7 @@ def _curve_speeds(now: float, required: list[int | None]) -> list[float]:
 
 
 def _mode(
-    spec: CheckpointAdviceSpec, job: Job, required: int | None, curve_speeds: list[float]
+    spec: CheckpointAdviceSpec, job: TrainingJob, required: int | None, curve_speeds: list[float]
 ) -> SaveMode:
     gpu_hours = 24 * spec.num_gpus
     saves_per_day = job.goodput * SECONDS_PER_DAY / job.interval_seconds
@@ -162,7 +162,7 @@ def _mode(
     )
 
 
-def _out_of_range(job: Job) -> str | None:
+def _out_of_range(job: TrainingJob) -> str | None:
     """Why the job would hardly ever get from one checkpoint to the next, if that is so."""
     steps = {
         "A save": job.save_seconds,
@@ -178,7 +178,7 @@ def _out_of_range(job: Job) -> str | None:
 
 
 def _cost_sentence(
-    spec: CheckpointAdviceSpec, model: CheckpointModel, job: Job, modes: list[SaveMode]
+    spec: CheckpointAdviceSpec, model: CheckpointModel, job: TrainingJob, modes: list[SaveMode]
 ) -> str:
     subject = f"{model.name} on {count_of(spec.num_gpus, 'GPU')}"
     if reason := _out_of_range(job):
@@ -194,7 +194,7 @@ def _cost_sentence(
     )
 
 
-def _speed_sentence(spec: CheckpointAdviceSpec, job: Job, modes: list[SaveMode]) -> str:
+def _speed_sentence(spec: CheckpointAdviceSpec, job: TrainingJob, modes: list[SaveMode]) -> str:
     target = format_target(spec.target_goodput)
     sync, background = (mode.required_write_bytes_per_second for mode in modes)
     fastest = job.writing_at(FASTEST_BYTES_PER_SECOND)
@@ -221,7 +221,7 @@ def _speed_sentence(spec: CheckpointAdviceSpec, job: Job, modes: list[SaveMode])
 def _assumptions(
     spec: CheckpointAdviceSpec,
     model: CheckpointModel,
-    job: Job,
+    job: TrainingJob,
     measured_by: Mapping[Direction, MeasuredRun | None],
 ) -> list[Assumption]:
     inputs = Inputs(spec)
@@ -249,7 +249,7 @@ def _assumptions(
 
 
 def _findings(
-    spec: CheckpointAdviceSpec, job: Job, nodes: int, required: list[int | None]
+    spec: CheckpointAdviceSpec, job: TrainingJob, nodes: int, required: list[int | None]
 ) -> Iterator[Finding]:
     if reason := _out_of_range(job):
         yield checks.SAVES_OUTLAST_FAILURES.flag(

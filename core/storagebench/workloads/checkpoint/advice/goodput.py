@@ -8,7 +8,7 @@ _BISECTIONS = 48
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     """Failures are a Poisson process, and may also strike during a save or a restart."""
 
     checkpoint_bytes: int
@@ -61,7 +61,7 @@ class Job:
         checkpoints = math.exp(-(delay + period) / mtbf) / -math.expm1(-period / mtbf)
         return checkpoints * self.interval_seconds / mtbf
 
-    def writing_at(self, bytes_per_second: float) -> "Job":
+    def writing_at(self, bytes_per_second: float) -> "TrainingJob":
         return replace(self, write_bytes_per_second=bytes_per_second)
 
     def write_speed_for(self, goodput: float) -> int | None:

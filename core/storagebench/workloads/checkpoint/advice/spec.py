@@ -9,7 +9,7 @@ from storagebench.harness.advice import AdviceSettings, StatedSpeed
 from storagebench.settings import Primary, Seconds
 from storagebench.workloads.checkpoint.spec import ModelSettings
 
-_LONGEST_SECONDS = 1e10
+_MAX_SECONDS = 1e10
 
 
 def _share_from_percent(value: object) -> object:
@@ -35,20 +35,20 @@ class CheckpointAdviceSpec(ModelSettings, AdviceSettings):
     mtbf: Annotated[Seconds | None, Primary()] = Field(
         default=None,
         ge=1,
-        le=_LONGEST_SECONDS,
+        le=_MAX_SECONDS,
         description="The job's mean time between failures, such as 8h; "
         "derived from its nodes unless given.",
     )
     restart_time: Seconds = Field(
         default=600,
         ge=0,
-        le=_LONGEST_SECONDS,
+        le=_MAX_SECONDS,
         description="From a failure until the job can begin to restore.",
     )
     async_stall: Seconds | None = Field(
         default=None,
         ge=0.001,
-        le=_LONGEST_SECONDS,
+        le=_MAX_SECONDS,
         description="How long an asynchronous save stops training to copy the state to host "
         "memory; derived from each GPU's share unless given.",
     )

@@ -1,4 +1,4 @@
-"""Settings to KV-cache advice. It reads the files that they name and does no other I/O."""
+"""Works out KV-cache advice from the settings. It reads only the files that they name."""
 
 from collections.abc import Container, Mapping
 from itertools import islice
@@ -15,10 +15,10 @@ from storagebench.workloads.kvcache.advice.checks import caveats, measured_cavea
 from storagebench.workloads.kvcache.advice.nodes import (
     MAX_PREFILL_LOAD,
     NodeTraffic,
-    nodes_for,
-    shares_without_offload,
+    route_without_offload,
+    size_fleet,
 )
-from storagebench.workloads.kvcache.advice.options import Drive, Fleet
+from storagebench.workloads.kvcache.advice.options import CandidateDrive, Fleet
 from storagebench.workloads.kvcache.advice.result import KvAdvice
 from storagebench.workloads.kvcache.advice.spec import MAX_NODES, KvAdviceSpec
 from storagebench.workloads.kvcache.paged import WritePolicy
@@ -65,7 +65,7 @@ def advise(
     tokens_per_second = sizing.traffic.prompt_tokens / float(
         prefill.seconds(whole.prompt_tokens * 1.0).sum()
     )
-    nodes_needed, shares = nodes_for(whole, prefill, seconds)
+    nodes_needed, by_node = size_fleet(whole, prefill, seconds)
     nodes = spec.num_nodes or nodes_needed
     if nodes > MAX_NODES:
         raise Refused(
@@ -73,11 +73,11 @@ def advise(
             "Advise on a part of it: lower --request-rate, --trace-speedup or --num-users.",
         )
     if nodes != nodes_needed:
-        shares = whole.spread(nodes, prefill)
+        by_node = whole.spread(nodes, prefill)
 
     policies = [spec.write_policy] if "write-policy" in flags else _write_policies(cache)
-    bare_shares = shares_without_offload(whole, shares, nodes, prefill, seconds)
-    fleet = Fleet(spec, nodes, shares, bare_shares, seconds, prefill, drive)
+    by_node_without_offload = route_without_offload(whole, by_node, nodes, prefill, seconds)
+    fleet = Fleet(spec, nodes, by_node, by_node_without_offload, seconds, prefill, drive)
     options = list(fleet.options(cache.capacities()[CPU], policies))
     options = choice.with_obstacles(options, spec.min_drive_years)
     inputs = Inputs(spec, inherited)
@@ -133,7 +133,7 @@ def _prefill(spec: KvAdviceSpec, cache: Scenario, flags: Container[str]) -> Pref
     )
 
 
-def _drive(spec: KvAdviceSpec, run: MeasuredRun | None) -> Drive:
+def _drive(spec: KvAdviceSpec, run: MeasuredRun | None) -> CandidateDrive:
     """The drive on offer. Its speeds are given, else measured, else the hardware profile's."""
     given: dict[Direction, int | None] = {
         "read": spec.drive_read_speed,
@@ -156,7 +156,7 @@ def _drive(spec: KvAdviceSpec, run: MeasuredRun | None) -> Drive:
                     f"Give --drive-{direction}-speed as well, or name another run.",
                 )
     capacity = spec.drive_capacity or DRIVE_CAPACITY_BYTES
-    return Drive(
+    return CandidateDrive(
         capacity_bytes=capacity,
         read_speed=given["read"] or totals["read"] / drives,
         write_speed=given["write"] or totals["write"] / drives,
@@ -208,7 +208,9 @@ def _add_node(
     inputs.add_gpu_hour_cost()
 
 
-def _add_drive(inputs: Inputs, spec: KvAdviceSpec, drive: Drive, run: MeasuredRun | None) -> None:
+def _add_drive(
+    inputs: Inputs, spec: KvAdviceSpec, drive: CandidateDrive, run: MeasuredRun | None
+) -> None:
     add, size = inputs.add, drive.capacity_bytes
     add("drive_capacity", "Drive size", size, shortest_size(size), "a usual size")
     for direction, speed, given in (

@@ -25,7 +25,7 @@ class Waits(NamedTuple):
     first_token: Amounts
 
 
-def play(
+def simulate(
     arrivals: Amounts,
     demands: Sequence[Demand],
     prefill_seconds: Amounts,
@@ -46,7 +46,7 @@ def play(
         + storage.awaited_write_bytes / speeds.storage_write
     )
     write_seconds = (storage.write_bytes - storage.awaited_write_bytes) / speeds.storage_write
-    node = _Node(replicas, (prefill_seconds * replicas).tolist(), write_seconds.tolist())
+    node = _NodeQueues(replicas, (prefill_seconds * replicas).tolist(), write_seconds.tolist())
     loaded_at = copied_at.tolist()
     for request in np.flatnonzero(load_seconds == 0).tolist():
         node.queue_prefill(request, loaded_at[request])
@@ -67,7 +67,7 @@ def _served_in_order(arrivals: Amounts, seconds: Amounts) -> Amounts:
     return ends
 
 
-class _Node:
+class _NodeQueues:
     """The GPUs' queue, and the writes that they leave for the drives."""
 
     def __init__(

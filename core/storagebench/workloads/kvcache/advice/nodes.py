@@ -1,4 +1,4 @@
-"""Spreads traffic over nodes, and finds what each node's share asks of its tiers."""
+"""Spreads traffic over nodes, and finds what each node's requests ask of its tiers."""
 
 import math
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ class NodeTraffic:
         self._unfilled: dict[tuple[int, str], tuple[int, list[Demand]]] = {}
 
     def demands(self, cpu_bytes: int, storage_bytes: int, write_policy: str) -> list[Demand]:
-        """Each tier's demand. One whose storage never filled is reused for larger storage."""
+        """Work out each tier's demand. If storage never filled, a larger one reuses the result."""
         known = self._unfilled.get((cpu_bytes, write_policy))
         if known and storage_bytes >= known[0]:
             return known[1]
@@ -48,7 +48,7 @@ class NodeTraffic:
         return demands
 
     def prefill_seconds(self, demands: Sequence[Demand], prefill: Prefill) -> Amounts:
-        """By request, what is left to prefill after its hits."""
+        """Each request's prefill time for the tokens that were not hits."""
         reused = np.sum([demand.reused_tokens for demand in demands], axis=0)
         left: Amounts = prefill.seconds(self.prompt_tokens * 1.0) - prefill.seconds(reused)
         return left
@@ -63,41 +63,41 @@ class NodeTraffic:
         return [NodeTraffic(self._cache, requests) for requests in routed]
 
 
-def nodes_for(
+def size_fleet(
     whole: NodeTraffic, prefill: Prefill, seconds: float
 ) -> tuple[int, list[NodeTraffic]]:
     """How many nodes prefill needs without offload, and each one's traffic up to MAX_NODES."""
 
-    def needed_by(shares: Sequence[NodeTraffic]) -> int:
-        work_seconds = sum(share.seconds_without_offload(prefill) for share in shares)
+    def needed_by(by_node: Sequence[NodeTraffic]) -> int:
+        work_seconds = sum(node.seconds_without_offload(prefill) for node in by_node)
         return max(1, math.ceil(work_seconds / seconds / MAX_PREFILL_LOAD))
 
     nodes = needed_by([whole])
     if nodes > MAX_NODES:
         return nodes, []
-    shares = whole.spread(nodes, prefill)
+    by_node = whole.spread(nodes, prefill)
     # Each node brings GPU memory, so the spread traffic has more hits and may need fewer nodes.
-    if 1 < (fewer := needed_by(shares)) < nodes:
-        fewer_shares = whole.spread(fewer, prefill)
-        if needed_by(fewer_shares) <= fewer:
-            return fewer, fewer_shares
-    return nodes, shares
+    if 1 < (fewer := needed_by(by_node)) < nodes:
+        by_fewer_nodes = whole.spread(fewer, prefill)
+        if needed_by(by_fewer_nodes) <= fewer:
+            return fewer, by_fewer_nodes
+    return nodes, by_node
 
 
-def shares_without_offload(
-    whole: NodeTraffic, shares: list[NodeTraffic], nodes: int, prefill: Prefill, seconds: float
+def route_without_offload(
+    whole: NodeTraffic, by_node: list[NodeTraffic], nodes: int, prefill: Prefill, seconds: float
 ) -> list[NodeTraffic]:
-    """Each node's traffic without offload: `shares`, or routing by load if they overload a node.
+    """Each node's traffic without offload: `by_node`, or routing by load if they overload a node.
 
     Following a prefix that the GPUs no longer hold only piles work on one node.
     """
 
     def load(routed: Sequence[NodeTraffic]) -> float:
-        return max(share.seconds_without_offload(prefill) for share in routed) / seconds
+        return max(node.seconds_without_offload(prefill) for node in routed) / seconds
 
-    if load(shares) <= 1:
-        return shares
-    return min(shares, whole.spread(nodes, prefill, by_prefix=False), key=load)
+    if load(by_node) <= 1:
+        return by_node
+    return min(by_node, whole.spread(nodes, prefill, by_prefix=False), key=load)
 
 
 def _route(
@@ -112,7 +112,7 @@ def _route(
     The router assumes that a node still holds what it was sent, so every kind of offload gets the
     same routing. Nodes that get no request are left out.
     """
-    shares: list[list[Request]] = [[] for _ in range(nodes)]
+    by_node: list[list[Request]] = [[] for _ in range(nodes)]
     free_at = np.zeros(nodes)
     node_of: dict[int, int] = {}
     for request in requests:
@@ -128,5 +128,5 @@ def _route(
         free_at[node] = max(now, free_at[node]) + seconds
         if by_prefix:
             node_of.update(dict.fromkeys(ids, node))
-        shares[node].append(request)
-    return [share for share in shares if share]
+        by_node[node].append(request)
+    return [routed for routed in by_node if routed]

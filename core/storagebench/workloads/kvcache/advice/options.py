@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from storagebench.units import SECONDS_PER_DAY, count_of
-from storagebench.workloads.kvcache.advice.clock import Speeds, play
+from storagebench.workloads.kvcache.advice.clock import Speeds, simulate
 from storagebench.workloads.kvcache.advice.nodes import NodeTraffic
 from storagebench.workloads.kvcache.advice.result import Option, Percentiles
 from storagebench.workloads.kvcache.advice.spec import KvAdviceSpec
@@ -21,7 +21,7 @@ _MIN_WRITING_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Drive:
+class CandidateDrive:
     capacity_bytes: int
     read_speed: float
     write_speed: float
@@ -35,11 +35,11 @@ class Fleet:
 
     spec: KvAdviceSpec
     nodes: int
-    shares: Sequence[NodeTraffic]
-    shares_without_offload: Sequence[NodeTraffic]
+    by_node: Sequence[NodeTraffic]
+    by_node_without_offload: Sequence[NodeTraffic]
     seconds: float
     prefill: Prefill
-    drive: Drive
+    drive: CandidateDrive
 
     def options(self, cpu_bytes: int, write_policies: Sequence[str]) -> Iterator[Option]:
         yield self._option(NO_OFFLOAD, 0, 0, None)
@@ -72,14 +72,14 @@ class Fleet:
         speeds = Speeds(spec.cpu_speed, read_speed, write_speed)
         capacity_bytes, replicas = drives * drive.capacity_bytes, spec.replicas
         waits, work_seconds, write_rates, drive_loads, reused_tokens = [], [], [], [], 0.0
-        for share in self.shares if cpu_bytes or drives else self.shares_without_offload:
-            demands = share.demands(cpu_bytes, capacity_bytes, policy or "write-through")
-            seconds = share.prefill_seconds(demands, self.prefill)
-            waits.append(play(share.arrival_seconds, demands, seconds, speeds, replicas))
+        for node in self.by_node if cpu_bytes or drives else self.by_node_without_offload:
+            demands = node.demands(cpu_bytes, capacity_bytes, policy or "write-through")
+            seconds = node.prefill_seconds(demands, self.prefill)
+            waits.append(simulate(node.arrival_seconds, demands, seconds, speeds, replicas))
             work_seconds.append(float(seconds.sum()))
             reused_tokens += sum(float(demand.reused_tokens.sum()) for demand in demands)
             storage = demands[STORAGE]
-            writing_seconds = self._writing_seconds(share.arrival_seconds, storage.write_bytes)
+            writing_seconds = self._writing_seconds(node.arrival_seconds, storage.write_bytes)
             write_rates.append(float(storage.write_bytes.sum()) / writing_seconds)
             read_rate = float(storage.read_bytes.sum()) / writing_seconds
             drive_loads.append(read_rate / read_speed + write_rates[-1] / write_speed)
@@ -95,7 +95,7 @@ class Fleet:
             cpu_bytes=cpu_bytes,
             drives=drives,
             write_policy=policy,
-            token_hit_ratio=reused_tokens / sum(int(s.prompt_tokens.sum()) for s in self.shares),
+            token_hit_ratio=reused_tokens / sum(int(s.prompt_tokens.sum()) for s in self.by_node),
             ttft_seconds=_percentiles([wait.first_token for wait in waits]),
             load_seconds=_percentiles([wait.load for wait in waits]),
             prefill_gpu_seconds=gpu_seconds,

@@ -111,7 +111,7 @@ def _by_policy(advice: KvAdvice) -> dict[str, list[Option]]:
 
 
 def _short_list(advice: KvAdvice) -> list[Option]:
-    """Those without drives, and of each policy one drive and the fewest that would do."""
+    """The options to show: all without drives, and per policy one drive and the fewest usable."""
     names = {advice.recommended}
     for options in _by_policy(advice).values():
         usable = (option for option in options if not option.obstacle)
@@ -155,5 +155,5 @@ def _reuse_chart(advice: KvAdvice, sizing: Sizing) -> Curve:
 
 
 def _format_drives(drives: float) -> str:
-    """Not a lambda: the app has the report made in another process, so it must pickle."""
+    """Label whole numbers only. Not a lambda, since the app pickles the report."""
     return f"{drives:g}" if drives == round(drives) else ""

@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 from storagebench.errors import BadSetting
 from storagebench.harness.advice import AdviceSettings, StatedSpeed
 from storagebench.settings import Primary
-from storagebench.workloads.kvcache.prefill import WorthSettings
+from storagebench.workloads.kvcache.prefill import PrefillAndWearSettings
 from storagebench.workloads.kvcache.sizing.spec import SizingSpec
 
 MAX_NODES = 512
@@ -29,7 +29,7 @@ _NOT_INHERITED = (
 )
 
 
-class KvAdviceSpec(WorthSettings, AdviceSettings, SizingSpec):
+class KvAdviceSpec(PrefillAndWearSettings, AdviceSettings, SizingSpec):
     section = "Drives and nodes"
 
     drive_read_speed: Annotated[StatedSpeed | None, Primary()] = Field(
@@ -68,7 +68,7 @@ class KvAdviceSpec(WorthSettings, AdviceSettings, SizingSpec):
 
     @classmethod
     def layered(cls, saved: Mapping[str, object], flags: Mapping[str, object]) -> Self:
-        """Typed flags over the values of a hardware profile or a preset."""
+        """Parse the typed flags on top of the values of a hardware profile or a preset."""
         for flag, remedy in _NOT_TAKEN.items():
             if flag in flags:
                 raise BadSetting(flag, f"--{flag} has no effect on advice.", remedy)

@@ -34,7 +34,7 @@ def block_bytes_by_tier(cache: Scenario) -> list[int]:
 def tier_demands(
     cache: Scenario, capacities: tuple[int, int, int], reuse: Reuse, requests: Iterable[Request]
 ) -> list[Demand]:
-    """Read off the stack distances where they are exact; otherwise play the policy."""
+    """Each tier's demand: from stack distances where they are exact, else by running the policy."""
     writes_through = cache.pattern == "paged" and cache.setup.write_policy == "write-through"
     # Where every layer has a window, old blocks are not promoted, so the tiers differ.
     if writes_through and cache.layout.full_bytes_per_token:

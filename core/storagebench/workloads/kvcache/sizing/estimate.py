@@ -1,4 +1,4 @@
-"""Settings to a sizing answer. It reads the files that they name and does no other I/O."""
+"""Works out a sizing answer from the settings. It reads only the files that they name."""
 
 import math
 from collections.abc import Container, Iterator

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from storagebench.settings import Seconds, Unit, flag_name
 from storagebench.workloads.kvcache.settings import CacheSetup, TierSpeeds
 
-_LONGEST_SECONDS = 86_400
+_MAX_SECONDS = 86_400
 
 
 def _split_at_commas(value: object) -> object:
@@ -39,7 +39,7 @@ class SizingSpec(CacheSetup):
     peak_window: Seconds = Field(
         default=10,
         ge=0.001,
-        le=_LONGEST_SECONDS,
+        le=_MAX_SECONDS,
         description="A peak rate is the mean over this long.",
     )
     storage_drives: int = Field(
@@ -74,5 +74,5 @@ class SizingSpec(CacheSetup):
         if warm_up_seconds := float(values.get("warm-up") or 0):
             # The timed window alone is too short to show the reuse that it depends on.
             seconds = warm_up_seconds + (run.window_seconds or 0)
-            values["duration"] = min(seconds, _LONGEST_SECONDS)
+            values["duration"] = min(seconds, _MAX_SECONDS)
         return cls.parse({k: v for k, v in values.items() if k in cls.fields()} | dict(more or {}))

@@ -17,7 +17,7 @@ Turns = Literal["new", "whole"]
 
 # A service's mean gap between requests. The wrong unit moves it a thousand times.
 _USUAL_GAP_SECONDS = (0.005, 120.0)
-_ROWS_TO_JUDGE = 10
+_MIN_ROWS_FOR_PACE = 10
 # If more of the rows have too few ids, the trace probably mixes block sizes.
 _MAX_SHORT_SHARE = 0.1
 _POWERS_OF_TWO = tuple(1 << power for power in range(14))
@@ -43,7 +43,7 @@ def common_clock(scans: Sequence[Scan], clocks: Sequence[Clock]) -> Clock:
     return numeric[0][1] if numeric else clocks[0]
 
 
-def settle_turns(scans: Sequence[Scan], stated: Turns | None) -> tuple[Turns | None, list[Caveat]]:
+def infer_turns(scans: Sequence[Scan], stated: Turns | None) -> tuple[Turns | None, list[Caveat]]:
     """Infer what a session's later turns hold; None if no session has a second turn."""
     if not any(scan.later_turns for scan in scans):
         return None, []
@@ -70,7 +70,7 @@ def settle_turns(scans: Sequence[Scan], stated: Turns | None) -> tuple[Turns | N
 def time_caveats(scan: Scan, clock: Clock, has_dates_as_a_rule: bool) -> Iterator[Caveat]:
     """What was assumed about the trace's times. `scan` is of the rows as they are played."""
     name, span = scan.path.name, scan.last_seconds - scan.first_seconds
-    is_long_enough = scan.rows >= _ROWS_TO_JUDGE
+    is_long_enough = scan.rows >= _MIN_ROWS_FOR_PACE
     if clock.unit:
         taken = f"The times in {name} were read as {UNIT_NAMES[clock.unit]}"
         lasts = f"{count_of(scan.rows, 'request')} in {format_seconds(span)}"
@@ -114,7 +114,7 @@ class BlockSize(NamedTuple):
     caveats: tuple[Caveat, ...] = ()
 
 
-def settle_block_size(scans: Sequence[Scan], usual: int, stated: int | None) -> BlockSize | None:
+def infer_block_size(scans: Sequence[Scan], usual: int, stated: int | None) -> BlockSize | None:
     """The tokens that an id stands for in every file; None if no row has ids."""
     scans = [scan for scan in scans if scan.shapes]
     if not scans:
@@ -165,7 +165,10 @@ def _fitting_sizes(shapes: Iterable[tuple[int, int]]) -> range:
 
 
 def _likeliest_size(shapes: Counter[tuple[int, int]], usual: int) -> int:
-    """The usual size, a power of two or else the roundest that fits all rows, or else most."""
+    """Choose a size that fits all rows: the usual one, a power of two, or else the roundest.
+
+    If none fits, choose the common size that fits most rows.
+    """
     common = (usual, *_POWERS_OF_TWO)
     if not (fitting := _fitting_sizes(shapes)):
         rows_by_sizes = [(_sizes_for(*shape), rows) for shape, rows in shapes.items()]

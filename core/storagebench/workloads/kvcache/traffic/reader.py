@@ -207,7 +207,7 @@ def open_request_trace(
 def _open(
     paths: tuple[Path, ...], max_conversations: int | None, stated: Stated, _stamps: object
 ) -> RequestTrace:
-    """Cached until a file changes, since a form plans again after every edit."""
+    """Open the files. Cached until one changes, since a form plans again after every edit."""
     formats = [_recognise(path) for path in paths]
     for path, trace_format in zip(paths, formats, strict=True):
         if trace_format != formats[0]:
@@ -235,9 +235,9 @@ def _open_timed(
     if not any(scan.requests for scan in scans):
         raise _no_requests(paths[0])
     clock = inference.common_clock(scans, clocks)
-    turns, turn_caveats = inference.settle_turns(scans, stated.turns)
+    turns, turn_caveats = inference.infer_turns(scans, stated.turns)
     usual_tokens = records.PUBLISHED_BLOCK_TOKENS.get(trace_format, 0)
-    block = inference.settle_block_size(scans, usual_tokens, stated.block_tokens)
+    block = inference.infer_block_size(scans, usual_tokens, stated.block_tokens)
     if turns == "new" and block is None:
         # Even without ids, a turn reuses its own session's blocks.
         basis: Basis = "stated" if stated.block_tokens else "format"
@@ -267,7 +267,7 @@ def _open_timed(
 def _in_sequence(
     files: Sequence[_File], scans: Sequence[Scan]
 ) -> tuple[tuple[_File, ...], TraceSummary]:
-    """Put the files on one clock. One whose clock does not go on is a new recording."""
+    """Put the files on one clock. A file whose times restart or jump is a new recording."""
     placed = []
     origin = latest = next(scan.first_seconds for scan in scans if scan.rows)
     recording = 0
