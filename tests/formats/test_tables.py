@@ -3,9 +3,9 @@ import io
 
 import openpyxl
 
-from storagebench.formats.tables import Table, render, to_csv, to_markdown, to_xlsx
+from storagebench.formats.tables import Sheet, render, to_csv, to_markdown, to_xlsx
 
-TABLE = Table.of_records(
+TABLE = Sheet.of_records(
     "Runs: a/b",
     [
         {"name": "=1+1", "rate": -0.1234567891, "ok": True},
@@ -26,7 +26,7 @@ def test_csv_keeps_digits_and_defuses_formulas():
 
 
 def test_xlsx_has_a_sheet_for_each_table_and_no_formula():
-    book = openpyxl.load_workbook(io.BytesIO(to_xlsx([TABLE, TABLE, Table("", [], [])])))
+    book = openpyxl.load_workbook(io.BytesIO(to_xlsx([TABLE, TABLE, Sheet("", [], [])])))
     assert book.sheetnames == ["Runs a b", "Runs a b 2", "Table"]
     sheet = book.worksheets[0]
     assert [cell.value for cell in sheet[2]] == ["=1+1", -0.1234567891, True, None]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from storagebench.errors import Refused, suggest
 from storagebench.formats.outputs import guard_outputs, write_atomically
-from storagebench.formats.tables import Table, render
+from storagebench.formats.tables import Sheet, render
 from storagebench.harness.command import Answer
 from storagebench.runs.setup.request import default_results_dir
 from storagebench.runs.stored.compare import compare
@@ -135,7 +135,7 @@ def export_answers(
             for point, one in answers
             for record in one.records or [dict(leaves(one.document.model_dump(mode="json")))]
         )
-        content = render([Table.of_records(title, records)], f".{kind}")
+        content = render([Sheet.of_records(title, records)], f".{kind}")
     try:
         write_atomically(output, content)
     except OSError as error:

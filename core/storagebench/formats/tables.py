@@ -19,7 +19,9 @@ _WIDEST_COLUMN = 70
 
 
 @dataclass(frozen=True)
-class Table:
+class Sheet:
+    """A titled table of plain values, for export."""
+
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -45,7 +47,7 @@ def _plain(cell: Cell) -> Cell:
     return printable(cell) if isinstance(cell, str) else cell
 
 
-def to_csv(table: Table) -> str:
+def to_csv(table: Sheet) -> str:
     """Format a table as CSV. Text that a spreadsheet would run gets a leading apostrophe."""
 
     def escape(cell: Cell) -> Cell:
@@ -74,7 +76,7 @@ def format_cell(cell: Cell) -> str:
     return "" if cell is None else str(cell)
 
 
-def to_markdown(tables: Sequence[Table]) -> str:
+def to_markdown(tables: Sequence[Sheet]) -> str:
     """A second-level heading and a pipe table for each; numbers are aligned right."""
 
     def line(cells: Iterable[Cell]) -> str:
@@ -102,7 +104,7 @@ def _sheet_name(title: str, taken: set[str]) -> str:
     return name
 
 
-def to_xlsx(tables: Sequence[Table]) -> bytes:
+def to_xlsx(tables: Sequence[Sheet]) -> bytes:
     """A sheet for each table; one with more rows than a sheet holds goes on in the next."""
     import xlsxwriter
 
@@ -128,7 +130,7 @@ def to_xlsx(tables: Sequence[Table]) -> bytes:
     return content.getvalue()
 
 
-def render(tables: Sequence[Table], suffix: str) -> bytes:
+def render(tables: Sequence[Sheet], suffix: str) -> bytes:
     """The content of a `.xlsx`, `.md` or `.csv` file. CSV holds the first table only."""
     if suffix == ".xlsx":
         return to_xlsx(tables)

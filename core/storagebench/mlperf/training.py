@@ -15,7 +15,7 @@ MEMORY_MULTIPLE = 5
 TIMED_RUNS = 5
 
 
-class Step(NamedTuple):
+class TrainStep(NamedTuple):
     """One accelerator's batch size and step time. Those from draft rules are not `confirmed`."""
 
     batch_size: int
@@ -43,7 +43,7 @@ class TrainingModel:
     row_group_size: int = 1024
 
     @property
-    def steps(self) -> Mapping[str, Step]:
+    def steps(self) -> Mapping[str, TrainStep]:
         """By accelerator."""
         return _STEPS[self.name]
 
@@ -51,7 +51,7 @@ class TrainingModel:
     def default_accelerator(self) -> str:
         return "b200" if "b200" in self.steps else "h100"
 
-    def step_on(self, accelerator: str) -> Step:
+    def step_on(self, accelerator: str) -> TrainStep:
         if accelerator not in self.steps:
             message = f"No batch size is published for {self.name} on {accelerator!r}."
             raise BadSetting("accelerator-type", message, f"Choose from {', '.join(self.steps)}.")
@@ -78,21 +78,24 @@ class TrainingModel:
 
 _STEPS = {
     "unet3d": {
-        "a100": Step(7, 0.636),
-        "h100": Step(7, 0.323),
-        "b200": Step(7, 0.162, read_threads=32, default_files=7200),
+        "a100": TrainStep(7, 0.636),
+        "h100": TrainStep(7, 0.323),
+        "b200": TrainStep(7, 0.162, read_threads=32, default_files=7200),
     },
     "resnet50": {
-        "a100": Step(400, 0.435, read_threads=8),
-        "h100": Step(400, 0.224, read_threads=8),
+        "a100": TrainStep(400, 0.435, read_threads=8),
+        "h100": TrainStep(400, 0.224, read_threads=8),
     },
-    "cosmoflow": {"a100": Step(1, 0.00551), "h100": Step(1, 0.0035)},
+    "cosmoflow": {"a100": TrainStep(1, 0.00551), "h100": TrainStep(1, 0.0035)},
     "retinanet": {
-        "b200": Step(24, 0.04755, confirmed=False),
-        "mi355": Step(36, 0.071325, confirmed=False, read_threads=8),
+        "b200": TrainStep(24, 0.04755, confirmed=False),
+        "mi355": TrainStep(36, 0.071325, confirmed=False, read_threads=8),
     },
-    "dlrm": {"b200": Step(12288, 0.000375), "mi355": Step(18432, 0.0005625)},
-    "flux": {"b200": Step(48, 1.35, read_threads=8), "mi355": Step(72, 2.025, read_threads=8)},
+    "dlrm": {"b200": TrainStep(12288, 0.000375), "mi355": TrainStep(18432, 0.0005625)},
+    "flux": {
+        "b200": TrainStep(48, 1.35, read_threads=8),
+        "mi355": TrainStep(72, 2.025, read_threads=8),
+    },
 }
 # The draft gives these counts of each type; the order is ours.
 _DLRM_TYPES = ["int8"] * 45 + ["float16"] * 50 + ["float32"] * 56 + ["float64"] * 49

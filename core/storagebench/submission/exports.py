@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from storagebench.checks import Finding, Outcome
 from storagebench.errors import Refused, RunFailed
 from storagebench.formats.outputs import guard_outputs, write_atomically
-from storagebench.formats.tables import Cell, Table, to_csv, to_markdown, to_xlsx
+from storagebench.formats.tables import Cell, Sheet, to_csv, to_markdown, to_xlsx
 from storagebench.mlperf.rulebook import CHECKER_FAULT, format_value
 from storagebench.submission.report import Report
 from storagebench.submission.results import ResultRow
@@ -44,7 +44,7 @@ def _finding_cells(finding: Finding) -> list[Cell]:
     ]
 
 
-def _tables(report: Report, *, with_passes: bool) -> list[Table]:
+def _tables(report: Report, *, with_passes: bool) -> list[Sheet]:
     summary: dict[str, Cell] = {
         "verdict": report.verdict,
         "edition": str(report.edition),
@@ -56,10 +56,10 @@ def _tables(report: Report, *, with_passes: bool) -> list[Table]:
     columns = ("outcome", "rule", "path", "message", "expected", "found", "remedy")
     workloads = dict.fromkeys(row.workload for row in report.rows)
     return [
-        Table.of_records("Summary", [summary]),
-        Table("Findings", columns, [_finding_cells(finding) for finding in findings]),
+        Sheet.of_records("Summary", [summary]),
+        Sheet("Findings", columns, [_finding_cells(finding) for finding in findings]),
         *(
-            Table.of_records(
+            Sheet.of_records(
                 name, (_row_record(row) for row in report.rows if row.workload == name)
             )
             for name in workloads
@@ -99,7 +99,7 @@ def _junit(report: Report) -> str:
 
 _FORMATS: dict[str, Callable[[Report], str | bytes]] = {
     ".json": lambda report: report.model_dump_json() + "\n",
-    ".csv": lambda report: to_csv(Table.of_records("", map(_row_record, report.rows))),
+    ".csv": lambda report: to_csv(Sheet.of_records("", map(_row_record, report.rows))),
     ".xlsx": lambda report: to_xlsx(_tables(report, with_passes=True)),
     ".md": lambda report: to_markdown(_tables(report, with_passes=False)),
     ".xml": _junit,

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from storagebench.formats.tables import Cell, Table
+from storagebench.formats.tables import Cell, Sheet
 from storagebench.harness.labels import user_labels
 from storagebench.harness.result import Result
 from storagebench.runs.record.figures import figures_of
@@ -14,11 +14,11 @@ from storagebench.runs.stored.listing import failed_rules, is_complete, unexpect
 _Record = dict[str, Cell]
 
 
-def result_tables(results: Sequence[Result], comparison: Comparison | None) -> list[Table]:
+def result_tables(results: Sequence[Result], comparison: Comparison | None) -> list[Sheet]:
     """The results as tables. The first has a row for each run, and is complete by itself."""
-    tables = [Table.of_records("Runs", _runs(results))]
+    tables = [Sheet.of_records("Runs", _runs(results))]
     if comparison:
-        tables.append(Table.of_records("Comparison", _comparison(comparison)))
+        tables.append(Sheet.of_records("Comparison", _comparison(comparison)))
     parts = {"Phases": _phases, "Steps": _steps, "Ranks": _ranks, "Tiers": _tiers}
     for title, records_of in (parts | {"Details": _details, "Findings": _findings}).items():
         records: list[_Record] = [
@@ -27,7 +27,7 @@ def result_tables(results: Sequence[Result], comparison: Comparison | None) -> l
             for record in records_of(result)
         ]
         if records:
-            tables.append(Table.of_records(title, records))
+            tables.append(Sheet.of_records(title, records))
     return tables
 
 

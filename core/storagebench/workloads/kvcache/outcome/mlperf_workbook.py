@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from storagebench.formats.tables import Cell, Table
+from storagebench.formats.tables import Cell, Sheet
 from storagebench.harness.result import Result
 from storagebench.units import GIB
 from storagebench.workloads.kvcache.outcome.mlperf_summary import PERCENTILE_KEYS
@@ -18,7 +18,7 @@ _QOS_COLUMNS = (
 )
 
 
-def mlperf_sheets(spec: KvCacheSpec, result: Result, summary: dict[str, Any]) -> list[Table]:
+def mlperf_sheets(spec: KvCacheSpec, result: Result, summary: dict[str, Any]) -> list[Sheet]:
     parameters, metrics = _parameters(spec, result), _metrics(summary)
     about = [("Run", result.id), ("Status", result.status), ("Notice", result.notice)]
     qos_rows = [
@@ -30,10 +30,10 @@ def mlperf_sheets(spec: KvCacheSpec, result: Result, summary: dict[str, Any]) ->
         if "sla" in row
     ]
     return [
-        Table.of_records("Summary", [parameters | metrics]),
-        Table("Run Parameters", ("Parameter", "Value"), [*parameters.items(), *about]),
-        Table("Performance Metrics", ("Metric", "Value"), list(metrics.items())),
-        Table("QoS Metrics", _QOS_COLUMNS, qos_rows),
+        Sheet.of_records("Summary", [parameters | metrics]),
+        Sheet("Run Parameters", ("Parameter", "Value"), [*parameters.items(), *about]),
+        Sheet("Performance Metrics", ("Metric", "Value"), list(metrics.items())),
+        Sheet("QoS Metrics", _QOS_COLUMNS, qos_rows),
     ]
 
 
