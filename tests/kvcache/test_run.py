@@ -64,7 +64,9 @@ def kept(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kept")
     outputs = {"output": folder / "out.json", "xlsx_output": folder / "out.xlsx"}
     sharded = {"num_gpus": 2, "tensor_parallel": 2, "gpu_mem_gb": 0.002}
-    return folder, run(folder, max_requests=120, keep_data=True, **sharded | outputs)
+    # On a busy host the urgent users get most of the requests, and theirs must fill it too.
+    small = {"storage_capacity_gb": 0.012}
+    return folder, run(folder, max_requests=120, keep_data=True, **sharded | small | outputs)
 
 
 def test_every_tier_has_traffic_and_only_real_ones_claim_a_rate(kept):
