@@ -43,7 +43,7 @@ def files_of(shape):
         maker.to_write(number, rows, columns).fill(memoryview(data), 0)
         to_read = maker.to_read(number, rows, columns)
         assert to_read.first_mismatch(memoryview(data), 0, sampled=False) is None
-        made[shape.name(number)] = bytes(data)
+        made[shape.keys_under("")(number)] = bytes(data)
     return made
 
 
@@ -57,7 +57,7 @@ def test_sizes_are_the_published_ones():
     assert shape_of("resnet50").mean_side ** 2 == 114244
     assert shape_of("dlrm").record_length_bytes == 761
     assert shape_of("flux").record_length_bytes == 2164832
-    assert shape_of("unet3d", 1000, num_subfolders_train=100).name(7) == (
+    assert shape_of("unet3d", 1000, num_subfolders_train=100).keys_under("")(7) == (
         "train/007/img_0007_of_1000.npz"
     )
 

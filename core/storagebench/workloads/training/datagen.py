@@ -53,7 +53,7 @@ def measure(shape: Shape, first_file: int = 0) -> tuple[int, int]:
     if shape.side_stdev:
         total_bytes = largest_bytes = 0
         for first, sides in shape.drawn_sides(shape.num_files_train):
-            sizes = formats.file_bytes(shape, sides.prod(axis=1, dtype=np.int64))
+            sizes = formats.file_sizes(shape, sides)
             total_bytes += int(sizes[max(first_file - first, 0) :].sum())
             largest_bytes = max(largest_bytes, int(sizes.max()))
     else:
@@ -151,12 +151,12 @@ def run_datagen(plan: DatagenPlan, context: RankContext) -> None:
 
 
 def _damaged(shape: Shape, prefix: str, numbers: Numbers, context: RankContext) -> Iterator[int]:
-    sides = shape.sides(numbers).data
-    for at, number in enumerate(numbers.data):
+    """The numbers of those files that are missing or have the wrong size."""
+    key_of, sizes = shape.keys_under(prefix), formats.file_sizes(shape, shape.sides(numbers))
+    for number, size_bytes in zip(numbers.data, sizes.data, strict=True):
         context.check_stop()
         context.mark_progress()
-        size_bytes = formats.file_bytes(shape, sides[at, 0] * sides[at, 1])
-        if context.stores[0].size(prefix + shape.name(number)) != size_bytes:
+        if context.stores[0].size(key_of(number)) != size_bytes:
             yield number
 
 
@@ -198,14 +198,14 @@ def write_files(
 ) -> None:
     """Write this rank's files, in ascending order, as one timed step."""
     maker, sides = formats.FileMaker(shape, payload), shape.sides(numbers).data
-    chunk_bytes = context.engines[0].setup.chunk_bytes
+    key_of, chunk_bytes = shape.keys_under(prefix), context.engines[0].setup.chunk_bytes
     ended: set[int] = set()
     first_open = 0
 
     def write(at: int, number: int) -> Op:
         rows, columns = sides[at, 0], sides[at, 1]
         size_bytes = formats.file_bytes(shape, rows * columns)
-        key, content = prefix + shape.name(number), maker.to_write(number, rows, columns)
+        key, content = key_of(number), maker.to_write(number, rows, columns)
         return Op("write", key, size_bytes, content, at, shared=size_bytes > chunk_bytes)
 
     def note(batch: list[Completion]) -> None:

@@ -85,18 +85,16 @@ class OurDataset(Dataset):
         )
 
     def prepare(self, numbers: Numbers, context: RankContext, spec: TrainingSpec) -> FileAt:
-        shape, prefix = self.shape, self._prefix(context)
+        shape, key_of = self.shape, self._keys(context)
         maker = formats.FileMaker(shape, Payload(self.nonce or context.payload.nonce, spec.seed))
         is_parquet = shape.file_format == "parquet"
         parquet = ParquetLayout.of(shape).read_plan(spec.read_columns) if is_parquet else None
-        number_at, side_at, name = numbers.data, shape.sides(numbers).data, shape.name
+        number_at, side_at = numbers.data, shape.sides(numbers).data
 
         def file_at(position: int) -> File:
             number, rows, columns = number_at[position], side_at[position, 0], side_at[position, 1]
             size_bytes = formats.file_bytes(shape, rows * columns)
-            return File(
-                prefix + name(number), size_bytes, maker.to_read(number, rows, columns), parquet
-            )
+            return File(key_of(number), size_bytes, maker.to_read(number, rows, columns), parquet)
 
         # Builds the framing that files of one size share.
         file_at(0)
@@ -104,10 +102,10 @@ class OurDataset(Dataset):
 
     def series_keys(self, context: RankContext) -> Callable[[int], str] | None:
         is_alike = self.file_format == "jpeg" and not self.shape.side_stdev
-        return self.shape.keys_under(self._prefix(context)) if is_alike else None
+        return self._keys(context) if is_alike else None
 
-    def _prefix(self, context: RankContext) -> str:
-        return context.data_prefix if self.prefix is None else self.prefix
+    def _keys(self, context: RankContext) -> Callable[[int], str]:
+        return self.shape.keys_under(context.data_prefix if self.prefix is None else self.prefix)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,8 +117,10 @@ class DlioDataset(Dataset):
     file_bytes: int | None
 
     def prepare(self, numbers: Numbers, context: RankContext, spec: TrainingSpec) -> FileAt:
+        key_of = self.shape.keys_under(self.prefix)
+
         def key_at(position: int) -> str:
-            return self.prefix + self.shape.name(numbers.data[position])
+            return key_of(numbers.data[position])
 
         if file_bytes := self.file_bytes:
             return lambda position: File(key_at(position), file_bytes, None)

@@ -116,12 +116,11 @@ def _ours(
         raise NothingToRead(f"The dataset in {path} is unfinished, with {done}.", REPAIR)
     _refuse_unlike(spec, shape, path)
     files = _files_to_read(spec, shape.num_files_train, path)
-    numbers = _probed(files)
-    for number, (rows, columns) in zip(
-        numbers.tolist(), shape.sides(numbers).tolist(), strict=True
-    ):
+    numbers, key_of = _probed(files), shape.keys_under(prefix)
+    sizes = formats.file_sizes(shape, shape.sides(numbers))
+    for number, size_bytes in zip(numbers.data, sizes.data, strict=True):
         progress()
-        stored_size(store, prefix + shape.name(number), formats.file_bytes(shape, rows * columns))
+        stored_size(store, key_of(number), size_bytes)
     dataset = OurDataset.of(shape, f"written by run {manifest.run_id}")
     return replace(
         dataset, files=files, prefix=prefix, nonce=manifest.nonce, run_id=manifest.run_id
@@ -155,7 +154,7 @@ def _dlio(
         }
     )
     files = _files_to_read(spec, shape.num_files_train, path)
-    keys, sizes = [prefix + shape.name(number) for number in _probed(files).tolist()], []
+    keys, sizes = list(map(shape.keys_under(prefix), _probed(files).data)), []
     for key in keys:
         progress()
         sizes.append(stored_size(store, key))

@@ -8,10 +8,11 @@ from operator import getitem, xor
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from storagebench.measure.payload import ROW_BYTES, FramedContent, Framing, ObjectContent, Payload
 from storagebench.workloads.training.parquet import ParquetLayout, varint
-from storagebench.workloads.training.shape import Shape
+from storagebench.workloads.training.shape import Shape, Sides
 
 # No ZIP64 is written.
 NPZ_LIMIT_BYTES = (1 << 32) - 1
@@ -70,6 +71,11 @@ def file_bytes(shape: Shape, sample_bytes: Any) -> Any:
     entry = len(_IMAGE_KEY) + _field_bytes(_field_bytes(_field_bytes(sample_bytes)))
     message = _field_bytes(_field_bytes(entry) + len(_size_entry(shape.mean_side)))
     return samples * (RECORD_FRAMING_BYTES + message)
+
+
+def file_sizes(shape: Shape, sides: Sides) -> NDArray[np.int64]:
+    sizes: NDArray[np.int64] = file_bytes(shape, sides.prod(axis=1, dtype=np.int64))
+    return sizes
 
 
 def _bytes_of(content: ObjectContent, start: int, end: int) -> Any:

@@ -93,20 +93,12 @@ class Shape(BaseModel, frozen=True):
     def columns(self) -> list[Column]:
         return list(map(Column.parse, self.parquet_columns))
 
-    @cached_property
-    def _name_template(self) -> str:
-        files, folders = self.num_files_train, self.num_subfolders_train
+    def keys_under(self, prefix: str) -> Callable[[int], str]:
+        """A fast function from a file's number to its key in the dataset at `prefix`."""
+        files, folders = self.num_files_train, self.num_subfolders_train or 1
         folder = f"{{1:0{len(str(folders))}}}/" if folders > 1 else ""
         name = f"{self.file_prefix}_{{0:0{len(str(files))}}}_of_{files}.{self.file_format}"
-        return TRAIN_FOLDER + folder + name
-
-    def name(self, number: int) -> str:
-        """A file's key within the dataset's folder."""
-        return self._name_template.format(number, number % (self.num_subfolders_train or 1))
-
-    def keys_under(self, prefix: str) -> Callable[[int], str]:
-        """A fast function from a file's number to its key under `prefix`."""
-        fill, folders = self._name_template.format, self.num_subfolders_train or 1
+        fill = (TRAIN_FOLDER + folder + name).format
         return lambda number: prefix + fill(number, number % folders)
 
     @property
