@@ -8,14 +8,14 @@ import pytest
 
 from storagebench.engine.base import Completion
 from storagebench.workloads.training import accelerator, loader, report
-from storagebench.workloads.training.dataset import File
+from storagebench.workloads.training.dataset import DataFile
 from storagebench.workloads.training.details import TrainingDetails, Trial
 from storagebench.workloads.training.order import epoch_order
 
 
 def test_a_batch_goes_whole_to_one_reader():
     loading = loader.Loading("whole files", 3, 2, 1, 2)
-    batches = loader._whole_files(loading, lambda at: File(str(at), 10, None), 10)
+    batches = loader._whole_files(loading, lambda at: DataFile(str(at), 10, None), 10)
     assert [[(op.key, op.lane) for op in ops] for ops in batches] == [
         [(str(3 * batch + at), batch % 2) for at in range(3)] for batch in range(3)
     ]
@@ -23,7 +23,7 @@ def test_a_batch_goes_whole_to_one_reader():
 
 def test_tfrecord_files_are_read_side_by_side_in_order_and_in_whole_chunks():
     loading, reached = loader.Loading("interleaved", 4, 2, 10, 2), {}
-    batches = loader._interleaved(loading, lambda at: File(str(at), 1000, None), 3, 256)
+    batches = loader._interleaved(loading, lambda at: DataFile(str(at), 1000, None), 3, 256)
     for number, ops in enumerate(islice(batches, 7)):
         for op in ops:
             ((offset, length),) = op.ranges.each()
@@ -53,7 +53,7 @@ class HeldEngine:
 
 def batches_ready(loading, engine, numbers, steps):
     def file_at(position):
-        return File(str(numbers[position]), 1000, None)
+        return DataFile(str(numbers[position]), 1000, None)
 
     opened = loader.open_loader(loading, engine, file_at, np.array(numbers), None)
     opened.ask_for(steps)

@@ -24,7 +24,7 @@ from storagebench.workloads.training.spec import FileFormat, TrainingSpec
 REPAIR = "Run the dataset's datagen command again."
 
 
-class File(NamedTuple):
+class DataFile(NamedTuple):
     key: str
     size_bytes: int
     content: Content | None
@@ -32,7 +32,7 @@ class File(NamedTuple):
 
 
 # Gives the file at a position of a rank's order.
-FileAt = Callable[[int], File]
+FileAt = Callable[[int], DataFile]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,10 +91,12 @@ class OurDataset(Dataset):
         parquet = ParquetLayout.of(shape).read_plan(spec.read_columns) if is_parquet else None
         number_at, side_at = numbers.data, shape.sides(numbers).data
 
-        def file_at(position: int) -> File:
+        def file_at(position: int) -> DataFile:
             number, rows, columns = number_at[position], side_at[position, 0], side_at[position, 1]
             size_bytes = formats.file_bytes(shape, rows * columns)
-            return File(key_of(number), size_bytes, maker.to_read(number, rows, columns), parquet)
+            return DataFile(
+                key_of(number), size_bytes, maker.to_read(number, rows, columns), parquet
+            )
 
         # Builds the framing that files of one size share.
         file_at(0)
@@ -123,14 +125,16 @@ class DlioDataset(Dataset):
             return key_of(numbers.data[position])
 
         if file_bytes := self.file_bytes:
-            return lambda position: File(key_at(position), file_bytes, None)
+            return lambda position: DataFile(key_at(position), file_bytes, None)
         sizes = _sizes(map(key_at, range(len(numbers))), context).data
         if self.file_format == "parquet":
             plans = [
                 self._read_plan(key_at(at), size, context, spec) for at, size in enumerate(sizes)
             ]
-            return lambda position: File(key_at(position), sizes[position], None, plans[position])
-        return lambda at: File(key_at(at), sizes[at], _LengthCheck(self, sizes[at]))
+            return lambda position: DataFile(
+                key_at(position), sizes[position], None, plans[position]
+            )
+        return lambda at: DataFile(key_at(at), sizes[at], _LengthCheck(self, sizes[at]))
 
     def series_keys(self, context: RankContext) -> Callable[[int], str] | None:
         return self.shape.keys_under(self.prefix) if self.file_bytes else None
@@ -186,7 +190,7 @@ class OwnDataset(Dataset):
             return os.fsdecode(self.keys[self.starts[number] : self.starts[number + 1]])
 
         sizes = _sizes(map(key_at, range(len(numbers))), context).data
-        return lambda position: File(key_at(position), sizes[position], None)
+        return lambda position: DataFile(key_at(position), sizes[position], None)
 
 
 def _sizes(keys: Iterator[str], context: RankContext) -> NDArray[np.int64]:

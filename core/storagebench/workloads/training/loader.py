@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from storagebench.engine.base import Completion, IoEngine, Op, Ranges
-from storagebench.workloads.training.dataset import File, FileAt
+from storagebench.workloads.training.dataset import DataFile, FileAt
 from storagebench.workloads.training.shape import Numbers
 
 # whole files:  a batch goes to one reader, which reads its files one after another (PyTorch).
@@ -152,7 +152,7 @@ def _series(
         yield [read._replace(more_keys=keys, more_counts=counts)]
 
 
-def _side_by_side(loading: Loading, file_at: FileAt, files: int) -> Iterator[list[File]]:
+def _side_by_side(loading: Loading, file_at: FileAt, files: int) -> Iterator[list[DataFile]]:
     """The files that the readers have open together, one for each."""
     for first in range(0, files, loading.readers):
         yield list(map(file_at, range(first, min(first + loading.readers, files))))
@@ -180,7 +180,7 @@ def _interleaved(
                 ops, batch, wanted = [], batch + 1, loading.batch_size
 
 
-def _read_on(file: File, start: int, end: int, batch: int, lane: int) -> Op:
+def _read_on(file: DataFile, start: int, end: int, batch: int, lane: int) -> Op:
     """The read of one part of a file. Only the first part evicts it, so that read-ahead works."""
     is_whole = end - start == file.size_bytes
     ranges = None if is_whole else Ranges(*np.array([[start], [end - start], [1], [0]], np.int64))
@@ -196,7 +196,7 @@ def _objects(loading: Loading, file_at: FileAt, files: int, chunk_bytes: int) ->
 def _row_groups(loading: Loading, file_at: FileAt, files: int, chunk_bytes: int) -> Iterator[Op]:
     """Reads of every footer, which also evict the files, then of the row groups in turn."""
 
-    def groups_of(file: File) -> Iterator[Op]:
+    def groups_of(file: DataFile) -> Iterator[Op]:
         assert file.parquet
         for rows, ranges in file.parquet.groups:
             is_large = bool(ranges.length.max() > chunk_bytes)
