@@ -152,10 +152,11 @@ def run_datagen(plan: DatagenPlan, context: RankContext) -> None:
 
 def _damaged(shape: Shape, prefix: str, numbers: Numbers, context: RankContext) -> Iterator[int]:
     """The numbers of those files that are missing or have the wrong size."""
-    key_of, sizes = shape.keys_under(prefix), formats.file_sizes(shape, shape.sides(numbers))
-    for number, size_bytes in zip(numbers.data, sizes.data, strict=True):
+    key_of, sides = shape.keys_under(prefix), shape.sides(numbers).data
+    for at, number in enumerate(numbers.data):
         context.check_stop()
         context.mark_progress()
+        size_bytes = formats.file_bytes(shape, sides[at, 0] * sides[at, 1])
         if context.stores[0].size(key_of(number)) != size_bytes:
             yield number
 
