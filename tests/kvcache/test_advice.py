@@ -14,7 +14,11 @@ import storagebench
 from storagebench.errors import BadSetting, Refused
 from storagebench.harness.advice import format_money
 from storagebench.mlperf.kv_models import KV_MODELS
+from storagebench.runs.commands import answers
+from storagebench.settings import flag_name
 from storagebench.units import GIB
+from storagebench.view import Curve
+from storagebench.workloads import find_command
 from storagebench.workloads.kvcache.advice.clock import Speeds, simulate
 from storagebench.workloads.kvcache.model_config import resolve_model
 from storagebench.workloads.kvcache.prefill import PrefillAndWearSettings, node_prefill
@@ -341,6 +345,15 @@ def test_the_page_charts_what_explains_the_answer(trace, tmp_path, cpu_mem_gb, e
     first_line = re.findall(r'points="([^"]*)"', page)[0]
     heights = [float(point.split(",")[1]) for point in first_line.split()]
     assert max(heights) - min(heights) > 100
+
+
+@pytest.mark.parametrize(("read_speed", "is_log"), [("10MB", True), ("1GB", False)])
+def test_an_overloaded_drive_does_not_flatten_the_chart(trace, read_speed, is_log):
+    settings = NODE | GOOD_DRIVE | {"request_trace": trace, "drive_read_speed": read_speed}
+    flags = {flag_name(name): str(value) for name, value in settings.items()}
+    ((_, answer),) = answers(find_command("kvcache advise"), flags)
+    (chart,) = (block for block in answer.blocks if isinstance(block, Curve))
+    assert chart.log_y is is_log
 
 
 def test_a_config_that_does_not_say_how_many_experts_are_active_names_the_key(trace, tmp_path):

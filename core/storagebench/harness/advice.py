@@ -132,11 +132,11 @@ def advice_report(advice: Advice, figures: Sequence[Block]) -> list[Block]:
 
 
 def _input_rows(advice: Advice) -> Iterator[tuple[str, str]]:
-    """A row for each input. Three or more with one source share a row, to keep to one page."""
+    """A row for each input. Four or more with one source share a row, to keep to one page."""
     counts = Counter(one.source for one in advice.assumptions)
     shared: dict[str, list[str]] = {}
     for one in advice.assumptions:
-        if one.origin == "assumed" and counts[one.source] >= 3:
+        if one.origin == "assumed" and counts[one.source] >= 4:
             shared.setdefault(one.source, []).append(f"{one.name} {one.shown} ({one.flag})")
         else:
             origin = f"{one.origin}: {one.source}" if one.source else one.origin

@@ -5,7 +5,6 @@ from storagebench.harness.advice import advice_report, format_money, format_span
 from storagebench.units import (
     count_of,
     format_rate,
-    format_seconds,
     format_share,
     listed,
     shortest_size,
@@ -86,8 +85,8 @@ def _row(advice: KvAdvice, option: Option) -> list[Note]:
     cells = (
         option.name + " *" * is_recommended,
         format_share(option.token_hit_ratio),
-        format_seconds(option.ttft_seconds.p50),
-        format_seconds(option.ttft_seconds.p99),
+        format_span(option.ttft_seconds.p50),
+        format_span(option.ttft_seconds.p99),
         f"{gpu_hours_per_day:,.{0 if gpu_hours_per_day >= 100 else 1}f}",
         describe_life(option.drive_life_years) if option.drive_life_years else "-",
         format_money(option.cost_per_month),
@@ -125,7 +124,7 @@ def _short_list(advice: KvAdvice) -> list[Option]:
 def _first_token_chart(advice: KvAdvice) -> Curve | None:
     """The median time to first token under each policy. None if drives hardly change it."""
     baseline = best_without_drives(advice.options).ttft_seconds.p50
-    medians = (option.ttft_seconds.p50 for option in advice.options if option.drives)
+    medians = [option.ttft_seconds.p50 for option in advice.options if option.drives]
     if all(abs(median - baseline) <= _VISIBLE_CHANGE * baseline for median in medians):
         return None
     # Each line starts at the option with the same RAM and policy but no drive.
@@ -138,7 +137,9 @@ def _first_token_chart(advice: KvAdvice) -> Curve | None:
         "Median time to first token, by drives in each node",
         {policy: [(o.drives, o.ttft_seconds.p50) for o in line] for policy, line in lines.items()},
         format_x=_format_drives,
-        format_y=format_seconds,
+        format_y=format_span,
+        # An overloaded drive's queue would flatten the rest of a linear axis.
+        log_y=max(medians) > 10 * baseline > 0,
         marks={advice.option(advice.recommended).drives: "recommended"},
     )
 
