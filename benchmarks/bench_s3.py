@@ -66,11 +66,15 @@ def new_rig() -> Iterator[Rig]:
 
 def speed_and_memory(rig: Rig, library: str) -> Iterator[Figure]:
     runs = alternate(lambda: rig.objects(library, 1, SIZE_BYTES), lambda: rig.bare(library))
-    for phase, verb in PHASES.items():
-        pairs = [(phase_speed(ours, phase), bare[phase]) for ours, bare in runs]
+    for name, phase, baseline in (
+        ("put", "write", "write"),
+        ("put of unique data", "write", "unique write"),
+        ("get", "read", "read"),
+    ):
+        pairs = [(phase_speed(ours, phase), bare[baseline]) for ours, bare in runs]
         rates = [(ours.gib_per_second, bare.gib_per_second) for ours, bare in pairs]
         method = "{:.2f} against {:.2f} GiB/s".format(*medians(rates))
-        yield ratio_figure(f"{library} {verb}, rate", rates, method, at_least=0.95)
+        yield ratio_figure(f"{library} {name}, rate", rates, method, at_least=0.95)
     for name, phase, baseline, manner, at_most in (
         ("put, CPU", "write", "write", "resends one prebuilt part", None),
         ("put of unique data, CPU", "write", "unique write", "makes its data as we do", 1.15),
