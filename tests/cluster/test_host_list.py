@@ -67,6 +67,8 @@ def test_host_files(tmp_path, text, encoding, newline):
         ("node1:many", "not 'many'"),
         ("-oProxyCommand", "not a host name"),
         ("$(reboot)", "not a host name"),
+        ("::1", "IPv6"),
+        ("2001:db8:0:0:0:0:0:1", "IPv6"),
         ("8", "follows no host"),
         (",", "names no host"),
         ("node[9-1]", "backwards"),

@@ -303,6 +303,8 @@ def _entries(text: str) -> Iterator[_Entry]:
 
 def _host_entries(first: str, *rest: str) -> Iterator[_Entry]:
     """The entries for one name or range, and the words that follow it."""
+    if "::" in first or first.count(":") == 7:
+        raise ValueError(f"{first[:60]!r} looks like an IPv6 address; give the host's name")
     if count := _COUNT.fullmatch(first.lstrip(":*")):
         raise ValueError(f"the slot count {count[1]} follows no host name")
     pattern, _, attached = first.replace("*", ":", 1).partition(":")

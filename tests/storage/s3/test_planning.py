@@ -171,3 +171,8 @@ def test_a_missing_extra_gives_the_command_that_installs_it(monkeypatch):
     monkeypatch.setattr(part_size, "find_spec", lambda name: None)
     with pytest.raises(Refused, match=r"pip install '.\[s3dlio\]'"):
         plan(1, "az://account/container")
+
+
+def test_a_malformed_region_is_refused_before_any_request():
+    with pytest.raises(Refused, match="not the name of a region"):
+        plan(1, region="a b")

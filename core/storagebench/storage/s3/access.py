@@ -5,7 +5,6 @@ Flags come first, then AWS_* variables, then a profile.
 
 import logging
 import os
-import re
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -14,6 +13,7 @@ from typing import Any
 from storagebench.bounded import run_bounded
 from storagebench.errors import Refused, RunFailed, StorageBenchError, suggest
 from storagebench.storage.s3.endpoints import (
+    check_region,
     is_aws_s3,
     is_ip_address,
     parse_endpoints,
@@ -142,8 +142,7 @@ def _endpoints_and_region(
         raise Refused(message, "Correct it, or give --endpoint.") from None
     region = region_of(endpoints, settings.region) or variables.get("AWS_REGION")
     region = region or variables.get("AWS_DEFAULT_REGION") or profile.get("region") or "us-east-1"
-    if not re.fullmatch(r"[A-Za-z0-9]([\w-]{0,61}[A-Za-z0-9])?", region, re.ASCII):
-        raise Refused(f"{region!r} is not the name of a region.", "Give one such as us-east-1.")
+    check_region(region)
     # The global endpoint only redirects to a bucket's region, and we follow no redirects.
     regional = (regional_endpoint(region) if url == _GLOBAL_ENDPOINT else url for url in endpoints)
     return tuple(dict.fromkeys(regional)), region

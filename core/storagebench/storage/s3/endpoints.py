@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from storagebench.errors import BadSetting
+from storagebench.errors import BadSetting, Refused
 from storagebench.measure.meters import (
     DIRECTIONS,
     HIDDEN_REQUESTS,
@@ -79,8 +79,15 @@ def regional_endpoint(region: str) -> str:
     return f"https://s3.{region}.amazonaws.com{'.cn' if region.startswith('cn-') else ''}"
 
 
+def check_region(region: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9]([\w-]{0,61}[A-Za-z0-9])?", region, re.ASCII):
+        raise Refused(f"{region!r} is not the name of a region.", "Give one such as us-east-1.")
+
+
 def region_of(endpoints: Iterable[str], given_region: str | None) -> str | None:
     """The region that --region or the endpoints' host names give; they must agree."""
+    if given_region:
+        check_region(given_region)
     matches = (_AWS_S3_HOST.fullmatch(_host(endpoint)) for endpoint in endpoints)
     named = {match["region"] for match in matches if match and match["region"]}
     regions = sorted({"us-east-1" if region == "external-1" else region for region in named})
