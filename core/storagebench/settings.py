@@ -24,7 +24,7 @@ from pydantic_core import ErrorDetails
 from storagebench.errors import BadSetting, suggest
 from storagebench.units import format_exact_size, parse_duration, parse_size
 
-Marker = TypeVar("Marker")
+MarkerT = TypeVar("MarkerT")
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ def _annotation_parts(annotation: object) -> list[object]:
     return [annotation, *(part for arg in get_args(annotation) for part in _annotation_parts(arg))]
 
 
-def marker_of(field: FieldInfo, kind: type[Marker]) -> Marker | None:
+def marker_of(field: FieldInfo, kind: type[MarkerT]) -> MarkerT | None:
     parts = [*field.metadata, *_annotation_parts(field.annotation)]
     return next((part for part in parts if isinstance(part, kind)), None)
 
@@ -220,7 +220,7 @@ class Settings(BaseModel):
         return {flag_name(name): field for name, field in cls.model_fields.items()}
 
     @classmethod
-    def marked(cls, kind: type[Marker]) -> dict[str, Marker]:
+    def marked(cls, kind: type[MarkerT]) -> dict[str, MarkerT]:
         """The markers of this kind, by the flag name of the setting that has one."""
         markers = {flag: marker_of(field, kind) for flag, field in cls.fields().items()}
         return {flag: marker for flag, marker in markers.items() if marker is not None}
