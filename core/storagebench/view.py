@@ -61,6 +61,13 @@ class Headline(NamedTuple):
     tone: Tone = "heading"
 
 
+class Verbatim(NamedTuple):
+    """A path or a command. It is printed on one line however long, so that it can be copied."""
+
+    text: str
+    tone: Tone = "plain"
+
+
 # Text in a table. A list is one text in several tones.
 Cell = str | Note | list[Note]
 
@@ -69,6 +76,8 @@ class Pairs(NamedTuple):
     """A label and a value on each line. A value that is no `Cell` is shown as `str` gives it."""
 
     rows: Sequence[tuple[Cell, object]]
+    # The spaces after the longest label.
+    gap: int = 2
 
 
 class Table(NamedTuple):
@@ -77,6 +86,8 @@ class Table(NamedTuple):
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     labels: int = 1
+    # So many of the first columns hold names, which are never broken across lines.
+    unbroken: int = 0
 
 
 class Findings(NamedTuple):
@@ -135,9 +146,11 @@ class Section(NamedTuple):
     blocks: "Sequence[Block]"
     detail: bool = False
     title: str = ""
+    # Its lines of text and its pairs are moved right by so many characters.
+    indent: int = 0
 
 
-Block = Headline | Note | Pairs | Table | Findings | Bars | Curve | Section
+Block = Headline | Note | Verbatim | Pairs | Table | Findings | Bars | Curve | Section
 
 
 def folded(title: str, *blocks: Block) -> Section:

@@ -23,7 +23,7 @@ from storagebench.units import GIB
 from storagebench.workloads import WORKLOADS
 from storagebench_tui.cli.main import run
 from storagebench_tui.cli.terminal import Terminal
-from storagebench_tui.report.blocks import curve_chart
+from storagebench_tui.report.chart import Chart
 from storagebench_tui.report.history import rates
 from storagebench_tui.report.html import html_page
 from storagebench_tui.report.result import result_blocks
@@ -153,5 +153,5 @@ def test_a_step_shorter_than_a_sample_is_charted_at_its_own_rate():
     (timed,) = (part for part in stretches(state, "storage") if part.is_timed)
     assert timed.rates == {"write": 8 * GIB, "read": 0}
     assert untimed_spans(state) == [(0, 19.875)]
-    legend, top, *_ = (line.plain for line in curve_chart(bandwidth_curve(state)).lines(80, 9))
+    legend, top, *_ = (line.plain for line in Chart(bandwidth_curve(state)).lines(80, 9))
     assert "untimed" in legend and re.fullmatch("8.00 GiB/s ┤·+█", top)

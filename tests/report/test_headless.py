@@ -7,7 +7,7 @@ from storagebench.checks import Finding
 from storagebench.runs.record.state import RunState
 from storagebench.runs.running.merger import Merger
 from storagebench_tui.report.blocks import draw_all
-from storagebench_tui.report.plan import plan_report
+from storagebench_tui.report.plan import plan_section
 from storagebench_tui.report.progress import progress_line
 from storagebench_tui.report.result import result_blocks, status
 from tests.runs.synthetic import STEP_BYTES, heartbeat, started_event
@@ -24,8 +24,8 @@ def test_no_path_is_broken_across_lines_and_all_else_fits(kind, times):
     plan = result.plan.model_copy(update={"targets": targets, "findings": findings})
     failed = {"plan": plan, "findings": findings, "partial": True, "error": f"Lost {PATH}."}
     result = result.model_copy(update=failed)
-    report = draw_all(result_blocks(result, PATH), with_details=False, whole_paths=True)
-    report = report if kind == "result" else plan_report(plan)
+    blocks = result_blocks(result, PATH) if kind == "result" else [plan_section(plan)]
+    report = draw_all(blocks, with_details=False, whole_paths=True)
     Console(file=(shown := io.StringIO()), width=80).print(report, crop=False)
     assert shown.getvalue().count(PATH) == times
     assert all(len(line) <= 80 for line in shown.getvalue().splitlines() if PATH not in line)

@@ -14,7 +14,7 @@ from storagebench.runs.setup.request import batch_id, existing_results_dir
 from storagebench.settings import FilePath, Repeated, Unit, flag_name
 from storagebench.storage.settings import ObjectStoreSettings, StoreSettings
 from storagebench_tui.cli.flags import settings_command
-from storagebench_tui.cli.terminal import Terminal, print_report
+from storagebench_tui.cli.terminal import Terminal
 
 if TYPE_CHECKING:
     from storagebench.runs.stored.leftovers import CleanupScan, Place
@@ -48,7 +48,7 @@ def clean_command() -> Callable[..., int]:
 
 def _clean(flags: Flags, terminal: Terminal) -> int:
     from storagebench.runs.stored.leftovers import Cleaner
-    from storagebench_tui.report.history import leftovers_report
+    from storagebench_tui.report.history import leftovers_blocks
 
     options = CleanOptions.parse(flags)
     if options.dry_run:
@@ -62,16 +62,16 @@ def _clean(flags: Flags, terminal: Terminal) -> int:
         survey = cleaner.remove(survey)
     if agreed or not asks:
         document = {"data": [left.document() for left in survey.leftovers], "errors": survey.faults}
-        terminal.show(document, leftovers_report(survey))
+        terminal.show(document, leftovers_blocks(survey))
     if survey.removable:
         terminal.err.print("Nothing was removed." + ("" if asks else " To remove it, use --yes."))
     return ExitCode.COULD_NOT_FINISH if survey.faults else ExitCode.DONE
 
 
 def _ask(survey: "CleanupScan", terminal: Terminal) -> bool:
-    from storagebench_tui.report.history import leftover_size, leftovers_report
+    from storagebench_tui.report.history import leftover_size, leftovers_blocks
 
-    print_report(terminal.out, leftovers_report(survey))
+    terminal.report(leftovers_blocks(survey))
     with suppress(EOFError):
         answer = input(f"\nRemove {leftover_size(survey.removable)}? [y/N] ")
         return answer.strip().lower() in ("y", "yes")

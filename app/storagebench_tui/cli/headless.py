@@ -4,19 +4,15 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from rich.console import Group, RenderableType
-from rich.text import Text
-
 from storagebench.errors import ExitCode
 from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.running.batch import Batch
 from storagebench.runs.running.stopping import stop_on_signals
-from storagebench.runs.setup.request import RunRequest, batch_id
+from storagebench.runs.setup.request import RunRequest
 from storagebench.runs.setup.series import describe_place, in_series
 from storagebench.runs.stored.history import (
     POLL_SECONDS,
-    Selection,
     StoredRun,
     following_folder,
     read_result,
@@ -25,12 +21,14 @@ from storagebench.runs.stored.history import (
 from storagebench.units import format_seconds
 from storagebench.view import Headline, Note, Section
 from storagebench_tui.cli.progress import ProgressDisplay
-from storagebench_tui.cli.terminal import Terminal, print_report
+from storagebench_tui.cli.terminal import Terminal
 from storagebench_tui.report.common import plain
 from storagebench_tui.report.result import result_blocks, status
-from storagebench_tui.report.stored_run import is_series, selection_blocks
+from storagebench_tui.report.stored_run import batch_of, is_series, selection_blocks
 
 _HINT = "For the details, use runs show with --verbose."
+# It prints nothing, so the report after it begins with a blank line.
+_GAP = Section([])
 
 
 def run_headless(requests: Sequence[RunRequest], terminal: Terminal) -> int:
@@ -84,18 +82,22 @@ def show_finished(folders: Sequence[RunFolder], terminal: Terminal) -> int:
 
 def show_result(result: Result, folder: RunFolder, terminal: Terminal) -> None:
     with wrap_report_fault(folder.path):
-        terminal.show(result, "" if terminal.json else _report(result, folder, terminal))
+        if terminal.json:
+            terminal.show(result)
+        else:
+            _report(result, folder, terminal)
     # Whoever reads only stderr must still learn why the run ended.
     if result.error and (terminal.json or not terminal.out.is_terminal):
-        terminal.err.print(plain(f"{result.error} Log: {folder.log_path}"), soft_wrap=True)
+        terminal.tell(f"{result.error} Log: {folder.log_path}")
 
 
-def _report(result: Result, folder: RunFolder, terminal: Terminal) -> RenderableType:
+def _report(result: Result, folder: RunFolder, terminal: Terminal) -> None:
     """In a series, a run that went well gets a few lines: the summary follows."""
     if result.exit_code or terminal.verbose or not in_series(result.labels):
-        return Group(Text(), terminal.draw(result_blocks(result, folder.path), _HINT))
-    name = Note(f"{result.id}: {describe_place(result.labels)}", "dim")
-    return terminal.draw([Section([name, Headline(result.answer), status(result)])])
+        terminal.report([_GAP, *result_blocks(result, folder.path)], _HINT)
+    else:
+        name = Note(f"{result.id}: {describe_place(result.labels)}", "dim")
+        terminal.report([Section([name, Headline(result.answer), status(result)])])
 
 
 def _announce(request: RunRequest, number: int, count: int, terminal: Terminal) -> None:
@@ -107,11 +109,8 @@ def _announce(request: RunRequest, number: int, count: int, terminal: Terminal) 
 
 
 def _show_series(runs: list[StoredRun], terminal: Terminal) -> None:
-    name = (batch_id(runs[0].result.id) or runs[0].result.id) if runs else ""
-    if is_series(selection := Selection(name, tuple(runs))):
-        # Under --json, stdout holds results and nothing else.
-        console = terminal.err if terminal.json else terminal.out
-        print_report(console, Group(Text(), terminal.draw(selection_blocks(selection), _HINT)))
+    if runs and is_series(selection := batch_of(runs)):
+        terminal.report([_GAP, *selection_blocks(selection)], _HINT)
 
 
 def _exit_code(runs: list[StoredRun]) -> int:

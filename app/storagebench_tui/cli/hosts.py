@@ -25,7 +25,7 @@ class HostsOptions(RankSettings):
 def _hosts(flags: Flags, terminal: Terminal) -> int:
     from storagebench.runs.running.host_inventory import inventory_hosts, one_rank_a_host
     from storagebench.runs.running.stopping import stop_on_signals
-    from storagebench_tui.report.hosts import inventory_report, launch_report
+    from storagebench_tui.report.hosts import inventory_blocks, launch_section
 
     options = HostsOptions.parse(flags)
     locations = [Location.parse(options.target)] if options.target else []
@@ -35,11 +35,11 @@ def _hosts(flags: Flags, terminal: Terminal) -> int:
         placement = one_rank_a_host(options)[1]
         command = list(placement.launch.command) if placement.launch else None
         document = {"ranks_by_host": placement.ranks_by_host, "launch_command": command}
-        terminal.show(document, launch_report(placement.ranks_by_host, command))
+        terminal.show(document, [launch_section(placement.ranks_by_host, command)])
         return ExitCode.DONE
     with stop_on_signals() as stop:
         survey = inventory_hosts(options, locations, stop)
-    terminal.show(survey, inventory_report(survey))
+    terminal.show(survey, inventory_blocks(survey))
     return ExitCode.DONE
 
 

@@ -12,7 +12,6 @@ from storagebench.version import APP_NAME
 from storagebench_tui.app import StorageBenchApp
 from storagebench_tui.cli.headless import show_finished
 from storagebench_tui.cli.terminal import Terminal
-from storagebench_tui.report.common import plain
 from storagebench_tui.watch import Watch
 
 
@@ -40,7 +39,7 @@ def run_with_dashboard(requests: Sequence[RunRequest], terminal: Terminal) -> in
         return app_code
     show_finished([f for f in launched.batch.folders if f.events_path.exists()], terminal)
     if refusal := launched.refusal():
-        terminal.err.print(plain(f"Error: {refusal}"), soft_wrap=True)
+        terminal.tell(f"Error: {refusal}")
     return exit_code
 
 
@@ -54,5 +53,5 @@ def _show(app: StorageBenchApp, terminal: Terminal) -> int:
         terminal.err.print("The run goes on. To watch it again, or to stop it:")
         for verb in ("watch", "stop"):
             command = shlex.join([APP_NAME, "runs", verb, *words])
-            terminal.err.print(f"  {command}", soft_wrap=True)
+            terminal.tell(f"  {command}")
     return ExitCode.COULD_NOT_FINISH if app.return_code else ExitCode.DONE

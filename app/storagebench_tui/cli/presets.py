@@ -17,11 +17,12 @@ from storagebench.runs.setup.preset_files import (
     user_folder,
 )
 from storagebench.runs.setup.presets import preset_text, save_user_file
+from storagebench.view import Section, Table, Verbatim
 from storagebench.workloads import WORKLOADS
 from storagebench_tui.cli.completers import preset_or_profile_names
 from storagebench_tui.cli.dispatch import dispatch
 from storagebench_tui.cli.flags import settings_command
-from storagebench_tui.cli.run_command import preset_named_in, preset_spec_types
+from storagebench_tui.cli.run_command import preset_spec_types, value_in
 from storagebench_tui.cli.terminal import Injected, Terminal
 
 KINDS: tuple[Kind, ...] = ("preset", "hardware profile")
@@ -44,15 +45,19 @@ def _entry(name: str, path: Path, kind: Kind) -> dict[str, Any]:
     }
 
 
+def _table(kind: Kind, entries: list[dict[str, Any]]) -> Table:
+    rows = [(e["name"], e["origin"], e["description"]) for e in entries if e["kind"] == kind]
+    return Table((kind.capitalize(), "From", "Description"), rows, labels=3, unbroken=1)
+
+
 @app.command(name="list")
 def list_presets(*, terminal: Injected) -> int:
     """List presets and hardware profiles."""
-    from storagebench_tui.report.presets import presets_report
-
     entries = [
         _entry(name, path, kind) for kind in KINDS for name, path in list_files(kind).items()
     ]
-    terminal.show(entries, presets_report(entries, user_folder()))
+    tables = [_table(kind, entries) for kind in KINDS]
+    terminal.show(entries, [*tables, Verbatim(f"Your own go in {user_folder()}", "dim")])
     return ExitCode.DONE
 
 
@@ -111,8 +116,6 @@ def save(
         Replace a preset of yours that has this name.
     """
 
-    from storagebench_tui.report.common import whole_line
-
     def store(workload: str | None, flags: Flags, terminal: Terminal) -> int:
         options, requests = resolve_runs(flags, workload)
         options.refuse_changed(
@@ -120,13 +123,13 @@ def save(
             reason="in a preset; give it when you run the preset",
         )
         path = save_user_file(name, preset_text(requests, description), overwrite=force)
-        note = f"Saved {path}\nRun it with: storagebench-tui --preset {path.stem}"
-        terminal.show({"name": path.stem, "path": str(path)}, whole_line(note))
+        lines = (f"Saved {path}", f"Run it with: storagebench-tui --preset {path.stem}")
+        terminal.show({"name": path.stem, "path": str(path)}, [Section([*map(Verbatim, lines)])])
         return ExitCode.DONE
 
     entry = next((e for e in WORKLOADS.values() if words[:2] == e.command), None)
     tokens = list(words[2:] if entry else words)
-    if entry is None and preset_named_in(tokens) is None:
+    if entry is None and value_in(tokens, "--preset") is None:
         remedy = "After the name, give a command such as checkpointing run, or --preset NAME."
         raise Refused("There is no run to save.", remedy)
     command = settings_command(

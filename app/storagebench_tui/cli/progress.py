@@ -12,6 +12,7 @@ from rich.live import Live
 from storagebench.harness.heartbeat import HEARTBEAT_SECONDS
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.record.state import RunState
+from storagebench_tui.report.blocks import draw
 from storagebench_tui.report.plan import plan_outline
 from storagebench_tui.report.progress import progress_bar, progress_line
 
@@ -38,7 +39,8 @@ class ProgressDisplay:
                 return
         # The terminal may be gone; the run and its folder do not depend on it.
         with suppress(OSError):
-            self._console.print(plan_outline(state.started.plan), crop=False)
+            outline = draw(plan_outline(state.started.plan), whole_paths=True)
+            self._console.print(outline, crop=False)
             if self._console.is_terminal:
                 self._show_bar(state)
             else:

@@ -13,10 +13,6 @@ from storagebench_tui.cli.flags import settings_command
 from storagebench_tui.cli.terminal import Terminal
 
 
-def preset_named_in(tokens: Sequence[str]) -> str | None:
-    return value_in(tokens, "--preset")
-
-
 def value_in(tokens: Sequence[str], flag: str) -> str | None:
     """A flag's value, read before the command line is parsed."""
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):
@@ -27,7 +23,7 @@ def value_in(tokens: Sequence[str], flag: str) -> str | None:
 
 def preset_spec_types(tokens: Sequence[str]) -> list[type[Settings]]:
     """A preset takes the flags of each workload in it, so it is read before they are."""
-    name = preset_named_in(tokens)
+    name = value_in(tokens, "--preset")
     return [run.entry.spec_type for run in load_preset(name).runs] if name else []
 
 
@@ -51,15 +47,15 @@ def launch(workload: str | None, flags: Flags, terminal: Terminal) -> int:
 
 def _dry_run(requests: Sequence[RunRequest], terminal: Terminal) -> int:
     from storagebench.runs.running.batch import plan_all, refuse_if_blocked
-    from storagebench_tui.report.plan import plan_report
+    from storagebench_tui.report.plan import plan_section
 
     plans = plan_all(requests)
     shown = [planned for planned in plans if is_first_repeat(planned.request.labels)]
     for planned in shown:
         if place := describe_sweep(planned.request.labels):
-            terminal.err.print(f"With {place}:")
-        report = plan_report(planned.document, planned.request.expected_warnings)
-        terminal.show(planned.document, report)
+            terminal.tell(f"With {place}:")
+        section = plan_section(planned.document, planned.request.expected_warnings)
+        terminal.show(planned.document, [section])
     if len(shown) < len(plans):
         terminal.err.print(f"{len(requests)} runs in all; repeats have the same plan.")
     if len(plans) < len(requests):

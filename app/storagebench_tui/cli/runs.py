@@ -9,9 +9,10 @@ from cyclopts import App, Parameter
 
 from storagebench.errors import ExitCode, Refused, RunFailed
 from storagebench.runs.setup.request import existing_results_dir
+from storagebench.view import Note
 from storagebench_tui.cli.clean import clean_command
 from storagebench_tui.cli.completers import paths, run_names
-from storagebench_tui.cli.terminal import Injected, Terminal, print_report
+from storagebench_tui.cli.terminal import Injected, print_report
 
 if TYPE_CHECKING:
     from storagebench.runs.record.folder import RunFolder
@@ -28,6 +29,17 @@ app = App(name="runs", help_epilogue=EPILOGUE)
 
 
 Name = Annotated[str, Parameter(completer=run_names, metavar="RUN")]
+RunningName = Annotated[
+    str | None,
+    Parameter(help="The one that is running, unless given.", completer=run_names, metavar="RUN"),
+]
+Word = Annotated[
+    str,
+    Parameter(
+        help="Only runs with each of these in their id, status, workload, title, labels or target. "
+        "KEY=VALUE asks for a label."
+    ),
+]
 ResultsDir = Annotated[
     str | None,
     Parameter(
@@ -50,7 +62,7 @@ def _select(
 
 @app.command(name="list", sort_key=0)
 def list_runs(
-    *words: str,
+    *words: Word,
     limit: Annotated[int | None, Parameter(metavar="N")] = None,
     results_dir: ResultsDir = None,
     terminal: Injected,
@@ -59,8 +71,6 @@ def list_runs(
 
     Parameters
     ----------
-    words
-        Only runs with each of these in their id, status, workload, title, labels or target.
     limit
         Only the newest so many.
     """
@@ -76,7 +86,7 @@ def list_runs(
         if len(listings) == limit:
             break
     if terminal.json:
-        terminal.show([listing.document() for listing in listings], "")
+        terminal.show([listing.document() for listing in listings])
     elif listings:
         from storagebench_tui.report.history import history_lines
 
@@ -84,7 +94,7 @@ def list_runs(
     else:
         hint = "Try fewer words." if words else "Try: storagebench-tui --preset quickstart"
         fitting = " that fit" if words else ""
-        terminal.err.print(f"There are no runs{fitting} in {dirs[0]}. {hint}", soft_wrap=True)
+        terminal.tell(f"There are no runs{fitting} in {dirs[0]}. {hint}")
     return ExitCode.DONE
 
 
@@ -103,19 +113,12 @@ def show(run: Name = "latest", /, *, results_dir: ResultsDir = None, terminal: I
     (selection,) = _select([run], results_dir)
     if terminal.json:
         for result in selection.results:
-            terminal.show(result, "")
-        _tell(selection.faults, terminal)
+            terminal.show(result)
+        terminal.tell(*selection.faults)
         return ExitCode.DONE
     with wrap_report_fault(selection.name):
-        print_report(terminal.out, terminal.draw(selection_blocks(selection, fold_charts=True)))
+        terminal.report(selection_blocks(selection, fold_charts=True))
     return ExitCode.DONE
-
-
-def _tell(lines: Sequence[str], terminal: Terminal) -> None:
-    from storagebench.formats.tables import printable
-
-    for line in lines:
-        terminal.err.print(printable(line), soft_wrap=True)
 
 
 def _only_going(name: str | None, results_dir: str | None) -> "RunFolder":
@@ -133,14 +136,8 @@ def _only_going(name: str | None, results_dir: str | None) -> "RunFolder":
 
 
 @app.command(sort_key=2)
-def watch(run: Name | None = None, /, *, results_dir: ResultsDir = None, terminal: Injected) -> int:
-    """Attach to a running run, or replay one that has ended. Leaving does not stop it.
-
-    Parameters
-    ----------
-    run
-        The one that is running, unless given.
-    """
+def watch(run: RunningName = None, /, *, results_dir: ResultsDir = None, terminal: Injected) -> int:
+    """Attach to a running run, or replay one that has ended. Leaving does not stop it."""
     from storagebench.runs.stored.history import find_folders, read_result, running_folders
     from storagebench_tui.cli.headless import follow
 
@@ -158,14 +155,8 @@ def watch(run: Name | None = None, /, *, results_dir: ResultsDir = None, termina
 
 
 @app.command(sort_key=3)
-def stop(run: Name | None = None, /, *, results_dir: ResultsDir = None, terminal: Injected) -> int:
-    """Stop a run, and the rest of its series, as Ctrl-C would; wait until it has cleaned up.
-
-    Parameters
-    ----------
-    run
-        The one that is running, unless given.
-    """
+def stop(run: RunningName = None, /, *, results_dir: ResultsDir = None, terminal: Injected) -> int:
+    """Stop a run, and the rest of its series, as Ctrl-C would; wait until it has cleaned up."""
     from storagebench.runs.stored.history import read_result, wait_for_batch
 
     folder = _only_going(run, results_dir)
@@ -175,7 +166,7 @@ def stop(run: Name | None = None, /, *, results_dir: ResultsDir = None, terminal
         raise RunFailed(message, "Stop it once more to end it at once.")
     result = read_result(last)
     outcome = "its figures are partial" if result.partial else "no further run starts"
-    terminal.show(result, f"Run {last.id}: {result.status}; {outcome}.")
+    terminal.show(result, [Note(f"Run {last.id}: {result.status}; {outcome}.")])
     return ExitCode.DONE
 
 
@@ -216,13 +207,13 @@ def compare(
     selections = _select(runs, results_dir, compared=True)
     with wrap_report_fault(" or ".join(runs)):
         judged = Gate(fail_below, figure or (), allow_changes, max_age, junit).check(selections)
-        terminal.show(judged, terminal.draw(comparison_blocks(judged, judged.findings)))
+        terminal.show(judged, comparison_blocks(judged, judged.findings))
     return ExitCode.FINDING_FAILED if judged.passed is False else ExitCode.DONE
 
 
 @app.command(sort_key=5)
 def trend(
-    *words: str,
+    *words: Word,
     figure: Annotated[str | None, Parameter(metavar="KEY")] = None,
     like: Name | None = None,
     results_dir: ResultsDir = None,
@@ -232,8 +223,6 @@ def trend(
 
     Parameters
     ----------
-    words
-        Only runs with each of these, as for runs list. KEY=VALUE asks for a label.
     figure
         The figure, such as read_p99_seconds; the first headline figure unless given.
     like
@@ -245,7 +234,7 @@ def trend(
     folder = existing_results_dir(results_dir)
     with wrap_report_fault(folder):
         found = find_trend(words, figure, like, [folder])
-        terminal.show(found, terminal.draw(list(trend_blocks(found))))
+        terminal.show(found, trend_blocks(found))
     return ExitCode.DONE
 
 
@@ -282,7 +271,7 @@ def export(
     path = Path(os.path.expanduser(output)) if output not in (None, "-") else None
     kind = exporting.choose_format(format, path)
     selections = _select(runs, results_dir)
-    _tell([f"Left out: {fault}" for one in selections for fault in one.faults], terminal)
+    terminal.tell(*(f"Left out: {fault}" for one in selections for fault in one.faults))
     if output == "-" or (output is None and kind in ("json", "csv", "openmetrics", "junit")):
         if kind in ("xlsx", "mlperf") or (terminal.json and kind != "json"):
             raise Refused(f"{kind} cannot go to stdout here.", "Give --output a path.")
@@ -291,9 +280,9 @@ def export(
     path = path or Path(exporting.default_name([one.name for one in selections], kind))
     files = [str(file) for file in exporting.export(selections, kind, path)]
     if terminal.json:
-        terminal.show({"format": kind, "files": files}, "")
+        terminal.show({"format": kind, "files": files})
     else:
-        _tell([f"Wrote {files[0] if kind != 'mlperf' else path}"], terminal)
+        terminal.tell(f"Wrote {files[0] if kind != 'mlperf' else path}")
     return ExitCode.DONE
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # Output that goes to a file or a pipe is laid out for this many columns.
 PIPED_WIDTH = 100
+_VERBOSE_HINT = "Add --verbose for the details."
 
 
 @dataclass
@@ -43,23 +44,34 @@ class Terminal:
         return _console(stderr=True)
 
     def show(
-        self, document: "BaseModel | dict[str, Any] | list[Any]", report: "RenderableType"
+        self, document: "BaseModel | dict[str, Any] | list[Any]", blocks: "Iterable[Block]" = ()
     ) -> None:
         """One line of JSON under `--json`, else the report."""
         if not self.json:
-            print_report(self.out, report)
+            self.report(blocks)
         elif isinstance(document, dict | list):
             self.write(json.dumps(document) + "\n")
         else:
             self.write(document.model_dump_json() + "\n")
 
-    def draw(
-        self, blocks: "Iterable[Block]", hint: str = "Add --verbose for the details."
-    ) -> "RenderableType":
-        """A report's summary, or with `--verbose` all of it."""
+    def report(self, blocks: "Iterable[Block]", hint: str = _VERBOSE_HINT) -> None:
+        """Print a report's summary, or with `--verbose` all of it.
+
+        Under `--json` it goes to stderr, so that stdout holds results and nothing else.
+        """
+        print_report(self.err if self.json else self.out, self.draw(blocks, hint))
+
+    def draw(self, blocks: "Iterable[Block]", hint: str = _VERBOSE_HINT) -> "RenderableType":
         from storagebench_tui.report.blocks import draw_all
 
         return draw_all(blocks, with_details=self.verbose, hint=hint, whole_paths=True)
+
+    def tell(self, *lines: str) -> None:
+        """Print lines on stderr, unwrapped and with control characters escaped."""
+        from storagebench.formats.tables import printable
+
+        for line in lines:
+            self.err.print(printable(line), soft_wrap=True)
 
     def write(self, text: str) -> None:
         """To stdout as it is, without wrapping."""

@@ -58,7 +58,7 @@ def validate(
     """
     from storagebench.submission.check import check_submission
     from storagebench.submission.exports import refuse_bad_outputs, write_report
-    from storagebench_tui.report.validation import validation_report
+    from storagebench_tui.report.validation import validation_blocks
 
     if (path is None) != example:
         raise Refused("validate takes either a folder or --example.", "Give one of the two.")
@@ -73,6 +73,5 @@ def validate(
         report = check_submission(path, chosen, progress=progress)
     for file in output or ():
         write_report(report, file)
-    shown = "" if terminal.json else validation_report(report, verbose=terminal.verbose)
-    terminal.show(report, shown)
+    terminal.show(report, validation_blocks(report, verbose=terminal.verbose))
     return report.exit_code

@@ -60,7 +60,6 @@ def _add_command(app: App, command: Command, sort_key: int) -> None:
 
 def _answer(command: Command, flags: Flags, terminal: Terminal) -> int:
     from storagebench.runs.commands import answers
-    from storagebench_tui.report.common import plain
 
     output = None
     if "output" in command.options and "output" in flags:
@@ -72,10 +71,10 @@ def _answer(command: Command, flags: Flags, terminal: Terminal) -> int:
     for point, answer in answers(command, flags, output):
         if point:
             place = " ".join(f"{flag}={value}" for flag, value in point.items())
-            terminal.err.print(plain(f"With {place}:"))
-        terminal.show(answer.document, terminal.draw(answer.blocks))
+            terminal.tell(f"With {place}:")
+        terminal.show(answer.document, answer.blocks)
         given.append((point, answer))
     if output:
         export.export_answers(command.title or " ".join(command.words), given, output)
-        terminal.err.print(plain(f"Wrote {output}"), soft_wrap=True)
+        terminal.tell(f"Wrote {output}")
     return ExitCode.DONE

@@ -1,12 +1,14 @@
 """Draws the blocks of `storagebench.view` for the terminal and the app. `html` draws them too."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from itertools import cycle
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from statistics import median
 
 from rich import table as rich_table
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.segment import Segment
+from rich.text import Text
 
 from storagebench.view import (
     Bars,
@@ -18,29 +20,19 @@ from storagebench.view import (
     Pairs,
     Section,
     Table,
+    Verbatim,
     is_detail,
 )
-from storagebench_tui.report.chart import DEFAULT_HEIGHT, Chart, Series
-from storagebench_tui.report.common import (
-    TONE_STYLES,
-    figures_table,
-    heading,
-    names_a_path,
-    pairs_table,
-    plain,
-    spaced,
-    styled,
-    whole_line,
-)
-from storagebench_tui.report.findings import findings_table
-from storagebench_tui.report.glyphs import DIRECTION_COLOURS, MUTED, bar
+from storagebench_tui.report.chart import DEFAULT_HEIGHT, Chart
+from storagebench_tui.report.common import TONE_STYLES, plain, styled
+from storagebench_tui.report.findings import finding_rows
+from storagebench_tui.report.glyphs import DIRECTION_COLOURS, bar
 
-_SERIES_COLOURS = ("cyan", "magenta", "yellow", "green")
-# By the first word of a series' label.
-_NAMED_COLOURS = DIRECTION_COLOURS | {"slowest": "yellow", "untimed": MUTED}
 _RUN_CHART_HEIGHT = 9
 # A table with more columns has one space between them, to fit 80 characters.
 _MAX_SPACED_COLUMNS = 7
+_MIN_WRAP_WIDTH = 10
+_PATH = re.compile(r"(?:^|[\s:])/\S*/")
 
 
 def draw_all(
@@ -57,34 +49,77 @@ def draw_all(
     """
     blocks = list(blocks)
     shown = [block for block in blocks if with_details or not is_detail(block)]
-    drawn = spaced(draw(block, whole_paths=whole_paths) for block in shown)
-    return Group(drawn, plain(hint, "dim")) if hint and len(shown) < len(blocks) else drawn
+    parts = [part for block in shown for part in (Text(), draw(block, whole_paths=whole_paths))]
+    if hint and len(shown) < len(blocks):
+        parts.append(plain(hint, "dim"))
+    return Group(*parts[bool(shown) :])
 
 
-def draw(block: Block, *, whole_paths: bool = False) -> RenderableType:
+def draw(block: Block, *, whole_paths: bool = False, indent: int = 0) -> RenderableType:
     match block:
-        case Headline() | Note():
+        case Headline() | Note() | Verbatim():
             style = "bold " * isinstance(block, Headline) + TONE_STYLES[block.tone]
-            is_whole = whole_paths and names_a_path(block.text)
-            return (whole_line if is_whole else plain)(block.text, style.strip())
+            is_path = isinstance(block, Verbatim) or bool(_PATH.search(block.text))
+            text = plain(block.text, style.strip())
+            return _Hanging(Text(" " * indent), text, is_whole=whole_paths and is_path)
         case Pairs():
-            return pairs_table(block.rows, whole_paths=whole_paths)
+            return Group(*_pairs(block, whole_paths=whole_paths, indent=indent))
         case Table():
-            table = figures_table(*block.columns, labels=block.labels)
-            table.collapse_padding = len(block.columns) > _MAX_SPACED_COLUMNS
-            for row in block.rows:
-                table.add_row(*map(styled, row))
-            return table
+            return _table(block)
         case Findings():
-            return findings_table(*block, whole_paths=whole_paths)
+            pairs = Pairs(list(finding_rows(*block)), gap=1)
+            return draw(pairs, whole_paths=whole_paths, indent=indent)
         case Bars():
-            return Group(heading(block.title), _BarRows(block))
+            return Group(plain(block.title, "bold"), _BarRows(block))
         case Curve():
             height = _RUN_CHART_HEIGHT if block.x_range else DEFAULT_HEIGHT
-            return Group(heading(block.title), replace(curve_chart(block), height=height))
+            return Group(plain(block.title, "bold"), Chart(block, height))
         case Section():
-            parts = (draw(part, whole_paths=whole_paths) for part in block.blocks)
-            return Group(*[heading(block.title)] * bool(block.title), *parts)
+            indent += block.indent
+            parts = [Note(block.title, "heading"), *block.blocks] if block.title else block.blocks
+            return Group(*(draw(part, whole_paths=whole_paths, indent=indent) for part in parts))
+
+
+@dataclass(frozen=True)
+class _Hanging:
+    """Text that wraps to the right of its label. If `is_whole`, the terminal wraps it."""
+
+    label: Text
+    text: Text
+    is_whole: bool
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        margin = self.label.cell_len
+        width = max(options.max_width - margin, _MIN_WRAP_WIDTH)
+        lines = [self.text] if self.is_whole else self.text.wrap(console, width)
+        for number, text in enumerate(lines):
+            row = Text.assemble(" " * margin if number else self.label, text)
+            yield from row.render(console)
+            yield Segment.line()
+
+
+def _pairs(pairs: Pairs, *, whole_paths: bool, indent: int) -> Iterator[_Hanging]:
+    rows = [(styled(label, "dim"), styled(value)) for label, value in pairs.rows]
+    width = max((label.cell_len for label, _ in rows), default=0) + pairs.gap
+    for label, value in rows:
+        label.pad_right(width - label.cell_len)
+        label.pad_left(indent)
+        yield _Hanging(label, value, is_whole=whole_paths and bool(_PATH.search(value.plain)))
+
+
+def _table(block: Table) -> rich_table.Table:
+    table = rich_table.Table(box=None, pad_edge=False, header_style="bold", padding=(0, 1))
+    table.collapse_padding = len(block.columns) > _MAX_SPACED_COLUMNS
+    for position, column in enumerate(block.columns):
+        is_figure = position >= block.labels
+        table.add_column(
+            plain(column),
+            justify="right" if is_figure else "left",
+            no_wrap=is_figure or position < block.unbroken,
+        )
+    for row in block.rows:
+        table.add_row(*map(styled, row))
+    return table
 
 
 @dataclass(frozen=True)
@@ -112,26 +147,3 @@ class _BarRows:
                 styled(one.remark),
             )
         yield table
-
-
-def curve_chart(curve: Curve) -> Chart:
-    series = [
-        Series(label, points, _NAMED_COLOURS.get(label.partition(" ")[0], colour))
-        for (label, points), colour in zip(curve.series.items(), cycle(_SERIES_COLOURS))
-    ]
-    xs = [*(x for points in curve.series.values() for x, _ in points), *curve.marks]
-    return Chart(
-        series,
-        curve.format_y,
-        curve.format_x,
-        kind=curve.kind,
-        log_x=curve.log_x,
-        log_y=curve.log_y,
-        marks=curve.marks,
-        levels=curve.levels,
-        y_low=curve.y_low,
-        x_range=curve.x_range or ((min(xs), max(xs)) if xs else None),
-        untimed=curve.untimed,
-        with_legend=len(series) > 1,
-        when_empty=curve.when_empty,
-    )

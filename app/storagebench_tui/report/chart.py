@@ -3,20 +3,25 @@
 import math
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import groupby, pairwise
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import cycle, groupby, pairwise
+from typing import NamedTuple
 
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from storagebench.formats.tables import printable
-from storagebench_tui.report.glyphs import EIGHTHS, MUTED, TRACK, Fitted, line
+from storagebench.view import Curve
+from storagebench_tui.report.glyphs import DIRECTION_COLOURS, EIGHTHS, MUTED, TRACK, Fitted, line
 
 DEFAULT_HEIGHT = 12
 # An area's scale is known only once it is drawn; this fits any rate.
 _AREA_MARGIN = len("1023 MiB/s")
+_SERIES_COLOURS = ("cyan", "magenta", "yellow", "green")
+# By the first word of a series' label.
+_NAMED_COLOURS = DIRECTION_COLOURS | {"slowest": "yellow", "untimed": MUTED}
 # Without colour, series differ by these.
 _LINE_MARKERS = "•xo+*#"
 _AREA_SHADES = "█▒░"
@@ -33,11 +38,16 @@ _SHADE: Cell = ("·", TRACK)
 
 
 class Series(NamedTuple):
-    """Points ascend in x. A y of None is a gap; in an area, a point covers the span up to its x."""
-
     label: str
     points: Sequence[tuple[float, float | None]]
-    colour: str = "blue"
+    colour: str
+
+
+def coloured_series(curve: Curve) -> list[Series]:
+    return [
+        Series(label, points, _NAMED_COLOURS.get(label.partition(" ")[0], colour))
+        for (label, points), colour in zip(curve.series.items(), cycle(_SERIES_COLOURS))
+    ]
 
 
 class _Axis(NamedTuple):
@@ -61,47 +71,32 @@ class _Axis(NamedTuple):
         return min(max(round(self.share(value) * (cells - 1)), 0), cells - 1)
 
 
-def _number(value: float) -> str:
-    return f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
-
-
 @dataclass(frozen=True)
 class Chart:
     """Fills the height that it is given, unless it has its own."""
 
-    series: Sequence[Series]
-    format_y: Callable[[float], str] = _number
-    format_x: Callable[[float], str] = _number
-    kind: Literal["line", "area"] = "line"
-    log_y: bool = False
-    log_x: bool = False
+    curve: Curve
     height: int | None = None
-    # Upright lines, by x, with their labels.
-    marks: Mapping[float, str] = field(default_factory=dict)
-    # Level lines, by y, with their labels, for the SVG.
-    levels: Mapping[float, str] = field(default_factory=dict)
-    # Where a line chart's linear y axis begins.
-    y_low: float = 0
-    x_range: tuple[float, float] | None = None
-    # Spans of x that are shaded, as no part of the result.
-    untimed: Sequence[tuple[float, float]] = ()
     # False where the caller shows `legend` itself.
     with_legend: bool = True
-    when_empty: str = "Nothing to chart."
+
+    @cached_property
+    def series(self) -> list[Series]:
+        return coloured_series(self.curve)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         height = self.height or options.height or DEFAULT_HEIGHT
         shown = _in_ascii if options.ascii_only else lambda text: text
-        mono = without_colour(console)
+        mono = console.no_color or console.color_system is None
         yield Fitted(lambda width, _: map(shown, self.lines(width, height, mono)))
 
     def legend(self, mono: bool) -> Text:
-        signs = (_AREA_SHADES if self.kind == "area" else _LINE_MARKERS) if mono else "■"
+        signs = (_AREA_SHADES if self.curve.kind == "area" else _LINE_MARKERS) if mono else "■"
         entries = {
             series.label: (f"{signs[number % len(signs)]} ", series.colour)
             for number, series in enumerate(self.series)
         }
-        if self.untimed:
+        if self.curve.untimed:
             entries.setdefault("untimed", (f"{_SHADE[0]} ", MUTED))
         return Text("  ").join(line(sign, printable(label)) for label, sign in entries.items())
 
@@ -109,17 +104,18 @@ class Chart:
         points = [(x, y) for one in self.series for x, y in one.points if y is not None]
         if not any(y > 0 for _, y in points):
             yield from [line()] * ((height - 1) // 2)
-            yield line((self.when_empty.center(width), MUTED))
+            yield line((self.curve.when_empty.center(width), MUTED))
             return
-        has_legend, has_x_labels = self.with_legend and height > 4, height > 3
+        has_legend = self.with_legend and len(self.series) > 1 and height > 4
+        has_x_labels = height > 3
         rows = max(height - has_legend - has_x_labels, 1)
-        x_axis = self._x_axis([x for x, _ in points])
+        x_axis = self._x_axis([x for one in self.series for x, _ in one.points])
         y_axis = self._y_axis([y for _, y in points])
         margin = max(map(len, self._y_labels(y_axis, rows).values()))
-        margin = max(margin, _AREA_MARGIN) if self.kind == "area" else margin
+        margin = max(margin, _AREA_MARGIN) if self.curve.kind == "area" else margin
         columns = max(width - margin - 2, 1)
         grid = [[_BLANK] * columns for _ in range(rows)]
-        if self.kind == "area":
+        if self.curve.kind == "area":
             y_axis = self._draw_areas(grid, x_axis, mono)
         else:
             self._draw_lines(grid, x_axis, y_axis, mono)
@@ -137,15 +133,15 @@ class Chart:
             yield line(" " * (margin + 2), (self._x_labels(x_axis, columns), MUTED))
 
     def _x_axis(self, values: list[float]) -> _Axis:
-        values = list(self.x_range or [*values, *self.marks])
+        values = list(self.curve.x_range or [*values, *self.curve.marks])
         positive = [value for value in values if value > 0]
-        if self.log_x and positive:
+        if self.curve.log_x and positive:
             return _Axis(min(positive), max(positive), True)
         return _Axis(min(values), max(values), False)
 
     def _y_axis(self, values: list[float]) -> _Axis:
-        if not self.log_y:
-            return _Axis(self.y_low, max(values), False)
+        if not self.curve.log_y:
+            return _Axis(self.curve.y_low, max(values), False)
         low = math.floor(math.log10(min(value for value in values if value > 0)))
         return _Axis(10.0**low, 10.0 ** max(math.ceil(math.log10(max(values))), low + 1), True)
 
@@ -158,17 +154,17 @@ class Chart:
             values = [axis.value(gap / gaps) for gap in range(gaps + 1)]
         else:
             values = [axis.low, *([axis.value(0.5)] if rows > 4 and rows % 2 else []), axis.high]
-        return {rows - 1 - axis.cell(v, rows): self.format_y(v) if v else "0" for v in values}
+        return {rows - 1 - axis.cell(v, rows): self.curve.format_y(v) if v else "0" for v in values}
 
     def _x_labels(self, axis: _Axis, columns: int) -> str:
         """A few points are labelled where they are; many, at even distances."""
         values = sorted({x for series in self.series for x, _ in series.points})
-        if self.x_range or len(values) > 12:
+        if self.curve.x_range or len(values) > 12:
             count = max(columns // 18, 1)
             values = [axis.value(tick / count) for tick in range(count + 1)]
         text, before = "", None
         for value in values:
-            label = printable(self.format_x(value))
+            label = printable(self.curve.format_x(value))
             start = max(min(axis.cell(value, columns) - len(label) // 2, columns - len(label)), 0)
             if label != before and (not text or start > len(text)):
                 text, before = text.ljust(start) + label, label
@@ -188,7 +184,7 @@ class Chart:
             by_marker = mono and len(self.series) > 1
             for (row, column), cell in bits.items():
                 grid[row][column] = (marker if by_marker else chr(_BRAILLE + cell), series.colour)
-            for x, y in filter(None, dots if len(dots) <= 12 and not self.x_range else ()):
+            for x, y in filter(None, dots if len(dots) <= 12 and not self.curve.x_range else ()):
                 grid[y // 4][x // 2] = (marker if by_marker else "●", series.colour)
 
     def _draw_areas(self, grid: Grid, x_axis: _Axis, mono: bool) -> _Axis:
@@ -220,7 +216,7 @@ class Chart:
 
     def _shade(self, grid: Grid, axis: _Axis) -> None:
         columns = len(grid[0])
-        for start, end in self.untimed:
+        for start, end in self.curve.untimed:
             first, last = (min(round(axis.share(x) * columns), columns) for x in (start, end))
             for cells in grid:
                 for column in range(max(first, 0), last):
@@ -229,7 +225,9 @@ class Chart:
 
     def _draw_marks(self, grid: Grid, axis: _Axis) -> None:
         columns = len(grid[0])
-        placed = [(axis.cell(x, columns), printable(label)) for x, label in self.marks.items()]
+        placed = [
+            (axis.cell(x, columns), printable(label)) for x, label in self.curve.marks.items()
+        ]
         for column, _ in placed:
             for cells in grid:
                 if cells[column] is _BLANK:
@@ -251,10 +249,6 @@ def _in_ascii(text: Text) -> Text:
     """For output whose encoding has no box or braille signs."""
     text.plain = re.sub(r"[^ -~]", lambda sign: _ASCII.get(sign[0], "#"), text.plain)
     return text
-
-
-def without_colour(console: Console) -> bool:
-    return console.no_color or console.color_system is None
 
 
 def _joined(dots: list[tuple[int, int] | None]) -> Iterator[tuple[int, int]]:

@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from rich.console import Group
 from rich.text import Text
 
 from storagebench.checks import Finding, Outcome, name_checks, worst_first
 from storagebench.units import count_of
 from storagebench.view import Cell, Note, Tone
-from storagebench_tui.report.common import TONE_STYLES, pairs_table
+from storagebench_tui.report.common import TONE_STYLES
 
 OUTCOME_WORDS = {
     Outcome.FAIL: "FAIL",
@@ -23,6 +22,10 @@ OUTCOME_TONES: dict[Outcome, Tone] = {
     Outcome.PASS: "good",
 }
 OUTCOME_STYLES = {outcome: TONE_STYLES[tone] for outcome, tone in OUTCOME_TONES.items()}
+
+
+def outcome_note(outcome: Outcome) -> Note:
+    return Note(OUTCOME_WORDS[outcome], OUTCOME_TONES[outcome])
 
 
 def outcome_word(outcome: Outcome) -> Text:
@@ -46,14 +49,5 @@ def finding_rows(
     for finding in worst_first(findings):
         is_foreseen = is_expected(finding, expected_warnings)
         remedy = "The preset expects this." if is_foreseen else finding.remedy
-        word = Note(OUTCOME_WORDS[finding.outcome], OUTCOME_TONES[finding.outcome])
+        word = outcome_note(finding.outcome)
         yield word, [Note(finding.message), Note(f" {remedy}" if remedy else "", "dim")]
-
-
-def findings_table(
-    findings: Iterable[Finding],
-    expected_warnings: Collection[str] = (),
-    *,
-    whole_paths: bool = False,
-) -> Group:
-    return pairs_table(finding_rows(findings, expected_warnings), gap=1, whole_paths=whole_paths)

@@ -1,9 +1,7 @@
 """The list of stored runs, and of the data that they left."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from storagebench.formats.tables import printable
@@ -17,8 +15,9 @@ from storagebench.runs.setup.series import (
 from storagebench.runs.stored.leftovers import CleanupScan, Leftover
 from storagebench.runs.stored.listing import Listing
 from storagebench.units import count_of, format_bytes
+from storagebench.view import Block, Cell, Note, Pairs
 from storagebench.workloads import WORKLOADS
-from storagebench_tui.report.common import plain, spaced
+from storagebench_tui.report.common import plain
 from storagebench_tui.report.glyphs import cut, line
 
 _LONGEST_SWEEP = 16
@@ -104,24 +103,19 @@ def leftover_size(leftovers: Sequence[Leftover]) -> str:
     return f"{over}{size} in {count_of(sum(leftover.files for leftover in leftovers), 'file')}"
 
 
-def leftovers_report(survey: CleanupScan) -> Group:
-    table = Table.grid(padding=(0, 1))
-    table.add_column(no_wrap=True)
-    table.add_column()
+def leftovers_blocks(survey: CleanupScan) -> Iterator[Block]:
+    rows: list[tuple[Cell, Cell]] = []
     for leftover in survey.leftovers:
         marker = leftover.marker
         about = [f"{marker.workload}, {leftover_size([leftover])}."] if marker else []
         if leftover.other_files:
             about.append(f"Not ours, so left alone: {count_of(leftover.other_files, 'file')}.")
-        word = plain("REMOVED", "green") if leftover.removed else plain("FOUND", "bold")
+        word = Note("REMOVED", "good") if leftover.removed else Note("FOUND", "heading")
         if leftover.reason_to_keep:
-            word = plain("KEEP", "yellow")
+            word = Note("KEEP", "warning")
             about.append(leftover.reason_to_keep)
-        table.add_row(word, plain(leftover.path))
-        table.add_row("", plain(" ".join(about), "dim"))
-    for fault in survey.faults:
-        table.add_row(plain("ERROR", "bold red"), plain(fault))
-    parts: list[RenderableType] = [table] if table.row_count else []
+        rows += [(word, leftover.path), ("", Note(" ".join(about), "dim"))]
+    rows += [(Note("ERROR", "bad"), fault) for fault in survey.faults]
+    yield Pairs(rows, gap=1) if rows else Note("No data of our runs was found.")
     if removed := [leftover for leftover in survey.leftovers if leftover.removed]:
-        parts.append(plain(f"Removed {leftover_size(removed)}."))
-    return spaced(parts or [plain("No data of our runs was found.")])
+        yield Note(f"Removed {leftover_size(removed)}.")

@@ -4,16 +4,20 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from rich.console import Group, RenderableType
-from rich.text import Text
-
 from storagebench.cluster.host_list import some_of
 from storagebench.cluster.inventory import Host, describe_speed, machines
 from storagebench.harness.result import Result
 from storagebench.units import count_of, format_bytes, format_rate, format_seconds
-from storagebench.view import Note, Section, Table, folded
-from storagebench_tui.report.common import heading, pairs_table, plain, whole_line
-from storagebench_tui.report.findings import findings_table
+from storagebench.view import (
+    Block,
+    Findings,
+    Note,
+    Pairs,
+    Section,
+    Table,
+    Verbatim,
+    folded,
+)
 
 if TYPE_CHECKING:
     from storagebench.runs.running.host_inventory import HostInventory
@@ -30,24 +34,22 @@ def ranks_on_hosts(ranks_by_host: Mapping[str, int | None]) -> str:
     return some_of([f"{name} ({count_of(n, 'rank')})" if n else name for name, n in counts])
 
 
-def launch_lines(command: Sequence[str] | None) -> list[Text]:
-    return [whole_line(f"Launch: {shlex.join(command)}")] if command else []
+def launch_lines(command: Sequence[str] | None) -> list[Verbatim]:
+    return [Verbatim(f"Launch: {shlex.join(command)}")] if command else []
 
 
-def launch_report(ranks_by_host: Mapping[str, int], command: Sequence[str] | None) -> Group:
-    return Group(plain(hosts_line(ranks_by_host)), *launch_lines(command))
+def launch_section(ranks_by_host: Mapping[str, int], command: Sequence[str] | None) -> Section:
+    return Section([Note(hosts_line(ranks_by_host)), *launch_lines(command)])
 
 
-def inventory_report(survey: "HostInventory") -> Group:
+def inventory_blocks(survey: "HostInventory") -> Iterator[Block]:
     """Hosts that are the same in all that is shown share one block."""
     names_by_traits: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for host in survey.hosts:
         names_by_traits.setdefault(tuple(_traits(host)), []).append(host.name)
-    parts: list[RenderableType] = []
     for traits, names in names_by_traits.items():
-        parts += [heading(", ".join(names)), pairs_table(traits), Text()]
-    parts.append(plain(f"{hosts_total(survey.hosts)}."))
-    return Group(*parts, *([findings_table(survey.findings)] if survey.findings else []))
+        yield Section([Pairs(traits)], title=", ".join(names))
+    yield Section([Note(f"{hosts_total(survey.hosts)}."), Findings(survey.findings)])
 
 
 def hosts_total(hosts: Sequence[Host]) -> str:

@@ -20,8 +20,8 @@ from storagebench.view import (
     Pairs,
     Section,
     Table,
+    Verbatim,
 )
-from storagebench_tui.report.blocks import curve_chart
 from storagebench_tui.report.common import notes_of
 from storagebench_tui.report.comparison import comparison_blocks
 from storagebench_tui.report.findings import finding_rows
@@ -160,7 +160,7 @@ def _detail(section: Section) -> str:
     """Without a title of its own, it is folded under its chart's."""
     match section:
         case Section([Curve() as curve], title=""):
-            title, content = curve.title, chart_svg(curve_chart(curve))
+            title, content = curve.title, chart_svg(curve)
         case _:
             title, content = section.title or "More figures", "".join(map(_html, section.blocks))
     return f'<details class="detail"><summary>{text(title)}</summary>{content}</details>'
@@ -170,7 +170,7 @@ def _html(block: Block) -> str:
     match block:
         case Headline():
             return f'<h2 class="{block.tone}">{_inline(block.text)}</h2>'
-        case Note():
+        case Note() | Verbatim():
             return f'<p class="{block.tone}">{_inline(block.text)}</p>'
         case Pairs():
             return _pairs(block.rows)
@@ -181,7 +181,7 @@ def _html(block: Block) -> str:
         case Bars():
             return f"<h3>{text(block.title)}</h3>{_bars(block)}"
         case Curve():
-            return f"<h3>{text(block.title)}</h3>{chart_svg(curve_chart(block))}"
+            return f"<h3>{text(block.title)}</h3>{chart_svg(block)}"
         case Section():
             title = f"<h3>{text(block.title)}</h3>" if block.title else ""
             return title + "".join(map(_html, block.blocks))

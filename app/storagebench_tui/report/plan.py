@@ -2,12 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
-from rich.console import Group
-
 from storagebench.harness.plan import PlanDocument
 from storagebench.units import count_of, format_bytes
-from storagebench_tui.report.common import heading, names_a_path, plain, whole_line
-from storagebench_tui.report.findings import findings_table
+from storagebench.view import Block, Findings, Note, Section, Verbatim
 from storagebench_tui.report.hosts import hosts_line, launch_lines
 
 
@@ -21,13 +18,12 @@ def place_lines(plan: PlanDocument) -> Iterator[str]:
         yield hosts_line(plan.ranks_by_host)
 
 
-def plan_outline(plan: PlanDocument) -> Group:
-    lines = (whole_line(line) if names_a_path(line) else plain(line) for line in plan.summary)
-    title = heading(f"{plan.workload}: {plan.title}")
-    return Group(title, *lines, *map(whole_line, place_lines(plan)))
+def plan_outline(plan: PlanDocument) -> Section:
+    lines: list[Block] = [*map(Note, plan.summary), *map(Verbatim, place_lines(plan))]
+    return Section(lines, title=f"{plan.workload}: {plan.title}")
 
 
-def plan_report(plan: PlanDocument, expected_warnings: Collection[str] = ()) -> Group:
+def plan_section(plan: PlanDocument, expected_warnings: Collection[str] = ()) -> Section:
     io = plan.io
     shape = (
         f"Each rank: {count_of(io.threads, 'I/O thread')}, "
@@ -35,9 +31,11 @@ def plan_report(plan: PlanDocument, expected_warnings: Collection[str] = ()) -> 
     )
     if io.forced_copies:
         shape += " The storage library makes us copy each byte that is written."
-    return Group(
-        plan_outline(plan),
-        *([plain(shape)] if plan.targets else []),
-        *launch_lines(plan.launch_command),
-        findings_table(plan.findings, expected_warnings, whole_paths=True),
+    return Section(
+        [
+            plan_outline(plan),
+            *([Note(shape)] if plan.targets else []),
+            *launch_lines(plan.launch_command),
+            Findings(plan.findings, expected_warnings),
+        ]
     )

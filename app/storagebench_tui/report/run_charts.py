@@ -2,16 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import accumulate
 
-from storagebench.harness.result import Tier
+from storagebench.harness.result import Result, Tier
 from storagebench.runs.record.rates import stretches, untimed_spans
 from storagebench.runs.record.state import RunState
 from storagebench.runs.record.timeline import MAX_POINTS, Point
-from storagebench.units import format_clock, format_rate, format_seconds
+from storagebench.units import format_clock, format_rate, format_seconds, format_share
 from storagebench.view import Curve
-from storagebench_tui.report.chart import Chart, Series
 from storagebench_tui.report.glyphs import DIRECTION_COLOURS
 
 # A young run's chart grows into this span rather than stretching its first samples.
@@ -80,7 +80,7 @@ def latency_curve(state: RunState, tier: str = "storage", most_points: int = MAX
     )
 
 
-def distribution_chart(tier: Tier) -> Chart:
+def histogram_curve(tier: Tier) -> Curve:
     """How many calls took how long, on a logarithmic axis of whole decades."""
     sides = {"write": tier.write.latency_seconds, "read": tier.read.latency_seconds}
     counts = {way: Counter[int]() for way in sides}
@@ -90,16 +90,32 @@ def distribution_chart(tier: Tier) -> Chart:
     used = [number for of_side in counts.values() for number in of_side] or [0]
     low, high = (min(used) - 1) // _BINS_PER_DECADE, math.ceil(max(used) / _BINS_PER_DECADE)
     bins = range(low * _BINS_PER_DECADE + 1, high * _BINS_PER_DECADE + 1)
-    series = [
-        Series(way, [(10 ** (n / _BINS_PER_DECADE), counts[way][n]) for n in bins], colour)
-        for way, colour in DIRECTION_COLOURS.items()
-    ]
-    return Chart(
+    series = {
+        way: [(10 ** (n / _BINS_PER_DECADE), of_side[n]) for n in bins]
+        for way, of_side in counts.items()
+    }
+    return Curve(
+        "Latency distribution",
         series,
-        "{:,.0f}".format,
         _round_seconds,
+        "{:,.0f}".format,
         kind="area",
         log_x=True,
         x_range=(10.0**low, 10.0**high),
         when_empty="Nothing has been timed.",
     )
+
+
+def cumulative_curves(result: Result) -> Iterator[Curve]:
+    """The share of storage operations done within each time; nothing if none was timed."""
+    storage = result.tiers.get("storage")
+    sides = {"write": storage.write, "read": storage.read} if storage else {}
+    series = {}
+    for direction, side in sides.items():
+        buckets = [bucket for bucket in side.latency_seconds.buckets if min(bucket) > 0]
+        totals = list(accumulate(count for _, count in buckets))
+        if shares := [(b[0], total / totals[-1]) for b, total in zip(buckets, totals, strict=True)]:
+            series[direction] = shares
+    if series:
+        title = "Storage latency: the share done within each time"
+        yield Curve(title, series, format_seconds, format_share, log_x=True)

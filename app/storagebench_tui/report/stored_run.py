@@ -1,13 +1,12 @@
 """Stored runs: a result's report with the charts from its event log, or a series' summary."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import accumulate
 
 from storagebench.errors import Refused
-from storagebench.harness.result import Result
 from storagebench.runs.record.folder import RunFolder
 from storagebench.runs.record.state import RunState
+from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import in_series
 from storagebench.runs.stored.compare import compare
 from storagebench.runs.stored.history import (
@@ -17,11 +16,10 @@ from storagebench.runs.stored.history import (
     wrap_report_fault,
 )
 from storagebench.runs.stored.listing import is_complete
-from storagebench.units import format_seconds, format_share
-from storagebench.view import Block, Curve, Note, folded
+from storagebench.view import Block, Note, folded
 from storagebench_tui.report.comparison import comparison_blocks
 from storagebench_tui.report.result import result_blocks
-from storagebench_tui.report.run_charts import bandwidth_curve, latency_curve
+from storagebench_tui.report.run_charts import bandwidth_curve, cumulative_curves, latency_curve
 
 
 def is_series(selection: Selection) -> bool:
@@ -29,6 +27,12 @@ def is_series(selection: Selection) -> bool:
     return selection.is_batch and any(
         in_series(r.labels) and is_complete(r) for r in selection.results
     )
+
+
+def batch_of(runs: Sequence[StoredRun]) -> Selection:
+    """The runs that one command started, under their common name."""
+    first_id = runs[0].result.id
+    return Selection(batch_id(first_id) or first_id, tuple(runs))
 
 
 def selection_blocks(selection: Selection, *, fold_charts: bool = False) -> list[Block]:
@@ -45,7 +49,7 @@ def stored_run_blocks(run: StoredRun, *, fold_charts: bool = False) -> list[Bloc
     result, path = run.result, run.folder.path if run.folder else None
     with wrap_report_fault(path or result.id):
         charts: list[Block] = []
-        latencies = list(_distribution(result))
+        latencies = list(cumulative_curves(result))
         if run.folder and result.plan.targets and result.phases:
             if (state := _state(run.folder)) and state.timeline.points:
                 bandwidth = bandwidth_curve(state)
@@ -62,17 +66,3 @@ def _state(folder: RunFolder) -> RunState | None:
     with suppress(Refused), wrap_corrupt_run(folder.events_path):
         return folder.reader().seek()
     return None
-
-
-def _distribution(result: Result) -> Iterator[Curve]:
-    storage = result.tiers.get("storage")
-    sides = {"write": storage.write, "read": storage.read} if storage else {}
-    series = {}
-    for direction, side in sides.items():
-        buckets = [bucket for bucket in side.latency_seconds.buckets if min(bucket) > 0]
-        totals = list(accumulate(count for _, count in buckets))
-        if shares := [(b[0], total / totals[-1]) for b, total in zip(buckets, totals, strict=True)]:
-            series[direction] = shares
-    if series:
-        title = "Storage latency: the share done within each time"
-        yield Curve(title, series, format_seconds, format_share, log_x=True)

@@ -8,7 +8,8 @@ from statistics import median
 
 from storagebench.formats.tables import printable
 from storagebench.units import format_bytes, format_clock, format_rate
-from storagebench_tui.report.chart import Chart, Series
+from storagebench.view import Curve
+from storagebench_tui.report.chart import Series, coloured_series
 
 _WIDTH, _HEIGHT = 860, 230
 _LEFT, _RIGHT, _TOP, _BOTTOM = 84, 36, 10, 26
@@ -63,46 +64,47 @@ def _scale(low: float, high: float, start: float, end: float, *, log: bool) -> S
     return place
 
 
-def chart_svg(chart: Chart) -> str:
+def chart_svg(curve: Curve) -> str:
     """Areas are overlaid, so that each reads off the axis."""
-    points = [(x, y) for series in chart.series for x, y in series.points if y is not None]
+    all_series = coloured_series(curve)
+    points = [(x, y) for series in all_series for x, y in series.points if y is not None]
     if not any(y > 0 for _, y in points):
-        return f'<p class="dim">{text(chart.when_empty)}</p>'
+        return f'<p class="dim">{text(curve.when_empty)}</p>'
     xs, ys = [x for x, _ in points], [y for _, y in points]
-    binary = chart.format_y is format_rate
-    y_high = max([*ys, *chart.levels])
-    y_ticks = _decades(ys) if chart.log_y else _even_ticks(y_high, binary=binary, low=chart.y_low)
-    x_low, x_high = 0.0, chart.x_range[1] if chart.x_range else max(xs)
-    x_is_binary = chart.format_x in (format_bytes, format_rate)
-    if chart.log_x:
-        x_low = min(x for x in (*xs, *chart.marks) if x > 0)
+    binary = curve.format_y is format_rate
+    y_high = max([*ys, *curve.levels])
+    y_ticks = _decades(ys) if curve.log_y else _even_ticks(y_high, binary=binary, low=curve.y_low)
+    x_low, x_high = 0.0, curve.x_range[1] if curve.x_range else max([*xs, *curve.marks])
+    x_is_binary = curve.format_x in (format_bytes, format_rate)
+    if curve.log_x:
+        x_low = min(x for x in (*xs, *curve.marks) if x > 0)
         is_wide = x_is_binary and x_high >= 4 * x_low
-        x_ticks = _doublings(x_low, x_high) if is_wide else _decades([*xs, *chart.marks])
-    elif chart.format_x is format_clock:
+        x_ticks = _doublings(x_low, x_high) if is_wide else _decades([*xs, *curve.marks])
+    elif curve.format_x is format_clock:
         x_ticks = _clock_ticks(x_high)
     else:
         x_ticks = _even_ticks(x_high or 1, binary=x_is_binary)
     x_low, x_high = min(x_ticks[0], x_low), max(x_ticks[-1], x_high)
-    at_x = _scale(x_low, x_high, _LEFT, _WIDTH - _RIGHT, log=chart.log_x)
-    at_y = _scale(y_ticks[0], y_ticks[-1], _HEIGHT - _BOTTOM, _TOP, log=chart.log_y)
+    at_x = _scale(x_low, x_high, _LEFT, _WIDTH - _RIGHT, log=curve.log_x)
+    at_y = _scale(y_ticks[0], y_ticks[-1], _HEIGHT - _BOTTOM, _TOP, log=curve.log_y)
     marks = [
         f'<path class="shade" d="M{at_x(start)} {_TOP}H{at_x(end)}V{_HEIGHT - _BOTTOM}'
         f'H{at_x(start)}"/>'
-        for start, end in chart.untimed
+        for start, end in curve.untimed
     ]
     marks += [
         f'<path class="grid" d="M{_LEFT} {at_y(tick)}H{_WIDTH - _RIGHT}"/>'
         f'<text x="{_LEFT - 8}" y="{at_y(tick) + 4}" text-anchor="end">'
-        f"{text(chart.format_y(tick) if tick else 0)}</text>"
+        f"{text(curve.format_y(tick) if tick else 0)}</text>"
         for tick in y_ticks
     ]
     marks += [
         f'<path class="grid" d="M{at_x(tick)} {_HEIGHT - _BOTTOM}v5"/>'
         f'<text x="{at_x(tick)}" y="{_HEIGHT - 6}" text-anchor="middle">'
-        f"{text(chart.format_x(tick))}</text>"
+        f"{text(curve.format_x(tick))}</text>"
         for tick in x_ticks
     ]
-    for row, (x, label) in enumerate(chart.marks.items()):
+    for row, (x, label) in enumerate(curve.marks.items()):
         # Each label is on the side of its line that has more room.
         side, anchor = (5, "start") if at_x(x) < _WIDTH / 2 else (-5, "end")
         marks.append(
@@ -113,19 +115,19 @@ def chart_svg(chart: Chart) -> str:
     marks += [
         f'<path class="mark" d="M{_LEFT} {at_y(y)}H{_WIDTH - _RIGHT}"/>'
         f'<text x="{_WIDTH - _RIGHT}" y="{at_y(y) + 14}" text-anchor="end">{text(label)}</text>'
-        for y, label in chart.levels.items()
+        for y, label in curve.levels.items()
     ]
-    draw = _area if chart.kind == "area" else _lines
-    for series in chart.series:
+    draw = _area if curve.kind == "area" else _lines
+    for series in all_series:
         marks += [f'<g class="{text(series.colour)}">', *draw(series, at_x, at_y), "</g>"]
     legend = " ".join(
         f'<span><b class="{text(series.colour)}">■</b> {text(series.label)}</span>'
-        for series in chart.series
+        for series in all_series
     )
     legend += '<span class="dim">Shaded: untimed, and no part of the result</span>' * bool(
-        chart.untimed
+        curve.untimed
     )
-    label = text(", ".join(series.label for series in chart.series))
+    label = text(", ".join(series.label for series in all_series))
     return (
         f'<figure><figcaption>{legend}</figcaption><svg viewBox="0 0 {_WIDTH} {_HEIGHT}" '
         f'role="img" aria-label="Chart of {label}">{"".join(marks)}</svg></figure>'

@@ -2,10 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from rich.console import Group, RenderableType
-from rich.padding import Padding
-from rich.text import Text
-
 from storagebench.checks import Finding, Outcome
 from storagebench.formats.tables import Cell
 from storagebench.mlperf.editions import KV_OPTIONS, Edition
@@ -13,8 +9,8 @@ from storagebench.mlperf.rulebook import CHECKER_FAULT, format_value
 from storagebench.submission.report import Cause, Report, group_by_cause
 from storagebench.submission.results import ResultRow
 from storagebench.units import count_of
-from storagebench_tui.report.common import heading, pairs_table, plain
-from storagebench_tui.report.findings import OUTCOME_STYLES, outcome_word
+from storagebench.view import Block, Headline, Note, Pairs, Section, Verbatim
+from storagebench_tui.report.findings import outcome_note
 
 PATHS_SHOWN = 3
 FINDINGS_IN_DETAIL = 20
@@ -27,10 +23,8 @@ def counts_line(counts: Mapping[Outcome, int]) -> str:
     )
 
 
-def verdict_word(report: Report) -> Text:
-    return Text(
-        report.verdict, f"bold {OUTCOME_STYLES[Outcome.PASS if report.valid else Outcome.FAIL]}"
-    )
+def verdict_note(report: Report) -> Note:
+    return Note(report.verdict, "good" if report.valid else "bad")
 
 
 def _values(finding: Finding) -> str:
@@ -38,30 +32,33 @@ def _values(finding: Finding) -> str:
     return "; ".join(f"{name} {format_value(v)}" for name, v in values.items() if v is not None)
 
 
-def _cause_title(cause: Cause) -> Text:
-    label = plain(f" {', '.join(cause.rules)}  ", "bold")
-    return Text.assemble(outcome_word(cause.outcome), label, plain(cause.message))
+def _cause_title(cause: Cause) -> Pairs:
+    rules = Note(f" {', '.join(cause.rules)}  ", "heading")
+    return Pairs([(outcome_note(cause.outcome), [rules, Note(cause.message)])], gap=0)
 
 
-def _cause(cause: Cause, verbose: bool) -> Iterator[RenderableType]:
-    yield _cause_title(cause)
+def _remedies(cause: Cause) -> Pairs:
+    remedies = list(dict.fromkeys(f.remedy for f in cause.findings if f.remedy))[:PATHS_SHOWN]
+    return Pairs([(Note("Fix:", "heading"), remedy) for remedy in remedies], gap=1)
+
+
+def _cause(cause: Cause, verbose: bool) -> Section:
     cases = list(dict.fromkeys((finding.path, _values(finding)) for finding in cause.findings))
     shown = cases if verbose else cases[:PATHS_SHOWN]
+    lines: list[Block] = []
     for path, values in shown:
-        # A path is left whole, however long, so that it can be copied.
-        yield Text("    ", no_wrap=True, overflow="ignore") + plain(path)
+        if path:
+            lines.append(Verbatim(path))
         if values:
-            yield Padding.indent(plain(values), 6)
+            lines.append(Section([Note(values)], indent=2))
     if len(shown) < len(cases):
-        yield plain(f"    and {len(cases) - len(shown):,} more; --verbose lists them", "dim")
-    for remedy in list(dict.fromkeys(f.remedy for f in cause.findings))[:PATHS_SHOWN]:
-        yield Padding.indent(plain(f"Fix: {remedy}"), 4)
-    yield ""
+        lines.append(Note(f"and {len(cases) - len(shown):,} more; --verbose lists them", "dim"))
+    return Section([_cause_title(cause), Section([*lines, _remedies(cause)], indent=4)])
 
 
-def cause_detail(cause: Cause) -> Group:
+def cause_blocks(cause: Cause) -> Iterator[Block]:
     """One cause in full, for the Check screen."""
-    parts: list[RenderableType] = [_cause_title(cause)]
+    yield Section([_cause_title(cause), _remedies(cause)])
     for finding in cause.findings[:FINDINGS_IN_DETAIL]:
         facts = {
             "Rule": finding.rule if len(cause.rules) > 1 else None,
@@ -69,36 +66,28 @@ def cause_detail(cause: Cause) -> Group:
             "Expected": format_value(finding.expected),
             "Found": format_value(finding.found),
         }
-        parts += ["", pairs_table((label, value) for label, value in facts.items() if value)]
+        yield Pairs([(label, value) for label, value in facts.items() if value])
     if (rest := len(cause.findings) - FINDINGS_IN_DETAIL) > 0:
-        parts += ["", plain(f"And {rest:,} more: choose a branch, filter, or export.", "dim")]
-    remedies = list(dict.fromkeys(f.remedy for f in cause.findings if f.remedy))[:PATHS_SHOWN]
-    parts[1:1] = [Text.assemble(("Fix: ", "bold"), plain(remedy)) for remedy in remedies]
-    return Group(*parts)
+        yield Note(f"And {rest:,} more: choose a branch, filter, or export.", "dim")
 
 
-def _findings(findings: Sequence[Finding], verbose: bool) -> Iterator[RenderableType]:
+def _findings(findings: Sequence[Finding], verbose: bool) -> Iterator[Block]:
     unchecked: dict[str, None] = {}
     for cause in group_by_cause(f for f in findings if f.outcome is not Outcome.PASS):
         if verbose or cause.outcome is not Outcome.UNCHECKED or cause.message == CHECKER_FAULT:
-            yield from _cause(cause, verbose)
+            yield _cause(cause, verbose)
         else:
             unchecked |= dict.fromkeys(cause.rules)
     if unchecked:
         count = count_of(len(unchecked), "rule")
-        words = f" A person or a missing input must settle {count}; --verbose explains each."
-        yield Text.assemble(outcome_word(Outcome.UNCHECKED), words)
-        yield ""
+        words = f"A person or a missing input must settle {count}; --verbose explains each."
+        yield Pairs([(outcome_note(Outcome.UNCHECKED), words)], gap=1)
 
 
 def _figure(cell: Cell, unit: str = "") -> str:
-    return (
-        f"{cell:,.2f}{unit}"
-        if isinstance(cell, float)
-        else "-"
-        if cell is None
-        else f"{cell}{unit}"
-    )
+    if cell is None:
+        return "-"
+    return f"{cell:,.2f}{unit}" if isinstance(cell, float) else f"{cell}{unit}"
 
 
 def _load(row: ResultRow, what: str) -> tuple[str, str]:
@@ -151,7 +140,7 @@ _LINES = {
 }
 
 
-def row_report(row: ResultRow) -> Group:
+def row_section(row: ResultRow) -> Section:
     lines = [*_LINES[row.workload](row), ("Used", " ".join(row.runs_used) or "none")]
     dropped: dict[str, list[str]] = {}
     for name, reason in row.runs_dropped.items():
@@ -161,21 +150,20 @@ def row_report(row: ResultRow) -> Group:
     owner = " ".join(
         filter(None, (row.division and row.division.upper(), row.submitter, row.system))
     )
-    title = heading(f"{row.workload} {row.model}") + plain(f"  {owner}", "not bold")
-    return Group(title, Padding.indent(pairs_table(lines), 4))
+    title = Pairs([(Note(f"{row.workload} {row.model}", "heading"), owner)])
+    return Section([title, Section([Pairs(lines)], indent=4)])
 
 
-def validation_report(report: Report, *, verbose: bool = False) -> Group:
+def validation_blocks(report: Report, *, verbose: bool = False) -> Iterator[Block]:
     edition = f"MLPerf Storage {report.edition} ({report.edition_basis})"
-    parts: list[RenderableType] = [
-        heading(report.answer),
-        Text.assemble(verdict_word(report), f"  {counts_line(report.counts)}"),
-        plain(f"{edition}: {count_of(report.runs, 'run folder')}", "dim"),
-        plain(f"Paths are relative to {report.root}", "dim"),
-        "",
-        *_findings(report.findings, verbose),
-    ]
-    if report.rows:
-        title = heading("Results, recomputed from the run files")
-        parts += [title, *map(row_report, report.rows), ""]
-    return Group(*parts[:-1])
+    yield Section(
+        [
+            Headline(report.answer),
+            Pairs([(verdict_note(report), counts_line(report.counts))]),
+            Note(f"{edition}: {count_of(report.runs, 'run folder')}", "dim"),
+            Note(f"Paths are relative to {report.root}", "dim"),
+        ]
+    )
+    yield from _findings(report.findings, verbose)
+    if rows := [row_section(row) for row in report.rows]:
+        yield Section(rows, title="Results, recomputed from the run files")

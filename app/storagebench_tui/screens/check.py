@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
-from rich.console import Group, RenderableType
+from rich.console import Group
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -24,10 +24,12 @@ from storagebench.submission.exports import write_report
 from storagebench.submission.registry import RULES
 from storagebench.submission.report import Branch, Cause, Report, outline
 from storagebench.units import count_of
-from storagebench_tui.report.common import plain
+from storagebench.view import Block, Note
+from storagebench_tui.report.blocks import draw_all
+from storagebench_tui.report.common import plain, styled
 from storagebench_tui.report.glyphs import MUTED, bar, line
 from storagebench_tui.report.rules import rule_explanations
-from storagebench_tui.report.validation import cause_detail, counts_line, row_report, verdict_word
+from storagebench_tui.report.validation import cause_blocks, counts_line, row_section, verdict_note
 from storagebench_tui.screens.base import MainScreen, PaletteEntry
 from storagebench_tui.screens.check_lists import COUNT_WIDTH, BranchList, FindingList
 from storagebench_tui.screens.dialogs import Ask, Choose
@@ -203,7 +205,7 @@ class CheckScreen(MainScreen):
             lines = [line(("CHECKING ", "bold"), progress, runs, ("  esc cancels", MUTED))]
         elif report:
             lines = [
-                line(verdict_word(report), f"  {counts_line(report.counts)}"),
+                line(styled(verdict_note(report)), f"  {counts_line(report.counts)}"),
                 line(
                     f"{report.edition} rules ({report.edition_basis})  ",
                     plain(report.location, MUTED),
@@ -231,20 +233,21 @@ class CheckScreen(MainScreen):
 
     @on(OptionList.OptionHighlighted, "#findings")
     def _show_detail(self) -> None:
-        entry = self._findings.entry
-        detail: RenderableType
-        if isinstance(entry, Cause):
-            rules = [rule for rule in RULES if rule.number == entry.rules[0]]
-            texts = (plain(f"Rule {rule.number}: {rule.text}", MUTED) for rule in rules)
-            detail = Group(cause_detail(entry), "", *texts)
-        elif entry:
-            detail = Group(row_report(entry), "", plain(entry.path, MUTED))
-        elif self._filter.value:
-            detail = plain("No finding fits the filter. Press / and then esc to clear it.", MUTED)
-        else:
-            detail = plain("Nothing here failed, warned or went unchecked.", MUTED)
-        self._text.update(detail)
+        self._text.update(draw_all(self._detail_blocks()))
         self._detail.scroll_home(animate=False)
+
+    def _detail_blocks(self) -> Iterator[Block]:
+        entry = self._findings.entry
+        if isinstance(entry, Cause):
+            yield from cause_blocks(entry)
+            rules = (rule for rule in RULES if rule.number == entry.rules[0])
+            yield from (Note(f"Rule {rule.number}: {rule.text}", "dim") for rule in rules)
+        elif entry:
+            yield from (row_section(entry), Note(entry.path, "dim"))
+        elif self._filter.value:
+            yield Note("No finding fits the filter. Press / and then esc to clear it.", "dim")
+        else:
+            yield Note("Nothing here failed, warned or went unchecked.", "dim")
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         if event.option_list is self._starts:
@@ -337,7 +340,7 @@ class CheckScreen(MainScreen):
             yield PaletteEntry(f"Rule {rule.number}: {rule.title}", "Explain it", explain)
 
     def _explain(self, rule: Rule) -> None:
-        self._text.update(rule_explanations([rule]))
+        self._text.update(draw_all(rule_explanations([rule])))
         self._read()
 
 

@@ -11,14 +11,13 @@ from textual.widgets import Static
 
 from storagebench.formats.tables import printable
 from storagebench.harness.heartbeat import HEARTBEAT_SECONDS
-from storagebench.runs.setup.request import batch_id
 from storagebench.runs.setup.series import describe_place
-from storagebench.runs.stored.history import Selection, StoredRun, read_result
-from storagebench_tui.report.blocks import draw_all
-from storagebench_tui.report.findings import findings_table
+from storagebench.runs.stored.history import StoredRun, read_result
+from storagebench.view import Findings
+from storagebench_tui.report.blocks import draw, draw_all
 from storagebench_tui.report.glyphs import TRACK, Fitted
 from storagebench_tui.report.result import result_blocks
-from storagebench_tui.report.stored_run import is_series, selection_blocks
+from storagebench_tui.report.stored_run import batch_of, is_series, selection_blocks
 from storagebench_tui.screens.base import MainScreen
 from storagebench_tui.watch import Frame, Watch
 from storagebench_tui.widgets.dashboard import Dashboard
@@ -191,7 +190,7 @@ class LiveScreen(MainScreen):
         view, place = self._view(frame), self._place(frame)
         headline.update(Fitted(lambda w, _: headline_lines(frame, view, place, w)), layout=False)
         if self._zoomed == "findings":
-            self._fill_page(findings_table(frame.result.findings))
+            self._fill_page(draw(Findings(frame.result.findings)))
         elif not on_page:
             dashboard.show(frame, self._zoomed)
 
@@ -305,9 +304,8 @@ def _reports(watch: Watch) -> RenderableType:
     if not folders:
         raise watch.folders[0].deleted()
     runs = [StoredRun(read_result(folder), folder) for folder in folders]
-    name = runs[0].result.id
     summary = partial(draw_all, with_details=False, hint="Press enter, then m, for the details.")
-    if is_series(selection := Selection(batch_id(name) or name, tuple(runs))):
+    if is_series(selection := batch_of(runs)):
         return summary(selection_blocks(selection))
     parts: list[RenderableType] = []
     for run, folder in zip(runs, folders, strict=True):

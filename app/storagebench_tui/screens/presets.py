@@ -27,7 +27,8 @@ from storagebench.runs.setup.preset_files import (
     user_folder,
 )
 from storagebench.runs.setup.presets import Preset, read_preset, save_user_file
-from storagebench_tui.report.common import pairs_table, plain
+from storagebench.view import Pairs
+from storagebench_tui.report.common import plain
 from storagebench_tui.report.glyphs import MUTED, line
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain
 from storagebench_tui.screens.dialogs import Choose
@@ -232,7 +233,7 @@ class PresetsScreen(MainScreen):
         if isinstance(found, PlanPreview):
             self._plan.show_outlook(found)
         elif isinstance(found, TomlDocument):
-            self._plan.show(pairs_table(found.values.items()), line(("READY", "bold green")))
+            self._plan.show([Pairs(list(found.values.items()))], line(("READY", "bold green")))
         elif is_here:
             message = explain(found).removeprefix(self._file.name).lstrip(",: ")
             self._fault.update(plain(f"▲ {message}"))

@@ -1,12 +1,11 @@
 """The Results screen: the history beside a run's report, a comparison, or data to clean up."""
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import ClassVar, cast
 
-from rich.console import RenderableType
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
@@ -20,7 +19,7 @@ from storagebench.runs.stored.listing import Listing, ListingCache
 from storagebench.runs.stored.trend import find_trend, trend_blocks
 from storagebench.units import count_of
 from storagebench.version import APP_NAME
-from storagebench.view import Block, is_detail
+from storagebench.view import Block, Note, is_detail
 from storagebench_tui.report.blocks import draw_all
 from storagebench_tui.report.common import plain
 from storagebench_tui.report.comparison import comparison_blocks
@@ -100,7 +99,7 @@ class ResultsScreen(MainScreen):
         self._twin: list[str] = ["runs", "list"]
         # True while the pane holds a comparison or a clean-up rather than the cursor's run.
         self._pinned = False
-        self._report: RenderableType | list[Block] = ""
+        self._report: list[Block] = []
         self._with_details = False
 
     def compose_body(self) -> ComposeResult:
@@ -197,35 +196,35 @@ class ResultsScreen(MainScreen):
             self.present(entry.id, lambda: selection_blocks(entry.select()), twin, pinned=False)
         else:
             words = ["runs", "list", *self._filter.value.split()]
-            self.present("Report", lambda: plain("Choose a run.", "dim"), words, pinned=False)
+            self.present("Report", lambda: [Note("Choose a run.", "dim")], words, pinned=False)
 
     def present(
         self,
         title: str,
-        report: Callable[[], RenderableType | list[Block]],
+        report: Callable[[], Iterable[Block]],
         twin: list[str],
         *,
         pinned: bool = True,
     ) -> None:
         """Fill the pane with what `report` makes, off the UI's thread."""
 
-        def show(content: RenderableType | list[Block]) -> None:
+        def show(blocks: list[Block]) -> None:
             if self._detail.border_title != plain(title).markup:
                 self._detail.scroll_home(animate=False)
             self._detail.border_title = plain(title)
-            self._report = content
+            self._report = blocks
             self._draw_report()
 
         self._pinned = pinned
         self.show_twin(twin)
-        self.background("report", report, show, lambda message: show(plain(message, "red")))
+        self.background(
+            "report", lambda: list(report()), show, lambda message: show([Note(message, "bad")])
+        )
         if pinned:
             self._read()
 
     def _draw_report(self) -> None:
-        report = self._report
-        if isinstance(report, list):
-            report = draw_all(report, with_details=self._with_details, hint=_MORE_HINT)
+        report = draw_all(self._report, with_details=self._with_details, hint=_MORE_HINT)
         self.query_one("#report", Static).update(report)
         self.refresh_bindings()
 
@@ -255,7 +254,7 @@ class ResultsScreen(MainScreen):
             return reading or bool(self._history.marked or self._filter.value)
         if action == "more":
             is_shown = reading or not self.has_class("-narrow")
-            return is_shown and isinstance(self._report, list) and any(map(is_detail, self._report))
+            return is_shown and any(map(is_detail, self._report))
         if action in ("stop", "rerun"):
             return bool(entry) and running == (action == "stop")
         if action in ("mark", "filter") and reading and self.has_class("-narrow"):
@@ -322,9 +321,7 @@ class ResultsScreen(MainScreen):
         words, home = self._filter.value.split(), Path(entry.key).parent
         place = ["--results-dir", str(home)] * (home != default_results_dir())
         twin = ["runs", "trend", *words, *place, "--like", entry.id, "--figure", key]
-        self.present(
-            "Trend", lambda: list(trend_blocks(find_trend(words, key, entry.key, [home]))), twin
-        )
+        self.present("Trend", lambda: trend_blocks(find_trend(words, key, entry.key, [home])), twin)
 
     def action_export(self) -> None:
         results_actions.export(self, self.chosen())

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich.console import Group
-
 from storagebench.errors import Refused
 from storagebench.runs.setup.options import resolve_runs
 from storagebench.runs.setup.request import default_results_dir
@@ -17,9 +15,9 @@ from storagebench.runs.stored.rerun import rerun_flags
 from storagebench.settings import absolute_path
 from storagebench.storage.settings import StoreSettings
 from storagebench.version import APP_NAME
+from storagebench.view import Note, Section
 from storagebench_tui.report import export as exporting
-from storagebench_tui.report.common import plain
-from storagebench_tui.report.history import leftover_size, leftovers_report
+from storagebench_tui.report.history import leftover_size, leftovers_blocks
 from storagebench_tui.screens.dialogs import Ask, Choose, Dialog
 from storagebench_tui.screens.results_list import Entry
 
@@ -71,7 +69,7 @@ def export(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
         twin = ["runs", "export", *names, "--format", kind, "--output", str(path)]
 
         def done(files: list[Path]) -> None:
-            report = Group(*(plain(f"Wrote {file}") for file in files))
+            report = [Section([Note(f"Wrote {file}") for file in files])]
             screen.present("Export", lambda: report, twin)
 
         selections = (entry.select() for entry in entries)
@@ -108,11 +106,11 @@ def clean(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
 
     def search(places: Callable[[], list[Place]], names: list[str]) -> None:
         twin = ["runs", "clean", *names]
-        screen.present("Clean up", lambda: plain("Looking for our data...", "dim"), twin)
+        screen.present("Clean up", lambda: [Note("Looking for our data...", "dim")], twin)
         screen.background("clean", lambda: cleaner.scan(places()), lambda s: offer(s, twin))
 
     def offer(survey: CleanupScan, twin: list[str]) -> None:
-        screen.present("Clean up", lambda: leftovers_report(survey), twin)
+        screen.present("Clean up", lambda: leftovers_blocks(survey), twin)
         if found := survey.removable:
             lines = [leftover.path for leftover in found[:_MAX_PATHS_SHOWN]]
             lines += [f"and {len(found) - len(lines):,} more"] * (len(found) > len(lines))
@@ -122,9 +120,9 @@ def clean(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
 
     def remove(survey: CleanupScan, twin: list[str]) -> None:
         def done(after: CleanupScan) -> None:
-            screen.present("Clean up", lambda: leftovers_report(after), twin)
+            screen.present("Clean up", lambda: leftovers_blocks(after), twin)
 
-        screen.present("Clean up", lambda: plain("Removing...", "dim"), twin)
+        screen.present("Clean up", lambda: [Note("Removing...", "dim")], twin)
         screen.background("remove", lambda: cleaner.remove(survey), done)
 
     def search_location(text: str) -> None:

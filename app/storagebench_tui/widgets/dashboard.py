@@ -11,14 +11,13 @@ from textual.containers import Horizontal, Vertical
 from textual.widgets import Static
 
 from storagebench.units import count_of
-from storagebench.view import LivePanes
+from storagebench.view import Curve, LivePanes
 from storagebench.workloads import find_workload
-from storagebench_tui.report.blocks import curve_chart
 from storagebench_tui.report.chart import Chart
 from storagebench_tui.report.glyphs import TIER_NAMES, Fitted, spread_out
 from storagebench_tui.report.run_charts import (
     bandwidth_curve,
-    distribution_chart,
+    histogram_curve,
     latency_curve,
 )
 from storagebench_tui.watch import Frame
@@ -148,20 +147,19 @@ class Dashboard(Vertical):
         # The lowest tier that is really timed; None for a run without I/O.
         tier = next((n for n, one in reversed(result.tiers.items()) if not one.modelled), None)
         name = TIER_NAMES[tier or "storage"]
-        bandwidth = Chart([], when_empty="Modelled tiers claim no bandwidth.")
+        bandwidth = Curve("", {}, when_empty="Modelled tiers claim no bandwidth.")
         if tier:
-            bandwidth = curve_chart(bandwidth_curve(state, tier))
+            bandwidth = bandwidth_curve(state, tier)
         self._chart("bandwidth", f"{name} bandwidth", bandwidth)
         room = self.app.size.width // (1 if self._zoomed else 6)
-        latency = curve_chart(latency_curve(state, tier or "", room))
+        latency = latency_curve(state, tier or "", room)
         self._chart("latency", f"{name} latency", latency)
         timed = result.tiers[tier] if tier else next(iter(result.tiers.values()))
-        self._chart("distribution", "Latency distribution", distribution_chart(timed))
+        self._chart("distribution", "Latency distribution", histogram_curve(timed))
 
-    def _chart(self, name: str, title: str, chart: Chart) -> None:
+    def _chart(self, name: str, title: str, curve: Curve) -> None:
         if self._panes[name].display:
             # The bandwidth chart's legend explains the shading for both.
-            legend = (chart if name == "bandwidth" else replace(chart, untimed=())).legend(
-                self.app.no_color
-            )
-            self._panes[name].show(title, replace(chart, with_legend=False), legend)
+            explained = curve if name == "bandwidth" else replace(curve, untimed=())
+            legend = Chart(explained).legend(self.app.no_color)
+            self._panes[name].show(title, Chart(curve, with_legend=False), legend)

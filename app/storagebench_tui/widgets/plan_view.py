@@ -1,10 +1,8 @@
 """The plan of one or more runs, as the Run and Presets screens show it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from rich.console import Group, RenderableType
-from rich.table import Column, Table
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.widgets import Static
@@ -14,8 +12,8 @@ from storagebench.runs.running.batch import plan_all, refuse_if_blocked
 from storagebench.runs.setup.planning import PlannedRun
 from storagebench.runs.setup.request import RunRequest
 from storagebench.units import count_of
-from storagebench_tui.report.common import plain
-from storagebench_tui.report.findings import findings_table
+from storagebench.view import Block, Findings, Note, Pairs, Section
+from storagebench_tui.report.blocks import draw_all
 from storagebench_tui.report.glyphs import MUTED, line
 from storagebench_tui.report.plan import place_lines
 from storagebench_tui.widgets.reading_pane import ReadingPane
@@ -41,18 +39,17 @@ class PlanPreview:
     def blockers(self) -> list[Finding]:
         return failures(f for planned in self.plans for f in planned.document.findings)
 
-    def report(self) -> Group:
+    def blocks(self) -> Iterator[Block]:
         """What stands in the way comes first: on a small screen the rest is scrolled away."""
         distinct = {
             (planned.document.title, *planned.document.summary): planned for planned in self.plans
         }
-        shown = list(distinct.values())[:_MAX_SHOWN]
-        parts: list[RenderableType] = [findings_table(self.blockers[:1]), ""] * bool(self.blockers)
-        for planned in shown:
-            parts += [*_plan_parts(planned, self.blockers[:1]), ""]
+        shown, first_blocker = list(distinct.values())[:_MAX_SHOWN], self.blockers[:1]
+        if first_blocker:
+            yield Findings(first_blocker)
+        yield from (_plan_section(planned, first_blocker) for planned in shown)
         if more := len(self.requests) - len(shown):
-            parts += [plain(f"And {count_of(more, 'more run')}.", MUTED), ""]
-        return Group(*parts[:-1])
+            yield Note(f"And {count_of(more, 'more run')}.", "dim")
 
     def verdict(self) -> Text:
         if self.blockers:
@@ -71,18 +68,14 @@ class PlanPreview:
         )
 
 
-def _plan_parts(planned: PlannedRun, shown_already: list[Finding]) -> Iterator[RenderableType]:
+def _plan_section(planned: PlannedRun, shown_already: list[Finding]) -> Section:
     plan, expected = planned.document, planned.request.expected_warnings
     findings = [finding for finding in plan.findings if finding not in shown_already]
     is_warning = (Outcome.FAIL, Outcome.WARNING)
     warnings = [f for f in findings if f.outcome in is_warning and f.rule not in expected]
-    steps = Table.grid(Column(no_wrap=True), Column(), padding=(0, 1))
-    for text in (*plan.summary, *place_lines(plan)):
-        steps.add_row(Text("•", "blue"), plain(text))
-    yield Text.assemble((f"{plan.workload}  ", "bold blue"), plain(plan.title, "bold"))
-    yield findings_table(warnings)
-    yield steps
-    yield findings_table([finding for finding in findings if finding not in warnings], expected)
+    steps = Pairs([("•", text) for text in (*plan.summary, *place_lines(plan))], gap=1)
+    others = Findings([finding for finding in findings if finding not in warnings], expected)
+    return Section([Findings(warnings), steps, others], title=f"{plan.workload}: {plan.title}")
 
 
 class PlanView(ReadingPane):
@@ -95,17 +88,17 @@ class PlanView(ReadingPane):
     def compose(self) -> ComposeResult:
         yield self._body
 
-    def show(self, content: RenderableType, verdict: Text) -> None:
-        self._body.update(Group(content))
+    def show(self, blocks: Iterable[Block], verdict: Text) -> None:
+        self._body.update(draw_all(blocks))
         self.border_subtitle = verdict
         self.scroll_home(animate=False)
 
     def show_outlook(self, outlook: PlanPreview) -> None:
-        self.show(outlook.report(), outlook.verdict())
+        self.show(outlook.blocks(), outlook.verdict())
 
     def show_refusal(self, message: str) -> None:
         finding = Finding(rule="", outcome=Outcome.FAIL, message=message)
-        self.show(findings_table([finding]), line(("BLOCKED", "bold red")))
+        self.show([Findings([finding])], line(("BLOCKED", "bold red")))
 
     def clear(self) -> None:
         """Planning can take seconds, and another file's plan must not stand in for it."""

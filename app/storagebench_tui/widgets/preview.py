@@ -12,7 +12,7 @@ from storagebench.runs.setup.request import RunRequest
 from storagebench.view import Curve
 from storagebench.workloads import find_workload
 from storagebench_tui.jobs import in_subprocess, preview
-from storagebench_tui.report.blocks import curve_chart
+from storagebench_tui.report.chart import Chart
 from storagebench_tui.report.common import plain
 from storagebench_tui.report.glyphs import MUTED
 
@@ -45,7 +45,7 @@ class PreviewPane(Static):
             self._say(str(error))
             return
         if curve := self._known[key]:
-            self.update(curve_chart(curve), layout=False)
+            self.update(Chart(curve), layout=False)
             self.border_subtitle = plain(curve.title)
         else:
             self._say("These settings have no curve.")
