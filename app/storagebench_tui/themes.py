@@ -21,7 +21,6 @@ DARK = Theme(
     background="#10141c",
     surface="#171d29",
     panel="#222a3a",
-    variables={"footer-key-foreground": "#6ea8fe", "footer-background": "#171d29"},
 )
 LIGHT = Theme(
     name="storagebench-light",
@@ -36,7 +35,6 @@ LIGHT = Theme(
     surface="#eef0f5",
     panel="#dfe3ec",
     dark=False,
-    variables={"footer-key-foreground": "#2563c9", "footer-background": "#eef0f5"},
 )
 
 

@@ -32,8 +32,20 @@ def test_help_and_quit_keep_their_place_when_the_keys_do_not_fit(finished):
         await pilot.press("escape", "space")
         await until_shown(pilot, "1 marked", "space Mark", "d Clean")
         await pilot.resize_terminal(80, 24)
+        await until_shown(pilot, "\n r Rerun  d Clean  ? Help  q Quit")
+        await pilot.resize_terminal(40, 24)
         await until(pilot, lambda: "d Clean" not in text_of(app))
         await until_shown(pilot, "e Export", "? Help  q Quit")
+
+    drive(journey)
+
+
+def test_a_click_on_a_key_presses_it():
+    async def journey(app, pilot):
+        await until_shown(pilot, "? Help")
+        column = text_of(app).splitlines()[-1].index("Help")
+        await pilot.click("KeyBar", offset=(column, 0))
+        await until_shown(pilot, "Help: Run")
 
     drive(journey)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
@@ -48,9 +49,10 @@ def spread_out(left: Text, right: Text, width: int) -> Text:
 
 def cut(text: str, width: int) -> str:
     """Someone's text in exactly this many cells."""
-    fitted = Text(printable(text))
-    fitted.truncate(width, overflow="ellipsis", pad=True)
-    return fitted.plain
+    text = printable(text)
+    if cell_len(text) > width > 0:
+        return set_cell_size(text, width - 1) + "…"
+    return set_cell_size(text, width)
 
 
 def bar(share: float | None, width: int, colour: str, *, thick: bool = False) -> Text:

@@ -1,8 +1,10 @@
 """The list of stored runs, and of the data that they left."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from rich.text import Text
+from rich.segment import Segment, Segments
+from rich.style import Style
 
 from storagebench.formats.tables import printable
 from storagebench.harness.labels import describe_labels
@@ -12,25 +14,26 @@ from storagebench.runs.setup.series import (
     describe_sweep,
     swept_values,
 )
-from storagebench.runs.stored.leftovers import CleanupScan, Leftover
 from storagebench.runs.stored.listing import Listing
 from storagebench.units import count_of, format_bytes
 from storagebench.view import Block, Cell, Note, Pairs
 from storagebench.workloads import WORKLOADS
-from storagebench_tui.report.common import plain
-from storagebench_tui.report.glyphs import cut, line
+from storagebench_tui.report.glyphs import cut
+
+if TYPE_CHECKING:
+    from storagebench.runs.stored.leftovers import CleanupScan, Leftover
 
 _LONGEST_SWEEP = 16
+_STATUS_COLOURS = {"running": "cyan", "stopped": "yellow"}
 
 
-def status_word(listing: Listing) -> Text:
-    if listing.status == "running":
-        return plain("running", "cyan")
+def status_word(listing: Listing) -> tuple[str, str]:
+    """A word and its colour."""
     if listing.status != "completed":
-        return plain(listing.status, "yellow" if listing.status == "stopped" else "red")
+        return listing.status, _STATUS_COLOURS.get(listing.status, "red")
     if listing.failed_rules:
-        return plain("FAIL", "red")
-    return plain("WARN", "yellow") if listing.warnings else plain("ok", "green")
+        return "FAIL", "red"
+    return ("WARN", "yellow") if listing.warnings else ("ok", "green")
 
 
 def short_name(listing: Listing) -> str:
@@ -80,30 +83,35 @@ def rates(listing: Listing) -> tuple[str, str]:
     return by_side.get("write", "-"), by_side.get("read", "-")
 
 
-def history_lines(listings: Sequence[Listing], width: int) -> Text:
+def history_lines(listings: Sequence[Listing], width: int) -> Segments:
     """A line for each. Laid out here, as a table takes seconds over a thousand rows."""
-    id_width = max(len(printable(listing.folder.id)) for listing in listings)
-    longest = max(len(what_ran(listing)) for listing in listings)
-    what_width = max(min(longest, width - id_width - 33), 4)
+    ids = [printable(listing.folder.id) for listing in listings]
+    whats = [what_ran(listing) for listing in listings]
+    id_width = max(map(len, ids)) + 1
+    what_width = max(min(max(map(len, whats)), width - id_width - 32), 4)
 
-    def row(run: str, status: Text, what: str, write: str, read: str) -> Text:
-        status.truncate(8, pad=True)
-        rest = f"{cut(what, what_width)} {write:>11} {read:>11}"
-        return line(printable(run).ljust(id_width + 1), status, rest)
+    def figures(what: str, write: str, read: str) -> str:
+        return f"{cut(what, what_width)} {write:>11} {read:>11}\n"
 
-    head = row("Run", Text("Status"), "What", "Write", "Read")
-    head.stylize("bold")
-    rows = (row(one.folder.id, status_word(one), what_ran(one), *rates(one)) for one in listings)
-    return Text("\n", no_wrap=True, overflow="ignore").join([head, *rows])
+    head = f"{'Run':{id_width}}{'Status':8}{figures('What', 'Write', 'Read')}"
+    segments = [Segment(head, Style(bold=True))]
+    for listing, run_id, what in zip(listings, ids, whats, strict=True):
+        word, colour = status_word(listing)
+        segments += [
+            Segment(run_id.ljust(id_width)),
+            Segment(word.ljust(8), Style.parse(colour)),
+            Segment(figures(what, *rates(listing))),
+        ]
+    return Segments(segments)
 
 
-def leftover_size(leftovers: Sequence[Leftover]) -> str:
+def leftover_size(leftovers: Sequence["Leftover"]) -> str:
     size = format_bytes(sum(leftover.size_bytes for leftover in leftovers))
     over = "" if all(leftover.size_is_whole for leftover in leftovers) else "over "
     return f"{over}{size} in {count_of(sum(leftover.files for leftover in leftovers), 'file')}"
 
 
-def leftovers_blocks(survey: CleanupScan) -> Iterator[Block]:
+def leftovers_blocks(survey: "CleanupScan") -> Iterator[Block]:
     rows: list[tuple[Cell, Cell]] = []
     for leftover in survey.leftovers:
         marker = leftover.marker

@@ -1,4 +1,4 @@
-"""What the five main screens share: the tab bar, the footer, and work off the UI's thread."""
+"""What the main screens share: the tab bar, the key bar, and work off the UI's thread."""
 
 import asyncio
 import threading
@@ -61,6 +61,10 @@ class MainScreen(Screen[None]):
         super().__init__()
         # A new screen has no stale styles, yet Textual would parse all CSS again for it, twice.
         self._css_update_count = getattr(self.app, "_css_update_count", -1)
+        # Set now, the size's classes save styling and laying out every widget a second time.
+        breakpoints = (self.app.HORIZONTAL_BREAKPOINTS, self.app.VERTICAL_BREAKPOINTS)
+        for length, steps in zip(self.app.size, breakpoints, strict=True):
+            self.add_class(max(step for step in steps or () if step[0] <= length)[1], update=False)
         self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
     @property

@@ -67,32 +67,6 @@ class CheckScreen(MainScreen):
         "unchecked rule lacks an input or needs a person: it has not passed. Mend the files in "
         "another window, then recheck. The command palette explains any rule."
     )
-    DEFAULT_CSS = """
-    CheckScreen {
-        #verdict { height: 2; padding: 0 1; text-wrap: nowrap; text-overflow: ellipsis; }
-        #start { height: 1fr; align: center middle; }
-        #start > .pane { width: 64; max-width: 100%; height: auto; }
-        #starts { margin-top: 1; }
-        #panes { height: 1fr; layout: horizontal; display: none; }
-        #tree { width: 2fr; min-width: 52; max-width: 68; padding: 0; }
-        #columns { height: 1; padding-right: 1; text-align: right; color: $foreground 62%; }
-        #right { width: 3fr; }
-        #list { height: 1fr; padding: 0; }
-        #list Input { background: $panel; }
-        #detail { height: 1fr; }
-    }
-    CheckScreen.-checked #start { display: none; }
-    CheckScreen.-checked #panes, CheckScreen.-reading #panes { display: block; }
-    CheckScreen.-reading #start { display: none; }
-    CheckScreen.-wide #list { height: 2fr; }
-    CheckScreen.-wide #detail { height: 3fr; }
-    CheckScreen.-narrow #panes { layout: vertical; }
-    CheckScreen.-narrow #tree { width: 1fr; max-width: 100%; height: 1fr; }
-    CheckScreen.-narrow #right { width: 1fr; height: 1fr; }
-    CheckScreen.-narrow #detail { display: none; }
-    CheckScreen.-reading #detail { display: block; }
-    CheckScreen.-reading #tree, CheckScreen.-reading #list { display: none; }
-    """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "back", "Back", tooltip="Or cancel the check", id="check.back"),
         Binding("o", "open", "Open", tooltip="Check a folder", id="check.open"),

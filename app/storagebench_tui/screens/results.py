@@ -46,30 +46,7 @@ class ResultsScreen(MainScreen):
         "sweep or preset. To compare, mark the baseline with space, then the others, and press c. "
         "The line above the keys is the same step as a command."
     )
-    DEFAULT_CSS = """
-    ResultsScreen {
-        #panes { height: 1fr; }
-        #history { width: 1fr; min-width: 70; max-width: 76; padding: 0; }
-        #history Input { background: $panel; }
-        #detail { width: 2fr; min-width: 79; scrollbar-gutter: stable; }
-        #twin {
-            height: 1;
-            padding: 0 1;
-            color: $foreground 62%;
-            text-wrap: nowrap;
-            text-overflow: ellipsis;
-        }
-    }
-    ResultsScreen.-wide #panes.-tight { layout: vertical; }
-    ResultsScreen.-wide #panes.-tight #detail { width: 100%; height: 5fr; }
-    ResultsScreen.-wide #panes.-tight #history { width: 100%; max-width: 100%; height: 2fr; }
-    ResultsScreen.-narrow #history { min-width: 0; }
-    ResultsScreen.-narrow #history, ResultsScreen.-empty #history { max-width: 100%; }
-    ResultsScreen.-narrow #detail, ResultsScreen.-empty #detail { display: none; min-width: 0; }
-    ResultsScreen.-narrow.-reading #detail { display: block; }
-    ResultsScreen.-empty.-reading #detail { display: block; }
-    ResultsScreen.-narrow.-reading #history { display: none; }
-    """
+    AUTO_FOCUS = "HistoryList"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "open", "Open", show=False, tooltip="Read the report", id="results.open"),
         Binding("escape", "back", "Back", tooltip="Or clear marks", id="results.back"),
@@ -94,7 +71,9 @@ class ResultsScreen(MainScreen):
         self._history = HistoryList()
         # The filter only moves the cursor and hands back the focus, which both lists can do.
         self._filter = ListFilter(cast("RowList", self._history))
-        self._detail = ReadingPane(Static(id="report"), id="detail", classes="pane")
+        self._detail = ReadingPane(
+            Static("Reading the runs...", id="report"), id="detail", classes="pane"
+        )
         self._wanted_key: str | None = None
         self._twin: list[str] = ["runs", "list"]
         # True while the pane holds a comparison or a clean-up rather than the cursor's run.
@@ -103,7 +82,7 @@ class ResultsScreen(MainScreen):
         self._with_details = False
 
     def compose_body(self) -> ComposeResult:
-        with Horizontal(id="panes"):
+        with Horizontal(id="panes", classes="-tight" * self._is_tight):
             with Vertical(id="history", classes="pane") as pane:
                 pane.border_title = "Runs"
                 yield self._filter
@@ -114,11 +93,14 @@ class ResultsScreen(MainScreen):
 
     def on_mount(self) -> None:
         self.query_one("#hint").display = False
-        self._history.focus()
         self.set_interval(_REFRESH_SECONDS, self._refresh_if_running)
 
+    @property
+    def _is_tight(self) -> bool:
+        return self.app.size.width < _SIDE_BY_SIDE_COLUMNS
+
     def on_resize(self) -> None:
-        self.query_one("#panes").set_class(self.size.width < _SIDE_BY_SIDE_COLUMNS, "-tight")
+        self.query_one("#panes").set_class(self._is_tight, "-tight")
 
     def on_screen_resume(self) -> None:
         self.reload()

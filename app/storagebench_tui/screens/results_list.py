@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 from rich.text import Text
@@ -38,7 +39,7 @@ class Entry:
     def folders(self) -> list[RunFolder]:
         return [listing.folder for listing in self.listings]
 
-    @property
+    @cached_property
     def key(self) -> str:
         """As a path, which commands take too."""
         return str(self.listings[0].folder.path.with_name(self.id))
@@ -85,11 +86,6 @@ def _entries(listings: Sequence[Listing], words: str) -> Iterator[Entry | str]:
 class HistoryList(ScrollView, can_focus=True):
     """Draws only the rows in view, so that thousands of runs cost no more than ten."""
 
-    DEFAULT_CSS = """
-    HistoryList { height: 1fr; overflow-x: hidden; background: $background; }
-    HistoryList > .history--cursor { background: $panel; text-style: bold; }
-    HistoryList:focus > .history--cursor { background: $primary 28%; }
-    """
     COMPONENT_CLASSES: ClassVar[set[str]] = {"history--cursor"}
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "cursor_down", show=False),
@@ -184,8 +180,7 @@ class HistoryList(ScrollView, can_focus=True):
         mark = column_letter(marks.index(entry.key)) if entry.key in marks else " "
         is_series = len(entry.listings) > 1
         when = (first.started_at or "")[11:16]
-        status = Text("series", "blue") if is_series else status_word(first)
-        status.truncate(8, pad=True)
+        word, colour = ("series", "blue") if is_series else status_word(first)
         figures = ""
         if width >= _RATES_WIDTH and not is_series:
             figures = " {:>11} {:>11}".format(*rates(first))
@@ -197,6 +192,6 @@ class HistoryList(ScrollView, can_focus=True):
                 MUTED,
             ),
             " ",
-            status,
+            (word.ljust(8), colour),
         )
         return line(lead, cut(entry.describe(), width - lead.cell_len - len(figures)), figures)
