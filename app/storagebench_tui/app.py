@@ -27,7 +27,7 @@ from storagebench.version import APP_NAME
 from storagebench.workloads import TOPICS, Topic
 from storagebench_tui import themes
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain, in_thread
-from storagebench_tui.screens.dialogs import Choose, ShowCommand
+from storagebench_tui.screens.dialogs import Choose, Dialog, ShowCommand
 from storagebench_tui.screens.help import Commands, Help
 from storagebench_tui.typeahead import TypeaheadApp
 from storagebench_tui.watch import Watch, live_runs
@@ -117,6 +117,16 @@ class StorageBenchApp(TypeaheadApp):
             yield
         except Exception as error:  # noqa: BLE001  (no error closes the app)
             self.show_error(explain(error))
+
+    def ask(self, dialog: Dialog, then: Callable[[str], object]) -> None:
+        """Show a dialog, and call `then` with its answer unless that is empty or it is left."""
+
+        def answered(answer: str | None) -> None:
+            if answer:
+                with self.guard():
+                    then(answer)
+
+        self.push_screen(dialog, answered)
 
     async def run_action(
         self,
@@ -243,27 +253,21 @@ class StorageBenchApp(TypeaheadApp):
                 labels = {str(folder.path): f"{folder.id}  {title}" for folder, title in found}
                 if labels:
                     message = "Watching it does not disturb it."
-                    self.push_screen(Choose("A run is going on", message, labels), attach)
+                    self.ask(Choose("A run is going on", message, labels), attach)
                 elif asked:
                     self.notify("No run is going on.")
 
-        def attach(path: str | None) -> None:
-            if path:
-                self.watch_run(RunFolder(Path(path)))
+        def attach(path: str) -> None:
+            self.watch_run(RunFolder(Path(path)))
 
         self.run_worker(cast("Any", offer))
 
     def confirm_stop(self, folder: RunFolder | None = None) -> None:
-        """Of the run in that folder, or else of the runs that were started here."""
-
-        def answered(answer: str | None) -> None:
-            if answer == "stop":
-                with self.guard():
-                    folder.request_stop() if folder else self._stop_batch()
-
+        """Ask, and stop the run in that folder, or else the runs that were started here."""
+        stop = folder.request_stop if folder else self._stop_batch
         message = "Its data is removed. The figures so far are kept, marked as partial."
-        labels = {"stop": "Stop it", "go on": "Let it run"}
-        self.push_screen(Choose("Stop the run?", message, labels), answered)
+        labels = {"stop": "Stop it", "": "Let it run"}
+        self.ask(Choose("Stop the run?", message, labels), lambda _: stop())
 
     def _stop_batch(self) -> None:
         if self.launched:
@@ -282,36 +286,31 @@ class StorageBenchApp(TypeaheadApp):
         elif not isinstance(self.screen, Choose):
             names = ", ".join(name for _, name in self.unsaved_texts)
             labels = {"back": "Go to Presets", "quit": "Quit and lose them"}
-            question = Choose("Changes are not saved", names, labels)
-            self.push_screen(question, self._answered_about_unsaved)
+            self.ask(Choose("Changes are not saved", names, labels), self._answered_about_unsaved)
 
-    async def _answered_about_unsaved(self, answer: str | None) -> None:
+    def _answered_about_unsaved(self, answer: str) -> None:
         if answer == "quit":
             self._quit_or_ask()
-        elif answer:
+        else:
             self.call_next(self._open, "presets")
 
     def _quit_or_ask(self) -> None:
-        if self.is_running_batch:
-            self._ask_before_quitting()
+        if not self.is_running_batch:
+            self.exit()
+        elif not isinstance(self.screen, Choose):
+            labels = {
+                "stop": "Stop it, keep the figures so far, and quit",
+                "leave": "Leave it running and quit; attach again later",
+                "": "Keep watching",
+            }
+            self.ask(Choose("The run is still going", "", labels), self._answered_about_run)
+
+    def _answered_about_run(self, answer: str) -> None:
+        if answer == "stop":
+            self._quits_when_stopped = True
+            self._stop_batch()
         else:
             self.exit()
-
-    def _ask_before_quitting(self) -> None:
-        def answered(answer: str | None) -> None:
-            if answer == "stop":
-                self._quits_when_stopped = True
-                self._stop_batch()
-            elif answer == "leave":
-                self.exit()
-
-        labels = {
-            "stop": "Stop it, keep the figures so far, and quit",
-            "leave": "Leave it running and quit; attach again later",
-            "stay": "Keep watching",
-        }
-        if not isinstance(self.screen, Choose):
-            self.push_screen(Choose("The run is still going", "", labels), answered)
 
     def action_help(self) -> None:
         if isinstance(self.screen, MainScreen):

@@ -1,7 +1,6 @@
 """The advice view: a command's inputs, and its answer worked out again after each edit."""
 
 import asyncio
-import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -26,7 +25,8 @@ from storagebench_tui.report.blocks import draw_all
 from storagebench_tui.report.common import plain
 from storagebench_tui.report.export import answer_format, export_answers
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain, in_thread
-from storagebench_tui.screens.dialogs import Ask, Choose
+from storagebench_tui.screens.dialogs import Ask
+from storagebench_tui.screens.saving import ask_path_and_export
 from storagebench_tui.widgets.form import TYPING_PAUSE_SECONDS, Form
 from storagebench_tui.widgets.paths import PATH_KEYS, PathSuggester
 from storagebench_tui.widgets.reading_pane import ReadingPane
@@ -175,34 +175,23 @@ class AdviceScreen(MainScreen):
             answers(command, draft.flags(), path)
             export_answers(command.title, [({}, answer)], path)
 
-        def export(path: Path, choice: str | None = "replace") -> None:
-            if choice == "replace":
-                wrote = partial(self.notify, f"Wrote {path}", markup=False)
-                self.background("export", partial(write, path), lambda _: wrote())
-
-        def named(text: str | None) -> None:
-            if text is None:
-                return
-            if os.path.exists(path := Path(os.path.expanduser(text)).absolute()):
-                labels = {"keep": "Keep it", "replace": "Replace it"}
-                self.app.push_screen(Choose(f"{text} exists", "", labels), partial(export, path))
-            else:
-                export(path)
+        def export(path: Path) -> None:
+            wrote = partial(self.notify, f"Wrote {path}", markup=False)
+            self.background("export", partial(write, path), lambda _: wrote())
 
         prompt = "To which file? .html is one page; .xlsx, .csv and .json hold every figure."
         name = f"{command.words[0]}-advice.html"
-        self.app.push_screen(Ask("Export the answer", prompt, name, PathSuggester()), named)
+        ask_path_and_export(self.shell, "Export the answer", prompt, name, export)
 
     def action_measure(self) -> None:
         def start(requests: list[RunRequest]) -> None:
             self.shell.start(requests, when_ended=partial(self._measured, self._draft.topic))
 
-        def named(target: str | None) -> None:
-            if target:
-                self.background("measure", partial(_speed_run, target), start)
+        def named(target: str) -> None:
+            self.background("measure", partial(_speed_run, target), start)
 
         prompt = f"Name a folder on it. {SPEED_RUN.about}\n{PATH_KEYS}"
-        self.app.push_screen(Ask("Measure this drive", prompt, "", PathSuggester()), named)
+        self.shell.ask(Ask("Measure this drive", prompt, "", PathSuggester()), named)
 
     def _measured(self, topic: Topic, folder: RunFolder) -> None:
         if not folder.result_path.exists() or folder.result().status != "completed":

@@ -1,6 +1,5 @@
 """The Check screen: a submission's tree with counts, its findings, and one of them in full."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +15,7 @@ from textual.widgets import Input, OptionList, Static
 
 from storagebench.checks import Outcome
 from storagebench.errors import Stopped
+from storagebench.formats.tables import printable
 from storagebench.mlperf.editions import Edition
 from storagebench.mlperf.rulebook import Rule
 from storagebench.submission.check import check_submission
@@ -33,8 +33,9 @@ from storagebench_tui.report.validation import cause_blocks, counts_line, row_se
 from storagebench_tui.screens.base import MainScreen, PaletteEntry
 from storagebench_tui.screens.check_lists import COUNT_WIDTH, BranchList, FindingList
 from storagebench_tui.screens.dialogs import Ask, Choose
+from storagebench_tui.screens.saving import ask_path_and_export
 from storagebench_tui.widgets.lists import ListFilter, RowList
-from storagebench_tui.widgets.paths import PathSuggester
+from storagebench_tui.widgets.paths import PathSuggester, typed_path
 from storagebench_tui.widgets.reading_pane import ReadingPane
 
 _WELCOME = (
@@ -255,17 +256,13 @@ class CheckScreen(MainScreen):
             self._branches.focus()
 
     def action_open(self) -> None:
-        def chosen(text: str | None) -> None:
-            if text:
-                self.check(_typed_path(text))
-
         question = Ask(
             "Check a folder",
             "A round, a submitter, a system, a workload or a run.",
             str(self._path or Path.cwd()),
             suggester=PathSuggester(),
         )
-        self.app.push_screen(question, chosen)
+        self.shell.ask(question, lambda text: self.check(typed_path(text)))
 
     def action_example(self) -> None:
         self.check()
@@ -282,27 +279,23 @@ class CheckScreen(MainScreen):
         self._list_findings()
 
     def action_edition(self) -> None:
-        def chosen(key: str | None) -> None:
-            if key:
-                self._edition = None if key == "detect" else Edition(key)
-                if self._path:
-                    self.check(self._path)
+        def chosen(key: str) -> None:
+            self._edition = None if key == "detect" else Edition(key)
+            if self._path:
+                self.check(self._path)
 
         labels = {"detect": "Detect it from the files"} | {str(e): str(e) for e in Edition}
-        self.app.push_screen(Choose("Which edition's rules?", "", labels), chosen)
+        self.shell.ask(Choose("Which edition's rules?", "", labels), chosen)
 
     def action_export(self) -> None:
-        def chosen(text: str | None) -> None:
-            if text and self._report:
-                path = _typed_path(text)
-                self.background(
-                    "export",
-                    partial(write_report, self._report, path),
-                    lambda _: self.notify(plain(f"Wrote {path}").plain, markup=False),
-                )
+        def export(path: Path) -> None:
+            if self._report:
+                wrote = partial(self.notify, printable(f"Wrote {path}"), markup=False)
+                write = partial(write_report, self._report, path)
+                self.background("export", write, lambda _: wrote())
 
-        prompt = "A file ending in .xlsx, .json, .csv, .md, or .xml for JUnit. It is replaced."
-        self.app.push_screen(Ask("Export the report", prompt, "validation.xlsx"), chosen)
+        prompt = "A file ending in .xlsx, .json, .csv, .md, or .xml for JUnit."
+        ask_path_and_export(self.shell, "Export the report", prompt, "validation.xlsx", export)
 
     def action_copy(self) -> None:
         edition = ("--edition", self._edition) if self._edition else ()
@@ -316,8 +309,3 @@ class CheckScreen(MainScreen):
     def _explain(self, rule: Rule) -> None:
         self._text.update(draw_all(rule_explanations([rule])))
         self._read()
-
-
-def _typed_path(text: str) -> Path:
-    """Terminals put quotes around a path that is dropped on them."""
-    return Path(os.path.abspath(os.path.expanduser(text.strip("'\""))))

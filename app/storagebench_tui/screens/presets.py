@@ -300,14 +300,13 @@ class PresetsScreen(MainScreen):
     def action_delete(self) -> None:
         file, path = self._file, self._file.path
 
-        def answered(answer: str | None) -> None:
-            if answer == "delete" and path:
-                with self.shell.guard():
-                    path.unlink()
-                    self.action_revert()
+        def delete(_: str) -> None:
+            if path:
+                path.unlink()
+                self.action_revert()
 
-        labels = {"keep": "Keep it", "delete": "Delete it"}
-        self.app.push_screen(Choose(f"Delete your {file.kind} {file.name}?", "", labels), answered)
+        labels = {"": "Keep it", "delete": "Delete it"}
+        self.shell.ask(Choose(f"Delete your {file.kind} {file.name}?", "", labels), delete)
 
     def action_command(self) -> None:
         self.shell.show_shell_words("presets", "show", self._file.name)

@@ -1,8 +1,8 @@
 """What the Results screen asks before it acts: export, rerun, clean up, open another folder."""
 
-import os
 import shlex
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,14 +12,14 @@ from storagebench.runs.setup.request import default_results_dir
 from storagebench.runs.stored.history import list_folders
 from storagebench.runs.stored.leftovers import Cleaner, CleanupScan, Place, named_place, places_of
 from storagebench.runs.stored.rerun import rerun_flags
-from storagebench.settings import absolute_path
 from storagebench.storage.settings import StoreSettings
 from storagebench.version import APP_NAME
 from storagebench.view import Note, Section
-from storagebench_tui.report import export as exporting
 from storagebench_tui.report.history import leftover_size, leftovers_blocks
-from storagebench_tui.screens.dialogs import Ask, Choose, Dialog
+from storagebench_tui.screens.dialogs import Ask, Choose
 from storagebench_tui.screens.results_list import Entry
+from storagebench_tui.screens.saving import ask_path_and_export
+from storagebench_tui.widgets.paths import PathSuggester, typed_path
 
 if TYPE_CHECKING:
     from storagebench_tui.screens.results import ResultsScreen
@@ -36,35 +36,22 @@ _FORMATS = {
 _MAX_PATHS_SHOWN = 4
 
 
-def _ask(screen: "ResultsScreen", dialog: Dialog, then: Callable[[str], object]) -> None:
-    def answered(answer: str | None) -> None:
-        if answer:
-            with screen.shell.guard():
-                then(answer)
-
-    screen.app.push_screen(dialog, answered)
-
-
 def export(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
+    # Imported late, as the screen opens sooner without the writers of every format.
+    from storagebench_tui.report import export as exporting
+
     def choose_path(kind: str) -> None:
         name = exporting.default_name([entry.id for entry in entries], kind)
-        what = "folder" if kind == "mlperf" else "file"
-        prompt = f"The {what} to write, in {Path.cwd()} unless you give a path:"
-        _ask(screen, Ask("Export", prompt, name), lambda path: confirm(kind, path))
-
-    def confirm(kind: str, typed: str) -> None:
-        path = Path(absolute_path(typed))
-        exporting.choose_format(kind, path)
-        if kind != "mlperf" and not os.path.isdir(path.parent):
-            again = Ask("Export", f"There is no folder {path.parent}. Write to:", typed)
-            _ask(screen, again, lambda retyped: confirm(kind, retyped))
-        elif os.path.isfile(path):
-            labels = {"": "Keep it", "replace": "Replace it"}
-            _ask(screen, Choose("That file exists", str(path), labels), lambda _: write(kind, path))
+        where = f"to write, in {Path.cwd()} unless you give a path:"
+        if kind == "mlperf":
+            question = Ask("Export", f"The folder {where}", name, PathSuggester())
+            screen.shell.ask(question, lambda typed: write(kind, typed_path(typed)))
         else:
-            write(kind, path)
+            write_file = partial(write, kind)
+            ask_path_and_export(screen.shell, "Export", f"The file {where}", name, write_file)
 
     def write(kind: str, path: Path) -> None:
+        exporting.choose_format(kind, path)
         names = map(screen.name_of, entries)
         twin = ["runs", "export", *names, "--format", kind, "--output", str(path)]
 
@@ -76,7 +63,7 @@ def export(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
         screen.background(str(path), lambda: exporting.export(list(selections), kind, path), done)
 
     about = "\n".join(entry.id for entry in entries[:_MAX_PATHS_SHOWN])
-    _ask(screen, Choose("Export", about, _FORMATS), choose_path)
+    screen.shell.ask(Choose("Export", about, _FORMATS), choose_path)
 
 
 def rerun(screen: "ResultsScreen", entry: Entry) -> None:
@@ -97,7 +84,7 @@ def rerun(screen: "ResultsScreen", entry: Entry) -> None:
     screen.show_twin(words)
     first = "its first run" if len(entry.listings) > 1 else "it"
     labels = {"edit": f"Open {first} in Run, to see the plan or change it", "start": "Start now"}
-    _ask(screen, Choose("Run it again", shlex.join([APP_NAME, *words]), labels), answered)
+    screen.shell.ask(Choose("Run it again", shlex.join([APP_NAME, *words]), labels), answered)
 
 
 def clean(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
@@ -116,7 +103,7 @@ def clean(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
             lines += [f"and {len(found) - len(lines):,} more"] * (len(found) > len(lines))
             labels = {"": "Keep it", "remove": f"Remove {leftover_size(found)}; results stay"}
             question = Choose("Remove this data?", "\n".join(lines), labels)
-            _ask(screen, question, lambda _: remove(survey, [*twin, "--yes"]))
+            screen.shell.ask(question, lambda _: remove(survey, [*twin, "--yes"]))
 
     def remove(survey: CleanupScan, twin: list[str]) -> None:
         def done(after: CleanupScan) -> None:
@@ -130,7 +117,7 @@ def clean(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
 
     def answered(scope: str) -> None:
         if scope == "location":
-            _ask(screen, Ask("Clean up", "A folder, or s3://bucket/prefix:"), search_location)
+            screen.shell.ask(Ask("Clean up", "A folder, or s3://bucket/prefix:"), search_location)
         elif scope == "chosen":
             folders = [folder for entry in entries for folder in entry.folders]
             search(lambda: places_of(folders), list(map(screen.name_of, entries)))
@@ -143,14 +130,15 @@ def clean(screen: "ResultsScreen", entries: Sequence[Entry]) -> None:
     labels |= {str(home): f"Of every run in {home}" for home in dirs}
     labels |= {str(default_results_dir()): "Of every stored run", "location": "In a location..."}
     message = "Look for data that runs kept or left behind. You see it before anything is removed."
-    _ask(screen, Choose("Clean up", message, labels), answered)
+    screen.shell.ask(Choose("Clean up", message, labels), answered)
 
 
 def add_folder(screen: "ResultsScreen") -> None:
     def answered(typed: str) -> None:
-        path = Path(absolute_path(typed))
+        path = typed_path(typed)
         if not (folders := list_folders([path])):
             raise Refused(f"{path} holds no runs.", "Name a folder that was a --results-dir.")
         screen.show_run(folders[-1])
 
-    _ask(screen, Ask("Open a results folder", "A --results-dir to list as well:"), answered)
+    prompt = "A --results-dir to list as well:"
+    screen.shell.ask(Ask("Open a results folder", prompt, suggester=PathSuggester()), answered)

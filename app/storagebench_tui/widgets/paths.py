@@ -1,9 +1,12 @@
 """Completion for fields that take a path: the rest of a name is shown dimmed, and → accepts it."""
 
 import os
+from pathlib import Path
 
 from textual.suggester import Suggester
 
+from storagebench.errors import Refused
+from storagebench.settings import absolute_path
 from storagebench_tui.screens.base import in_thread
 
 PATH_KEYS = "→ completes a name, enter accepts the path."
@@ -33,3 +36,11 @@ class PathSuggester(Suggester):
     async def get_suggestion(self, value: str) -> str | None:
         # In a thread, because a mount may hang.
         return await in_thread(lambda: complete_path(value))
+
+
+def typed_path(text: str) -> Path:
+    """The absolute path, without the quotes that terminals put around one dropped on them."""
+    try:
+        return Path(absolute_path(text.strip("'\"")))
+    except ValueError as error:
+        raise Refused(f"Cannot use {text}: {error}.") from None
