@@ -4,7 +4,7 @@ from textual.widgets import Input
 from storagebench.runs.setup.preset_files import user_folder
 from storagebench.runs.setup.presets import load_preset
 from storagebench_tui.draft import Key
-from storagebench_tui.widgets.form import FieldRow
+from storagebench_tui.widgets.fields import FieldRow
 from tests.app import tiny
 from tests.app.driving import drive, text_of, toasts, until, until_shown
 

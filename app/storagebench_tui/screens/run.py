@@ -22,6 +22,7 @@ from storagebench_tui.draft import Draft, FieldFault, Key
 from storagebench_tui.report.common import plain
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain
 from storagebench_tui.screens.saving import ask_name_and_save
+from storagebench_tui.widgets.fields import planned_defaults
 from storagebench_tui.widgets.form import TYPING_PAUSE_SECONDS, Form, groups_of
 from storagebench_tui.widgets.plan_view import PlanPreview, PlanView
 from storagebench_tui.widgets.preset_list import (
@@ -235,12 +236,12 @@ class RunScreen(MainScreen):
         if isinstance(outlook, Refused):
             self.call_later(self._form.show_fault, key, explain(outlook))
             self._plan.show_refusal(explain(outlook))
-            self._form.show_defaults(())
+            self._form.show_defaults({})
             self._draw_curve(None)
         else:
             self.outlook = outlook
             self.call_later(self._form.show_fault, None, "")
-            self._form.show_defaults(outlook.plans)
+            self._form.show_defaults(planned_defaults(outlook.plans))
             self._plan.show_outlook(outlook)
             self._draw_curve(next((r for r in outlook.requests if preview_title(r.workload)), None))
         self.refresh_bindings()
