@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from storagebench.view import Curve
 from storagebench_tui.report.chart import Chart
-from storagebench_tui.report.glyphs import bar, trend
+from storagebench_tui.report.text import bar, trend
 
 VALUES = st.none() | st.floats(0, 1e15, allow_subnormal=False).map(lambda value: round(value, 9))
 POINTS = st.lists(st.tuples(st.integers(0, 10**6), VALUES), max_size=30, unique_by=lambda p: p[0])

@@ -22,9 +22,9 @@ from storagebench.units import format_seconds
 from storagebench.view import Headline, Note, Section
 from storagebench_tui.cli.progress import ProgressDisplay
 from storagebench_tui.cli.terminal import Terminal
-from storagebench_tui.report.common import plain
 from storagebench_tui.report.result import result_blocks, status
 from storagebench_tui.report.stored_run import batch_of, is_series, selection_blocks
+from storagebench_tui.report.text import plain
 
 _HINT = "For the details, use runs show with --verbose."
 # It prints nothing, so the report after it begins with a blank line.

@@ -1,1 +1,1 @@
-"""Rich renderables, shared by headless output and the screens."""
+"""Reports as view blocks, and their drawing as terminal text and as HTML."""

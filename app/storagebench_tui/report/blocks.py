@@ -24,9 +24,8 @@ from storagebench.view import (
     is_detail,
 )
 from storagebench_tui.report.chart import DEFAULT_HEIGHT, Chart
-from storagebench_tui.report.common import TONE_STYLES, plain, styled
 from storagebench_tui.report.findings import finding_rows
-from storagebench_tui.report.glyphs import DIRECTION_COLOURS, bar
+from storagebench_tui.report.text import DIRECTION_COLOURS, TONE_STYLES, bar, plain, styled
 
 _RUN_CHART_HEIGHT = 9
 # A table with more columns has one space between them, to fit 80 characters.

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from storagebench.formats.tables import printable
 from storagebench.view import Curve
-from storagebench_tui.report.glyphs import DIRECTION_COLOURS, EIGHTHS, MUTED, TRACK, Fitted, line
+from storagebench_tui.report.text import DIRECTION_COLOURS, EIGHTHS, MUTED, TRACK, Fitted, line
 
 DEFAULT_HEIGHT = 12
 # An area's scale is known only once it is drawn; this fits any rate.

@@ -7,7 +7,7 @@ from rich.text import Text
 from storagebench.checks import Finding, Outcome, name_checks, worst_first
 from storagebench.units import count_of
 from storagebench.view import Cell, Note, Tone
-from storagebench_tui.report.common import TONE_STYLES
+from storagebench_tui.report.text import TONE_STYLES
 
 OUTCOME_WORDS = {
     Outcome.FAIL: "FAIL",

@@ -18,7 +18,7 @@ from storagebench.runs.stored.listing import Listing
 from storagebench.units import count_of, format_bytes
 from storagebench.view import Block, Cell, Note, Pairs
 from storagebench.workloads import WORKLOADS
-from storagebench_tui.report.glyphs import cut
+from storagebench_tui.report.text import cut
 
 if TYPE_CHECKING:
     from storagebench.runs.stored.leftovers import CleanupScan, Leftover

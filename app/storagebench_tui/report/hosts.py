@@ -6,23 +6,18 @@ from typing import TYPE_CHECKING
 
 from storagebench.cluster.host_list import some_of
 from storagebench.cluster.inventory import Host, describe_speed, machines
-from storagebench.harness.result import Result
-from storagebench.units import count_of, format_bytes, format_rate, format_seconds
+from storagebench.units import count_of, format_bytes
 from storagebench.view import (
     Block,
     Findings,
     Note,
     Pairs,
     Section,
-    Table,
     Verbatim,
-    folded,
 )
 
 if TYPE_CHECKING:
     from storagebench.runs.running.host_inventory import HostInventory
-
-SLOWEST_HOSTS_SHOWN = 8
 
 
 def hosts_line(ranks_by_host: Mapping[str, int]) -> str:
@@ -58,27 +53,6 @@ def hosts_total(hosts: Sequence[Host]) -> str:
     memory = format_bytes(sum(host.memory_bytes for host in real))
     cpus = count_of(sum(host.allowed_cpus for host in real), "CPU")
     return f"{count_of(len(hosts), 'host')}{simulated}, with {memory} of memory and {cpus} in all"
-
-
-def hosts_section(result: Result) -> Section:
-    columns = ("Phase", "Host, slowest first", "Ranks", "Moved", "Time", "Bandwidth")
-    table = Table(columns, list(_host_rows(result)), labels=2)
-    return folded("Hosts", table, Note(f"{hosts_total(result.hosts)}.", "dim"))
-
-
-def _host_rows(result: Result) -> Iterator[tuple[str, ...]]:
-    for phase in result.phases:
-        by_host: dict[str, list[tuple[int, float]]] = {}
-        for rank in phase.ranks:
-            by_host.setdefault(rank.host, []).append((rank.bytes, rank.seconds))
-        rows = [
-            (max(seconds for _, seconds in ranks), host, len(ranks), sum(n for n, _ in ranks))
-            for host, ranks in by_host.items()
-        ]
-        for seconds, host, count, moved in sorted(rows, reverse=True)[:SLOWEST_HOSTS_SHOWN]:
-            rate = format_rate(moved / seconds if seconds else None)
-            figures = (str(count), format_bytes(moved), format_seconds(seconds), rate)
-            yield phase.name, host, *figures
 
 
 def _traits(host: Host) -> Iterator[tuple[str, str]]:

@@ -22,12 +22,11 @@ from storagebench.view import (
     Table,
     Verbatim,
 )
-from storagebench_tui.report.common import notes_of
 from storagebench_tui.report.comparison import comparison_blocks
 from storagebench_tui.report.findings import finding_rows
-from storagebench_tui.report.glyphs import DIRECTION_COLOURS
 from storagebench_tui.report.stored_run import stored_run_blocks
 from storagebench_tui.report.svg import bar_svg, chart_svg, text
+from storagebench_tui.report.text import DIRECTION_COLOURS, notes_of
 
 # With more runs than this, each is folded away under its name.
 _MAX_OPEN_RUNS = 2

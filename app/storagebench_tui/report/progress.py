@@ -6,7 +6,7 @@ from rich.table import Table
 from storagebench.measure.meters import DIRECTIONS
 from storagebench.runs.record.state import RunState
 from storagebench.units import format_clock, format_rate
-from storagebench_tui.report.common import plain
+from storagebench_tui.report.text import plain
 
 
 def stage_label(state: RunState) -> str:

@@ -26,10 +26,14 @@ from storagebench.view import (
     is_detail,
 )
 from storagebench.workloads import find_workload
-from storagebench_tui.report.diagnosis import cause_lines, evidence_blocks
+from storagebench_tui.report.details import (
+    endpoints_section,
+    evidence_blocks,
+    hosts_section,
+    tiers_section,
+)
 from storagebench_tui.report.findings import expected_sentence, finding_rows, is_expected
-from storagebench_tui.report.hosts import hosts_section, ranks_on_hosts
-from storagebench_tui.report.traffic import endpoints_section, tiers_section
+from storagebench_tui.report.hosts import ranks_on_hosts
 
 _MAX_HOSTS = 8
 # With more than this, a summary only counts what could not be checked.
@@ -64,7 +68,7 @@ def result_blocks(
 
 def _opening(result: Result) -> Section:
     """The answer, what was run, and the cause."""
-    causes = [("Cause", result.error)] if result.error else cause_lines(result)
+    causes = [("Cause", result.error)] if result.error else _cause_lines(result)
     is_bad = result.exit_code and result.status != "running"
     return Section(
         [
@@ -73,6 +77,26 @@ def _opening(result: Result) -> Section:
             Pairs([(Note(label, "heading"), text) for label, text in causes]),
         ]
     )
+
+
+def _cause_lines(result: Result) -> list[tuple[str, str]]:
+    """A label and a sentence for the run's cause, and for each drop in speed."""
+    lines = []
+    if diagnosis := result.diagnosis:
+        label = "Limit unclear" if diagnosis.cause == "unclear" else "Limit"
+        phase = f" ({diagnosis.evidence['phase']})" if len(result.plan.phases) > 1 else ""
+        lines.append((label + phase, diagnosis.message))
+    lines += [
+        (
+            "Slowdown",
+            f"The {phase.name} phase fell from {format_rate(drop.before_bytes_per_second)} to "
+            f"{format_rate(drop.after_bytes_per_second)} after {format_bytes(drop.at_bytes)} "
+            f"({format_seconds(drop.at_seconds)}), as when a cache fills or burst credit runs out.",
+        )
+        for phase in result.phases
+        if (drop := phase.slowdown)
+    ]
+    return lines
 
 
 def status(result: Result) -> Note:

@@ -12,7 +12,7 @@ from storagebench.runs.record.state import RunState
 from storagebench.runs.record.timeline import MAX_POINTS, Point
 from storagebench.units import format_clock, format_rate, format_seconds, format_share
 from storagebench.view import Curve
-from storagebench_tui.report.glyphs import DIRECTION_COLOURS
+from storagebench_tui.report.text import DIRECTION_COLOURS
 
 # A young run's chart grows into this span rather than stretching its first samples.
 SHORTEST_SPAN_SECONDS = 10

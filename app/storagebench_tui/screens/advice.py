@@ -22,8 +22,8 @@ from storagebench.workloads import SPEED_RUN, Topic, find_command
 from storagebench_tui import jobs
 from storagebench_tui.draft import AdviceDraft, FieldFault
 from storagebench_tui.report.blocks import draw_all
-from storagebench_tui.report.common import plain
 from storagebench_tui.report.export import answer_format, export_answers
+from storagebench_tui.report.text import plain
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain, in_thread
 from storagebench_tui.screens.dialogs import Ask
 from storagebench_tui.screens.saving import ask_path_and_export

@@ -8,8 +8,7 @@ from textual.containers import Vertical
 from textual.widgets import OptionList, Static
 
 from storagebench.workloads import TOPICS, Topic
-from storagebench_tui.report.common import plain
-from storagebench_tui.report.glyphs import MUTED, line
+from storagebench_tui.report.text import MUTED, line, plain
 from storagebench_tui.screens.base import MainScreen
 from storagebench_tui.widgets.lists import RowList
 

@@ -26,9 +26,8 @@ from storagebench.submission.report import Branch, Cause, Report, outline
 from storagebench.units import count_of
 from storagebench.view import Block, Note
 from storagebench_tui.report.blocks import draw_all
-from storagebench_tui.report.common import plain, styled
-from storagebench_tui.report.glyphs import MUTED, bar, line
 from storagebench_tui.report.rules import rule_explanations
+from storagebench_tui.report.text import MUTED, bar, line, plain, styled
 from storagebench_tui.report.validation import cause_blocks, counts_line, row_section, verdict_note
 from storagebench_tui.screens.base import MainScreen, PaletteEntry
 from storagebench_tui.screens.check_lists import COUNT_WIDTH, BranchList, FindingList

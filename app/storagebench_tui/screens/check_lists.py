@@ -11,7 +11,7 @@ from storagebench.mlperf.rulebook import NEEDS_PERSON
 from storagebench.submission.report import Branch, Cause, group_by_cause
 from storagebench.submission.results import ResultRow
 from storagebench_tui.report.findings import OUTCOME_STYLES, OUTCOME_WORDS
-from storagebench_tui.report.glyphs import MUTED, TRACK, cut, line
+from storagebench_tui.report.text import MUTED, TRACK, cut, line
 from storagebench_tui.widgets.lists import RowList
 
 COUNTED = (Outcome.FAIL, Outcome.WARNING, Outcome.UNCHECKED)

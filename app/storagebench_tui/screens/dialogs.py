@@ -11,7 +11,7 @@ from textual.screen import ModalScreen
 from textual.suggester import Suggester
 from textual.widgets import Input, OptionList, Static
 
-from storagebench_tui.report.common import plain
+from storagebench_tui.report.text import plain
 from storagebench_tui.widgets.lists import RowList
 
 

@@ -17,7 +17,7 @@ from textual.widgets import Static
 
 from storagebench.formats.tables import printable
 from storagebench.harness.result import NOTICE
-from storagebench_tui.report.glyphs import MUTED
+from storagebench_tui.report.text import MUTED
 from storagebench_tui.screens.base import MainScreen, PaletteEntry
 from storagebench_tui.screens.dialogs import Dialog
 from storagebench_tui.widgets.reading_pane import ReadingPane

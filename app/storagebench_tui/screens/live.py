@@ -15,9 +15,9 @@ from storagebench.runs.setup.series import describe_place
 from storagebench.runs.stored.history import StoredRun, read_result
 from storagebench.view import Findings
 from storagebench_tui.report.blocks import draw, draw_all
-from storagebench_tui.report.glyphs import TRACK, Fitted
 from storagebench_tui.report.result import result_blocks
 from storagebench_tui.report.stored_run import batch_of, is_series, selection_blocks
+from storagebench_tui.report.text import TRACK, Fitted
 from storagebench_tui.screens.base import MainScreen
 from storagebench_tui.watch import Frame, Watch
 from storagebench_tui.widgets.dashboard import Dashboard

@@ -28,8 +28,7 @@ from storagebench.runs.setup.preset_files import (
 )
 from storagebench.runs.setup.presets import Preset, read_preset, save_user_file
 from storagebench.view import Pairs
-from storagebench_tui.report.common import plain
-from storagebench_tui.report.glyphs import MUTED, line
+from storagebench_tui.report.text import MUTED, line, plain
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain
 from storagebench_tui.screens.dialogs import Choose
 from storagebench_tui.screens.saving import ask_name_and_save

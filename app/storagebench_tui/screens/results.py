@@ -21,9 +21,9 @@ from storagebench.units import count_of
 from storagebench.version import APP_NAME
 from storagebench.view import Block, Note, is_detail
 from storagebench_tui.report.blocks import draw_all
-from storagebench_tui.report.common import plain
 from storagebench_tui.report.comparison import comparison_blocks
 from storagebench_tui.report.stored_run import selection_blocks
+from storagebench_tui.report.text import plain
 from storagebench_tui.screens import results_actions
 from storagebench_tui.screens.base import MainScreen, PaletteEntry
 from storagebench_tui.screens.results_list import Entry, HistoryList

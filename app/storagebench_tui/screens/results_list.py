@@ -20,8 +20,8 @@ from storagebench.runs.stored.compare import column_letter
 from storagebench.runs.stored.history import Selection, select_folders
 from storagebench.runs.stored.listing import Listing
 from storagebench.units import count_of
-from storagebench_tui.report.glyphs import MUTED, cut, line
 from storagebench_tui.report.history import rates, short_name, short_place, status_word, what_ran
+from storagebench_tui.report.text import MUTED, cut, line
 
 # From this width on, a row has room for its bandwidths.
 _RATES_WIDTH = 64

@@ -19,7 +19,7 @@ from storagebench.runs.setup.presets import preset_text
 from storagebench.runs.setup.request import RunRequest
 from storagebench.workloads import WORKLOADS, Topic
 from storagebench_tui.draft import Draft, FieldFault, Key
-from storagebench_tui.report.common import plain
+from storagebench_tui.report.text import plain
 from storagebench_tui.screens.base import MainScreen, PaletteEntry, explain
 from storagebench_tui.screens.saving import ask_name_and_save
 from storagebench_tui.widgets.fields import planned_defaults

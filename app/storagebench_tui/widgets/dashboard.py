@@ -14,12 +14,12 @@ from storagebench.units import count_of
 from storagebench.view import Curve, LivePanes
 from storagebench.workloads import find_workload
 from storagebench_tui.report.chart import Chart
-from storagebench_tui.report.glyphs import TIER_NAMES, Fitted, spread_out
 from storagebench_tui.report.run_charts import (
     bandwidth_curve,
     histogram_curve,
     latency_curve,
 )
+from storagebench_tui.report.text import TIER_NAMES, Fitted, spread_out
 from storagebench_tui.watch import Frame
 from storagebench_tui.widgets import live_figures, live_steps
 from storagebench_tui.widgets.live_tiers import waterfall_lines

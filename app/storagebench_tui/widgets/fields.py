@@ -29,8 +29,7 @@ from storagebench.settings import (
 )
 from storagebench.units import format_exact_size
 from storagebench_tui.draft import ALL_RUNS, HARDWARE, AdviceDraft, Draft, Key, format_value
-from storagebench_tui.report.common import plain
-from storagebench_tui.report.glyphs import MUTED, Fitted, line
+from storagebench_tui.report.text import MUTED, Fitted, line, plain
 from storagebench_tui.widgets.paths import PATH_KEYS, PathSuggester
 from storagebench_tui.widgets.preset_list import description_of
 

@@ -22,7 +22,7 @@ from storagebench.settings import (
 )
 from storagebench.workloads import WORKLOADS, find_command
 from storagebench_tui.draft import ALL_RUNS, HARDWARE, AdviceDraft, Draft, Key
-from storagebench_tui.report.glyphs import MUTED, TRACK, Fitted, line
+from storagebench_tui.report.text import MUTED, TRACK, Fitted, line
 from storagebench_tui.widgets.fields import FieldRow
 
 TYPING_PAUSE_SECONDS = 0.25

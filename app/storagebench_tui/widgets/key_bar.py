@@ -8,7 +8,7 @@ from textual.binding import ActiveBinding
 from textual.events import MouseDown, MouseMove
 from textual.widget import Widget
 
-from storagebench_tui.report.glyphs import Fitted, line
+from storagebench_tui.report.text import Fitted, line
 
 _ALWAYS_SHOWN = ("help", "quit")
 _GAP = "  "

@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Input, OptionList
 from textual.widgets.option_list import Option
 
-from storagebench_tui.report.glyphs import line
+from storagebench_tui.report.text import line
 
 
 class RowList(OptionList):

@@ -20,7 +20,7 @@ from storagebench.units import (
     format_share,
 )
 from storagebench.view import LivePanes, Note
-from storagebench_tui.report.common import TONE_STYLES
+from storagebench_tui.report.details import TrafficRow, traffic_rows
 from storagebench_tui.report.findings import (
     OUTCOME_STYLES,
     OUTCOME_WORDS,
@@ -28,19 +28,19 @@ from storagebench_tui.report.findings import (
     is_expected,
     outcome_word,
 )
-from storagebench_tui.report.glyphs import (
+from storagebench_tui.report.progress import stage_label
+from storagebench_tui.report.text import (
     DIRECTION_COLOURS,
     MUTED,
     TIER_COLOURS,
     TIER_NAMES,
+    TONE_STYLES,
     bar,
     cut,
     line,
     spread_out,
     trend,
 )
-from storagebench_tui.report.progress import stage_label
-from storagebench_tui.report.traffic import TrafficRow, traffic_rows
 from storagebench_tui.watch import Frame
 
 RATE_WINDOW_POINTS = 4

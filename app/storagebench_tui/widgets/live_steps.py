@@ -9,7 +9,7 @@ from storagebench.harness.plan import PhasePlan
 from storagebench.harness.result import RankRow, Step
 from storagebench.runs.record.events import RankProgress
 from storagebench.units import format_bytes, format_rate, format_seconds
-from storagebench_tui.report.glyphs import DIRECTION_COLOURS, MUTED, bar, cut, line
+from storagebench_tui.report.text import DIRECTION_COLOURS, MUTED, bar, cut, line
 from storagebench_tui.watch import Frame
 
 

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from storagebench.harness.result import Tier
 from storagebench.units import format_bytes, format_rate, format_share
-from storagebench_tui.report.glyphs import MUTED, TIER_COLOURS, TIER_NAMES, bar, line
+from storagebench_tui.report.text import MUTED, TIER_COLOURS, TIER_NAMES, bar, line
 from storagebench_tui.watch import Frame
 from storagebench_tui.widgets.live_figures import rate_now
 

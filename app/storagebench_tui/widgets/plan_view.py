@@ -14,8 +14,8 @@ from storagebench.runs.setup.request import RunRequest
 from storagebench.units import count_of
 from storagebench.view import Block, Findings, Note, Pairs, Section
 from storagebench_tui.report.blocks import draw_all
-from storagebench_tui.report.glyphs import MUTED, line
 from storagebench_tui.report.plan import place_lines
+from storagebench_tui.report.text import MUTED, line
 from storagebench_tui.widgets.reading_pane import ReadingPane
 
 # A long sweep's runs are all planned, but not all spelled out.

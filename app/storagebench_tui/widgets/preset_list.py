@@ -8,7 +8,7 @@ from textual.containers import Vertical
 
 from storagebench.errors import Refused
 from storagebench.runs.setup.preset_files import Kind, TomlDocument, list_files, user_folder
-from storagebench_tui.report.common import plain
+from storagebench_tui.report.text import plain
 from storagebench_tui.widgets.lists import ListFilter, RowList
 
 FIRST_PRESET = "quickstart"

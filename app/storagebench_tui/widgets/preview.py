@@ -13,8 +13,7 @@ from storagebench.view import Curve
 from storagebench.workloads import find_workload
 from storagebench_tui.jobs import in_subprocess, preview
 from storagebench_tui.report.chart import Chart
-from storagebench_tui.report.common import plain
-from storagebench_tui.report.glyphs import MUTED
+from storagebench_tui.report.text import MUTED, plain
 
 
 def preview_title(workload: str) -> str | None:

@@ -5,7 +5,7 @@ from rich.text import Text
 from textual.widgets import TextArea
 from textual.widgets.text_area import TextAreaTheme
 
-from storagebench_tui.report.glyphs import MUTED
+from storagebench_tui.report.text import MUTED
 
 _SYNTAX_STYLES = {
     "comment": f"italic {MUTED}",

@@ -1,4 +1,7 @@
-"""Bars, trends and aligned rows in one line of text, and the colours that stand for things."""
+"""Pieces of terminal text: words, bars, trends and aligned rows, and their colours.
+
+Users' text goes through `plain`, so that it is never markup.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,7 +13,16 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from storagebench.formats.tables import printable
+from storagebench.view import Note
 
+TONE_STYLES = {
+    "plain": "",
+    "heading": "bold",
+    "dim": "dim",
+    "good": "green",
+    "warning": "yellow",
+    "bad": "bold red",
+}
 DIRECTION_COLOURS = {"write": "magenta", "read": "cyan"}
 TIER_COLOURS = {"gpu": "bright_green", "cpu": "bright_yellow", "storage": "blue"}
 TIER_NAMES = {"gpu": "GPU", "cpu": "CPU", "storage": "Storage"}
@@ -19,6 +31,22 @@ TRACK = "bright_black"
 EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 Part = str | tuple[str, str] | Text
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(printable(str(text)), style, overflow="fold")
+
+
+def notes_of(cell: object) -> list[Note]:
+    """A cell, or any value, as its pieces of text."""
+    notes = cell if isinstance(cell, list) else [cell]
+    return [note if isinstance(note, Note) else Note(str(note)) for note in notes]
+
+
+def styled(cell: object, style: str = "") -> Text:
+    """`style` is that of the pieces without a tone."""
+    pieces = (plain(note.text, TONE_STYLES[note.tone] or style) for note in notes_of(cell))
+    return Text.assemble(*pieces, overflow="fold")
 
 
 @dataclass(frozen=True)
