@@ -12,6 +12,7 @@ from textual.containers import Horizontal, Vertical
 from textual.widgets import Static
 
 from storagebench.errors import BadSetting, Refused
+from storagebench.harness.advice import Advice
 from storagebench.harness.command import Answer
 from storagebench.runs.commands import answers
 from storagebench.runs.record.folder import RunFolder
@@ -20,7 +21,7 @@ from storagebench.runs.setup.options import resolve_runs
 from storagebench.runs.setup.request import RunRequest
 from storagebench.workloads import SPEED_RUN, Topic, find_command
 from storagebench_tui import jobs
-from storagebench_tui.draft import AdviceDraft, FieldFault
+from storagebench_tui.draft import AdviceDraft, FieldFault, Key
 from storagebench_tui.report.blocks import draw_all
 from storagebench_tui.report.export import answer_format, export_answers
 from storagebench_tui.report.text import plain
@@ -31,11 +32,24 @@ from storagebench_tui.widgets.form import TYPING_PAUSE_SECONDS, Form
 from storagebench_tui.widgets.paths import PATH_KEYS, PathSuggester
 from storagebench_tui.widgets.reading_pane import ReadingPane
 
+_WORKING = "Working it out..."
+
 
 def _speed_run(target: str) -> list[RunRequest]:
     _, requests = resolve_runs({"preset": SPEED_RUN.preset, "target": target}, SPEED_RUN.workload)
     refuse_if_blocked(plan_all(requests))
     return requests
+
+
+def _assumed(draft: AdviceDraft, answer: Answer) -> dict[Key, str]:
+    """What the answer took for the inputs that have no plain default."""
+    assumptions = answer.document.assumptions if isinstance(answer.document, Advice) else []
+    fields = find_command(draft.command).settings_type.fields()
+    return {
+        draft.key(flag): f"{one.origin}: {one.shown}"
+        for one in reversed(assumptions)
+        if (flag := one.flag.removeprefix("--")) in fields and fields[flag].default is None
+    }
 
 
 class AdviceScreen(MainScreen):
@@ -88,10 +102,14 @@ class AdviceScreen(MainScreen):
         self._drafts[topic.question] = draft = draft.measured_by(measured) if measured else draft
         self._pane.border_title = plain(topic.question)
         self.query_one("#settings").border_title = "Inputs"
-        self._report.update("")
+        self._report.update(plain(_WORKING, "dim"))
         await self._form.load(draft)
         self._answer_soon()
-        self.call_after_refresh(self._pane.focus if measured else self.action_edit)
+        if measured:
+            self._pane.focus()
+            await self._form.show_field(draft.key("measured"))
+        else:
+            await self._form.focus_field(self._form.keys[0])
 
     def on_screen_suspend(self) -> None:
         if self.app.current_mode != "advice":
@@ -124,7 +142,7 @@ class AdviceScreen(MainScreen):
             self._pane.border_subtitle = reason
 
     def _answer_soon(self) -> None:
-        self._outdate("Working it out...")
+        self._outdate(_WORKING)
         self.run_worker(cast("Any", self._work_out), group="answer", exclusive=True)
 
     async def _work_out(self) -> None:
@@ -140,10 +158,12 @@ class AdviceScreen(MainScreen):
             if isinstance(answer, BadSetting):
                 raise draft.fault(answer, None)
             self._report.update(draw_all(answer.blocks))
+            self._form.show_defaults(_assumed(draft, answer))
             self.answer = answer
         except Exception as error:  # noqa: BLE001  (no error closes the app)
             key, message = error.key if isinstance(error, FieldFault) else None, explain(error)
             self._report.update(plain(message, "red"))
+            self._form.show_defaults({})
         self._pane.border_subtitle = ""
         self.call_later(self._form.show_fault, key, message)
 

@@ -13,7 +13,7 @@ from storagebench.formats.tables import printable
 from storagebench.harness.heartbeat import HEARTBEAT_SECONDS
 from storagebench.runs.setup.series import describe_place
 from storagebench.runs.stored.history import StoredRun, read_result
-from storagebench.view import Findings
+from storagebench.view import Findings, Note, Pairs
 from storagebench_tui.report.blocks import draw, draw_all
 from storagebench_tui.report.result import result_blocks
 from storagebench_tui.report.stored_run import batch_of, is_series, selection_blocks
@@ -307,7 +307,10 @@ def _reports(watch: Watch) -> RenderableType:
     summary = partial(draw_all, with_details=False, hint="Press enter, then m, for the details.")
     if is_series(selection := batch_of(runs)):
         return summary(selection_blocks(selection))
-    parts: list[RenderableType] = []
+    # On a small screen the first report hides the others, so their answers lead.
+    answers = Pairs([(run.result.workload, Note(run.result.answer, "heading")) for run in runs])
+    parts: list[RenderableType] = [draw(answers)] if len(runs) > 1 else []
     for run, folder in zip(runs, folders, strict=True):
-        parts += [Rule(style=TRACK), summary(result_blocks(run.result, folder.path))]
-    return Group(*parts[1:])
+        parts += [Rule(style=TRACK)] * bool(parts)
+        parts.append(summary(result_blocks(run.result, folder.path)))
+    return Group(*parts)

@@ -211,9 +211,16 @@ class Form(VerticalScroll, can_focus=False, inherit_bindings=False):
     def keys(self) -> list[Key]:
         return [key for group in self._groups for key in group.keys]
 
-    async def focus_field(self, key: Key) -> None:
+    async def show_field(self, key: Key) -> FieldRow | None:
+        """Unfold its section and scroll to it."""
         if row := await self.row_of(key):
-            self.call_after_refresh(row.control.focus)
+            self.call_after_refresh(row.scroll_visible, animate=False)
+        return row
+
+    async def focus_field(self, key: Key) -> None:
+        # Not after the next drawing: until then, what is typed would be obeyed as commands.
+        if row := await self.show_field(key):
+            self.screen.set_focus(row.control, scroll_visible=False)
 
     def describe_focused(self) -> str | None:
         """What the field with the cursor is for."""

@@ -11,7 +11,7 @@ from storagebench.checks import Finding, Outcome, failures
 from storagebench.runs.running.batch import plan_all, refuse_if_blocked
 from storagebench.runs.setup.planning import PlannedRun
 from storagebench.runs.setup.request import RunRequest
-from storagebench.units import count_of
+from storagebench.units import count_of, format_bytes
 from storagebench.view import Block, Findings, Note, Pairs, Section
 from storagebench_tui.report.blocks import draw_all
 from storagebench_tui.report.plan import place_lines
@@ -61,7 +61,9 @@ class PlanPreview:
             if finding.outcome is Outcome.WARNING
             and finding.rule not in planned.request.expected_warnings
         }
+        space_bytes = max(planned.document.space_needed_bytes or 0 for planned in self.plans)
         return line(
+            (f"needs {format_bytes(space_bytes)}  " * bool(space_bytes), MUTED),
             (f"{count_of(len(warnings), 'warning')}  " * bool(warnings), "yellow"),
             (f"{len(self.requests)} runs  " * (len(self.requests) > 1), MUTED),
             ("READY", "bold green"),
