@@ -70,7 +70,7 @@ def test_advice_follows_edits_is_measured_and_exported(own_preset, tmp_path):
         advice = await answered(pilot)
         origins = {one.flag: one.origin for one in advice.assumptions}
         assert origins["--write-speed"] == origins["--read-speed"] == "measured"
-        await until_shown(pilot, "write-speed        measured: ")
+        await until_shown(pilot, "read-speed         measured: ")
         await pilot.press("e")
         await until_shown(pilot, "To which file?")
         app.focused.value = str(page)
@@ -88,7 +88,7 @@ def test_a_path_is_completed_and_planned_only_once_it_is_whole(tmp_path, monkeyp
     async def journey(app, pilot):
         await choose(pilot, TOPICS[0])
         await until(pilot, lambda: getattr(app.screen, "outlook", None))
-        await until_shown(pilot, "needs 3.00 GiB  2 runs  READY")
+        await until_shown(pilot, "READY  needs 3.00 GiB  2 runs")
         await pilot.press("d", "r")
         await until_shown(pilot, "drive/", "path is whole")
         await pilot.pause(0.4)

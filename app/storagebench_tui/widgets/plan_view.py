@@ -62,11 +62,12 @@ class PlanPreview:
             and finding.rule not in planned.request.expected_warnings
         }
         space_bytes = max(planned.document.space_needed_bytes or 0 for planned in self.plans)
+        # A narrow border cuts off the end, so the most important comes first.
         return line(
-            (f"needs {format_bytes(space_bytes)}  " * bool(space_bytes), MUTED),
-            (f"{count_of(len(warnings), 'warning')}  " * bool(warnings), "yellow"),
-            (f"{len(self.requests)} runs  " * (len(self.requests) > 1), MUTED),
             ("READY", "bold green"),
+            (f"  {count_of(len(warnings), 'warning')}" * bool(warnings), "yellow"),
+            (f"  needs {format_bytes(space_bytes)}" * bool(space_bytes), MUTED),
+            (f"  {len(self.requests)} runs" * (len(self.requests) > 1), MUTED),
         )
 
 
