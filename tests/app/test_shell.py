@@ -32,7 +32,7 @@ def test_help_and_quit_keep_their_place_when_the_keys_do_not_fit(finished):
         await pilot.press("escape", "space")
         await until_shown(pilot, "1 marked", "space Mark", "d Clean")
         await pilot.resize_terminal(80, 24)
-        await until_shown(pilot, "\n r Rerun  d Clean  ? Help  q Quit")
+        await until_shown(pilot, "r Rerun", "\n d Clean  ? Help  q Quit")
         await pilot.resize_terminal(40, 24)
         await until(pilot, lambda: "d Clean" not in text_of(app))
         await until_shown(pilot, "e Export", "? Help  q Quit")
