@@ -34,7 +34,7 @@ from storagebench.storage.posix.store import FileStore
 from storagebench.storage.store import ALIGNMENT_BYTES
 
 # These mirror the constants and structures at the top of c/engine.h.
-_ABI_VERSION = 6
+_ABI_VERSION = 7
 _KINDS = {"read": 0, "write": 1, "delete": 2, "evict": 3, "flush": 4}
 _VERIFY = ("off", "sampled", "full")
 _ADVICE = ("none", "sequential", "dontneed")
@@ -146,7 +146,7 @@ class NativeEngine(IoEngine):
             raise MemoryError
 
     def _request(self, op_id: int, op: Op) -> bytes:
-        kind, _, size_bytes, content, _, priority, lane, shared, ranges = op[:9]
+        content = op.content
         pool_address = object_key = sampled_word = 0
         framing = content.framing.addresses if type(content) is FramedContent else (0, 0, 0)
         if isinstance(content, ObjectContent):
@@ -154,18 +154,18 @@ class NativeEngine(IoEngine):
             pool_address, sampled_word = payload.pool_address, payload.sampled_word
         return _REQUEST.pack(
             op_id,
-            _KINDS[kind],
-            shared | op.is_evicted << 1 | op.is_quiet << 2 | (content is None) << 3,
-            size_bytes,
-            priority,
-            -1 if lane is None else lane,
+            _KINDS[op.kind],
+            op.shared | op.is_evicted << 1 | op.is_quiet << 2 | (content is None) << 3,
+            op.size_bytes,
+            op.priority,
+            -1 if op.lane is None else op.lane,
             len(op.more_keys),
             op.more_counts.buffer_info()[0] if op.more_counts else 0,
             pool_address,
             object_key,
             sampled_word,
             *framing,
-            self._range_table(op_id, ranges) if ranges else 0,
+            self._range_table(op_id, op.ranges) if op.ranges else 0,
             -1 if op.cached_share is None else op.cached_share,
         )
 

@@ -54,10 +54,11 @@ class Payload:
         self.nonce = nonce
         # SHAKE rather than a numpy generator, whose streams may change between versions.
         pool = hashlib.shake_128(nonce.encode()).digest(ROW_BYTES)
-        self.pool: Words = np.frombuffer(pool, _WORD).copy()
-        self.pool_address = self.pool.ctypes.data
         self.sampled_word = sample_seed % _BLOCK_WORDS
-        self.row_samples = self.pool[self.sampled_word :: _BLOCK_WORDS].tobytes()
+        self.row_samples = np.frombuffer(pool, _WORD)[self.sampled_word :: _BLOCK_WORDS].tobytes()
+        # The native engine finds the samples after the pool, where each is not a cache miss.
+        self.pool: Words = np.frombuffer(pool + self.row_samples, _WORD).copy()[:_ROW_WORDS]
+        self.pool_address = self.pool.ctypes.data
 
     def content(self, rank: int, name: str, generation: int = 0) -> "ObjectContent":
         identity = f"{self.nonce}/{rank}/{generation}/{name}".encode(errors="replace")

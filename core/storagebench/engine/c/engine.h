@@ -30,7 +30,7 @@
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 /* What follows, down to `struct failure`, is mirrored in native.py. */
-enum { ABI_VERSION = 6 };
+enum { ABI_VERSION = 7 };
 
 enum { ROW_WORDS = 32768, BLOCK_BYTES = 4096, BLOCK_WORDS = 512, BUCKETS = 64 * 58 };
 /* `ObjectContent.following` adds this to the key for each object of a series. */
@@ -98,7 +98,8 @@ struct request {
     int64_t id, kind, flags, size, priority, lane;
     int64_t more_paths; /* the objects that follow the first in a series */
     const int64_t *more_counts; /* NULL for 1, 2, 3... */
-    const uint64_t *pool; /* NULL if the callback makes and verifies the content */
+    /* A row, then its sampled words. NULL if the callback makes and verifies the content. */
+    const uint64_t *pool;
     uint64_t key;
     int64_t sampled_word;
     const struct span *spans;

@@ -53,7 +53,8 @@ static bool samples_match(const struct request *op, const char *data, int64_t st
     uint64_t wrong = 0, found;
     for (; block + BLOCK_BYTES <= end; block += BLOCK_BYTES) {
         memcpy(&found, data + (block - start) + 8 * op->sampled_word, 8);
-        wrong |= found ^ payload_word(op, block / 8 + op->sampled_word);
+        uint64_t word = (uint64_t)block / 8, key = mix(op->key + word / ROW_WORDS);
+        wrong |= found ^ op->pool[ROW_WORDS + word % ROW_WORDS / BLOCK_WORDS] ^ key;
     }
     return !wrong && matches(op, data, start, first) &&
            matches(op, data + (block - start), block, end);
