@@ -239,6 +239,7 @@ def test_a_measured_run_gives_the_speeds_and_its_caveats(trace, tmp_path):
     ("settings", "message"),
     [
         ({"storage_capacity_gb": 10}, "no effect on advice"),
+        ({"rank_files": "shared"}, "no effect on advice"),
         ({"pattern": "mlperf"}, "paged pattern"),
         ({"trace_speedup": 0}, "all arrive at once"),
         ({"prefill_tokens_per_second": 9, "gpu_tflops": 9}, "--gpu-tflops has no effect"),

@@ -20,7 +20,8 @@ _NOT_TAKEN = {
     "storage-write-speed": "Give the speed of one drive with --drive-write-speed.",
     "storage-drives": "Give the most drives to consider with --max-drives.",
     **dict.fromkeys(("high-watermark", "low-watermark"), "Advice is for paged caches."),
-    **dict.fromkeys(("capacity-blocks", "peak-window", "tp-ranks", "gpu-speed"), "Leave it out."),
+    **dict.fromkeys(("capacity-blocks", "peak-window", "gpu-speed"), "Leave it out."),
+    **dict.fromkeys(("tp-ranks", "rank-files"), "Advice counts all ranks' bytes, not files."),
 }
 # What a preset says about its own run's storage tier and pattern does not limit the options.
 _NOT_INHERITED = (
