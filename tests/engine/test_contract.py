@@ -118,14 +118,14 @@ def test_what_is_absent_is_no_error(rig):
     rig.store.delete("run/absent")
     rig.store.prune("run/")
     assert rig.store.size("run/absent") is None
-    assert rig.store.read_note("run/absent") is None
+    assert rig.store.get_metadata("run/absent") is None
     assert list(rig.store.list_folders()) == []
 
 
 @on_keeping
 def test_listing_and_deleting_keep_to_their_prefix(rig):
     for key in ("run/a/b/deep", "run/top", "run-2/other", "loose"):
-        rig.store.write_note(key, b"x")
+        rig.store.put_metadata(key, b"x")
     assert sorted(rig.store.list_keys("run/")) == ["run/a/b/deep", "run/top"]
     assert sorted(rig.store.list_folders()) == ["run", "run-2"]
     for key in list(rig.store.list_keys("run/")):
@@ -136,9 +136,9 @@ def test_listing_and_deleting_keep_to_their_prefix(rig):
 
 @on_keeping
 def test_notes_are_whole_and_not_counted(rig):
-    rig.store.write_note("run/note.json", b"first, and longer")
-    rig.store.write_note("run/note.json", b"second")
-    assert rig.store.read_note("run/note.json") == b"second"
+    rig.store.put_metadata("run/note.json", b"first, and longer")
+    rig.store.put_metadata("run/note.json", b"second")
+    assert rig.store.get_metadata("run/note.json") == b"second"
     assert rig.meters.drain().storage_bytes == 0
 
 

@@ -210,9 +210,9 @@ def test_a_mounted_bucket_gets_the_flags_that_help_and_runs_with_them(
         assert rig.findings == []
         rig = new_rig(io_threads=1, io_mode="buffered")
         round_trip(rig)
-    rig.store.write_note("note", b"whole")
+    rig.store.put_metadata("note", b"whole")
     assert sorted(path.name for path in disk_path.iterdir()) == ["a", "note"]
-    assert rig.store.read_note("note") == b"whole"
+    assert rig.store.get_metadata("note") == b"whole"
 
 
 @pytest.mark.parametrize(

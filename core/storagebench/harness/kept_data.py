@@ -41,13 +41,13 @@ class Manifest(BaseModel, frozen=True):
 
     def write(self, store: Store, prefix: str) -> None:
         content = self.model_dump_json(by_alias=True, indent=1).encode()
-        store.write_note(prefix + self.file_name, content)
+        store.put_metadata(prefix + self.file_name, content)
 
     @classmethod
     def read(cls, store: Store, prefix: str) -> Self | None:
         """The manifest under `prefix`, or None if there is none. Raises `BadManifest`."""
         key = prefix + cls.file_name
-        if (content := store.read_note(key)) is None:
+        if (content := store.get_metadata(key)) is None:
             return None
         path = store.location.describe(key)
         if stated_format(content) <= MANIFEST_FORMAT:

@@ -56,7 +56,7 @@ def preflight(locations: Sequence[Location], settings: StoreSettings, *, writes:
 def open_store(
     location: Location, settings: StoreSettings, context: StoreContext | None = None
 ) -> Store:
-    """Without a context, the store serves only listing, notes and clean-up."""
+    """Without a context, the store serves only listing, metadata and clean-up."""
     store: Store = _function(location.kind.open)(location, settings, context)
     return store
 

@@ -74,10 +74,10 @@ class NullStore:
     def prune(self, prefix: str, on_progress: Callable[[], None] = lambda: None) -> None:
         pass
 
-    def write_note(self, key: str, content: bytes) -> None:
+    def put_metadata(self, key: str, content: bytes) -> None:
         pass
 
-    def read_note(self, key: str) -> bytes | None:
+    def get_metadata(self, key: str) -> bytes | None:
         return None
 
     def describe(self) -> dict[str, JsonValue]:

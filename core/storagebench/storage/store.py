@@ -12,7 +12,7 @@ from storagebench.measure.meters import Meters
 from storagebench.storage.location import Location
 from storagebench.units import KIB, MIB
 
-NOTE_LIMIT_BYTES = 16 * MIB
+MAX_METADATA_BYTES = 16 * MIB
 # Direct I/O needs whole blocks, and on Lustre whole pages, which may be larger.
 ALIGNMENT_BYTES = max(4 * KIB, mmap.PAGESIZE)
 # Room in a buffer to widen an unaligned direct read at both ends.
@@ -128,10 +128,10 @@ class Store(ObjectIo, Protocol):
     def prune(self, prefix: str, on_progress: Callable[[], None] = ...) -> None:
         """Remove what holds no object under a prefix of ours: empty folders, open uploads."""
 
-    def write_note(self, key: str, content: bytes) -> None:
+    def put_metadata(self, key: str, content: bytes) -> None:
         """A small object such as a manifest: whole or absent, durable, and not counted."""
 
-    def read_note(self, key: str) -> bytes | None:
+    def get_metadata(self, key: str) -> bytes | None:
         """None if there is no such object."""
 
     def describe(self) -> dict[str, JsonValue]:

@@ -140,7 +140,7 @@ def test_keys_are_renewed_and_outlast_a_failed_renewal(bucket, printed, proxy, e
 
         def failure():
             with pytest.raises(RunFailed, match="not renewed") as raised:
-                store.write_note("note", b"x")
+                store.put_metadata("note", b"x")
             return raised.value.message
 
         wait_for(lambda: "my keys.json" in failure())
@@ -162,7 +162,7 @@ def test_no_request_waits_for_a_slow_renewal(bucket, proxy, eager):
     proxy.rule = answer_only_once
     with store_on(bucket) as store:
         assert asked_again.wait(60)
-        store.write_note("note", b"x")
+        store.put_metadata("note", b"x")
         written.set()
     assert bucket.keys() == ["data/note"]
 

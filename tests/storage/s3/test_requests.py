@@ -11,7 +11,7 @@ import pytest
 from storagebench.errors import Refused, RunFailed
 from storagebench.storage.s3 import bucket as bucket_module
 from storagebench.storage.s3 import connection
-from storagebench.storage.store import NOTE_LIMIT_BYTES
+from storagebench.storage.store import MAX_METADATA_BYTES
 from storagebench.units import KIB, MIB
 from tests.engine.rig import Rig, ranges_of
 from tests.s3_proxy import pass_on, refuse, s3_error
@@ -154,7 +154,7 @@ def test_a_failed_listing_is_not_an_empty_one(rig, proxy, bucket, monkeypatch):
     monkeypatch.setattr(bucket_module, "PAGE_KEYS", 2)
     keys = [f"run/{number}" for number in range(5)]
     for key in keys:
-        rig.store.write_note(key, b"x")
+        rig.store.put_metadata(key, b"x")
     assert list(rig.store.list_keys("run/")) == keys
     proxy.on(lambda request: "continuation-token" in request.path, refuse(503, "SlowDown"))
     with pytest.raises(RunFailed, match="Cannot list"):
@@ -177,7 +177,7 @@ def test_uploads_that_cannot_be_listed_are_a_warning(rig, proxy):
 
 def test_clean_up_goes_around_a_dead_endpoint(new_rig, proxy, bucket):
     store = new_rig(endpoint=[proxy.endpoint, bucket.endpoint]).store
-    store.write_note("run/note", b"x")
+    store.put_metadata("run/note", b"x")
     bucket.start_upload("data/run/upload")
     proxy.rule = hang_up
     store.delete("run/note")
@@ -186,9 +186,9 @@ def test_clean_up_goes_around_a_dead_endpoint(new_rig, proxy, bucket):
 
 
 def test_a_note_past_the_limit_is_refused(rig, bucket):
-    bucket.put("data/note", bytes(NOTE_LIMIT_BYTES + 1))
+    bucket.put("data/note", bytes(MAX_METADATA_BYTES + 1))
     with pytest.raises(Refused, match="larger than the limit"):
-        rig.store.read_note("note")
+        rig.store.get_metadata("note")
 
 
 def test_s3dlio_may_refuse_a_buffer_that_it_has_just_given_back(bucket, new_rig, monkeypatch):

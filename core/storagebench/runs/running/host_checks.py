@@ -152,7 +152,7 @@ def _write_marker(stores: Sequence[Store], marker: Marker | None, key: str) -> b
     # A run that only reads may do so from a target that it cannot write.
     try:
         for store in stores:
-            store.write_note(key, b"{}")
+            store.put_metadata(key, b"{}")
     except StorageBenchError:
         return False
     return True

@@ -69,13 +69,13 @@ class Marker(BaseModel, frozen=True):
         return key.startswith(self.prefix) and bool(re.fullmatch(names, key[len(self.prefix) :]))
 
     def write(self, store: Store) -> None:
-        store.write_note(self.key, self.model_dump_json(indent=1).encode())
+        store.put_metadata(self.key, self.model_dump_json(indent=1).encode())
 
 
 def folder_marker(store: Store, folder: str) -> Marker | None:
     """The marker of the run that wrote a named folder, such as a dataset's, if it has one."""
     with suppress(ValidationError, re.error, StorageBenchError):
-        marker = Marker.model_validate_json(store.read_note(folder + FOLDER_MARKER_NAME) or b"")
+        marker = Marker.model_validate_json(store.get_metadata(folder + FOLDER_MARKER_NAME) or b"")
         re.compile(marker.key_pattern)
         if marker.format <= MARKER_FORMAT:
             return marker.model_copy(update={"folder": folder})

@@ -198,10 +198,10 @@ def _inspect(
 ) -> Iterator[Leftover]:
     progress()
     try:
-        note = store.read_note(data_prefix(run_id) + MARKER_NAME)
-        if note is None:
+        content = store.get_metadata(data_prefix(run_id) + MARKER_NAME)
+        if content is None:
             return
-        marker = Marker.model_validate_json(note)
+        marker = Marker.model_validate_json(content)
         re.compile(marker.key_pattern)
     except (ValidationError, re.error, Refused):
         yield Leftover(place, run_id, None, f"Its {MARKER_NAME} cannot be read.")

@@ -31,7 +31,7 @@ from storagebench.storage.posix.files import (
 )
 from storagebench.storage.settings import StoreSettings
 from storagebench.storage.store import (
-    NOTE_LIMIT_BYTES,
+    MAX_METADATA_BYTES,
     SMALL_REQUEST_BYTES,
     TEMPORARY_ENDING,
     IoConfig,
@@ -103,7 +103,7 @@ class FileStore:
         return FileReader(file, self._context.meters)
 
     def evict(self, key: str) -> float | None:
-        # Notes go through the page cache in every mode.
+        # Metadata goes through the page cache in every mode.
         if self.mode.direct and not key.endswith(".json") and self._evictor.may_skip():
             return None
         path = self.path(key)
@@ -143,7 +143,7 @@ class FileStore:
                 os.rmdir(folder)
             on_progress()
 
-    def write_note(self, key: str, content: bytes) -> None:
+    def put_metadata(self, key: str, content: bytes) -> None:
         path = self.path(key)
         draft = f"{path}.{secrets.token_hex(4)}.tmp"
         with explained("write", path):
@@ -161,10 +161,10 @@ class FileStore:
                 Path(draft).unlink(missing_ok=True)
             flush_folder(os.path.dirname(path))
 
-    def read_note(self, key: str) -> bytes | None:
+    def get_metadata(self, key: str) -> bytes | None:
         if self.size(key) is None:
             return None
-        return read_bytes(Path(self.path(key)), NOTE_LIMIT_BYTES)
+        return read_bytes(Path(self.path(key)), MAX_METADATA_BYTES)
 
     def describe(self) -> dict[str, JsonValue]:
         if self.mode.direct:

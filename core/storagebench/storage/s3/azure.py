@@ -52,7 +52,7 @@ class AzureStore(ObjectStore):
     def prune(self, prefix: str, on_progress: Callable[[], None] = lambda: None) -> None:
         """Do nothing: Azure drops unfinished uploads by itself, and s3dlio cannot list them."""
 
-    def write_note(self, key: str, content: bytes) -> None:
+    def put_metadata(self, key: str, content: bytes) -> None:
         self._blobs.put(key, content)
 
     def close(self) -> None:

@@ -44,7 +44,7 @@ class S3Store(ObjectStore):
         name = self.location.object_name(key)
         self._unless_missing("delete", key, lambda via: via.client.delete(name))
 
-    def write_note(self, key: str, content: bytes) -> None:
+    def put_metadata(self, key: str, content: bytes) -> None:
         name = self.location.object_name(key)
         self._call("write", key, lambda via: via.client.put(name, content))
 

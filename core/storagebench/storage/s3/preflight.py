@@ -74,16 +74,16 @@ def _try_stores(location: Location, by_endpoint: Mapping[str, Store], writes: bo
     key = folder + "probe"
     for store in by_endpoint.values():
         list(store.list_keys(folder))
-        store.read_note(key)
+        store.get_metadata(key)
     if not writes:
         return key
     first, writer = next(iter(by_endpoint.items()))
     # Test the permission to delete first, so that we never write what we cannot remove.
     writer.delete(key)
-    writer.write_note(key, b"probe")
+    writer.put_metadata(key, b"probe")
     try:
         for endpoint, store in by_endpoint.items():
-            if store.read_note(key) != b"probe":
+            if store.get_metadata(key) != b"probe":
                 raise Refused(
                     f"{endpoint} does not see what {first} wrote to {location}.",
                     "Give only endpoints that serve the same bucket.",

@@ -11,7 +11,7 @@ from pydantic import JsonValue
 from storagebench.errors import Refused, RunFailed
 from storagebench.storage.location import Location
 from storagebench.storage.s3.errors import WRONG_LENGTH, RequestFailed, wrong_size
-from storagebench.storage.store import NOTE_LIMIT_BYTES, Reader, Writer
+from storagebench.storage.store import MAX_METADATA_BYTES, Reader, Writer
 from storagebench.units import format_bytes
 
 
@@ -49,10 +49,10 @@ class ObjectStore(ABC):
     def flush(self) -> None:  # noqa: B027
         """Do nothing: an upload is durable once it has ended."""
 
-    def read_note(self, key: str) -> bytes | None:
-        content = self._read_start(key, NOTE_LIMIT_BYTES + 1)
-        if content and len(content) > NOTE_LIMIT_BYTES:
-            limit = format_bytes(NOTE_LIMIT_BYTES)
+    def get_metadata(self, key: str) -> bytes | None:
+        content = self._read_start(key, MAX_METADATA_BYTES + 1)
+        if content and len(content) > MAX_METADATA_BYTES:
+            limit = format_bytes(MAX_METADATA_BYTES)
             message = f"{self.location.describe(key)} is larger than the limit of {limit}."
             raise Refused(message, "Check that it is the right object.")
         return content

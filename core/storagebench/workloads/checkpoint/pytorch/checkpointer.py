@@ -138,7 +138,7 @@ class TorchCheckpointer:
         context.untimed(TENSOR_STAGE)
         if context.group.rank == 0:
             # A later run plans from our index, and so needs neither torch nor pickle to do so.
-            context.stores[0].write_note(folder + INDEX_NAME, self._index.to_bytes())
+            context.stores[0].put_metadata(folder + INDEX_NAME, self._index.to_bytes())
         stall_ns = max(context.gather(stall_ns))
         if context.group.rank == 0:
             context.meters.add(STALL_NS, stall_ns)

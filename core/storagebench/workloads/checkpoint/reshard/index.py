@@ -73,7 +73,7 @@ class ShardIndex(BaseModel, frozen=True):
         """Parse a stored index, and check that this model and layout saved it."""
         reason, remedy = "It is missing", "Check that the target is still mounted, or save again."
         try:
-            if (content := store.read_note(folder + INDEX_NAME)) is not None:
+            if (content := store.get_metadata(folder + INDEX_NAME)) is not None:
                 return cls.model_validate_json(content, context=model)
         except ValidationError as error:
             reason = error.errors()[0]["msg"].removeprefix("Value error, ")

@@ -43,7 +43,7 @@ class ShardFiles:
         with context.step(WRITE_PHASE, idle=not writes):
             context.run_all(writes)
             if index_bytes:
-                context.stores[0].write_note(folder + INDEX_NAME, index_bytes)
+                context.stores[0].put_metadata(folder + INDEX_NAME, index_bytes)
 
     def restore(self, phase: str, folder: str, number: int) -> None:
         read_cold(phase, self._plan_reads(phase, folder, number), self._context)
