@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from storagebench.formats.outputs import write_atomically
 from storagebench.mlperf import dlio
 from storagebench.mlperf.checkpoint_models import CHECKPOINT_MODELS
 from storagebench.mlperf.editions import (
@@ -41,7 +42,7 @@ def write_files(folder: Path, files: Mapping[str, object]) -> None:
             )
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content, encoding="utf-8")
+        write_atomically(path, content)
 
 
 def _nested(settings: Mapping[str, object]) -> dict[str, Any]:

@@ -120,7 +120,7 @@ def write_example(edition: Edition | None = None) -> Path:
     try:
         writer = start_system(root, "flash-array", edition)
         runs = writer.training("unet3d", au=(95.1, 96.4, 96.2, 87.3, 96.6, 96.5))
-        (runs[1] / "dlio.log").unlink()
+        (runs[1] / "dlio.log").unlink(missing_ok=True)
         writer.checkpointing("llama3-8b", fsync=False)
         if edition is Edition.V3:
             writer.kv_cache()
