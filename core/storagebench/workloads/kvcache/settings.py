@@ -130,7 +130,8 @@ class TrafficSettings(Settings):
         None,
         gt=0,
         le=86_400,
-        description="How long requests arrive. Default: 60 s, or all of a finite replay.",
+        description="How long requests arrive. Default: 60 s, 120 s after a --warm-up, or all "
+        "of a finite replay.",
     )
     request_rate: float = Field(
         0, ge=0, le=1e6, description="The most requests a second; 0 is no limit."
