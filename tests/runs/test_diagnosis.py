@@ -244,6 +244,19 @@ def test_a_phase_before_the_paced_one_is_not_called_paced():
     assert diagnose(result, state, True).diagnosis.cause != "paced"
 
 
+def test_a_longer_phase_that_only_prepares_does_not_give_the_runs_diagnosis():
+    state = state_of(report(data=9, busy=9))
+    result = build_result(state)
+    (first,) = result.phases
+    state.totals["train"] = state.totals[first.name]
+    last = first.model_copy(update={"name": "train", "seconds": first.seconds / 2})
+    planned = [result.plan.phases[0].model_copy(update={"name": p.name}) for p in (first, last)]
+    plan = result.plan.model_copy(update={"phases": planned})
+    result = result.model_copy(update={"phases": [first, last], "plan": plan})
+    assert diagnose(result, state, None).diagnosis.evidence["phase"] == first.name
+    assert diagnose(result, state, None, (first.name,)).diagnosis.evidence["phase"] == "train"
+
+
 @pytest.mark.parametrize(
     ("hosts", "others_seconds", "is_named"),
     [("aaa", 3, True), ("aaa", 5, False), ("abc", 6, True), ("abc", 7, False)],

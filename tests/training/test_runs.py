@@ -163,6 +163,7 @@ def test_uneven_shards_of_tfrecords_run_under_mpi_and_leave_nothing(disk_path, t
     written, read = result["phases"]
     assert (written["bytes"], read["bytes"]) == (5 * 50 * 114303, 4 * 50 * 114303)
     assert [rank["requests"] for rank in read["ranks"]] == [2 * 22] * 2
+    assert result["diagnosis"]["evidence"]["phase"] == "train"
     assert (outcomes(result, "verification"), list(disk_path.iterdir())) == ({"pass"}, [])
 
 

@@ -78,6 +78,8 @@ class Summary:
     findings: tuple[Finding, ...] = ()
     # Whether the storage met a load that sets its own pace; None if unknown, or not paced.
     kept_up: bool | None = None
+    # Phases that only prepare the others, so that they do not give the run its diagnosis.
+    preparing_phases: tuple[str, ...] = ()
 
 
 class LoggedStep(NamedTuple):

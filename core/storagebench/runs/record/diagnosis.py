@@ -47,12 +47,14 @@ _MIN_SENT = 1000
 SMALL_CALL_BYTES = 256 * KIB
 
 
-def diagnose(result: Result, state: RunState, kept_up: bool | None) -> Result:
+def diagnose(
+    result: Result, state: RunState, kept_up: bool | None, preparing_phases: tuple[str, ...] = ()
+) -> Result:
     """Add each phase's diagnosis. The run's is its longest phase's, or while it runs its latest."""
     phases = [_diagnose_phase(result, phase, state, kept_up) for phase in result.phases]
     judged = [phase for phase in phases if phase.diagnosis]
     if result.status != "running":
-        judged.sort(key=lambda phase: phase.seconds)
+        judged.sort(key=lambda phase: (phase.name not in preparing_phases, phase.seconds))
     diagnosis = judged[-1].diagnosis if judged else None
     return result.model_copy(update={"phases": phases, "diagnosis": diagnosis})
 

@@ -99,7 +99,7 @@ def build_result(state: RunState, *, live: bool = True) -> Result:
         expected_warnings=started.expected_warnings,
     )
     summary = _summarize(result, Measured(timed, state.totals, state.sample.gauges, state.facts))
-    result = diagnose(result, state, summary.kept_up)
+    result = diagnose(result, state, summary.kept_up, summary.preparing_phases)
     # What planning could not check from here, the ranks have checked on their hosts.
     settled = {(finding.rule, Outcome.UNCHECKED) for finding in state.findings}
     findings = (

@@ -43,7 +43,7 @@ class TrainingWorkload(Workload[TrainingSpec, TrainingPlan, TrainingDetails]):
         findings = tuple(training_findings(spec, result, details))
         au, floor = details.au_percent, details.au_floor_percent
         kept_up = au >= floor if au is not None and floor else None
-        return Summary(details.model_dump(mode="json"), findings, kept_up)
+        return Summary(details.model_dump(mode="json"), findings, kept_up, (datagen.PHASE,))
 
 
 class DatagenWorkload(Workload[DatagenSpec, DatagenPlan, DatagenDetails]):
