@@ -147,12 +147,19 @@ struct job {
     char paths[];
 };
 
+/* The queue repeats a job's order, so that sorting it touches no job. */
+struct queued {
+    int64_t priority, id;
+    struct job *job;
+};
+
 enum { HASH_SLOTS = 4096 };
 struct engine {
     struct config config;
     pthread_mutex_t lock;
     pthread_cond_t has_work, has_spare_work, has_turn;
-    struct job **queue, *shared, *ended, **ended_tail, *lane_ends[HASH_SLOTS];
+    struct queued *queue;
+    struct job *shared, *ended, **ended_tail, *lane_ends[HASH_SLOTS];
     struct folder *folders[HASH_SLOTS];
     int64_t queued, queue_room, pending, ended_count, ended_aloud, awaited_batch;
     int64_t open, making, in_flight, busy_since_ns, shifted_ns, tickets, calls_ended;

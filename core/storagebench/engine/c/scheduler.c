@@ -52,19 +52,20 @@ static void count_chunk(struct engine *e, struct job *job, int worker, int64_t l
 
 /* The queue, a binary heap; lanes; and the list of ended jobs. */
 
-static bool goes_before(const struct job *a, const struct job *b) {
-    return a->op.priority != b->op.priority ? a->op.priority < b->op.priority : a->op.id < b->op.id;
+static bool goes_before(struct queued a, struct queued b) {
+    return a.priority != b.priority ? a.priority < b.priority : a.id < b.id;
 }
 
 static void push(struct engine *e, struct job *job) {
+    struct queued entry = {job->op.priority, job->op.id, job};
     int64_t at = e->queued++;
-    for (; at && goes_before(job, e->queue[(at - 1) / 2]); at = (at - 1) / 2)
+    for (; at && goes_before(entry, e->queue[(at - 1) / 2]); at = (at - 1) / 2)
         e->queue[at] = e->queue[(at - 1) / 2];
-    e->queue[at] = job;
+    e->queue[at] = entry;
 }
 
 static struct job *pop(struct engine *e) {
-    struct job *first = e->queue[0], *last = e->queue[--e->queued];
+    struct queued first = e->queue[0], last = e->queue[--e->queued];
     int64_t at = 0;
     for (int64_t child; (child = 2 * at + 1) < e->queued; at = child) {
         child += child + 1 < e->queued && goes_before(e->queue[child + 1], e->queue[child]);
@@ -72,7 +73,7 @@ static struct job *pop(struct engine *e) {
         e->queue[at] = e->queue[child];
     }
     e->queue[at] = last;
-    return first;
+    return first.job;
 }
 
 /* Forget the last job of a lane, and give it; NULL if the lane is empty. */
@@ -396,7 +397,7 @@ EXPORTED int sb_submit(struct engine *e, const struct request *ops, const char *
     pthread_mutex_lock(&e->lock);
     int64_t room = 2 * (e->pending + count);
     if (e->pending + count > e->queue_room) {
-        struct job **queue = realloc(e->queue, (size_t)room * sizeof *queue);
+        struct queued *queue = realloc(e->queue, (size_t)room * sizeof *queue);
         if (queue) {
             e->queue = queue;
             e->queue_room = room;
