@@ -3,6 +3,7 @@
 import threading
 import time
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -192,7 +193,7 @@ def test_a_series_reads_each_object_in_turn_and_names_the_one_that_is_wrong(new_
     totals = rig.meters.drain()
     assert (totals["storage.read.ops"], totals["verified_bytes"]) == (6, 6 * 99)
     with pytest.raises(RunFailed, match=r"Wrong data read back from .*/c at offset"):
-        rig.run(series._replace(more_keys=["c", "b"]))
+        rig.run(replace(series, more_keys=["c", "b"]))
 
 
 def test_a_halt_drops_the_queue_and_lets_open_operations_end(new_rig, disk_path):

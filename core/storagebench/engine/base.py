@@ -12,6 +12,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
@@ -50,7 +51,9 @@ class Ranges(NamedTuple):
                 yield first + repeat * stride, length
 
 
-class Op(NamedTuple):
+# One of these, and a `Completion`, is made for each object. Slots are quicker than a named tuple.
+@dataclass(slots=True)
+class Op:
     """One operation on one object. A write ends when it is durable, and a read is cold.
 
     Where the store's shape leaves writes unflushed, a `flush`, which needs no key, makes those
@@ -89,10 +92,11 @@ class Op(NamedTuple):
             return self
         count = self.more_counts[number - 1] if self.more_counts else number
         content = cast("ObjectContent", self.content).following(count) if self.content else None
-        return self._replace(key=self.more_keys[number - 1], content=content)
+        return replace(self, key=self.more_keys[number - 1], content=content)
 
 
-class Completion(NamedTuple):
+@dataclass(slots=True)
+class Completion:
     op: Op
     # From the first call to the store until the object is durable or its last byte has arrived.
     # So it leaves out queueing, making the first chunk and verifying the last.

@@ -137,7 +137,11 @@ class NativeEngine(IoEngine):
         self._start_workers(lambda worker: self._library.sb_work(self._engine, worker))
 
     def _enqueue(self, ops: Sequence[Op]) -> None:
-        paths = self._store.packed_paths([key for op in ops for key in (op.key, *op.more_keys)])
+        keys: list[str] = []
+        for op in ops:
+            keys.append(op.key)
+            keys += op.more_keys
+        paths = self._store.packed_paths(keys)
         ids = range(self._next_id, self._next_id + len(ops))
         requests = b"".join(map(self._request, ids, ops))
         self._next_id = ids.stop

@@ -1,7 +1,7 @@
 """What a checkpoint format provides, and MLPerf's format: whole files for each rank."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from pydantic import JsonValue
@@ -63,7 +63,7 @@ def read_cold(phase: str, reads: list[Op], context: RankContext) -> None:
     cached_shares = evict({op.key for op in reads}, context)
     with context.step(phase, idle=not reads):
         context.run_all(
-            op._replace(is_evicted=True, cached_share=cached_shares[op.key]) for op in reads
+            replace(op, is_evicted=True, cached_share=cached_shares[op.key]) for op in reads
         )
 
 

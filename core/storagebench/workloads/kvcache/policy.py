@@ -4,8 +4,9 @@ A policy does no I/O and has no clock, so the same requests in the same order gi
 operations in a real run, in trace mode and in sizing.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum, StrEnum
+from functools import partial
 from types import MappingProxyType
 from typing import Final, NamedTuple, Protocol
 
@@ -107,6 +108,12 @@ class Operation(NamedTuple):
     phase: InferencePhase
     follows: bool = False
     times: int = 1  # a read may be repeated, one after the other
+
+
+# For hot loops: it takes all the fields as one tuple, and is twice as fast as calling the class.
+new_operation: Callable[
+    [tuple[Action, TierLevel, str, int, int, InferencePhase, bool, int]], Operation
+] = partial(tuple.__new__, Operation)
 
 
 class IoPlan(NamedTuple):

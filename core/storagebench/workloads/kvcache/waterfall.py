@@ -1,9 +1,8 @@
 """MLPerf's cache policy: an entry is in one tier, and is demoted when least recently used."""
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from storagebench.workloads.kvcache.policy import (
     CPU,
@@ -15,25 +14,19 @@ from storagebench.workloads.kvcache.policy import (
     READ,
     STORAGE,
     WRITE,
-    Action,
-    InferencePhase,
     IoPlan,
     Occupancy,
     Operation,
     Request,
     Segment,
     TierLevel,
+    new_operation,
 )
 
 DECODE_CONTEXT_LIMIT_TOKENS = 10_000
 _ADMITS_ANYTHING_BELOW = 0.05
 _NOT_EMPTIED_BELOW = 0.2
 _DISCARDED = -1
-# Twice as fast as calling the class, which is a tenth of the time in trace mode.
-_operation: Callable[
-    [tuple[Action, TierLevel, str, int, int, InferencePhase, bool, int]], Operation
-]
-_operation = partial(tuple.__new__, Operation)
 
 
 @dataclass(frozen=True)
@@ -144,7 +137,7 @@ class WaterfallPolicy:
     def _read(self, entry: _Entry, times: int, operations: list[Operation]) -> None:
         self._uses = entry.last_use = self._uses + 1
         fields = (READ, entry.tier, entry.key, entry.shard_bytes, self._shards, DECODE, True, times)
-        operations.append(_operation(fields))
+        operations.append(new_operation(fields))
 
     def _write(self, key: str, tokens: int, operations: list[Operation]) -> None:
         shard_bytes = tokens * self._rules.bytes_per_token // self._rules.tensor_parallel
@@ -158,7 +151,7 @@ class WaterfallPolicy:
         self._entries[key] = entry = _Entry(key, shard_bytes, tier, self._uses)
         self._enter(entry)
         operations.append(
-            _operation((WRITE, tier, key, shard_bytes, self._shards, PREFILL, True, 1))
+            new_operation((WRITE, tier, key, shard_bytes, self._shards, PREFILL, True, 1))
         )
 
     def _make_room(self, top: int, size: int, operations: list[Operation]) -> TierLevel | None:
@@ -199,8 +192,8 @@ class WaterfallPolicy:
             operations.append(self._leave(entry))
             return
         operations += (
-            _operation((READ, entry.tier, key, shard_bytes, shards, EVICT, True, 1)),
-            _operation((WRITE, below, key, shard_bytes, shards, EVICT, True, 1)),
+            new_operation((READ, entry.tier, key, shard_bytes, shards, EVICT, True, 1)),
+            new_operation((WRITE, below, key, shard_bytes, shards, EVICT, True, 1)),
             self._leave(entry),
         )
         entry.tier = below
@@ -214,7 +207,7 @@ class WaterfallPolicy:
     def _leave(self, entry: _Entry) -> Operation:
         self._used_bytes[entry.tier] -= entry.shard_bytes * self._shards
         self._entry_counts[entry.tier] -= 1
-        return _operation(
+        return new_operation(
             (DELETE, entry.tier, entry.key, entry.shard_bytes, self._shards, EVICT, True, 1)
         )
 

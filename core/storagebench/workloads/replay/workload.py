@@ -14,7 +14,7 @@ from storagebench.harness.result import Latency, Result
 from storagebench.measure.meters import COMPLETED, DIRECTIONS, OFFERED, OLDEST_UNFINISHED, Meters
 from storagebench.units import NS_PER_SECOND, format_seconds
 from storagebench.workloads.kvcache.outcome.metrics import drive_figures, storage_side
-from storagebench.workloads.kvcache.policy import PREFILL, STORAGE, Action, Operation
+from storagebench.workloads.kvcache.policy import PREFILL, STORAGE, Action, new_operation
 from storagebench.workloads.kvcache.tiers.scheduler import OpBatch, Scheduler
 from storagebench.workloads.kvcache.tiers.storage import StorageTier
 from storagebench.workloads.replay import report as views
@@ -86,7 +86,9 @@ class Player:
         actions, keys, sizes = schedule.actions, schedule.keys, schedule.size_bytes
         steps = range(self._submitted, min(self._submitted + count, len(schedule)))
         operations = [
-            Operation(_ACTIONS[actions[n]], STORAGE, f"object_{keys[n]}", sizes[n], 1, PREFILL)
+            new_operation(
+                (_ACTIONS[actions[n]], STORAGE, f"object_{keys[n]}", sizes[n], 1, PREFILL, False, 1)
+            )
             for n in steps
         ]
         self._scheduler.submit(OpBatch(steps, steps.start), operations)

@@ -148,8 +148,8 @@ def _series(
     for batch in range(len(numbers) // size):
         first, *rest = numbers[batch * size : (batch + 1) * size].tolist()
         keys, counts = list(map(key_of, rest)), array("q", [number - first for number in rest])
-        read = Op("read", *file_at(batch * size)[:3], tag=batch, lane=batch % loading.readers)
-        yield [read._replace(more_keys=keys, more_counts=counts)]
+        first_file, lane = file_at(batch * size)[:3], batch % loading.readers
+        yield [Op("read", *first_file, tag=batch, lane=lane, more_keys=keys, more_counts=counts)]
 
 
 def _side_by_side(loading: Loading, file_at: FileAt, files: int) -> Iterator[list[DataFile]]:

@@ -221,9 +221,9 @@ class Scheduler:
         batch.left = len(operations)
         nodes: list[_Node] = []
         for operation in operations:
-            action, tier, key, shard_bytes, shards, _, follows, _ = operation
+            action, tier, key = operation.action, operation.tier, operation.key
             node = _Node(operation, batch)
-            if follows and nodes:
+            if operation.follows and nodes:
                 node.wait_for(nodes[-1])
             nodes.append(node)
             if not self._backends[tier]:
@@ -237,7 +237,7 @@ class Scheduler:
                 node.wait_for(reader)
             self._last_changes[tier][key] = node
             if action is WRITE:
-                self._gates[tier].claim(node, shard_bytes * shards)
+                self._gates[tier].claim(node, operation.shard_bytes * operation.shards)
         if self._reads_per_batch:
             reads = [node for node in nodes if node.operation[:2] == (READ, STORAGE)]
             for earlier, later in zip(reads, reads[self._reads_per_batch :], strict=False):
@@ -251,12 +251,13 @@ class Scheduler:
             node.waits -= 1
             if node.waits:
                 continue
-            action, tier, _, size_bytes, shards, _, _, times = operation = node.operation
-            if not (backend := self._backends[tier]):
+            operation = node.operation
+            if not (backend := self._backends[operation.tier]):
                 relieved += self._end_node(node)
                 continue
+            action, size_bytes, times = operation.action, operation.shard_bytes, operation.times
             priority = node.batch.priority
-            for shard in range(shards):
+            for shard in range(operation.shards):
                 drive, key, content, shared = backend.start(operation, shard)
                 # A repeated read runs in a lane, so that each repeat follows the one before.
                 lane = next(self._numbers) if times > 1 else None
@@ -269,7 +270,7 @@ class Scheduler:
 
     def _end_node(self, node: _Node) -> list[_Node]:
         """Account for a finished operation, and give the nodes that were waiting for it."""
-        action, tier, key, shard_bytes, shards, _, _, _ = node.operation
+        action, tier, key, shard_bytes, shards = node.operation[:5]
         relieved, batch = node.dependents, node.batch
         if action is WRITE:
             self._gates[tier].fill(shard_bytes * shards)
