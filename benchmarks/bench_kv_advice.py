@@ -79,7 +79,7 @@ def speed(folder: Path) -> Iterator[Figure]:
     path, source = request_trace(folder)
     traffic = ("--request-trace", path)
     seconds, peak_mib = cost(*traffic)
-    method = f"the whole command on {source}: Llama 3.1 70B, 26 options"
+    method = f"the whole command on {source}: Llama 3.1 70B, up to 8 drives"
     yield Figure("Advice on an hour of traffic", seconds, " s", method, at_most=10)
     yield Figure("Memory for that advice", peak_mib, " MiB", "peak resident", at_most=500)
     small = (*traffic, "--drive-capacity", "960GB")

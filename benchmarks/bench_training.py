@@ -3,6 +3,7 @@
 import os
 import shutil
 import statistics
+import tempfile
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -54,27 +55,36 @@ def _without_storage(scratch: Path) -> Iterator[Figure]:
 
 
 def _writes(scratch: Path, model: str) -> Figure:
-    files, threads, block = DATASETS[model]
+    """Also leaves a dataset in `scratch`, for the reads."""
+    written, (files, threads, block) = scratch / "written", DATASETS[model]
     mean_bytes = 146_800_640 if model == "unet3d" else 316 << 10
 
-    def ours() -> float:
-        shutil.rmtree(scratch / model, ignore_errors=True)
+    def new_folder() -> Path:
+        # ext4 creates files slowly just after many were removed, so only large files make room.
+        if model == "unet3d":
+            shutil.rmtree(written, ignore_errors=True)
+        written.mkdir(exist_ok=True)
         os.sync()
-        flags = ("-m", model, "--data-dir", scratch, "--num-files-train", files)
+        return Path(tempfile.mkdtemp(dir=written))
+
+    def ours() -> float:
+        folder = new_folder()
+        flags = ("-m", model, "--data-dir", folder, "--num-files-train", files)
         result = run_product(scratch, "training", "datagen", *flags)
+        if not (scratch / model).exists():
+            (folder / model).rename(scratch / model)
         return phase_speed(result, "datagen").gib_per_second
 
     def fio() -> float:
-        with scratch_folder(str(scratch)) as folder:
-            os.sync()
-            return run_fio(
-                *("--name=write", "--rw=write", f"--directory={folder}", f"--bs={block}"),
-                *(f"--numjobs={threads}", f"--nrfiles={files // threads}", *FIO_FILES),
-                *(f"--filesize={mean_bytes}", "--create_on_open=1", "--fsync_on_close=1"),
-                "--refill_buffers",
-            ).gib_per_second
+        return run_fio(
+            *("--name=write", "--rw=write", f"--directory={new_folder()}", f"--bs={block}"),
+            *(f"--numjobs={threads}", f"--nrfiles={files // threads}", *FIO_FILES),
+            *(f"--filesize={mean_bytes}", "--create_on_open=1", "--fsync_on_close=1"),
+            "--refill_buffers",
+        ).gib_per_second
 
     pairs = alternate(ours, fio, PAIRS)
+    shutil.rmtree(written)
     method = "{:.2f} against {:.2f} GiB/s".format(*medians(pairs))
     method += f"; {files} durable files, {threads} calls in flight"
     return ratio_figure(f"{model} datagen against fio", pairs, method, at_least=0.9)
