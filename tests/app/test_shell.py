@@ -28,7 +28,7 @@ def test_every_screen_opens_at_80_by_24_with_help_for_its_keys(no_color, monkeyp
 def test_help_and_quit_keep_their_place_when_the_keys_do_not_fit(finished):
     async def journey(app, pilot):
         await app.open_result(finished("checkpointing"))
-        await until_shown(pilot, "d Clean  ? Help  q Quit")
+        await until_shown(pilot, "is saved in", "esc Back", "d Clean  ? Help  q Quit")
         await pilot.press("escape", "space")
         await until_shown(pilot, "1 marked", "space Mark", "d Clean")
         await pilot.resize_terminal(80, 24)
